@@ -1,0 +1,76 @@
+// Package testenv finds the real programs that tests need. It imports nothing
+// of Sluice, so that any test may use it.
+package testenv
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"sync"
+	"testing"
+)
+
+// Root returns the top folder of the checkout.
+func Root(tb testing.TB) string {
+	tb.Helper()
+	dir, err := root()
+	if err != nil {
+		tb.Fatal(err)
+	}
+	return dir
+}
+
+// Tool returns the path of a program, from the checkout's .tools/bin or else
+// from PATH. A missing program fails the test.
+func Tool(tb testing.TB, name string) string {
+	tb.Helper()
+	if path, err := exec.LookPath(filepath.Join(Root(tb), ".tools", "bin", name)); err == nil {
+		return path
+	}
+	path, err := exec.LookPath(name)
+	if err != nil {
+		tb.Fatalf("this test needs %s: run `make tools`", name)
+	}
+	return path
+}
+
+// Agent returns the path of a static sluice-agent built from this checkout.
+func Agent(tb testing.TB) string {
+	tb.Helper()
+	path, err := agent()
+	if err != nil {
+		tb.Fatal(err)
+	}
+	return path
+}
+
+// startDir is read at start-up, before any test can change folder.
+var startDir, _ = os.Getwd()
+
+func root() (string, error) {
+	for dir := startDir; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if _, err := os.Stat(filepath.Join(dir, "go.mod")); err == nil {
+			return dir, nil
+		}
+	}
+	return "", fmt.Errorf("no go.mod above %s", startDir)
+}
+
+var agent = sync.OnceValues(func() (string, error) { return build("sluice-agent") })
+
+// build compiles a command into bin/. The go command leaves a current file alone.
+func build(name string) (string, error) {
+	dir, err := root()
+	if err != nil {
+		return "", err
+	}
+	path := filepath.Join(dir, "bin", name)
+	cmd := exec.Command("go", "build", "-o", path, "./cmd/"+name)
+	cmd.Dir = dir
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return "", fmt.Errorf("building %s: %w\n%s", name, err, out)
+	}
+	return path, nil
+}

@@ -1,0 +1,146 @@
+// Package sandboxes defines what Sluice asks of a place that runs code. Each
+// back end is a package below this one, and sandboxtest is the suite that they
+// all pass.
+//
+// Nothing here or below may import NATS, Rego or a stage.
+package sandboxes
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"net"
+	"time"
+)
+
+// Fixed places inside every self-hosted sandbox.
+const (
+	// WorkDir is the working directory. It starts empty.
+	WorkDir = "/workspace"
+	// HomeDir is the program's writable home. It starts empty.
+	HomeDir = "/home/sandbox"
+	// ProxyAddr is where a program reaches [Spec.Egress].
+	ProxyAddr = "127.0.0.1:3128"
+)
+
+// Errors that callers tell apart with [errors.Is]. The text of an error that
+// wraps one of them holds nothing that a sandbox chose.
+var (
+	// ErrUnavailable means that the back end cannot start a sandbox now.
+	ErrUnavailable = errors.New("back end unavailable")
+	// ErrUnsupported means that the back end cannot give what the Spec asks for:
+	// a limit, a template or a language.
+	ErrUnsupported = errors.New("not supported by this back end")
+	// ErrLost means that the sandbox died or stopped answering.
+	ErrLost = errors.New("sandbox lost")
+	// ErrDiskFull means that a file did not fit within the disk limit.
+	ErrDiskFull = errors.New("sandbox disk is full")
+)
+
+// A Backend starts sandboxes of one kind. It is safe for concurrent use.
+type Backend interface {
+	// Info describes the back end as it is set up on this host.
+	Info() Info
+	// Start returns a sandbox that has never been used. The context bounds
+	// the start only. After an error no code has run and nothing is left.
+	Start(ctx context.Context, spec Spec) (Sandbox, error)
+	// Sweep destroys what dead workers left, and nothing of a live one.
+	Sweep(ctx context.Context) error
+	// Close destroys every sandbox that the back end still holds.
+	Close() error
+}
+
+// Info is what policy may know of a back end.
+type Info struct {
+	Name string
+	// Isolation is "namespaces", "container", "userspace-kernel" or "microvm".
+	Isolation string
+	// Runtime names the program that isolates, such as "runc" or "runsc".
+	Runtime string
+	// SoftLimits reports that rlimits and a watchdog stand in for cgroups.
+	SoftLimits bool
+}
+
+// A Spec is all that is fixed for the life of a sandbox.
+type Spec struct {
+	// Template names the environment. Empty means the back end's default.
+	Template string
+	// Language is the language that will run first, if that is known. It lets
+	// a pool hand out a sandbox whose interpreter is already waiting.
+	Language string
+	Limits   Limits
+	// Egress serves one connection that a program made to [ProxyAddr], in a
+	// goroutine of its own, and closes it. Nil refuses every connection.
+	Egress func(net.Conn)
+}
+
+// Limits bound all the processes of a sandbox together. None may be zero.
+type Limits struct {
+	MemoryMB  int
+	CPUs      float64
+	Processes int
+	DiskMB    int
+	// AllowSoft accepts rlimits and a watchdog where there is no cgroup.
+	// Without it such a host answers [ErrUnsupported].
+	AllowSoft bool
+}
+
+// A Sandbox serves one execution and is then closed. Its methods are called one
+// at a time, except Close.
+type Sandbox interface {
+	// WriteFile creates or replaces a file, and the folders above it. A
+	// relative path is taken from [WorkDir]; an absolute one must be in [HomeDir].
+	WriteFile(ctx context.Context, path string, mode fs.FileMode, content io.Reader) error
+	// Run runs a command in [WorkDir] and returns when its first process has
+	// ended, all that it wrote has been delivered, and its descendants are dead.
+	// If the context ends or a writer fails, Run kills them all and returns that
+	// cause, with the resources used. A sandbox can run several commands in turn.
+	Run(ctx context.Context, cmd Command) (Exit, error)
+	// Collect calls visit for each file below [WorkDir] that matches a glob, in
+	// path order. A glob may use "**". It follows no link.
+	Collect(ctx context.Context, globs []string, visit func(File, io.Reader) error) error
+	// Close destroys the sandbox and all that it holds. It may be called twice.
+	Close() error
+}
+
+// A Command is either source code in a language, or an argument list.
+type Command struct {
+	// Language and Code run as the language's entry file would, such as
+	// "python3 main.py", with Args after it.
+	Language string
+	Code     []byte
+	// Args is the whole argument list when Language is empty.
+	Args []string
+	// Env holds NAME=value pairs, which override the sandbox's own.
+	Env []string
+	// Stdin may be nil, for an immediate end of file.
+	Stdin io.Reader
+	// Stdout and Stderr may be nil, and may be written to concurrently. A writer
+	// that blocks holds the program back.
+	Stdout, Stderr io.Writer
+	// Timeout ends the command with [Exit.TimedOut], after delivering what it
+	// had written. Zero means none.
+	Timeout time.Duration
+}
+
+// An Exit says how a command ended.
+type Exit struct {
+	// Code is the exit status, or 128 plus the number of a fatal signal.
+	Code        int
+	TimedOut    bool
+	OutOfMemory bool
+	// Warm reports that the interpreter was already waiting.
+	Warm            bool
+	CPUTime         time.Duration
+	PeakMemoryBytes int64
+}
+
+// A File is one match of [Sandbox.Collect]. The sandbox chose its path, which
+// has been checked to be clean, relative and inside [WorkDir].
+type File struct {
+	Path string
+	// Mode tells a regular file from a link, pipe or socket, which has no content.
+	Mode fs.FileMode
+	Size int64
+}
