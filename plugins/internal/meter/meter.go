@@ -1,0 +1,168 @@
+// Package meter rewrites a WebAssembly module so that it can be stopped. It
+// imports nothing of Sluice.
+//
+// Compiled code cannot be preempted, so a plugin that never returns to Go
+// would hold up the host's garbage collector. wazero's own remedy returns to
+// Go on every turn of every loop, which is slow, and misses recursion. Here
+// loops, calls and bulk copies spend from a counter instead, and the module
+// yields only when that has run down.
+//
+// All that is added goes at the end of its index space, so the module's own
+// indexes, and the function names in a trap's stack, stay right.
+package meter
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+)
+
+// StopGlobal is an exported i32, zero at first. Setting it to math.MaxInt32
+// makes the module trap at its next loop or call.
+const StopGlobal = "sluice_stop"
+
+const (
+	header       = "\x00asm\x01\x00\x00\x00"
+	maxTableSize = 1 << 18 // tables live outside the capped memory
+)
+
+// Section ids.
+const (
+	secCustom   = 0
+	secType     = 1
+	secImport   = 2
+	secFunction = 3
+	secTable    = 4
+	secMemory   = 5
+	secGlobal   = 6
+	secExport   = 7
+	secStart    = 8
+	secElement  = 9
+	secCode     = 10
+	secData     = 11
+	secDataLen  = 12
+)
+
+var sectionOrder = []byte{secType, secImport, secFunction, secTable, secMemory, secGlobal,
+	secExport, secElement, secDataLen, secCode, secData}
+
+// A vector is the content of a section: a count, then that many items.
+type vector struct {
+	count uint32
+	items []byte
+}
+
+func (v *vector) add(item ...byte) uint32 {
+	v.items = append(slices.Clip(v.items), item...)
+	v.count++
+	return v.count - 1
+}
+
+// Instrument returns a copy of the module that yields and can be stopped. It
+// refuses what could escape the limits; validation is left to the runtime.
+func Instrument(wasm []byte) ([]byte, error) {
+	sections, names, err := split(wasm)
+	if err != nil {
+		return nil, err
+	}
+	if sections[secMemory].count != 1 {
+		return nil, errors.New("it must define one memory of its own")
+	}
+	if err := checkTables(sections[secTable]); err != nil {
+		return nil, err
+	}
+	imported, err := countImports(sections[secImport])
+	if err != nil {
+		return nil, err
+	}
+
+	types, functions, globals := &sections[secType], &sections[secFunction], &sections[secGlobal]
+	counter := []byte{typeI32, 1, opI32Const, 0, opEnd}
+	m := meter{
+		fuel:   globals.add(counter...),
+		stop:   globals.add(counter...),
+		yield:  imported + functions.add(uleb(nil, types.add(typeFunc, 0, 0))...),
+		charge: imported + functions.add(uleb(nil, types.add(typeFunc, 1, typeI32, 1, typeI32))...),
+	}
+	sections[secExport].add(uleb(append(sized(nil, []byte(StopGlobal)), kindGlobal), m.stop)...)
+	if sections[secCode], err = m.code(sections[secCode]); err != nil {
+		return nil, err
+	}
+
+	out := append(make([]byte, 0, len(wasm)+len(wasm)/4), header...)
+	for _, id := range sectionOrder {
+		if v := sections[id]; v.count > 0 || v.items != nil {
+			count := uleb(nil, v.count)
+			out = uleb(append(out, id), uint32(len(count)+len(v.items)))
+			out = append(append(out, count...), v.items...)
+		}
+	}
+	if names != nil {
+		out = sized(append(out, secCustom), names)
+	}
+	return out, nil
+}
+
+// split returns the sections by id, and the one custom section worth keeping.
+func split(wasm []byte) (sections [secDataLen + 1]vector, names []byte, err error) {
+	if !bytes.HasPrefix(wasm, []byte(header)) {
+		return sections, nil, errors.New("it is not a WebAssembly module")
+	}
+	r := reader{data: wasm, pos: len(header)}
+	for r.more() {
+		id := r.byte()
+		body := reader{data: r.bytes(r.u32())}
+		switch {
+		case r.failed:
+		case id == secCustom:
+			if string(body.bytes(body.u32())) == "name" {
+				names = body.data
+			}
+		case id == secStart:
+			return sections, nil, errors.New("it has a start section; export that function as _initialize instead")
+		case id > secDataLen:
+			return sections, nil, fmt.Errorf("it has section %d, which is not in WebAssembly 2.0", id)
+		default:
+			count := body.u32()
+			r.failed = body.failed || sections[id].items != nil || int64(count) > int64(len(wasm))
+			sections[id] = vector{count, body.data[body.pos:]}
+		}
+	}
+	return sections, names, r.err()
+}
+
+func countImports(imports vector) (uint32, error) {
+	r := reader{data: imports.items}
+	for range imports.count {
+		module, name := r.bytes(r.u32()), r.bytes(r.u32())
+		if r.byte() != kindFunc {
+			return 0, fmt.Errorf("it imports %q from %q, and only functions may be imported", name, module)
+		}
+		r.u32()
+	}
+	return imports.count, r.err()
+}
+
+func checkTables(tables vector) error {
+	r := reader{data: tables.items}
+	var total uint64
+	for range tables.count {
+		kind, hasMax := r.byte(), r.byte()
+		if kind != typeFuncRef && kind != typeExternRef || hasMax > 1 {
+			return errors.New("it has a kind of table that is not in WebAssembly 2.0")
+		}
+		if total += uint64(r.u32()); total > maxTableSize {
+			return fmt.Errorf("its tables have more than %d entries", maxTableSize)
+		}
+		if hasMax == 1 {
+			r.u32()
+		}
+	}
+	return r.err()
+}
+
+func uleb(out []byte, v uint32) []byte { return binary.AppendUvarint(out, uint64(v)) }
+
+func sized(out, data []byte) []byte { return append(uleb(out, uint32(len(data))), data...) }
