@@ -1,0 +1,16 @@
+description: Python, JavaScript, TypeScript and Bash, with git, curl, pip and npm
+suite: trixie
+packages:
+  - ca-certificates
+  - curl
+  - git
+  - jq
+  - nodejs
+  - npm
+  - procps
+  - python3
+  - python3-pip
+  - python3-venv
+env:
+  # The system's own packages are read-only, so pip cannot harm them.
+  PIP_BREAK_SYSTEM_PACKAGES: "1"
