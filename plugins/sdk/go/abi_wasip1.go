@@ -1,0 +1,26 @@
+package plugin
+
+import "unsafe"
+
+//go:wasmimport sluice_v1 read
+func hostRead(item uint32, buffer unsafe.Pointer, capacity uint32) uint32
+
+//go:wasmimport sluice_v1 reply
+func hostReply(data unsafe.Pointer, length uint32)
+
+//go:wasmimport sluice_v1 log
+func writeLog(line string)
+
+//go:wasmexport sluice_describe
+func exportDescribe() { reply(registered.describe()) }
+
+//go:wasmexport sluice_analyze
+func exportAnalyze() { reply(registered.analyze(read)) }
+
+func read(item uint32) []byte {
+	data := make([]byte, hostRead(item, nil, 0))
+	hostRead(item, unsafe.Pointer(unsafe.SliceData(data)), uint32(len(data)))
+	return data
+}
+
+func reply(data []byte) { hostReply(unsafe.Pointer(unsafe.SliceData(data)), uint32(len(data))) }
