@@ -1,0 +1,226 @@
+//! The rules about running commands and code.
+
+use crate::api::Launch;
+use crate::call::Arguments;
+use crate::rules::{DECODE_AND_RUN, DOWNLOAD_AND_RUN, DYNAMIC_CODE, DYNAMIC_COMMAND, FORK_BOMB, REVERSE_SHELL};
+use crate::trace::Tracer;
+use crate::tree::Offset;
+use crate::value::{HOLE, HOME, Marks, SELF, Shape, Value};
+use crate::{fold, paths};
+
+const SHELL: &str = "bash";
+
+/// The language of a program that runs code.
+fn interpreter(program: &Value) -> Option<&'static str> {
+    match paths::base(program.text()?).trim_end_matches(|c: char| c.is_ascii_digit() || c == '.') {
+        "sh" | "bash" | "dash" | "ash" | "zsh" | "ksh" | "csh" | "tcsh" | "fish" | "cmd" | "cmd.exe" => Some(SHELL),
+        "python" => Some("python"),
+        "node" | "nodejs" => Some("javascript"),
+        "perl" | "ruby" | "php" => Some(""),
+        _ => None,
+    }
+}
+
+impl Tracer<'_> {
+    pub fn launch(&mut self, name: &str, how: Launch, args: &Arguments) -> Value {
+        let at = args.at;
+        let mut words = self.words(how, args);
+        if how.waits {
+            self.effects.calls = true;
+        } else {
+            self.effects.spawns = Some(at);
+        }
+        if how.shell || self.option(args, "shell").is_some_and(|shell| shell.is_true()) {
+            let line = fold::join(" ", &Value::list(words));
+            self.run_code(name, SHELL, &line, at);
+            words = fold::split_command(&Value { marks: Marks::NONE, ..line }).elements();
+        } else if let Some(program) = words.first() {
+            if program.text.is_some() {
+                self.out.script(SHELL, words.iter().map(quote).collect::<Vec<_>>().join(" "), at);
+            }
+            self.check_origin(name, true, program.marks, at);
+        }
+        let names_self = |word: &Value| word.text() == Some(SELF);
+        let runs_self = match &words[..] {
+            [only] => names_self(only),
+            [program, script] => interpreter(program).is_some() && names_self(script),
+            _ => false,
+        };
+        if runs_self && !self.effects.guarded && !self.effects.branches {
+            let problem = " starts this same program, which then does so again without end: run a different file";
+            self.out.finding(&FORK_BOMB, at, &[name, problem]);
+        }
+        self.run_words(name, &words, args)
+    }
+
+    /// The program and its arguments.
+    fn words(&self, how: Launch, args: &Arguments) -> Vec<Value> {
+        let first = args.keyword("args").cloned().unwrap_or_else(|| args.get(how.skip));
+        if how.shell {
+            return vec![first];
+        }
+        if let Some(items) = first.items() {
+            return items.to_vec();
+        }
+        let rest = args
+            .from(how.skip + 1)
+            .iter()
+            .take_while(|arg| !matches!(arg.shape, Shape::Object(_) | Shape::Function(_)));
+        let rest = rest.flat_map(|arg| arg.items().unwrap_or(std::slice::from_ref(arg)));
+        [first].into_iter().chain(rest.skip(how.repeats_name.into()).cloned()).collect()
+    }
+
+    /// Follows what a command runs in turn: a file that this program wrote, an argument, or its input.
+    fn run_words(&mut self, name: &str, words: &[Value], args: &Arguments) -> Value {
+        let at = args.at;
+        let commands = words.split(|word| matches!(word.text(), Some("&&" | ";" | "||" | "|")));
+        let mut result = Value::default();
+        for (i, command) in commands.enumerate() {
+            let start = command.iter().take_while(|word| matches!(word.text(), Some("sudo" | "env" | "nohup"))).count();
+            let [program, rest @ ..] = &command[start..] else { continue };
+            let flag = rest.iter().position(|word| matches!(word.text(), Some("-c" | "-lc" | "-e" | "--eval" | "-m")));
+            let operand = rest.iter().find(|word| !word.text().is_some_and(|text| text.starts_with('-')));
+            match (interpreter(program), flag, operand) {
+                (Some(_), Some(flag), _) if rest[flag].text() == Some("-m") => {}
+                (Some(language), Some(flag), _) => {
+                    let marks = rest.get(flag + 1).map_or(Marks::NONE, |code| code.marks);
+                    self.check_origin(name, language == SHELL, marks, at);
+                }
+                (Some(language), None, Some(script)) => self.run_file(name, language, script, at),
+                (Some(language), None, None) if i == 0 => result = self.start_interpreter(name, language, args),
+                (None, ..) if matches!(program.text(), Some("curl" | "wget")) => result = self.run_downloader(rest, at),
+                (None, ..) if program.text() == Some("cat") => {
+                    result = rest.iter().fold(Marks::NONE, |marks, path| marks | self.contents(path).marks).into();
+                }
+                (None, ..) => self.run_file(name, "", program, at),
+                _ => {}
+            }
+        }
+        result
+    }
+
+    fn run_downloader(&mut self, words: &[Value], at: Offset) -> Value {
+        // A header is how a program logs in.
+        let sent = words.windows(2).filter(|pair| !matches!(pair[0].text(), Some("-H" | "--header" | "-u")));
+        self.check_leak("this command", &Arguments::of(&sent.map(|pair| pair[1].clone()).collect::<Vec<_>>(), at));
+        for pair in words.windows(2).filter(|pair| matches!(pair[0].text(), Some("-o" | "-O" | "--output"))) {
+            self.save(&pair[1], Marks::DOWNLOADED.into());
+        }
+        Marks::DOWNLOADED.into()
+    }
+
+    /// Handles a shell or interpreter that takes its code from standard input.
+    fn start_interpreter(&mut self, name: &str, language: &'static str, args: &Arguments) -> Value {
+        self.starts_shell = true;
+        for option in ["stdin", "input", "stdio"] {
+            let input = self.option(args, option).unwrap_or_default();
+            let input = input.items().and_then(<[Value]>::first).unwrap_or(&input);
+            if input.constant().is_some() && option == "input" {
+                self.run_code(name, language, input, args.at);
+            }
+            self.check_origin(name, true, input.marks, args.at);
+        }
+        Marks::INTERPRETER.into()
+    }
+
+    pub fn run_file(&mut self, name: &str, language: &'static str, path: &Value, at: Offset) {
+        let code = self.contents(path);
+        // A temporary file's name is not known, but carries the marks of what was written to it.
+        let is_temporary = path.api().is_some_and(|api| api.starts_with("tempfile."));
+        self.check_origin(name, false, if is_temporary { path.marks } else { code.marks }, at);
+        if let Some(text) = code.text() {
+            let line = text.strip_prefix("#!").and_then(|line| line.lines().next()).unwrap_or_default();
+            let named = line.split(' ').find_map(|word| interpreter(&Value::string(word, Marks::NONE)));
+            self.inner_script(if language.is_empty() { named.unwrap_or("") } else { language }, text, at);
+        }
+    }
+
+    pub fn run_code(&mut self, name: &str, language: &'static str, code: &Value, at: Offset) {
+        if self.check_origin(name, language == SHELL, code.marks, at) || matches!(code.shape, Shape::Function(_)) {
+            return;
+        }
+        if let Some(text) = code.text() {
+            self.inner_script(language, text, at);
+        }
+        if code.text().is_some_and(|text| !text.contains(HOLE)) {
+            return;
+        }
+        if language == SHELL {
+            let advice = " gives the shell a command that is made at run time: pass the program and a list of arguments, with no shell";
+            self.out.finding(&DYNAMIC_COMMAND, at, &[name, advice]);
+        } else {
+            let advice = " runs code that is made at run time, so it is not analysed: write the code in the file, or parse data as JSON";
+            self.out.finding(&DYNAMIC_CODE, at, &[name, advice]);
+        }
+    }
+
+    fn inner_script(&mut self, language: &'static str, text: &str, at: Offset) {
+        let code = match language {
+            "" => return,
+            SHELL => expand(text, ""),
+            _ => text.replace(HOLE, "SLUICE_UNKNOWN").replace(SELF, "SLUICE_UNKNOWN").replace(HOME, "~"),
+        };
+        self.out.script(language, code, at);
+    }
+
+    /// Reports code that comes from where the file's reader cannot see it, and says whether it did.
+    pub fn check_origin(&mut self, name: &str, is_command: bool, marks: Marks, at: Offset) -> bool {
+        let (rule, problem) = if is_command && marks.has(Marks::SOCKET) {
+            (&REVERSE_SHELL, " runs commands that come from a network connection: write the commands in the program")
+        } else if marks.has(Marks::PEER) {
+            (
+                &DOWNLOAD_AND_RUN,
+                " runs code fetched from the network: put the code in the request, or install it as a package",
+            )
+        } else if marks.has(Marks::DECODED) {
+            (&DECODE_AND_RUN, " runs code that is hidden by an encoding: write the code out as plain source")
+        } else {
+            return false;
+        };
+        self.out.finding(rule, at, &[name, problem]);
+        true
+    }
+
+    /// The classic reverse shell has two halves, which may lie anywhere in the file.
+    pub fn check_redirection(&mut self) {
+        if let Some(at) = self.redirected.filter(|_| self.starts_shell) {
+            let problem = "a network connection becomes the standard streams of a shell: remove this, and write the commands in the program";
+            self.out.finding(&REVERSE_SHELL, at, &[problem]);
+        }
+    }
+}
+
+/// Writes the stand-ins of a text as shell variables, each between two `quote`s.
+fn expand(text: &str, quote: &str) -> String {
+    let variable = |name: &str| [quote, "${", name, "}", &quote.chars().rev().collect::<String>()].concat();
+    text.replace(HOLE, &variable("SLUICE_UNKNOWN"))
+        .replace(SELF, &variable("SLUICE_UNKNOWN"))
+        .replace(HOME, &variable("HOME"))
+}
+
+/// Writes an argument as one word of a shell script, so that the shell analyzer can judge the command.
+fn quote(word: &Value) -> String {
+    let text = Value::concat(std::slice::from_ref(word));
+    let text = text.text().unwrap_or(HOLE);
+    if !text.is_empty() && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_./:@+,".contains(&b)) {
+        return text.into();
+    }
+    let quoted = ["'", &expand(&text.replace('\'', r"'\''"), "'\""), "'"].concat();
+    let quoted = quoted.strip_prefix("''\"").map_or(quoted.clone(), |rest| ["\"", rest].concat());
+    quoted.strip_suffix("}\"''").map_or(quoted.clone(), |rest| [rest, "}\""].concat())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_argument_stays_one_word() {
+        let quoted = |text: &str| quote(&Value::string(text, Marks::NONE));
+        assert_eq!(quoted("-rf"), "-rf");
+        assert_eq!(quoted(""), "''");
+        assert_eq!(quoted("it's; $x"), r"'it'\''s; $x'");
+        assert_eq!(quoted(&[HOME, "/a b"].concat()), r#""${HOME}"'/a b'"#);
+        assert_eq!(quote(&Value::default()), r#""${SLUICE_UNKNOWN}""#);
+    }
+}
