@@ -126,6 +126,10 @@ func (t *Tree) attach(parent *node, name string, n *node) error {
 	if len(name) > maxName {
 		return fmt.Errorf("the name %.60q is over %d bytes long", name, maxName)
 	}
+	// Docker would read it as an order to delete.
+	if strings.HasPrefix(name, whiteout) {
+		return fmt.Errorf("the name %q is reserved by the image format", name)
+	}
 	if t.entries++; t.entries > MaxEntries {
 		return fmt.Errorf("more than %d files", MaxEntries)
 	}
