@@ -1,0 +1,41 @@
+package agent
+
+import (
+	"errors"
+	"io"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sluice-run/sluice/sandboxes/internal/guest"
+)
+
+// modes holds the ways to reach the host, by the first argument.
+var modes = map[string]func(args []string) error{
+	"": serveStdio,
+}
+
+func serveStdio([]string) error {
+	if os.Getpid() != 1 {
+		return guest.ErrNotInit // before a terminal is made non-blocking
+	}
+	in, inErr := pollable(0)
+	out, outErr := pollable(1)
+	if err := errors.Join(inErr, outErr); err != nil {
+		return err
+	}
+	return guest.Serve(struct {
+		io.Reader
+		io.WriteCloser
+	}{in, out})
+}
+
+// pollable returns a file that does not block a thread. It takes a new number,
+// since package os may have registered the old one with the poller.
+func pollable(fd uintptr) (*os.File, error) {
+	dup, err := unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 3)
+	if err == nil {
+		err = unix.SetNonblock(dup, true)
+	}
+	return os.NewFile(uintptr(dup), "host"), err
+}

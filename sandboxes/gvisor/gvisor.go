@@ -1,0 +1,24 @@
+// Package gvisor runs sandboxes under gVisor, a kernel in user space, by
+// driving runsc directly. It works with or without root, and needs no Docker.
+//
+// It may import only package sandboxes and the machinery below it.
+package gvisor
+
+import "github.com/sluice-run/sluice/sandboxes"
+
+// Config sets the back end up. The zero value works.
+type Config struct {
+	// StateDir holds a folder for each running back end, and must allow
+	// executables. Workers sweep up after those that share it. The default is
+	// among the temporary files.
+	StateDir string
+	// Agent is the path of sluice-agent, and Runsc that of runsc. The default
+	// for each is the one beside the running program, or else on PATH.
+	Agent, Runsc string
+	// Templates adds to [sandboxes.HostTemplate], which is the default. It may be nil.
+	Templates sandboxes.Templates
+}
+
+// New returns the back end, which is also a [sandboxes.Advisor]. It looks for
+// the programs, but runs nothing until the first sandbox starts.
+func New(cfg Config) (sandboxes.Backend, error) { return open(cfg) }

@@ -1,0 +1,142 @@
+package gvisor
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"sync"
+	"syscall"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
+
+	"github.com/sluice-run/sluice/sandboxes"
+	"github.com/sluice-run/sluice/sandboxes/internal/cgroup"
+	"github.com/sluice-run/sluice/sandboxes/internal/launch"
+	"github.com/sluice-run/sluice/sandboxes/internal/remote"
+	"github.com/sluice-run/sluice/sandboxes/internal/wire"
+)
+
+func open(cfg Config) (sandboxes.Backend, error) {
+	path, ok := remote.FindProgram(cfg.Runsc, "runsc")
+	if !ok {
+		return nil, fmt.Errorf("%w: cannot find %s: %s", sandboxes.ErrUnavailable, cmp.Or(cfg.Runsc, "runsc"), install)
+	}
+	agent, err := remote.FindAgent(cfg.Agent)
+	if err != nil {
+		return nil, err
+	}
+	info := sandboxes.Info{Name: "gvisor", Isolation: "userspace-kernel", Runtime: "runsc"}
+	return launch.New(info, &runsc{path: path, agent: agent}, cfg.StateDir, cfg.Templates)
+}
+
+// runsc is the [launch.Runtime].
+type runsc struct {
+	path, agent string
+
+	mu       sync.Mutex
+	agentDir string
+}
+
+func (r *runsc) Command(job launch.Job) (*exec.Cmd, wire.Setup, error) {
+	setup := wire.Setup{DiskMB: job.Limits.DiskMB, Processes: job.Limits.Processes, Watch: wire.WatchKernel, Throttle: job.Soft}
+	agentDir, err := r.stageAgent(job.Shared)
+	if err != nil {
+		return nil, setup, err
+	}
+	config, err := json.Marshal(bundle(job, agentDir))
+	if err = errors.Join(err, os.Mkdir(job.Dir, 0o700), os.WriteFile(job.Dir+"/config.json", config, 0o600)); err != nil {
+		return nil, setup, err
+	}
+	args := []string{
+		"--root=" + job.Dir, "--platform=systrap", "--network=none", "--overlay2=none", "--ignore-cgroups",
+		"--file-access-mounts=exclusive", // templates do not change, so their files can be cached
+	}
+	if os.Geteuid() != 0 {
+		args = append(args, "--rootless")
+	}
+	cmd := exec.Command(r.path, append(args, "run", "--bundle="+job.Dir, filepath.Base(job.Dir))...)
+	cmd.Env, cmd.SysProcAttr = []string{}, &syscall.SysProcAttr{}
+	return cmd, setup, nil
+}
+
+// stageAgent copies the agent into a folder of its own. A folder can be mounted
+// on one that every template has, where a file would need a new mount point.
+func (r *runsc) stageAgent(shared string) (string, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.agentDir != "" {
+		return r.agentDir, nil
+	}
+	program, err := os.ReadFile(r.agent)
+	if err != nil {
+		return "", err
+	}
+	dir := filepath.Join(shared, "agent")
+	if err := errors.Join(os.MkdirAll(dir, 0o755), os.WriteFile(dir+"/sluice-agent", program, 0o755)); err != nil {
+		return "", err
+	}
+	r.agentDir = dir
+	return dir, nil
+}
+
+func bundle(job launch.Job, agentDir string) specs.Spec {
+	// The agent is root in gVisor's kernel only. Programs are not, and have none of these.
+	capabilities := []string{
+		"CAP_SYS_ADMIN", "CAP_SYS_RESOURCE", "CAP_SETUID", "CAP_SETGID", "CAP_KILL",
+		"CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER",
+	}
+	readOnly := []string{"rbind", "ro", "nosuid", "nodev"}
+	mounts := []specs.Mount{
+		{Destination: "/proc", Type: "proc", Source: "proc"},
+		// The agent covers this with the real working folder.
+		{Destination: sandboxes.WorkDir, Type: "bind", Source: agentDir, Options: readOnly},
+	}
+	for _, path := range job.Root.Binds {
+		mounts = append(mounts, specs.Mount{Destination: path, Type: "bind", Source: path, Options: readOnly})
+	}
+	return specs.Spec{
+		Version:  "1.0.2",
+		Hostname: "sandbox",
+		Root:     &specs.Root{Path: job.Root.Root, Readonly: true},
+		Mounts:   mounts,
+		Process: &specs.Process{
+			Args: []string{sandboxes.WorkDir + "/sluice-agent"}, Env: []string{"GOMAXPROCS=1", "HOME=/"}, Cwd: "/",
+			NoNewPrivileges: true,
+			Capabilities:    &specs.LinuxCapabilities{Bounding: capabilities, Effective: capabilities, Permitted: capabilities},
+			Rlimits:         []specs.POSIXRlimit{{Type: "RLIMIT_NOFILE", Soft: 16384, Hard: 16384}},
+		},
+		Linux: &specs.Linux{Namespaces: []specs.LinuxNamespace{
+			{Type: specs.PIDNamespace}, {Type: specs.NetworkNamespace}, {Type: specs.MountNamespace},
+			{Type: specs.IPCNamespace}, {Type: specs.UTSNamespace},
+		}},
+	}
+}
+
+// Overhead makes the cgroup a backstop. Reaching it ends the whole sandbox, so
+// the agent's watchdog and RLIMIT_NPROC should stop a program first.
+func (*runsc) Overhead(l sandboxes.Limits) cgroup.Limits {
+	l.MemoryMB += 160 + l.MemoryMB/16
+	l.Processes = 512 + 4*l.Processes
+	return l
+}
+
+func (*runsc) Clean(dir string) error {
+	// Later releases pin a network namespace in their root.
+	_ = unix.Unmount(dir+"/null-netns", unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
+	// runsc puts its socket in one of these when the path in dir would be too
+	// long, and leaves it there if it is killed.
+	var errs []error
+	for _, fallback := range []string{"/var/run", "/run", "/tmp"} {
+		err := os.Remove(fallback + "/runsc-" + filepath.Base(dir) + ".sock")
+		if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, unix.EROFS) {
+			errs = append(errs, err)
+		}
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,86 @@
+package confine
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sluice-run/sluice/sandboxes/internal/wire"
+)
+
+// Apply carries out the set-up. No program may run if it fails.
+func Apply(setup wire.Setup) error {
+	unix.Umask(0o022)
+	local := setup.Root != nil
+	steps := []struct {
+		wanted bool
+		name   string
+		do     func() error
+	}{
+		{local, "entering the root", func() error { return enter(*setup.Root) }},
+		{setup.DiskMB > 0, "mounting the disk", func() error { return mountDisk(setup.DiskMB) }},
+		{setup.Loopback, "starting the loopback interface", loopback},
+		{local, "dropping capabilities", dropCapabilities},
+		{local, "applying Landlock", landlock},
+		{local, "applying seccomp", seccomp},
+		{true, "shielding the agent", shield},
+		{true, "setting limits", func() error { return limit(setup.Processes) }},
+	}
+	for _, step := range steps {
+		if !step.wanted {
+			continue
+		}
+		if err := step.do(); err != nil {
+			return fmt.Errorf("%s: %w", step.name, err)
+		}
+	}
+	return nil
+}
+
+func loopback() error {
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	request, err := unix.NewIfreq("lo")
+	if err != nil {
+		return err
+	}
+	request.SetUint16(unix.IFF_UP | unix.IFF_LOOPBACK | unix.IFF_RUNNING)
+	return unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, request)
+}
+
+// limit sets the agent's own limits, which programs inherit and cannot raise.
+func limit(processes int) error {
+	var files syscall.Rlimit
+	if err := syscall.Getrlimit(unix.RLIMIT_NOFILE, &files); err != nil {
+		return err
+	}
+	files.Max = min(files.Max, 16384)
+	files.Cur = files.Max
+	err := errors.Join(
+		syscall.Setrlimit(unix.RLIMIT_NOFILE, &files),
+		// The kernel skips a core dump handler, which runs on the host, only at 1.
+		lower(unix.RLIMIT_CORE, 1),
+	)
+	if err != nil || processes <= 0 {
+		return err
+	}
+	if os.Getuid() != 0 {
+		processes += threads()
+	}
+	return lower(unix.RLIMIT_NPROC, uint64(processes))
+}
+
+func lower(resource int, to uint64) error {
+	var limit syscall.Rlimit
+	if err := syscall.Getrlimit(resource, &limit); err != nil {
+		return err
+	}
+	to = min(to, limit.Max)
+	return syscall.Setrlimit(resource, &syscall.Rlimit{Cur: to, Max: to})
+}

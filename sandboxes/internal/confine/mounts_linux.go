@@ -1,0 +1,134 @@
+package confine
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sluice-run/sluice/sandboxes/internal/wire"
+)
+
+const inert = unix.MS_NOSUID | unix.MS_NODEV
+
+// enter builds the root in a fresh mount namespace and makes it the only one.
+func enter(root wire.Root) error {
+	if err := mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
+		return err
+	}
+	if err := bind(root.Dir, root.Dir); err != nil {
+		return err
+	}
+	if err := os.Chdir(root.Dir); err != nil {
+		return err
+	}
+	for _, path := range root.Binds {
+		if err := bind(path, "."+path); err != nil {
+			return err
+		}
+	}
+	if err := readOnly("."); err != nil {
+		return err
+	}
+	// Root's right to the folders above was all that was needed of it.
+	if root.SwitchUser {
+		err := errors.Join(
+			syscall.Setgroups(nil),
+			syscall.Setresgid(wire.GroupID, wire.GroupID, wire.GroupID),
+			syscall.Setresuid(wire.UserID, wire.UserID, wire.UserID),
+		)
+		if err != nil {
+			return fmt.Errorf("leaving the root user: %w", err)
+		}
+	}
+	if err := errors.Join(mountDev(), mountProc()); err != nil {
+		return err
+	}
+	if err := unix.PivotRoot(".", "."); err != nil {
+		return fmt.Errorf("pivot_root: %w", err)
+	}
+	return errors.Join(unix.Unmount(".", unix.MNT_DETACH), os.Chdir("/"), unix.Sethostname([]byte("sandbox")))
+}
+
+func mountDev() error {
+	if err := mount("tmpfs", "dev", "tmpfs", unix.MS_NOSUID|unix.MS_NOEXEC, "mode=755,size=64k"); err != nil {
+		return err
+	}
+	var errs []error
+	for _, name := range []string{"null", "zero", "full", "random", "urandom", "tty"} {
+		errs = append(errs, os.WriteFile("dev/"+name, nil, 0o644), bind("/dev/"+name, "dev/"+name))
+	}
+	for name, target := range map[string]string{
+		"fd": "/proc/self/fd", "ptmx": "pts/ptmx",
+		"stdin": "/proc/self/fd/0", "stdout": "/proc/self/fd/1", "stderr": "/proc/self/fd/2",
+	} {
+		errs = append(errs, os.Symlink(target, "dev/"+name))
+	}
+	return errors.Join(errors.Join(errs...),
+		os.Mkdir("dev/shm", 0o755),
+		os.Mkdir("dev/pts", 0o755),
+		mount("devpts", "dev/pts", "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "newinstance,ptmxmode=0666,max=64"),
+		mount("", "dev", "", unix.MS_REMOUNT|unix.MS_RDONLY|unix.MS_NOSUID|unix.MS_NOEXEC, ""),
+	)
+}
+
+func mountProc() error {
+	if err := mount("proc", "proc", "proc", inert|unix.MS_NOEXEC, ""); err != nil {
+		return err
+	}
+	// These describe the host, and anyone may read them.
+	for _, name := range []string{"cmdline", "keys", "key-users", "kallsyms", "modules", "sched_debug", "timer_list"} {
+		if err := bind("dev/null", "proc/"+name); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return errors.Join(bind("proc/sys", "proc/sys"), readOnly("proc/sys"))
+}
+
+// mountDisk gives all the writable places one file system, and so one limit.
+func mountDisk(megabytes int) error {
+	// Empty files take no blocks, so they are limited as well. gVisor has no such option.
+	options := fmt.Sprintf("mode=755,size=%d", int64(megabytes)<<20)
+	if mount("tmpfs", "/tmp", "tmpfs", inert, fmt.Sprintf("%s,nr_inodes=%d", options, 1024+megabytes*512)) != nil {
+		if err := mount("tmpfs", "/tmp", "tmpfs", inert, options); err != nil {
+			return err
+		}
+	}
+	// /tmp comes last, and covers the rest.
+	for _, place := range []string{wire.WorkDir, wire.HomeDir, "/dev/shm", "/tmp"} {
+		dir := filepath.Join("/tmp", filepath.Base(place))
+		if err := os.Mkdir(dir, 0o755); err != nil {
+			return err
+		}
+		var err error
+		if place == wire.WorkDir || place == wire.HomeDir {
+			err = os.Chown(dir, wire.UserID, wire.GroupID)
+		} else {
+			err = os.Chmod(dir, 0o777|fs.ModeSticky)
+		}
+		if err = errors.Join(err, mount(dir, place, "", unix.MS_BIND, "")); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func bind(source, target string) error {
+	return mount(source, target, "", unix.MS_BIND|unix.MS_REC, "")
+}
+
+func mount(source, target, kind string, flags uintptr, options string) error {
+	if err := unix.Mount(source, target, kind, flags, options); err != nil {
+		return &fs.PathError{Op: "mount", Path: target, Err: err}
+	}
+	return nil
+}
+
+func readOnly(path string) error {
+	attr := &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY | unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV}
+	return os.NewSyscallError("mount_setattr", unix.MountSetattr(unix.AT_FDCWD, path, unix.AT_RECURSIVE, attr))
+}

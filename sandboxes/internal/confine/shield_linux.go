@@ -1,0 +1,100 @@
+package confine
+
+import (
+	"os"
+	"runtime"
+	"sync"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sluice-run/sluice/sandboxes/internal/wire"
+)
+
+// shield protects the agent from programs that share its user. A process that
+// cannot be dumped cannot be traced, nor its memory or descriptors opened.
+func shield() error {
+	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil || os.Getuid() == 0 {
+		return err
+	}
+	reserveThreads()
+	return ignoreSignals()
+}
+
+// ignoreSignals deals with all but SIGKILL and SIGSTOP, which the kernel never
+// delivers to a namespace's first process from within.
+//
+// It goes behind the runtime's back for two reasons. The runtime would take a
+// queued SIGSEGV for a real one; and as it still believes that it handles
+// these signals, it restores their defaults in each child.
+func ignoreSignals() error {
+	type action struct{ handler, flags, restorer, mask uint64 }
+	sigaction := func(sig unix.Signal, set, get *action) error {
+		_, _, errno := unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(sig),
+			uintptr(unsafe.Pointer(set)), uintptr(unsafe.Pointer(get)), 8, 0, 0)
+		return asError(errno)
+	}
+	var runtimes action
+	err := sigaction(unix.SIGURG, nil, &runtimes)
+	for sig := unix.Signal(1); sig <= 64 && err == nil; sig++ {
+		var current action
+		err = sigaction(sig, nil, &current)
+		switch {
+		case err != nil, sig == unix.SIGKILL, sig == unix.SIGSTOP, sig == unix.SIGURG, sig == unix.SIGCHLD:
+		case current.handler == runtimes.handler:
+			err = sigaction(sig, &action{handler: 1 /* SIG_IGN */}, nil)
+		default:
+			// The runtime does nothing for a signal that it left alone, and
+			// exec drops a handler where it would keep SIG_IGN.
+			err = sigaction(sig, &runtimes, nil)
+		}
+	}
+	return err
+}
+
+// reserveThreads starts the threads that the agent may need later. The runtime
+// keeps idle threads, and would crash if a fork loop left it no room for one.
+func reserveThreads() {
+	var held, ended sync.WaitGroup
+	release := make(chan struct{})
+	for threads() < wire.AgentThreads {
+		held.Add(1)
+		ended.Go(func() {
+			runtime.LockOSThread()
+			defer runtime.UnlockOSThread()
+			held.Done()
+			<-release
+		})
+		held.Wait()
+	}
+	close(release)
+	ended.Wait()
+}
+
+func threads() int {
+	n, _ := runtime.ThreadCreateProfile(nil)
+	return n
+}
+
+func dropCapabilities() error {
+	if err := allThreads(unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1, 0); err != nil {
+		return err
+	}
+	// Emptying the permitted set empties the ambient one too.
+	header, none := &unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &[2]unix.CapUserData{}
+	_, _, errno := syscall.AllThreadsSyscall(unix.SYS_CAPSET, uintptr(unsafe.Pointer(header)), uintptr(unsafe.Pointer(none)), 0)
+	return asError(errno)
+}
+
+func allThreads(call, a, b, c uintptr) error {
+	_, _, errno := syscall.AllThreadsSyscall6(call, a, b, c, 0, 0, 0)
+	return asError(errno)
+}
+
+func asError(errno syscall.Errno) error {
+	if errno != 0 {
+		return errno
+	}
+	return nil
+}

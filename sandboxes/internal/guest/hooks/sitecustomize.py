@@ -1,0 +1,52 @@
+# Holds Python just before it opens the entry file: see warm_linux.go.
+import sys
+
+
+def wait():
+    import os
+
+    fresh = "gc" not in sys.modules
+    import gc
+
+    if fresh:
+        del sys.modules["gc"]
+
+    # The first compilation is the slowest, so it is done here.
+    compile("for i in range(1): print(f'{i}', [i * 2.0], sep='')", "", "exec")
+    # Python collects garbage several times as it exits. Let it skip all this.
+    gc.freeze()
+
+    os.write(4, b".")
+    os.close(4)
+    message = b""
+    while chunk := os.read(3, 4096):
+        message += chunk
+    os.close(3)
+
+    count, *fields = map(os.fsdecode, message.split(b"\0"))
+    args = fields[: int(count)]
+    sys.argv += args
+    getattr(sys, "orig_argv", []).extend(args)
+    for pair in fields[int(count) :]:
+        name, _, value = pair.partition("=")
+        os.environ[name] = value
+
+
+def vanish():
+    import os
+
+    here, _, rest = os.environ.pop("PYTHONPATH").partition(":")
+    if rest:
+        os.environ["PYTHONPATH"] = rest
+    sys.path.remove(here)
+    sys.path_importer_cache.pop(here, None)
+    del sys.modules["sitecustomize"]
+
+
+vanish()
+try:
+    # The system's own takes this module's place. If there is none, the site
+    # module expects the ImportError.
+    import sitecustomize  # noqa: F401
+finally:
+    wait()

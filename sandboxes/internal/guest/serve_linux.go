@@ -1,0 +1,150 @@
+package guest
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"runtime"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sluice-run/sluice/sandboxes/internal/confine"
+	"github.com/sluice-run/sluice/sandboxes/internal/mux"
+	"github.com/sluice-run/sluice/sandboxes/internal/wire"
+)
+
+// ErrNotInit guards the machine: the agent ends a command by killing every
+// process that it can see.
+var ErrNotInit = errors.New("this program runs only as the first process of a sandbox, where Sluice starts it")
+
+type agent struct {
+	mu      sync.Mutex // operations take turns
+	session *mux.Session
+	setup   wire.Setup
+	env     []string
+	// separate reports that the agent is root, and programs are not.
+	separate bool
+	// dirs holds the two folders that the host may write to. Hello fills it.
+	dirs    map[string]*os.Root
+	watch   watchdog
+	waiting *interpreter
+}
+
+// Serve answers the host until the stream ends.
+func Serve(stream io.ReadWriteCloser) error {
+	if os.Getpid() != 1 {
+		return ErrNotInit
+	}
+	// It only relays bytes: more threads would spend their time waking each other.
+	runtime.GOMAXPROCS(1)
+	a := &agent{}
+	a.mu.Lock()
+	a.session = mux.New(stream, mux.Guest, a.serve)
+	a.mu.Unlock()
+	<-a.session.Done()
+	if err := a.session.Err(); !errors.Is(err, mux.ErrClosed) {
+		return err
+	}
+	return nil
+}
+
+// An operation is one stream from the host.
+type operation struct {
+	*mux.Stream
+	records wire.Reader
+}
+
+func (a *agent) serve(stream *mux.Stream) {
+	defer stream.Close()
+	op := &operation{Stream: stream, records: wire.Reader{From: stream, Limit: wire.MaxRequest}}
+	kind, request, err := op.records.Next()
+	if err != nil {
+		return
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+
+	var result wire.Result
+	switch {
+	case (kind == wire.KindHello) != (a.dirs == nil):
+		err = wire.ErrMalformed
+	case kind == wire.KindHello:
+		err = decode(request, a.hello)
+	case kind == wire.KindWarm:
+		err = decode(request, func(r wire.Warm) error { return a.warm(op, r) })
+	case kind == wire.KindWrite:
+		err = decode(request, func(r wire.Write) error { return a.write(op, r) })
+	case kind == wire.KindRun:
+		err = decode(request, func(r wire.Run) error { return a.run(op, r, &result) })
+	case kind == wire.KindList:
+		err = decode(request, func(r wire.List) error { return a.list(op, r) })
+	case kind == wire.KindRead:
+		// The host knows the size, so a short stream says that this failed.
+		_ = decode(request, func(r wire.Read) error { return a.read(op, r) })
+		return
+	default:
+		err = wire.ErrMalformed
+	}
+	if err != nil {
+		result.Fault = fault(err)
+		if kind == wire.KindHello {
+			result.Detail = err.Error()
+		}
+	}
+	_, _ = op.Write(wire.Encode(wire.KindResult, result)) // fails only if the host has stopped listening
+}
+
+func decode[T any](payload []byte, handle func(T) error) error {
+	var request T
+	if err := wire.Decode(payload, &request); err != nil {
+		return err
+	}
+	return handle(request)
+}
+
+func fault(err error) wire.Fault {
+	switch {
+	case errors.Is(err, unix.ENOSPC), errors.Is(err, unix.EDQUOT):
+		return wire.FaultDiskFull
+	case errors.Is(err, errBadPath):
+		return wire.FaultBadPath
+	case errors.Is(err, errNotFound):
+		return wire.FaultMissingProgram
+	case errors.Is(err, errTooManyFiles):
+		return wire.FaultTooManyFiles
+	}
+	return wire.FaultOther
+}
+
+func (a *agent) hello(hello wire.Hello) error {
+	if hello.Version != wire.Version {
+		return fmt.Errorf("sluice-agent speaks version %d and Sluice version %d: install both from one release",
+			wire.Version, hello.Version)
+	}
+	a.setup, a.env = hello.Setup, hello.Env
+	if err := confine.Apply(a.setup); err != nil {
+		return err
+	}
+	a.separate = os.Getuid() == 0
+	if hello.Need != "" {
+		if _, err := lookPath(hello.Need, a.env); err != nil {
+			return err
+		}
+	}
+	dirs := map[string]*os.Root{}
+	for _, dir := range []string{wire.WorkDir, wire.HomeDir} {
+		root, err := os.OpenRoot(dir)
+		if err != nil {
+			return err
+		}
+		dirs[dir] = root
+	}
+	if err := a.listen(); err != nil {
+		return fmt.Errorf("opening the proxy port: %w", err)
+	}
+	a.watch.start(a.setup)
+	a.dirs = dirs
+	return nil
+}

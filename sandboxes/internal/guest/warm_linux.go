@@ -1,0 +1,128 @@
+package guest
+
+import (
+	_ "embed" // the start-up hooks
+	"errors"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/sluice-run/sluice/sandboxes/internal/wire"
+)
+
+// A warm interpreter is the real "python3 main.py", held inside a start-up hook
+// just before it opens the entry file. The hook writes a byte to descriptor 4
+// when it is ready, reads its arguments and variables from descriptor 3,
+// removes its own traces and returns.
+const hookDir = "/tmp/.sluice-warm"
+
+var (
+	//go:embed hooks/sitecustomize.py
+	pythonHook []byte
+	//go:embed hooks/preload.cjs
+	nodeHook []byte
+)
+
+// An interpreter is a process that waits in its hook.
+type interpreter struct {
+	*process
+	command []string
+	control *os.File
+}
+
+// hook returns a hook's file, and the variable that makes the interpreter load it.
+func hook(program string, env []string) (file string, source []byte, variable string) {
+	prepend := func(name, value, separator string) string {
+		if old := wire.Getenv(env, name); old != "" {
+			value += separator + old
+		}
+		return name + "=" + value
+	}
+	switch program {
+	case "python3":
+		return "/sitecustomize.py", pythonHook, prepend("PYTHONPATH", hookDir, ":")
+	case "node":
+		return "/preload.cjs", nodeHook, prepend("NODE_OPTIONS", "--require="+hookDir+"/preload.cjs", " ")
+	}
+	return "", nil, ""
+}
+
+func (a *agent) warm(op *operation, request wire.Warm) error {
+	a.discard()
+	if len(request.Args) == 0 {
+		return wire.ErrMalformed
+	}
+	file, source, variable := hook(request.Args[0], a.env)
+	if source == nil {
+		return nil
+	}
+	if err := os.Mkdir(hookDir, 0o755); err != nil {
+		return err
+	}
+	defer os.RemoveAll(hookDir)
+	if err := os.WriteFile(hookDir+file, source, 0o644); err != nil {
+		return err
+	}
+	control, controlFD, err := a.pipe(toProgram)
+	if err != nil {
+		return err
+	}
+	ready, readyFD, err := a.pipe(fromProgram)
+	if err != nil {
+		control.Close()
+		closeAll(controlFD)
+		return err
+	}
+	defer ready.Close()
+	p, err := a.spawn(request.Args, wire.MergeEnv(a.env, []string{variable}), controlFD, readyFD)
+	if err != nil {
+		control.Close()
+		return err
+	}
+	a.waiting = &interpreter{process: p, command: request.Args, control: control}
+
+	signaled := make(chan error, 1)
+	go func() {
+		_, err := ready.Read(make([]byte, 1))
+		signaled <- err
+	}()
+	select {
+	case err = <-signaled:
+	case <-op.Interrupted():
+		err = errors.New("interrupted")
+	}
+	if err != nil {
+		// An interpreter that ignores the hook will serve cold.
+		a.discard()
+	}
+	return nil
+}
+
+// release lets the waiting interpreter go on, if it suits the run. Otherwise it
+// ends it: what the run installs must not be missed by one that started earlier.
+func (a *agent) release(run wire.Run) *process {
+	w := a.waiting
+	if w == nil || !run.AllowWarm || !slices.Equal(run.Command, w.command) {
+		a.discard()
+		return nil
+	}
+	fields := slices.Concat([]string{strconv.Itoa(len(run.Args))}, run.Args, run.Env)
+	if _, err := w.control.WriteString(strings.Join(fields, "\x00")); err != nil {
+		a.discard() // it died while waiting
+		return nil
+	}
+	w.control.Close()
+	a.waiting = nil
+	return w.process
+}
+
+func (a *agent) discard() {
+	if w := a.waiting; w != nil {
+		a.waiting = nil
+		killAll()
+		<-w.done
+		w.control.Close()
+		w.close()
+	}
+}

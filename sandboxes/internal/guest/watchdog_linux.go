@@ -1,0 +1,178 @@
+package guest
+
+import (
+	"bytes"
+	"os"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sluice-run/sluice/sandboxes/internal/wire"
+)
+
+const watchInterval = 20 * time.Millisecond
+
+// A watchdog measures memory from inside the sandbox.
+type watchdog struct {
+	mode string
+	// idle is what the kernel and the agent used before any program.
+	idle int64
+	// killFile counts the kernel's out-of-memory kills, and kills is the last count.
+	killFile string
+	kills    int64
+}
+
+func (w *watchdog) start(setup wire.Setup) {
+	w.mode = setup.Watch
+	var candidates []string
+	switch w.mode {
+	case wire.WatchKernel:
+		w.idle = kernelMemory()
+		candidates = []string{"/proc/vmstat"}
+	case wire.WatchCgroup:
+		candidates = []string{"/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"}
+	}
+	for _, file := range candidates {
+		if text := slurp(file); bytes.Contains(text, []byte("oom_kill ")) {
+			w.killFile, w.kills = file, field(text, "oom_kill ")
+		}
+	}
+}
+
+// killed reports whether the kernel has killed for memory since the last call.
+func (w *watchdog) killed() bool {
+	if w.killFile == "" {
+		return false
+	}
+	before := w.kills
+	w.kills = max(before, field(slurp(w.killFile), "oom_kill "))
+	return w.kills > before
+}
+
+// used returns the bytes that programs and their files hold, or zero if a
+// cgroup sees to that.
+func (w *watchdog) used(limit int64) int64 {
+	switch w.mode {
+	case wire.WatchKernel:
+		return kernelMemory() - w.idle
+	case wire.WatchProcesses:
+		// The quick sum counts shared pages many times, so it can only acquit.
+		if quick := processMemory(false); quick <= limit {
+			return quick
+		}
+		return processMemory(true)
+	}
+	return 0
+}
+
+// kernelMemory is the memory that the kernel could not free if it had to.
+func kernelMemory() int64 {
+	info := slurp("/proc/meminfo")
+	if bytes.Contains(info, []byte("\nSlab:")) {
+		return (field(info, "MemTotal:") - field(info, "MemAvailable:")) << 10
+	}
+	// gVisor counts the template's mapped files as unavailable, though the
+	// host shares and reclaims them.
+	return (field(info, "AnonPages:") + field(info, "Shmem:")) << 10
+}
+
+func processMemory(exact bool) int64 {
+	var total int64
+	var disk unix.Statfs_t
+	if unix.Statfs(wire.WorkDir, &disk) == nil {
+		total = int64(disk.Blocks-disk.Bfree) * int64(disk.Bsize) //nolint:unconvert // narrower on 32-bit systems
+	}
+	for _, pid := range programs() {
+		if exact {
+			// A process can make this file unreadable, but not its status.
+			if text := slurp("/proc/" + pid + "/smaps_rollup"); len(text) > 0 {
+				total += (field(text, "Pss_Anon:") + field(text, "Pss_Shmem:")) << 10
+				continue
+			}
+		}
+		text := slurp("/proc/" + pid + "/status")
+		total += (field(text, "RssAnon:") + field(text, "RssShmem:")) << 10
+	}
+	return total
+}
+
+// A throttle stands in for a CPU cgroup: it pauses the programs for as long as
+// they are ahead of their share.
+type throttle struct {
+	cpus   float64
+	last   time.Time
+	used   time.Duration
+	debt   time.Duration
+	paused bool
+}
+
+// burst is how far ahead programs may run, and how much idle time they can save.
+const burst = 100 * time.Millisecond
+
+func (t *throttle) adjust() {
+	now, used := time.Now(), cpuTime()
+	if !t.last.IsZero() {
+		earned := time.Duration(float64(now.Sub(t.last)) * t.cpus)
+		t.debt = max(t.debt+max(used-t.used, 0)-earned, 0)
+	}
+	t.last, t.used = now, used
+	if t.debt > burst {
+		t.paused = true
+		signalAll(unix.SIGSTOP)
+	} else if t.paused {
+		t.paused = false
+		signalAll(unix.SIGCONT)
+	}
+}
+
+// cpuTime adds up the live processes, and the dead ones that have been reaped.
+func cpuTime() time.Duration {
+	var orphans unix.Rusage
+	_ = unix.Getrusage(unix.RUSAGE_CHILDREN, &orphans) // cannot fail with these arguments
+	total := time.Duration(orphans.Utime.Nano() + orphans.Stime.Nano())
+	for _, pid := range programs() {
+		stat := slurp("/proc/" + pid + "/stat")
+		// The name in brackets may hold anything. Fields 14 to 17 are times.
+		if fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:]); len(fields) >= 15 {
+			for _, ticks := range fields[11:15] {
+				total += time.Duration(number(ticks)) * 10 * time.Millisecond
+			}
+		}
+	}
+	return total
+}
+
+// programs lists the ids of all processes but the agent.
+func programs() (pids []string) {
+	entries, _ := os.ReadDir("/proc") // a partial list is still of use
+	for _, entry := range entries {
+		if number([]byte(entry.Name())) > 1 {
+			pids = append(pids, entry.Name())
+		}
+	}
+	return pids
+}
+
+// slurp returns nothing for the file of a process that has just ended.
+func slurp(file string) []byte {
+	text, _ := os.ReadFile(file)
+	return text
+}
+
+// field returns the number after the label that starts a line, or zero.
+func field(text []byte, label string) int64 {
+	for line := range bytes.Lines(text) {
+		if rest, ok := bytes.CutPrefix(line, []byte(label)); ok {
+			if fields := bytes.Fields(rest); len(fields) > 0 {
+				return number(fields[0])
+			}
+		}
+	}
+	return 0
+}
+
+func number(text []byte) int64 {
+	n, _ := strconv.ParseInt(string(text), 10, 64)
+	return n
+}

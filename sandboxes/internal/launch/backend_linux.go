@@ -1,0 +1,186 @@
+package launch
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+
+	"github.com/sluice-run/sluice/sandboxes"
+	"github.com/sluice-run/sluice/sandboxes/internal/cgroup"
+	"github.com/sluice-run/sluice/sandboxes/internal/remote"
+	"github.com/sluice-run/sluice/sandboxes/internal/rootfs"
+	"github.com/sluice-run/sluice/sandboxes/internal/state"
+	"github.com/sluice-run/sluice/sandboxes/internal/wire"
+)
+
+// A Runtime is one way to isolate.
+type Runtime interface {
+	// Command returns what starts a sandbox, and what its agent should do first.
+	Command(Job) (*exec.Cmd, wire.Setup, error)
+	// Overhead adds to a sandbox's limits what the runtime itself needs.
+	Overhead(sandboxes.Limits) cgroup.Limits
+	// Clean removes what a sandbox left outside its folder, once it is dead.
+	Clean(dir string) error
+	// Advise adds the fix to an error from starting a sandbox, if it knows one.
+	Advise(error) error
+	// Warnings lists weaknesses of the set-up.
+	Warnings(context.Context) []string
+}
+
+// A Job is one sandbox to be started.
+type Job struct {
+	// Dir is a folder that the runtime may create. Its name is unique on the host.
+	Dir string
+	// Shared is a folder for what all of this back end's sandboxes use.
+	Shared string
+	Root   rootfs.Root
+	Limits sandboxes.Limits
+	// Soft reports that there is no cgroup.
+	Soft bool
+}
+
+// A Backend is a [sandboxes.Backend] over a [Runtime].
+type Backend struct {
+	info      sandboxes.Info
+	runtime   Runtime
+	templates sandboxes.Templates
+	dir       *state.Dir
+	host      func() (rootfs.Root, error)
+	cgroups   *cgroup.Parent
+	noCgroups error
+	serial    atomic.Int64
+	open      remote.Set
+
+	// life is held for reading by each start, so that Close can wait them out.
+	life   sync.RWMutex
+	closed bool
+}
+
+// cgroupsFile records where a back end makes groups. Whoever sweeps up after it
+// may be running in another.
+const cgroupsFile = "cgroups.json"
+
+// New returns a back end. It sets the SoftLimits of its info itself.
+func New(info sandboxes.Info, runtime Runtime, stateDir string, templates sandboxes.Templates) (sandboxes.Backend, error) {
+	dir, err := state.Open(stateDir, info.Name)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", sandboxes.ErrUnavailable, err)
+	}
+	b := &Backend{info: info, runtime: runtime, templates: templates, dir: dir}
+	b.host = sync.OnceValues(func() (rootfs.Root, error) { return rootfs.Host(filepath.Join(dir.Path, "host")) })
+	b.cgroups, b.noCgroups = cgroup.Find()
+	b.info.SoftLimits = b.cgroups == nil
+	if b.cgroups != nil {
+		record, err := json.Marshal(b.cgroups)
+		if err = errors.Join(err, os.WriteFile(filepath.Join(dir.Path, cgroupsFile), record, 0o600)); err != nil {
+			return nil, errors.Join(fmt.Errorf("%w: %w", sandboxes.ErrUnavailable, err), dir.Close())
+		}
+	}
+	return b, nil
+}
+
+// Info implements [sandboxes.Backend].
+func (b *Backend) Info() sandboxes.Info { return b.info }
+
+// Warnings implements [sandboxes.Advisor].
+func (b *Backend) Warnings(ctx context.Context) []string {
+	warnings := b.runtime.Warnings(ctx)
+	if b.noCgroups != nil {
+		warnings = append(warnings, "Limits are soft, kept by rlimits and a watchdog, because "+b.noCgroups.Error()+".")
+	}
+	return warnings
+}
+
+// Start implements [sandboxes.Backend].
+func (b *Backend) Start(ctx context.Context, spec sandboxes.Spec) (sandboxes.Sandbox, error) {
+	b.life.RLock()
+	defer b.life.RUnlock()
+	if b.closed {
+		return nil, remote.ErrClosed
+	}
+	if err := remote.CheckLimits(spec.Limits); err != nil {
+		return nil, err
+	}
+	if b.noCgroups != nil && !spec.Limits.AllowSoft {
+		return nil, fmt.Errorf("%w: the grant does not accept soft limits, and %w", sandboxes.ErrUnsupported, b.noCgroups)
+	}
+	root, err := b.root(ctx, spec.Template)
+	if err != nil {
+		return nil, err
+	}
+	machine, err := b.launch(Job{
+		Dir:    filepath.Join(b.dir.Path, fmt.Sprint(prefix(b.dir.Path), b.serial.Add(1))),
+		Shared: b.dir.Path, Root: root, Limits: spec.Limits, Soft: b.cgroups == nil,
+	})
+	if err != nil {
+		return nil, b.runtime.Advise(fmt.Errorf("%w: %w", sandboxes.ErrUnavailable, err))
+	}
+	s, err := remote.Connect(ctx, machine, spec, root.Template)
+	if errors.Is(err, sandboxes.ErrUnavailable) {
+		return nil, b.runtime.Advise(err)
+	} else if err != nil {
+		return nil, err
+	}
+	if err := b.open.Add(s); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+func (b *Backend) root(ctx context.Context, name string) (rootfs.Root, error) {
+	if name == "" || name == sandboxes.HostTemplate {
+		root, err := b.host()
+		if err != nil {
+			err = fmt.Errorf("%w: %w", sandboxes.ErrUnavailable, err)
+		}
+		return root, err
+	}
+	if b.templates == nil {
+		return rootfs.Root{}, fmt.Errorf("%w: there is no template %q here, only %q", sandboxes.ErrUnsupported, name, sandboxes.HostTemplate)
+	}
+	template, err := b.templates.Resolve(ctx, name)
+	return rootfs.Root{Template: template}, err
+}
+
+// Sweep implements [sandboxes.Backend]. Sandboxes end themselves when their
+// worker dies, so it mostly finds empty cgroups and folders.
+func (b *Backend) Sweep(context.Context) error {
+	return b.dir.Sweep(func(dead string) error {
+		var errs []error
+		var cgroups cgroup.Parent
+		// A worker that left no whole record died before it made a group.
+		if record, err := os.ReadFile(filepath.Join(dead, cgroupsFile)); err == nil && json.Unmarshal(record, &cgroups) == nil {
+			errs = append(errs, cgroups.Sweep(prefix(dead)))
+		}
+		entries, _ := os.ReadDir(dead) // another sweep may just have removed it
+		for _, entry := range entries {
+			if ok, _ := filepath.Match(prefix(dead)+"*", entry.Name()); ok {
+				errs = append(errs, b.runtime.Clean(filepath.Join(dead, entry.Name())))
+			}
+		}
+		return errors.Join(errs...)
+	})
+}
+
+// Close implements [sandboxes.Backend].
+func (b *Backend) Close() error {
+	b.life.Lock()
+	defer b.life.Unlock()
+	if b.closed {
+		return nil
+	}
+	b.closed = true
+	if err := b.open.Close(); err != nil {
+		return err // the folder stays, so that a later sweep tries again
+	}
+	return b.dir.Close()
+}
+
+// prefix begins the names of the folders and cgroups of a back end's sandboxes.
+func prefix(stateDir string) string { return "sluice-" + filepath.Base(stateDir) + "-" }

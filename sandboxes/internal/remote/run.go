@@ -1,0 +1,213 @@
+package remote
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"sync/atomic"
+	"time"
+
+	"github.com/sluice-run/sluice/sandboxes"
+	"github.com/sluice-run/sluice/sandboxes/internal/typescript"
+	"github.com/sluice-run/sluice/sandboxes/internal/wire"
+)
+
+const pollInterval = 50 * time.Millisecond
+
+// Causes of a run's end that are reported in the Exit, and not as errors.
+var (
+	errTimedOut    = errors.New("timed out")
+	errOutOfMemory = errors.New("out of memory")
+)
+
+// Run implements [sandboxes.Sandbox].
+func (s *Sandbox) Run(ctx context.Context, cmd sandboxes.Command) (sandboxes.Exit, error) {
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	if cmd.Timeout > 0 {
+		defer time.AfterFunc(cmd.Timeout, func() { end(errTimedOut) }).Stop()
+	}
+
+	var exit sandboxes.Exit
+	request, err := s.request(ctx, cmd)
+	var rejected *typescript.Error
+	switch {
+	case ctx.Err() != nil:
+		err = context.Cause(ctx)
+	case errors.As(err, &rejected):
+		// To its author this is a syntax error like any other.
+		exit.Code = 1
+		_, err = io.WriteString(cmp.Or(cmd.Stderr, io.Discard), rejected.Text)
+	case err == nil:
+		exit, err = s.run(ctx, end, request, cmd)
+	}
+	if errors.Is(err, errTimedOut) || errors.Is(err, errOutOfMemory) {
+		exit.Code, exit.TimedOut, exit.OutOfMemory = 137, errors.Is(err, errTimedOut), errors.Is(err, errOutOfMemory)
+		err = nil
+	}
+	return exit, err
+}
+
+func (s *Sandbox) request(ctx context.Context, cmd sandboxes.Command) ([]byte, error) {
+	if err := checkCommand(cmd); err != nil {
+		return nil, err
+	}
+	run := wire.Run{
+		Command: cmd.Args, Env: cmd.Env, HasStdin: cmd.Stdin != nil,
+		MemoryMB: s.limits.MemoryMB, CPUs: s.limits.CPUs,
+	}
+	code := cmd.Code
+	if cmd.Language != "" {
+		l, err := s.language(cmd.Language)
+		if err != nil {
+			return nil, err
+		}
+		run.Command, run.Args, run.File = l.Run, cmd.Args, l.File
+		run.AllowWarm = !readAtStart(l.Run[0], cmd.Env)
+		// A template that runs TypeScript itself names a .ts file.
+		if l.Name == "typescript" && l.File == "main.js" {
+			if code, err = typescript.Transpile(ctx, code); err != nil {
+				return nil, err
+			}
+		}
+	}
+	request := wire.Append(wire.Encode(wire.KindRun, run), wire.KindData, code)
+	if len(request) > wire.MaxRequest {
+		return nil, fmt.Errorf("%w: the code, arguments and environment exceed %d MiB", fs.ErrInvalid, wire.MaxRequest>>20)
+	}
+	return request, nil
+}
+
+// A running holds what a run shares with its supervisor.
+type running struct {
+	before Usage
+	// end stops the run. The first cause wins.
+	end   context.CancelCauseFunc
+	reply atomic.Pointer[reply]
+	// delivering is set while the caller's writer holds things up.
+	delivering atomic.Bool
+	finished   chan struct{}
+}
+
+func (s *Sandbox) run(ctx context.Context, end context.CancelCauseFunc, request []byte, cmd sandboxes.Command) (sandboxes.Exit, error) {
+	run := &running{before: s.measure(), end: end, finished: make(chan struct{})}
+	go s.supervise(ctx, run)
+	result, err := s.exchange(run, request, cmd)
+	close(run.finished)
+
+	after := s.measure()
+	exit := sandboxes.Exit{
+		Code:            result.Code & 0xff,
+		Warm:            result.Warm,
+		CPUTime:         max(cmp.Or(after.CPUTime-run.before.CPUTime, time.Duration(result.CPUNanos)), 0),
+		PeakMemoryBytes: max(cmp.Or(after.PeakMemoryBytes, result.PeakBytes), 0),
+	}
+	switch {
+	case ctx.Err() != nil:
+		return exit, context.Cause(ctx)
+	case result.OutOfMemory || after.OOMKills > run.before.OOMKills:
+		return exit, errOutOfMemory
+	case err != nil:
+		return exit, err
+	}
+	return exit, faultError(result.Fault)
+}
+
+func (s *Sandbox) exchange(run *running, request []byte, cmd sandboxes.Command) (wire.Result, error) {
+	r, err := s.open(request)
+	if err != nil {
+		return wire.Result{}, err
+	}
+	// Telling the agent would only delay the answer.
+	defer func() { go r.Close() }()
+	run.reply.Store(r)
+	if cmd.Stdin != nil {
+		go func() {
+			// A write fails once the program has ended, which it is free to do.
+			if readErr, _ := feed(cmd.Stdin, r.Write); readErr != nil {
+				run.end(fmt.Errorf("reading standard input: %w", readErr))
+				return
+			}
+			_ = r.CloseWrite()
+		}()
+	}
+	writers := map[wire.Kind]io.Writer{
+		wire.KindStdout: cmp.Or(cmd.Stdout, io.Discard),
+		wire.KindStderr: cmp.Or(cmd.Stderr, io.Discard),
+	}
+	failed := false
+	return r.until(func(kind wire.Kind, data []byte) error {
+		w := writers[kind]
+		if w == nil || len(data) == 0 {
+			return lost(wire.ErrMalformed)
+		}
+		if !failed {
+			run.delivering.Store(true)
+			_, err := w.Write(data)
+			run.delivering.Store(false)
+			if failed = err != nil; failed {
+				run.end(err)
+			}
+		}
+		return nil
+	})
+}
+
+// supervise has the agent kill the program when the run ends early, and cuts
+// off an agent that does not obey.
+func (s *Sandbox) supervise(ctx context.Context, run *running) {
+	ticker := time.NewTicker(pollInterval)
+	defer ticker.Stop()
+	for ctx.Err() == nil {
+		select {
+		case <-run.finished:
+			return
+		case <-ctx.Done():
+		case <-ticker.C:
+			// The kernel kills one process, but the whole run has failed.
+			if s.measure().OOMKills > run.before.OOMKills {
+				run.end(errOutOfMemory)
+			}
+		}
+	}
+
+	// Output that was already written may take the caller a while, but not for ever.
+	deadline := time.Now().Add(6 * s.machine.Grace)
+	interrupted := false
+	for waited := time.Duration(0); waited < s.machine.Grace && time.Now().Before(deadline); {
+		if r := run.reply.Load(); r != nil && !interrupted {
+			interrupted = true
+			go func() { _ = r.Interrupt() }() // blocks if the agent has stopped reading
+		}
+		select {
+		case <-run.finished:
+			return
+		case <-ticker.C:
+			if !run.delivering.Load() {
+				waited += pollInterval
+			}
+		}
+	}
+	_ = s.Close() // the caller's own Close returns the same error
+}
+
+// feed passes all of src to write, and tells a failure of either side apart.
+func feed(src io.Reader, write func([]byte) (int, error)) (readErr, writeErr error) {
+	buf := make([]byte, 32<<10)
+	for {
+		n, err := src.Read(buf)
+		if n > 0 {
+			if _, err := write(buf[:n]); err != nil {
+				return nil, err
+			}
+		}
+		if err == io.EOF {
+			return nil, nil
+		} else if err != nil {
+			return err, nil
+		}
+	}
+}

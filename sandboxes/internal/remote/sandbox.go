@@ -1,0 +1,204 @@
+// Package remote is the host's side of the agent: it turns one byte stream into
+// a sandbox, so that a back end only has to start, stop and measure something.
+//
+// All that arrives on the stream is hostile. Sizes are bounded, paths are
+// checked, and no error holds text that the agent sent after the handshake.
+package remote
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/sluice-run/sluice/sandboxes"
+	"github.com/sluice-run/sluice/sandboxes/internal/mux"
+	"github.com/sluice-run/sluice/sandboxes/internal/wire"
+)
+
+// A Machine is something that has been started with the agent inside.
+type Machine struct {
+	// Stream leads to the agent. Closing it must end blocked reads and writes.
+	Stream io.ReadWriteCloser
+	Setup  wire.Setup
+	// Stop destroys the machine. It is called once, after Stream is closed.
+	Stop func() error
+	// Measure, if set, is polled during a run, even once the stream has ended.
+	Measure func() Usage
+	// Resize, if set, changes the memory and CPU limits of an unused machine.
+	Resize func(sandboxes.Limits) error
+	// Explain, if set, says why the machine did not start. It is called after Stop.
+	Explain func() string
+	// Grace is how long the agent may take to obey a kill. Zero means 10 seconds.
+	Grace time.Duration
+}
+
+// Usage is counted from the machine's start. A zero leaves it to the agent.
+type Usage struct {
+	CPUTime         time.Duration
+	PeakMemoryBytes int64
+	OOMKills        int
+}
+
+// A Sandbox is a [sandboxes.Standby] on a [Machine].
+type Sandbox struct {
+	machine  Machine
+	template sandboxes.Template
+	session  *mux.Session
+	limits   sandboxes.Limits
+	stop     func() error
+
+	mu      sync.Mutex
+	egress  func(net.Conn)
+	onClose func()
+
+	measuring sync.Mutex
+	stopped   bool
+}
+
+var _ sandboxes.Standby = (*Sandbox)(nil)
+
+// Connect has the agent set the sandbox up. On error the machine has been stopped.
+func Connect(ctx context.Context, m Machine, spec sandboxes.Spec, template sandboxes.Template) (*Sandbox, error) {
+	m.Grace = cmp.Or(m.Grace, 10*time.Second)
+	s := &Sandbox{machine: m, template: template, limits: spec.Limits, egress: spec.Egress}
+	s.session = mux.New(m.Stream, mux.Host, s.accept)
+	s.stop = sync.OnceValue(s.destroy)
+
+	// An agent that has not come up cannot be asked to stop.
+	detach := context.AfterFunc(ctx, s.session.Close)
+	err := s.hello(ctx, spec.Language)
+	if !detach() {
+		err = context.Cause(ctx)
+	}
+	if err == nil {
+		return s, nil
+	}
+	stopErr := s.Close()
+	if errors.Is(err, sandboxes.ErrLost) {
+		why := "the agent did not answer"
+		if m.Explain != nil {
+			why = cmp.Or(strings.TrimSpace(m.Explain()), why)
+		}
+		err = fmt.Errorf("%w: %s", sandboxes.ErrUnavailable, why)
+	}
+	return nil, errors.Join(err, stopErr)
+}
+
+func (s *Sandbox) hello(ctx context.Context, language string) error {
+	hello := wire.Hello{Version: wire.Version, Setup: s.machine.Setup, Env: wire.MergeEnv(defaultEnv, s.template.Env)}
+	if language != "" {
+		l, err := s.language(language)
+		if err != nil {
+			return err
+		}
+		hello.Need = l.Run[0]
+	}
+	return s.call(ctx, wire.Encode(wire.KindHello, hello), func(r *reply) error {
+		result, err := r.result()
+		switch {
+		case err != nil || result.Fault == 0:
+			return err
+		case result.Fault == wire.FaultMissingProgram:
+			return fmt.Errorf("%w: language %s needs %s, which template %q does not have",
+				sandboxes.ErrUnsupported, language, hello.Need, s.template.Name)
+		}
+		// No program has run, so these are still the agent's own words.
+		return fmt.Errorf("%w: %.500q", sandboxes.ErrUnavailable, result.Detail)
+	})
+}
+
+// Warm implements [sandboxes.Standby].
+func (s *Sandbox) Warm(ctx context.Context, language string) error {
+	l, err := s.language(language)
+	if err != nil {
+		return err
+	}
+	return s.call(ctx, wire.Encode(wire.KindWarm, wire.Warm{Args: l.Run}), (*reply).success)
+}
+
+// Assign implements [sandboxes.Standby].
+func (s *Sandbox) Assign(limits sandboxes.Limits, egress func(net.Conn)) error {
+	if err := CheckLimits(limits); err != nil {
+		return err
+	}
+	if err := s.session.Err(); err != nil {
+		return lost(err)
+	}
+	if limits != s.limits {
+		resized := s.limits
+		resized.MemoryMB, resized.CPUs = limits.MemoryMB, limits.CPUs
+		if limits != resized || s.machine.Resize == nil {
+			return fmt.Errorf("%w: changing these limits after the start", sandboxes.ErrUnsupported)
+		}
+		if err := s.machine.Resize(limits); err != nil {
+			s.session.Close() // its limits are now unknown
+			return lost(err)
+		}
+		s.limits = limits
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.egress = egress
+	return nil
+}
+
+// Close implements [sandboxes.Sandbox].
+func (s *Sandbox) Close() error { return s.stop() }
+
+func (s *Sandbox) destroy() error {
+	s.session.Close()
+	s.measuring.Lock()
+	s.stopped = true
+	s.measuring.Unlock()
+	err := s.machine.Stop()
+
+	s.mu.Lock()
+	onClose := s.onClose
+	s.mu.Unlock()
+	if onClose != nil {
+		onClose()
+	}
+	return err
+}
+
+func (s *Sandbox) measure() Usage {
+	s.measuring.Lock()
+	defer s.measuring.Unlock()
+	if s.stopped || s.machine.Measure == nil {
+		return Usage{}
+	}
+	return s.machine.Measure()
+}
+
+func (s *Sandbox) language(name string) (sandboxes.Language, error) {
+	l, ok := s.template.Language(name)
+	if !ok || len(l.Run) == 0 {
+		return l, fmt.Errorf("%w: template %q has no language %q", sandboxes.ErrUnsupported, s.template.Name, name)
+	}
+	return l, nil
+}
+
+func (s *Sandbox) accept(stream *mux.Stream) {
+	s.mu.Lock()
+	egress := s.egress
+	s.mu.Unlock()
+	if egress == nil {
+		stream.Close()
+		return
+	}
+	egress(conn{stream})
+}
+
+// A conn is a connection that a program made to the proxy port.
+type conn struct{ *mux.Stream }
+
+func (conn) LocalAddr() net.Addr {
+	return &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: wire.ProxyPort}
+}
+func (conn) RemoteAddr() net.Addr { return &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)} }

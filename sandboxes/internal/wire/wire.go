@@ -1,0 +1,161 @@
+// Package wire defines what the host and the agent say to each other.
+//
+// Each operation is a stream that the host opens with one request record. A
+// stream that the agent opens is a connection to the egress proxy, in raw bytes.
+//
+// The agent uses this package, so it must not import net.
+package wire
+
+// Version changes whenever a host and an older agent would misunderstand each other.
+const Version = 1
+
+// These repeat constants of package sandboxes, which the agent cannot import.
+const (
+	WorkDir   = "/workspace"
+	HomeDir   = "/home/sandbox"
+	ProxyPort = 3128
+	UserID    = 1000
+	GroupID   = 1000
+)
+
+// AgentThreads is how many tasks to allow for the agent under a process limit
+// that it shares with programs. It starts that many before any program runs.
+const AgentThreads = 14
+
+// MaxFiles is how many files one [List] may match.
+const MaxFiles = 10_000
+
+// A Kind says what a record holds.
+type Kind byte
+
+// Requests, each a JSON record of the type that it is named for.
+const (
+	KindHello Kind = iota + 1 // answered by a Result
+	KindWarm                  // answered by a Result
+	KindWrite                 // followed by Data records and an empty one; answered by a Result
+	KindRun                   // followed by the code as Data, then raw input; answered by output and a Result
+	KindList                  // answered by File records and a Result
+	KindRead                  // answered by the file's raw bytes
+)
+
+// Other records.
+const (
+	KindData Kind = iota + 64
+	KindStdout
+	KindStderr
+	KindFile
+	KindResult
+)
+
+// Hello is the first request.
+type Hello struct {
+	Version int
+	Setup   Setup
+	// Env is the environment that every program starts from.
+	Env []string
+	// Need is a program that must be on PATH, or empty.
+	Need string
+}
+
+// Setup is what the agent does before it runs anything.
+type Setup struct {
+	// Root, if set, is entered first, and the agent then confines itself.
+	Root *Root
+	// DiskMB, if positive, is the size of one tmpfs that the agent mounts on the
+	// working folder, the home folder, /tmp and /dev/shm.
+	DiskMB int
+	// Loopback brings the loopback interface up.
+	Loopback bool
+	// Processes, if positive, is the programs' RLIMIT_NPROC.
+	Processes int
+	// Watch says how the agent notices that a run is out of memory.
+	Watch string
+	// Throttle has the agent pause programs that exceed their CPU share.
+	Throttle bool
+}
+
+// Values of [Setup.Watch].
+const (
+	// WatchKernel reads the totals of a kernel that serves this sandbox alone.
+	WatchKernel = "kernel"
+	// WatchCgroup reads the count of kills of the cgroup at /sys/fs/cgroup.
+	WatchCgroup = "cgroup"
+	// WatchProcesses adds up the processes and the files.
+	WatchProcesses = "processes"
+)
+
+// Root is a root file system, to be entered from fresh namespaces.
+type Root struct {
+	Dir string
+	// Binds are host paths that appear at the same place below Dir.
+	Binds []string
+	// SwitchUser is set when the agent starts as the host's root.
+	SwitchUser bool
+}
+
+// Warm asks for an interpreter that waits for its entry file.
+type Warm struct {
+	// Args begins with "python3" or "node".
+	Args []string
+}
+
+// Write creates a file.
+type Write struct {
+	// Dir is [WorkDir] or [HomeDir], and Path is relative to it.
+	Dir  string
+	Path []byte
+	Mode uint32
+}
+
+// Run starts a command. An interrupt on its stream kills every process.
+type Run struct {
+	// Command is the program, and Args the caller's own additions to it.
+	Command, Args []string
+	Env           []string
+	// File, if set, is where the code is saved.
+	File     string
+	HasStdin bool
+	// AllowWarm says that nothing in Env is read while an interpreter starts.
+	AllowWarm bool
+	MemoryMB  int
+	CPUs      float64
+}
+
+// List asks for the files that match any of the globs, in path order.
+type List struct{ Globs []string }
+
+// Read asks for the content of a regular file.
+type Read struct{ Path []byte }
+
+// File is one match. Paths are bytes because they need not be UTF-8.
+type File struct {
+	Path []byte
+	Mode uint32
+	Size int64
+}
+
+// Result ends an operation.
+type Result struct {
+	Fault Fault `json:",omitempty"`
+	// Detail explains a failed Hello. After that a program may have had its say,
+	// so the host shows no text of the agent's.
+	Detail string `json:",omitempty"`
+
+	Code        int   `json:",omitempty"`
+	OutOfMemory bool  `json:",omitempty"`
+	Warm        bool  `json:",omitempty"`
+	CPUNanos    int64 `json:",omitempty"`
+	PeakBytes   int64 `json:",omitempty"`
+}
+
+// A Fault is why an operation failed. Zero is success.
+type Fault int
+
+// The faults.
+const (
+	FaultOther Fault = iota + 1
+	FaultDiskFull
+	FaultBadPath
+	FaultMissingProgram
+	FaultTooManyFiles
+)

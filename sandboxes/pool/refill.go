@@ -1,0 +1,120 @@
+package pool
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/sluice-run/sluice/sandboxes"
+)
+
+const (
+	// refillDelay lets a short program finish before its replacement starts.
+	refillDelay  = 25 * time.Millisecond
+	startTimeout = 5 * time.Minute
+	maxBackoff   = time.Minute
+)
+
+func (p *Pool) poke() {
+	select {
+	case p.wake <- struct{}{}:
+	default:
+	}
+}
+
+// tend moves the shelves towards their targets. It starts one sandbox at a
+// time, so that refilling never takes the machine from running programs.
+func (p *Pool) tend(ctx context.Context) {
+	ticker := time.NewTicker(min(time.Second, p.cfg.IdleTimeout))
+	defer ticker.Stop()
+	for ctx.Err() == nil {
+		surplus, short := p.plan(time.Now())
+		for _, s := range surplus {
+			p.discard(s)
+		}
+		if short != nil {
+			p.refill(ctx, short)
+			continue
+		}
+		select {
+		case <-ctx.Done():
+		case <-p.wake:
+		case <-ticker.C:
+		}
+	}
+}
+
+// plan sets the targets. It returns the sandboxes to destroy, and the shelf
+// that most needs another.
+func (p *Pool) plan(now time.Time) (surplus []sandboxes.Standby, short *shelf) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	shelves := slices.SortedFunc(maps.Values(p.shelves), func(a, b *shelf) int { return b.lastClaim().Compare(a.lastClaim()) })
+	room := p.cfg.Max
+	for _, s := range shelves {
+		s.forget(now, p.cfg.IdleTimeout)
+		s.target = s.least
+		room -= s.least
+	}
+	// What is left goes round in turns, so that no kind can crowd out another.
+	for given := true; given; {
+		given = false
+		for _, s := range shelves {
+			if room > 0 && s.target < s.peak {
+				s.target, room, given = s.target+1, room-1, true
+			}
+		}
+	}
+	for _, s := range shelves {
+		for len(s.ready) > s.target {
+			surplus = append(surplus, s.pop())
+		}
+		if s.least == 0 && s.peak == 0 {
+			delete(p.shelves, p.key(s.spec))
+		}
+		if len(s.ready) < s.target && !now.Before(s.retryAt) && (short == nil || len(s.ready) < len(short.ready)) {
+			short = s
+		}
+	}
+	return surplus, short
+}
+
+func (p *Pool) refill(ctx context.Context, to *shelf) {
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
+	defer cancel()
+	s, err := p.backend.Start(ctx, to.spec)
+	standby, canWait := s.(sandboxes.Standby)
+	if err == nil && canWait && to.spec.Language != "" {
+		err = standby.Warm(ctx, to.spec.Language)
+	}
+	if s != nil && (err != nil || !canWait) {
+		p.discard(s)
+	}
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch {
+	case p.closed: // the back end destroys it
+	case err != nil:
+		to.retryAt = time.Now().Add(min(time.Second<<min(to.failures, 8), maxBackoff))
+		to.failures++
+		p.stats.Lost++
+		p.stats.LastError = err.Error()
+	case !canWait:
+		p.passThrough = true
+		clear(p.shelves)
+	default:
+		to.ready = append(to.ready, standby)
+		to.failures, p.stats.LastError = 0, ""
+	}
+}
+
+func (p *Pool) discard(s sandboxes.Sandbox) {
+	if err := s.Close(); err != nil {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.stats.Lost++
+		p.stats.LastError = err.Error()
+	}
+}
