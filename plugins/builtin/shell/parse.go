@@ -171,6 +171,9 @@ func (r reading) splitParentheses() string {
 	if start < 0 {
 		return ""
 	}
+	if strings.HasPrefix(strings.TrimLeft(r.text[start+2:], " "), "))") {
+		return r.text[:start+2] + "0" + r.text[start+2:] // empty arithmetic is zero
+	}
 	return r.text[:start+1] + " " + r.text[start+1:]
 }
 

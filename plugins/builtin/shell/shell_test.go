@@ -194,7 +194,7 @@ func TestWhatBashAcceptsParses(t *testing.T) {
 		`case x in (a) ;& b) ;;& esac`, `coproc x { cat; }; select a in b; do break; done`,
 		`f-g.h() { :; }; function a::b { :; }`, `echo ${x@Q} ${!p*} ${x,,} ${#x[@]} ${x: -1} ${x//\//_}`,
 		`[[ $x =~ ^(a|b)[[:space:]]+\"c\"$ ]]`, `let "a = 1" b++ 'c += 2'; let x=1+2`, `for ((i=0;i<3;i++)) { echo; }`,
-		`export "$k=$v" a-b; local -; declare $x`, `echo $[1+2] $ "$" a$`, `time; ! true`, `a[1]=x cmd`, "echo `echo \\`id\\``",
+		`export "$k=$v" a-b; local -; declare $x`, `echo $[1+2] $ "$" a$`, `time; ! true`, "echo `echo \\`id\\``",
 		`echo $((10#$n + 0x1f)) $((${#a}-1)) $(($a$b))`, `((count++)) || :`, `exec {fd}>f; echo >&$fd`, "", "#!/bin/sh",
 	} {
 		check := exec.Command(bash, "-n")

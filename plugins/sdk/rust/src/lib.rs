@@ -44,7 +44,7 @@ pub use description::{Description, Rule, Severity};
 pub use file::{Call, Facts, File, Import};
 pub use json::Json;
 pub use position::{Lines, Position};
-pub use report::{Capability, Error, Finding, Report, Script};
+pub use report::{Capability, Error, Finding, Package, Report, Script};
 
 /// Exports a [`Description`] and a `fn(&File, &mut Report) -> Result<(), Error>` as the module's plugin.
 #[macro_export]

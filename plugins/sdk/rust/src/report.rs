@@ -51,6 +51,19 @@ pub struct Script {
     pub at: Position,
 }
 
+/// A package that the file installs or asks for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Package {
+    /// Whose name it is, such as `pip` or `npm`.
+    pub manager: &'static str,
+    /// Its name, or `?` when that is only known at run time.
+    pub name: String,
+    /// The version asked for, if any.
+    pub version: String,
+    /// Where the file asks for it.
+    pub at: Position,
+}
+
 /// Why a file could not be analysed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error {
@@ -80,6 +93,8 @@ pub struct Report {
     pub calls: Vec<Call>,
     /// The programs inside it.
     pub scripts: Vec<Script>,
+    /// The packages that it installs.
+    pub packages: Vec<Package>,
 }
 
 impl Report {
@@ -122,6 +137,12 @@ impl Report {
                 out.key("language").string(script.language);
                 out.key("code").string(&script.code);
                 position(out, script.at);
+            });
+            out.key("packages").objects(&self.packages, |out, package| {
+                out.key("manager").string(package.manager);
+                out.key("name").string(&package.name);
+                out.key("version").string(&package.version);
+                position(out, package.at);
             });
             if let Some(error) = error {
                 out.key("error").object(|out| {
