@@ -56,7 +56,7 @@ type meter struct {
 // code instruments every function, and appends the bodies of yield and charge.
 func (m meter) code(code vector) (vector, error) {
 	r := reader{data: code.items}
-	out := make([]byte, 0, len(code.items)+len(code.items)/4)
+	out := make([]byte, 0, len(code.items)+len(code.items)/8)
 	var body []byte
 	for i := range code.count {
 		var err error

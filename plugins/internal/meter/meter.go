@@ -90,8 +90,11 @@ func Instrument(wasm []byte) ([]byte, error) {
 	if sections[secCode], err = m.code(sections[secCode]); err != nil {
 		return nil, err
 	}
+	if sections[secDataLen].items == nil { // or the code may refer to segments by number
+		sections[secData] = joinData(sections[secData])
+	}
 
-	out := append(make([]byte, 0, len(wasm)+len(wasm)/4), header...)
+	out := append(make([]byte, 0, len(wasm)+len(sections[secCode].items)/4), header...)
 	for _, id := range sectionOrder {
 		if v := sections[id]; v.count > 0 || v.items != nil {
 			count := uleb(nil, v.count)

@@ -57,3 +57,23 @@ func FuzzInstrument(f *testing.F) {
 		}
 	})
 }
+
+func TestJoinData(t *testing.T) {
+	segment := func(offset uint32, text string) string {
+		return string(sized(append(constant([]byte{0}, offset), opEnd), []byte(text)))
+	}
+	got := joinData(vector{3, []byte(segment(100, "ab") + segment(104, "c") + segment(900, "d"))})
+	if got.count != 2 || string(got.items) != segment(100, "ab\x00\x00c")+segment(900, "d") {
+		t.Errorf("got %d segments: %q", got.count, got.items)
+	}
+	for name, second := range map[string]string{
+		"overlapping": segment(2, "c"),
+		"passive":     "\x01\x01c",
+		"negative":    "\x00\x41\x41\x0b\x01c",
+	} {
+		items := segment(1, "ab") + second
+		if got := joinData(vector{2, []byte(items)}); got.count != 2 || string(got.items) != items {
+			t.Errorf("%s segments were changed: %q", name, got.items)
+		}
+	}
+}
