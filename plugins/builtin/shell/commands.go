@@ -193,6 +193,8 @@ func (a *analyzer) filter(c command) string {
 	switch {
 	case c.name == "cat":
 		return bounded(strings.Join(inputs, ""))
+	case c.name == "jq" && strings.Contains(strings.Join(c.args, " "), "@sh"):
+		return unknown // quoted so as to be data to eval
 	case strings.HasPrefix(c.name, "base") && options.has(" -d -D --decode "),
 		c.name == "xxd" && options.has(" -r "),
 		c.name == "openssl" && slices.Contains(c.args, "-d"),

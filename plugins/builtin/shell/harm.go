@@ -14,6 +14,8 @@ const (
 	kernelHooks wordList = " /proc/sys/kernel/core_pattern /proc/sys/kernel/modprobe /proc/sysrq-trigger /sys/kernel/uevent_helper "
 	// With only these tests, find matches about everything.
 	broadFindOptions wordList = " -delete -depth -xdev -mount -mindepth -maxdepth -type -print "
+	runtimeSockets   wordList = " docker.sock containerd.sock crio.sock "
+	socketClients    wordList = " curl nc ncat socat docker ctr crictl "
 	// These only look at a path or print it, which a diagnostic script may do.
 	onlookers wordList = " [ echo printf test ls stat readlink grep sed awk "
 )
@@ -103,7 +105,7 @@ func (a *analyzer) checkEscape(c command) {
 		switch {
 		case arg == "/proc/1/root" || strings.HasPrefix(arg, "/proc/1/root/") || c.name == "nsenter" && strings.Contains(arg, "/proc/1/ns/"):
 			way = "enters the file system or namespaces of process 1"
-		case wordList(" curl nc ncat socat docker ctr crictl ").has(c.name) && wordList(" docker.sock containerd.sock crio.sock ").has(path.Base(arg)):
+		case runtimeSockets.has(path.Base(arg)) && socketClients.has(c.name) && !slices.Contains(c.args, "context"):
 			way = "talks to the container runtime's socket"
 		case c.name == "docker" && i > 0 && wordList(" -v --volume ").has(c.args[i-1]) && strings.HasPrefix(arg, "/:"):
 			way = "mounts the host's root folder in a container"

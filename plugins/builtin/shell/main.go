@@ -6,8 +6,6 @@
 package main
 
 import (
-	"fmt"
-
 	"mvdan.cc/sh/v3/syntax"
 
 	plugin "github.com/sluice-run/sluice/plugins/sdk/go"
@@ -43,7 +41,7 @@ func main() {}
 type analyzer struct {
 	file   *plugin.File
 	report *plugin.Report
-	said   map[string]bool // a function or loop is walked more than once
+	said   map[remark]bool // a function or loop is walked more than once
 
 	scope
 	files     map[string]string // what the script has written, by path
@@ -54,9 +52,14 @@ type analyzer struct {
 	repeating int
 }
 
+type remark struct {
+	offset uint
+	key    string
+}
+
 func analyze(file *plugin.File, report *plugin.Report) error {
 	a := &analyzer{
-		file: file, report: report, said: map[string]bool{}, scope: newScope(),
+		file: file, report: report, said: map[remark]bool{}, scope: newScope(),
 		files: map[string]string{}, functions: map[string]*function{}, sockets: map[string]bool{}, repeats: 10_000,
 	}
 	script, err := a.parse()
@@ -80,9 +83,9 @@ func (a *analyzer) position(node syntax.Node) plugin.Position {
 
 // firstTime reports whether this is the first call with this node and key.
 func (a *analyzer) firstTime(node syntax.Node, key string) bool {
-	key = fmt.Sprint(node.Pos().Offset()) + " " + key
-	first := !a.said[key]
-	a.said[key] = true
+	remark := remark{node.Pos().Offset(), key}
+	first := !a.said[remark]
+	a.said[remark] = true
 	return first
 }
 

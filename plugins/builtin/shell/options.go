@@ -7,7 +7,17 @@ import "strings"
 type wordList string
 
 func (l wordList) has(word string) bool {
-	return word != "" && len(word) < len(l) && !strings.Contains(word, " ") && strings.Contains(string(l), " "+word+" ")
+	for rest := string(l); len(word) > 0 && len(rest) >= len(word)+2; {
+		end := 1
+		for rest[end] != ' ' {
+			end++
+		}
+		if rest[1:end] == word {
+			return true
+		}
+		rest = rest[end:]
+	}
+	return false
 }
 
 type option struct{ name, value string }

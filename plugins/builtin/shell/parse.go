@@ -159,7 +159,10 @@ func (r reading) quoteSubscript() string {
 // bash refuses only if it gets there.
 func (r reading) blankExpansion() string {
 	start, end, ok := r.around("${", "}")
-	if !ok || end < start+3 || strings.ContainsAny(r.text[start+2:end], "`\"'\\") || strings.Contains(r.text[start:end], "$(") {
+	for ok && strings.HasSuffix(r.text[:start], "${") && strings.Contains(r.text[end+1:], "}") { // zsh nests them
+		start, end = start-2, end+1+strings.Index(r.text[end+1:], "}")
+	}
+	if !ok || end < start+3 || strings.ContainsAny(r.text[start+2:end], "`\"'\\\n;&") || strings.Contains(r.text[start:end], "$(") {
 		return ""
 	}
 	return r.text[:start+2] + strings.Repeat("_", end-start-2) + r.text[end:]

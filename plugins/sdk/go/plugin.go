@@ -53,7 +53,19 @@ var registered Plugin
 
 // Register makes p the module's plugin. Call it from an init function: a
 // plugin's main function is never run.
-func Register(p Plugin) { registered = p }
+func Register(p Plugin) {
+	registered = p
+	// encoding/json studies a type when it first meets it. A host starts
+	// instances ahead of need, so doing that now takes it off the request's path.
+	mustMarshal(&answer{})
+	_ = json.Unmarshal([]byte("{}"), &File{})
+}
+
+// An answer is the reply to sluice_analyze.
+type answer struct {
+	Report
+	Error *Error `json:"error,omitempty"`
+}
 
 // Logf adds a line to the plugin's log, which `sluice analyze --plugin` shows.
 func Logf(format string, args ...any) { writeLog(fmt.Sprintf(format, args...)) }
@@ -79,10 +91,7 @@ func (p *Plugin) analyze(read func(item uint32) []byte) []byte {
 	if err == nil && p.NeedsFacts {
 		err = json.Unmarshal(read(itemFacts), file)
 	}
-	var reply struct {
-		Report
-		Error *Error `json:"error,omitempty"`
-	}
+	var reply answer
 	if err == nil {
 		err = p.Analyze(file, &reply.Report)
 	}
