@@ -1,0 +1,88 @@
+package scan
+
+import (
+	"encoding/binary"
+	"errors"
+)
+
+const cursorVersion = 1
+
+var errCursor = errors.New("scan: the cursor is damaged, or comes from another version")
+
+// A cursor is all that one step tells the next. Positions count from the start
+// of the stream.
+type cursor struct {
+	consumed int64 // what lies before is out, and its findings are reported
+	resume   int64 // attempts that start before are settled
+	seen     int64 // what lies before has been searched at least once
+	masked   int64 // what lies before is out, or behind a marker
+	blocked  bool
+	// until is 1 + the rule whose span is still being masked, or 0.
+	until int64
+	// active holds, for each class, the finding that ends last, if it has not ended.
+	active []span
+	// context is the text just before consumed.
+	context []byte
+}
+
+type span struct {
+	end    int64
+	class  string
+	action Action
+}
+
+func (c *cursor) encode() []byte {
+	b := append(make([]byte, 0, 32+len(c.context)), cursorVersion, 0)
+	if c.blocked {
+		b[1] = 1
+	}
+	for _, n := range []int64{c.consumed, c.resume, c.seen, c.masked, c.until, int64(len(c.active))} {
+		b = binary.AppendVarint(b, n)
+	}
+	text := func(s string) { b = append(binary.AppendVarint(b, int64(len(s))), s...) }
+	for _, s := range c.active {
+		b = binary.AppendVarint(b, s.end)
+		text(s.class)
+		text(string(s.action))
+	}
+	text(string(c.context))
+	return b
+}
+
+func decodeCursor(b []byte) (c cursor, err error) {
+	if len(b) == 0 {
+		return c, nil
+	}
+	if len(b) < 2 || b[0] != cursorVersion {
+		return c, errCursor
+	}
+	c.blocked, b = b[1] != 0, b[2:]
+	number := func() int64 {
+		n, size := binary.Varint(b)
+		if size <= 0 || n < 0 || n > 1<<60 {
+			err = errCursor
+			return 0
+		}
+		b = b[size:]
+		return n
+	}
+	text := func() (s []byte) {
+		n := number()
+		if n > int64(len(b)) {
+			err = errCursor
+			return nil
+		}
+		s, b = b[:n], b[n:]
+		return s
+	}
+	c.consumed, c.resume, c.seen, c.masked, c.until = number(), number(), number(), number(), number()
+	for n := number(); n > 0 && err == nil; n-- {
+		c.active = append(c.active, span{number(), string(text()), Action(text())})
+	}
+	c.context = text()
+	start := c.consumed - int64(len(c.context))
+	if len(b) > 0 || start < 0 || c.resume < start || c.resume > c.consumed || c.seen < c.consumed || c.masked < c.consumed {
+		err = errCursor
+	}
+	return c, err
+}

@@ -1,0 +1,217 @@
+package scan
+
+import (
+	"bytes"
+	"cmp"
+	"math/bits"
+	"slices"
+
+	"github.com/sluice-run/sluice/internal/scan/decode"
+	"github.com/sluice-run/sluice/internal/scan/index"
+	"github.com/sluice-run/sluice/internal/scan/match"
+	"github.com/sluice-run/sluice/internal/scan/rules"
+)
+
+// maxDepth is how many encodings are opened, one inside the other.
+const maxDepth = 2
+
+// A hit is a match, or an attempt that more text must decide.
+//
+// What a text holds is defined without regard to how it is searched or cut: it
+// is the matches of every rule, tried at every position of the text, of its
+// unescaped form, and of each encoded stretch in that.
+type hit struct {
+	start    int // where the attempt began
+	from, to int // the span; while undecided, the earliest that it could start
+	rule     int // undecided, if the attempt is
+	value    []byte
+}
+
+const undecided = -1
+
+// A finder holds the buffers for searching one text at a time.
+type finder struct {
+	*plan
+	depth int
+	inner *finder
+
+	hits      []hit
+	matcher   match.Matcher
+	unescaped decode.Unescaped
+	places    []index.Place
+	again     []index.Place // to be tried in the unescaped text
+	openings  []index.Place // of encoded stretches
+	stretches []opened
+}
+
+type opened struct {
+	codec *decode.Codec
+	decode.Stretch
+}
+
+// find returns the hits in text, which hold until the next call.
+func (f *finder) find(text []byte, final bool) []hit {
+	f.hits, f.again, f.openings = f.hits[:0], f.again[:0], f.openings[:0]
+	u := &f.unescaped
+	if f.depth < maxDepth {
+		u.Reset(text, final)
+	} else {
+		u.Text, u.RawLen = text, len(text)
+	}
+	escaped := len(u.Edits) > 0 || u.RawLen < len(text)
+
+	f.matcher.Reset(text)
+	f.places = f.tail(f.index.Find(f.places[:0], text, 0, len(text)), text, final)
+	for _, place := range f.places {
+		t := &f.targets[place.ID]
+		if t.codec != nil {
+			f.openings = append(f.openings, index.Place{Pos: u.Position(place.Pos), ID: place.ID})
+			continue
+		}
+		// An attempt that met no escape would go the same way without them.
+		from, reach := f.try(t, text, place.Pos, final)
+		if escaped && (reach >= u.RawLen || u.Touches(from-f.lookbehind, reach)) {
+			f.again = append(f.again, index.Place{Pos: u.Position(place.Pos), ID: place.ID})
+		}
+	}
+
+	plain := len(f.hits)
+	if escaped {
+		f.findUnescaped(final)
+	}
+	if f.depth < maxDepth {
+		f.findEncoded(final)
+	}
+	if escaped {
+		for i := plain; i < len(f.hits); i++ {
+			h := &f.hits[i]
+			h.start, h.from, h.to = u.RawStart(h.start), u.RawStart(h.from), u.RawEnd(h.to)
+		}
+	}
+	if !final {
+		f.wait(u.RawLen)
+	}
+	return f.hits
+}
+
+// tail adds the rules whose lead may be yet to come.
+func (f *finder) tail(places []index.Place, text []byte, final bool) []index.Place {
+	if !final {
+		for _, id := range f.anchored {
+			places = append(places, index.Place{Pos: len(text), ID: id})
+		}
+	}
+	return places
+}
+
+func (f *finder) wait(pos int) {
+	f.hits = append(f.hits, hit{start: pos, from: pos, rule: undecided})
+}
+
+// findUnescaped searches the unescaped text, where it differs from the raw.
+func (f *finder) findUnescaped(final bool) {
+	text := f.unescaped.Text
+	from, to := 0, 0
+	window := func(lo, hi int) {
+		if lo -= index.Width; lo > to {
+			f.again = f.index.Find(f.again, text, from, to)
+			from = lo
+		}
+		to = min(hi+index.Width, len(text))
+	}
+	for _, e := range f.unescaped.Edits {
+		window(e.From, e.To)
+	}
+	window(len(text), len(text))
+	f.again = f.tail(f.index.Find(f.again, text, from, to), text, final)
+
+	f.matcher.Reset(text)
+	for _, place := range f.again {
+		if t := &f.targets[place.ID]; t.codec != nil {
+			f.openings = append(f.openings, place)
+		} else {
+			f.try(t, text, place.Pos, final)
+		}
+	}
+}
+
+// try runs a target's rules for a lead at pos, and returns the range they read.
+func (f *finder) try(t *target, text []byte, pos int, final bool) (from, reach int) {
+	from, reach = pos, pos+index.Width
+	if t.sieve != nil {
+		alive := ^uint32(0) >> (32 - len(t.rules))
+		for i := 0; i < sieveWidth && pos+i < len(text) && alive != 0; i++ {
+			alive &= t.sieve[i][text[pos+i]]
+		}
+		for reach = pos + sieveWidth; alive != 0; alive &= alive - 1 {
+			reach = max(reach, f.attempt(t.rules[bits.TrailingZeros32(alive)], text, pos, final))
+		}
+		return from, reach
+	}
+	for from > max(0, pos-t.lead.MaxBack) && t.lead.Back.Has(text[from-1]) {
+		from--
+	}
+	for start := from; start <= pos; start++ {
+		for _, id := range t.rules {
+			reach = max(reach, f.attempt(id, text, start, final))
+		}
+	}
+	return from, reach
+}
+
+func (f *finder) attempt(id int, text []byte, pos int, final bool) (reach int) {
+	rule := f.rules[id]
+	r := f.matcher.At(rule.Program, pos, final)
+	switch {
+	case r.Outcome == match.Undecided:
+		f.hits = append(f.hits, hit{start: pos, from: r.From, rule: undecided})
+	case r.Outcome == match.Yes && r.From < r.To:
+		m := rules.Match{
+			Before: text[max(0, pos-rules.Lookbehind-rule.Context):r.From],
+			Name:   text[pos:r.From], Value: text[r.From:r.To], After: text[r.To:r.End],
+		}
+		if rule.Check == nil || rule.Check(m) {
+			f.hits = append(f.hits, hit{start: pos, from: r.From, to: r.To, rule: id, value: m.Value})
+		}
+	}
+	return r.Reach
+}
+
+// findEncoded opens each encoded stretch of the unescaped text, and searches it.
+func (f *finder) findEncoded(final bool) {
+	slices.SortFunc(f.openings, func(a, b index.Place) int { return cmp.Compare(a.Pos, b.Pos) })
+	live := 0 // f.stretches[:live] have not ended yet; the rest are spare buffers
+next:
+	for _, place := range f.openings {
+		codec := f.targets[place.ID].codec
+		for i := live - 1; i >= 0; i-- {
+			if s := &f.stretches[i]; s.End <= place.Pos {
+				live--
+				*s, f.stretches[live] = f.stretches[live], *s
+			} else if s.codec == codec && s.Covers(place.Pos) {
+				continue next
+			}
+		}
+		if live == len(f.stretches) {
+			f.stretches = append(f.stretches, opened{})
+		}
+		s := &f.stretches[live]
+		if s.codec = codec; s.Reset(codec, f.unescaped.Text, place.Pos, final) {
+			live++
+			f.findInside(&s.Stretch)
+		} else if s.Open {
+			f.wait(place.Pos)
+		}
+	}
+}
+
+func (f *finder) findInside(s *decode.Stretch) {
+	if f.inner == nil {
+		f.inner = &finder{plan: f.plan, depth: f.depth + 1}
+	}
+	for _, h := range f.inner.find(s.Text, !s.Open) {
+		h.start, h.from, h.to = s.SourceStart(h.start), s.SourceStart(h.from), s.SourceEnd(h.to)
+		h.value = bytes.Clone(h.value)
+		f.hits = append(f.hits, h)
+	}
+}

@@ -1,0 +1,305 @@
+// Package match runs a regular expression at one position of a text that may
+// not have ended yet. Unlike package regexp it can answer "too early to tell",
+// and say from which byte on the answer matters. It imports nothing of Sluice.
+package match
+
+import (
+	"errors"
+	"math"
+	"regexp/syntax"
+	"slices"
+	"sync/atomic"
+	"unicode"
+	"unicode/utf8"
+)
+
+const (
+	unbounded = math.MaxInt32
+	maxInsts  = 20000
+)
+
+type op uint8
+
+const (
+	opAccept op = iota
+	opBytes     // one byte from each of seq
+	opRun       // min to max bytes from set
+	opRune      // one UTF-8 character from ranges
+	opSplit     // next, or else alt
+	opAssert
+	opOpen
+	opClose
+)
+
+type inst struct {
+	op        op
+	lazy      bool
+	greedy    bool // giving bytes back cannot help, since next starts outside set
+	slot      uint8
+	assert    syntax.Op
+	min, max  int
+	next, alt *inst
+	set       Set
+	first     Set // the bytes that can come next on a path through here
+	seq       []Set
+	ranges    []rune
+}
+
+// Program is a compiled pattern. It is immutable.
+type Program struct {
+	start  *inst
+	groups bool
+}
+
+// Compile translates a pattern in the syntax of package regexp. The span of a
+// match runs from the first group that opens to the last that closes, or is the
+// whole match if the pattern has no group.
+func Compile(pattern string) (*Program, error) {
+	re, err := syntax.Parse(pattern, syntax.Perl)
+	if err != nil {
+		return nil, err
+	}
+	return CompileTree(re)
+}
+
+// CompileTree is Compile for a pattern that is already parsed.
+func CompileTree(re *syntax.Regexp) (*Program, error) {
+	if nullable(re) {
+		return nil, errors.New("it matches empty text")
+	}
+	var c compiler
+	start := c.compile(re, &inst{op: opAccept, first: Any})
+	return &Program{start: start, groups: c.groups}, c.err
+}
+
+// KeepGroups turns the groups that keep refuses into plain brackets.
+func KeepGroups(re *syntax.Regexp, keep func(*syntax.Regexp) bool) *syntax.Regexp {
+	if re.Op == syntax.OpCapture && !keep(re) {
+		return KeepGroups(re.Sub[0], keep)
+	}
+	for i, sub := range re.Sub {
+		re.Sub[i] = KeepGroups(sub, keep)
+	}
+	return re
+}
+
+// Sequence returns a program that matches one byte from each set in turn, with
+// up to maxGap bytes from gap between neighbours.
+func Sequence(seq []Set, gap Set, maxGap int) *Program {
+	var c compiler
+	next := &inst{op: opAccept, first: Any}
+	if maxGap == 0 {
+		return &Program{start: c.bytes(seq, next)}
+	}
+	for i := len(seq) - 1; i > 0; i-- {
+		next = c.run(gap, 0, maxGap, false, c.bytes(seq[i:i+1], next))
+	}
+	return &Program{start: c.bytes(seq[:1], next)}
+}
+
+// A compiler works backwards: each piece is given the instruction after it.
+type compiler struct {
+	size   int
+	groups bool
+	err    error
+}
+
+func (c *compiler) compile(re *syntax.Regexp, next *inst) *inst {
+	if c.size++; c.size > maxInsts {
+		c.err = errors.New("it is too large once its repeats are written out")
+		return next
+	}
+	switch re.Op {
+	case syntax.OpEmptyMatch:
+		return next
+	case syntax.OpNoMatch:
+		return c.bytes([]Set{{}}, next)
+	case syntax.OpLiteral:
+		return c.literal(re, next)
+	case syntax.OpCharClass, syntax.OpAnyChar, syntax.OpAnyCharNotNL:
+		if set, ok := byteSet(re, false); ok {
+			return c.bytes([]Set{set}, next)
+		}
+		return c.rune(rangesOf(re), next)
+	case syntax.OpCapture:
+		c.groups = true
+		body := c.compile(re.Sub[0], &inst{op: opClose, next: next, first: next.first})
+		return &inst{op: opOpen, next: body, first: body.first}
+	case syntax.OpConcat:
+		for _, sub := range slices.Backward(re.Sub) {
+			next = c.compile(sub, next)
+		}
+		return next
+	case syntax.OpAlternate:
+		last := len(re.Sub) - 1
+		rest := c.compile(re.Sub[last], next)
+		for _, sub := range slices.Backward(re.Sub[:last]) {
+			rest = split(c.compile(sub, next), rest, false)
+		}
+		return rest
+	case syntax.OpStar:
+		return c.repeat(re, 0, unbounded, next)
+	case syntax.OpPlus:
+		return c.repeat(re, 1, unbounded, next)
+	case syntax.OpQuest:
+		return c.repeat(re, 0, 1, next)
+	case syntax.OpRepeat:
+		if re.Max < 0 {
+			return c.repeat(re, re.Min, unbounded, next)
+		}
+		return c.repeat(re, re.Min, re.Max, next)
+	case syntax.OpEndText:
+		return &inst{op: opAssert, assert: re.Op, next: next}
+	default:
+		return &inst{op: opAssert, assert: re.Op, next: next, first: next.first}
+	}
+}
+
+func (c *compiler) literal(re *syntax.Regexp, next *inst) *inst {
+	fold := re.Flags&syntax.FoldCase != 0
+	seq := make([]Set, 0, len(re.Rune))
+	flush := func() {
+		if len(seq) > 0 {
+			slices.Reverse(seq)
+			next, seq = c.bytes(seq, next), nil
+		}
+	}
+	for _, r := range slices.Backward(re.Rune) {
+		if r < utf8.RuneSelf {
+			seq = append(seq, asciiSet(r, fold))
+			continue
+		}
+		flush()
+		ranges := []rune{r, r}
+		for f := unicode.SimpleFold(r); fold && f != r; f = unicode.SimpleFold(f) {
+			ranges = append(ranges, f, f)
+		}
+		next = c.rune(ranges, next)
+	}
+	flush()
+	return next
+}
+
+func (c *compiler) bytes(seq []Set, next *inst) *inst {
+	return &inst{op: opBytes, seq: seq, next: next, first: seq[0]}
+}
+
+func (c *compiler) rune(ranges []rune, next *inst) *inst {
+	in := &inst{op: opRune, ranges: ranges, next: next}
+	for i := 0; i < len(ranges); i += 2 {
+		lo, hi := ranges[i], ranges[i+1]
+		in.first.addRange(lo, min(hi, unicode.MaxASCII))
+		switch {
+		case hi >= 0xD800:
+			in.first.addRange(0x80, 0xFF)
+		case hi > unicode.MaxASCII:
+			in.first.addRange(rune(string(max(lo, 0x80))[0]), rune(string(hi)[0]))
+		}
+	}
+	return in
+}
+
+// slots spreads the runs of all programs over a Matcher's cache.
+var slots atomic.Uint32
+
+func (c *compiler) run(set Set, lo, hi int, lazy bool, next *inst) *inst {
+	in := &inst{op: opRun, set: set, min: lo, max: hi, lazy: lazy, next: next, first: set, slot: uint8(slots.Add(1))}
+	in.greedy = lo == hi || set.And(next.first) == Set{}
+	if lo == 0 {
+		in.first = set.Or(next.first)
+	}
+	return in
+}
+
+func (c *compiler) repeat(re *syntax.Regexp, lo, hi int, next *inst) *inst {
+	sub, lazy := re.Sub[0], re.Flags&syntax.NonGreedy != 0
+	// Where nothing is counted, bytes can stand in for characters.
+	if set, ok := byteSet(sub, lo <= 1 && hi == unbounded); ok {
+		return c.run(set, lo, hi, lazy, next)
+	}
+	rest := next
+	if hi == unbounded {
+		if nullable(sub) {
+			c.err = errors.New("it repeats without limit a part that can be empty")
+		}
+		rest = &inst{first: Any}
+		*rest = *split(c.compile(sub, rest), next, lazy)
+	} else {
+		for range hi - lo {
+			rest = split(c.compile(sub, rest), next, lazy)
+		}
+	}
+	for range lo {
+		rest = c.compile(sub, rest)
+	}
+	return rest
+}
+
+func split(a, b *inst, swap bool) *inst {
+	if swap {
+		a, b = b, a
+	}
+	return &inst{op: opSplit, next: a, alt: b, first: a.first.Or(b.first)}
+}
+
+func asciiSet(r rune, fold bool) Set {
+	var s Set
+	s.Add(byte(r))
+	if fold && unicode.IsLetter(r) {
+		s.Add(byte(r) ^ 0x20)
+	}
+	return s
+}
+
+// byteSet returns the bytes that re matches, if it is one ASCII character. With
+// wide set it also takes a class that holds every character past ASCII.
+func byteSet(re *syntax.Regexp, wide bool) (Set, bool) {
+	if re.Op == syntax.OpLiteral && len(re.Rune) == 1 && re.Rune[0] < utf8.RuneSelf {
+		return asciiSet(re.Rune[0], re.Flags&syntax.FoldCase != 0), true
+	}
+	var s Set
+	ranges := rangesOf(re)
+	for i := 0; i < len(ranges); i += 2 {
+		lo, hi := ranges[i], ranges[i+1]
+		s.addRange(lo, min(hi, unicode.MaxASCII))
+		switch {
+		case hi <= unicode.MaxASCII:
+		case lo == hi && (lo == 'ſ' || lo == '\u212A'): // only there as folds of s and k
+		case wide && lo <= 0x80 && hi == unicode.MaxRune:
+			s.addRange(0x80, 0xFF)
+		default:
+			return Set{}, false
+		}
+	}
+	return s, ranges != nil
+}
+
+func rangesOf(re *syntax.Regexp) []rune {
+	switch re.Op {
+	case syntax.OpCharClass:
+		return re.Rune
+	case syntax.OpAnyChar:
+		return []rune{0, unicode.MaxRune}
+	case syntax.OpAnyCharNotNL:
+		return []rune{0, '\n' - 1, '\n' + 1, unicode.MaxRune}
+	default:
+		return nil
+	}
+}
+
+func nullable(re *syntax.Regexp) bool {
+	switch re.Op {
+	case syntax.OpLiteral, syntax.OpCharClass, syntax.OpAnyChar, syntax.OpAnyCharNotNL, syntax.OpNoMatch:
+		return false
+	case syntax.OpCapture, syntax.OpPlus:
+		return nullable(re.Sub[0])
+	case syntax.OpRepeat:
+		return re.Min == 0 || nullable(re.Sub[0])
+	case syntax.OpConcat:
+		return !slices.ContainsFunc(re.Sub, func(sub *syntax.Regexp) bool { return !nullable(sub) })
+	case syntax.OpAlternate:
+		return slices.ContainsFunc(re.Sub, nullable)
+	default:
+		return true
+	}
+}

@@ -1,0 +1,299 @@
+package match
+
+import (
+	"regexp/syntax"
+	"unicode/utf8"
+)
+
+// Outcome is what an attempt came to.
+type Outcome uint8
+
+// The outcomes. No and Yes stay the same whatever is added to the text.
+const (
+	No Outcome = iota
+	Yes
+	Undecided
+)
+
+// Result describes one attempt.
+type Result struct {
+	Outcome Outcome
+	// From and To are the span. When undecided, no span can start before From.
+	From, To int
+	// End is where the match ends, with any context after the span.
+	End int
+	// Reach is a position past which no byte had a say.
+	Reach int
+}
+
+const (
+	// patience is how many branches an attempt takes before it starts to
+	// remember them, which rules out exponential time.
+	patience = 500
+	// longRun is the length from which a run is worth remembering.
+	longRun = 32
+)
+
+// Matcher runs programs on one text. It backtracks, with the preferences of
+// package regexp. It is not safe for concurrent use.
+type Matcher struct {
+	text  []byte
+	epoch uint64
+	runs  [256]runMemo
+
+	final         bool
+	from, to, end int
+	hold, reach   int
+	undecided     bool
+	branches      int
+	seen          map[visit]struct{}
+}
+
+type visit struct {
+	in  *inst
+	pos int
+}
+
+// A runMemo outlives attempts, so that a long run costs its length once, and
+// not once for every attempt that enters it.
+type runMemo struct {
+	in             *inst
+	epoch          uint64
+	from, to       int // all of text[from:to] is in the set
+	failLo, failHi int // the rest of the program fails from each of [failLo, failHi)
+}
+
+// Reset points the matcher at a text.
+func (m *Matcher) Reset(text []byte) {
+	m.text = text
+	m.epoch++
+}
+
+// At tries p at one position. With final set the text has ended, and the
+// outcome is never Undecided.
+func (m *Matcher) At(p *Program, pos int, final bool) Result {
+	if final != m.final {
+		m.final = final
+		m.epoch++
+	}
+	m.from, m.to, m.hold, m.reach = -1, -1, len(m.text), pos
+	m.undecided, m.branches, m.seen = false, 0, nil
+	if !p.groups {
+		m.from = pos
+	}
+	matched := m.exec(p.start, pos)
+	switch {
+	case m.undecided:
+		if matched && m.from >= 0 {
+			m.hold = min(m.hold, m.from)
+		}
+		return Result{Outcome: Undecided, From: m.hold, Reach: len(m.text)}
+	case !matched || m.from < 0:
+		return Result{Reach: m.reach}
+	case !p.groups:
+		m.to = m.end
+	}
+	return Result{Outcome: Yes, From: m.from, To: m.to, End: m.end, Reach: m.reach}
+}
+
+// starve notes that a path ran out of text. It returns false so that the other
+// paths are tried too, since one of them may open its span earlier.
+func (m *Matcher) starve() bool {
+	m.reach = len(m.text)
+	if !m.final {
+		m.undecided = true
+		if m.from >= 0 {
+			m.hold = min(m.hold, m.from)
+		}
+	}
+	return false
+}
+
+func (m *Matcher) exec(in *inst, pos int) bool {
+	text := m.text
+	for ; ; in = in.next {
+		m.reach = max(m.reach, pos)
+		switch in.op {
+		case opAccept:
+			m.end = pos
+			return true
+		case opBytes:
+			for i := range in.seq {
+				if pos == len(text) {
+					return m.starve()
+				}
+				if !in.seq[i].Has(text[pos]) {
+					m.reach = max(m.reach, pos)
+					return false
+				}
+				pos++
+			}
+		case opRune:
+			if pos == len(text) || !m.final && !utf8.FullRune(text[pos:]) {
+				return m.starve()
+			}
+			r, size := utf8.DecodeRune(text[pos:])
+			m.reach = max(m.reach, pos+utf8.UTFMax)
+			if !within(in.ranges, r) {
+				return false
+			}
+			pos += size
+		case opRun:
+			if in.lazy {
+				return m.shortest(in, pos)
+			}
+			end := m.extent(in, pos)
+			m.reach = max(m.reach, end)
+			if end == len(text) && end-pos < in.max && !m.final {
+				m.starve()
+				if m.from >= 0 {
+					return false
+				}
+			}
+			if end-pos < in.min {
+				return false
+			}
+			if !in.greedy {
+				return m.longest(in, pos+in.min, end)
+			}
+			pos = end
+		case opSplit:
+			return m.branch(in.next, pos) || m.branch(in.alt, pos)
+		case opAssert:
+			if !m.holds(in.assert, pos) {
+				return false
+			}
+		case opOpen, opClose:
+			from, to := m.from, m.to
+			if in.op == opClose {
+				m.to = pos
+			} else if from < 0 {
+				m.from = pos
+			}
+			if m.exec(in.next, pos) {
+				return true
+			}
+			m.from, m.to = from, to
+			return false
+		}
+	}
+}
+
+func (m *Matcher) branch(in *inst, pos int) bool {
+	if pos < len(m.text) && !in.first.Has(m.text[pos]) {
+		return false
+	}
+	if m.branches++; m.branches > patience {
+		if _, again := m.seen[visit{in, pos}]; again {
+			return false
+		}
+		if m.seen == nil {
+			m.seen = map[visit]struct{}{}
+		}
+		m.seen[visit{in, pos}] = struct{}{}
+	}
+	return m.exec(in, pos)
+}
+
+// extent returns where the longest run from pos ends.
+func (m *Matcher) extent(in *inst, pos int) int {
+	text := m.text[:pos+min(in.max, len(m.text)-pos)]
+	end := pos
+	for short := min(len(text), pos+longRun); end < short; end++ {
+		if !in.set.Has(text[end]) {
+			return end
+		}
+	}
+	if end == len(text) {
+		return end
+	}
+	memo := m.memo(in)
+	if end < memo.from || end > memo.to {
+		memo.from, memo.to = pos, end
+	}
+	for end = memo.to; end < len(text) && in.set.Has(text[end]); {
+		end++
+	}
+	memo.to = end
+	return min(end, len(text))
+}
+
+func (m *Matcher) memo(in *inst) *runMemo {
+	memo := &m.runs[in.slot]
+	if memo.in != in || memo.epoch != m.epoch {
+		*memo = runMemo{in: in, epoch: m.epoch}
+	}
+	return memo
+}
+
+// longest goes on from each position from hi down to lo.
+func (m *Matcher) longest(in *inst, lo, hi int) bool {
+	var known runMemo
+	if hi-lo >= longRun {
+		known = *m.memo(in)
+	}
+	for pos := hi; pos >= lo; pos-- {
+		if known.failLo <= pos && pos < known.failHi {
+			// How far those tries looked is forgotten, so assume the most.
+			pos, m.reach = known.failLo, len(m.text)
+		} else if (pos == len(m.text) || in.next.first.Has(m.text[pos])) && m.branch(in.next, pos) {
+			return true
+		}
+	}
+	if hi-lo >= longRun && !m.undecided {
+		memo := m.memo(in)
+		if lo <= known.failHi && known.failLo <= hi {
+			lo, hi = min(lo, known.failLo), max(hi, known.failHi-1)
+		}
+		memo.failLo, memo.failHi = lo, hi+1
+	}
+	return false
+}
+
+// shortest goes on after as few bytes of the run as will do.
+func (m *Matcher) shortest(in *inst, pos int) bool {
+	for n := 0; ; n, pos = n+1, pos+1 {
+		atEnd := pos == len(m.text)
+		if n >= in.min && (atEnd || in.next.first.Has(m.text[pos])) && m.branch(in.next, pos) {
+			return true
+		}
+		if atEnd && n < in.max {
+			return m.starve()
+		}
+		if n == in.max || !in.set.Has(m.text[pos]) {
+			m.reach = max(m.reach, pos)
+			return false
+		}
+	}
+}
+
+func (m *Matcher) holds(assert syntax.Op, pos int) bool {
+	text := m.text
+	switch assert {
+	case syntax.OpBeginText:
+		return pos == 0
+	case syntax.OpBeginLine:
+		return pos == 0 || text[pos-1] == '\n'
+	}
+	atEnd := pos == len(text)
+	if atEnd && !m.final {
+		return m.starve()
+	}
+	switch assert {
+	case syntax.OpEndText:
+		return atEnd
+	case syntax.OpEndLine:
+		return atEnd || text[pos] == '\n' || text[pos] == '\r'
+	}
+	boundary := (pos > 0 && Word.Has(text[pos-1])) != (!atEnd && Word.Has(text[pos]))
+	return boundary == (assert == syntax.OpWordBoundary)
+}
+
+func within(ranges []rune, r rune) bool {
+	for i := 0; i < len(ranges); i += 2 {
+		if ranges[i] <= r && r <= ranges[i+1] {
+			return true
+		}
+	}
+	return false
+}

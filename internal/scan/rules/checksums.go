@@ -1,0 +1,117 @@
+package rules
+
+import "time"
+
+// Validators are the checks that a custom detector can name.
+var Validators = map[string]func([]byte) bool{
+	"luhn":     onDigits(luhn),
+	"verhoeff": onDigits(verhoeff),
+	"mod97":    func(v []byte) bool { return mod97(0, v) == 1 },
+	"card":     onDigits(isCardNumber),
+	"iban":     isIBAN,
+	"entropy":  isRandom,
+}
+
+// onDigits hands check the numeric values of the digits alone.
+func onDigits(check func(digits []byte) bool) func([]byte) bool {
+	return func(value []byte) bool {
+		digits := make([]byte, 0, len(value))
+		for _, b := range value {
+			if isDigit(b) {
+				digits = append(digits, b-'0')
+			}
+		}
+		return len(digits) > 1 && check(digits)
+	}
+}
+
+func number(digits []byte) (n int) {
+	for _, d := range digits {
+		n = n*10 + int(d)
+	}
+	return n
+}
+
+func weighted(digits []byte, weights ...int) (sum int) {
+	for i, w := range weights {
+		sum += int(digits[i]) * w
+	}
+	return sum
+}
+
+func luhn(digits []byte) bool {
+	sum := 0
+	for i := range digits {
+		d := int(last(digits, i+1))
+		if i%2 == 1 {
+			d = d*2%10 + d/5
+		}
+		sum += d
+	}
+	return sum%10 == 0
+}
+
+// verhoeff multiplies the permuted digits in the dihedral group of order ten.
+func verhoeff(digits []byte) bool {
+	permutation := [10]byte{1, 5, 7, 6, 2, 8, 3, 0, 9, 4}
+	var c byte
+	for i := range digits {
+		d := last(digits, i+1)
+		for range i % 8 {
+			d = permutation[d]
+		}
+		if c < 5 {
+			c = (c+d)%5 + d/5*5
+		} else {
+			c = (c+10-d)%5 + (1-d/5)*5
+		}
+	}
+	return c == 0
+}
+
+// mod97 carries a remainder on through digits and letters (A is 10), as in ISO 7064.
+func mod97(rest int, value []byte) int {
+	for _, b := range value {
+		if isDigit(b) {
+			rest = (rest*10 + int(b-'0')) % 97
+		} else if isLetter(b) {
+			rest = (rest*100 + int(b|0x20-'a') + 10) % 97
+		}
+	}
+	return rest
+}
+
+func isIBAN(value []byte) bool {
+	return len(value) >= 15 && mod97(mod97(0, value[4:]), value[:4]) == 1
+}
+
+// issuers holds ranges of the first four digits, and the lengths in use.
+var issuers = []struct{ from, to, minLen, maxLen int }{
+	{4000, 4999, 16, 16}, {4000, 4999, 13, 13}, {4000, 4999, 19, 19}, // Visa
+	{5100, 5599, 16, 16}, {2221, 2720, 16, 16}, // Mastercard
+	{3400, 3499, 15, 15}, {3700, 3799, 15, 15}, // American Express
+	{6011, 6011, 16, 19}, {6440, 6599, 16, 19}, // Discover
+	{3000, 3059, 14, 14}, {3600, 3699, 14, 14}, {3800, 3999, 14, 14}, // Diners Club
+	{3528, 3589, 16, 19},                                                                   // JCB
+	{6200, 6299, 16, 19},                                                                   // UnionPay
+	{2200, 2204, 16, 19},                                                                   // Mir
+	{5018, 5020, 16, 19}, {5038, 5038, 16, 19}, {6304, 6304, 16, 19}, {6759, 6763, 16, 19}, // Maestro
+}
+
+func isCardNumber(digits []byte) bool {
+	if len(digits) < 13 {
+		return false
+	}
+	prefix := number(digits[:4])
+	for _, i := range issuers {
+		if i.from <= prefix && prefix <= i.to && i.minLen <= len(digits) && len(digits) <= i.maxLen {
+			return luhn(digits)
+		}
+	}
+	return false
+}
+
+// isDay reports whether a month has such a day in any year.
+func isDay(month, day int) bool {
+	return month >= 1 && month <= 12 && time.Date(2000, time.Month(month), day, 0, 0, 0, 0, time.UTC).Day() == day
+}

@@ -1,0 +1,172 @@
+package rules
+
+import (
+	"bytes"
+	"fmt"
+	"net/netip"
+	"strings"
+
+	"github.com/sluice-run/sluice/internal/scan/match"
+)
+
+const (
+	// numberEnd refuses a number that goes on as a word, a fraction or an id.
+	numberEnd = `(?:[^\w.-]|[.-](?:\D|\z)|\z)`
+	// label is what may stand between a keyword and its number.
+	label = `[^\d\n]{0,24}\b`
+)
+
+// bare makes a rule for a number whose form alone says what it is.
+func bare(class, category, pattern string, check func([]byte) bool) *Rule {
+	return &Rule{
+		Class: class, Category: category, Lead: numberLead(),
+		Program: compile(`\b(` + pattern + `)` + numberEnd),
+		Check:   func(m Match) bool { return startsNumber(m.Before) && check(m.Value) },
+	}
+}
+
+// labelled makes a rule for a number that looks like any other, and so counts
+// only after a keyword.
+func labelled(class, category, keywords, pattern string, check func([]byte) bool) *Rule {
+	return &Rule{
+		Class: class, Category: category,
+		Program: compile(`(?:` + keywords + `)` + label + `(` + pattern + `)` + numberEnd),
+		Check: func(m Match) bool {
+			// The keyword starts a word, or a hump of a camelCase name.
+			before := last(m.Before, len(m.Name)+1)
+			return (!isLetter(before) || isLower(before) && isUpper(m.Name[0])) && check(m.Value)
+		},
+	}
+}
+
+// startsNumber refuses the fraction of a float, the tail of an id, and a
+// negative number.
+func startsNumber(before []byte) bool {
+	switch last(before, 1) {
+	case '.':
+		return isLetter(last(before, 2)) || last(before, 2) == '.'
+	case '-':
+		return isLetter(last(before, 2)) || last(before, 2) == '-'
+	}
+	return true
+}
+
+func personalRules() []*Rule {
+	card := onDigits(isCardNumber)
+	grouped := bare("card", Card, `[2-6]\d{3} \d{4} \d{4} \d{4}`, card)
+	grouped.Program = compile(`\b([2-6]\d{3} \d{4} \d{4} \d{4})(?: \d{4}\b|` + numberEnd + `)`)
+	grouped.Check = func(m Match) bool { return startsNumber(m.Before) && card(m.Value) && !inTable(m) }
+	nanp := func([]byte) bool { return true }
+	phoneLead := &Lead{Program: compile(`[+(]\d[\d ().-]{2}`), Width: 4}
+	const local = `a-zA-Z0-9_%+'.-`
+	return []*Rule{
+		bare("card", Card, `[2-6]\d{15}|3\d{13,14}`, card),
+		grouped,
+		bare("card", Card, `[2-6]\d{3}-\d{4}-\d{4}-\d{4}`, card),
+		bare("card", Card, `3\d{3}[ -]\d{6}[ -]\d{4,5}`, card),
+		labelled("card", Card, `(?i:card|visa|maestro|unionpay)|PAN`, `\d{13,19}|\d{4}(?:[ .-]\d{4}){3}(?:[ .-]\d{3})?`, card),
+		{Class: "iban", Category: BankAccount, Lead: codeLead(), Program: compile(ibanPattern()), Check: onValue(isIBAN)},
+		labelled("us-bank-routing", BankAccount, `(?i:routing[ _-]?n)|ABA\b`, `[0-3]\d{8}`,
+			onDigits(func(d []byte) bool { return weighted(d, 3, 7, 1, 3, 7, 1, 3, 7, 1)%10 == 0 })),
+		{
+			Class: "email", Category: Email, Check: isEmail,
+			Lead:    &Lead{Program: compile(`@`), Width: 1, Back: match.SetOf(local), MaxBack: 64},
+			Program: compile(`\b(\w[\w%+-]{0,63}(?:['.][\w%+-]{1,63}){0,8}@(?:[a-zA-Z0-9][a-zA-Z0-9-]{0,62}\.){1,8}[a-zA-Z]{2,24})(?:[^\w(.-]|[.-](?:\W|\z)|\z)`),
+		},
+		{
+			Class: "phone", Category: Phone, Lead: phoneLead, Check: isInternationalPhone,
+			Program: compile(`(\+[1-9]\d{0,2}[ .-]?(?:\(\d{1,4}\)[ .-]?)?\d{1,12}(?:[ .-]\d{2,8}){0,5})` + numberEnd),
+		},
+		{Class: "phone", Category: Phone, Lead: phoneLead, Program: compile(`(\([2-9]\d\d\) ?[2-9]\d\d[ .-]\d{4})` + numberEnd)},
+		bare("phone", Phone, `[2-9]\d\d-[2-9]\d\d-\d{4}|[2-9]\d\d\.[2-9]\d\d\.\d{4}`, nanp),
+		bare("phone", Phone, `1-[2-9]\d\d-[2-9]\d\d-\d{4}`, nanp),
+		labelled("phone", Phone, `(?i:phone|telephone|mobile|tel\b|fax\b|cell\b)`, `\d{2,5}\)?(?:[ .-]?\d{2,4}){2,4}`,
+			onDigits(func(d []byte) bool { return len(d) >= 10 && len(d) <= 12 })),
+		{
+			Class: "ipv4", Category: IPAddress, Lead: numberLead(), Check: isIPv4,
+			Program: compile(`\b(\d{1,3}\.\d{1,3}\.\d{1,3}\.\d{1,3})(?:[^\w.]|\.(?:\W|\z)|\z)`),
+		},
+		{
+			Class: "ipv6", Category: IPAddress, Check: isIPv6,
+			Lead:    &Lead{Program: compile(`(?i)[23f][\da-f]{3}:`), Width: 5, WordStart: true},
+			Program: compile(`(?i)\b([23f][\da-f]{3}:[\da-f:]{1,33}[\da-f])(?:[^\w:]|:\W|\z)`),
+		},
+	}
+}
+
+// inTable reports whether four groups of four digits are part of a longer row.
+func inTable(m Match) bool {
+	before := last(m.Before, 1) == ' ' && isDigit(last(m.Before, 2)) && isDigit(last(m.Before, 5))
+	after := len(m.After) == 5
+	a, b, c := number(m.Value[:4]), number(m.Value[5:9]), number(m.Value[10:14])
+	return before && after || a != b && b-a == c-b
+}
+
+// ibanLengths lists the countries that use each length.
+var ibanLengths = [...]string{
+	15: "NO", 16: "BE", 18: "DK FI FK FO GL NL SD", 19: "MK SI", 20: "AT BA EE KZ LT LU MN XK",
+	21: "CH HR LI LV", 22: "BG BH CR DE GB GE IE ME RS VA", 23: "AE GI IL IQ OM SO TL",
+	24: "AD CZ ES MD PK RO SA SE SK TN VG", 25: "LY PT ST", 26: "IS TR", 27: "BI DJ FR GR IT MC MR SM",
+	28: "AL AZ BY CY DO GT HN HU LB NI PL SV", 29: "BR EG PS QA UA", 30: "JO KW MU YE", 31: "MT SC", 32: "LC", 33: "RU",
+}
+
+func ibanPattern() string {
+	var forms []string
+	for length, countries := range ibanLengths {
+		if countries == "" {
+			continue
+		}
+		form := fmt.Sprintf(`(?:%s)\d\d(?:[ -]?[A-Z\d]{4}){%d}`, strings.ReplaceAll(countries, " ", "|"), length/4-1)
+		if length%4 > 0 {
+			form += fmt.Sprintf(`[ -]?[A-Z\d]{%d}`, length%4)
+		}
+		forms = append(forms, form)
+	}
+	return `\b(?:` + strings.Join(forms, "|") + `)\b`
+}
+
+// notDomains end the names of files and units, as in "logo@2x.png".
+var notDomains = words(".png", ".jpg", ".jpeg", ".gif", ".svg", ".webp", ".js", ".css", ".go", ".txt", ".json", ".service", ".socket", ".timer", ".slice")
+
+func isEmail(m Match) bool {
+	at := bytes.IndexByte(m.Value, '@')
+	// The user of a URL or an scp address is not a mailbox.
+	login := bytes.HasSuffix(m.Before, []byte("//")) || bytes.HasPrefix(m.Value, []byte("git@"))
+	return at <= 64 && !login && !hasSuffix(m.Value, notDomains)
+}
+
+func isInternationalPhone(m Match) bool {
+	c := count(m.Value)
+	if before := last(m.Before, 1); match.Word.Has(before) || before == '+' || before == ')' {
+		return false
+	}
+	if bytes.Count(m.Value, []byte(".")) == 1 { // a signed float
+		return false
+	}
+	if m.Value[1] == '1' || m.Value[1] == '7' {
+		return c.digits == 11
+	}
+	return c.digits >= 10 && c.digits <= 14 && (c.other > 1 || c.digits >= 11 && c.digits <= 13)
+}
+
+func isIPv4(m Match) bool {
+	if last(m.Before, 1) == '.' || last(m.Before, 1) == '-' && isLetter(last(m.Before, 2)) {
+		return false // part of an object identifier or a version
+	}
+	before := bytes.ToLower(bytes.TrimRight(m.Before, ` ="':`))
+	if hasSuffix(before, notAddresses) || bytes.HasSuffix(m.Before, []byte("==")) {
+		return false
+	}
+	addr, err := netip.ParseAddr(string(m.Value))
+	return err == nil && identifies(addr) && addr.As4()[0] != 0 && addr.As4()[0] < 240
+}
+
+var notAddresses = words("rsion", "ction", "§", "oid", "rfc")
+
+func isIPv6(m Match) bool {
+	addr, err := netip.ParseAddr(string(m.Value))
+	return err == nil && identifies(addr)
+}
+
+// identifies refuses the addresses that are the same on every machine.
+func identifies(addr netip.Addr) bool { return !addr.IsLoopback() && !addr.IsMulticast() }

@@ -1,0 +1,119 @@
+// Package rules says what the scanner looks for: a pattern for each class, and
+// the check that a match must pass. It imports scan/match, and gitleaks for the
+// formats of vendors' tokens.
+package rules
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/sluice-run/sluice/internal/scan/match"
+)
+
+// The categories, which group classes for policy.
+const (
+	Secret      = "secret"
+	Card        = "card"
+	BankAccount = "bank-account"
+	NationalID  = "national-id"
+	Email       = "email"
+	Phone       = "phone"
+	IPAddress   = "ip-address"
+	Custom      = "custom"
+	Marker      = "marker"
+)
+
+// Lookbehind is how many bytes before a match every check may read.
+const Lookbehind = 8
+
+// Rule finds one form of one class. Of two rules that find the same bytes, the
+// earlier in a list names them.
+type Rule struct {
+	Class, Category string
+	Program         *match.Program
+	// Lead is what to search for, if not the start of Program.
+	Lead *Lead
+	// Check, if set, must accept each match.
+	Check func(Match) bool
+	// Context is how many bytes Check reads beyond Lookbehind.
+	Context int
+	// Until, if set, ends a span that is too long to be held back whole.
+	Until *match.Program
+	// Value, if set, is what every match of the rule is a spelling of.
+	Value []byte
+}
+
+// Lead is something that every match of its rules holds, and that is cheaper to
+// search for than they are.
+type Lead struct {
+	Program *match.Program
+	// Width, if set, is the fixed length of Program, which is searched as a shape.
+	Width int
+	// WordStart says that no word character comes before the lead.
+	WordStart bool
+	// A match starts up to MaxBack bytes before the lead, all of them in Back.
+	Back    match.Set
+	MaxBack int
+}
+
+// Match is a span, and the text around it that the rule has seen.
+type Match struct {
+	// Before ends where Value starts. Name is the end of it that the pattern matched.
+	Before, Name []byte
+	Value, After []byte
+}
+
+// Builtin returns the rules that every scanner has. Callers must not change them.
+var Builtin = sync.OnceValues(func() ([]*Rule, error) {
+	vendors, err := vendorRules()
+	if err != nil {
+		return nil, fmt.Errorf("reading the gitleaks rules: %w", err)
+	}
+	marker := &Rule{Category: Marker, Program: compile(`\[REDACTED:[a-z0-9][a-z0-9._-]{0,63}\]`)}
+	return slices.Concat(keyRules(), vendors, personalRules(), nationalRules(), contextRules(), []*Rule{marker}), nil
+})
+
+// IsClass reports whether name can stand in a marker.
+func IsClass(name string) bool {
+	return len(name) > 0 && len(name) <= 64 && !strings.ContainsAny(name[:1], "._-") &&
+		strings.Trim(name, "abcdefghijklmnopqrstuvwxyz0123456789._-") == ""
+}
+
+// compile is for the patterns written in this package.
+func compile(pattern string) *match.Program {
+	p, err := match.Compile(pattern)
+	if err != nil {
+		panic(fmt.Sprintf("rules: %s: %v", pattern, err))
+	}
+	return p
+}
+
+// numberLead is shared by all that opens with a digit, so that a timestamp
+// costs one look and not one for each rule.
+var numberLead = sync.OnceValue(func() *Lead {
+	return &Lead{Program: compile(`\d[\d .-]{6}`), Width: 7, WordStart: true}
+})
+
+// codeLead is shared by all that opens with a capital or two and then digits.
+var codeLead = sync.OnceValue(func() *Lead {
+	return &Lead{Program: compile(`[A-Z][A-Z\d-][\d ]\d`), Width: 4, WordStart: true}
+})
+
+func onValue(check func([]byte) bool) func(Match) bool {
+	return func(m Match) bool { return check(m.Value) }
+}
+
+// last returns the nth byte from the end of b, or 0.
+func last(b []byte, n int) byte {
+	if n > len(b) {
+		return 0
+	}
+	return b[len(b)-n]
+}
+
+func isDigit(b byte) bool  { return b-'0' < 10 }
+func isLower(b byte) bool  { return b-'a' < 26 }
+func isUpper(b byte) bool  { return b-'A' < 26 }
+func isLetter(b byte) bool { return isLower(b | 0x20) }

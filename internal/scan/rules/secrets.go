@@ -1,0 +1,168 @@
+package rules
+
+import (
+	"bytes"
+	"slices"
+)
+
+const (
+	keyBegin = `-----(?i:BEGIN[ A-Z0-9_-]{0,40}PRIVATE KEY(?: BLOCK)?)-----`
+	keyEnd   = `-----(?i:END[ A-Z0-9_]{0,60})-----`
+	b64      = `[A-Za-z0-9+/]`
+	// assign is what stands between a name and its value, on one line.
+	assign = `["'\x60\]]{0,2}[ \t]{0,8}(?::=|=>|\?=|[=:>])[ \t]{0,8}`
+	quote  = `(?:[bru]?["'\x60])?`
+)
+
+func secret(class, pattern string, check func(Match) bool) *Rule {
+	return &Rule{Class: class, Category: Secret, Program: compile(pattern), Check: check}
+}
+
+// keyRules find the secrets that no one vendor defines, by their own form.
+func keyRules() []*Rule {
+	// A header alone is source code that looks for keys, so some body must follow.
+	const body = `(?:\s*` + b64 + `{16}|\s+` + b64 + `+=*\s*(?:\z|-----END)|[\x00-,.-\x7F]{0,200}?` + b64 + `{40}|\s*(?:Proc-Type|Version|Comment): )`
+	pem := secret("private-key", `()`+keyBegin+`(?:\s+`+b64+`+=*\s*`+keyEnd+`()|`+body+`(?s:.)*?(?:`+keyEnd+`()|()\s?-----BEGIN |\z()))`, nil)
+	pem.Until = compile(keyEnd)
+	return []*Rule{
+		pem,
+		secret("private-key", `Private-Lines: \d{1,3}\r?\n((?:`+b64+`+=*\r?\n)*`+b64+`{4,}=*)(?:\r?\n|\z)`, nil),
+		secret("jwt", `\bey[JA][\w-]{12,}={0,2}\.(?:ey[\w-]{8,}={0,2}\.[\w+/-]*={0,2}|[\w-]*(?:\.[\w-]{12,}){3})`, nil),
+	}
+}
+
+// contextRules find secrets of any form by what stands before them.
+func contextRules() []*Rule {
+	const (
+		scheme    = `(?i:(?:bearer|basic|token|api-?key|negotiate|ntlm|oauth|bot)[ \t]{1,4})`
+		dataBlock = `data:\r?\n {1,8}((?:[\w.-]+: [^\n]*\n {1,8}){0,40}[\w.-]{1,253}: "?` + b64 + `{4,}=*"?)`
+		token     = `([\w+/][\w+/.~-]{9,}={0,3})(?:[^\w+/.~(\[=-]|\z)`
+		keyword   = `(?i:key|token|secret|credential|creds|auth|access|api|passw(?:or)?d)`
+		password  = `(?i:passw(?:or)?d|passphrase|pwd|_pass)\w{0,12}` + assign
+	)
+	return []*Rule{
+		secret("url-password", `://[^\s:/@"'<>\\]{0,128}:([^\s/"'<>\\?#]{1,256})@[\w\[]`, onValue(notPlaceholder)),
+		secret("authorization-header", `(?i:authorization)`+assign+quote+scheme+`([\w+/.~=:-]{8,})`, onValue(isCredential)),
+		secret("authorization-header", `(?i:authorization)`+assign+quote+token, onValue(isRandom)),
+		secret("authorization-header", `\bBearer `+token, onValue(isRandom)),
+		secret("curl-auth-user", `\bcurl\b[ -~]{0,300}?(?:\\\r?\n[\t -~]{0,120}?){0,8}[ \t](?:-u|--user)[ =]{0,4}["']?[^\s:"']{0,128}:([^\s"']{3,256})`, onValue(notPlaceholder)),
+		secret("kubernetes-secret-yaml", `kind: "?Secret"?\r?\n(?:[ a-z][^\n]*\n){0,20}?`+dataBlock, nil),
+		secret("kubernetes-secret-yaml", `apiVersion: v1\r?\n {0,4}`+dataBlock+`\r?\n {0,4}kind: Secret\b`, nil),
+		secret("password", password+`(?:[bru]?"([^\s"]{8,128})"|[bru]?'([^\s']{8,128})'|([^\s"'\x60,;&\\]{8,128})(?:[\s"'\x60,;&\\]|\z))`, isPassword),
+		secret("generic-api-key", keyword+`[\w.-]{0,24}(?: [A-Za-z]{2,8})?(?:`+assign+quote+`|["'], ?["'])`+token, isAssignedSecret),
+		secret("generic-api-key", `--(?i:(?:api-?|access-|auth-|client-)?(?:key|token|secret|password)) `+quote+token, isAssignedSecret),
+	}
+}
+
+var placeholders = []string{"pass", "passwd", "password", "pwd", "pw", "secret", "token", "redacted"}
+
+// notPlaceholder refuses what documents and templates put where a password goes.
+func notPlaceholder(value []byte) bool {
+	switch first := value[0]; {
+	case first == '{' || first == '<' || first == '[' || first == '(':
+		return false
+	case first == '$':
+		return len(value) > 1 && isDigit(value[1]) && len(value) > 2
+	case first == '%':
+		return len(value) > 2 && value[1] != '(' && last(value, 1) != '%'
+	}
+	return len(bytes.Trim(value, "*xX.")) > 0 &&
+		!slices.ContainsFunc(placeholders, func(p string) bool { return bytes.EqualFold(value, []byte(p)) })
+}
+
+// isCredential is for a place where nothing but a credential or its name stands.
+func isCredential(value []byte) bool {
+	return notPlaceholder(value) && (count(value).digits > 0 || !wordy(value) && entropy(value) > 2)
+}
+
+func isRandom(value []byte) bool {
+	c := count(value)
+	if c.letters() == 0 || c.other*4 > len(value) && c.hex < c.letters() {
+		return false
+	}
+	if c.digits == 0 {
+		return len(value) >= 16 && c.upper > 2 && c.lower > 2 && wordiness(value) < 0.45
+	}
+	return wordiness(value) < 0.5 && entropy(value) >= 3 && !ascending(value)
+}
+
+// ascending reports whether much of a value counts up, as "0123456789abcdef" does.
+func ascending(value []byte) bool {
+	value = value[:min(len(value), sample)]
+	steps := 0
+	for i := 2; i < len(value); i++ {
+		if value[i] == value[i-1]+1 || value[i] == value[i-2]+1 && value[i-1] == value[max(i-3, 0)] {
+			steps++
+		}
+	}
+	return steps*5 > len(value)*4
+}
+
+func isPassword(m Match) bool {
+	value, c := m.Value, count(m.Value)
+	if !notPlaceholder(value) || c.letters() == 0 || value[0] == '/' || hasAny(lowerName(m), notSecretNames) {
+		return false
+	}
+	if quoted := last(m.Name, 1) == '"' || last(m.Name, 1) == '\''; !quoted {
+		// Unquoted, it may be an expression in source code.
+		expression := bytes.ContainsAny(value, "([") && wordiness(value) > 0.5 || bytes.Contains(value, []byte(".")) && wordy(value)
+		if expression || last(m.Name, 1) == ' ' && last(m.Name, 2) == '=' && wordy(value) {
+			return false
+		}
+	}
+	return c.digits > 0 || c.upper > 0 && c.lower > 0 && wordiness(value) < 0.5
+}
+
+var (
+	// notSecretNames are the parts of a name which say that its value is about a
+	// secret, or is something else with a like name.
+	notSecretNames = words("author", "accessor", "accessib", "keyword", "keyboard", "keyring", "keyid", "key_id", "key-id", "key id",
+		"name", "file", "path", "dir", "url", "uri", "endpoint", "version", "hash", "sha", "digest", "fingerprint", "checksum",
+		"size", "length", "type", "_id", "-id", ".id", "tokenizer", "tokenid", "commit", "time", "date", "expir", "usage", "algo")
+	publicNames = words("pub", "public", "host", "cache", "csrf", "xsrf", "page", "next", "sort", "primary", "foreign", "partition", "mon", "tur")
+	// weakNames also stand before hashes and ids, so a hash or id is not enough.
+	weakNames = words("key", "keys", "api", "access")
+	// strongNames before "key" make it a credential.
+	strongNames = words("api", "secret", "access", "private", "priv", "auth", "app", "master", "signing", "encryption", "license", "client", "account", "service", "subscription")
+)
+
+func isAssignedSecret(m Match) bool {
+	if !isRandom(m.Value) {
+		return false
+	}
+	name := lowerName(m)
+	if hasAny(name, notSecretNames) {
+		return false
+	}
+	before := m.Before[:len(m.Before)-len(m.Name)]
+	before = bytes.ToLower(bytes.TrimRight(before, "_-. "))
+	if hasSuffix(before, publicNames) {
+		return false
+	}
+	word := bytes.TrimRightFunc(name, func(r rune) bool { return !isLetter(byte(r)) })
+	if c := count(m.Value); c.hex == c.letters() && (slices.ContainsFunc(weakNames, func(w []byte) bool { return bytes.Equal(word, w) })) {
+		return hasSuffix(before, strongNames) || bytes.HasPrefix(m.Name, []byte("KEY")) && last(m.Before, len(m.Name)+1) == '_'
+	}
+	return true
+}
+
+func lowerName(m Match) []byte { return bytes.ToLower(m.Name) }
+
+func words(list ...string) [][]byte {
+	all := make([][]byte, len(list))
+	for i, w := range list {
+		all[i] = []byte(w)
+	}
+	return all
+}
+
+func hasAny(b []byte, parts [][]byte) bool {
+	return slices.ContainsFunc(parts, func(part []byte) bool { return bytes.Contains(b, part) })
+}
+
+// hasSuffix also takes the last Lookbehind-1 bytes of a longer word for the word.
+func hasSuffix(b []byte, parts [][]byte) bool {
+	return slices.ContainsFunc(parts, func(part []byte) bool {
+		return bytes.HasSuffix(b, part[max(0, len(part)-Lookbehind+1):])
+	})
+}

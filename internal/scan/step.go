@@ -1,0 +1,270 @@
+package scan
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/hmac"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"hash"
+	"slices"
+
+	"github.com/sluice-run/sluice/internal/scan/match"
+)
+
+const (
+	// window is the distance between checkpoints. At each, an attempt that is a
+	// whole window old is decided as if the stream ended there. Checkpoints lie
+	// at fixed offsets, so where the stream is cut has no say in that.
+	window = 32 << 10
+	// MaxHeld is the most that a step leaves unconsumed.
+	MaxHeld = 2 * window
+)
+
+// Step is how far one call got.
+type Step struct {
+	// Out is safe to show.
+	Out []byte
+	// Consumed is how much of the pending input is dealt with.
+	Consumed int
+	// Cursor is for the next call. It holds raw input, so it must not be stored.
+	Cursor   []byte
+	Findings []Finding
+	// Blocked says that Out ends where a blocked finding starts, and that no
+	// later step will give more.
+	Blocked bool
+}
+
+// Step scans the next part of a stream; the first part has no cursor. The
+// caller keeps pending[Consumed:], and sends it again with more input and the
+// new cursor, to any scanner with the same detectors. With final set, all is
+// consumed. After an error nothing is, and the step may be tried again.
+func (s *Scanner) Step(cursor, pending []byte, final bool, o Options) (Step, error) {
+	c, err := decodeCursor(cursor)
+	if err != nil {
+		return Step{}, err
+	}
+	st := stream{cursor: c, options: o}
+	if err := s.advance(&st, slices.Concat(c.context, pending), final); err != nil {
+		return Step{}, err
+	}
+	return Step{Out: st.out, Consumed: int(st.consumed - c.consumed), Cursor: st.encode(), Findings: st.findings, Blocked: st.blocked}, nil
+}
+
+// A stream is a cursor at work.
+type stream struct {
+	cursor
+	options  Options
+	mac      hash.Hash
+	out      []byte
+	findings []Finding
+
+	text []byte // the context, then the pending input
+	base int64  // the position of text[0]
+}
+
+// advance scans text, which is the cursor's context and then the pending input.
+func (s *Scanner) advance(st *stream, text []byte, final bool) error {
+	st.text, st.base = text, st.consumed-int64(len(st.context))
+	end := st.base + int64(len(text))
+	if end < st.seen && !st.blocked {
+		return errors.New("scan: the input that the last step held back was not sent again")
+	}
+	if len(text) == 0 {
+		return nil
+	}
+	p, err := s.plan()
+	if err != nil {
+		return err
+	}
+	if st.until > int64(len(p.rules)) || st.until > 0 && p.rules[st.until-1].Until == nil {
+		return errCursor
+	}
+	f, ok := s.finders.Get().(*finder)
+	if !ok {
+		f = &finder{plan: p}
+	}
+	defer s.finders.Put(f)
+
+	st.out = slices.Grow(st.out, len(text))
+	for done := false; !done && !st.blocked; {
+		checkpoint := (st.seen/window + 1) * window
+		st.seen, done = min(checkpoint, end), checkpoint > end
+		if err := st.search(f, done && final, !done); err != nil {
+			return err
+		}
+	}
+	if st.blocked {
+		st.cursor = cursor{consumed: end, resume: end, seen: end, masked: end, blocked: true}
+	}
+	return nil
+}
+
+// search releases all that it can of the text up to st.seen.
+func (st *stream) search(f *finder, final, checkpoint bool) error {
+	text := st.text[:st.seen-st.base]
+	resume, consumed := int(st.resume-st.base), int(st.consumed-st.base)
+	hits := slices.DeleteFunc(f.find(text, final), func(h hit) bool { return h.start < resume })
+	old := len(text) - window
+	forced := checkpoint && slices.ContainsFunc(hits, func(h hit) bool { return h.rule == undecided && h.start < old })
+	if forced {
+		hits = force(f, text, hits, resume, old)
+	}
+
+	hold := len(text)
+	for _, h := range hits {
+		if h.rule == undecided {
+			hold = min(hold, max(h.from, consumed))
+		}
+	}
+	if st.until > 0 {
+		hold = min(hold, st.maskUntil(f, text, final))
+	}
+	resume = hold
+	hits = slices.DeleteFunc(hits, func(h hit) bool {
+		later := h.rule == undecided || h.from >= hold
+		if later {
+			resume = min(resume, h.start)
+		}
+		return later || h.from < consumed
+	})
+	slices.SortFunc(hits, func(a, b hit) int {
+		if a.from != b.from {
+			return cmp.Compare(a.from, b.from)
+		}
+		return cmp.Or(cmp.Compare(b.to, a.to), cmp.Compare(a.rule, b.rule), bytes.Compare(a.value, b.value))
+	})
+	for _, h := range hits {
+		if err := st.judge(f.plan, h, forced && h.to == len(text)); err != nil || st.blocked {
+			return err
+		}
+	}
+	st.release(st.base + int64(hold))
+	st.consumed, st.resume = st.base+int64(hold), st.base+int64(resume)
+	st.active = slices.DeleteFunc(st.active, func(s span) bool { return s.end <= st.consumed })
+
+	u := &f.unescaped
+	keep := max(resume-window/4, min(resume-f.margin(), u.RawStart(max(0, u.Position(resume)-f.margin()))), 0)
+	st.text, st.base, st.context = st.text[keep:], st.base+int64(keep), text[keep:hold]
+	return nil
+}
+
+// force decides the attempts that start before old as if the text had ended.
+func force(f *finder, text []byte, hits []hit, resume, old int) []hit {
+	hits = slices.DeleteFunc(slices.Clone(hits), func(h hit) bool { return h.start < old })
+	// The first search's buffers still hold values, so this one needs its own.
+	for _, h := range (&finder{plan: f.plan}).find(text, true) {
+		if resume <= h.start && h.start < old {
+			hits = append(hits, h)
+		}
+	}
+	return hits
+}
+
+// maskUntil goes on masking an overlong span, and returns where its end could
+// start if that is still undecided.
+func (st *stream) maskUntil(f *finder, text []byte, final bool) int {
+	end := f.rules[st.until-1].Until
+	f.matcher.Reset(text)
+	for pos := int(st.resume - st.base); pos < len(text); pos++ {
+		switch r := f.matcher.At(end, pos, final); r.Outcome {
+		case match.Yes:
+			st.until, st.masked = 0, max(st.masked, st.base+int64(r.To))
+			return len(text)
+		case match.Undecided:
+			st.masked = max(st.masked, st.seen)
+			return max(pos, int(st.consumed-st.base))
+		}
+	}
+	st.masked = max(st.masked, st.seen)
+	return len(text)
+}
+
+// judge asks what becomes of a hit, and does it. Cut says that the span ran on
+// past what can be held.
+func (st *stream) judge(p *plan, h hit, cut bool) error {
+	rule := p.rules[h.rule]
+	from, to := st.base+int64(h.from), st.base+int64(h.to)
+	found := Finding{Class: rule.Class, Category: rule.Category, Offset: from, Length: to - from, Action: Allow}
+	if rule.Category == Marker {
+		found.Class = string(h.value[len("[REDACTED:") : len(h.value)-1])
+	} else {
+		found.Fingerprint = st.fingerprint(rule.Category, rule.Value, h.value)
+	}
+	// A hit that adds nothing to one of its own class is the same finding.
+	same := slices.IndexFunc(st.active, func(s span) bool { return s.class == rule.Class })
+	if same >= 0 && to <= st.active[same].end && (st.active[same].action != Allow || rule.Category != Secret) {
+		return nil
+	}
+	if rule.Category != Marker {
+		var err error
+		if found.Action, err = st.decide(found); err != nil {
+			return err
+		}
+	}
+	// What lies within a finding that fares no better needs no report of its own.
+	if !slices.ContainsFunc(st.active, func(s span) bool {
+		within := to <= s.end && s.action != Allow || from < s.end && (s.class == rule.Class || s.action != Allow && found.Action == Allow)
+		return within && s.action.strictness() >= found.Action.strictness()
+	}) {
+		st.findings = append(st.findings, found)
+	}
+	if same < 0 {
+		st.active = append(st.active, span{to, rule.Class, found.Action})
+	} else if to > st.active[same].end {
+		st.active[same] = span{to, rule.Class, found.Action}
+	}
+
+	switch found.Action {
+	case Block:
+		st.release(from)
+		st.blocked = true
+	case Redact:
+		if from >= st.masked {
+			st.release(from)
+			st.out = append(append(append(st.out, "[REDACTED:"...), rule.Class...), ']')
+		}
+		st.masked = max(st.masked, to)
+		if cut && rule.Until != nil {
+			st.until = int64(h.rule) + 1
+		}
+	}
+	return nil
+}
+
+func (st *stream) decide(found Finding) (Action, error) {
+	if st.options.Decide == nil {
+		return Redact, nil
+	}
+	found.Action = ""
+	action, err := st.options.Decide(found)
+	if err == nil && action.strictness() < 0 {
+		err = fmt.Errorf("%q is not allow, redact or block", action)
+	}
+	if err != nil {
+		return "", fmt.Errorf("deciding on a finding of %s: %w", found.Class, err)
+	}
+	return action, nil
+}
+
+func (st *stream) fingerprint(category string, canonical, value []byte) string {
+	if st.mac == nil {
+		st.mac = hmac.New(sha256.New, st.options.Key)
+	}
+	switch {
+	case canonical != nil:
+		value = canonical
+	case category == Card || category == BankAccount || category == NationalID:
+		value = slices.DeleteFunc(bytes.Clone(value), func(b byte) bool { return !match.Word.Has(b) })
+	}
+	return fingerprint(st.mac, value)
+}
+
+// release copies the unmasked text before pos to the output.
+func (st *stream) release(pos int64) {
+	if pos > st.masked {
+		st.out = append(st.out, st.text[st.masked-st.base:pos-st.base]...)
+		st.masked = pos
+	}
+}

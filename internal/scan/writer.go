@@ -1,0 +1,78 @@
+package scan
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+)
+
+// ErrBlocked is what a Writer returns once a finding has been blocked.
+var ErrBlocked = errors.New("output blocked by policy")
+
+// Writer scans a stream as it is written, with flat memory. It is not safe for
+// concurrent use. After an error it writes nothing more.
+type Writer struct {
+	scanner *Scanner
+	dst     io.Writer
+	report  func(Finding)
+	stream  stream
+	buf     []byte // the stream's context, then what is held back
+	err     error
+}
+
+// NewWriter returns a writer that passes what is safe to dst, and each finding
+// to report, which may be nil.
+func (s *Scanner) NewWriter(dst io.Writer, o Options, report func(Finding)) *Writer {
+	return &Writer{scanner: s, dst: dst, report: report, stream: stream{options: o}}
+}
+
+// Use changes the rules for all that has not been passed on yet.
+func (w *Writer) Use(s *Scanner) { w.scanner = s }
+
+// Write passes on all of p but the bytes that could still be part of a finding.
+func (w *Writer) Write(p []byte) (n int, err error) {
+	for n < len(p) && w.err == nil {
+		part := p[n:min(len(p), n+4*window)]
+		w.buf = append(w.buf, part...)
+		if w.err = w.step(false); w.err == nil {
+			n += len(part)
+		}
+	}
+	return n, w.err
+}
+
+// Close ends the stream and passes on the rest. It does not close dst.
+func (w *Writer) Close() error {
+	if w.err != nil {
+		return w.err
+	}
+	if w.err = w.step(true); w.err != nil {
+		return w.err
+	}
+	w.err = fs.ErrClosed
+	return nil
+}
+
+func (w *Writer) step(final bool) error {
+	st := &w.stream
+	st.out, st.findings = st.out[:0], st.findings[:0]
+	if err := w.scanner.advance(st, w.buf, final); err != nil {
+		return err
+	}
+	w.buf = w.buf[:copy(w.buf, st.text)]
+	st.context = w.buf[:len(st.context)]
+	if w.report != nil {
+		for _, f := range st.findings {
+			w.report(f)
+		}
+	}
+	if len(st.out) > 0 {
+		if _, err := w.dst.Write(st.out); err != nil {
+			return err
+		}
+	}
+	if st.blocked {
+		return ErrBlocked
+	}
+	return nil
+}

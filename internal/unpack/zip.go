@@ -1,0 +1,116 @@
+package unpack
+
+import (
+	"archive/zip"
+	"bytes"
+	"cmp"
+	"errors"
+	"io"
+	"slices"
+	"strings"
+)
+
+// maxDirectory bounds the memory that a zip file's list of members can take.
+const maxDirectory = 8 << 20
+
+func (w *walker) zip(path string, in io.Reader, at *io.SectionReader) {
+	if at == nil {
+		// A zip file's directory is at its end, so a stream has to be kept whole.
+		whole, _ := io.ReadAll(io.LimitReader(in, w.left.Buffer+1)) // Inner readers only end.
+		size := int64(len(whole))
+		if size > w.left.Buffer {
+			w.opaque(path, Limit)
+			return
+		}
+		w.left.Buffer -= size
+		defer func() { w.left.Buffer += size }()
+		at = io.NewSectionReader(bytes.NewReader(whole), 0, size)
+	}
+	rationed := &rationed{r: at, left: maxDirectory}
+	archive, err := zip.NewReader(rationed, at.Size())
+	if err != nil && !errors.Is(err, zip.ErrInsecurePath) {
+		w.text(path, io.NewSectionReader(at, 0, at.Size()))
+		if rationed.left < 0 {
+			w.opaque(path, Limit)
+		} else {
+			w.damaged(path)
+		}
+		return
+	}
+	rationed.lifted = true
+
+	for _, f := range archive.File {
+		if !w.admit(path) {
+			return
+		}
+		w.zipMember(inside(path, f.Name), f)
+	}
+	w.text(path, between(at, archive.File))
+}
+
+func (w *walker) zipMember(path string, f *zip.File) {
+	if f.Flags&1 != 0 {
+		w.opaque(path, Encrypted)
+		return
+	}
+	if f.CompressedSize64 == 0 {
+		return
+	}
+	read := func(use func(io.Reader)) bool {
+		r, err := f.Open()
+		switch {
+		case errors.Is(err, zip.ErrAlgorithm):
+			w.opaque(path, Compression)
+		case err != nil:
+			w.damaged(path)
+		default:
+			defer r.Close()
+			w.bounded(path, r, use)
+		}
+		return err == nil && !w.stopped()
+	}
+	if read(func(r io.Reader) { w.file(path, r, nil) }) && strings.HasSuffix(f.Name, ".xml") {
+		read(func(r io.Reader) { w.text(path, newXMLText(r)) })
+	}
+}
+
+// between returns all of a zip file that is not a member's data, with a line
+// break for each member. That is its names, comments and extra fields, and
+// anything that the directory does not own up to.
+func between(at *io.SectionReader, files []*zip.File) io.Reader {
+	type extent struct{ from, size int64 }
+	var data []extent
+	for _, f := range files {
+		if from, err := f.DataOffset(); err == nil && from < at.Size() {
+			data = append(data, extent{from, int64(min(f.CompressedSize64, uint64(at.Size()-from)))})
+		}
+	}
+	slices.SortFunc(data, func(a, b extent) int { return cmp.Compare(a.from, b.from) })
+	var parts []io.Reader
+	var pos int64
+	for _, e := range append(data, extent{from: at.Size()}) {
+		if e.from > pos {
+			parts = append(parts, io.NewSectionReader(at, pos, e.from-pos), strings.NewReader("\n"))
+		}
+		pos = max(pos, e.from+e.size)
+	}
+	// In the raw bytes a name runs into the fields around it, so it comes clean too.
+	for _, f := range files {
+		parts = append(parts, strings.NewReader(f.Name+"\n"+f.Comment+"\n"))
+	}
+	return io.MultiReader(parts...)
+}
+
+// rationed fails once more than some bytes have been read, until it is lifted.
+type rationed struct {
+	r      io.ReaderAt
+	left   int64
+	lifted bool
+}
+
+func (r *rationed) ReadAt(p []byte, off int64) (int, error) {
+	if r.left -= int64(len(p)); r.left < 0 && !r.lifted {
+		return 0, errors.New("the directory is too large")
+	}
+	return r.r.ReadAt(p, off)
+}
