@@ -86,6 +86,10 @@ func New(backend sandboxes.Backend, cfg Config) (*Pool, error) {
 	return p, nil
 }
 
+// leastMemoryMB is the smallest limit that a waiting interpreter surely fits in.
+// Shrinking a sandbox further could kill it, so such requests start cold.
+const leastMemoryMB = 48
+
 // Start returns a waiting sandbox that suits the spec, or else starts one.
 func (p *Pool) Start(ctx context.Context, spec sandboxes.Spec) (sandboxes.Sandbox, error) {
 	if ctx.Err() != nil {
@@ -96,7 +100,7 @@ func (p *Pool) Start(ctx context.Context, spec sandboxes.Spec) (sandboxes.Sandbo
 	}
 	limits := spec.Limits
 	limits.AllowSoft = true
-	for {
+	for limits.MemoryMB >= leastMemoryMB {
 		from, s := p.take(spec)
 		if s == nil {
 			break
@@ -157,7 +161,7 @@ func (p *Pool) served(spec sandboxes.Spec, hit bool) {
 	} else {
 		p.stats.Misses++
 	}
-	if p.closed || p.passThrough {
+	if p.closed || p.passThrough || spec.Limits.MemoryMB < leastMemoryMB {
 		return
 	}
 	spec.Egress, spec.Limits.AllowSoft = nil, true

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strconv"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -20,6 +21,7 @@ func Apply(setup wire.Setup) error {
 		name   string
 		do     func() error
 	}{
+		{true, "hiding inherited descriptors", hideDescriptors},
 		{local, "entering the root", func() error { return enter(*setup.Root) }},
 		{setup.DiskMB > 0, "mounting the disk", func() error { return mountDisk(setup.DiskMB) }},
 		{setup.Loopback, "starting the loopback interface", loopback},
@@ -38,6 +40,18 @@ func Apply(setup wire.Setup) error {
 		}
 	}
 	return nil
+}
+
+// hideDescriptors keeps from programs whatever was left open by the shell or
+// service manager that started Sluice.
+func hideDescriptors() error {
+	entries, err := os.ReadDir("/proc/self/fd")
+	for _, entry := range entries {
+		if fd, _ := strconv.Atoi(entry.Name()); fd > 2 {
+			unix.CloseOnExec(fd)
+		}
+	}
+	return err
 }
 
 func loopback() error {

@@ -22,6 +22,9 @@ func shield() error {
 	return ignoreSignals()
 }
 
+// doNothing is the address of a signal handler, from nothing_linux.s.
+var doNothing uint64
+
 // ignoreSignals deals with all but SIGKILL and SIGSTOP, which the kernel never
 // delivers to a namespace's first process from within.
 //
@@ -45,9 +48,11 @@ func ignoreSignals() error {
 		case current.handler == runtimes.handler:
 			err = sigaction(sig, &action{handler: 1 /* SIG_IGN */}, nil)
 		default:
-			// The runtime does nothing for a signal that it left alone, and
-			// exec drops a handler where it would keep SIG_IGN.
-			err = sigaction(sig, &runtimes, nil)
+			// The runtime would not restore this one. Exec drops a handler,
+			// where it would keep SIG_IGN.
+			quiet := runtimes
+			quiet.handler = doNothing
+			err = sigaction(sig, &quiet, nil)
 		}
 	}
 	return err

@@ -49,12 +49,12 @@ func (a *agent) create(dir, name string, mode fs.FileMode, fill func(io.Writer) 
 		return errBadPath
 	}
 	const flags = os.O_WRONLY | os.O_CREATE | os.O_EXCL
-	f, err := root.OpenFile(name, flags, 0o600)
-	if errors.Is(err, fs.ErrNotExist) {
-		if err = a.mkdirAll(root, path.Dir(name)); err == nil {
-			f, err = root.OpenFile(name, flags, 0o600)
-		}
-	} else if errors.Is(err, fs.ErrExist) {
+	var f *os.File
+	err := a.mkdirAll(root, path.Dir(name))
+	if err == nil {
+		f, err = root.OpenFile(name, flags, 0o600)
+	}
+	if errors.Is(err, fs.ErrExist) {
 		if err = root.Remove(name); err == nil {
 			f, err = root.OpenFile(name, flags, 0o600)
 		}
@@ -74,6 +74,9 @@ func (a *agent) create(dir, name string, mode fs.FileMode, fill func(io.Writer) 
 	return nil
 }
 
+// mkdirAll makes sure that each element of dir is a real folder. os.Root is not
+// enough: gVisor follows a link despite O_NOFOLLOW when asked for a folder.
+// Nothing can change afterwards, since no program runs between commands.
 func (a *agent) mkdirAll(root *os.Root, dir string) error {
 	if dir == "." || dir == "/" {
 		return nil
@@ -81,9 +84,12 @@ func (a *agent) mkdirAll(root *os.Root, dir string) error {
 	if err := a.mkdirAll(root, path.Dir(dir)); err != nil {
 		return err
 	}
+	if info, err := root.Lstat(dir); err == nil && info.IsDir() {
+		return nil
+	}
 	err := root.Mkdir(dir, 0o755)
 	if errors.Is(err, fs.ErrExist) {
-		return nil
+		return errBadPath
 	} else if err == nil && a.separate {
 		return root.Lchown(dir, wire.UserID, wire.GroupID)
 	}

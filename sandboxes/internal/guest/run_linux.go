@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -20,6 +21,7 @@ func (a *agent) run(op *operation, run wire.Run, result *wire.Result) error {
 		return wire.ErrMalformed
 	}
 	if run.File != "" {
+		spareCheckout(&run)
 		err := a.create(wire.WorkDir, run.File, 0o644, func(w io.Writer) error {
 			_, err := w.Write(code)
 			return err
@@ -54,6 +56,19 @@ func (a *agent) run(op *operation, run wire.Run, result *wire.Result) error {
 	output.Wait()
 	result.Code, result.CPUNanos, result.PeakBytes = p.code, p.cpuNanos, max(result.PeakBytes, p.maxRSS)
 	return nil
+}
+
+// spareCheckout renames the entry file if the working folder is a git checkout,
+// which may well have a main.py of its own.
+func spareCheckout(run *wire.Run) {
+	if unix.Access(wire.WorkDir+"/.git", unix.F_OK) != nil {
+		return
+	}
+	renamed := "_sluice_" + run.File
+	for i, word := range run.Command {
+		run.Command[i] = strings.ReplaceAll(word, run.File, renamed)
+	}
+	run.File = renamed
 }
 
 // supervise enforces the agent's share of the limits until the program is dead.

@@ -15,7 +15,10 @@ import (
 // just before it opens the entry file. The hook writes a byte to descriptor 4
 // when it is ready, reads its arguments and variables from descriptor 3,
 // removes its own traces and returns.
-const hookDir = "/tmp/.sluice-warm"
+const (
+	hookDir      = "/dev/shm/.sluice-warm"
+	nodeHookFile = "/preload.cjs"
+)
 
 var (
 	//go:embed hooks/sitecustomize.py
@@ -43,7 +46,7 @@ func hook(program string, env []string) (file string, source []byte, variable st
 	case "python3":
 		return "/sitecustomize.py", pythonHook, prepend("PYTHONPATH", hookDir, ":")
 	case "node":
-		return "/preload.cjs", nodeHook, prepend("NODE_OPTIONS", "--require="+hookDir+"/preload.cjs", " ")
+		return nodeHookFile, nodeHook, prepend("NODE_OPTIONS", "--require="+hookDir+nodeHookFile, " ")
 	}
 	return "", nil, ""
 }
@@ -57,10 +60,17 @@ func (a *agent) warm(op *operation, request wire.Warm) error {
 	if source == nil {
 		return nil
 	}
-	if err := os.Mkdir(hookDir, 0o755); err != nil {
+	if err := os.MkdirAll(hookDir, 0o755); err != nil {
 		return err
 	}
-	defer os.RemoveAll(hookDir)
+	defer func() {
+		if a.waiting != nil && file == nodeHookFile {
+			// Node loads the file again in each worker thread, so it has to exist.
+			_ = os.Truncate(hookDir+file, 0)
+		} else {
+			_ = os.RemoveAll(hookDir)
+		}
+	}()
 	if err := os.WriteFile(hookDir+file, source, 0o644); err != nil {
 		return err
 	}

@@ -15,6 +15,10 @@ def wait():
     compile("for i in range(1): print(f'{i}', [i * 2.0], sep='')", "", "exec")
     # Python collects garbage several times as it exits. Let it skip all this.
     gc.freeze()
+    # But not the program's globals, whose finalisers that collection runs.
+    main = type(sys)("__main__")
+    vars(main).update(vars(sys.modules["__main__"]))
+    sys.modules["__main__"] = main
 
     os.write(4, b".")
     os.close(4)

@@ -1,0 +1,160 @@
+package sandboxtest
+
+import (
+	"errors"
+	"io"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/sluice-run/sluice/sandboxes"
+)
+
+func memory(megabytes int) func(*sandboxes.Spec) {
+	return func(s *sandboxes.Spec) { s.Limits.MemoryMB = megabytes }
+}
+
+// outOfMemory checks that a program is stopped, and that what it printed first arrives.
+func (c check) outOfMemory(source string) {
+	c.Helper()
+	got := c.start("python", memory(128)).run(python("import os, time\nprint('before')\n" + source))
+	if !got.OutOfMemory || got.TimedOut || got.Code == 0 || got.stdout != "before\n" {
+		c.Errorf("got %+v", got)
+	}
+}
+
+// untilTimeout runs a command that prints and then hangs. A loaded machine may
+// not get as far as the print, so it tries longer timeouts.
+func (c check) untilTimeout(cmd sandboxes.Command) box {
+	c.Helper()
+	for cmd.Timeout = c.scaled(time.Second); ; cmd.Timeout *= 3 {
+		b := c.start(cmd.Language)
+		start := time.Now()
+		got := b.run(cmd)
+		if took := time.Since(start); !got.TimedOut || took < cmd.Timeout || took > cmd.Timeout+c.scaled(8*time.Second) {
+			c.Fatalf("got %+v after %v, with a timeout of %v", got, took, cmd.Timeout)
+		}
+		if got.stdout == "started\n" {
+			return b
+		}
+		if cmd.Timeout > c.scaled(20*time.Second) {
+			c.Fatalf("what the program printed was lost: %+v", got)
+		}
+	}
+}
+
+var limitCases = cases{
+	"timeout": func(c check) {
+		c.untilTimeout(python("import time; print('started'); time.sleep(9999)"))
+	},
+	"a grandchild outlives the timeout": func(c check) {
+		c.untilTimeout(bash(`trap '' TERM HUP; (setsid bash -c 'sleep 9999 & echo started; wait' &); sleep 9999`)).isEmpty()
+	},
+	"a background process": func(c check) {
+		b := c.start("bash")
+		b.prints(bash("sleep 9999 & echo started"), "started\n")
+		b.isEmpty()
+	},
+	"memory within the limit": func(c check) {
+		got := c.start("python", memory(128)).prints(python("import time; x = b'x' * (80 << 20); time.sleep(0.2)"), "")
+		if got.PeakMemoryBytes < 70<<20 || got.PeakMemoryBytes > 512<<20 || got.CPUTime <= 0 {
+			c.Errorf("got %+v", got.Exit)
+		}
+	},
+	"memory in one process": func(c check) {
+		c.outOfMemory("x = [b'x' * (4 << 20) + bytes([i]) for i in range(100)]\ntime.sleep(9999)")
+	},
+	"memory in 64 processes": func(c check) {
+		c.outOfMemory(`
+for _ in range(64):
+    if os.fork() == 0:
+        x = b"x" * (8 << 20)
+        break
+time.sleep(9999)`)
+	},
+	"processes": func(c check) {
+		b := c.start("python", func(s *sandboxes.Spec) { s.Limits.Processes = 24 })
+		got := b.run(python(`
+import os, resource, time
+try:
+    resource.setrlimit(resource.RLIMIT_NPROC, (9999, 9999))
+except (OSError, ValueError):
+    pass
+for n in range(200):
+    try:
+        if os.fork() == 0:
+            time.sleep(9999)
+    except BlockingIOError:
+        print(n, end="")
+        break`))
+		if n, _ := strconv.Atoi(got.stdout); n < 16 || n > 32 {
+			c.Errorf("with a limit of 24, got %+v", got)
+		}
+	},
+	"a fork loop": func(c check) {
+		b, neighbour := c.start("python", func(s *sandboxes.Spec) { s.Limits.Processes = 24 }), c.start("bash")
+		// The loop runs on until the neighbour has done its work.
+		cmd := python(`
+import os, time
+while True:
+    try:
+        os.fork()
+    except BlockingIOError:
+        print("refused")
+        time.sleep(0.05)`)
+		cmd.Stdout = writerFunc(func([]byte) (int, error) {
+			neighbour.prints(bash("/bin/echo fine"), "fine\n")
+			return 0, errFull
+		})
+		_, err := b.Run(c.ctx, cmd)
+		c.wantError("Run", err, errFull)
+		b.isEmpty()
+	},
+	"disk": func(c check) {
+		b := c.start("python", func(s *sandboxes.Spec) { s.Limits.DiskMB = 8 })
+		b.prints(python(`
+import errno, os
+for folder in ".", os.environ["HOME"], "/tmp", "/dev/shm":
+    try:
+        with open(folder + "/big", "wb") as f:
+            f.write(b"x" * (9 << 20))
+    except OSError as e:
+        print(errno.errorcode[e.errno])
+    os.remove(folder + "/big")`), strings.Repeat("ENOSPC\n", 4))
+		c.wantError("WriteFile", b.WriteFile(c.ctx, "big", 0o644, io.LimitReader(zeros{}, 32<<20)), sandboxes.ErrDiskFull)
+		b.prints(bash("head -c 4M /dev/zero >fits && ls"), "fits\nmain.py\nmain.sh\n")
+	},
+	"CPU": func(c check) {
+		// Load can only make the program slower, so this cannot fail by chance.
+		start := time.Now()
+		b := c.start("python", func(s *sandboxes.Spec) { s.Limits.CPUs = 0.25 })
+		b.prints(python("import time\nend = time.process_time() + 0.6\nwhile time.process_time() < end: sum(range(99999))"), "")
+		if took := time.Since(start); took < 1400*time.Millisecond {
+			c.Errorf("0.6 s of work took %v on a quarter of a CPU", took)
+		}
+	},
+	"limits that make no sense": func(c check) {
+		for what, change := range map[string]func(*sandboxes.Limits){
+			"no memory":     func(l *sandboxes.Limits) { l.MemoryMB = 0 },
+			"negative CPUs": func(l *sandboxes.Limits) { l.CPUs = -1 },
+			"no processes":  func(l *sandboxes.Limits) { l.Processes = 0 },
+			"no disk":       func(l *sandboxes.Limits) { l.DiskMB = 0 },
+		} {
+			spec := c.spec("")
+			change(&spec.Limits)
+			_, err := c.backend.Start(c.ctx, spec)
+			c.wantError(what, err, sandboxes.ErrUnsupported)
+		}
+	},
+	"soft limits need consent": func(c check) {
+		spec := c.spec("")
+		spec.Limits.AllowSoft = false
+		s, err := c.backend.Start(c.ctx, spec)
+		if err == nil {
+			c.must(s.Close())
+		}
+		if soft := c.backend.Info().SoftLimits; soft && !errors.Is(err, sandboxes.ErrUnsupported) || !soft && err != nil {
+			c.Errorf("soft limits are %v, and Start gave %v", soft, err)
+		}
+	},
+}
