@@ -72,7 +72,7 @@ impl Output {
     pub fn write(self, lines: &Lines, report: &mut Report) {
         use Capability::*;
         let all = [Process, Network, Eval, Filesystem, Native, Environment];
-        report.capabilities.extend(all.into_iter().filter(|capability| self.capabilities.contains(capability)));
+        all.into_iter().filter(|one| self.capabilities.contains(one)).for_each(|one| report.capability(one));
         for (offset, items) in self.places {
             let at = lines.position(offset as usize);
             for item in items {

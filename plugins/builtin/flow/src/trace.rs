@@ -123,6 +123,11 @@ impl<'a> Tracer<'a> {
                 let first = self.eval(first);
                 return rest.iter().fold(first, |left, (operator, right)| operate(left, *operator, self.eval(right)));
             }
+            Node::Update(parts, operator) => {
+                let value = operate(self.eval(&parts[0]), *operator, self.eval(&parts[1]));
+                self.update(&parts[0], value.clone());
+                return value;
+            }
             Node::Template(parts) => return Value::concat(&self.eval_all(parts)),
             Node::Slice(of) | Node::Spread(of) => return self.eval(of).marks.into(),
             Node::Reversed(of) => return fold::reverse(&self.eval(of)),
@@ -142,9 +147,9 @@ impl<'a> Tracer<'a> {
             }
             Node::Loop(parts) => return self.repeat(&parts.0, &parts.1),
             Node::Opaque(nodes) => nodes.iter().for_each(|node| drop(self.eval(node))),
-            Node::Return(result) => {
+            Node::Return(result) | Node::Result(result) => {
                 let value = self.eval(result);
-                self.effects.brakes = true;
+                self.effects.brakes |= matches!(node, Node::Return(_));
                 if let Some((_, returned)) = self.stack.last_mut() {
                     *returned = std::mem::take(returned).join(value);
                 }

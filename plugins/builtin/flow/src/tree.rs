@@ -42,6 +42,8 @@ pub enum Node {
     Function(u32),
     /// The target and the value.
     Assign(Box<[Node; 2]>),
+    /// The target and the operand of an assignment such as `+=`.
+    Update(Box<[Node; 2]>, Operator),
     /// Gives one of its operands, as `a or b` does.
     Either(Vec<Node>),
     /// Tests, each with what it guards.
@@ -56,6 +58,8 @@ pub enum Node {
     Opaque(Vec<Node>),
     /// `return` or `yield`.
     Return(Box<Node>),
+    /// The value of a function that is one expression.
+    Result(Box<Node>),
     /// `break`, `raise` or `throw`.
     Leave,
     Await(Box<Node>),

@@ -83,7 +83,7 @@ impl Lowering {
             }
             Expr::Lambda(it) => {
                 let parameters = self.open_function(it.parameters.as_deref());
-                let body = Node::Return(self.expression(&it.body).into());
+                let body = Node::Result(self.expression(&it.body).into());
                 self.builder.close_function(parameters, body)
             }
             Expr::List(ast::ExprList { elts, .. })
