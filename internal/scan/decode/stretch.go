@@ -47,7 +47,7 @@ func Codecs() []*Codec {
 		}
 	}
 	pair := []match.Set{match.SetOf("02-7"), match.SetOf("0-9a-fA-F")}
-	unit := []match.Set{printable, match.SetOf("\x00")}
+	unit := []match.Set{match.SetOf("\x00"), printable}
 	return []*Codec{
 		{Opening: slices.Repeat(quad[:], 3)[:11], values: base64Values, bits: 6, group: 4, opens: 12},
 		{Opening: slices.Repeat(pair, 6)[:11], values: hexValues, bits: 4, group: 2, opens: 14},
@@ -78,7 +78,7 @@ type Stretch struct {
 	Open bool
 
 	codec *Codec
-	lead  int    // bytes of Text that come from the group before Start
+	lead  int    // bytes of Text that come from before Start, and so cannot be masked
 	lines []line // never empty
 }
 
@@ -90,7 +90,7 @@ type line struct{ index, pos int }
 func (s *Stretch) Reset(c *Codec, src []byte, pos int, final bool) bool {
 	*s = Stretch{Text: s.Text[:0], Start: pos, codec: c, lines: append(s.lines[:0], line{0, pos})}
 	if c.values == nil {
-		s.readUTF16(src, final)
+		s.readUTF16(src)
 	} else {
 		s.readLead(src)
 		s.read(src)
@@ -163,24 +163,17 @@ func afterBreak(src []byte, pos int) int {
 	return next
 }
 
-// readUTF16 reads little-endian units. Big-endian ones read the same from one
-// byte further on, except that the last has no zero after it.
-func (s *Stretch) readUTF16(src []byte, final bool) {
-	for s.End = s.Start; s.End < len(src); s.End += 2 {
-		last := s.End+1 == len(src)
-		if !printable.Has(src[s.End]) {
-			return
-		}
-		if last && !final {
-			break
-		}
-		s.Text = append(s.Text, src[s.End])
-		if last || src[s.End+1] != 0 {
-			s.End++
-			return
-		}
+// readUTF16 reads big-endian units, which serves for little-endian ones too if
+// the first character is taken as lead. A stretch that opened on that character
+// would hold back the last byte of every prompt.
+func (s *Stretch) readUTF16(src []byte) {
+	if s.Start > 0 && printable.Has(src[s.Start-1]) {
+		s.Text, s.lead = append(s.Text, src[s.Start-1]), 1
 	}
-	s.Open = true
+	for s.End = s.Start; s.End+1 < len(src) && src[s.End] == 0 && printable.Has(src[s.End+1]); s.End += 2 {
+		s.Text = append(s.Text, src[s.End+1])
+	}
+	s.Open = s.End == len(src) || s.End+1 == len(src) && src[s.End] == 0
 }
 
 // SourceStart returns where the first character that carries Text[pos] is.

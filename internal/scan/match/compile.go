@@ -41,6 +41,7 @@ type inst struct {
 	next, alt *inst
 	set       Set
 	first     Set // the bytes that can come next on a path through here
+	follow    Set // the bytes before which a run can end
 	seq       []Set
 	ranges    []rune
 }
@@ -204,6 +205,9 @@ var slots atomic.Uint32
 
 func (c *compiler) run(set Set, lo, hi int, lazy bool, next *inst) *inst {
 	in := &inst{op: opRun, set: set, min: lo, max: hi, lazy: lazy, next: next, first: set, slot: uint8(slots.Add(1))}
+	if in.follow = next.first; set.Has(0x80) {
+		in.follow = in.follow.And(continuation.Not()) // never inside a character
+	}
 	in.greedy = lo == hi || set.And(next.first) == Set{}
 	if lo == 0 {
 		in.first = set.Or(next.first)

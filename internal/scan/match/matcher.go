@@ -236,7 +236,7 @@ func (m *Matcher) longest(in *inst, lo, hi int) bool {
 		if known.failLo <= pos && pos < known.failHi {
 			// How far those tries looked is forgotten, so assume the most.
 			pos, m.reach = known.failLo, len(m.text)
-		} else if (pos == len(m.text) || in.next.first.Has(m.text[pos])) && m.branch(in.next, pos) {
+		} else if (pos == len(m.text) || in.follow.Has(m.text[pos])) && m.branch(in.next, pos) {
 			return true
 		}
 	}
@@ -254,7 +254,7 @@ func (m *Matcher) longest(in *inst, lo, hi int) bool {
 func (m *Matcher) shortest(in *inst, pos int) bool {
 	for n := 0; ; n, pos = n+1, pos+1 {
 		atEnd := pos == len(m.text)
-		if n >= in.min && (atEnd || in.next.first.Has(m.text[pos])) && m.branch(in.next, pos) {
+		if n >= in.min && (atEnd || in.follow.Has(m.text[pos])) && m.branch(in.next, pos) {
 			return true
 		}
 		if atEnd && n < in.max {

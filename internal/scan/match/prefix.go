@@ -37,7 +37,7 @@ func (p place) step(take func(Set, place)) {
 			return
 		}
 		if p.taken < utf8.UTFMax {
-			take(SetOf("\x80-\xBF"), place{in, p.taken + 1})
+			take(continuation, place{in, p.taken + 1})
 		}
 		place{in: in.next}.step(take)
 	case opSplit:

@@ -10,6 +10,8 @@ var (
 	Any = Set{}.Not()
 	// Word holds the bytes that \w matches.
 	Word = SetOf("a-zA-Z0-9_")
+
+	continuation = SetOf("\x80-\xBF")
 )
 
 // SetOf reads bytes and ranges such as "a-z_". A dash at either end is itself.

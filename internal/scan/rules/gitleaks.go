@@ -40,12 +40,14 @@ var streamline = strings.NewReplacer(
 	// The index needs the rare part of a pattern at its start.
 	`(?:^|[\\'"\x60\s>=:(,)])`, ``,
 	`(?:https?://)?`, ``,
+	// A token that could open with dots would hold back every "Loading...".
+	`([a-zA-Z0-9_~.]{3}\d`, `([\w~]{0,3}\d`,
 )
 
 // vendorLeads helps the index with the patterns that open with no literal.
 func vendorLeads() map[string]*Lead {
 	return map[string]*Lead{
-		"azure-ad-client-secret": {Program: compile(`Q~[\w~.-]{2}`), Back: match.SetOf("a-zA-Z0-9_~."), MaxBack: 4},
+		"azure-ad-client-secret": {Program: compile(`Q~[\w~.-]{2}`), Back: match.SetOf("a-zA-Z0-9_~"), MaxBack: 4},
 		"facebook-access-token":  numberLead(),
 		"hashicorp-tf-api-token": {Program: compile(`\.atl`), Back: match.Word, MaxBack: 14},
 		"maxmind-license-key":    {Program: compile(`_mmk`), Back: match.Word, MaxBack: 36},
@@ -95,7 +97,7 @@ func (v vendorRule) check(m Match) bool {
 	if len(m.Name) == 0 && (last(m.Before, 1) == '+' || insideBase64(m)) {
 		return false
 	}
-	return entropy(m.Value) > v.Entropy && !wordy(m.Value)
+	return entropy(m.Value) > v.Entropy && (count(m.Value).digits > 0 || !wordy(m.Value))
 }
 
 func insideBase64(m Match) bool {

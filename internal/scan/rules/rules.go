@@ -66,14 +66,17 @@ type Match struct {
 }
 
 // Builtin returns the rules that every scanner has. Callers must not change them.
-var Builtin = sync.OnceValues(func() ([]*Rule, error) {
+var Builtin = sync.OnceValues(Compile)
+
+// Compile makes the built-in rules anew.
+func Compile() ([]*Rule, error) {
 	vendors, err := vendorRules()
 	if err != nil {
 		return nil, fmt.Errorf("reading the gitleaks rules: %w", err)
 	}
 	marker := &Rule{Category: Marker, Program: compile(`\[REDACTED:[a-z0-9][a-z0-9._-]{0,63}\]`)}
 	return slices.Concat(keyRules(), vendors, personalRules(), nationalRules(), contextRules(), []*Rule{marker}), nil
-})
+}
 
 // IsClass reports whether name can stand in a marker.
 func IsClass(name string) bool {
