@@ -85,7 +85,7 @@ new Worker("console.log('worker')", {eval: true});
 		if got.stderr != "" {
 			c.Errorf("stderr: %s", got.stderr)
 		}
-		b.prints(javascript(`console.log(await 1)`), "1\n")
+		b.prints(javascript(`const one = await 1; console.log(one)`), "1\n")
 	},
 	"TypeScript": func(c check) {
 		b := c.start("typescript")

@@ -1,0 +1,104 @@
+package docker
+
+import (
+	"fmt"
+
+	"github.com/docker/docker/api/types/container"
+
+	"github.com/sluice-run/sluice/sandboxes"
+	"github.com/sluice-run/sluice/sandboxes/internal/remote"
+	"github.com/sluice-run/sluice/sandboxes/internal/wire"
+)
+
+// Memory that a container gets beyond its limit, for what is not the program.
+const (
+	agentMemoryMB  = 16
+	gvisorMemoryMB = 160
+)
+
+// The engine's quota cannot be under a millisecond of each period.
+const (
+	cpuPeriod = 100_000
+	minCPUs   = 0.01
+)
+
+func checkLimits(limits sandboxes.Limits) error {
+	if err := remote.CheckLimits(limits); err != nil {
+		return err
+	}
+	if limits.CPUs < minCPUs {
+		return fmt.Errorf("%w: Docker cannot give under %v CPUs", sandboxes.ErrUnsupported, minCPUs)
+	}
+	return nil
+}
+
+// profile is all that confines a container.
+func (b *backend) profile(image string, limits sandboxes.Limits) (*container.Config, *container.HostConfig, wire.Setup) {
+	config := &container.Config{
+		Image:      image,
+		Entrypoint: []string{agentPath},
+		User:       fmt.Sprintf("%d:%d", sandboxes.UserID, sandboxes.GroupID),
+		Hostname:   "sandbox",
+		// The agent needs one thread, and so has no cause to keep the cgroup's files open.
+		Env:    []string{"GOMAXPROCS=1", "GODEBUG=containermaxprocs=0"},
+		Labels: map[string]string{ownerLabel: b.dir.ID},
+		// The agent's input ends with this client's connection, and so does the agent.
+		OpenStdin: true, StdinOnce: true, AttachStdin: true, AttachStdout: true, AttachStderr: true,
+	}
+	// Only a capability would let the four writable places share a file system,
+	// so they share the limit out.
+	sixteenth := int64(limits.DiskMB) << 20 / 16
+	tmpfs := func(sixteenths int64, mode string) string {
+		size := sixteenths * sixteenth
+		options := fmt.Sprintf("exec,nosuid,nodev,size=%d,mode=%s,uid=%d,gid=%d", size, mode, sandboxes.UserID, sandboxes.GroupID)
+		if !b.gvisor { // It has no such option.
+			options += fmt.Sprintf(",nr_inodes=%d", 256+size/2048)
+		}
+		return options
+	}
+	host := &container.HostConfig{
+		Runtime:        b.config.Runtime,
+		NetworkMode:    "none",
+		IpcMode:        container.IPCModeNone,
+		CgroupnsMode:   container.CgroupnsModePrivate,
+		CapDrop:        []string{"ALL"},
+		SecurityOpt:    []string{"no-new-privileges"},
+		ReadonlyRootfs: true,
+		Tmpfs: map[string]string{
+			sandboxes.WorkDir: tmpfs(9, "755"),
+			sandboxes.HomeDir: tmpfs(4, "755"),
+			"/tmp":            tmpfs(2, "1777"),
+			"/dev/shm":        tmpfs(1, "1777"),
+		},
+		Resources: b.resources(limits),
+		// These keep the host's own resolver settings out of the container.
+		DNS: []string{"127.0.0.1"}, DNSSearch: []string{"."}, ExtraHosts: []string{"sandbox:127.0.0.1"},
+		// Output has not been scanned yet, and must not reach the engine's disk.
+		LogConfig:  container.LogConfig{Type: "none"},
+		Init:       new(false),
+		AutoRemove: true,
+	}
+	if !b.gvisor {
+		return config, host, wire.Setup{Watch: wire.WatchCgroup}
+	}
+	// Under gVisor a program could kill a first process of its own user, so the
+	// agent is the root of that kernel. Programs get none of this.
+	config.User = "0:0"
+	host.CapAdd = []string{"CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETUID"}
+	return config, host, wire.Setup{Watch: wire.WatchKernel, Processes: limits.Processes}
+}
+
+func (b *backend) resources(limits sandboxes.Limits) container.Resources {
+	memory, tasks := limits.MemoryMB+agentMemoryMB, limits.Processes+wire.AgentThreads
+	if b.gvisor {
+		// gVisor crashes at its cgroup's task limit, so its own kernel enforces the real one.
+		memory, tasks = limits.MemoryMB+limits.MemoryMB/16+gvisorMemoryMB, 4*limits.Processes+512
+	}
+	return container.Resources{
+		Memory:     int64(memory) << 20,
+		MemorySwap: int64(memory) << 20,
+		CPUPeriod:  cpuPeriod,
+		CPUQuota:   int64(limits.CPUs * cpuPeriod),
+		PidsLimit:  new(int64(tasks)),
+	}
+}
