@@ -8,11 +8,13 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice-run/sluice/sandboxes/internal/guest"
+	"github.com/sluice-run/sluice/sandboxes/internal/microvm"
 )
 
 // modes holds the ways to reach the host, by the first argument.
 var modes = map[string]func(args []string) error{
-	"": serveStdio,
+	"":           serveStdio,
+	microvm.Mode: serveVsock,
 }
 
 func serveStdio([]string) error {
