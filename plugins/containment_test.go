@@ -12,13 +12,17 @@ import (
 	"sync"
 	"testing"
 	"time"
+	"unicode"
 
 	"go.uber.org/goleak"
 
 	"github.com/sluice-run/sluice/plugins"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	// Fuzzing listens for signals, for the rest of the process's life.
+	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("os/signal.NotifyContext.func1"))
+}
 
 // branching calls itself twice, 64 deep, with no loop for a runtime to check in.
 var branching = func() module {
@@ -163,6 +167,7 @@ func TestLoadRefuses(t *testing.T) {
 		`"dial" is not exported`:         module{extra: [2]string{"sluice_v1", "dial"}}.wasm(),
 		"signature mismatch":             module{extra: [2]string{"sluice_v1", "reply"}}.wasm(),
 		"does not export sluice_analyze": module{analyzeName: "analyse"}.wasm(),
+		"cut short or damaged":           append(slices.Clone(whole), 9, 10, 1, 0, 0x41, 0, 0x0b, 0xff, 0xff, 0xff, 0xff, 0x0f), // 4 billion elements
 		"start section":                  module{start: true}.wasm(),
 		"starts with 16 MiB":             module{pages: 256}.wasm(),
 		"tables have more than":          module{table: []byte{0x70, 0, 0xff, 0xff, 0xff, 0x7f}}.wasm(),
@@ -226,4 +231,18 @@ func TestTheCodeCacheIsOnlyACache(t *testing.T) {
 		}
 	}
 	works(dir)
+}
+
+// FuzzLoad checks that a damaged module is refused or contained, never fatal.
+func FuzzLoad(f *testing.F) {
+	f.Add(branching.wasm())
+	f.Add(module{analyze: replyWithSource, table: []byte{0x70, 0, 1}}.wasm())
+	f.Fuzz(func(t *testing.T, wasm []byte) {
+		host := newHost(t, plugins.Config{CacheDir: os.DevNull, Timeout: 20 * time.Millisecond})
+		if p, err := host.Load(t.Context(), wasm); err == nil {
+			analyze(t, host, "{}", plugins.Use{Plugin: p})
+		} else if strings.ContainsFunc(err.Error(), unicode.IsControl) {
+			t.Errorf("unsafe error %q", err)
+		}
+	})
 }

@@ -108,7 +108,11 @@ func (h *Host) Load(ctx context.Context, wasm []byte) (*Plugin, error) {
 	description, err := p.Describe(ctx)
 	if err != nil {
 		p.Close()
-		return nil, fmt.Errorf("not a usable plugin: %w", err)
+		if ctx.Err() != nil {
+			return nil, ctx.Err()
+		}
+		// The cause may quote names from the module.
+		return nil, errors.New("not a usable plugin: " + printable(err.Error(), maxMessage))
 	}
 	p.scope = builtin.Analyzer{Name: description.Name, Languages: description.Languages, NeedsFacts: description.NeedsFacts}
 

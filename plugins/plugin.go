@@ -39,28 +39,30 @@ type Plugin struct {
 	source func() ([]byte, error)
 	digest func() string
 
-	compileOnce sync.Once
-	compiled    chan struct{} // closed once the next three are set
-	module      *guest.Module
-	description Description
-	compileErr  error
-
 	spares chan *guest.Instance // started early, never given a file
 	served atomic.Int64
 
 	mu     sync.Mutex
 	closed bool
+	latest *compilation // nil before the first, and after one that failed
 	users  sync.WaitGroup
+	module *guest.Module // set by the compilation that succeeded
+}
+
+// A compilation is one attempt at making a plugin ready.
+type compilation struct {
+	done        chan struct{} // closed once the rest is set
+	description Description
+	err         error
 }
 
 var errClosed = errors.New("was unloaded")
 
 func newPlugin(h *Host, source func() ([]byte, error)) *Plugin {
 	p := &Plugin{
-		host:     h,
-		source:   sync.OnceValues(source),
-		compiled: make(chan struct{}),
-		spares:   make(chan *guest.Instance, min(2*runtime.GOMAXPROCS(0), 16)),
+		host:   h,
+		source: sync.OnceValues(source),
+		spares: make(chan *guest.Instance, min(2*runtime.GOMAXPROCS(0), 16)),
 	}
 	p.digest = sync.OnceValue(func() string {
 		wasm, _ := p.source() // compile reports the error
@@ -81,24 +83,39 @@ func (p *Plugin) Digest() string { return p.digest() }
 // Describe returns the plugin's description, compiling it first if need be.
 // For a plugin that came from [Host.Load] it returns at once, with no error.
 func (p *Plugin) Describe(ctx context.Context) (Description, error) {
+	c := p.compilation()
 	select {
-	case <-p.compiled:
-		return p.description, p.compileErr
+	case <-c.done:
+		return c.description, c.err
 	default:
 	}
-	// Compiling outlives ctx: others are waiting for it, or soon will be.
-	p.compileOnce.Do(func() {
-		go func() {
-			defer close(p.compiled)
-			p.compileErr = p.compile(context.WithoutCancel(ctx))
-		}()
-	})
 	select {
-	case <-p.compiled:
-		return p.description, p.compileErr
+	case <-c.done:
+		return c.description, c.err
 	case <-ctx.Done():
 		return Description{}, ctx.Err()
 	}
+}
+
+// compilation returns the attempt that succeeded or is under way, or starts
+// one. A failure is not remembered, since it may have come from a busy machine.
+func (p *Plugin) compilation() *compilation {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.latest == nil {
+		c := &compilation{done: make(chan struct{})}
+		p.latest = c
+		go func() {
+			defer close(c.done)
+			// No caller's context applies: others are waiting too, or soon will be.
+			if c.description, c.err = p.compile(context.Background()); c.err != nil {
+				p.mu.Lock()
+				defer p.mu.Unlock()
+				p.latest = nil
+			}
+		}()
+	}
+	return p.latest
 }
 
 // Close frees the plugin once the jobs that are running it have ended. In a
@@ -138,39 +155,53 @@ func (p *Plugin) hold() bool {
 	return !p.closed
 }
 
-func (p *Plugin) compile(ctx context.Context) error {
+func (p *Plugin) compile(ctx context.Context) (Description, error) {
 	if !p.hold() {
-		return fmt.Errorf("it %w", errClosed)
+		return Description{}, fmt.Errorf("it %w", errClosed)
 	}
 	defer p.users.Done()
 	wasm, err := p.source()
 	if err != nil {
-		return err
+		return Description{}, err
 	}
-	config := p.host.config
-	if config.CacheDir != "" {
-		config.CacheDir = filepath.Join(config.CacheDir, strings.Replace(p.Digest(), ":", "-", 1))
+	options := guest.Options{MemoryMB: p.host.config.MemoryMB, Parallel: slices.Contains(p.host.builtins, p)}
+	if dir := p.host.config.CacheDir; dir != "" {
+		options.CacheDir = filepath.Join(dir, strings.Replace(p.Digest(), ":", "-", 1))
 	}
-	if p.module, err = guest.Compile(ctx, wasm, config.CacheDir, config.MemoryMB); err != nil {
-		return err
+	module, err := guest.Compile(ctx, wasm, options)
+	if err != nil {
+		return Description{}, err
 	}
+	description, err := p.introduce(ctx, module)
+	if err != nil {
+		module.Close()
+		return Description{}, err
+	}
+	p.module = module
+	return description, nil
+}
 
+// introduce asks a module to describe itself. The instance that answers has
+// seen nobody's code, so it becomes the first spare.
+func (p *Plugin) introduce(ctx context.Context, module *guest.Module) (Description, error) {
 	ctx, cancel := p.host.limit(ctx, 0)
 	defer cancel()
-	instance, err := p.module.Instantiate(ctx)
+	instance, err := module.Instantiate(ctx)
 	if err != nil {
-		return fmt.Errorf("it %w", err)
+		return Description{}, fmt.Errorf("it %w", err)
 	}
 	data, err := instance.Call(ctx, guest.Describe, guest.Input{})
+	if log := instance.TakeLog(); err != nil {
+		instance.Close()
+		return Description{}, fmt.Errorf("asked to describe itself, it %w%s", err, guest.Quote(log))
+	}
+	description, err := parseDescription(data)
 	if err != nil {
 		instance.Close()
-		return fmt.Errorf("asked to describe itself, it %w\n%s", err, printable(instance.TakeLog(), maxMessage))
+		return Description{}, fmt.Errorf("its description is wrong: %w", err)
 	}
-	p.spares <- instance // it has seen nobody's code
-	if p.description, err = parseDescription(data); err != nil {
-		return fmt.Errorf("its description is wrong: %w", err)
-	}
-	return nil
+	p.spares <- instance
+	return description, nil
 }
 
 // take returns an instance that has seen no file. It must be given to retire.

@@ -100,6 +100,10 @@ func parseReply(data []byte, rules []Rule) (*reply, error) {
 	if err := decodeObject(data, r); err != nil {
 		return nil, err
 	}
+	if len(r.Imports) > maxItems { // a bundle loads the same few modules over and over
+		slices.SortStableFunc(r.Imports, func(a, b Import) int { return strings.Compare(a.Name, b.Name) })
+		r.Imports = slices.CompactFunc(r.Imports, func(a, b Import) bool { return a.Name == b.Name })
+	}
 	if max(len(r.Imports), len(r.Packages), len(r.Scripts)) > maxItems {
 		return nil, fmt.Errorf("it lists more than %d imports, packages or scripts", maxItems)
 	}

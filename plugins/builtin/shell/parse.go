@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"runtime"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -12,7 +13,7 @@ import (
 )
 
 const (
-	maxNesting = 4000 // levels of the syntax tree; a chain of && takes two for each link
+	maxFrames  = 5000 // of the parser's stack: some hundreds of levels of nesting
 	maxRepairs = 32
 )
 
@@ -22,7 +23,7 @@ const (
 func (a *analyzer) parse() ([]*syntax.Stmt, error) {
 	best := attempt(readable(a.file.Source))
 	for range maxRepairs {
-		if best.problem == "" || best.ended() {
+		if best.problem == "" || best.problem == errTooDeep.Error() || best.ended() {
 			break
 		}
 		next, ok := best.repaired()
@@ -38,11 +39,6 @@ func (a *analyzer) parse() ([]*syntax.Stmt, error) {
 			return nil, &plugin.Error{Message: best.problem, Position: at}
 		}
 		a.report.Findf(unparsedTail, at, "this is not shell and was not analysed; the script ends before it")
-	}
-	for _, statement := range best.statements {
-		if tooDeep(statement) {
-			return nil, &plugin.Error{Message: "it is nested too deeply", Position: a.position(statement)}
-		}
 	}
 	return best.statements, nil
 }
@@ -75,7 +71,7 @@ type reading struct {
 
 func attempt(text string) reading {
 	r := reading{text: text}
-	for statement, err := range syntax.NewParser().StmtsSeq(strings.NewReader(text)) {
+	for statement, err := range syntax.NewParser().StmtsSeq(shallowReader{strings.NewReader(text)}) {
 		if err == nil {
 			r.statements = append(r.statements, statement)
 			continue
@@ -180,19 +176,15 @@ func (r reading) splitParentheses() string {
 	return r.text[:start+1] + " " + r.text[start+1:]
 }
 
-func tooDeep(root syntax.Node) bool {
-	if root.End().Offset()-root.Pos().Offset() < maxNesting/2 {
-		return false
+var errTooDeep = errors.New("it is nested too deeply")
+
+// A shallowReader stops a parser that has recursed too far. The parser has no
+// limit of its own, but asks for more text every kilobyte.
+type shallowReader struct{ *strings.Reader }
+
+func (r shallowReader) Read(p []byte) (int, error) {
+	if r.Len() > 0 && r.Len() < int(r.Size()) && runtime.Callers(maxFrames, make([]uintptr, 1)) > 0 {
+		return 0, errTooDeep
 	}
-	depth, deep := 0, false
-	syntax.Walk(root, func(node syntax.Node) bool {
-		if node == nil {
-			depth--
-			return true
-		}
-		depth++
-		deep = deep || depth > maxNesting
-		return !deep
-	})
-	return deep
+	return r.Reader.Read(p)
 }

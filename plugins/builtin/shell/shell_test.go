@@ -273,7 +273,7 @@ func TestWorkIsBounded(t *testing.T) {
 		calls += fmt.Sprintf("f%d() { f%d; f%[2]d; }\n", i+1, i)
 	}
 	loops := strings.Repeat("for i in 1 2 3 4; do ", 40) + "true" + strings.Repeat("; done", 40)
-	for _, script := range []string{calls + "x=a; f60", loops} {
+	for _, script := range []string{calls + "x=a; f60", loops, strings.Repeat("a && b || ", 5000) + "c"} {
 		if critical(run(t, script+"; rm -rf /")) == nil {
 			t.Errorf("%.40q: what follows was missed", script)
 		}

@@ -40,7 +40,7 @@ type Instance struct {
 // Instantiate starts a fresh instance. Through WASI it finds no files,
 // variables or sockets, and made-up clocks and random numbers.
 func (m *Module) Instantiate(ctx context.Context) (*Instance, error) {
-	memory, err := reserve(m.memoryMB << 20)
+	memory, err := reserve(m.options.MemoryMB << 20)
 	if err != nil {
 		return nil, &Failure{Cause: "could not be given memory: " + err.Error()}
 	}
@@ -55,7 +55,7 @@ func (m *Module) Instantiate(ctx context.Context) (*Instance, error) {
 	if function := in.module.ExportedFunction(initialize); function != nil {
 		if err := in.run(ctx, function); err != nil {
 			in.Close()
-			return nil, err
+			return nil, fmt.Errorf("%w while starting%s", err, Quote(in.TakeLog()))
 		}
 	}
 	return in, nil
@@ -79,6 +79,14 @@ func (in *Instance) TakeLog() string {
 	text := string(in.log)
 	in.log = nil
 	return text
+}
+
+// Quote returns the start of a log, to be added to an error.
+func Quote(log string) string {
+	if first, _, _ := strings.Cut(strings.TrimSpace(log), "\n"); first != "" {
+		return fmt.Sprintf("; it said %.300q", first)
+	}
+	return ""
 }
 
 // Close destroys the instance and its memory.

@@ -39,19 +39,28 @@ type Module struct {
 	cache    wazero.CompilationCache
 	runtime  wazero.Runtime
 	compiled wazero.CompiledModule
-	memoryMB int
+	options  Options
 }
 
-// Compile checks a module against the ABI and compiles it. The machine code is
-// kept in cacheDir, which no other module may share. A cache that is damaged or
-// cannot be written costs time only.
-func Compile(ctx context.Context, wasm []byte, cacheDir string, memoryMB int) (*Module, error) {
+// Options say how a module is compiled and run.
+type Options struct {
+	// CacheDir keeps the machine code, and no other module may share it. A
+	// cache that is damaged or cannot be written costs time only.
+	CacheDir string
+	MemoryMB int
+	// Parallel compiles on every core. It is only for a module known to be
+	// sound, since a panic in one of wazero's goroutines cannot be recovered.
+	Parallel bool
+}
+
+// Compile checks a module against the ABI and compiles it.
+func Compile(ctx context.Context, wasm []byte, options Options) (*Module, error) {
 	wasm, err := meter.Instrument(wasm)
 	if err != nil {
 		return nil, err
 	}
-	m := &Module{memoryMB: memoryMB}
-	if cacheDir == "" || m.compileCached(ctx, wasm, cacheDir) != nil {
+	m := &Module{options: options}
+	if options.CacheDir == "" || m.compileCached(ctx, wasm, options.CacheDir) != nil {
 		if err := m.compile(ctx, wasm, wazero.NewCompilationCache()); err != nil {
 			return nil, fmt.Errorf("it is not valid WebAssembly: %w", err)
 		}
@@ -98,10 +107,18 @@ func (m *Module) compile(ctx context.Context, wasm []byte, cache wazero.Compilat
 	m.cache = cache
 	m.runtime = wazero.NewRuntimeWithConfig(ctx,
 		wazero.NewRuntimeConfig().WithCompilationCache(cache).WithDebugInfoEnabled(false))
-	m.compiled, err = m.runtime.CompileModule(experimental.WithCompilationWorkers(ctx, runtime.GOMAXPROCS(0)), wasm)
-	if err != nil {
-		m.Close()
+	defer func() {
+		if cause := recover(); cause != nil { // some damaged modules make wazero panic
+			err = fmt.Errorf("%v", cause)
+		}
+		if err != nil {
+			m.Close()
+		}
+	}()
+	if m.options.Parallel {
+		ctx = experimental.WithCompilationWorkers(ctx, runtime.GOMAXPROCS(0))
 	}
+	m.compiled, err = m.runtime.CompileModule(ctx, wasm)
 	return err
 }
 
@@ -147,8 +164,8 @@ func (m *Module) checkExports() error {
 	if !ok {
 		return errors.New(`it does not export its memory as "memory"`)
 	}
-	if mb := (int64(memory.Min())*pageSize + 1<<20 - 1) >> 20; mb > int64(m.memoryMB) {
-		return fmt.Errorf("it starts with %d MiB of memory, and the limit is %d MiB", mb, m.memoryMB)
+	if mb := (int64(memory.Min())*pageSize + 1<<20 - 1) >> 20; mb > int64(m.options.MemoryMB) {
+		return fmt.Errorf("it starts with %d MiB of memory, and the limit is %d MiB", mb, m.options.MemoryMB)
 	}
 	return nil
 }

@@ -13,6 +13,7 @@ package meter
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -70,7 +71,7 @@ func Instrument(wasm []byte) ([]byte, error) {
 	if sections[secMemory].count != 1 {
 		return nil, errors.New("it must define one memory of its own")
 	}
-	if err := checkTables(sections[secTable]); err != nil {
+	if err := cmp.Or(checkTables(sections[secTable]), checkElements(sections[secElement])); err != nil {
 		return nil, err
 	}
 	imported, err := countImports(sections[secImport])
@@ -121,7 +122,7 @@ func split(wasm []byte) (sections [secDataLen + 1]vector, names []byte, err erro
 		case r.failed:
 		case id == secCustom:
 			if string(body.bytes(body.u32())) == "name" {
-				names = body.data
+				names = functionNames(body)
 			}
 		case id == secStart:
 			return sections, nil, errors.New("it has a start section; export that function as _initialize instead")
@@ -129,7 +130,7 @@ func split(wasm []byte) (sections [secDataLen + 1]vector, names []byte, err erro
 			return sections, nil, fmt.Errorf("it has section %d, which is not in WebAssembly 2.0", id)
 		default:
 			count := body.u32()
-			r.failed = body.failed || sections[id].items != nil || int64(count) > int64(len(wasm))
+			r.failed = body.failed || sections[id].items != nil || int64(count) > int64(len(body.data)) && id != secDataLen
 			sections[id] = vector{count, body.data[body.pos:]}
 		}
 	}
@@ -164,6 +165,51 @@ func checkTables(tables vector) error {
 		}
 	}
 	return r.err()
+}
+
+// checkElements makes sure that the segments hold as much as they claim to:
+// the runtime allocates for a count before it reads what is counted.
+func checkElements(elements vector) error {
+	r := reader{data: elements.items}
+	expression := func() {
+		r.byte()
+		r.skipInt()
+		r.failed = r.byte() != opEnd || r.failed
+	}
+	for i := uint32(0); i < elements.count && !r.failed; i++ {
+		flags := r.u32()
+		if flags&3 == 2 {
+			r.skipInt() // the table
+		}
+		if flags&1 == 0 {
+			expression() // the offset
+		}
+		if flags&3 != 0 {
+			kind := r.byte()
+			r.failed = r.failed || kind != kindFunc && kind != typeFuncRef && kind != typeExternRef
+		}
+		for n := r.u32(); n > 0 && !r.failed; n-- {
+			if flags&4 == 0 {
+				r.skipInt()
+			} else {
+				expression()
+			}
+		}
+	}
+	return r.err()
+}
+
+// functionNames returns a name section with only what a trap's stack needs, or
+// nil. The same care about counts applies.
+func functionNames(r reader) []byte {
+	const functions = 1
+	for r.more() {
+		id, content := r.byte(), r.bytes(r.u32())
+		if count := (&reader{data: content}).u32(); id == functions && int64(count) < int64(len(content)) {
+			return sized(append(sized(nil, []byte("name")), functions), content)
+		}
+	}
+	return nil
 }
 
 func uleb(out []byte, v uint32) []byte { return binary.AppendUvarint(out, uint64(v)) }
