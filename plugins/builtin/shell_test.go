@@ -30,6 +30,17 @@ func TestShell(t *testing.T) {
 	}
 }
 
+func TestALongScriptIsAnalysedToItsEnd(t *testing.T) {
+	if testing.Short() {
+		t.Skip("takes seconds")
+	}
+	script := strings.Repeat("echo 'one more line of a rather long file' >> notes.txt\n", 10_000)
+	script += strings.Repeat("sh -c true\n", 1200) + "sh -c 'rm -rf /'"
+	if file := judge(t, plugins.Job{Files: oneFile("a.sh", script)}); !file.Analyzed || criticalRules(file) != "wipe-filesystem" {
+		t.Errorf("got %v, %+v", file.Findings, file.Cause)
+	}
+}
+
 func TestDeepShellIsNotAnalysed(t *testing.T) {
 	for _, pair := range [][2]string{{"$(", ")"}, {"(", ")"}, {"{ ", "; }"}, {"${a:-", "}"}, {"if a; then ", "; fi"}} {
 		script := strings.Repeat(pair[0], 20_000) + "a" + strings.Repeat(pair[1], 20_000)

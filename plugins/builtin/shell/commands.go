@@ -25,7 +25,7 @@ const (
 	fileCommands wordList = " chmod chown cp dd du find install ln ls mkdir mkfifo mktemp mv rm rmdir rsync shred stat tar " +
 		"tee touch truncate unzip zip "
 	// Readers print the files that they are given, or something made from them.
-	readers   wordList = " awk base32 base64 bzip2 cat cut egrep gpg grep gzip head hexdump jq od openssl rev sed sort strings tac tail xxd xz zcat "
+	readers   wordList = " awk base32 base64 bzip2 cat cut egrep gpg grep gzip head hexdump jq od openssl rev sed sort strings tac tail tr xxd xz zcat "
 	summaries wordList = " cksum md5sum sha1sum sha256sum sha512sum shasum wc "
 )
 
@@ -72,7 +72,7 @@ func (a *analyzer) run(node syntax.Node, words []string, stdin string) string {
 
 	if inner := c.wrapped(); len(inner) > 0 {
 		if c.name == "xargs" {
-			inner, stdin = withInput(c, inner), ""
+			inner, stdin = a.withInput(c, inner), ""
 		}
 		return a.run(node, inner, stdin)
 	}
@@ -90,7 +90,7 @@ func (a *analyzer) run(node syntax.Node, words []string, stdin string) string {
 
 // record adds a command to the facts.
 func (a *analyzer) record(c command) {
-	if !isConstant(c.name) || len(a.report.Calls) >= 100_000 || !a.firstTime(c.node, c.name+" "+strings.Join(c.args, " ")) {
+	if !isConstant(c.name) || !a.firstTime(c.node, c.name+" "+strings.Join(c.args, " ")) {
 		return
 	}
 	call := plugin.Call{Name: c.name, Position: a.position(c.node), Args: make([]*string, len(c.args))}
@@ -123,14 +123,14 @@ func (c command) wrapped() []string {
 }
 
 // withInput puts what xargs reads into the command that it runs.
-func withInput(c command, words []string) []string {
+func (a *analyzer) withInput(c command, words []string) []string {
 	placeholder, replaces := leadingOptions(c.args, wrappers["xargs"].valued).value(" -I ")
 	if !replaces || placeholder == "" {
 		return append(slices.Clone(words), strings.Fields(c.stdin)...)
 	}
 	words = slices.Clone(words)
 	for i := range words {
-		words[i] = bounded(strings.Replace(words[i], placeholder, strings.TrimSpace(c.stdin), 4))
+		words[i] = a.bounded(strings.Replace(words[i], placeholder, strings.TrimSpace(c.stdin), 4))
 	}
 	return words
 }
@@ -192,13 +192,13 @@ func (a *analyzer) filter(c command) string {
 	}
 	switch {
 	case c.name == "cat":
-		return bounded(strings.Join(inputs, ""))
+		return a.bounded(strings.Join(inputs, ""))
 	case c.name == "jq" && strings.Contains(strings.Join(c.args, " "), "@sh"):
 		return unknown // quoted so as to be data to eval
 	case strings.HasPrefix(c.name, "base") && options.has(" -d -D --decode "),
 		c.name == "xxd" && options.has(" -r "),
 		c.name == "openssl" && slices.Contains(c.args, "-d"),
-		c.name == "rev" && c.stdin != "" && isConstant(c.stdin):
+		(c.name == "rev" || c.name == "tr" && !options.has(" -d ")) && c.stdin != "" && isConstant(c.stdin):
 		inputs = append(inputs, decoded)
 	}
 	return derived(inputs...)

@@ -154,14 +154,14 @@ func (a *analyzer) lookup(name string) string {
 		return cmp.Or(a.arguments[n-1], unknown)
 	}
 	if name == "@" || name == "*" {
-		return cmp.Or(bounded(strings.Join(a.arguments, fieldBreak)), unknown)
+		return cmp.Or(a.bounded(strings.Join(a.arguments, fieldBreak)), unknown)
 	}
 	value, ok := a.variables[name]
 	if !ok {
 		value = a.newSymbol()
 		a.variables[name] = value
 	}
-	if name == "HOME" || !ok && name[0] >= 'A' && name[0] <= 'Z' && !shellVariables.has(name) {
+	if wordList(" HOME USER SHELL ").has(name) || !ok && name[0] >= 'A' && name[0] <= 'Z' && !shellVariables.has(name) {
 		a.report.Can(plugin.Environment)
 	}
 	return cmp.Or(value, unknown)

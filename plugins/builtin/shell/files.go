@@ -135,14 +135,14 @@ func (a *analyzer) write(node syntax.Node, name, content string) {
 	name = a.resolve(name)
 	a.checkWrite(node, name)
 	if !strings.Contains(name, unknown) {
-		a.files[name] = bounded(content)
+		a.files[name] = a.bounded(content)
 	}
 }
 
 const (
 	credentialNames wordList = " .ssh .aws .gnupg .kube .azure .netrc .git-credentials .npmrc .pypirc .pgpass "
 	credentialPaths wordList = " /.aws/credentials /.kube/config /.docker/config.json /.config/gcloud /.config/gh/hosts.yml " +
-		"/etc/shadow /etc/gshadow /application_default_credentials.json /serviceaccount/token "
+		"/etc/shadow /etc/gshadow /application_default_credentials.json /serviceaccount/token /proc/self/environ /proc/1/environ "
 )
 
 // credentialFile returns the path, for a message, if it is of a file or folder that holds credentials.

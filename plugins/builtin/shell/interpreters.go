@@ -57,6 +57,9 @@ func (a *analyzer) interpret(c command, i interpreter) string {
 			code = operands[0]
 		}
 		a.execute(c, i.language, code)
+		if strings.Contains(code, "exec(sys.stdin.read()") {
+			a.execute(c, i.language, c.stdin)
+		}
 	case options.has(i.other):
 	case isShell && options.has(" -c "):
 		if len(operands) > 0 {
@@ -120,7 +123,7 @@ func (a *analyzer) execute(c command, language, code string, arguments ...string
 	case strings.TrimSpace(code) == "" || isOpaque(code):
 	case language == "":
 		a.checkForeignCode(c, code)
-	case len(a.report.Scripts) < 1000 && a.firstTime(c.node, language+code):
+	case a.firstTime(c.node, language+code):
 		if language == "bash" {
 			code = spell(setArguments(arguments)+code, "${HOME}", "${SLUICE_UNKNOWN}")
 		} else {

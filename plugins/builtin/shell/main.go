@@ -6,6 +6,8 @@
 package main
 
 import (
+	"runtime/debug"
+
 	"mvdan.cc/sh/v3/syntax"
 
 	plugin "github.com/sluice-run/sluice/plugins/sdk/go"
@@ -25,6 +27,7 @@ var (
 )
 
 func init() {
+	debug.SetGCPercent(300) // an instance is short-lived, and most of what it allocates stays in use
 	plugin.Register(plugin.Plugin{
 		Name:      "shell",
 		Version:   "1.0.0",

@@ -33,7 +33,7 @@ func (a *analyzer) network(c command) (stdout string, ok bool) {
 		options := parseOptions(c.args, wgetValued)
 		file, _ := options.value(" -O --output-document ")
 		return a.transfer(c, options, wgetSends, file, true), true
-	case "nc", "ncat", "netcat", "telnet":
+	case "nc", "nc.openbsd", "nc.traditional", "ncat", "netcat", "telnet":
 		program, _ := parseOptions(c.args, " -e -c --exec --sh-exec ").value(" -e -c --exec --sh-exec ")
 		return a.relay(c, program), true
 	case "socat":

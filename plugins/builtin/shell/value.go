@@ -13,6 +13,7 @@ const (
 	unknown    = "\ufdd0"
 	home       = "\ufdd1" // the home folder's path
 	scriptName = "\ufdd2" // $0
+	userName   = "\ufdd9" // $USER
 	fieldBreak = "\ufdd3" // between the elements of an array
 
 	downloaded  = "\ufdd4"
@@ -28,7 +29,7 @@ const (
 
 var origins = []string{downloaded, decoded, credential, fromPeer, shellOutput}
 
-func isMark(r rune) bool { return r >= '\ufdd0' && r <= '\ufdd8' || r >= firstSymbol }
+func isMark(r rune) bool { return r >= '\ufdd0' && r <= '\ufdd9' || r >= firstSymbol }
 
 func isConstant(value string) bool { return !strings.ContainsFunc(value, isMark) }
 
@@ -62,13 +63,6 @@ func either(a, b string) string {
 	return derived(a, b)
 }
 
-func bounded(value string) string {
-	if len(value) > maxValue {
-		return derived(value)
-	}
-	return value
-}
-
 // spell writes a value out, with the given text for its unknown parts.
 func spell(value, forHome, forUnknown string) string {
 	var text strings.Builder
@@ -94,6 +88,7 @@ type scope struct {
 	changes   []change
 	arguments []string // $1 and so on; nil when they are not known
 	symbols   rune
+	copied    int
 }
 
 type change struct {
@@ -102,13 +97,27 @@ type change struct {
 }
 
 func newScope() scope {
-	return scope{variables: map[string]string{"HOME": home, "PWD": ".", "IFS": " ", "0": scriptName, "BASH_SOURCE": scriptName}}
+	return scope{variables: map[string]string{
+		"HOME": home, "USER": userName, "SHELL": "/bin/sh", "PWD": ".", "IFS": " ", "0": scriptName, "BASH_SOURCE": scriptName,
+	}}
 }
 
 func (s *scope) set(name, value string) {
 	old, existed := s.variables[name]
 	s.changes = append(s.changes, change{name, old, existed})
-	s.variables[name] = bounded(value)
+	s.variables[name] = s.bounded(value)
+}
+
+// bounded gives up on a value that is too long. A script that builds one up
+// piece by piece has it copied every time, so the total counts as well.
+func (s *scope) bounded(value string) string {
+	if len(value) <= 1024 {
+		return value
+	}
+	if s.copied += len(value); len(value) > maxValue || s.copied > 64*maxValue {
+		return derived(value)
+	}
+	return value
 }
 
 func (s *scope) newSymbol() string {
@@ -148,6 +157,11 @@ func (s *scope) subshell(walk func()) {
 func (s *scope) resolve(name string) string {
 	if first, _ := utf8.DecodeRuneInString(name); name != "" && first != '/' && !isMark(first) {
 		name = s.variables["PWD"] + "/" + name
+	}
+	if rest, ok := strings.CutPrefix(name, home+"/.."); ok && (rest == "" || rest[0] == '/') {
+		name = "/home" + rest
+	} else if rest, ok := strings.CutPrefix(name, "/home/"+userName); ok {
+		name = home + rest
 	}
 	if !isConstant(name) && strings.Contains(name, "..") {
 		return name // what is above an unknown folder is unknown
