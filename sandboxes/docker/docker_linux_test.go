@@ -63,7 +63,7 @@ type engine struct {
 	host string
 }
 
-func (e engine) open(t *testing.T, config docker.Config) sandboxes.Backend {
+func (e engine) open(t testing.TB, config docker.Config) sandboxes.Backend {
 	t.Helper()
 	config.Host, config.Templates, config.DefaultTemplate = e.host, templatetest.Store(t), templatetest.Name
 	if config.Agent == "" {
@@ -78,7 +78,7 @@ func (e engine) open(t *testing.T, config docker.Config) sandboxes.Backend {
 	return backend
 }
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
@@ -93,7 +93,7 @@ func start(t *testing.T, backend sandboxes.Backend, template string) sandboxes.S
 	return sandbox
 }
 
-func prints(t *testing.T, sandbox sandboxes.Sandbox, language, code, want string) {
+func prints(t testing.TB, sandbox sandboxes.Sandbox, language, code, want string) {
 	t.Helper()
 	var stdout, stderr bytes.Buffer
 	_, err := sandbox.Run(t.Context(), sandboxes.Command{Language: language, Code: []byte(code), Stdout: &stdout, Stderr: &stderr})
