@@ -7,4 +7,7 @@ import (
 	"os"
 )
 
+// Outside WebAssembly there is no host to call the plugin.
+func register(Plugin) {}
+
 func writeLog(line string) { fmt.Fprintln(os.Stderr, line) }

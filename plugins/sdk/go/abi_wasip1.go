@@ -1,6 +1,19 @@
 package plugin
 
-import "unsafe"
+import (
+	"encoding/json"
+	"unsafe"
+)
+
+var registered Plugin
+
+func register(p Plugin) {
+	registered = p
+	// encoding/json studies a type when it first meets it. A host starts
+	// instances ahead of need, so doing that now takes it off the request's path.
+	mustMarshal(&answer{})
+	_ = json.Unmarshal([]byte("{}"), &File{})
+}
 
 //go:wasmimport sluice_v1 read
 func hostRead(item uint32, buffer unsafe.Pointer, capacity uint32) uint32

@@ -49,17 +49,9 @@ const (
 	Critical Severity = "critical"
 )
 
-var registered Plugin
-
 // Register makes p the module's plugin. Call it from an init function: a
 // plugin's main function is never run.
-func Register(p Plugin) {
-	registered = p
-	// encoding/json studies a type when it first meets it. A host starts
-	// instances ahead of need, so doing that now takes it off the request's path.
-	mustMarshal(&answer{})
-	_ = json.Unmarshal([]byte("{}"), &File{})
-}
+func Register(p Plugin) { register(p) }
 
 // An answer is the reply to sluice_analyze.
 type answer struct {
