@@ -32,12 +32,12 @@ func serveStdio([]string) error {
 	}{in, out})
 }
 
-// pollable returns a file that does not block a thread. It takes a new number,
-// since package os may have registered the old one with the poller.
-func pollable(fd uintptr) (*os.File, error) {
+// pollable gives the descriptor a new number, since package os may have
+// registered the old one with the poller.
+func pollable(fd uintptr) (io.ReadWriteCloser, error) {
 	dup, err := unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 3)
-	if err == nil {
-		err = unix.SetNonblock(dup, true)
+	if err != nil {
+		return nil, err
 	}
-	return os.NewFile(uintptr(dup), "host"), err
+	return guest.Pollable(dup)
 }

@@ -1,7 +1,10 @@
 package gvisor
 
 import (
+	"errors"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/sluice-run/sluice/sandboxes"
 	"github.com/sluice-run/sluice/sandboxes/internal/launch/launchtest"
@@ -15,3 +18,45 @@ func TestConformance(t *testing.T) { backend.Conformance(t) }
 func TestLeaks(t *testing.T)       { backend.Leaks(t, 140) }
 func TestCrash(t *testing.T)       { backend.Crash(t) }
 func TestRootless(t *testing.T)    { launchtest.Rootless(t, "sluice-agent", "runsc") }
+func TestTemplate(t *testing.T)    { backend.Template(t) }
+
+func TestIsGVisor(t *testing.T) {
+	got := launchtest.Output(t, backend.Open(t, t.TempDir(), nil), "", sandboxes.Command{Args: []string{"dmesg"}})
+	if !strings.Contains(got, "gVisor") {
+		t.Errorf("the kernel's log is %q", got)
+	}
+}
+
+func TestMissingRunsc(t *testing.T) {
+	t.Setenv("PATH", t.TempDir())
+	if _, err := New(Config{}); !errors.Is(err, sandboxes.ErrUnavailable) || !strings.Contains(err.Error(), install) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestVersions(t *testing.T) {
+	now := time.Date(2026, time.March, 1, 0, 0, 0, 0, time.UTC)
+	for version, want := range map[string]string{
+		"runsc version release-20260112.0\nspec: 1.1.0": "",
+		"runsc version 0.0~20240729.0":                  "over a year",
+		"runsc version 0.0~20221219.0":                  "older than any",
+		"runsc version VERSION_MISSING":                 "does not say",
+	} {
+		if got := judge(parseVersion(version), now); !strings.Contains(got, want) || (got == "") != (want == "") {
+			t.Errorf("%q: got %q", version, got)
+		}
+	}
+	if (&runsc{path: launchtest.Tool(t, "runsc")}).released(t.Context()).IsZero() {
+		t.Error("the real runsc's version was not understood")
+	}
+}
+
+func bareRunsc(b *testing.B) launchtest.Peer {
+	return launchtest.Peer{Name: "runsc", Args: []string{
+		launchtest.Tool(b, "runsc"), "--root=" + b.TempDir(), "--rootless", "--network=none", "--ignore-cgroups", "do",
+	}}
+}
+
+func BenchmarkFigureGVisorCold(b *testing.B)       { backend.Cold(b, bareRunsc(b)) }
+func BenchmarkFigureGVisorWarm(b *testing.B)       { backend.Warm(b) }
+func BenchmarkFigureGVisorThroughput(b *testing.B) { backend.Throughput(b, bareRunsc(b)) }

@@ -18,7 +18,8 @@ func shield() error {
 	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil || os.Getuid() == 0 {
 		return err
 	}
-	reserveThreads()
+	// The runtime would crash if a fork loop left it no room for a thread.
+	ReserveThreads(wire.AgentThreads)
 	return ignoreSignals()
 }
 
@@ -58,12 +59,11 @@ func ignoreSignals() error {
 	return err
 }
 
-// reserveThreads starts the threads that the agent may need later. The runtime
-// keeps idle threads, and would crash if a fork loop left it no room for one.
-func reserveThreads() {
+// ReserveThreads starts threads until there are n. The runtime keeps idle ones.
+func ReserveThreads(n int) {
 	var held, ended sync.WaitGroup
 	release := make(chan struct{})
-	for threads() < wire.AgentThreads {
+	for threads() < n {
 		held.Add(1)
 		ended.Go(func() {
 			runtime.LockOSThread()

@@ -2,6 +2,7 @@ package guest
 
 import (
 	"errors"
+	"io"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -19,7 +20,7 @@ var errNotFound = errors.New("command not found")
 // A process is a command's first process, with all its descendants. There is
 // one at a time.
 type process struct {
-	stdin, stdout, stderr *os.File
+	stdin, stdout, stderr io.ReadWriteCloser
 
 	// done is closed when all of them are dead, and guards the fields below it.
 	done     chan struct{}
@@ -102,9 +103,11 @@ func (p *process) reap(first int) {
 }
 
 func (p *process) close() {
-	p.stdin.Close()
-	p.stdout.Close()
-	p.stderr.Close()
+	for _, pipe := range []io.Closer{p.stdin, p.stdout, p.stderr} {
+		if pipe != nil {
+			pipe.Close()
+		}
+	}
 }
 
 func killAll() { signalAll(unix.SIGKILL) }
@@ -119,22 +122,24 @@ const (
 )
 
 // pipe returns the agent's end, which does not block a thread, and the program's.
-func (a *agent) pipe(theirs int) (*os.File, int, error) {
+func (a *agent) pipe(theirs int) (io.ReadWriteCloser, int, error) {
 	var fds [2]int
 	if err := unix.Pipe2(fds[:], unix.O_CLOEXEC); err != nil {
 		return nil, -1, err
 	}
-	ours := fds[1-theirs]
-	err := unix.SetNonblock(ours, true)
-	if err == nil && a.separate {
-		// Opening /dev/stdout checks who owns the pipe.
-		err = unix.Fchown(ours, wire.UserID, wire.GroupID)
+	// Opening /dev/stdout checks who owns the pipe.
+	if a.separate {
+		if err := unix.Fchown(fds[theirs], wire.UserID, wire.GroupID); err != nil {
+			closeAll(fds[:]...)
+			return nil, -1, err
+		}
 	}
+	ours, err := Pollable(fds[1-theirs])
 	if err != nil {
-		closeAll(fds[:]...)
+		closeAll(fds[theirs])
 		return nil, -1, err
 	}
-	return os.NewFile(uintptr(ours), "pipe"), fds[theirs], nil
+	return ours, fds[theirs], nil
 }
 
 func closeAll(fds ...int) {

@@ -1,13 +1,17 @@
 package guest
 
 import (
+	"bytes"
 	_ "embed" // the start-up hooks
 	"errors"
+	"io"
 	"os"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/sluice-run/sluice/sandboxes/internal/confine"
 	"github.com/sluice-run/sluice/sandboxes/internal/wire"
 )
 
@@ -31,7 +35,7 @@ var (
 type interpreter struct {
 	*process
 	command []string
-	control *os.File
+	control io.WriteCloser
 }
 
 // hook returns a hook's file, and the variable that makes the interpreter load it.
@@ -106,7 +110,25 @@ func (a *agent) warm(op *operation, request wire.Warm) error {
 		// An interpreter that ignores the hook will serve cold.
 		a.discard()
 	}
+	a.rehearse()
 	return nil
+}
+
+// rehearse does once what a run will do, so that the run does not pay for the
+// first use of a thread, a page of the heap or a JSON decoder.
+func (a *agent) rehearse() {
+	confine.ReserveThreads(6)
+	heap := make([][]byte, 64)
+	for i := range heap {
+		heap[i] = bytes.Repeat([]byte{1}, 8<<10)
+	}
+	runtime.GC()
+	run := wire.Run{Command: []string{""}, Args: []string{""}, Env: []string{""}, CPUs: 0.5}
+	_ = wire.Decode(wire.Encode(wire.KindRun, run)[wire.HeaderSize:], &run)
+	const scratch = ".sluice-warm"
+	if a.create(wire.WorkDir, scratch, 0o644, func(io.Writer) error { return nil }) == nil {
+		_ = a.dirs[wire.WorkDir].Remove(scratch)
+	}
 }
 
 // release lets the waiting interpreter go on, if it suits the run. Otherwise it
@@ -118,7 +140,7 @@ func (a *agent) release(run wire.Run) *process {
 		return nil
 	}
 	fields := slices.Concat([]string{strconv.Itoa(len(run.Args))}, run.Args, run.Env)
-	if _, err := w.control.WriteString(strings.Join(fields, "\x00")); err != nil {
+	if _, err := io.WriteString(w.control, strings.Join(fields, "\x00")); err != nil {
 		a.discard() // it died while waiting
 		return nil
 	}

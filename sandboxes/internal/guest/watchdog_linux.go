@@ -11,7 +11,7 @@ import (
 	"github.com/sluice-run/sluice/sandboxes/internal/wire"
 )
 
-const watchInterval = 20 * time.Millisecond
+const watchInterval = 40 * time.Millisecond
 
 // A watchdog measures memory from inside the sandbox.
 type watchdog struct {

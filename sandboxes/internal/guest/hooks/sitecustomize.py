@@ -13,6 +13,8 @@ def wait():
 
     # The first compilation is the slowest, so it is done here.
     compile("for i in range(1): print(f'{i}', [i * 2.0], sep='')", "", "exec")
+    # Python is about to ask whether the entry file is a zip archive.
+    sys.path_importer_cache[os.path.abspath(sys.argv[0])] = None
     # Python collects garbage several times as it exits. Let it skip all this.
     gc.freeze()
     # But not the program's globals, whose finalisers that collection runs.
@@ -36,6 +38,21 @@ def wait():
         os.environ[name] = value
 
 
+def wait_last():
+    site = sys.modules["site"]
+    last_step = site.execusercustomize
+
+    def then_wait():
+        site.execusercustomize = last_step
+        last_step()
+        wait()
+
+    if site.ENABLE_USER_SITE:
+        site.execusercustomize = then_wait
+    else:
+        wait()
+
+
 def vanish():
     import os
 
@@ -53,4 +70,4 @@ try:
     # module expects the ImportError.
     import sitecustomize  # noqa: F401
 finally:
-    wait()
+    wait_last()
