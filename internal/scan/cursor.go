@@ -26,9 +26,9 @@ type cursor struct {
 }
 
 type span struct {
-	end    int64
-	class  string
-	action Action
+	start, end      int64
+	class, category string
+	action          Action
 }
 
 func (c *cursor) encode() []byte {
@@ -41,8 +41,9 @@ func (c *cursor) encode() []byte {
 	}
 	text := func(s string) { b = append(binary.AppendVarint(b, int64(len(s))), s...) }
 	for _, s := range c.active {
-		b = binary.AppendVarint(b, s.end)
+		b = binary.AppendVarint(binary.AppendVarint(b, s.start), s.end)
 		text(s.class)
+		text(s.category)
 		text(string(s.action))
 	}
 	text(string(c.context))
@@ -77,7 +78,7 @@ func decodeCursor(b []byte) (c cursor, err error) {
 	}
 	c.consumed, c.resume, c.seen, c.masked, c.until = number(), number(), number(), number(), number()
 	for n := number(); n > 0 && err == nil; n-- {
-		c.active = append(c.active, span{number(), string(text()), Action(text())})
+		c.active = append(c.active, span{number(), number(), string(text()), string(text()), Action(text())})
 	}
 	c.context = text()
 	start := c.consumed - int64(len(c.context))

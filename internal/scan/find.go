@@ -70,7 +70,7 @@ func (f *finder) find(text []byte, final bool) []hit {
 		}
 		// An attempt that met no escape would go the same way without them.
 		from, reach := f.try(t, text, place.Pos, final)
-		if escaped && (reach >= u.RawLen || u.Touches(from-f.lookbehind, reach)) {
+		if escaped && reach >= 0 && (reach >= u.RawLen || u.Touches(from-f.lookbehind, reach)) {
 			f.again = append(f.again, index.Place{Pos: u.Position(place.Pos), ID: place.ID})
 		}
 	}
@@ -113,11 +113,11 @@ func (f *finder) findUnescaped(final bool) {
 	text := f.unescaped.Text
 	from, to := 0, 0
 	window := func(lo, hi int) {
-		if lo -= index.Width; lo > to {
+		if lo -= sieveWidth; lo > to {
 			f.again = f.index.Find(f.again, text, from, to)
 			from = lo
 		}
-		to = min(hi+index.Width, len(text))
+		to = min(hi+1+index.Width, len(text))
 	}
 	for _, e := range f.unescaped.Edits {
 		window(e.From, e.To)
@@ -135,16 +135,18 @@ func (f *finder) findUnescaped(final bool) {
 	}
 }
 
-// try runs a target's rules for a lead at pos, and returns the range they read.
+// try runs a target's rules for a lead at pos, and returns the range that they
+// read, which is empty if it is clear at a glance that none can match.
 func (f *finder) try(t *target, text []byte, pos int, final bool) (from, reach int) {
-	from, reach = pos, pos+index.Width
+	from, reach = pos, -1
+	if t.lead.WholeNumber && rules.AfterDecimalPoint(text[:pos]) {
+		return from, reach
+	}
 	if t.sieve != nil {
-		alive := ^uint32(0) >> (32 - len(t.rules))
-		for i := 0; i < sieveWidth && pos+i < len(text) && alive != 0; i++ {
-			alive &= t.sieve[i][text[pos+i]]
-		}
-		for reach = pos + sieveWidth; alive != 0; alive &= alive - 1 {
-			reach = max(reach, f.attempt(t.rules[bits.TrailingZeros32(alive)], text, pos, final))
+		for alive := t.sieve.pass(text[pos:]); alive != 0; alive &= alive - 1 {
+			for _, id := range t.sieve.rules[bits.TrailingZeros64(alive)] {
+				reach = max(reach, f.attempt(id, text, pos, final))
+			}
 		}
 		return from, reach
 	}
@@ -152,11 +154,14 @@ func (f *finder) try(t *target, text []byte, pos int, final bool) (from, reach i
 		from--
 	}
 	for start := from; start <= pos; start++ {
+		if t.lead.WordStart && start > 0 && match.Word.Has(text[start-1]) {
+			continue
+		}
 		for _, id := range t.rules {
 			reach = max(reach, f.attempt(id, text, start, final))
 		}
 	}
-	return from, reach
+	return from, max(reach, pos)
 }
 
 func (f *finder) attempt(id int, text []byte, pos int, final bool) (reach int) {

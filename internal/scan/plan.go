@@ -6,9 +6,6 @@ import (
 	"github.com/sluice-run/sluice/internal/scan/rules"
 )
 
-// sieveWidth is how many bytes a sieve reads.
-const sieveWidth = 16
-
 // A plan is a set of rules arranged for searching. It is immutable.
 type plan struct {
 	rules []*rules.Rule
@@ -26,12 +23,11 @@ type target struct {
 	codec *decode.Codec
 	rules []int
 	lead  rules.Lead
-	// sieve has, for each byte at each distance, a bit for each rule that allows it.
-	sieve *[sieveWidth][256]uint32
+	sieve *sieve
 }
 
 func newPlan(list []*rules.Rule, encodings bool) *plan {
-	p := &plan{rules: list, index: index.New(), lookbehind: rules.Lookbehind}
+	p := &plan{rules: list, index: new(index.Index), lookbehind: rules.Lookbehind}
 	if encodings {
 		for _, codec := range decode.Codecs() {
 			p.index.AddShape(len(p.targets), codec.Opening, false)
@@ -41,7 +37,7 @@ func newPlan(list []*rules.Rule, encodings bool) *plan {
 	shared := map[*rules.Lead]int{}
 	for i, rule := range list {
 		p.lookbehind = max(p.lookbehind, rules.Lookbehind+rule.Context)
-		if id, ok := shared[rule.Lead]; ok && len(p.targets[id].rules) < 32 {
+		if id, ok := shared[rule.Lead]; ok {
 			p.targets[id].rules = append(p.targets[id].rules, i)
 			continue
 		}
@@ -53,7 +49,10 @@ func newPlan(list []*rules.Rule, encodings bool) *plan {
 	}
 	for i := range p.targets {
 		if t := &p.targets[i]; len(t.rules) > 1 && t.lead.MaxBack == 0 {
-			t.sieve = p.sieveFor(t.rules)
+			t.sieve = new(sieve)
+			for _, id := range t.rules {
+				t.sieve.add(id, list[id].Program)
+			}
 		}
 	}
 	return p
@@ -63,25 +62,13 @@ func (p *plan) add(t target) {
 	id := len(p.targets)
 	p.targets = append(p.targets, t)
 	if t.lead.Width > 0 {
-		p.index.AddShape(id, t.lead.Program.Columns(t.lead.Width), t.lead.WordStart)
+		p.index.AddShape(id, t.lead.Program.Columns(t.lead.Width), t.lead.WordStart && t.lead.MaxBack == 0)
 	} else {
 		p.index.Add(id, t.lead.Program)
 	}
 	if t.lead.MaxBack > 0 {
 		p.anchored = append(p.anchored, id)
 	}
-}
-
-func (p *plan) sieveFor(ids []int) *[sieveWidth][256]uint32 {
-	sieve := new([sieveWidth][256]uint32)
-	for bit, id := range ids {
-		for i, column := range p.rules[id].Program.Columns(sieveWidth) {
-			for b := range column.All {
-				sieve[i][b] |= 1 << bit
-			}
-		}
-	}
-	return sieve
 }
 
 // margin is how much unescaped text before an attempt can bear on it: a rule's

@@ -128,11 +128,11 @@ func (s *Scanner) Scan(text []byte, o Options) (Step, error) {
 
 // Fingerprint returns what a finding of value carries under key.
 func Fingerprint(key, value []byte) string {
-	return fingerprint(hmac.New(sha256.New, key), value)
+	return fingerprint(hmac.New(sha256.New, key), nil, value)
 }
 
-func fingerprint(mac hash.Hash, value []byte) string {
+func fingerprint(mac hash.Hash, buf, value []byte) string {
 	mac.Reset()
 	mac.Write(value)
-	return hex.EncodeToString(mac.Sum(nil)[:8])
+	return hex.EncodeToString(mac.Sum(buf)[:8])
 }

@@ -1,12 +1,8 @@
 package scan
 
 import (
-	"bytes"
-	"cmp"
-	"crypto/hmac"
 	"crypto/sha256"
 	"errors"
-	"fmt"
 	"hash"
 	"slices"
 
@@ -57,6 +53,7 @@ type stream struct {
 	cursor
 	options  Options
 	mac      hash.Hash
+	sum      [sha256.Size]byte
 	out      []byte
 	findings []Finding
 
@@ -129,12 +126,7 @@ func (st *stream) search(f *finder, final, checkpoint bool) error {
 		}
 		return later || h.from < consumed
 	})
-	slices.SortFunc(hits, func(a, b hit) int {
-		if a.from != b.from {
-			return cmp.Compare(a.from, b.from)
-		}
-		return cmp.Or(cmp.Compare(b.to, a.to), cmp.Compare(a.rule, b.rule), bytes.Compare(a.value, b.value))
-	})
+	slices.SortFunc(hits, f.order)
 	for _, h := range hits {
 		if err := st.judge(f.plan, h, forced && h.to == len(text)); err != nil || st.blocked {
 			return err
@@ -179,86 +171,6 @@ func (st *stream) maskUntil(f *finder, text []byte, final bool) int {
 	}
 	st.masked = max(st.masked, st.seen)
 	return len(text)
-}
-
-// judge asks what becomes of a hit, and does it. Cut says that the span ran on
-// past what can be held.
-func (st *stream) judge(p *plan, h hit, cut bool) error {
-	rule := p.rules[h.rule]
-	from, to := st.base+int64(h.from), st.base+int64(h.to)
-	found := Finding{Class: rule.Class, Category: rule.Category, Offset: from, Length: to - from, Action: Allow}
-	if rule.Category == Marker {
-		found.Class = string(h.value[len("[REDACTED:") : len(h.value)-1])
-	} else {
-		found.Fingerprint = st.fingerprint(rule.Category, rule.Value, h.value)
-	}
-	// A hit that adds nothing to one of its own class is the same finding.
-	same := slices.IndexFunc(st.active, func(s span) bool { return s.class == rule.Class })
-	if same >= 0 && to <= st.active[same].end && (st.active[same].action != Allow || rule.Category != Secret) {
-		return nil
-	}
-	if rule.Category != Marker {
-		var err error
-		if found.Action, err = st.decide(found); err != nil {
-			return err
-		}
-	}
-	// What lies within a finding that fares no better needs no report of its own.
-	if !slices.ContainsFunc(st.active, func(s span) bool {
-		within := to <= s.end && s.action != Allow || from < s.end && (s.class == rule.Class || s.action != Allow && found.Action == Allow)
-		return within && s.action.strictness() >= found.Action.strictness()
-	}) {
-		st.findings = append(st.findings, found)
-	}
-	if same < 0 {
-		st.active = append(st.active, span{to, rule.Class, found.Action})
-	} else if to > st.active[same].end {
-		st.active[same] = span{to, rule.Class, found.Action}
-	}
-
-	switch found.Action {
-	case Block:
-		st.release(from)
-		st.blocked = true
-	case Redact:
-		if from >= st.masked {
-			st.release(from)
-			st.out = append(append(append(st.out, "[REDACTED:"...), rule.Class...), ']')
-		}
-		st.masked = max(st.masked, to)
-		if cut && rule.Until != nil {
-			st.until = int64(h.rule) + 1
-		}
-	}
-	return nil
-}
-
-func (st *stream) decide(found Finding) (Action, error) {
-	if st.options.Decide == nil {
-		return Redact, nil
-	}
-	found.Action = ""
-	action, err := st.options.Decide(found)
-	if err == nil && action.strictness() < 0 {
-		err = fmt.Errorf("%q is not allow, redact or block", action)
-	}
-	if err != nil {
-		return "", fmt.Errorf("deciding on a finding of %s: %w", found.Class, err)
-	}
-	return action, nil
-}
-
-func (st *stream) fingerprint(category string, canonical, value []byte) string {
-	if st.mac == nil {
-		st.mac = hmac.New(sha256.New, st.options.Key)
-	}
-	switch {
-	case canonical != nil:
-		value = canonical
-	case category == Card || category == BankAccount || category == NationalID:
-		value = slices.DeleteFunc(bytes.Clone(value), func(b byte) bool { return !match.Word.Has(b) })
-	}
-	return fingerprint(st.mac, value)
 }
 
 // release copies the unmasked text before pos to the output.

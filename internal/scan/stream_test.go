@@ -15,6 +15,7 @@ import (
 
 	"github.com/sluice-run/sluice/internal/scan/decode"
 	"github.com/sluice-run/sluice/internal/scan/match"
+	"github.com/sluice-run/sluice/internal/scan/rules"
 )
 
 var testKey = []byte("fingerprints")
@@ -163,7 +164,9 @@ func TestSearchFindsWhatBruteForceDoes(t *testing.T) {
 			slow.matcher.Reset(view.Text)
 			for pos := range view.Text {
 				for id := range p.rules {
-					slow.attempt(id, view.Text, pos, true)
+					if lead := p.rules[id].Lead; lead == nil || !lead.WholeNumber || !rules.AfterDecimalPoint(view.Text[:pos]) {
+						slow.attempt(id, view.Text, pos, true)
+					}
 				}
 			}
 			for _, h := range slow.hits {
@@ -173,6 +176,13 @@ func TestSearchFindsWhatBruteForceDoes(t *testing.T) {
 		if !maps.Equal(got, want) {
 			t.Fatalf("in %q\n got %v\nwant %v", text, got, want)
 		}
+	}
+}
+
+// A rule that the index has no room for would cost every text another pass.
+func TestBuiltinRulesTakeOnePass(t *testing.T) {
+	if p, err := standard.plan(); err != nil || p.index.Passes() != 1 {
+		t.Errorf("got %d passes, %v", p.index.Passes(), err)
 	}
 }
 

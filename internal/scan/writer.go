@@ -32,7 +32,7 @@ func (w *Writer) Use(s *Scanner) { w.scanner = s }
 // Write passes on all of p but the bytes that could still be part of a finding.
 func (w *Writer) Write(p []byte) (n int, err error) {
 	for n < len(p) && w.err == nil {
-		part := p[n:min(len(p), n+4*window)]
+		part := p[n:min(len(p), n+2*window)]
 		w.buf = append(w.buf, part...)
 		if w.err = w.step(false); w.err == nil {
 			n += len(part)

@@ -30,11 +30,12 @@ type Unescaped struct {
 	// not ended is left for later.
 	RawLen int
 	buf    []byte
+	near   int
 }
 
 // Reset decodes raw. Where there is no escape, Text is raw itself.
 func (u *Unescaped) Reset(raw []byte, final bool) {
-	u.Edits, u.RawLen = u.Edits[:0], len(raw)
+	u.Edits, u.RawLen, u.near = u.Edits[:0], len(raw), 0
 	out, copied := u.buf[:0], 0
 	colour, percent, slash := -1, -1, -1
 	for pos := 0; ; {
@@ -103,21 +104,33 @@ func (u *Unescaped) RawEnd(pos int) int {
 // Position returns the place in Text of a raw position.
 func (u *Unescaped) Position(raw int) int {
 	raw = min(raw, u.RawLen)
-	i := sort.Search(len(u.Edits), func(i int) bool { return u.Edits[i].RawFrom > raw })
-	if i == 0 {
+	i := u.firstPast(raw)
+	switch {
+	case i < len(u.Edits) && u.Edits[i].RawFrom <= raw:
+		return u.Edits[i].From
+	case i == 0:
 		return raw
+	default:
+		return u.Edits[i-1].To + raw - u.Edits[i-1].RawTo
 	}
-	e := u.Edits[i-1]
-	if raw < e.RawTo {
-		return e.From
-	}
-	return e.To + raw - e.RawTo
 }
 
 // Touches reports whether an escape overlaps the raw positions from to to, both included.
 func (u *Unescaped) Touches(from, to int) bool {
-	i := sort.Search(len(u.Edits), func(i int) bool { return u.Edits[i].RawTo > from })
+	i := u.firstPast(from)
 	return i < len(u.Edits) && u.Edits[i].RawFrom <= to
+}
+
+// firstPast returns the first edit that ends after raw. Callers move through
+// the text in order, so it walks from its last answer.
+func (u *Unescaped) firstPast(raw int) int {
+	for u.near > 0 && u.Edits[u.near-1].RawTo > raw {
+		u.near--
+	}
+	for u.near < len(u.Edits) && u.Edits[u.near].RawTo <= raw {
+		u.near++
+	}
+	return u.near
 }
 
 // unescape appends the value of the escape that starts s, and returns its

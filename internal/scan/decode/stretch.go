@@ -10,7 +10,7 @@ import (
 const (
 	// minLine is the narrowest wrapping that is followed. Every line then holds
 	// an opening, so a stretch is found again from any of its lines.
-	minLine = 16
+	minLine = 24
 	// maxBreak is a line end and the indentation after it.
 	maxBreak = 14
 )
@@ -50,7 +50,7 @@ func Codecs() []*Codec {
 	unit := []match.Set{match.SetOf("\x00"), printable}
 	return []*Codec{
 		{Opening: slices.Repeat(quad[:], 3)[:11], values: base64Values, bits: 6, group: 4, opens: 12},
-		{Opening: slices.Repeat(pair, 6)[:11], values: hexValues, bits: 4, group: 2, opens: 14},
+		{Opening: slices.Repeat(pair, 6)[:11], values: hexValues, bits: 4, group: 2, opens: 20},
 		{Opening: slices.Repeat(unit, 2), bits: 4, group: 2, opens: 8},
 	}
 }

@@ -9,195 +9,101 @@ package index
 
 import (
 	"encoding/binary"
-	"math/bits"
-	"slices"
 
 	"github.com/sluice-run/sluice/internal/scan/match"
 )
 
-const (
-	// Width is the most bytes that the index reads to report one place.
-	Width = 12
-
-	// gramMask ignores letter case, and most of the fourth byte so that a
-	// three-letter keyword needs only eight entries.
-	gramMask = 0x07DFDFDF
-	maxGrams = 400
-)
+// Width is the most bytes that the index reads to report one place.
+const Width = 12
 
 // Place says that the pattern with this ID could start at Pos.
 type Place struct{ Pos, ID int }
 
 // Index is safe for concurrent use once nothing more is added.
 type Index struct {
-	hashes  [1 << 16]uint8
-	grams   map[uint32][]int
-	byFirst [256][]int
-	shapes  []*shapes
+	literals literals
+	// shapes runs in the same loop as literals. Each of more costs a pass.
+	shapes shapes
+	more   []*shapes
 }
-
-// shapes packs patterns into 64 bits, one bit for each byte of each.
-type shapes struct {
-	table       [256]uint64
-	first, last uint64
-	boundaries  uint64 // bits that stand for the byte before a pattern
-	used        int
-	id, taken   [64]int // whose bit it is, and how much of the pattern lies behind it
-}
-
-// New returns an empty index.
-func New() *Index {
-	return &Index{grams: map[uint32][]int{}, shapes: []*shapes{{}}}
-}
-
-func hash(gram uint32) uint16 { return uint16(gram * 0x9E3779B1 >> 16) }
 
 // Add indexes a program by whatever tells it apart best.
 func (x *Index) Add(id int, p *match.Program) {
-	openings, ok := p.Openings(maxGrams)
-	var grams []uint32
-	for i := 0; ok && i < len(openings); i++ {
-		grams, ok = appendGrams(grams, openings[i])
-	}
-	if !ok {
-		columns := p.Columns(8)
-		for len(columns) > 1 && columns[len(columns)-1] == match.Any {
-			columns = columns[:len(columns)-1]
-		}
-		x.AddShape(id, columns, false)
+	if x.literals.add(id, p) {
 		return
 	}
-	for _, gram := range grams {
-		x.hashes[hash(gram)] = 1
-		x.grams[gram] = appendOnce(x.grams[gram], id)
-		x.byFirst[byte(gram)] = appendOnce(x.byFirst[byte(gram)], id)
+	columns := p.Columns(8)
+	for len(columns) > 1 && columns[len(columns)-1] == match.Any {
+		columns = columns[:len(columns)-1]
 	}
-}
-
-func appendOnce(ids []int, id int) []int {
-	if len(ids) > 0 && ids[len(ids)-1] == id {
-		return ids
-	}
-	return append(ids, id)
-}
-
-func appendGrams(grams []uint32, opening [4]match.Set) ([]uint32, bool) {
-	var masked [4]match.Set
-	count := 1
-	for i, set := range opening {
-		for b := range set.All {
-			masked[i].Add(b & byte(uint32(gramMask)>>(8*i)))
-		}
-		count *= masked[i].Len()
-	}
-	if count > maxGrams {
-		return nil, false
-	}
-	for a := range masked[0].All {
-		for b := range masked[1].All {
-			for c := range masked[2].All {
-				for d := range masked[3].All {
-					grams = append(grams, binary.LittleEndian.Uint32([]byte{a, b, c, d}))
-				}
-			}
-		}
-	}
-	if len(grams) > maxGrams {
-		slices.Sort(grams)
-		grams = slices.Compact(grams)
-	}
-	return grams, len(grams) <= maxGrams
+	x.AddShape(id, columns, false)
 }
 
 // AddShape indexes a pattern of one byte from each column, fewer than Width of
 // them. With wordStart set it does not count straight after a word character.
 func (x *Index) AddShape(id int, columns []match.Set, wordStart bool) {
-	taken := 1
-	if wordStart {
-		columns, taken = append([]match.Set{match.Word.Not()}, columns...), 0
-	}
-	i := slices.IndexFunc(x.shapes, func(s *shapes) bool { return s.used+len(columns) <= 64 })
-	if i < 0 {
-		i, x.shapes = len(x.shapes), append(x.shapes, &shapes{})
-	}
-	s := x.shapes[i]
-	s.first |= 1 << s.used
-	if wordStart {
-		s.boundaries |= 1 << s.used
-	}
-	for n, column := range columns {
-		for b := range column.All {
-			s.table[b] |= 1 << s.used
+	for s := &x.shapes; !s.add(id, columns, wordStart); s = x.more[len(x.more)-1] {
+		if s != &x.shapes || x.more == nil {
+			x.more = append(x.more, new(shapes))
 		}
-		s.id[s.used], s.taken[s.used] = id, taken+n
-		s.used++
 	}
-	s.last |= 1 << (s.used - 1)
 }
+
+// Passes returns how many times Find reads the text.
+func (x *Index) Passes() int { return 1 + len(x.more) }
 
 // Find appends the places that show in text[from:to]. If that reaches the end of
 // the text, it adds those of patterns that the end cuts short.
 func (x *Index) Find(dst []Place, text []byte, from, to int) []Place {
-	for i, s := range x.shapes {
-		var state uint64
-		if from == 0 || !match.Word.Has(text[from-1]) {
-			state = s.boundaries
-		}
-		pos := from
-		if i == 0 {
-			dst, pos, state = x.both(dst, text[:min(to+3, len(text))], pos, state)
-		}
-		for ; pos < to; pos++ {
-			if state = (state<<1 | s.first) & s.table[text[pos]]; state&s.last != 0 {
-				dst = s.report(dst, state&s.last, pos+1)
-			}
-		}
-		if to == len(text) {
-			dst = s.report(dst, state&^s.last&^s.boundaries, to)
-		}
-	}
-	for pos := max(from, len(text)-3); pos < to; pos++ {
-		for _, id := range x.byFirst[text[pos]&(gramMask&0xFF)] {
-			dst = append(dst, Place{pos, id})
-		}
-	}
-	return dst
-}
-
-// both runs the hashes and the first automaton as far as four bytes are left.
-func (x *Index) both(dst []Place, text []byte, pos int, state uint64) ([]Place, int, uint64) {
-	s := x.shapes[0]
-	for ; ; pos++ {
-		if pos, state = skip(&x.hashes, s, text, pos, state); pos+4 > len(text) {
-			return dst, pos, state
-		}
-		dst = s.report(dst, state&s.last, pos+1)
-		if gram := binary.LittleEndian.Uint32(text[pos:]) & gramMask; x.hashes[hash(gram)] != 0 {
-			for _, id := range x.grams[gram] {
-				dst = append(dst, Place{pos, id})
-			}
-		}
-	}
-}
-
-// skip is the scanner's inner loop. It returns the next position of interest,
-// and the automaton's state with that byte taken in.
-func skip(hashes *[1 << 16]uint8, s *shapes, text []byte, pos int, state uint64) (int, uint64) {
-	first, last := s.first, s.last
-	for ; pos+4 <= len(text); pos++ {
-		four := binary.LittleEndian.Uint32(text[pos : pos+4])
-		state = (state<<1 | first) & s.table[byte(four)]
-		if uint64(hashes[hash(four&gramMask)])|state&last != 0 {
+	s := &x.shapes
+	pos, state := from, s.start(text, from)
+	for fast := text[:min(to+7, len(text))]; ; pos++ {
+		if pos, state = x.skip(fast, pos, state); pos+8 > len(fast) {
 			break
 		}
+		if state&s.last != 0 {
+			dst = s.report(dst, state&s.last, pos+1)
+			state &^= s.last
+		}
+		if eight := binary.LittleEndian.Uint64(text[pos:]); x.literals.hashes[hash(eight&fold)] != 0 {
+			dst = x.literals.report(dst, eight, ^uint64(0), pos)
+		}
 	}
-	return pos, state
-}
-
-func (s *shapes) report(dst []Place, state uint64, end int) []Place {
-	for ; state != 0; state &= state - 1 {
-		bit := bits.TrailingZeros64(state)
-		dst = append(dst, Place{end - s.taken[bit], s.id[bit]})
+	dst = s.find(dst, text, pos, to, state)
+	dst = x.literals.find(dst, text, pos, to)
+	for _, s := range x.more {
+		dst = s.find(dst, text, from, to, s.start(text, from))
 	}
 	return dst
+}
+
+// skip is the scanner's inner loop, written out four times because that doubles
+// its speed. It returns the next position of interest, with the automaton's
+// state after that byte; or one within eight bytes of the end, with the state
+// before it.
+func (x *Index) skip(text []byte, pos int, state uint64) (int, uint64) {
+	hashes, table := &x.literals.hashes, &x.shapes.table
+	// No last bit is set here, so adding the first bits never carries.
+	first, last := x.shapes.first, x.shapes.last
+	rest := text[pos:]
+	for ; len(rest) >= 12; rest = rest[4:] {
+		raw := binary.LittleEndian.Uint64(rest)
+		eight := raw & fold
+		if state = (state*2 + first) & table[byte(raw)]; state&last != 0 || hashes[hash(eight)] != 0 {
+			return len(text) - len(rest), state
+		}
+		if state = (state*2 + first) & table[byte(raw>>8)]; state&last != 0 || hashes[hash(eight>>8)] != 0 {
+			return len(text) - len(rest) + 1, state
+		}
+		if state = (state*2 + first) & table[byte(raw>>16)]; state&last != 0 || hashes[hash(eight>>16)] != 0 {
+			return len(text) - len(rest) + 2, state
+		}
+		if state = (state*2 + first) & table[byte(raw>>24)]; state&last != 0 || hashes[hash(eight>>24)] != 0 {
+			return len(text) - len(rest) + 3, state
+		}
+	}
+	if len(rest) >= 8 {
+		state = (state*2 + first) & table[rest[0]]
+	}
+	return len(text) - len(rest), state
 }

@@ -113,6 +113,16 @@ func (m *Matcher) exec(in *inst, pos int) bool {
 	text := m.text
 	for ; ; in = in.next {
 		m.reach = max(m.reach, pos)
+		// Most choices are settled by the next byte, and need no way back.
+		for in.op == opSplit && pos < len(text) {
+			if !in.next.first.Has(text[pos]) {
+				in = in.alt
+			} else if !in.alt.first.Has(text[pos]) {
+				in = in.next
+			} else {
+				break
+			}
+		}
 		switch in.op {
 		case opAccept:
 			m.end = pos

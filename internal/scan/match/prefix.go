@@ -45,7 +45,7 @@ func (p place) step(take func(Set, place)) {
 		place{in: in.alt}.step(take)
 	default:
 		if in.assert == syntax.OpEndText {
-			return
+			return // The index finds what the end of a text cuts short.
 		}
 		place{in: in.next}.step(take)
 	}
@@ -55,9 +55,15 @@ func (p place) step(take func(Set, place)) {
 // values that it can have.
 func (p *Program) Columns(n int) []Set {
 	columns := make([]Set, n)
-	places := []place{{in: p.start}}
+	place{in: p.start}.columns(columns)
+	return columns
+}
+
+func (p place) columns(columns []Set) {
+	var buffers [2][16]place
+	places, next := append(buffers[0][:0], p), buffers[1][:0]
 	for i := range columns {
-		var next []place
+		columns[i] = Set{}
 		for _, at := range places {
 			at.step(func(s Set, to place) {
 				columns[i] = columns[i].Or(s)
@@ -66,26 +72,26 @@ func (p *Program) Columns(n int) []Set {
 				}
 			})
 		}
-		places = next
+		places, next = next, places[:0]
 	}
-	return columns
 }
 
-// Openings returns the ways in which the first four bytes of a match can read,
-// or false if there are more than limit.
-func (p *Program) Openings(limit int) ([][4]Set, bool) {
-	var all [][4]Set
-	var path [4]Set
-	var walk func(at place, depth int)
-	walk = func(at place, depth int) {
-		if depth == len(path) {
-			all = append(all, path)
+// Openings returns every way for the first depth bytes of a match to read, each
+// continued to width columns, or false if there are more than limit.
+func (p *Program) Openings(depth, width, limit int) ([][]Set, bool) {
+	var all [][]Set
+	path := make([]Set, width)
+	var walk func(at place, n int)
+	walk = func(at place, n int) {
+		if n == depth {
+			at.columns(path[n:])
+			all = append(all, slices.Clone(path))
 			return
 		}
 		at.step(func(s Set, to place) {
 			if len(all) <= limit {
-				path[depth] = s
-				walk(to, depth+1)
+				path[n] = s
+				walk(to, n+1)
 			}
 		})
 	}

@@ -54,6 +54,31 @@ func (s Set) Len() int {
 	return bits.OnesCount64(s[0]) + bits.OnesCount64(s[1]) + bits.OnesCount64(s[2]) + bits.OnesCount64(s[3])
 }
 
+// Common returns the bits in which all bytes of the set agree, and their values.
+func (s Set) Common() (mask, value byte) {
+	mask = 0xFF
+	for i, ones := range withBit {
+		switch s.And(ones) {
+		case s:
+			value |= 1 << i
+		case Set{}:
+		default:
+			mask &^= 1 << i
+		}
+	}
+	return mask, value
+}
+
+// withBit holds, for each bit, the bytes in which it is set.
+var withBit = func() (sets [8]Set) {
+	for b := range 256 * len(sets) {
+		if i := b / 256; b>>i&1 != 0 {
+			sets[i].Add(byte(b))
+		}
+	}
+	return sets
+}()
+
 // All yields the bytes of the set in order.
 func (s Set) All(yield func(byte) bool) {
 	for i, word := range s {

@@ -35,6 +35,7 @@ var streamline = strings.NewReplacer(
 	`[\w.-]{0,50}?`, ``,
 	// Output puts commas and brackets after a token, not only quotes and spaces.
 	`(?:[\x60'"\s;]|\\[nr]|$)`, `(?:[^\w+-]|$)`,
+	`(?:$|[\\'"\x60\s<),])`, `(?:[^\w+-]|$)`,
 	// Forty hex digits alone are a git hash.
 	`|[a-fA-F0-9]{40})`, `)`,
 	// The index needs the rare part of a pattern at its start.
@@ -44,13 +45,14 @@ var streamline = strings.NewReplacer(
 	`([a-zA-Z0-9_~.]{3}\d`, `([\w~]{0,3}\d`,
 )
 
-// vendorLeads helps the index with the patterns that open with no literal.
+// vendorLeads helps the index with the patterns that open with no literal, or a short one.
 func vendorLeads() map[string]*Lead {
 	return map[string]*Lead{
-		"azure-ad-client-secret": {Program: compile(`Q~[\w~.-]{2}`), Back: match.SetOf("a-zA-Z0-9_~"), MaxBack: 4},
+		"azure-ad-client-secret": {Program: compile(`\dQ~`), Width: 3, Back: match.SetOf("a-zA-Z0-9_~"), MaxBack: 3},
 		"facebook-access-token":  numberLead(),
 		"hashicorp-tf-api-token": {Program: compile(`\.atl`), Back: match.Word, MaxBack: 14},
 		"maxmind-license-key":    {Program: compile(`_mmk`), Back: match.Word, MaxBack: 36},
+		"vault-service-token":    {Program: compile(`s\.[\w-]`), Width: 3, WordStart: true, Back: match.SetOf("hv"), MaxBack: 2},
 	}
 }
 
@@ -97,7 +99,7 @@ func (v vendorRule) check(m Match) bool {
 	if len(m.Name) == 0 && (last(m.Before, 1) == '+' || insideBase64(m)) {
 		return false
 	}
-	return entropy(m.Value) > v.Entropy && (count(m.Value).digits > 0 || !wordy(m.Value))
+	return entropy(m.Value) > v.Entropy && (!wordy(m.Value) || count(m.Value).lower == 0 || len(m.Name) > 0 && count(m.Value).digits > 0)
 }
 
 func insideBase64(m Match) bool {

@@ -20,7 +20,7 @@ func nationalRules() []*Rule {
 		after("br-cpf", `(?i:cpf)`, `\d{11}`, cpf),
 		bare("cn-resident-id", NationalID, `[1-6]\d{5}(?:19|20)\d{9}[\dXx]`, isResidentID),
 		bare("fr-nir", NationalID, `[12] \d\d [01]\d \d\d \d{3} \d{3} \d\d`, nir),
-		after("fr-nir", `(?i:nir\b|insee|s[ée]curit[ée] sociale)`, `[12]\d{12} ?\d\d`, nir),
+		after("fr-nir", `(?i:nir\b|insee|sociale)`, `[12]\d{12} ?\d\d`, nir),
 		// These letters are no unit of size and no suffix of a number in C.
 		bare("es-dni", NationalID, `\d{8}[ACEHJNPQRSVWXY]`, isDNI),
 		after("es-dni", `(?i:dni|nif\b)`, `\d{8}-?[A-Z]`, isDNI),

@@ -70,7 +70,7 @@ func personalRules() []*Rule {
 			onDigits(func(d []byte) bool { return weighted(d, 3, 7, 1, 3, 7, 1, 3, 7, 1)%10 == 0 })),
 		{
 			Class: "email", Category: Email, Check: isEmail,
-			Lead:    &Lead{Program: compile(`@`), Width: 1, Back: match.SetOf(local), MaxBack: 64},
+			Lead:    &Lead{Program: compile(`@`), Width: 1, WordStart: true, Back: match.SetOf(local), MaxBack: 64},
 			Program: compile(`\b(\w[\w%+-]{0,63}(?:['.][\w%+-]{1,63}){0,8}@(?:[a-zA-Z0-9][a-zA-Z0-9-]{0,62}\.){1,8}[a-zA-Z]{2,24})(?:[^\w(.-]|[.-](?:\W|\z)|\z)`),
 		},
 		{
@@ -132,7 +132,8 @@ func isEmail(m Match) bool {
 	at := bytes.IndexByte(m.Value, '@')
 	// The user of a URL or an scp address is not a mailbox.
 	login := bytes.HasSuffix(m.Before, []byte("//")) || bytes.HasPrefix(m.Value, []byte("git@"))
-	return at <= 64 && !login && !hasSuffix(m.Value, notDomains)
+	tail := strings.IndexByte(".'%+-", last(m.Before, 1)) >= 0 && match.Word.Has(last(m.Before, 2))
+	return at <= 64 && !login && !tail && !hasSuffix(m.Value, notDomains)
 }
 
 func isInternationalPhone(m Match) bool {
@@ -150,23 +151,33 @@ func isInternationalPhone(m Match) bool {
 }
 
 func isIPv4(m Match) bool {
-	if last(m.Before, 1) == '.' || last(m.Before, 1) == '-' && isLetter(last(m.Before, 2)) {
+	if last(m.Before, 1) == '.' || last(m.Before, 1) == '-' && isLetter(last(m.Before, 2)) || bytes.HasSuffix(m.Before, []byte("==")) {
 		return false // part of an object identifier or a version
 	}
-	before := bytes.ToLower(bytes.TrimRight(m.Before, ` ="':`))
-	if hasSuffix(before, notAddresses) || bytes.HasSuffix(m.Before, []byte("==")) {
+	// Logs have an address on every line, and netip would allocate for each.
+	var octets [4]int
+	n := 0
+	for i, b := range m.Value {
+		if b == '.' {
+			n++
+			continue
+		}
+		padded := octets[n] == 0 && i > 0 && m.Value[i-1] == '0'
+		if octets[n] = octets[n]*10 + int(b-'0'); padded || octets[n] > 255 {
+			return false
+		}
+	}
+	// Loopback, multicast and netmasks are the same on every machine.
+	if octets[0] == 0 || octets[0] == 127 || octets[0] >= 224 {
 		return false
 	}
-	addr, err := netip.ParseAddr(string(m.Value))
-	return err == nil && identifies(addr) && addr.As4()[0] != 0 && addr.As4()[0] < 240
+	// Versions and section numbers are made of small numbers.
+	return octets[0] > 30 || octets[1] > 30 || !hasSuffix(bytes.TrimRight(m.Before, ` ="':`), notAddresses)
 }
 
-var notAddresses = words("rsion", "ction", "§", "oid", "rfc")
+var notAddresses = words("rsion", "ction", "§", "oid", "OID", "RFC")
 
 func isIPv6(m Match) bool {
 	addr, err := netip.ParseAddr(string(m.Value))
-	return err == nil && identifies(addr)
+	return err == nil && !addr.IsMulticast()
 }
-
-// identifies refuses the addresses that are the same on every machine.
-func identifies(addr netip.Addr) bool { return !addr.IsLoopback() && !addr.IsMulticast() }

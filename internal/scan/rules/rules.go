@@ -51,8 +51,10 @@ type Lead struct {
 	Program *match.Program
 	// Width, if set, is the fixed length of Program, which is searched as a shape.
 	Width int
-	// WordStart says that no word character comes before the lead.
+	// WordStart says that no word character comes before a match.
 	WordStart bool
+	// WholeNumber makes the rules skip the digits after a decimal point.
+	WholeNumber bool
 	// A match starts up to MaxBack bytes before the lead, all of them in Back.
 	Back    match.Set
 	MaxBack int
@@ -96,13 +98,16 @@ func compile(pattern string) *match.Program {
 // numberLead is shared by all that opens with a digit, so that a timestamp
 // costs one look and not one for each rule.
 var numberLead = sync.OnceValue(func() *Lead {
-	return &Lead{Program: compile(`\d[\d .-]{6}`), Width: 7, WordStart: true}
+	return &Lead{Program: compile(`\d[\d .-]{6}`), Width: 7, WordStart: true, WholeNumber: true}
 })
 
 // codeLead is shared by all that opens with a capital or two and then digits.
 var codeLead = sync.OnceValue(func() *Lead {
 	return &Lead{Program: compile(`[A-Z][A-Z\d-][\d ]\d`), Width: 4, WordStart: true}
 })
+
+// AfterDecimalPoint reports whether a text ends in a digit and a dot.
+func AfterDecimalPoint(text []byte) bool { return last(text, 1) == '.' && isDigit(last(text, 2)) }
 
 func onValue(check func([]byte) bool) func(Match) bool {
 	return func(m Match) bool { return check(m.Value) }

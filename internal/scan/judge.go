@@ -1,0 +1,119 @@
+package scan
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/hmac"
+	"crypto/sha256"
+	"fmt"
+	"slices"
+
+	"github.com/sluice-run/sluice/internal/scan/match"
+	"github.com/sluice-run/sluice/internal/scan/rules"
+)
+
+// order is the order in which hits are judged. Of those that overlap, the first
+// names the marker.
+func (p *plan) order(a, b hit) int {
+	if a.from != b.from {
+		return cmp.Compare(a.from, b.from)
+	}
+	secretsFirst := func(h hit) int {
+		if p.rules[h.rule].Category == Secret {
+			return 0
+		}
+		return 1
+	}
+	return cmp.Or(secretsFirst(a)-secretsFirst(b), b.to-a.to, a.rule-b.rule, bytes.Compare(a.value, b.value))
+}
+
+// explains reports whether an earlier finding says all that is worth saying of f.
+func (s span) explains(f Finding, rule *rules.Rule) bool {
+	switch {
+	case s.end <= f.Offset || s.action.strictness() < f.Action.strictness():
+		return false
+	case s.class == rule.Class:
+		return true
+	case s.action == Allow:
+		return false
+	default:
+		return f.Action == Allow || s.category == f.Category && f.Offset+f.Length <= s.end
+	}
+}
+
+// judge asks what becomes of a hit, and does it. Cut says that the span ran on
+// past what can be held.
+func (st *stream) judge(p *plan, h hit, cut bool) error {
+	rule := p.rules[h.rule]
+	from, to := st.base+int64(h.from), st.base+int64(h.to)
+	st.active = slices.DeleteFunc(st.active, func(s span) bool { return s.end <= from })
+	// A hit that adds nothing to one of its own class is the same finding.
+	same := slices.IndexFunc(st.active, func(s span) bool { return s.class == rule.Class })
+	if same >= 0 {
+		if s := st.active[same]; to <= s.end && s.action != Allow || from == s.start && to == s.end {
+			return nil
+		}
+	}
+	found := Finding{Class: rule.Class, Category: rule.Category, Offset: from, Length: to - from, Action: Allow}
+	if rule.Category == Marker {
+		found.Class = string(h.value[len("[REDACTED:") : len(h.value)-1])
+	} else {
+		found.Fingerprint = st.fingerprint(rule.Category, rule.Value, h.value)
+		var err error
+		if found.Action, err = st.decide(found); err != nil {
+			return err
+		}
+	}
+	if !slices.ContainsFunc(st.active, func(s span) bool { return s.explains(found, rule) }) {
+		st.findings = append(st.findings, found)
+	}
+	if same < 0 {
+		st.active = append(st.active, span{from, to, rule.Class, rule.Category, found.Action})
+	} else if to > st.active[same].end {
+		st.active[same] = span{from, to, rule.Class, rule.Category, found.Action}
+	}
+
+	switch found.Action {
+	case Block:
+		st.release(from)
+		st.blocked = true
+	case Redact:
+		if from >= st.masked {
+			st.release(from)
+			st.out = append(append(append(st.out, "[REDACTED:"...), rule.Class...), ']')
+		}
+		st.masked = max(st.masked, to)
+		if cut && rule.Until != nil {
+			st.until = int64(h.rule) + 1
+		}
+	}
+	return nil
+}
+
+func (st *stream) decide(found Finding) (Action, error) {
+	if st.options.Decide == nil {
+		return Redact, nil
+	}
+	found.Action = ""
+	action, err := st.options.Decide(found)
+	if err == nil && action.strictness() < 0 {
+		err = fmt.Errorf("%q is not allow, redact or block", action)
+	}
+	if err != nil {
+		return "", fmt.Errorf("deciding on a finding of %s: %w", found.Class, err)
+	}
+	return action, nil
+}
+
+func (st *stream) fingerprint(category string, canonical, value []byte) string {
+	if st.mac == nil {
+		st.mac = hmac.New(sha256.New, st.options.Key)
+	}
+	switch {
+	case canonical != nil:
+		value = canonical
+	case category == Card || category == BankAccount || category == NationalID:
+		value = slices.DeleteFunc(bytes.Clone(value), func(b byte) bool { return !match.Word.Has(b) })
+	}
+	return fingerprint(st.mac, st.sum[:0], value)
+}

@@ -1,0 +1,52 @@
+package scan
+
+import "github.com/sluice-run/sluice/internal/scan/match"
+
+const (
+	// sieveWidth is how many bytes a sieve reads.
+	sieveWidth = 16
+	// sieveDepth is how far it keeps apart the ways in which a rule can open.
+	sieveDepth = 7
+)
+
+// A sieve tells at a glance which of the rules that share a lead are worth
+// trying. Each way for one of them to open has a bit.
+type sieve struct {
+	allows [sieveWidth][256]uint64
+	rules  [64][]int
+	used   int
+}
+
+func (s *sieve) add(rule int, p *match.Program) {
+	openings, ok := p.Openings(sieveDepth, sieveWidth, 24)
+	if !ok {
+		openings = [][]match.Set{p.Columns(sieveWidth)}
+	}
+	for _, opening := range openings {
+		// Openings may share a bit, which only lets more through.
+		bit := s.used % len(s.rules)
+		s.used++
+		s.rules[bit] = append(s.rules[bit], rule)
+		for i, column := range opening {
+			for b := range column.All {
+				s.allows[i][b] |= 1 << bit
+			}
+		}
+	}
+}
+
+// pass returns the bits of the openings that the start of text fits.
+func (s *sieve) pass(text []byte) uint64 {
+	a := &s.allows
+	if len(text) < sieveWidth {
+		alive := ^uint64(0)
+		for i, b := range text {
+			alive &= a[i][b]
+		}
+		return alive
+	}
+	return a[0][text[0]] & a[1][text[1]] & a[2][text[2]] & a[3][text[3]] &
+		a[4][text[4]] & a[5][text[5]] & a[6][text[6]] & a[7][text[7]] &
+		a[8][text[8]] & a[9][text[9]] & a[10][text[10]] & a[11][text[11]] &
+		a[12][text[12]] & a[13][text[13]] & a[14][text[14]] & a[15][text[15]]
+}
