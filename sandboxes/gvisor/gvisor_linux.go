@@ -55,6 +55,7 @@ func (r *runsc) Command(job launch.Job) (*exec.Cmd, wire.Setup, error) {
 	}
 	args := []string{
 		"--root=" + job.Dir, "--platform=systrap", "--network=none", "--overlay2=none", "--ignore-cgroups",
+		"--directfs=false",               // gVisor's kernel then has no access of its own to the host's files
 		"--file-access-mounts=exclusive", // templates do not change, so their files can be cached
 	}
 	if os.Geteuid() != 0 {

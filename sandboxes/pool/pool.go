@@ -102,13 +102,13 @@ func (p *Pool) Start(ctx context.Context, spec sandboxes.Spec) (sandboxes.Sandbo
 	limits.AllowSoft = true
 	for limits.MemoryMB >= leastMemoryMB {
 		from, s := p.take(spec)
-		if s == nil {
+		if from == nil {
 			break
 		}
 		err := s.Assign(limits, spec.Egress)
 		if err == nil {
 			p.served(spec, true)
-			return s, nil
+			return s.Standby, nil
 		}
 		if p.putBack(from, s, limits, err) {
 			break
@@ -122,19 +122,19 @@ func (p *Pool) Start(ctx context.Context, spec sandboxes.Spec) (sandboxes.Sandbo
 }
 
 // take removes the oldest sandbox from the spec's shelf.
-func (p *Pool) take(spec sandboxes.Spec) (*shelf, sandboxes.Standby) {
+func (p *Pool) take(spec sandboxes.Spec) (*shelf, waiting) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	from := p.shelves[p.key(spec)]
 	if from == nil || len(from.ready) == 0 {
-		return nil, nil
+		return nil, waiting{}
 	}
 	return from, from.pop()
 }
 
 // putBack deals with a sandbox that could not be assigned, and reports whether
 // the limits were at fault, so that no other would do.
-func (p *Pool) putBack(from *shelf, s sandboxes.Standby, limits sandboxes.Limits, cause error) bool {
+func (p *Pool) putBack(from *shelf, s waiting, limits sandboxes.Limits, cause error) bool {
 	refused := errors.Is(cause, sandboxes.ErrUnsupported)
 	// If its own limits are still good, it is the change that was refused.
 	healthy := refused && s.Assign(from.spec.Limits, nil) == nil
@@ -144,7 +144,7 @@ func (p *Pool) putBack(from *shelf, s sandboxes.Standby, limits sandboxes.Limits
 		p.stats.Lost++
 	}
 	if healthy && p.shelves[p.key(from.spec)] == from {
-		from.ready = append(from.ready, s)
+		from.ready = slices.Insert(from.ready, 0, s)
 		from.refused = limits
 	} else if !p.closed { // else the back end destroys it
 		p.working.Go(func() { p.discard(s) })

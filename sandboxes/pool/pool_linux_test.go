@@ -115,6 +115,14 @@ func TestLearnsAKindAndForgetsIt(t *testing.T) {
 	}
 }
 
+func TestReplacesTheOldOneAtATime(t *testing.T) {
+	p := open(t, Config{Min: 2}, nil)
+	await(t, p, ready(2))
+	if surplus, short := p.plan(time.Now().Add(2 * maxAge)); len(surplus) != 1 || short == nil {
+		t.Errorf("%d are surplus, and the shelf to refill is %v", len(surplus), short != nil)
+	}
+}
+
 func TestTargetsFollowDemandWithinBounds(t *testing.T) {
 	p := &Pool{cfg: Config{Max: 6, IdleTimeout: time.Minute}, shelves: map[key]*shelf{}}
 	now := time.Now()

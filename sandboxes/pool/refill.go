@@ -13,7 +13,9 @@ const (
 	// refillDelay lets a short program finish before its replacement starts.
 	refillDelay  = 25 * time.Millisecond
 	startTimeout = 5 * time.Minute
-	maxBackoff   = time.Minute
+	// maxAge bounds how long a changed template or host can go unnoticed.
+	maxAge     = 5 * time.Minute
+	maxBackoff = time.Minute
 )
 
 func (p *Pool) poke() {
@@ -70,6 +72,10 @@ func (p *Pool) plan(now time.Time) (surplus []sandboxes.Standby, short *shelf) {
 		for len(s.ready) > s.target {
 			surplus = append(surplus, s.pop())
 		}
+		// The old are replaced one at a time, so that the shelf is not emptied.
+		if len(s.ready) == s.target && s.target > 0 && now.Sub(s.ready[0].since) > maxAge {
+			surplus = append(surplus, s.pop())
+		}
 		if s.least == 0 && s.peak == 0 {
 			delete(p.shelves, p.key(s.spec))
 		}
@@ -105,7 +111,7 @@ func (p *Pool) refill(ctx context.Context, to *shelf) {
 		p.passThrough = true
 		clear(p.shelves)
 	default:
-		to.ready = append(to.ready, standby)
+		to.ready = append(to.ready, waiting{standby, time.Now()})
 		to.failures, p.stats.LastError = 0, ""
 	}
 }

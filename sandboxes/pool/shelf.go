@@ -29,7 +29,7 @@ func (p *Pool) key(spec sandboxes.Spec) key {
 // A shelf holds the waiting sandboxes of one key. The pool's lock guards it.
 type shelf struct {
 	spec  sandboxes.Spec // never changes
-	ready []sandboxes.Standby
+	ready []waiting      // oldest first
 	// least is the configured floor, and target what the shelf should hold now.
 	least, target int
 	// refused is the last set of limits that a sandbox from here could not take.
@@ -55,7 +55,13 @@ func (p *Pool) shelf(spec sandboxes.Spec) *shelf {
 	return p.shelves[k]
 }
 
-func (s *shelf) pop() sandboxes.Standby {
+// A waiting sandbox knows when it was started.
+type waiting struct {
+	sandboxes.Standby
+	since time.Time
+}
+
+func (s *shelf) pop() waiting {
 	first := s.ready[0]
 	s.ready = slices.Delete(s.ready, 0, 1)
 	return first

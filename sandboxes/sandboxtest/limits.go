@@ -75,12 +75,13 @@ time.sleep(9999)`)
 	"processes": func(c check) {
 		b := c.start("python", func(s *sandboxes.Spec) { s.Limits.Processes = 24 })
 		got := b.run(python(`
-import os, resource, time
+import ctypes, os, resource, time
+ctypes.CDLL(None).unshare(0x10000000)  # in a new user namespace it would be privileged
 try:
     resource.setrlimit(resource.RLIMIT_NPROC, (9999, 9999))
 except (OSError, ValueError):
     pass
-for n in range(200):
+for n in range(40):
     try:
         if os.fork() == 0:
             time.sleep(9999)

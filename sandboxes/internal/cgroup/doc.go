@@ -1,4 +1,4 @@
 // Package cgroup limits and measures a sandbox's processes, with either version
-// of Linux's control groups. It imports nothing else of Sluice but package
-// sandboxes and its agent client.
+// of Linux's control groups. Of Sluice it may import only packages sandboxes
+// and remote.
 package cgroup

@@ -27,7 +27,8 @@ func Apply(setup wire.Setup) error {
 		{setup.Loopback, "starting the loopback interface", loopback},
 		{local, "dropping capabilities", dropCapabilities},
 		{local, "applying Landlock", landlock},
-		{local, "applying seccomp", seccomp},
+		{local, "applying seccomp", func() error { return seccomp(allowList()) }},
+		{!local && setup.Processes > 0, "forbidding namespaces", func() error { return seccomp(noNamespaces()) }},
 		{true, "shielding the agent", shield},
 		{true, "setting limits", func() error { return limit(setup.Processes) }},
 	}

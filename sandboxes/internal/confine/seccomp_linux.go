@@ -17,22 +17,42 @@ const (
 const newNamespace = unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWNET | unix.CLONE_NEWPID |
 	unix.CLONE_NEWIPC | unix.CLONE_NEWUTS | unix.CLONE_NEWCGROUP
 
-// seccomp installs an allow-list. Anything else fails with ENOSYS, so that
-// libraries fall back as on an older kernel: from clone3, whose flags a filter
-// cannot read, to clone, and from io_uring to epoll.
-func seccomp() error {
-	program := filter()
+type code = []unix.SockFilter
+
+func seccomp(program code) error {
 	header := unix.SockFprog{Len: uint16(len(program)), Filter: &program[0]}
-	_, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER,
-		unix.SECCOMP_FILTER_FLAG_TSYNC|unix.SECCOMP_FILTER_FLAG_TSYNC_ESRCH, uintptr(unsafe.Pointer(&header)))
+	thread, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER,
+		unix.SECCOMP_FILTER_FLAG_TSYNC, uintptr(unsafe.Pointer(&header)))
+	if errno == 0 && thread != 0 {
+		errno = unix.ESRCH // that thread could not take the filter
+	}
 	return asError(errno)
 }
 
-type code = []unix.SockFilter
+var allow = verdict(unix.SECCOMP_RET_ALLOW)
 
-func filter() code {
-	allow := verdict(unix.SECCOMP_RET_ALLOW)
-	refuse := func(errno unix.Errno) code { return verdict(unix.SECCOMP_RET_ERRNO | uint32(errno)) }
+func refuse(errno unix.Errno) code { return verdict(unix.SECCOMP_RET_ERRNO | uint32(errno)) }
+
+// unlessNamespace refuses a call whose first argument asks for a new namespace.
+func unlessNamespace() code {
+	return slices.Concat(argument(0), jump(unix.BPF_JSET, newNamespace, 0, 1), refuse(unix.EPERM), allow)
+}
+
+// noNamespaces is for a kernel that is the sandbox's own. gVisor exempts from
+// RLIMIT_NPROC whoever has made a user namespace.
+func noNamespaces() code {
+	return slices.Concat(
+		load(offsetNumber),
+		ifOneOf(unlessNamespace(), unix.SYS_CLONE, unix.SYS_UNSHARE),
+		ifOneOf(refuse(unix.ENOSYS), unix.SYS_CLONE3),
+		allow,
+	)
+}
+
+// allowList is for the host's kernel. Anything else fails with ENOSYS, so that
+// libraries fall back as on an older kernel: from clone3, whose flags a filter
+// cannot read, to clone, and from io_uring to epoll.
+func allowList() code {
 	// No vsock, which ignores network namespaces, nor any rarely audited family.
 	sockets := slices.Concat(argument(0),
 		ifOneOf(allow, unix.AF_UNIX, unix.AF_INET, unix.AF_INET6),
@@ -47,7 +67,7 @@ func filter() code {
 	return slices.Concat(
 		load(offsetArchitecture), jump(unix.BPF_JEQ, architecture, 1, 0), verdict(unix.SECCOMP_RET_KILL_PROCESS),
 		load(offsetNumber),
-		ifOneOf(slices.Concat(argument(0), jump(unix.BPF_JSET, newNamespace, 0, 1), refuse(unix.EPERM), allow), unix.SYS_CLONE),
+		ifOneOf(unlessNamespace(), unix.SYS_CLONE),
 		ifOneOf(sockets, unix.SYS_SOCKET, unix.SYS_SOCKETPAIR),
 		ifOneOf(limits, unix.SYS_PRLIMIT64),
 		ifOneOf(allow, allowedHere...),

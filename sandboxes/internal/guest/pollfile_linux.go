@@ -38,10 +38,14 @@ func (f pollFile) Read(p []byte) (int, error) {
 }
 
 func (f pollFile) Write(p []byte) (written int, err error) {
-	for n := 0; written < len(p) && err == nil; written += n {
-		n, err = transfer(f.raw.Write, unix.SYS_WRITE, p[written:])
+	for written < len(p) {
+		n, err := transfer(f.raw.Write, unix.SYS_WRITE, p[written:])
+		if err != nil {
+			return written, err
+		}
+		written += n
 	}
-	return written, err
+	return written, nil
 }
 
 func transfer(whenReady func(func(uintptr) bool) error, call uintptr, p []byte) (int, error) {

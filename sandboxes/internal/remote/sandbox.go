@@ -105,8 +105,11 @@ func (s *Sandbox) hello(ctx context.Context, language string) error {
 		case err != nil || result.Fault == 0:
 			return err
 		case result.Fault == wire.FaultMissingProgram:
-			return fmt.Errorf("%w: language %s needs %s, which template %q does not have",
-				sandboxes.ErrUnsupported, language, hello.Need, s.template.Name)
+			lack := fmt.Sprintf("template %q does not have", s.template.Name)
+			if s.template.Name == sandboxes.HostTemplate {
+				lack = "is not installed under /usr on the worker"
+			}
+			return fmt.Errorf("%w: language %s needs %s, which %s", sandboxes.ErrUnsupported, language, hello.Need, lack)
 		}
 		// No program has run, so these are still the agent's own words.
 		return fmt.Errorf("%w: %.500q", sandboxes.ErrUnavailable, result.Detail)

@@ -25,7 +25,7 @@ var shared = []string{
 	"/etc/alternatives", "/etc/ld.so.cache", "/etc/os-release", "/etc/mime.types", "/etc/protocols", "/etc/services",
 	"/etc/ssl/certs", "/etc/ssl/cert.pem", "/etc/ca-certificates/extracted",
 	"/etc/pki/tls/certs/ca-bundle.crt", "/etc/pki/tls/cert.pem", "/etc/pki/ca-trust/extracted", "/etc/crypto-policies",
-	"/etc/fonts",
+	"/etc/fonts", "/etc/matplotlibrc",
 }
 
 var generated = map[string]string{

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -34,6 +35,12 @@ func (open Opener) Open(tb testing.TB, dir string, templates sandboxes.Templates
 	return backend
 }
 
+// timeScale stretches the deadlines on an emulated machine.
+func timeScale() sandboxtest.Option {
+	factor, _ := strconv.ParseFloat(os.Getenv("SLUICE_TEST_TIME_SCALE"), 64)
+	return sandboxtest.TimeScale(max(factor, 1))
+}
+
 // Conformance runs the suite cold and warm.
 func (open Opener) Conformance(t *testing.T) {
 	backend := open.Open(t, t.TempDir(), nil)
@@ -41,9 +48,9 @@ func (open Opener) Conformance(t *testing.T) {
 		if testing.Short() {
 			t.Skip("the warm run has every case")
 		}
-		sandboxtest.Run(t, backend)
+		sandboxtest.Run(t, backend, timeScale())
 	})
-	t.Run("warm", func(t *testing.T) { sandboxtest.Run(t, backend, sandboxtest.Warm()) })
+	t.Run("warm", func(t *testing.T) { sandboxtest.Run(t, backend, sandboxtest.Warm(), timeScale()) })
 }
 
 // Leaks runs the leak test.
@@ -53,7 +60,7 @@ func (open Opener) Leaks(t *testing.T, runs int) {
 	}
 	dir := t.TempDir()
 	backend := open.Open(t, dir, nil)
-	sandboxtest.Leaks(t, backend, runs, (&census{dir: dir}).sandboxes)
+	sandboxtest.Leaks(t, backend, runs, (&census{dir: dir}).sandboxes, timeScale())
 }
 
 // Crash runs the test of a killed worker.
@@ -65,7 +72,7 @@ func (open Opener) Crash(t *testing.T) {
 			c.dir = dir
 			folders, _ := filepath.Glob(dir + "/*")
 			return append(c.sandboxes(), folders...)
-		})
+		}, timeScale())
 }
 
 // A census finds what the back ends that have used a folder hold on the host.
