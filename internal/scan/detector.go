@@ -132,7 +132,7 @@ func (d Detector) compile() ([]*rules.Rule, error) {
 		}
 		rule := base
 		re = match.KeepGroups(re, func(group *syntax.Regexp) bool { return group.Name == "value" })
-		if rule.Program, err = match.CompileTree(re); err != nil {
+		if rule.Program, err = match.Compile(re, match.Characters); err != nil {
 			return nil, fmt.Errorf("its pattern cannot be used: %w", err)
 		}
 		all[i] = &rule

@@ -61,7 +61,7 @@ func TestClasses(t *testing.T) {
 		{"jwt", "Authorization: Bearer %s\r\n", g.jwt()},
 		{"private-key", "a\n%s\nb", g.privateKey(25)},
 		{"private-key", `{"private_key": "%s\n", "n": 1}`, strings.ReplaceAll(g.privateKey(3), "\n", `\n`)},
-		{"private-key", "web | %s\nweb | up", strings.ReplaceAll(g.privateKey(3), "\n", "\nweb | ")},
+		{"private-key", "web | %s\nweb | up", strings.ReplaceAll(g.privateKey(3), "\n", "\n2026-01-02 web-1 | ")},
 		{"private-key", "Private-Lines: 2\n%s\nPrivate-MAC: 0", g.like(`[A-Za-z0-9+/]{64}\n[A-Za-z0-9+/]{20}`)},
 		{"url-password", "amqp://guest:%s@mq:5672", "hunter2"},
 		{"url-password", "mysql://root:%s@10/x", "p@ss%2Fword"},
@@ -137,12 +137,17 @@ func TestPrivateKeyIsMaskedToItsEnd(t *testing.T) {
 	t.Parallel()
 	g := seeded(5)
 	key, long := g.privateKey(10), g.privateKey(2000)
+	// Here the end line straddles the checkpoint at which the key outgrows its hold.
+	straddling := g.privateKey(1000)
+	dots := strings.Repeat(".", 2*window-len(straddling)+12)
 	for text, want := range map[string]string{
-		"a " + key[:40]:            "a [REDACTED:private-key]",
-		"a " + key[:300] + "\n":    "a [REDACTED:private-key]",
-		"a " + long[:len(long)-40]: "a [REDACTED:private-key]",
-		"a " + long + " b":         "a [REDACTED:private-key] b",
-		key[:292] + key + " b":     "[REDACTED:private-key]\n[REDACTED:private-key] b",
+		dots + straddling + " b":                    dots + "[REDACTED:private-key] b",
+		key[:32] + "abc\ndef\n" + key[len(key)-29:]: "[REDACTED:private-key]",
+		"a " + key[:40]:                             "a [REDACTED:private-key]",
+		"a " + key[:300] + "\n":                     "a [REDACTED:private-key]",
+		"a " + long[:len(long)-40]:                  "a [REDACTED:private-key]",
+		"a " + long + " b":                          "a [REDACTED:private-key] b",
+		key[:292] + key + " b":                      "[REDACTED:private-key]\n[REDACTED:private-key] b",
 	} {
 		if got := masked(t, text); got != want {
 			t.Errorf("a key of %d bytes became %.200q, want %q", len(text), got, want)

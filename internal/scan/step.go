@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/sluice-run/sluice/internal/scan/match"
+	"github.com/sluice-run/sluice/internal/scan/rules"
 )
 
 const (
@@ -116,7 +117,7 @@ func (st *stream) search(f *finder, final, checkpoint bool) error {
 		}
 	}
 	if st.until > 0 {
-		hold = min(hold, st.maskUntil(f, text, final))
+		st.maskUntil(f, text)
 	}
 	resume = hold
 	hits = slices.DeleteFunc(hits, func(h hit) bool {
@@ -154,23 +155,16 @@ func force(f *finder, text []byte, hits []hit, resume, old int) []hit {
 	return hits
 }
 
-// maskUntil goes on masking an overlong span, and returns where its end could
-// start if that is still undecided.
-func (st *stream) maskUntil(f *finder, text []byte, final bool) int {
-	end := f.rules[st.until-1].Until
+// maskUntil goes on masking an overlong span, to its end or that of the text.
+func (st *stream) maskUntil(f *finder, text []byte) {
 	f.matcher.Reset(text)
-	for pos := int(st.resume - st.base); pos < len(text); pos++ {
-		switch r := f.matcher.At(end, pos, final); r.Outcome {
-		case match.Yes:
+	for pos := max(0, int(st.masked-st.base)-rules.MaxUntil); pos < len(text); pos++ {
+		if r := f.matcher.At(f.rules[st.until-1].Until, pos, true); r.Outcome == match.Yes {
 			st.until, st.masked = 0, max(st.masked, st.base+int64(r.To))
-			return len(text)
-		case match.Undecided:
-			st.masked = max(st.masked, st.seen)
-			return max(pos, int(st.consumed-st.base))
+			return
 		}
 	}
 	st.masked = max(st.masked, st.seen)
-	return len(text)
 }
 
 // release copies the unmasked text before pos to the output.

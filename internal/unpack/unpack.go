@@ -49,7 +49,8 @@ type Part struct {
 type Limits struct {
 	// Depth is how many archives or compressions may lie inside each other: 8.
 	Depth int
-	// Bytes is how much may be unpacked, over all depths: 1 GiB.
+	// Bytes is how much may be unpacked, over all depths, counting what is read
+	// from zip members too: 1 GiB.
 	Bytes int64
 	// Members is how many members all the archives may have: 20,000.
 	Members int

@@ -43,12 +43,12 @@ func (w *walker) zip(path string, in io.Reader, at *io.SectionReader) {
 		if !w.admit(path) {
 			return
 		}
-		w.zipMember(inside(path, f.Name), f)
+		w.zipMember(inside(path, f.Name), f, at.Size())
 	}
 	w.text(path, between(at, archive.File))
 }
 
-func (w *walker) zipMember(path string, f *zip.File) {
+func (w *walker) zipMember(path string, f *zip.File, size int64) {
 	if f.Flags&1 != 0 {
 		w.opaque(path, Encrypted)
 		return
@@ -57,6 +57,8 @@ func (w *walker) zipMember(path string, f *zip.File) {
 		return
 	}
 	read := func(use func(io.Reader)) bool {
+		// Members can share their data, and data can unpack to nothing.
+		w.left.Bytes -= int64(min(f.CompressedSize64, uint64(size)))
 		r, err := f.Open()
 		switch {
 		case errors.Is(err, zip.ErrAlgorithm):

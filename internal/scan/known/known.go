@@ -17,7 +17,7 @@ import (
 // The sizes of a value. A shorter one would mask ordinary text.
 const (
 	MinLen = 4
-	MaxLen = 16 << 10
+	MaxLen = 64 << 10
 )
 
 // Masked says how often one value was masked.

@@ -2,6 +2,7 @@ package known
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"encoding/base64"
 	"encoding/hex"
 	"encoding/json"
@@ -71,7 +72,7 @@ func TestEverySpellingIsMasked(t *testing.T) {
 				text := enc.EncodeToString([]byte(before + value + "!"))
 				for _, text := range []string{text, wrap(text, 5, "\r\n  "), wrap(text, 8, `\n`), url.QueryEscape(text)} {
 					head, tail, ok := strings.Cut(mask(t, s, text, 1), marker)
-					if !ok || len(head) > 2*len(before)+2 || len(tail) > 12 {
+					if !ok || len(strings.Join(strings.Fields(head), "")) > 2*len(before)+2 || len(tail) > 12 {
 						t.Errorf("%q as %q leaves %q and %q", value, text, head, tail)
 					}
 				}
@@ -102,7 +103,10 @@ func TestCases(t *testing.T) {
 }
 
 func TestTheLongestValueIsMaskedInHex(t *testing.T) {
-	value := strings.Repeat("0123456789abcdefghijklmnopqrstu", MaxLen)[:MaxLen-1] + "!"
+	value := strings.Repeat("x", MaxLen)
+	for i := 0; i < MaxLen; i += 64 {
+		value = fmt.Sprintf("%x%s", sha256.Sum256([]byte(value[:64])), value[:MaxLen-64])
+	}
 	text := strings.Repeat(".", 30000) + wrap(hex.EncodeToString([]byte(value)), 60, "\n")
 	if got := strings.TrimLeft(mask(t, setOf(t, value), text, 9000), "."); got != marker {
 		t.Errorf("got %.100q", got)
@@ -112,6 +116,13 @@ func TestTheLongestValueIsMaskedInHex(t *testing.T) {
 func TestOnlyAPossibleStartIsHeld(t *testing.T) {
 	var out bytes.Buffer
 	w := setOf(t, "tok-alpha-1").NewWriter(&out)
+	// In hex the value opens with "74", and in base64 with "dG".
+	for _, line := range []string{"7\n", "end\n", "data: 74\n\n"} {
+		if fmt.Fprint(w, line); out.String() != line {
+			t.Errorf("of %q, %q shows", line, out.String())
+		}
+		out.Reset()
+	}
 	fmt.Fprint(w, "Password: tok-al")
 	if out.String() != "Password: " {
 		t.Errorf("got %q", out.String())

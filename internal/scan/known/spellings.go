@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"slices"
 	"unicode/utf16"
+	"unicode/utf8"
 
 	"github.com/sluice-run/sluice/internal/scan/decode"
 	"github.com/sluice-run/sluice/internal/scan/match"
@@ -17,30 +18,43 @@ const (
 	// minEncoded is the shortest value that is looked for in base64 and hex,
 	// where a shorter one would turn up by chance.
 	minEncoded = 6
-	// maxGap is a line break and the indentation after it.
-	maxGap = 16
+	// A long value is looked for in overlapping pieces, so that no spelling of
+	// one is longer than the scanner can hold back.
+	pieceLen, pieceOverlap = 512, 64
 )
 
 // spellings returns a program for each way in which a value may be written.
 // Escapes and colour codes need none, since the scanner sees through them.
 func spellings(value []byte) []*match.Program {
-	all := spellingsOfLine(value)
+	var all []*match.Program
+	for rest := value; ; rest = rest[runeStart(rest, pieceLen-pieceOverlap):] {
+		if len(rest) <= pieceLen {
+			all = append(all, spellingsOfPiece(rest)...)
+			break
+		}
+		all = append(all, spellingsOfPiece(rest[:runeStart(rest, pieceLen)])...)
+	}
 	if !bytes.Contains(value, []byte("\n")) {
 		return all
 	}
-	// A terminal or an editor changes line ends.
-	unix := bytes.ReplaceAll(value, []byte("\r\n"), []byte("\n"))
-	all = append(all, literal(unix), literal(bytes.ReplaceAll(unix, []byte("\n"), []byte("\r\n"))))
 	for line := range bytes.Lines(value) {
 		// Armour lines are the same in every key, and other detectors need them.
-		if line = bytes.TrimSpace(line); len(line) >= minLine && !bytes.HasPrefix(line, []byte("-----")) {
+		if line = bytes.TrimSpace(line); len(line) >= minLine && len(line) <= pieceLen && !bytes.HasPrefix(line, []byte("-----")) {
 			all = append(all, literal(line))
 		}
 	}
 	return all
 }
 
-func spellingsOfLine(value []byte) []*match.Program {
+// runeStart moves pos back to the start of its character.
+func runeStart(text []byte, pos int) int {
+	for n := 1; n < utf8.UTFMax && !utf8.RuneStart(text[pos]); n++ {
+		pos--
+	}
+	return pos
+}
+
+func spellingsOfPiece(value []byte) []*match.Program {
 	// The value may hold what looks like an escape, so that unescaping the text
 	// changes it too; and JSON doubles backslashes, which unescaping leaves alone.
 	forms := [][]byte{value, bytes.ReplaceAll(value, []byte(`\`), []byte(`\\`)), bytes.ReplaceAll(value, []byte(" "), []byte("+"))}
@@ -50,6 +64,9 @@ func spellingsOfLine(value []byte) []*match.Program {
 			forms = append(forms, u.Text)
 		}
 	}
+	// A terminal or an editor changes line ends.
+	unix := bytes.ReplaceAll(value, []byte("\r\n"), []byte("\n"))
+	forms = append(forms, unix, bytes.ReplaceAll(unix, []byte("\n"), []byte("\r\n")))
 	units := utf16.Encode(bytes.Runes(value))
 	for _, order := range []binary.AppendByteOrder{binary.LittleEndian, binary.BigEndian} {
 		var wide []byte
@@ -67,9 +84,15 @@ func spellingsOfLine(value []byte) []*match.Program {
 		return all
 	}
 	for before := range 3 {
-		all = append(all, match.Sequence(inBase64(value, before), match.SetOf("\r\n \t"), maxGap))
+		all = append(all, wrapped(inBase64(value, before), "\r\n \t")...)
 	}
-	return append(all, match.Sequence(inHex(value), match.SetOf("\r\n :"), maxGap))
+	return append(all, wrapped(inHex(value), "\r\n :")...)
+}
+
+// wrapped allows gaps in seq. If one follows the first character, that stays:
+// to wait for it would hold back the last letter of many an ordinary line.
+func wrapped(seq []match.Set, gap string) []*match.Program {
+	return []*match.Program{match.Sequence(seq, match.SetOf(gap)), match.Sequence(seq[1:], match.SetOf(gap))}
 }
 
 func literal(text []byte) *match.Program {
@@ -77,7 +100,7 @@ func literal(text []byte) *match.Program {
 	for i, b := range text {
 		seq[i].Add(b)
 	}
-	return match.Sequence(seq, match.Set{}, 0)
+	return match.Sequence(seq, match.Set{})
 }
 
 func inHex(value []byte) []match.Set {

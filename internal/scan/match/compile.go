@@ -1,6 +1,3 @@
-// Package match runs a regular expression at one position of a text that may
-// not have ended yet. Unlike package regexp it can answer "too early to tell",
-// and say from which byte on the answer matters. It imports nothing of Sluice.
 package match
 
 import (
@@ -18,88 +15,31 @@ const (
 	maxInsts  = 20000
 )
 
-type op uint8
+// Unit is what a repeat such as ".{0,20}" counts.
+type Unit bool
 
 const (
-	opAccept op = iota
-	opBytes     // one byte from each of seq
-	opRun       // min to max bytes from set
-	opRune      // one UTF-8 character from ranges
-	opSplit     // next, or else alt
-	opAssert
-	opOpen
-	opClose
+	// Characters is what package regexp counts.
+	Characters Unit = false
+	// Bytes makes a far smaller program, and differs only past ASCII.
+	Bytes Unit = true
 )
 
-type inst struct {
-	op        op
-	lazy      bool
-	greedy    bool // giving bytes back cannot help, since next starts outside set
-	slot      uint8
-	assert    syntax.Op
-	min, max  int
-	next, alt *inst
-	set       Set
-	first     Set // the bytes that can come next on a path through here
-	follow    Set // the bytes before which a run can end
-	seq       []Set
-	ranges    []rune
-}
-
-// Program is a compiled pattern. It is immutable.
-type Program struct {
-	start  *inst
-	groups bool
-}
-
-// Compile translates a pattern in the syntax of package regexp. The span of a
-// match runs from the first group that opens to the last that closes, or is the
-// whole match if the pattern has no group.
-func Compile(pattern string) (*Program, error) {
-	re, err := syntax.Parse(pattern, syntax.Perl)
-	if err != nil {
-		return nil, err
-	}
-	return CompileTree(re)
-}
-
-// CompileTree is Compile for a pattern that is already parsed.
-func CompileTree(re *syntax.Regexp) (*Program, error) {
+// Compile translates a parsed pattern. The span of a match runs from the first
+// group that opens to the last that closes, or is the whole match if the
+// pattern has no group.
+func Compile(re *syntax.Regexp, unit Unit) (*Program, error) {
 	if nullable(re) {
 		return nil, errors.New("it matches empty text")
 	}
-	var c compiler
-	start := c.compile(re, &inst{op: opAccept, first: Any})
+	c := compiler{unit: unit}
+	start := c.compile(re, accept)
 	return &Program{start: start, groups: c.groups}, c.err
-}
-
-// KeepGroups turns the groups that keep refuses into plain brackets.
-func KeepGroups(re *syntax.Regexp, keep func(*syntax.Regexp) bool) *syntax.Regexp {
-	if re.Op == syntax.OpCapture && !keep(re) {
-		return KeepGroups(re.Sub[0], keep)
-	}
-	for i, sub := range re.Sub {
-		re.Sub[i] = KeepGroups(sub, keep)
-	}
-	return re
-}
-
-// Sequence returns a program that matches one byte from each set in turn, with
-// up to maxGap bytes from gap between neighbours.
-func Sequence(seq []Set, gap Set, maxGap int) *Program {
-	var c compiler
-	next := &inst{op: opAccept, first: Any}
-	if maxGap == 0 {
-		return &Program{start: c.bytes(seq, next)}
-	}
-	for i := len(seq) - 1; i > 0; i-- {
-		next = c.run(gap, 0, maxGap, false, c.bytes(seq[i:i+1], next))
-	}
-	return &Program{start: c.bytes(seq[:1], next)}
 }
 
 // A compiler works backwards: each piece is given the instruction after it.
 type compiler struct {
+	unit   Unit
 	size   int
 	groups bool
 	err    error
@@ -218,7 +158,7 @@ func (c *compiler) run(set Set, lo, hi int, lazy bool, next *inst) *inst {
 func (c *compiler) repeat(re *syntax.Regexp, lo, hi int, next *inst) *inst {
 	sub, lazy := re.Sub[0], re.Flags&syntax.NonGreedy != 0
 	// Where nothing is counted, bytes can stand in for characters.
-	if set, ok := byteSet(sub, lo <= 1 && hi == unbounded); ok {
+	if set, ok := byteSet(sub, c.unit == Bytes || lo <= 1 && hi == unbounded); ok {
 		return c.run(set, lo, hi, lazy, next)
 	}
 	rest := next
@@ -244,66 +184,4 @@ func split(a, b *inst, swap bool) *inst {
 		a, b = b, a
 	}
 	return &inst{op: opSplit, next: a, alt: b, first: a.first.Or(b.first)}
-}
-
-func asciiSet(r rune, fold bool) Set {
-	var s Set
-	s.Add(byte(r))
-	if fold && unicode.IsLetter(r) {
-		s.Add(byte(r) ^ 0x20)
-	}
-	return s
-}
-
-// byteSet returns the bytes that re matches, if it is one ASCII character. With
-// wide set it also takes a class that holds every character past ASCII.
-func byteSet(re *syntax.Regexp, wide bool) (Set, bool) {
-	if re.Op == syntax.OpLiteral && len(re.Rune) == 1 && re.Rune[0] < utf8.RuneSelf {
-		return asciiSet(re.Rune[0], re.Flags&syntax.FoldCase != 0), true
-	}
-	var s Set
-	ranges := rangesOf(re)
-	for i := 0; i < len(ranges); i += 2 {
-		lo, hi := ranges[i], ranges[i+1]
-		s.addRange(lo, min(hi, unicode.MaxASCII))
-		switch {
-		case hi <= unicode.MaxASCII:
-		case lo == hi && (lo == 'ſ' || lo == '\u212A'): // only there as folds of s and k
-		case wide && lo <= 0x80 && hi == unicode.MaxRune:
-			s.addRange(0x80, 0xFF)
-		default:
-			return Set{}, false
-		}
-	}
-	return s, ranges != nil
-}
-
-func rangesOf(re *syntax.Regexp) []rune {
-	switch re.Op {
-	case syntax.OpCharClass:
-		return re.Rune
-	case syntax.OpAnyChar:
-		return []rune{0, unicode.MaxRune}
-	case syntax.OpAnyCharNotNL:
-		return []rune{0, '\n' - 1, '\n' + 1, unicode.MaxRune}
-	default:
-		return nil
-	}
-}
-
-func nullable(re *syntax.Regexp) bool {
-	switch re.Op {
-	case syntax.OpLiteral, syntax.OpCharClass, syntax.OpAnyChar, syntax.OpAnyCharNotNL, syntax.OpNoMatch:
-		return false
-	case syntax.OpCapture, syntax.OpPlus:
-		return nullable(re.Sub[0])
-	case syntax.OpRepeat:
-		return re.Min == 0 || nullable(re.Sub[0])
-	case syntax.OpConcat:
-		return !slices.ContainsFunc(re.Sub, func(sub *syntax.Regexp) bool { return !nullable(sub) })
-	case syntax.OpAlternate:
-		return slices.ContainsFunc(re.Sub, nullable)
-	default:
-		return true
-	}
 }

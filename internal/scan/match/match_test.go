@@ -3,6 +3,7 @@ package match
 import (
 	"math/rand/v2"
 	"regexp"
+	"regexp/syntax"
 	"slices"
 	"strings"
 	"testing"
@@ -21,10 +22,18 @@ func randomPattern(r *rand.Rand, depth int) string {
 	return pattern
 }
 
+func compile(pattern string) (*Program, error) {
+	re, err := syntax.Parse(pattern, syntax.Perl)
+	if err != nil {
+		return nil, err
+	}
+	return Compile(re, Characters)
+}
+
 // agree checks a pattern against package regexp on a text and on each prefix of it.
 func agree(t *testing.T, pattern, text string) {
 	t.Helper()
-	p, err := Compile(pattern)
+	p, err := compile(pattern)
 	if err != nil {
 		return
 	}
@@ -66,7 +75,7 @@ func TestAgreesWithRegexp(t *testing.T) {
 func TestNestedRepeatsTakeFewBranches(t *testing.T) {
 	text := []byte(strings.Repeat("a", 2000))
 	for _, pattern := range []string{`(?:a+)+b`, `(?:a|aa)+b`, `\w+\w+\w+\w+b`} {
-		p, err := Compile(pattern)
+		p, err := compile(pattern)
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -32,6 +32,8 @@ const (
 	patience = 500
 	// longRun is the length from which a run is worth remembering.
 	longRun = 32
+	// maxGap is a line break and the indentation after it.
+	maxGap = 16
 )
 
 // Matcher runs programs on one text. It backtracks, with the preferences of
@@ -52,15 +54,6 @@ type Matcher struct {
 type visit struct {
 	in  *inst
 	pos int
-}
-
-// A runMemo outlives attempts, so that a long run costs its length once, and
-// not once for every attempt that enters it.
-type runMemo struct {
-	in             *inst
-	epoch          uint64
-	from, to       int // all of text[from:to] is in the set
-	failLo, failHi int // the rest of the program fails from each of [failLo, failHi)
 }
 
 // Reset points the matcher at a text.
@@ -138,6 +131,10 @@ func (m *Matcher) exec(in *inst, pos int) bool {
 				}
 				pos++
 			}
+		case opSpaced:
+			if pos = m.spaced(in, pos); pos < 0 {
+				return false
+			}
 		case opRune:
 			if pos == len(text) || !m.final && !utf8.FullRune(text[pos:]) {
 				return m.starve()
@@ -203,78 +200,6 @@ func (m *Matcher) branch(in *inst, pos int) bool {
 		m.seen[visit{in, pos}] = struct{}{}
 	}
 	return m.exec(in, pos)
-}
-
-// extent returns where the longest run from pos ends.
-func (m *Matcher) extent(in *inst, pos int) int {
-	text := m.text[:pos+min(in.max, len(m.text)-pos)]
-	end := pos
-	for short := min(len(text), pos+longRun); end < short; end++ {
-		if !in.set.Has(text[end]) {
-			return end
-		}
-	}
-	if end == len(text) {
-		return end
-	}
-	memo := m.memo(in)
-	if end < memo.from || end > memo.to {
-		memo.from, memo.to = pos, end
-	}
-	for end = memo.to; end < len(text) && in.set.Has(text[end]); {
-		end++
-	}
-	memo.to = end
-	return min(end, len(text))
-}
-
-func (m *Matcher) memo(in *inst) *runMemo {
-	memo := &m.runs[in.slot]
-	if memo.in != in || memo.epoch != m.epoch {
-		*memo = runMemo{in: in, epoch: m.epoch}
-	}
-	return memo
-}
-
-// longest goes on from each position from hi down to lo.
-func (m *Matcher) longest(in *inst, lo, hi int) bool {
-	var known runMemo
-	if hi-lo >= longRun {
-		known = *m.memo(in)
-	}
-	for pos := hi; pos >= lo; pos-- {
-		if known.failLo <= pos && pos < known.failHi {
-			// How far those tries looked is forgotten, so assume the most.
-			pos, m.reach = known.failLo, len(m.text)
-		} else if (pos == len(m.text) || in.follow.Has(m.text[pos])) && m.branch(in.next, pos) {
-			return true
-		}
-	}
-	if hi-lo >= longRun && !m.undecided {
-		memo := m.memo(in)
-		if lo <= known.failHi && known.failLo <= hi {
-			lo, hi = min(lo, known.failLo), max(hi, known.failHi-1)
-		}
-		memo.failLo, memo.failHi = lo, hi+1
-	}
-	return false
-}
-
-// shortest goes on after as few bytes of the run as will do.
-func (m *Matcher) shortest(in *inst, pos int) bool {
-	for n := 0; ; n, pos = n+1, pos+1 {
-		atEnd := pos == len(m.text)
-		if n >= in.min && (atEnd || in.follow.Has(m.text[pos])) && m.branch(in.next, pos) {
-			return true
-		}
-		if atEnd && n < in.max {
-			return m.starve()
-		}
-		if n == in.max || !in.set.Has(m.text[pos]) {
-			m.reach = max(m.reach, pos)
-			return false
-		}
-	}
 }
 
 func (m *Matcher) holds(assert syntax.Op, pos int) bool {

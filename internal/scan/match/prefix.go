@@ -18,8 +18,11 @@ func (p place) step(take func(Set, place)) {
 	switch in := p.in; in.op {
 	case opAccept:
 		take(Any, p)
-	case opBytes:
+	case opBytes, opSpaced:
 		if p.taken < len(in.seq) {
+			if p.taken >= 2 && in.set != (Set{}) {
+				take(in.set, p)
+			}
 			take(in.seq[p.taken], place{in, p.taken + 1})
 		} else {
 			place{in: in.next}.step(take)

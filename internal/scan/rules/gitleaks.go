@@ -72,7 +72,7 @@ func vendorRules() ([]*Rule, error) {
 			return nil, fmt.Errorf("%s: %w", v.ID, err)
 		}
 		re = match.KeepGroups(re, v.isSecret)
-		program, err := match.CompileTree(re)
+		program, err := match.Compile(re, match.Bytes)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", v.ID, err)
 		}

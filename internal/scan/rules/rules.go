@@ -5,6 +5,7 @@ package rules
 
 import (
 	"fmt"
+	"regexp/syntax"
 	"slices"
 	"strings"
 	"sync"
@@ -28,6 +29,9 @@ const (
 // Lookbehind is how many bytes before a match every check may read.
 const Lookbehind = 8
 
+// MaxUntil is the longest match of any rule's Until.
+const MaxUntil = 80
+
 // Rule finds one form of one class. Of two rules that find the same bytes, the
 // earlier in a list names them.
 type Rule struct {
@@ -39,7 +43,8 @@ type Rule struct {
 	Check func(Match) bool
 	// Context is how many bytes Check reads beyond Lookbehind.
 	Context int
-	// Until, if set, ends a span that is too long to be held back whole.
+	// Until, if set, ends a span that is too long to be held back whole. It
+	// matches at most MaxUntil bytes.
 	Until *match.Program
 	// Value, if set, is what every match of the rule is a spelling of.
 	Value []byte
@@ -88,7 +93,11 @@ func IsClass(name string) bool {
 
 // compile is for the patterns written in this package.
 func compile(pattern string) *match.Program {
-	p, err := match.Compile(pattern)
+	var p *match.Program
+	re, err := syntax.Parse(pattern, syntax.Perl)
+	if err == nil {
+		p, err = match.Compile(re, match.Bytes)
+	}
 	if err != nil {
 		panic(fmt.Sprintf("rules: %s: %v", pattern, err))
 	}

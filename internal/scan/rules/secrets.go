@@ -20,9 +20,16 @@ func secret(class, pattern string, check func(Match) bool) *Rule {
 
 // keyRules find the secrets that no one vendor defines, by their own form.
 func keyRules() []*Rule {
-	// A header alone is source code that looks for keys, so some body must follow.
-	const body = `(?:\s*` + b64 + `{16}|\s+` + b64 + `+=*\s*(?:\z|-----END)|[\x00-,.-\x7F]{0,200}?` + b64 + `{40}|\s*(?:Proc-Type|Version|Comment): )`
-	pem := secret("private-key", `()`+keyBegin+`(?:\s+`+b64+`+=*\s*`+keyEnd+`()|`+body+`(?s:.)*?(?:`+keyEnd+`()|()\s?-----BEGIN |\z()))`, nil)
+	const (
+		// A log may put a prefix on each line. The next armour line is no prefix.
+		prefix = `[^-]{0,120}?(?:-[^-]{1,120}?){0,8}`
+		// A header alone is source code that looks for keys, so some body must follow.
+		body = `(?:\s*` + b64 + `{16}|\s+` + b64 + `+=*\s*\z|\s*(?:Proc-Type|Version|Comment): |` + prefix + b64 + `{40})`
+		// Empty groups mark the ends of the span.
+		rest  = `(?s:.)*?(?:` + keyEnd + `()|()\s?-----BEGIN |\z())`
+		whole = `\s+\w[\s\w+/=]*` + keyEnd + `()`
+	)
+	pem := secret("private-key", `()`+keyBegin+`(?:`+whole+`|`+body+rest+`)`, nil)
 	pem.Until = compile(keyEnd)
 	return []*Rule{
 		pem,
@@ -45,7 +52,7 @@ func contextRules() []*Rule {
 		secret("authorization-header", `(?i:authorization)`+assign+quote+scheme+`([\w+/.~=:-]{8,})`, onValue(isCredential)),
 		secret("authorization-header", `(?i:authorization)`+assign+quote+token, onValue(isRandom)),
 		secret("authorization-header", `\bBearer `+token, onValue(isRandom)),
-		secret("curl-auth-user", `\bcurl\b[ -~]{0,300}?(?:\\\r?\n[\t -~]{0,120}?){0,8}[ \t](?:-u|--user)[ =]{0,4}["']?[^\s:"']{0,128}:([^\s"']{3,256})`, onValue(notPlaceholder)),
+		secret("curl-auth-user", `\bcurl\b[^\n]{0,300}?(?:\\\r?\n[^\n]{0,120}?){0,8}[ \t](?:-u|--user)[ =]{0,4}["']?[^\s:"']{0,128}:([^\s"']{3,256})`, onValue(notPlaceholder)),
 		secret("kubernetes-secret-yaml", `kind: "?Secret"?\r?\n(?:[ a-z][^\n]*\n){0,20}?`+dataBlock, nil),
 		secret("kubernetes-secret-yaml", `apiVersion: v1\r?\n {0,4}`+dataBlock+`\r?\n {0,4}kind: Secret\b`, nil),
 		secret("password", password+`(?:[bru]?"([^\s"]{8,128})"|[bru]?'([^\s']{8,128})'|([^\s"'\x60,;&\\]{8,128})(?:[\s"'\x60,;&\\]|\z))`, isPassword),
@@ -119,7 +126,7 @@ var (
 	notSecretNames = words("author", "accessor", "accessib", "keyword", "keyboard", "keyring", "keyid", "key_id", "key-id", "key id",
 		"name", "file", "path", "dir", "url", "uri", "endpoint", "version", "hash", "sha", "digest", "fingerprint", "checksum",
 		"size", "length", "type", "_id", "-id", ".id", "tokenizer", "tokenid", "commit", "time", "date", "expir", "usage", "algo")
-	publicNames = words("pub", "public", "host", "cache", "csrf", "xsrf", "page", "next", "sort", "primary", "foreign", "partition", "mon", "tur")
+	publicNames = words("pub", "public", "publickey", "host", "cache", "csrf", "xsrf", "page", "next", "sort", "primary", "foreign", "partition", "mon", "tur")
 	// weakNames also stand before hashes and ids, so a hash or id is not enough.
 	weakNames = words("key", "keys", "api", "access")
 	// strongNames before "key" make it a credential.
