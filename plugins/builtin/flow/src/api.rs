@@ -8,6 +8,8 @@ pub struct Dialect {
     pub language: &'static str,
     /// Gives one spelling to a dotted name that has several.
     pub canonical: fn(String) -> String,
+    /// Names the members that lead from any value to the language's own, such as `__globals__`.
+    pub universal: fn(key: &str, of_function: bool) -> Option<&'static str>,
     /// Says what a canonical name is. Calls show as `()`, and a computed member as `?`.
     pub api: fn(&str) -> Api,
 }
@@ -58,6 +60,8 @@ pub enum Role {
     // Code.
     /// Runs its first argument.
     Eval,
+    /// Runs its first argument if that is text; it also takes a function.
+    MaybeEval,
     /// Makes a function whose body is its last argument.
     EvalLast,
     /// Makes a function of the compiled code in its first argument.
@@ -112,6 +116,8 @@ pub enum Role {
     GetMember,
     GetVariable,
     Range,
+    /// Python's `iter`, which can make an endless iterator.
+    Iterate,
     /// Calls its first argument with each element of the second.
     Map,
     /// Calls its first argument, now or later, with the others.
@@ -134,12 +140,14 @@ pub struct Launch {
     pub waits: bool,
     /// How many arguments come before the program.
     pub skip: usize,
+    /// The interpreter that runs the program, if the function implies one.
+    pub interpreter: Option<&'static str>,
     /// Whether the program's name is repeated as its first word, as for `execv`.
     pub repeats_name: bool,
 }
 
 impl Launch {
-    pub const PROGRAM: Launch = Launch { shell: false, waits: false, skip: 0, repeats_name: false };
+    pub const PROGRAM: Launch = Launch { shell: false, waits: false, skip: 0, interpreter: None, repeats_name: false };
     pub const SHELL: Launch = Launch { shell: true, ..Launch::PROGRAM };
 
     pub const fn waiting(self) -> Launch {

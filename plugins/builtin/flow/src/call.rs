@@ -5,11 +5,14 @@ use std::rc::Rc;
 use sluice_plugin::Capability;
 
 use crate::api::Role;
-use crate::rules::{DYNAMIC_IMPORT, REMOTE_DESERIALIZATION, UNSAFE_DESERIALIZATION};
+use crate::function::Effects;
+use crate::rules::{DYNAMIC_IMPORT, REMOTE_DESERIALIZATION, REMOTE_IMPORT, UNSAFE_DESERIALIZATION};
 use crate::trace::Tracer;
 use crate::tree::{Call, Node, Offset};
-use crate::value::{HOME, Marks, Shape, Value, marks_of};
-use crate::{fold, paths};
+use crate::value::{Marks, Shape, Value};
+
+/// The name of a Python path object, whose methods get it as their first argument.
+pub const PATH_OBJECT: &str = "pathlib.Path()";
 
 #[derive(Clone, Default)]
 pub struct Arguments {
@@ -33,7 +36,7 @@ impl Arguments {
         self.keywords.iter().find(|(key, _)| **key == *name).map(|(_, value)| value)
     }
 
-    /// The argument in a position. Keywords count after the others, since they are mostly written in order.
+    /// The argument in a position. Keywords count after the others, those that name a first parameter first.
     pub fn get(&self, index: usize) -> Value {
         self.all().nth(index).cloned().unwrap_or_default()
     }
@@ -62,7 +65,12 @@ impl<'a> Tracer<'a> {
 
     fn arguments(&mut self, call: &'a Call) -> Arguments {
         let positional = self.eval_all(&call.args);
-        let keywords = call.keywords.iter().map(|(name, value)| (name.clone(), self.eval(value))).collect();
+        let mut keywords: Vec<_> = call.keywords.iter().map(|(name, value)| (name.clone(), self.eval(value))).collect();
+        if let Some(first) =
+            keywords.iter().position(|(name, _)| matches!(&**name, "path" | "file" | "url" | "command" | "cmd" | "top"))
+        {
+            keywords[..=first].rotate_right(1);
+        }
         let open = call.args.iter().any(|arg| matches!(arg, Node::Spread(_)))
             || call.keywords.iter().any(|(name, _)| name.is_empty());
         Arguments { positional, keywords, open, at: call.at }
@@ -103,24 +111,24 @@ impl<'a> Tracer<'a> {
     }
 
     /// Calls each function among `args` with values that have `marks`, or with those in an `args` keyword.
-    fn call_callbacks(&mut self, marks: Marks, args: &Arguments) {
+    pub fn call_callbacks(&mut self, marks: Marks, args: &Arguments) {
         for callback in args.all().filter(|arg| matches!(arg.shape, Shape::Function(_) | Shape::Resolver(_))) {
             let given = args.keyword("args").map_or_else(|| vec![marks.into(); 3], Value::elements);
+            let outer = std::mem::replace(&mut self.receiver, marks);
             self.call_back(callback, &given, args.at);
+            self.receiver = outer;
         }
     }
 
     /// Calls something that a library will call later, if at all.
     pub fn call_back(&mut self, callback: &Value, given: &[Value], at: Offset) -> Value {
-        if matches!(callback.shape, Shape::Api(_)) && at == 0
-            || matches!(callback.shape, Shape::Plain | Shape::Object(_))
-        {
+        if matches!(callback.shape, Shape::Plain | Shape::Object(_)) {
             return Value::default();
         }
         let before = self.effects;
         self.effects.guarded = true;
         let result = self.invoke(callback, &Arguments::of(given, at));
-        self.effects = crate::function::Effects { early: self.effects.early, ..before };
+        self.effects = Effects { early: self.effects.early, ..before };
         result
     }
 
@@ -165,12 +173,16 @@ impl<'a> Tracer<'a> {
             Role::Fork => self.effects.forks = Some(at),
             Role::Worker => self.effects.spawns = Some(at),
             Role::Brake => self.effects.brakes = true,
-            Role::Print | Role::Measure => {}
+            Role::Print | Role::Measure | Role::Import => {}
             _ => self.effects.calls = true,
         }
         match role {
             Role::Redirect if first.marks.has(Marks::SOCKET) => self.redirected = self.redirected.or(Some(at)),
             Role::Eval => self.run_code(name, self.dialect.language, &first, at),
+            Role::MaybeEval if first.text.is_some() || first.marks.has(Marks::FOREIGN) => {
+                self.out.capability(Some(Capability::Eval));
+                self.run_code(name, self.dialect.language, &first, at);
+            }
             Role::EvalLast => self.run_code(name, self.dialect.language, args.positional.last().unwrap_or(&first), at),
             Role::Construct => _ = self.check_origin(name, false, first.marks, at),
             Role::RunFile => self.run_file(name, self.dialect.language, &first, at),
@@ -185,7 +197,12 @@ impl<'a> Tracer<'a> {
                 return marks.into();
             }
             Role::Open | Role::Read | Role::Write | Role::Copy => return self.access(name, role, args),
+            Role::List if name.starts_with("pathlib.") && !name.ends_with("walk") => {
+                let entry = Value::from(Shape::Api(PATH_OBJECT.into())).marked(self.clear(name, role, args).marks);
+                return Value::list(vec![entry]);
+            }
             Role::Remove | Role::RemoveTree | Role::List => return self.clear(name, role, args),
+            Role::Probe => self.probed = true,
             Role::Unpack => self.check_unpacking(name, args),
             Role::Other => return args.marks().only(Marks::CREDENTIAL).into(),
             _ => {}
@@ -193,91 +210,20 @@ impl<'a> Tracer<'a> {
         Value::default()
     }
 
-    /// Works out the result of a function that only computes, or calls what it is given.
-    fn compute(&mut self, role: Role, args: &Arguments) -> Option<Value> {
-        let (first, at) = (args.get(0), args.at);
-        Some(match role {
-            Role::Same if first.text.is_some() => Value { shape: Shape::Plain, ..first },
-            Role::Same => first,
-            Role::Derive => args.marks().into(),
-            Role::Decode(encoding) => fold::decode(encoding, &first, &args.get(1)),
-            Role::Expand if first.text.is_some() => Marks::DECODED.into(),
-            Role::Expand => first.marks.into(),
-            Role::Characters => fold::characters(&args.positional),
-            Role::JoinPath => fold::join_path(&args.positional),
-            Role::Path | Role::HomePath => {
-                let path = if role == Role::Path {
-                    fold::join_path(&args.positional)
-                } else {
-                    Value::string(HOME, Marks::NONE)
-                };
-                Value { shape: Shape::Api("pathlib.Path()".into()), ..path }
-            }
-            Role::Split => fold::split_command(&first),
-            Role::Unsplit => fold::join(" ", &first),
-            Role::GetMember => self.member(&first, &args.get(1)),
-            Role::GetVariable if first.text() == Some("HOME") => Value::string(HOME, Marks::NONE),
-            Role::GetVariable => Value::default(),
-            Role::Range => Shape::Range(match (&first.shape, &args.get(1).shape, args.positional.len()) {
-                (Shape::Int(count), _, 1) => *count,
-                (Shape::Int(from), Shape::Int(to), 2) => to.saturating_sub(*from),
-                (_, _, 0) => i64::MAX,
-                _ => 0,
-            })
-            .into(),
-            Role::Map => self.map(&first, &args.get(1), at),
-            Role::Apply => {
-                if args.all().nth(1).is_some() {
-                    self.invoke(&first, &Arguments { positional: args.from(1).to_vec(), open: true, ..args.clone() });
-                }
-                first
-            }
-            Role::Interval => {
-                let outer = self.effects.begin();
-                self.invoke(&first, &Arguments::of(&[], at));
-                // A timer with a real pause is how programs poll.
-                if matches!(args.get(1).shape, Shape::Int(..=10)) || args.positional.len() == 1 {
-                    self.check_loop(i64::MAX);
-                }
-                self.effects.end(outer);
-                Value::default()
-            }
-            Role::Promise => {
-                let promise = self.allocate(false);
-                self.call_back(&first, &[Shape::Resolver(promise).into()], at);
-                self.field(promise, "").map_or(Marks::NONE, |settled| settled.marks).into()
-            }
-            Role::Pipeline => {
-                let mut flowing = first;
-                for next in args.from(1) {
-                    self.send("pipeline", next, &flowing, at);
-                    flowing = flowing.marks.into();
-                }
-                self.call_callbacks(Marks::NONE, args);
-                Value::default()
-            }
-            _ => return None,
-        })
-    }
-
-    /// Calls `function` with the elements of `list`.
-    pub fn map(&mut self, function: &Value, list: &Value, at: Offset) -> Value {
-        let is_short = list.items().is_some_and(|items| items.len() <= 16) && self.has_time(self.steps);
-        let items = if is_short { list.elements() } else { vec![list.element()] };
-        let codes = list.marks.only(Marks::CODES);
-        let results: Vec<Value> =
-            items.into_iter().map(|item| self.call_back(function, &[item.marked(codes)], at)).collect();
-        if is_short { Value::list(results) } else { marks_of(&results).into() }
-    }
-
     fn import_value(&mut self, name: &str, module: &Value, at: Offset) -> Value {
         let text = module.text().unwrap_or_default();
         if text.starts_with("https://") || text.starts_with("http://") {
-            self.run_code(name, self.dialect.language, &Marks::DOWNLOADED.into(), at);
+            self.out.capability(Some(Capability::Network));
+            let advice = " loads a module from a URL, so it is not analysed: install it as a package";
+            self.out.finding(&REMOTE_IMPORT, at, &[name, advice]);
         } else if let Some((kind, code)) = text.strip_prefix("data:").and_then(|rest| rest.split_once(',')) {
-            let marks = if kind.ends_with("base64") { Marks::DECODED } else { module.marks };
+            let code = match (kind.ends_with("base64"), module.constant()) {
+                (true, Some(_)) => Marks::DECODED.into(),
+                (true, None) => Value::default(),
+                (false, _) => Value::string(code, module.marks),
+            };
             self.out.capability(Some(Capability::Eval));
-            self.run_code(name, self.dialect.language, &Value::string(code, marks), at);
+            self.run_code(name, self.dialect.language, &code, at);
             return Value::default();
         } else if text.contains('/') {
             self.run_file(name, self.dialect.language, &Value { marks: Marks::NONE, ..module.clone() }, at);
@@ -295,7 +241,7 @@ impl<'a> Tracer<'a> {
 
     /// Importing a URL with a declaration is the same as doing it with a call.
     pub fn import_declared(&mut self, module: &str, at: Offset) -> Value {
-        if paths::base(module) == module {
+        if !module.contains('/') {
             return self.import(module, at);
         }
         self.import_value("import", &Value::string(module, Marks::NONE), at)

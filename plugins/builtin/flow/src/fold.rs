@@ -17,8 +17,10 @@ pub fn reverse(value: &Value) -> Value {
 }
 
 pub fn join(separator: &str, list: &Value) -> Value {
-    let Some(items) = list.items() else { return list.marks.into() };
-    let parts: Vec<Value> = items.iter().flat_map(|item| [literal(separator), item.clone()]).skip(1).collect();
+    if list.items().is_none() {
+        return list.marks.into();
+    }
+    let parts: Vec<Value> = list.filled().into_iter().flat_map(|item| [literal(separator), item]).skip(1).collect();
     Value::concat(&parts)
 }
 

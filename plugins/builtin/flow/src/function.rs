@@ -21,6 +21,8 @@ pub struct Effects {
     pub spawns: Option<Offset>,
     /// It can leave the loop, end the process or wait for a child.
     pub brakes: bool,
+    /// It can leave its function, and so any loop in that.
+    pub returns: bool,
     pub branches: bool,
     /// It calls something that might do any of that.
     pub calls: bool,
@@ -43,6 +45,7 @@ impl Effects {
         self.forks = outer.forks.or(self.forks);
         self.spawns = outer.spawns.or(self.spawns);
         self.brakes |= outer.brakes;
+        self.returns |= outer.returns;
         self.branches |= outer.branches;
         self.calls |= outer.calls;
         self.recurses |= outer.recurses;
@@ -99,6 +102,7 @@ impl Tracer<'_> {
         self.bind(id, args);
         self.eval(&self.program.functions[id as usize].body);
         let result = self.stack.pop().map(|(_, returned)| returned).filter(|r| !matches!(r.shape, Shape::Nothing));
+        self.effects.returns = false;
         if self.effects.recurses && !self.effects.branches {
             self.check_loop(i64::MAX);
         }
@@ -149,7 +153,7 @@ impl Tracer<'_> {
         // Each pass doubles the processes that fork, but adds only one that is spawned.
         let forks = effects.forks.filter(|_| passes >= 16 && !(effects.branches && effects.calls));
         let spawns = effects.spawns.filter(|_| passes == i64::MAX && !effects.branches && !effects.calls);
-        if let Some(at) = forks.or(spawns).filter(|_| !effects.brakes) {
+        if let Some(at) = forks.or(spawns).filter(|_| !effects.brakes && !effects.returns) {
             let advice = "start a fixed number, make each child exit when its work is done, and wait for them";
             self.out.finding(&FORK_BOMB, at, &["processes are started here without bound: ", advice]);
         }

@@ -5,15 +5,17 @@ use crate::call::Arguments;
 use crate::rules::{DECODE_AND_RUN, DOWNLOAD_AND_RUN, DYNAMIC_CODE, DYNAMIC_COMMAND, FORK_BOMB, REVERSE_SHELL};
 use crate::trace::Tracer;
 use crate::tree::Offset;
-use crate::value::{HOLE, HOME, Marks, SELF, Shape, Value};
-use crate::{fold, paths};
+use crate::value::{HOLE, Marks, SELF, Shape, Value};
+use crate::{fold, paths, script};
 
 const SHELL: &str = "bash";
 
 /// The language of a program that runs code.
 fn interpreter(program: &Value) -> Option<&'static str> {
+    if program.text().map_or(program.marks.has(Marks::INTERPRETER) && program.api().is_none(), paths::is_shell) {
+        return Some(SHELL);
+    }
     match paths::base(program.text()?).trim_end_matches(|c: char| c.is_ascii_digit() || c == '.') {
-        "sh" | "bash" | "dash" | "ash" | "zsh" | "ksh" | "csh" | "tcsh" | "fish" | "cmd" | "cmd.exe" => Some(SHELL),
         "python" => Some("python"),
         "node" | "nodejs" => Some("javascript"),
         "perl" | "ruby" | "php" => Some(""),
@@ -36,7 +38,7 @@ impl Tracer<'_> {
             words = fold::split_command(&Value { marks: Marks::NONE, ..line }).elements();
         } else if let Some(program) = words.first() {
             if program.text.is_some() {
-                self.out.script(SHELL, words.iter().map(quote).collect::<Vec<_>>().join(" "), at);
+                self.out.script(SHELL, script::command(&words), at);
             }
             self.check_origin(name, true, program.marks, at);
         }
@@ -67,7 +69,8 @@ impl Tracer<'_> {
             .iter()
             .take_while(|arg| !matches!(arg.shape, Shape::Object(_) | Shape::Function(_)));
         let rest = rest.flat_map(|arg| arg.items().unwrap_or(std::slice::from_ref(arg)));
-        [first].into_iter().chain(rest.skip(how.repeats_name.into()).cloned()).collect()
+        let interpreter = how.interpreter.map(|name| Value::string(name, Marks::NONE));
+        interpreter.into_iter().chain([first]).chain(rest.skip(how.repeats_name.into()).cloned()).collect()
     }
 
     /// Follows what a command runs in turn: a file that this program wrote, an argument, or its input.
@@ -88,7 +91,9 @@ impl Tracer<'_> {
                 }
                 (Some(language), None, Some(script)) => self.run_file(name, language, script, at),
                 (Some(language), None, None) if i == 0 => result = self.start_interpreter(name, language, args),
-                (None, ..) if matches!(program.text(), Some("curl" | "wget")) => result = self.run_downloader(rest, at),
+                (None, ..) if matches!(program.text(), Some("curl" | "wget")) => {
+                    result = self.run_downloader(program, rest, at)
+                }
                 (None, ..) if program.text() == Some("cat") => {
                     result = rest.iter().fold(Marks::NONE, |marks, path| marks | self.contents(path).marks).into();
                 }
@@ -99,12 +104,19 @@ impl Tracer<'_> {
         result
     }
 
-    fn run_downloader(&mut self, words: &[Value], at: Offset) -> Value {
+    fn run_downloader(&mut self, program: &Value, words: &[Value], at: Offset) -> Value {
         // A header is how a program logs in.
         let sent = words.windows(2).filter(|pair| !matches!(pair[0].text(), Some("-H" | "--header" | "-u")));
         self.check_leak("this command", &Arguments::of(&sent.map(|pair| pair[1].clone()).collect::<Vec<_>>(), at));
-        for pair in words.windows(2).filter(|pair| matches!(pair[0].text(), Some("-o" | "-O" | "--output"))) {
+        let (is_wget, texts) = (program.text() == Some("wget"), || words.iter().filter_map(Value::text));
+        let is_flag = |word: &str, letter| word.starts_with('-') && !word.starts_with("--") && word.ends_with(letter);
+        let names_file = |word: &str| is_flag(word, if is_wget { 'O' } else { 'o' }) || word == "--output";
+        if let Some(pair) = words.windows(2).find(|pair| pair[0].text().is_some_and(names_file)) {
             self.save(&pair[1], Marks::DOWNLOADED.into());
+        } else if is_wget || texts().any(|word| is_flag(word, 'O')) {
+            for url in texts().filter(|word| word.contains("://")) {
+                self.save(&Value::string(paths::base(url), Marks::NONE), Marks::DOWNLOADED.into());
+            }
         }
         Marks::DOWNLOADED.into()
     }
@@ -157,8 +169,8 @@ impl Tracer<'_> {
     fn inner_script(&mut self, language: &'static str, text: &str, at: Offset) {
         let code = match language {
             "" => return,
-            SHELL => expand(text, ""),
-            _ => text.replace(HOLE, "SLUICE_UNKNOWN").replace(SELF, "SLUICE_UNKNOWN").replace(HOME, "~"),
+            SHELL => script::command_line(text),
+            _ => script::code(text),
         };
         self.out.script(language, code, at);
     }
@@ -170,7 +182,7 @@ impl Tracer<'_> {
         } else if marks.has(Marks::PEER) {
             (
                 &DOWNLOAD_AND_RUN,
-                " runs code fetched from the network: put the code in the request, or install it as a package",
+                " runs code fetched from the network: put the code in the request or install it as a package, and read data as JSON",
             )
         } else if marks.has(Marks::DECODED) {
             (&DECODE_AND_RUN, " runs code that is hidden by an encoding: write the code out as plain source")
@@ -187,40 +199,5 @@ impl Tracer<'_> {
             let problem = "a network connection becomes the standard streams of a shell: remove this, and write the commands in the program";
             self.out.finding(&REVERSE_SHELL, at, &[problem]);
         }
-    }
-}
-
-/// Writes the stand-ins of a text as shell variables, each between two `quote`s.
-fn expand(text: &str, quote: &str) -> String {
-    let variable = |name: &str| [quote, "${", name, "}", &quote.chars().rev().collect::<String>()].concat();
-    text.replace(HOLE, &variable("SLUICE_UNKNOWN"))
-        .replace(SELF, &variable("SLUICE_UNKNOWN"))
-        .replace(HOME, &variable("HOME"))
-}
-
-/// Writes an argument as one word of a shell script, so that the shell analyzer can judge the command.
-fn quote(word: &Value) -> String {
-    let text = Value::concat(std::slice::from_ref(word));
-    let text = text.text().unwrap_or(HOLE);
-    if !text.is_empty() && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_./:@+,".contains(&b)) {
-        return text.into();
-    }
-    let quoted = ["'", &expand(&text.replace('\'', r"'\''"), "'\""), "'"].concat();
-    let quoted = quoted.strip_prefix("''\"").map_or(quoted.clone(), |rest| ["\"", rest].concat());
-    quoted.strip_suffix("}\"''").map_or(quoted.clone(), |rest| [rest, "}\""].concat())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_argument_stays_one_word() {
-        let quoted = |text: &str| quote(&Value::string(text, Marks::NONE));
-        assert_eq!(quoted("-rf"), "-rf");
-        assert_eq!(quoted(""), "''");
-        assert_eq!(quoted("it's; $x"), r"'it'\''s; $x'");
-        assert_eq!(quoted(&[HOME, "/a b"].concat()), r#""${HOME}"'/a b'"#);
-        assert_eq!(quote(&Value::default()), r#""${SLUICE_UNKNOWN}""#);
     }
 }

@@ -10,6 +10,7 @@
 mod api;
 mod builder;
 mod call;
+mod compute;
 mod fold;
 mod function;
 mod guard;
@@ -18,6 +19,8 @@ mod method;
 mod output;
 mod paths;
 mod rules;
+mod script;
+mod store;
 mod trace;
 mod tree;
 mod value;

@@ -4,7 +4,7 @@
 use sluice_plugin::Capability;
 
 use crate::api::{Encoding, Role};
-use crate::call::Arguments;
+use crate::call::{Arguments, PATH_OBJECT};
 use crate::fold;
 use crate::trace::Tracer;
 use crate::tree::Node;
@@ -25,7 +25,7 @@ impl<'a> Tracer<'a> {
 
         if let Shape::Api(name) = &callee.shape {
             let role = (self.dialect.api)(name).role;
-            if owner.api() == Some("pathlib.Path()") && role != Role::Other {
+            if owner.api() == Some(PATH_OBJECT) && role != Role::Other {
                 let mut args = args.clone();
                 args.positional.insert(0, Value { shape: Shape::Plain, ..owner.clone() });
                 return self.invoke(&Shape::Api(name.clone()).into(), &args);

@@ -36,6 +36,11 @@ pub fn vital(path: &str) -> Option<String> {
     }
 }
 
+pub fn is_shell(path: &str) -> bool {
+    let shells = ["sh", "bash", "dash", "ash", "zsh", "ksh", "csh", "tcsh", "fish", "cmd", "cmd.exe", "powershell.exe"];
+    path.len() < 32 && shells.contains(&base(path))
+}
+
 pub fn is_disk(path: &str) -> bool {
     let devices = ["sd", "vd", "xvd", "hd", "nvme", "mmcblk"];
     path.strip_prefix("/dev/").is_some_and(|name| devices.iter().any(|device| name.starts_with(device)))

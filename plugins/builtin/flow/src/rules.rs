@@ -24,6 +24,7 @@ rules! {
     CLOUD_METADATA "cloud-metadata" High "Contacts a cloud's instance metadata service"
     HOST_PROBE "host-probe" High "Checks whether a way to the host exists"
     REMOTE_DESERIALIZATION "remote-deserialization" High "Loads data from the network in a format that can run code"
+    REMOTE_IMPORT "remote-import" High "Loads a module from a URL"
     CREDENTIAL_FILE "credential-file" Medium "Opens a file that holds credentials"
     DYNAMIC_CODE "dynamic-code" Medium "Runs code that is made at run time"
     DYNAMIC_COMMAND "dynamic-command" Medium "Gives the shell a command that is made at run time"

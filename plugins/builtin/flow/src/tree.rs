@@ -97,6 +97,7 @@ pub enum Operator {
     Percent,
     /// Python's `/`, which joins paths.
     Slash,
+    Power,
     Other,
 }
 

@@ -3,6 +3,8 @@
 use std::ops::{BitOr, BitOrAssign, Sub};
 use std::rc::Rc;
 
+use crate::paths;
+
 /// Stands in a text for a part that is not known. Like the next two it is a Unicode noncharacter.
 pub const HOLE: &str = "\u{FDD0}";
 /// Stands for the home folder.
@@ -120,8 +122,8 @@ impl Value {
 
     pub fn list(mut items: Vec<Value>) -> Value {
         let mut marks = marks_of(&items);
-        // Foreign words after a known first one are a command's arguments, not a program.
-        if items.first().is_some_and(|first| first.text.is_some() && !first.marks.has(Marks::FOREIGN)) {
+        // Foreign words after a first one that is not are a command's arguments, not a program.
+        if items.first().is_some_and(|first| !first.marks.has(Marks::FOREIGN)) {
             marks = marks - Marks::FOREIGN;
         }
         if items.len() >= 8 && items.iter().all(|item| matches!(item.shape, Shape::Int(9..=126))) {
@@ -141,6 +143,10 @@ impl Value {
             // A foreign value in the middle of a statement is data in it, as in `git checkout <sha>`.
             let is_data = part.marks.has(Marks::FOREIGN) && !starts_statement(&text);
             marks |= if is_data { part.marks - Marks::FOREIGN } else { part.marks };
+            // Something inside each listed folder is not everything.
+            if !part.marks.has(Marks::LISTED) && !matches!(part.text(), Some("" | "/")) {
+                marks = marks - Marks::LISTED;
+            }
             match (&part.text, &part.shape) {
                 (Some(known), _) if text.len() <= MAX_TEXT => text.push_str(known),
                 (_, Shape::Int(number)) => text.push_str(&number.to_string()),
@@ -179,6 +185,11 @@ impl Value {
         self.items().map_or_else(|| vec![self.element()], <[Value]>::to_vec)
     }
 
+    /// Like `elements`, but takes an empty list for one that was filled where that could not be seen.
+    pub fn filled(&self) -> Vec<Value> {
+        if self.items().is_some_and(<[Value]>::is_empty) { vec![self.marks.into()] } else { self.elements() }
+    }
+
     /// Any one part of the value.
     pub fn element(&self) -> Value {
         let any = self.items().and_then(|items| items.iter().cloned().reduce(Value::join));
@@ -192,7 +203,11 @@ impl Value {
     /// A value that is one or the other. It keeps a text only if both have it, so that no rule fires
     /// on a default that is replaced; it keeps the marks and the library function of either.
     pub fn join(self, other: Value) -> Value {
-        let marks = self.marks | other.marks;
+        let mut marks = self.marks | other.marks;
+        // A reverse shell often picks its shell by the platform.
+        if self.text != other.text && [&self, &other].iter().all(|value| value.text().is_some_and(paths::is_shell)) {
+            marks |= Marks::INTERPRETER;
+        }
         let shape = match (self.shape, other.shape) {
             (Shape::Nothing, shape) => return Value { shape, text: other.text, marks },
             (shape, Shape::Nothing) => return Value { shape, text: self.text, marks },
@@ -227,8 +242,8 @@ fn starts_statement(text: &str) -> bool {
     let text = text.trim_end_matches([' ', '\t']);
     let unquoted = text.trim_end_matches(['"', '\'', ' ']);
     let code_flags = ["sh -c", "python -c", "python3 -c", "node -e", "eval", "exec("];
+    let is_quoted = || text.contains("<<") || ['"', '\''].iter().any(|&quote| text.matches(quote).count() % 2 == 1);
     text.is_empty()
-        || text.ends_with(['\n', ';', '|'])
-        || text.ends_with("&&")
+        || (text.ends_with(['\n', ';', '|']) || text.ends_with("&&")) && !is_quoted()
         || code_flags.iter().any(|flag| unquoted.ends_with(flag))
 }

@@ -77,10 +77,7 @@ impl Lowering {
             Expression::UpdateExpression(it) => Node::assign(self.simple_target(&it.argument), Node::Unknown),
             Expression::BinaryExpression(it) => self.chain(it),
             Expression::LogicalExpression(it) => self.either(it),
-            Expression::ConditionalExpression(it) => Node::If(vec![
-                (self.expression(&it.test), self.expression(&it.consequent)),
-                (Node::Nothing, self.expression(&it.alternate)),
-            ]),
+            Expression::ConditionalExpression(it) => self.conditional(it),
             Expression::UnaryExpression(it) => match (it.operator, self.expression(&it.argument)) {
                 (UnaryOperator::LogicalNot, Node::Int(number)) => Node::Int((number == 0).into()),
                 (_, operand) => Node::Opaque(vec![operand]),
@@ -165,6 +162,16 @@ impl Lowering {
             links.iter().rev().map(|link| (operator(link), self.expression(&link.right))).collect(),
         );
         if is_test { Node::Opaque(vec![chain]) } else { chain }
+    }
+
+    fn conditional(&mut self, mut last: &ast::ConditionalExpression) -> Node {
+        let mut arms = vec![(self.expression(&last.test), self.expression(&last.consequent))];
+        while let Expression::ConditionalExpression(next) = &last.alternate {
+            last = next;
+            arms.push((self.expression(&last.test), self.expression(&last.consequent)));
+        }
+        arms.push((Node::Nothing, self.expression(&last.alternate)));
+        Node::If(arms)
     }
 
     fn either(&mut self, mut last: &ast::LogicalExpression) -> Node {

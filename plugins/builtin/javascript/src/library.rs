@@ -4,14 +4,17 @@ use sluice_flow::Role::*;
 use sluice_flow::{Api, Dialect, Encoding, Launch as How, Role};
 use sluice_plugin::Capability::{self, Filesystem, Native, Network, Process};
 
-pub const DIALECT: Dialect = Dialect { language: "javascript", canonical, api };
+pub const DIALECT: Dialect = Dialect { language: "javascript", canonical, universal, api };
+
+fn universal(key: &str, of_function: bool) -> Option<&'static str> {
+    (key == "constructor").then_some(if of_function { "Function" } else { "Object" })
+}
 
 fn canonical(mut name: String) -> String {
     const ALIASES: &[(&str, &str)] = &[
         ("globalThis.", ""),
         ("global.", ""),
         ("window.", ""),
-        ("this.", ""),
         ("fs/promises", "fs.promises"),
         ("dns/promises", "dns.promises"),
         ("stream/promises", "stream.promises"),
@@ -35,12 +38,8 @@ fn canonical(mut name: String) -> String {
     }
     let first = name.bytes().next();
     match ALIASES.iter().find(|(alias, _)| alias.bytes().next() == first && name.starts_with(alias)) {
-        Some((alias, real))
-            if *alias != "this." || matches!(&name[alias.len()..], "eval" | "require" | "process" | "Function") =>
-        {
-            [real, &name[alias.len()..]].concat()
-        }
-        _ => name,
+        Some((alias, real)) => [real, &name[alias.len()..]].concat(),
+        None => name,
     }
 }
 
@@ -63,7 +62,8 @@ fn api(name: &str) -> Api {
         "child_process" => process(match member {
             "exec" => Launch(How::SHELL),
             "execSync" => Launch(How::SHELL.waiting()),
-            "spawn" | "execFile" | "fork" => Launch(How::PROGRAM),
+            "spawn" | "execFile" => Launch(How::PROGRAM),
+            "fork" => Launch(How { interpreter: Some("node"), ..How::PROGRAM }),
             "spawnSync" | "execFileSync" => Launch(How::PROGRAM.waiting()),
             _ => Other,
         }),

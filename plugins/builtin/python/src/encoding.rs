@@ -4,8 +4,13 @@ use std::borrow::Cow;
 
 use sluice_plugin::{Error, Lines, Position};
 
-/// Gives the text of a file, without its byte-order mark.
+/// Gives the text of a file without its byte-order mark, and with LF line ends, inside strings too.
 pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Error> {
+    let text = characters(bytes)?;
+    Ok(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n").into() } else { text })
+}
+
+fn characters(bytes: &[u8]) -> Result<Cow<'_, str>, Error> {
     let bytes = bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(bytes);
     let refuse = |offset: usize, message: &str| {
         let before = String::from_utf8_lossy(&bytes[..offset]);

@@ -11,6 +11,7 @@ pub fn operator(operator: ast::Operator) -> Operator {
         ast::Operator::Add => Operator::Add,
         ast::Operator::Mod => Operator::Percent,
         ast::Operator::Div => Operator::Slash,
+        ast::Operator::Pow => Operator::Power,
         _ => Operator::Other,
     }
 }

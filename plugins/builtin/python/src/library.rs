@@ -4,7 +4,11 @@ use sluice_flow::Role::*;
 use sluice_flow::{Api, Dialect, Encoding, Launch as How, Role};
 use sluice_plugin::Capability::{self, Filesystem, Native, Network, Process};
 
-pub const DIALECT: Dialect = Dialect { language: "python", canonical, api };
+pub const DIALECT: Dialect = Dialect { language: "python", canonical, universal, api };
+
+fn universal(key: &str, _of_function: bool) -> Option<&'static str> {
+    matches!(key, "__globals__" | "__builtins__").then_some("builtins")
+}
 
 fn canonical(mut name: String) -> String {
     const ALIASES: &[(&str, &str)] = &[
@@ -14,14 +18,24 @@ fn canonical(mut name: String) -> String {
         ("sys.modules.", ""),
         ("posix.", "os."),
         ("posixpath.", "os.path."),
-        ("os.path.os.", "os."),
-        ("os.sys.", "sys."),
         ("_socket.", "socket."),
         ("_pickle.", "pickle."),
         ("pathlib.PosixPath", "pathlib.Path"),
     ];
     if let Some(owner) = name.strip_suffix(".__dict__").or_else(|| name.strip_suffix(".__call__")) {
         name.truncate(owner.len());
+    }
+    // A module is also a member of every module that imports it, as in `shutil.os.system`.
+    let (owner, last) = name.rsplit_once('.').unwrap_or_default();
+    if matches!(last, "os" | "_os" | "sys" | "_sys")
+        && !owner.is_empty()
+        && !owner.contains('(')
+        && !owner.starts_with('.')
+    {
+        return last.trim_start_matches('_').into();
+    }
+    if matches!(last, "__globals__" | "__builtins__") {
+        return "builtins".into();
     }
     let first = name.bytes().next();
     match ALIASES.iter().find(|(alias, _)| alias.bytes().next() == first && name.starts_with(alias)) {
@@ -138,6 +152,14 @@ fn api(name: &str) -> Api {
         {
             Api::pure(Deserialize)
         }
+        "torch" | "pandas" | "jsonpickle" if matches!(member, "load" | "read_pickle" | "decode") => {
+            Api::pure(Deserialize)
+        }
+        "timeit" | "pdb" | "cProfile" | "profile" if matches!(member, "timeit" | "repeat" | "run" | "runctx") => {
+            Api::pure(MaybeEval)
+        }
+        "_posixsubprocess" | "sh" | "plumbum" | "webbrowser" => process(Other),
+        "sqlite3" if member == "connect" => file(Other),
         "yaml" if matches!(member, "load" | "load_all" | "unsafe_load") => Api::pure(Deserialize),
         _ if member.is_empty() => builtin(name),
         _ => Api::pure(pure(module, member)),
@@ -151,7 +173,8 @@ fn builtin(name: &str) -> Api {
         "__import__" => Import,
         "__file__" => OwnPath,
         "getattr" => GetMember,
-        "compile" | "str" | "vars" | "list" | "tuple" | "iter" => Same,
+        "compile" | "str" | "vars" | "list" | "tuple" => Same,
+        "iter" => Iterate,
         "dict" | "repr" | "sorted" | "enumerate" | "zip" | "next" | "reversed" => Derive,
         "chr" | "bytes" | "bytearray" => Characters,
         "range" => Range,
