@@ -17,10 +17,15 @@ import (
 	"time"
 
 	"github.com/google/go-github/v60/github"
+	"golang.org/x/time/rate"
 )
 
-// renewBefore is how long before its expiry a token is replaced.
-const renewBefore = 5 * time.Minute
+const (
+	// renewBefore is how long before its expiry a token is replaced.
+	renewBefore = 5 * time.Minute
+	// A program that keeps failing must not use up the app's rate limit.
+	mintBurst, mintEvery = 5, time.Minute
+)
 
 // A GitHubApp mints installation tokens, each for one repository.
 type GitHubApp struct {
@@ -35,13 +40,14 @@ type GitHubApp struct {
 
 // Lease implements [Source].
 func (a *GitHubApp) Lease(scope Scope, o Observer) Lease {
-	return &appLease{app: a, scope: scope, observer: o, installation: a.Installation}
+	return &appLease{app: a, scope: scope, observer: o, installation: a.Installation, mints: rate.NewLimiter(rate.Every(mintEvery), mintBurst)}
 }
 
 type appLease struct {
 	app      *GitHubApp
 	scope    Scope
 	observer Observer
+	mints    *rate.Limiter
 
 	mu           sync.Mutex
 	installation int64
@@ -58,6 +64,9 @@ func (l *appLease) Token(ctx context.Context) (string, error) {
 		return "", errors.New("the execution has ended")
 	}
 	if l.current == nil || time.Until(l.current.GetExpiresAt().Time) < renewBefore {
+		if !l.mints.Allow() {
+			return "", errors.New("too many tokens were asked for; try again in a minute")
+		}
 		token, err := l.mint(ctx)
 		if err != nil {
 			return "", err

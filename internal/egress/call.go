@@ -69,6 +69,24 @@ type call struct {
 	Record
 	// recorded is set once the call has been recorded, or replaced by others.
 	recorded bool
+	// permitted is set once policy has allowed the call.
+	permitted bool
+	// written is the host as the program wrote it.
+	written string
+}
+
+// minKeyLabel is the length from which a label of a host name could be a key.
+const minKeyLabel = 16
+
+// respell gives long labels their letter case back. A scanner would not know a
+// key in lower case, though a reader could still restore it.
+func (c *call) respell(text string) string {
+	for _, label := range strings.FieldsFunc(c.written, func(r rune) bool { return r == '.' || r == ':' }) {
+		if len(label) >= minKeyLabel {
+			text = strings.ReplaceAll(text, strings.ToLower(label), label)
+		}
+	}
+	return text
 }
 
 // begin counts a call. Past the limit, one record stands for all the rest.
@@ -92,13 +110,13 @@ func (c *call) end(err error) {
 		return
 	}
 	c.recorded = true
-	c.Allowed = true
+	c.Allowed = c.permitted
 	if err != nil {
 		r := asRefusal(err)
-		c.Allowed, c.Rule, c.Reason = r.Rule == RuleUpstream, r.Rule, r.Reason
+		c.Allowed, c.Rule, c.Reason = c.permitted && r.Rule == RuleUpstream, r.Rule, r.Reason
 	}
-	for _, text := range []*string{&c.Call.Host, &c.Call.Method, &c.Call.Path, &c.Call.Repository, &c.Call.Ref.Name} {
-		*text = printable(*text)
+	for _, text := range []*string{&c.Call.Host, &c.Call.Method, &c.Call.Path, &c.Call.Repository, &c.Call.Ref.Name, &c.Reason} {
+		*text = printable(c.respell(*text))
 	}
 	c.session.exec.Record(c.Record)
 }
@@ -115,6 +133,7 @@ func (c *call) judge(ctx context.Context) error {
 	if len(denials) > 0 {
 		return refuse(RulePolicy, "%s", strings.Join(denials, "; "))
 	}
+	c.permitted = true
 	return nil
 }
 

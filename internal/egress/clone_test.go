@@ -178,7 +178,6 @@ func TestARotatedTokenIsRead(t *testing.T) {
 }
 
 func TestAGitHostDoesNotSayTheTokenBack(t *testing.T) {
-	t.Skip("needs internal/scan/known")
 	w, host := gitWorld(t)
 	w.serve(gitOrigin, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		_, token, _ := r.BasicAuth()

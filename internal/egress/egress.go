@@ -134,7 +134,7 @@ const (
 	RuleDLP      = "dlp"
 	RuleLimit    = "limit"
 	RuleProtocol = "protocol"
-	// RuleUpstream marks a call that was allowed but failed.
+	// RuleUpstream marks a call that nothing refused, but that failed.
 	RuleUpstream = "upstream"
 )
 

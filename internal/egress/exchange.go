@@ -29,6 +29,7 @@ type exchange struct {
 // is refused early.
 func (x *exchange) describe() {
 	x.Call.Method, x.Call.Host, x.Call.Path = x.r.Method, x.r.Host, x.r.URL.EscapedPath()
+	x.written = x.r.Host
 	if x.r.Method == http.MethodConnect {
 		x.Call.Kind = KindTunnel
 	}
@@ -55,7 +56,7 @@ func (x *exchange) fail(err error) {
 	case RuleProtocol:
 		status = http.StatusBadRequest
 	}
-	message := "sluice: " + r.Reason
+	message := "sluice: " + x.respell(r.Reason)
 	x.w.Header().Set("Sluice-Rule", r.Rule)
 	x.w.Header().Set("Npm-Notice", message)
 	if strings.HasPrefix(x.r.Header.Get("Accept"), lfsMediaType) {
@@ -100,13 +101,13 @@ func (x *exchange) readBody(unzip bool) (body []byte, release func(), err error)
 		return nil, nil, tooLarge
 	}
 	var r io.Reader = meter{s, x.r.Body, &x.BytesOut}
-	switch coding := strings.ToLower(strings.Join(x.r.Header.Values("Content-Encoding"), ",")); {
+	switch coding := contentCoding(x.r.Header); {
 	case coding == "gzip" && unzip:
 		if r, err = gzip.NewReader(r); err != nil {
 			return nil, nil, refuse(RuleProtocol, "the request's body is not valid gzip")
 		}
 		size = -1
-	case coding != "" && coding != "identity" && coding != "gzip":
+	case coding != "" && coding != "gzip":
 		return nil, nil, refuse(RuleDLP, "a body with Content-Encoding %q cannot be scanned; send it plain or with gzip", coding)
 	}
 	if size < 0 {
@@ -125,7 +126,15 @@ func (x *exchange) readBody(unzip bool) (body []byte, release func(), err error)
 	}
 	// A body of unknown length keeps only what it turned out to need.
 	s.bodies.Release(size - int64(len(body)))
-	return body, sync.OnceFunc(func() { s.bodies.Release(int64(len(body))) }), nil
+	return body, func() { s.bodies.Release(int64(len(body))) }, nil
+}
+
+// contentCoding returns every coding of a body, or "" if it has none.
+func contentCoding(h http.Header) string {
+	if coding := strings.ToLower(strings.Join(h.Values("Content-Encoding"), ",")); coding != "identity" {
+		return coding
+	}
+	return ""
 }
 
 // relay passes a host's reply to the program as it arrives. With mask, the
@@ -135,7 +144,7 @@ func (x *exchange) relay(resp *http.Response, mask bool) error {
 	dropHopByHop(resp.Header)
 	var out io.WriteCloser = flusher{x.w}
 	if mask {
-		if coding := resp.Header.Get("Content-Encoding"); coding != "" && coding != "identity" {
+		if contentCoding(resp.Header) != "" {
 			return refuse(RuleUpstream, "the host used a content coding that was not asked for, so its reply cannot be checked for credentials")
 		}
 		resp.Header = x.session.values.maskHeader(resp.Header)

@@ -2,17 +2,16 @@ package egress
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"encoding/hex"
 	"fmt"
 	"io"
 	"mime"
 	"mime/multipart"
 	"net/http"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
-	"sync"
 
 	"github.com/sluice-run/sluice/internal/egress/target"
 )
@@ -81,7 +80,6 @@ func (s *Session) forward(x *exchange, origin target.Origin, rawPath string) err
 		return err
 	}
 	defer resp.Body.Close()
-	release()
 	return x.relay(resp, mask)
 }
 
@@ -145,9 +143,9 @@ func outboundHeader(in http.Header) http.Header {
 // inspectRequest scans all that the program put in a request, both as sent and
 // as the host will decode it.
 func (x *exchange) inspectRequest(req *http.Request, body []byte) error {
-	ctx, s, host := req.Context(), x.session, req.URL.Host
+	ctx, s, host := req.Context(), x.session, x.respell(req.URL.Host)
 	var head bytes.Buffer
-	fmt.Fprintf(&head, "%s %s\n", req.Method, req.URL)
+	fmt.Fprintf(&head, "%s %s\n", req.Method, x.respell(req.URL.String()))
 	_ = req.Header.Write(&head) // a buffer does not fail
 	x.BytesOut += int64(head.Len())
 	if err := s.spend(head.Len()); err != nil {
@@ -162,7 +160,7 @@ func (x *exchange) inspectRequest(req *http.Request, body []byte) error {
 	place := "the body of a request to " + host
 	var content io.Reader = bytes.NewReader(body)
 	switch mediaType, params, _ := mime.ParseMediaType(req.Header.Get("Content-Type")); {
-	case req.Header.Get("Content-Encoding") != "":
+	case contentCoding(req.Header) != "":
 	case mediaType == "application/x-www-form-urlencoded" && isText(body):
 		content = withUnescaped(body)
 	case strings.HasPrefix(mediaType, "multipart/"):
@@ -199,16 +197,21 @@ func (s *Session) inspectFormFiles(ctx context.Context, place string, form *mult
 
 func isText(data []byte) bool { return bytes.IndexByte(data, 0) < 0 }
 
-var urlEscape = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`%[0-9A-Fa-f]{2}|\+`) })
-
 // withUnescaped returns text and then, if that differs, its percent-decoded form.
+// Unlike net/url it carries on past a malformed escape, as servers do.
 func withUnescaped(text []byte) io.Reader {
-	decoded := urlEscape().ReplaceAllFunc(text, func(escape []byte) []byte {
-		if n, err := strconv.ParseUint(string(escape[1:]), 16, 8); err == nil && n != 0 {
-			return []byte{byte(n)}
+	decoded := make([]byte, 0, len(text))
+	for i := 0; i < len(text); i++ {
+		c := [1]byte{text[i]}
+		if c[0] == '+' {
+			c[0] = ' '
+		} else if c[0] == '%' && i+2 < len(text) {
+			if _, err := hex.Decode(c[:], text[i+1:i+3]); err == nil {
+				c[0], i = cmp.Or(c[0], ' '), i+2 // a NUL would make it look binary
+			}
 		}
-		return []byte{' '}
-	})
+		decoded = append(decoded, c[0])
+	}
 	if bytes.Equal(decoded, text) {
 		return bytes.NewReader(text)
 	}

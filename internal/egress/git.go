@@ -36,6 +36,7 @@ func (s *Session) git(x *exchange) error {
 	x.Call.Kind = KindGitFetch
 	scheme, rest, _ := strings.Cut(strings.TrimPrefix(x.r.URL.EscapedPath(), gitRoute), "/")
 	authority, rawPath, _ := strings.Cut(rest, "/")
+	x.written = authority
 	origin, err := target.ParseOrigin(scheme, authority)
 	if err != nil {
 		return refuse(RuleProtocol, "%v", err)
@@ -159,7 +160,6 @@ func (g gitExchange) fetch() error {
 		return err
 	}
 	defer resp.Body.Close()
-	release()
 	// A pack is compressed repository content, in which no echo of a header can be.
 	isPack := resp.StatusCode == http.StatusOK && resp.Header.Get("Content-Type") == "application/x-"+uploadPack+"-result"
 	return g.relayGit(resp, !isPack)

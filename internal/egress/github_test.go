@@ -138,3 +138,15 @@ func TestPullRequest(t *testing.T) {
 	w.judge = func(call egress.Call) ([]string, error) { return []string{call.Kind + " from " + call.Ref.Name}, nil }
 	w.has(refusal(w.open(withPullRequest()), pr), "pull-request from "+branchRef)
 }
+
+func TestAFailingProgramCannotMintWithoutEnd(t *testing.T) {
+	w, host, api := githubWorld(t)
+	host.Authorize(func(string, string, bool) bool { return false })
+	r := w.open(readOnly(appURL))
+	for range 20 {
+		w.has(r.get(listRefs), "502")
+	}
+	if r.refused(egress.RuleUpstream, "too many tokens"); len(api.Tokens()) > 10 {
+		t.Errorf("minted %d tokens", len(api.Tokens()))
+	}
+}

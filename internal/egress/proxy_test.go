@@ -234,7 +234,6 @@ func TestRequestsAreScanned(t *testing.T) {
 }
 
 func TestStreamedRepliesStayLive(t *testing.T) {
-	t.Skip("needs internal/scan/known")
 	w, _ := worldWithSecret(t)
 	w.serve(api, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		fmt.Fprint(w, "data: first\n\n")
@@ -323,4 +322,14 @@ func splice(a, b net.Conn) {
 	}
 	go relay(a, b)
 	relay(b, a)
+}
+
+func TestAKeyInAHostNameKeepsItsCaseForTheScanner(t *testing.T) {
+	const key = "LongMixedCaseLabel0123"
+	w := newWorld(t, `{}`)
+	r := w.open(inspected("*.example.test"))
+	reply := r.get("http://"+key+".Other.test/") + r.get("https://"+key+".Other.test/") + r.get("https://"+key+".example.test/")
+	records := fmt.Sprint(r.close(), r.scans)
+	w.has(records, key+".other.test:443 is not among", "request to "+key+".example.test")
+	w.lacks(reply+records, strings.ToLower(key))
 }

@@ -79,6 +79,12 @@ func (p *push) run(ctx context.Context, body io.Reader) error {
 	if err := p.eachRef(p.withinGrant); err != nil {
 		return err
 	}
+	// The review reads from the host, so policy must allow that before it begins.
+	read := call{session: p.session, Record: Record{Call: p.Call}}
+	read.Call.Kind = KindGitFetch
+	if err := read.judge(ctx); err != nil {
+		return err
+	}
 	host := &gitpush.Host{Post: p.postToUploadPack}
 	defer host.Close()
 	if p.HasPack() {

@@ -223,6 +223,13 @@ func TestHandMadePacks(t *testing.T) {
 	stowaway := strings.TrimSpace(r.sh("echo " + planted + " | git hash-object -w --stdin"))
 	w.has(r.pushes(host, post+"{ git rev-list --objects HEAD; echo "+stowaway+"; } | git pack-objects -q --stdout | post"), "ok "+branchRef)
 	w.lacks(host.Git(app, "cat-file", "--batch-all-objects", "--batch-check"), stowaway)
+
+	// Calling the branch new would hide a rewrite from policy, but the host refuses that.
+	tip := host.Ref(app, branchRef)
+	w.has(r.sh(post+"git commit -q --amend -m other; echo HEAD | git pack-objects -q --revs --stdout | post"), "ng "+branchRef)
+	if host.Ref(app, branchRef) != tip {
+		t.Error("the branch was rewritten")
+	}
 }
 
 func TestFirstPushToAnEmptySHA256Repository(t *testing.T) {

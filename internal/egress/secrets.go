@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
-	"github.com/sluice-run/sluice/internal/egress/known"
 	"github.com/sluice-run/sluice/internal/egress/target"
+	"github.com/sluice-run/sluice/internal/scan/known"
 )
 
 // The classes that are given to [Execution.OnSecret].

@@ -74,7 +74,6 @@ func TestACredentialDoesNotFollowARedirect(t *testing.T) {
 }
 
 func TestACredentialDoesNotComeBack(t *testing.T) {
-	t.Skip("needs internal/scan/known")
 	w, secret := worldWithSecret(t)
 	w.config.Secrets[0].Header = "X-Api-Key"
 	w.serve(api, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

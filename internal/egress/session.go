@@ -17,7 +17,11 @@ import (
 	"github.com/sluice-run/sluice/internal/egress/target"
 )
 
-const revokeTimeout = 15 * time.Second
+const (
+	revokeTimeout = 15 * time.Second
+	// bodiesAtOnce is how many request bodies of the largest size a session holds.
+	bodiesAtOnce = 4
+)
 
 // A Session is the gateway as one execution sees it. It is safe for concurrent use.
 type Session struct {
@@ -35,7 +39,7 @@ type Session struct {
 	authority           *intercept.Authority
 
 	bytes, connections, calls atomic.Int64
-	// bodies bounds the memory that request bodies take while they are scanned.
+	// bodies bounds the memory that request bodies take.
 	bodies  *semaphore.Weighted
 	pushing *semaphore.Weighted
 	values  secretValues
@@ -61,7 +65,7 @@ func (g *Gateway) Open(ctx context.Context, exec Execution) (*Session, error) {
 	exec.Grant.MaxCalls = cmp.Or(exec.Grant.MaxCalls, 10_000)
 	s := &Session{
 		gateway: g, exec: exec, values: secretValues{announce: exec.OnSecret},
-		bodies: semaphore.NewWeighted(g.maxBody), pushing: semaphore.NewWeighted(1),
+		bodies: semaphore.NewWeighted(bodiesAtOnce * g.maxBody), pushing: semaphore.NewWeighted(1),
 	}
 	for _, step := range []func() error{s.grantHosts, s.grantRepositories, s.grantSecrets, s.grantPackages} {
 		if err := step(); err != nil {

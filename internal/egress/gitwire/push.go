@@ -129,7 +129,8 @@ func (p *Push) Rejection(reasons []string) []byte {
 	for i, u := range p.Updates {
 		reason := reasons[i]
 		if len(reason) > maxReportLine {
-			reason = strings.ToValidUTF8(reason[:maxReportLine], "") + "..."
+			// Cut between words: half of a secret would pass the scan of the output.
+			reason = reason[:strings.LastIndexByte(reason[:maxReportLine], ' ')+1] + "..."
 		}
 		report = appendLine(report, "ng "+u.Ref+" "+reason)
 	}
