@@ -201,3 +201,11 @@ func TestDiff(t *testing.T) {
 	w.lacks(diff.String(), "pycache")
 	w.has(r.sh("git -c color.ui=never status --short"), "?? new")
 }
+
+func TestAHostThatHasNoGitSuffix(t *testing.T) {
+	w, host := gitWorld(t)
+	w.must(os.Rename(host.Dir(app), strings.TrimSuffix(host.Dir(app), ".git")))
+	w.has(w.pushing(0).sh("echo 1 >README; git commit -qam one; git push; git ls-remote"), branchRef)
+	const missing = gitOrigin + "/acme/missing"
+	w.has(w.open(readOnly(missing)).fails("git clone "+missing), "not found")
+}

@@ -26,8 +26,6 @@ func gitURL(o target.Origin) string { return proxyURL + gitRoute + o.Scheme + "/
 type gitExchange struct {
 	*exchange
 	remote *remote
-	// base is the repository's URL as git spelled it, with or without ".git".
-	base string
 }
 
 // git serves git's smart HTTP protocol and LFS. It forwards those few requests
@@ -64,7 +62,7 @@ func (s *Session) git(x *exchange) error {
 		return refuse(RuleGrant, "%s is not among the repositories granted to this execution", repo)
 	}
 
-	g := gitExchange{x, remote, origin.String() + base}
+	g := gitExchange{x, remote}
 	switch request := x.r.Method + " " + action + "?" + x.r.URL.RawQuery; request {
 	case "GET " + infoRefs + "?service=" + uploadPack:
 		return g.advertise(uploadPack)
@@ -122,8 +120,7 @@ func (g gitExchange) advertise(service string) error {
 	if err := g.inspectName(); err != nil {
 		return err
 	}
-	header := gitHeader("", g.wantsV2() && service == uploadPack)
-	resp, err := g.remote.do(g.r.Context(), http.MethodGet, g.base+"/"+infoRefs+"?service="+service, header, nil)
+	resp, err := g.remote.listRefs(g.r.Context(), service, g.wantsV2() && service == uploadPack)
 	if err != nil {
 		return err
 	}
@@ -145,7 +142,7 @@ func (g gitExchange) inspectName() error {
 			return nil
 		}
 	}
-	return g.session.inspect(g.r.Context(), ToRequest, "the name of a repository", strings.NewReader(g.base))
+	return g.session.inspect(g.r.Context(), ToRequest, "the name of a repository", strings.NewReader(g.remote.Path))
 }
 
 func (g gitExchange) fetch() error {
@@ -154,7 +151,7 @@ func (g gitExchange) fetch() error {
 		return err
 	}
 	defer release()
-	resp, err := g.remote.do(g.r.Context(), http.MethodPost, g.base+"/"+uploadPack, gitHeader(uploadPack, g.wantsV2()),
+	resp, err := g.remote.do(g.r.Context(), http.MethodPost, g.remote.url(uploadPack), gitHeader(uploadPack, g.wantsV2()),
 		func() io.Reader { return bytes.NewReader(body) })
 	if err != nil {
 		return err

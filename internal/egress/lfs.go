@@ -71,7 +71,7 @@ func (g gitExchange) lfsBatch() error {
 		return err
 	}
 	header := http.Header{"Content-Type": {lfsMediaType}, "Accept": {lfsMediaType}}
-	resp, err := g.remote.do(g.r.Context(), http.MethodPost, g.base+"/"+lfsBatch, header, func() io.Reader { return bytes.NewReader(body) })
+	resp, err := g.remote.do(g.r.Context(), http.MethodPost, g.remote.String()+".git/"+lfsBatch, header, func() io.Reader { return bytes.NewReader(body) })
 	if err != nil {
 		return err
 	}

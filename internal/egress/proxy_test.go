@@ -236,7 +236,7 @@ func TestRequestsAreScanned(t *testing.T) {
 func TestStreamedRepliesStayLive(t *testing.T) {
 	w, _ := worldWithSecret(t)
 	w.serve(api, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		fmt.Fprint(w, "data: first\n\n")
+		fmt.Fprint(w, "data: {}\n\n")
 		w.(http.Flusher).Flush()
 		<-r.Context().Done()
 	}))
@@ -246,7 +246,7 @@ func TestStreamedRepliesStayLive(t *testing.T) {
 	defer resp.Body.Close()
 	line, err := bufio.NewReader(resp.Body).ReadString('\n')
 	w.must(err)
-	w.has(line, "data: first")
+	w.has(line, "data: {}")
 	r.close()
 	if _, err := io.ReadAll(resp.Body); err == nil {
 		t.Error("a reply that Close cut short ended as if it were whole")

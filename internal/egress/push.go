@@ -167,7 +167,7 @@ func reviewError(err error) error {
 
 // ask makes a request of the gateway's own, to learn what the host has.
 func (p *push) ask(ctx context.Context, method, action string, header http.Header, body func() io.Reader) (io.ReadCloser, error) {
-	resp, err := p.remote.do(ctx, method, p.base+"/"+action, header, body)
+	resp, err := p.remote.do(ctx, method, p.remote.url(action), header, body)
 	if err != nil {
 		return nil, err
 	}
@@ -206,7 +206,7 @@ func (p *push) send(ctx context.Context) error {
 		writer.Wait()
 	}
 	defer stop()
-	resp, err := p.remote.do(ctx, http.MethodPost, p.base+"/"+receivePack, gitHeader(receivePack, false), func() io.Reader {
+	resp, err := p.remote.do(ctx, http.MethodPost, p.remote.url(receivePack), gitHeader(receivePack, false), func() io.Reader {
 		if !p.HasPack() {
 			return bytes.NewReader(p.Encode())
 		}

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"strings"
+	"sync/atomic"
 
 	"github.com/sluice-run/sluice/internal/credentials"
 	"github.com/sluice-run/sluice/internal/egress/target"
@@ -44,6 +45,8 @@ type remote struct {
 	session *Session
 	host    *gitHost
 	lease   credentials.Lease
+	// noSuffix is set once the host turns out to know the repository without ".git".
+	noSuffix atomic.Bool
 }
 
 // remote returns a repository's remote, or nil if the grant leaves it out.
@@ -92,6 +95,35 @@ func (s *Session) remote(repo target.Repository) (*remote, error) {
 
 func (r *remote) name() string { return strings.TrimPrefix(r.Path, "/") }
 
+// url returns the URL of an action on the host, however git spelled the repository.
+func (r *remote) url(action string) string {
+	if r.noSuffix.Load() {
+		return r.String() + "/" + action
+	}
+	return r.String() + ".git/" + action
+}
+
+// listRefs makes the first request of a fetch or a push, and learns from it how
+// the host spells the repository.
+func (r *remote) listRefs(ctx context.Context, service string, v2 bool) (*http.Response, error) {
+	action := infoRefs + "?service=" + service
+	resp, err := r.do(ctx, http.MethodGet, r.url(action), gitHeader("", v2), nil)
+	if err != nil || resp.StatusCode != http.StatusNotFound || r.noSuffix.Load() {
+		return resp, err
+	}
+	bare, err := r.do(ctx, http.MethodGet, r.String()+"/"+action, gitHeader("", v2), nil)
+	if err != nil {
+		return resp, nil
+	}
+	if bare.StatusCode != http.StatusOK {
+		bare.Body.Close()
+		return resp, nil
+	}
+	resp.Body.Close()
+	r.noSuffix.Store(true)
+	return bare, nil
+}
+
 // withToken calls use with the repository's token, and once more if the host
 // rejects it and there is another: it may have been rotated or revoked early.
 func (r *remote) withToken(ctx context.Context, use func(token string) error) error {
@@ -131,7 +163,8 @@ func (r *remote) do(ctx context.Context, method, url string, header http.Header,
 		if token != "" {
 			req.Header.Set("Authorization", basicAuth(r.host.username, token))
 		}
-		if resp, err = r.session.transport(r.host != nil).RoundTrip(req); err == nil && resp.StatusCode == http.StatusUnauthorized {
+		resp, err = r.session.transport(r.host != nil).RoundTrip(req) //nolint:bodyclose // the caller closes it
+		if err == nil && resp.StatusCode == http.StatusUnauthorized {
 			resp.Body.Close()
 			return credentials.ErrRejected
 		}

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"net"
-	"sync"
 	"testing"
 	"time"
 
@@ -61,29 +60,16 @@ func (r *run) sandbox() sandboxes.Sandbox {
 	return r.box
 }
 
-// output is both streams of a script.
-type output struct {
-	mu   sync.Mutex
-	text []byte
-}
-
-func (o *output) Write(p []byte) (int, error) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.text = append(o.text, p...)
-	return len(p), nil
-}
-
 func (r *run) script(script string, wantSuccess bool) string {
 	r.Helper()
-	out := &output{}
+	var out bytes.Buffer
 	exit, err := r.sandbox().Run(context.Background(), sandboxes.Command{
-		Args: []string{"bash", "-ec", script}, Env: r.session.Env(), Stdout: out, Stderr: out, Timeout: 5 * time.Minute,
+		Args: []string{"bash", "-ec", "exec 2>&1; " + script}, Env: r.session.Env(), Stdout: &out, Timeout: 5 * time.Minute,
 	})
 	if err != nil || exit.TimedOut || (exit.Code == 0) != wantSuccess {
-		r.Fatalf("%s\nended with %+v, %v:\n%.4000s", script, exit, err, out.text)
+		r.Fatalf("%s\nended with %+v, %v:\n%.4000s", script, exit, err, &out)
 	}
-	return string(out.text)
+	return out.String()
 }
 
 // sh runs a script that must succeed in the sandbox, and returns its output.

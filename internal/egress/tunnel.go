@@ -42,19 +42,19 @@ func (s *Session) terminate(x *exchange, e target.Endpoint) error {
 	origin := target.Origin{Scheme: "http", Endpoint: e}
 	if first, _ := in.Peek(1); len(first) == 1 && first[0] == intercept.HandshakeByte {
 		origin.Scheme = "https"
+		var wrongName error
 		secure := tls.Server(conn, &tls.Config{
 			NextProtos: []string{"http/1.1"},
 			GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
-				if err := checkServerName(hello.ServerName, e); err != nil {
-					return nil, err
+				if wrongName = checkServerName(hello.ServerName, e); wrongName != nil {
+					return nil, wrongName
 				}
 				return s.authority.Issue(e.Host)
 			},
 		})
-		if err := secure.HandshakeContext(s.ctx); err != nil {
-			if r, ok := errors.AsType[*Refusal](err); ok {
-				return r
-			}
+		if err := secure.Handshake(); wrongName != nil {
+			return wrongName
+		} else if err != nil {
 			return refuse(RuleProtocol, "TLS to %s is inspected, and the program broke off the handshake; it must trust the authorities in $SSL_CERT_FILE", e)
 		}
 		conn = secure

@@ -20,6 +20,9 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
+
+	"go.uber.org/goleak"
 
 	"github.com/sluice-run/sluice/internal/egress"
 	"github.com/sluice-run/sluice/internal/egress/intercept"
@@ -227,7 +230,7 @@ func (r *run) client() *http.Client {
 		TLSClientConfig: &tls.Config{RootCAs: roots},
 	}
 	r.Cleanup(transport.CloseIdleConnections)
-	return &http.Client{Transport: transport}
+	return &http.Client{Transport: transport, Timeout: time.Minute}
 }
 
 // call makes a request, and returns the reply as "status\nheaders\nbody" or the
@@ -331,3 +334,5 @@ func inspected(patterns ...string) (grant egress.Grant) {
 func tunneled(pattern string) egress.Grant {
 	return egress.Grant{Hosts: []egress.Host{{Pattern: pattern}}}
 }
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -64,11 +64,7 @@ func Checkout(ctx context.Context, box sandboxes.Sandbox, env []string, repo Rep
 		return "", err
 	}
 	parsed, _ := target.ParseRepository(repo.URL)
-	url, depth := parsed.String(), ""
-	// Most hosts want ".git" and a few refuse it, but those have "/_git/" in the path.
-	if !strings.Contains(parsed.Path, "/_git/") {
-		url += ".git"
-	}
+	url, depth := parsed.String()+".git", ""
 	if repo.Depth > 0 {
 		depth = strconv.Itoa(repo.Depth)
 	}
