@@ -47,6 +47,9 @@ func (b *backend) Start(ctx context.Context, spec sandboxes.Spec) (sandboxes.San
 
 // launch starts a container with the agent's stream attached.
 func (b *backend) launch(ctx context.Context, source source, limits sandboxes.Limits) (remote.Machine, error) {
+	if err := ctx.Err(); err != nil {
+		return remote.Machine{}, err
+	}
 	name := "sluice-" + strings.ToLower(rand.Text())
 	config, host, setup := b.profile(source.image, limits)
 	// An engine carries on with a call that its client gave up, so these are

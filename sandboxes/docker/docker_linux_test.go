@@ -4,6 +4,9 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"io"
+	"log"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"slices"
@@ -12,6 +15,10 @@ import (
 
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/image"
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/google/go-containerregistry/pkg/registry"
+	"github.com/google/go-containerregistry/pkg/v1/random"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
 
 	"github.com/sluice-run/sluice/internal/dockertest"
 	"github.com/sluice-run/sluice/internal/templates/templatetest"
@@ -55,6 +62,7 @@ func TestDocker(t *testing.T) {
 	t.Run("sweep", e.testSweep)
 	t.Run("profile", e.testProfile)
 	t.Run("plain image", e.testPlainImage)
+	t.Run("pull", e.testPull)
 	t.Run("mistakes", e.testMistakes)
 }
 
@@ -177,6 +185,25 @@ func (e engine) testPlainImage(t *testing.T) {
 
 	if _, err := backend.Start(t.Context(), sandboxes.Spec{Template: "plain:1", Limits: limits}); !errors.Is(err, sandboxes.ErrUnsupported) {
 		t.Errorf("a Spec named an image itself: %v", err)
+	}
+}
+
+// testPull also shows that an image needs to hold nothing for the agent's sake.
+func (e engine) testPull(t *testing.T) {
+	server := httptest.NewServer(registry.New(registry.Logger(log.New(io.Discard, "", 0))))
+	defer server.Close()
+	repository := server.Listener.Addr().String() + "/bare"
+	ref, err := name.ParseReference(repository + ":1")
+	must(t, err)
+	bare, err := random.Image(10, 1)
+	must(t, err)
+	must(t, remote.Write(ref, bare))
+
+	backend := e.open(t, docker.Config{Images: map[string]string{"bare": repository + ":1", "absent": repository + ":2"}})
+	must(t, start(t, backend, "bare").WriteFile(t.Context(), "file", 0o644, strings.NewReader("text")))
+	_, err = backend.Start(t.Context(), sandboxes.Spec{Template: "absent", Limits: limits})
+	if !errors.Is(err, sandboxes.ErrUnavailable) || !strings.Contains(err.Error(), repository+":2") {
+		t.Errorf("for an image that is not there: %v", err)
 	}
 }
 

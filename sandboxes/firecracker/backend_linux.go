@@ -86,7 +86,7 @@ func (b *backend) setUp() (err error) {
 		}
 	}
 	if os.Geteuid() != 0 {
-		return errors.New("Firecracker's jailer needs root")
+		return errors.New("the Firecracker jailer needs root")
 	}
 	modules, err := os.ReadFile(filepath.Join(b.config.Dir, modulesFile))
 	if err != nil {

@@ -71,10 +71,10 @@ func Prepare(ctx context.Context, config Config, kernel Kernel, templates []stri
 
 func installKernel(ctx context.Context, dir string, kernel Kernel, log io.Writer) (err error) {
 	if kernel.File == "" {
-		packages := tempName(dir)
-		defer os.RemoveAll(packages)
+		kernel.Modules = tempName(dir)
+		defer os.RemoveAll(kernel.Modules)
 		// Debian 12 has Linux 6.1, a version that Firecracker supports as a guest.
-		kernel.File, kernel.Modules, err = images.FetchKernel(ctx, packages, cmp.Or(kernel.Suite, "bookworm"), kernel.Mirrors, log)
+		kernel.File, err = images.FetchKernel(ctx, kernel.Modules, cmp.Or(kernel.Suite, "bookworm"), kernel.Mirrors, log)
 		if err != nil {
 			return err
 		}

@@ -50,20 +50,27 @@ func (b *backend) snapshotFor(want shape) string {
 	if b.config.MaxSnapshots < 0 || want.MemoryMiB > maxSnapshotMiB {
 		return ""
 	}
-	s := &b.snapshots
+	dir, due := b.snapshots.ask(want)
+	if due {
+		go b.makeSnapshot(want)
+	}
+	return dir
+}
+
+// ask counts a use of a shape. If due, the caller has to make its snapshot.
+func (s *snapshots) ask(want shape) (dir string, due bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	d := s.shapes[want]
 	if d == nil {
 		s.remember(want)
-		return ""
+		return "", false
 	}
 	d.used = time.Now()
-	if d.dir == "" && !s.making && time.Since(d.dropped) > snapshotPause {
+	if due = d.dir == "" && !s.making && time.Since(d.dropped) > snapshotPause; due {
 		s.making = true
-		go b.makeSnapshot(want)
 	}
-	return d.dir
+	return d.dir, due
 }
 
 func (s *snapshots) remember(asked shape) *demand {
@@ -91,8 +98,12 @@ func (b *backend) makeSnapshot(of shape) {
 	if err == nil {
 		err = b.writeSnapshot(of, dir)
 	}
+	b.snapshots.made(of, dir, err, b.config.MaxSnapshots)
+}
 
-	s := &b.snapshots
+// made records how making a snapshot ended. Past the limit, the one that has
+// gone unused the longest is dropped.
+func (s *snapshots) made(of shape, dir string, err error, limit int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.making = false
@@ -110,7 +121,7 @@ func (b *backend) makeSnapshot(of shape) {
 			}
 		}
 	}
-	if kept > b.config.MaxSnapshots {
+	if kept > limit {
 		oldest.drop()
 	}
 }

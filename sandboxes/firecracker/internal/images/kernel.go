@@ -1,8 +1,9 @@
 // Package images makes the files that a microVM boots from: the kernel, the
-// initial RAM disk and the two disks. It may import package microvm.
+// initial RAM disk and the two disks. It may import packages microvm and debian.
 package images
 
 import (
+	"archive/tar"
 	"bytes"
 	"context"
 	"debug/elf"
@@ -17,27 +18,43 @@ import (
 	"strings"
 
 	"github.com/pierrec/lz4/v4"
+
+	"github.com/sluice-run/sluice/internal/debian"
 )
 
-// FetchKernel unpacks Debian's cloud kernel below dir. mmdebstrap checks the
-// packages' signatures, and runs nothing from them.
-func FetchKernel(ctx context.Context, dir, suite string, mirrors []string, log io.Writer) (kernel, modules string, err error) {
-	args := []string{"--variant=extract", "--format=directory", "--include=linux-image-cloud-" + runtime.GOARCH, "--", suite, dir}
-	cmd := exec.CommandContext(ctx, "mmdebstrap", append(args, mirrors...)...)
-	cmd.Stderr = log
-	if err := cmd.Run(); err != nil {
-		return "", "", fmt.Errorf("fetching Debian's kernel with mmdebstrap (or name a kernel of your own): %w", err)
+// FetchKernel puts Debian's cloud kernel and its modules in a new folder, and
+// returns the kernel's path. Nothing from the packages is run.
+func FetchKernel(ctx context.Context, dir, suite string, mirrors []string, log io.Writer) (kernel string, err error) {
+	if err := os.Mkdir(dir, 0o700); err != nil {
+		return "", err
 	}
-	kernels, _ := filepath.Glob(filepath.Join(dir, "boot", "vmlinuz-*"))
-	if len(kernels) != 1 {
-		return "", "", fmt.Errorf("the packages of Debian %s hold %d kernels", suite, len(kernels))
+	root := debian.Root{Suite: suite, Mirrors: mirrors, Options: []string{"--variant=extract", "--include=linux-image-cloud-" + runtime.GOARCH}}
+	err = debian.Bootstrap(ctx, root, log, func(r io.Reader) error {
+		for archive := tar.NewReader(r); ; {
+			header, err := archive.Next()
+			if errors.Is(err, io.EOF) && kernel != "" {
+				return nil
+			} else if err != nil {
+				return fmt.Errorf("the packages hold no kernel: %w", err)
+			}
+			name := filepath.Base(header.Name)
+			isKernel := strings.HasPrefix(name, "vmlinuz-")
+			if header.Typeflag != tar.TypeReg || !isKernel && !strings.Contains(name, ".ko") {
+				continue
+			}
+			if isKernel {
+				kernel = filepath.Join(dir, name)
+			}
+			content, err := io.ReadAll(archive)
+			if err = errors.Join(err, os.WriteFile(filepath.Join(dir, name), content, 0o600)); err != nil {
+				return err
+			}
+		}
+	})
+	if err != nil {
+		return "", fmt.Errorf("fetching Debian's kernel: %w", err)
 	}
-	release := strings.TrimPrefix(filepath.Base(kernels[0]), "vmlinuz-")
-	modules = filepath.Join(dir, "usr", "lib", "modules", release)
-	if _, err := os.Stat(modules); err != nil {
-		modules = filepath.Join(dir, "lib", "modules", release)
-	}
-	return kernels[0], modules, nil
+	return kernel, nil
 }
 
 // Kernel returns a kernel in the form that Firecracker loads: ELF on amd64, and
