@@ -130,6 +130,7 @@ func TestCheckoutOfEachKindOfRef(t *testing.T) {
 
 func TestSubmodulesAndLFSWithinTheGrant(t *testing.T) {
 	w, host := gitWorld(t)
+	w.useRealScanner()
 	var modules, links string
 	for name, url := range map[string]string{"acme/relative": "../relative.git", "acme/ssh": "git@git.example.test:acme/ssh.git", "a/closed": gitOrigin + "/a/closed"} {
 		modules += fmt.Sprintf("[submodule %q]\npath = %[1]s\nurl = %s\n", name, url)

@@ -56,6 +56,7 @@ func (w *world) extension() string {
 func TestPip(t *testing.T) {
 	eachBackend(t, func(t *testing.T, backend string) {
 		w, index := packageWorld(t)
+		w.useRealScanner() // which must find nothing in pip's own headers
 		index.AddWheel("native", map[string]string{"native.abi3.so": w.extension()})
 		index.AddWheel("tool", map[string]string{
 			"tool.py":                               "import native\ndef main(): print('tool says', native.answer)\n",
@@ -80,6 +81,7 @@ func TestPip(t *testing.T) {
 
 func TestNPM(t *testing.T) {
 	w, index := packageWorld(t)
+	w.useRealScanner()
 	index.AddNPM("@acme/first", "exports.word = 'scoped'")
 	index.AddNPM("second", "exports.word = 'plain'")
 	r := w.open(egress.Grant{Packages: true})

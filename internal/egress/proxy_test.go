@@ -66,7 +66,7 @@ func TestFaultsInPolicyOrScannerDeny(t *testing.T) {
 	w.lacks(reply, "inner detail")
 
 	w = newWorld(t, `{}`)
-	w.scannerErr = errors.New("down")
+	w.scan = func([]byte) (egress.Verdict, error) { return egress.Verdict{}, errors.New("down") }
 	w.has(w.open(inspected("api.example.test")).get(api), "403", "could not be scanned")
 	w.untouched()
 }

@@ -29,8 +29,15 @@ import (
 	"github.com/sluice-run/sluice/sandboxes"
 )
 
-// planted is what the tests' scanner refuses. The real one is tested end to end.
+// planted is what the scanner of most tests refuses, wherever it stands.
 const planted = "PLANTED+SECRET"
+
+func findPlanted(data []byte) (egress.Verdict, error) {
+	if n := bytes.Count(data, []byte(planted)); n > 0 {
+		return egress.Verdict{Refused: true, Findings: []egress.Finding{{Class: "planted", Action: "redact", Count: n}}}, nil
+	}
+	return egress.Verdict{}, nil
+}
 
 // A world is a made-up internet. Its names resolve to documentation addresses,
 // and its dialer takes those to the test's own loopback servers and nowhere else.
@@ -39,8 +46,9 @@ type world struct {
 	config egress.Config
 	ca     *intercept.Authority
 	// judge stands for policy. Nil allows every call.
-	judge      func(egress.Call) ([]string, error)
-	scannerErr error
+	judge func(egress.Call) ([]string, error)
+	// scan stands for DLP.
+	scan func([]byte) (egress.Verdict, error)
 
 	mu               sync.Mutex
 	names            map[string]netip.Addr
@@ -49,7 +57,7 @@ type world struct {
 }
 
 func newWorld(tb testing.TB, config string) *world {
-	w := &world{TB: tb, config: parseConfig(tb, config), names: map[string]netip.Addr{}, listeners: map[netip.Addr]string{}}
+	w := &world{TB: tb, scan: findPlanted, config: parseConfig(tb, config), names: map[string]netip.Addr{}, listeners: map[netip.Addr]string{}}
 	var err error
 	w.ca, err = intercept.NewAuthority()
 	w.must(err)
@@ -195,10 +203,10 @@ func (r *run) note(f func()) {
 func (r *run) inspect(_ context.Context, destination, place string, content io.Reader) (egress.Verdict, error) {
 	data, err := io.ReadAll(content)
 	r.note(func() { r.scans = append(r.scans, destination+": "+place) })
-	if n := bytes.Count(data, []byte(planted)); n > 0 {
-		return egress.Verdict{Refused: true, Findings: []egress.Finding{{Class: "planted", Action: "redact", Count: n}}}, err
+	if err != nil {
+		return egress.Verdict{}, err
 	}
-	return egress.Verdict{}, errors.Join(err, r.scannerErr)
+	return r.scan(data)
 }
 
 // close ends the session and returns its records.
