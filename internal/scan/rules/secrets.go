@@ -58,6 +58,8 @@ func contextRules() []*Rule {
 		secret("password", password+`(?:[bru]?"([^\s"]{8,128})"|[bru]?'([^\s']{8,128})'|([^\s"'\x60,;&\\]{8,128})(?:[\s"'\x60,;&\\]|\z))`, isPassword),
 		secret("generic-api-key", keyword+`[\w.-]{0,24}(?: [A-Za-z]{2,8})?(?:`+assign+quote+`|["'], ?["'])`+token, isAssignedSecret),
 		secret("generic-api-key", `--(?i:(?:api-?|access-|auth-|client-)?(?:key|token|secret|password)) `+quote+token, isAssignedSecret),
+		secret("generic-api-key", `(?i:secret)\w{0,12}`+assign+`(?:"([^\s"]{24,128})"|'([^\s']{24,128})')`, isQuotedSecret),
+		secret("generic-api-key", `\bsk-[\w-]{32,}`, onValue(isRandom)),
 	}
 }
 
@@ -65,12 +67,12 @@ var placeholders = []string{"pass", "passwd", "password", "pwd", "pw", "secret",
 
 // notPlaceholder refuses what documents and templates put where a password goes.
 func notPlaceholder(value []byte) bool {
-	switch first := value[0]; {
-	case first == '{' || first == '<' || first == '[' || first == '(':
+	switch value[0] {
+	case '{', '<', '[', '(':
 		return false
-	case first == '$':
-		return len(value) > 1 && isDigit(value[1]) && len(value) > 2
-	case first == '%':
+	case '$':
+		return len(value) > 2 && isDigit(value[1]) // a password hash, not a variable
+	case '%':
 		return len(value) > 2 && value[1] != '(' && last(value, 1) != '%'
 	}
 	return len(bytes.Trim(value, "*xX.")) > 0 &&
@@ -126,12 +128,20 @@ var (
 	notSecretNames = words("author", "accessor", "accessib", "keyword", "keyboard", "keyring", "keyid", "key_id", "key-id", "key id",
 		"name", "file", "path", "dir", "url", "uri", "endpoint", "version", "hash", "sha", "digest", "fingerprint", "checksum",
 		"size", "length", "type", "_id", "-id", ".id", "tokenizer", "tokenid", "commit", "time", "date", "expir", "usage", "algo")
-	publicNames = words("pub", "public", "publickey", "host", "cache", "csrf", "xsrf", "page", "next", "sort", "primary", "foreign", "partition", "mon", "tur")
+	// These stand before a "key" or a "token" that anyone may see.
+	publicKeys   = words("pub", "public", "host", "cache", "sort", "foreign", "partition")
+	publicTokens = words("publickey", "csrf", "xsrf", "page", "next")
 	// weakNames also stand before hashes and ids, so a hash or id is not enough.
 	weakNames = words("key", "keys", "api", "access")
 	// strongNames before "key" make it a credential.
 	strongNames = words("api", "secret", "access", "private", "priv", "auth", "app", "master", "signing", "encryption", "license", "client", "account", "service", "subscription")
 )
+
+// isQuotedSecret is for values with punctuation, as web frameworks generate them.
+func isQuotedSecret(m Match) bool {
+	return notPlaceholder(m.Value) && !hasAny(lowerName(m), notSecretNames) && count(m.Value).digits > 0 &&
+		entropy(m.Value) > 4 && wordiness(m.Value) < 0.6 && !bytes.ContainsAny(m.Value, "/:")
+}
 
 func isAssignedSecret(m Match) bool {
 	if !isRandom(m.Value) {
@@ -143,7 +153,8 @@ func isAssignedSecret(m Match) bool {
 	}
 	before := m.Before[:len(m.Before)-len(m.Name)]
 	before = bytes.ToLower(bytes.TrimRight(before, "_-. "))
-	if hasSuffix(before, publicNames) {
+	if bytes.HasPrefix(name, []byte("key")) && hasSuffix(before, publicKeys) ||
+		bytes.HasPrefix(name, []byte("token")) && hasSuffix(before, publicTokens) {
 		return false
 	}
 	word := bytes.TrimRightFunc(name, func(r rune) bool { return !isLetter(byte(r)) })
