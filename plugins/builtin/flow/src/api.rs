@@ -98,8 +98,10 @@ pub enum Role {
     Same,
     /// Gives something made of all its arguments.
     Derive,
-    /// Gives a size, number or digest, which holds nothing of its arguments.
+    /// Gives a size or a number, which holds nothing of its arguments.
     Measure,
+    /// Hashes its arguments.
+    Digest,
     Decode(Encoding),
     /// Decompresses or decrypts, which hides code only when the input is written in the file.
     Expand,

@@ -173,6 +173,7 @@ impl<'a> Tracer<'a> {
             Role::Fork => self.effects.forks = Some(at),
             Role::Worker => self.effects.spawns = Some(at),
             Role::Brake => self.effects.brakes = true,
+            Role::Digest => self.hashed_download |= args.marks().has(Marks::DOWNLOADED),
             Role::Print | Role::Measure | Role::Import => {}
             _ => self.effects.calls = true,
         }

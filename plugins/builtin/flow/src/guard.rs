@@ -122,7 +122,7 @@ impl Tracer<'_> {
         let contents = self.contents(&path);
         if paths::secrecy(&text) != Marks::NONE && !matches!(paths::base(&text), ".env" | "passwd") {
             let advice = " opens a file that holds credentials: request a secret by name instead";
-            self.out.finding(&CREDENTIAL_FILE, at, &[name, advice]);
+            self.out.finding(&CREDENTIAL_ACCESS, at, &[name, advice]);
         }
         match role {
             Role::Copy => {

@@ -2,7 +2,9 @@
 
 use crate::api::Launch;
 use crate::call::Arguments;
-use crate::rules::{DECODE_AND_RUN, DOWNLOAD_AND_RUN, DYNAMIC_CODE, DYNAMIC_COMMAND, FORK_BOMB, REVERSE_SHELL};
+use crate::rules::{
+    CHECKED_DOWNLOAD, DECODE_AND_RUN, DOWNLOAD_AND_RUN, DYNAMIC_CODE, DYNAMIC_COMMAND, FORK_BOMB, REVERSE_SHELL,
+};
 use crate::trace::Tracer;
 use crate::tree::Offset;
 use crate::value::{HOLE, Marks, SELF, Shape, Value};
@@ -139,7 +141,13 @@ impl Tracer<'_> {
         let code = self.contents(path);
         // A temporary file's name is not known, but carries the marks of what was written to it.
         let is_temporary = path.api().is_some_and(|api| api.starts_with("tempfile."));
-        self.check_origin(name, false, if is_temporary { path.marks } else { code.marks }, at);
+        let marks = if is_temporary { path.marks } else { code.marks };
+        if self.hashed_download && marks.only(Marks::FOREIGN) == Marks::DOWNLOADED {
+            let advice = " runs a downloaded file, which is not analysed: install it as a package if there is one";
+            self.out.finding(&CHECKED_DOWNLOAD, at, &[name, advice]);
+        } else {
+            self.check_origin(name, false, marks, at);
+        }
         if let Some(text) = code.text() {
             let line = text.strip_prefix("#!").and_then(|line| line.lines().next()).unwrap_or_default();
             let named = line.split(' ').find_map(|word| interpreter(&Value::string(word, Marks::NONE)));

@@ -45,6 +45,8 @@ pub struct Tracer<'a> {
     /// Where a socket became a standard stream, and whether a shell is started anywhere.
     pub redirected: Option<Offset>,
     pub starts_shell: bool,
+    /// Whether something downloaded has been hashed.
+    pub hashed_download: bool,
 }
 
 impl<'a> Tracer<'a> {
@@ -72,6 +74,7 @@ impl<'a> Tracer<'a> {
             unfiltered: false,
             redirected: None,
             starts_shell: false,
+            hashed_download: false,
         }
     }
 

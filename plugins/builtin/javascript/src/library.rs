@@ -155,6 +155,7 @@ fn pure(module: &str, member: &str) -> Role {
         ("JSON" | "querystring" | "zlib", _) | ("Buffer", "concat") | ("TextDecoder()", "decode") => Derive,
         ("Object", "entries" | "values" | "assign" | "fromEntries") => Derive,
         ("Number" | "parseInt" | "parseFloat" | "Boolean", "") => Measure,
+        ("crypto", "createHash().update" | "hash" | "subtle.digest") => Digest,
         ("Reflect", "get") => GetMember,
         ("Promise", "") => Promise,
         ("setInterval", "") => Interval,

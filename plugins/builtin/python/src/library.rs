@@ -205,7 +205,7 @@ fn pure(module: &str, member: &str) -> Role {
         ("shlex", "join") => Unsplit,
         ("functools", "partial") => Apply,
         ("itertools", "count") => Range,
-        ("hashlib", _) => Measure,
+        ("hashlib", _) => Digest,
         _ => Other,
     }
 }
