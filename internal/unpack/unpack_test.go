@@ -115,7 +115,7 @@ func TestEveryPartIsFound(t *testing.T) {
 		{tarOf() + tarOf("x", "second tar"), "f!x", "second tar"},
 		{zipOf(nil, "a", "b") + "after zip", "f", "after zip"},
 		{zipOf(nil, "word/document.xml", document), "f!word/document.xml", "\n4111 1111 &1\n\nnext\n"},
-		{zipOf(nil, "xl/sheet1.xml", "<c><v>12</v></c><c><v>34</v></c>"), "f!xl/sheet1.xml", "\n12\n\n\n\n34\n"},
+		{zipOf(nil, "xl/sheet1.xml", "<c><v>12</v></c><c><v>34</v></c>"), "f!xl/sheet1.xml", "12\n34\n"},
 		{string(must(bzip2.Output())), "f", "squeezed"},
 		{"\xFF\xFEh\x00\xe9\x00", "f", "hé"},
 		{"\xFE\xFF\x00h\x00\xe9", "f", "hé"},

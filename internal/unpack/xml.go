@@ -8,16 +8,20 @@ import (
 	"slices"
 )
 
-// breaks names the elements of office documents that part one text from the
-// next: paragraphs, cells, shared strings and so on. All others are dropped, so
-// that a word split across runs of formatting is whole again.
-var breaks = []string{"p", "h", "br", "cr", "tab", "tc", "c", "si", "v", "f", "row", "line-break", "table-cell"}
+var (
+	// breaks names the elements of office documents that part one text from the next.
+	breaks = []string{"p", "br", "cr", "tab", "si", "is", "line-break"}
+	// runs names those that hold a piece of a text, which may go on in the next.
+	runs = []string{"t", "span", "a", "delText", "instrText"}
+)
 
-// xmlText gives the character data of XML. Unlike encoding/xml it holds no
+// xmlText gives the character data of XML, with a word that is split across
+// runs of formatting whole again. Unlike encoding/xml it holds no
 // token whole, so a huge one costs no memory, and bad XML does not stop it.
 type xmlText struct {
-	in  *bufio.Reader
-	out bytes.Buffer
+	in     *bufio.Reader
+	out    bytes.Buffer
+	inText bool // there has been text since the last tag
 }
 
 func newXMLText(r io.Reader) io.Reader { return &xmlText{in: bufio.NewReader(r)} }
@@ -36,6 +40,7 @@ func (x *xmlText) Read(p []byte) (int, error) {
 		default:
 			x.out.WriteByte(b)
 		}
+		x.inText = b != '<'
 	}
 	return x.out.Read(p)
 }
@@ -46,9 +51,11 @@ func (x *xmlText) tag() {
 	if end := bytes.IndexAny(name, " \t\r\n/>"); end >= 0 {
 		name = name[:end]
 	}
+	local := string(name[bytes.IndexByte(name, ':')+1:])
+	endsValue := x.inText && bytes.HasPrefix(head, []byte("/")) && !slices.Contains(runs, local)
 	if string(name) == "text:s" {
 		x.out.WriteByte(' ')
-	} else if slices.Contains(breaks, string(name[bytes.IndexByte(name, ':')+1:])) {
+	} else if endsValue || slices.Contains(breaks, local) {
 		x.out.WriteByte('\n')
 	}
 	for {
