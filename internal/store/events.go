@@ -1,0 +1,124 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+	"github.com/sluice-run/sluice/proto/wire"
+)
+
+// Events holds released output. The server repeats each stored event to the
+// tenant, so what a client sees live is exactly what it can replay.
+type Events struct{ *Stream }
+
+// ErrSuperseded means that a later attempt has taken over an execution's events.
+var ErrSuperseded = errors.New("a later attempt has taken over")
+
+func eventSubject(tenant, id string) string { return "sluice.event." + tenant + "." + id }
+
+// Append stores output at a position and returns the next position. Appending
+// the same output there again, from any replica, stores nothing new.
+func (e *Events) Append(ctx context.Context, tenant, id, stream string, at *sluicev1.EventPosition, data []byte) (*sluicev1.EventPosition, error) {
+	next := &sluicev1.EventPosition{Attempt: at.Attempt, Offset: at.Offset + int64(len(data)), LastSeq: at.LastSeq + 1}
+	event := &sluicev1.Event{Seq: next.LastSeq, Attempt: at.Attempt, Type: "output", Stream: stream, Offset: at.Offset, Data: data}
+	body, err := wire.JSON.Marshal(event)
+	if err != nil {
+		return nil, err
+	}
+	ack, err := e.js.Publish(ctx, eventSubject(tenant, id), body, jetstream.WithExpectLastSequencePerSubject(at.LastStored))
+	if err == nil {
+		next.LastStored = ack.Sequence
+		return next, nil
+	}
+	if !IsConflict(err) {
+		return nil, fmt.Errorf("storing an event: %w", err)
+	}
+	last, stored, lastErr := e.Latest(ctx, tenant, id)
+	switch {
+	case lastErr != nil:
+		return nil, lastErr
+	case stored == at.LastStored:
+		return nil, fmt.Errorf("storing an event: %w", err)
+	case last.GetAttempt() < at.Attempt: // Count on from the attempt before.
+		return e.Append(ctx, tenant, id, stream, &sluicev1.EventPosition{Attempt: at.Attempt, Offset: at.Offset, LastSeq: last.GetSeq(), LastStored: stored}, data)
+	case last.Attempt == at.Attempt && last.Stream == stream && last.Offset == at.Offset:
+		next.LastSeq, next.LastStored = last.Seq, stored
+		return next, nil
+	}
+	return nil, ErrSuperseded
+}
+
+// Latest returns an execution's newest event and where it is stored, or nil.
+func (e *Events) Latest(ctx context.Context, tenant, id string) (*sluicev1.Event, uint64, error) {
+	return decodeEvent(e.Last(ctx, eventSubject(tenant, id)))
+}
+
+// Each calls visit with an execution's events from a seq on, until it returns false.
+func (e *Events) Each(ctx context.Context, tenant, id string, from uint64, visit func(*sluicev1.Event) bool) error {
+	place, err := e.seek(ctx, tenant, id, from)
+	for err == nil {
+		var event *sluicev1.Event
+		if event, place, err = decodeEvent(e.Next(ctx, eventSubject(tenant, id), place)); event == nil || !visit(event) {
+			break
+		}
+		place++
+	}
+	return err
+}
+
+// seek finds a place in the stream from which the next event of the execution is from.
+func (e *Events) seek(ctx context.Context, tenant, id string, from uint64) (uint64, error) {
+	if from <= 1 {
+		return 1, nil
+	}
+	_, last, err := e.Latest(ctx, tenant, id)
+	low, high := uint64(1), last+1
+	for err == nil && low < high {
+		middle := low + (high-low)/2
+		var event *sluicev1.Event
+		var place uint64
+		if event, place, err = decodeEvent(e.Next(ctx, eventSubject(tenant, id), middle)); event == nil || event.Seq >= from {
+			high = middle
+		} else {
+			low = place + 1
+		}
+	}
+	return low, err
+}
+
+// Remove erases an execution's events.
+func (e *Events) Remove(ctx context.Context, tenant, id string) error {
+	return e.Erase(ctx, eventSubject(tenant, id), 0)
+}
+
+// FillOutput sets a result's stdout and stderr from the events of one attempt,
+// for a run whose worker cannot.
+func (e *Events) FillOutput(ctx context.Context, tenant string, attempt uint32, result *sluicev1.Result) error {
+	var output Output
+	err := e.Each(ctx, tenant, result.Id, 1, func(event *sluicev1.Event) bool {
+		if event.Attempt == attempt {
+			output.Add(event.Stream, event.Data)
+		}
+		return !output.truncated
+	})
+	output.Fill(result)
+	return err
+}
+
+func decodeEvent(msg *jetstream.RawStreamMsg, err error) (*sluicev1.Event, uint64, error) {
+	if errors.Is(err, ErrNotFound) {
+		return nil, 0, nil
+	}
+	if err != nil {
+		return nil, 0, fmt.Errorf("reading events: %w", err)
+	}
+	event := new(sluicev1.Event)
+	if err := wire.JSON.UnmarshalReply(msg.Data, event); err != nil {
+		return nil, 0, fmt.Errorf("reading event %d: %w", msg.Sequence, err)
+	}
+	return event, msg.Sequence, nil
+}

@@ -1,0 +1,52 @@
+package store
+
+import (
+	"unicode/utf8"
+
+	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+)
+
+// MaxText is how much of each stream a result holds.
+const MaxText = 256 << 10
+
+// Output collects the start of stdout and stderr for a result.
+type Output struct {
+	stdout, stderr []byte
+	truncated      bool
+}
+
+// Add appends released bytes to a stream.
+func (o *Output) Add(stream string, data []byte) {
+	kept := &o.stdout
+	if stream == "stderr" {
+		kept = &o.stderr
+	}
+	// A few bytes more than the limit show whether it falls inside a character.
+	*kept = append(*kept, data[:min(len(data), MaxText+utf8.UTFMax-len(*kept))]...)
+	o.truncated = o.truncated || len(*kept) > MaxText
+}
+
+// Fill sets the result's text, with U+FFFD for each invalid byte.
+func (o *Output) Fill(result *sluicev1.Result) {
+	result.Stdout, result.Stderr = text(o.stdout), text(o.stderr)
+	Truncate(result, MaxText)
+}
+
+func text(data []byte) string {
+	if utf8.Valid(data) {
+		return string(data)
+	}
+	return string([]rune(string(data)))
+}
+
+// Truncate cuts stdout and stderr to at most limit bytes each, between characters.
+func Truncate(result *sluicev1.Result, limit int) {
+	for _, stream := range []*string{&result.Stdout, &result.Stderr} {
+		if end := limit; len(*stream) > end {
+			for end > 0 && !utf8.RuneStart((*stream)[end]) {
+				end--
+			}
+			*stream, result.Truncated = (*stream)[:end], true
+		}
+	}
+}

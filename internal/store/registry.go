@@ -1,0 +1,151 @@
+package store
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// The kinds of thing that are kept by digest and named in the registry.
+const (
+	KindPolicy   = "policy"
+	KindPlugin   = "plugin"
+	KindTemplate = "template"
+)
+
+// The names of the policy kind.
+const (
+	PolicyLive   = "live"
+	PolicyShadow = "shadow"
+)
+
+// BlobName returns the name under which content with a "sha256:…" digest is stored.
+func BlobName(digest string) string { return strings.TrimPrefix(digest, "sha256:") }
+
+// The Registry names the tenants, and the revisions of policy, plugins and
+// templates. Every process follows it, and sees a change within milliseconds.
+type Registry struct{ *mirror }
+
+// A Revision is one thing that a name has stood for.
+type Revision struct {
+	Digest  string    `json:"digest"`
+	Time    time.Time `json:"time"`
+	Actor   string    `json:"actor"`
+	Comment string    `json:"comment,omitempty"`
+	// Signature is over the kind, name and digest.
+	Signature string `json:"signature,omitempty"`
+	// Builtin marks the default policy, which follows the installed Sluice.
+	Builtin bool `json:"builtin,omitempty"`
+	// Manifest describes a template.
+	Manifest json.RawMessage `json:"manifest,omitempty"`
+}
+
+// A History holds the revisions of one name, newest first. A revision with no
+// digest records that the name was removed.
+type History []Revision
+
+// maxHistory keeps a history within one message. The audit log has every change.
+const maxHistory = 100
+
+// Current returns the revision in force, if there is one.
+func (h History) Current() (Revision, bool) {
+	if len(h) == 0 || h[0].Digest == "" {
+		return Revision{}, false
+	}
+	return h[0], true
+}
+
+// History returns what a name has stood for.
+func (r *Registry) History(kind, name string) History {
+	value, _ := r.get(kind + "." + name)
+	return decodeHistory(value.data)
+}
+
+// Current returns the revisions in force of one kind, by name.
+func (r *Registry) Current(kind string) map[string]Revision {
+	current := map[string]Revision{}
+	for name, value := range r.under(kind + ".") {
+		if revision, ok := decodeHistory(value.data).Current(); ok {
+			current[name] = revision
+		}
+	}
+	return current
+}
+
+func decodeHistory(data []byte) History {
+	var history History
+	if json.Unmarshal(data, &history) != nil {
+		return nil
+	}
+	return history
+}
+
+// Set makes a revision the one in force, and returns once this process sees it.
+func (r *Registry) Set(ctx context.Context, kind, name string, revision Revision) error {
+	key := kind + "." + name
+	for {
+		history, last := History{revision}, uint64(0)
+		entry, err := r.bucket.Get(ctx, key)
+		if err == nil {
+			history, last = append(history, decodeHistory(entry.Value())...), entry.Revision()
+		} else if !errors.Is(err, jetstream.ErrKeyNotFound) {
+			return fmt.Errorf("reading %s: %w", key, err)
+		}
+		if kind == KindTemplate {
+			history = history[:1] // Manifests are large, and a replaced template's content is deleted.
+		}
+		data, err := json.Marshal(history[:min(len(history), maxHistory)])
+		if err != nil {
+			return err
+		}
+		written, err := r.bucket.Update(ctx, key, data, last)
+		if err == nil {
+			return r.await(ctx, written)
+		}
+		if !IsConflict(err) {
+			return fmt.Errorf("writing %s: %w", key, err)
+		}
+	}
+}
+
+const tenantPrefix = "tenant."
+
+// AddTenant makes sure that the stages serve a tenant's queues.
+func (r *Registry) AddTenant(ctx context.Context, tenant string) error {
+	if _, known := r.get(tenantPrefix + tenant); known {
+		return nil
+	}
+	return r.put(ctx, tenantPrefix+tenant, struct{}{})
+}
+
+// Tenants delivers each tenant's name once, as it becomes known, until ctx ends.
+func (r *Registry) Tenants(ctx context.Context) <-chan string {
+	names := make(chan string)
+	go func() {
+		sent := map[string]bool{}
+		for ctx.Err() == nil {
+			changed := r.Changed()
+			for _, name := range slices.Sorted(maps.Keys(r.under(tenantPrefix))) {
+				if !sent[name] {
+					sent[name] = true
+					select {
+					case names <- name:
+					case <-ctx.Done():
+					}
+				}
+			}
+			select {
+			case <-changed:
+			case <-ctx.Done():
+			}
+		}
+	}()
+	return names
+}

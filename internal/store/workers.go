@@ -1,0 +1,97 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"slices"
+	"time"
+)
+
+const (
+	// Heartbeat is how often a dispatch worker announces itself.
+	Heartbeat = 5 * time.Second
+	// workerSilence is how long after its last announcement a worker counts as down.
+	workerSilence = 4 * Heartbeat
+	// workerMemory is how long a worker that is down is still expected back.
+	workerMemory = 24 * time.Hour
+)
+
+// Workers is what the dispatch workers say of themselves.
+type Workers struct{ *mirror }
+
+// A Worker is one dispatch process.
+type Worker struct {
+	// ID is new for each process. Name stays the same across restarts.
+	ID       string    `json:"id"`
+	Name     string    `json:"name"`
+	Started  time.Time `json:"started"`
+	Stopped  bool      `json:"stopped,omitempty"`
+	Backends []Backend `json:"backends"`
+	// Access is the secret-free summary of the worker's credentials.
+	Access json.RawMessage `json:"access,omitempty"`
+
+	seen time.Time
+}
+
+// Up reports whether the worker is taking work.
+func (w Worker) Up() bool { return !w.Stopped && time.Since(w.seen) < workerSilence }
+
+// A Backend is one back end of a worker, or of all workers together.
+type Backend struct {
+	Name       string `json:"name"`
+	Isolation  string `json:"isolation"`
+	Runtime    string `json:"runtime"`
+	SoftLimits bool   `json:"soft_limits"`
+	Up         bool   `json:"up"`
+}
+
+// Announce publishes a worker's state.
+func (w *Workers) Announce(ctx context.Context, worker Worker) error {
+	return w.put(ctx, worker.ID, worker)
+}
+
+// All returns the workers that are up or expected back, newest first. One that
+// is down is forgotten when a worker of its name starts in its place.
+func (w *Workers) All() []Worker {
+	var all []Worker
+	for _, value := range w.under("") {
+		worker := Worker{seen: value.seen}
+		if json.Unmarshal(value.data, &worker) == nil && time.Since(value.seen) < workerMemory {
+			all = append(all, worker)
+		}
+	}
+	slices.SortFunc(all, func(a, b Worker) int { return b.Started.Compare(a.Started) })
+	return slices.DeleteFunc(slices.Clone(all), func(old Worker) bool {
+		return !old.Up() && slices.ContainsFunc(all, func(next Worker) bool { return next.Name == old.Name && next.Started.After(old.seen) })
+	})
+}
+
+// Backends returns every back end that a worker has, by name. A back end that
+// is only down is listed too, so that policy does not settle for a weaker one.
+func (w *Workers) Backends() []Backend {
+	backends := []Backend{}
+	for _, worker := range w.All() {
+		for _, backend := range worker.Backends {
+			backend.Up = backend.Up && worker.Up()
+			switch i := slices.IndexFunc(backends, func(b Backend) bool { return b.Name == backend.Name }); {
+			case i < 0:
+				backends = append(backends, backend)
+			case backend.Up && !backends[i].Up:
+				backends[i] = backend
+			case backend.Up:
+				backends[i].merge(backend)
+			}
+		}
+	}
+	slices.SortFunc(backends, func(a, b Backend) int { return cmp.Compare(a.Name, b.Name) })
+	return backends
+}
+
+// merge keeps only what holds for both, since either worker may take the work.
+func (b *Backend) merge(other Backend) {
+	if b.Runtime != other.Runtime || b.Isolation != other.Isolation {
+		b.Runtime, b.Isolation = "mixed", "mixed"
+	}
+	b.SoftLimits = b.SoftLimits || other.SoftLimits
+}

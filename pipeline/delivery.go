@@ -1,0 +1,130 @@
+package pipeline
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+)
+
+const (
+	// maxFailures is the delivery from which an error ends the execution.
+	maxFailures = 5
+	// maxDeliveries stops an execution that kills each worker that takes it.
+	// It leaves room for hand-backs and for [Later], which count as deliveries.
+	maxDeliveries = 200
+)
+
+// deliver has the stage handle one message, and settles the message.
+func (r *runner) deliver(msg jetstream.Msg) {
+	began := time.Now()
+	defer r.keepLease(msg)()
+	outcome, err := r.handle(msg)
+	var later Later
+	switch {
+	case errors.As(err, &later):
+		outcome, err = "later", msg.NakWithDelay(time.Duration(later))
+	case err != nil:
+		r.Log.Error("handling failed; it will be tried again", "subject", msg.Subject(), "error", err)
+		outcome, err = "retry", msg.NakWithDelay(r.Lease/15)
+	default:
+		err = msg.Ack()
+	}
+	if err != nil {
+		r.Log.Warn("cannot settle a message; it will come again", "subject", msg.Subject(), "error", err)
+	}
+	if r.Observe != nil {
+		r.Observe(r.Step, outcome, time.Since(began))
+	}
+}
+
+// keepLease tells the server that work goes on, until the result is called.
+func (r *runner) keepLease(msg jetstream.Msg) context.CancelFunc {
+	ctx, stop := context.WithCancel(context.Background())
+	go func() {
+		for sleep(ctx, r.Lease/4); ctx.Err() == nil; sleep(ctx, r.Lease/4) {
+			_ = msg.InProgress() // A lost lease shows as a conflict at the next commit.
+		}
+	}()
+	return stop
+}
+
+func (r *runner) handle(msg jetstream.Msg) (outcome string, err error) {
+	meta, err := msg.Metadata()
+	if err != nil {
+		return "", err
+	}
+	x, err := Decode(msg.Data(), meta.Sequence.Stream, meta.Timestamp)
+	if errors.Is(err, errNewerFormat) {
+		return "", err // A worker that has been upgraded will take it.
+	}
+	if err != nil {
+		return "dead-letter", r.journal.Note(r.work, &sluicev1.Note{Kind: "dead-letter", Actor: r.Worker, Outcome: "unreadable", Details: map[string]string{"subject": msg.Subject()}})
+	}
+	if meta.NumDelivered > 1 {
+		// The worker before may have moved it on, or claimed it and died.
+		x, err = r.journal.Head(r.work, x.Tenant, x.ID())
+		if errors.Is(err, ErrNotFound) || (err == nil && !r.owns(x, meta.Sequence.Stream)) {
+			return "stale", nil
+		}
+		if err != nil {
+			return "", err
+		}
+	}
+	if meta.NumDelivered > maxDeliveries {
+		return r.giveUp(x, meta.Sequence.Stream, errors.New("delivered too many times"))
+	}
+
+	x.Actor = r.Worker
+	if err = r.call(x); err == nil {
+		err = r.journal.Commit(context.WithoutCancel(r.work), x)
+	}
+	switch {
+	case errors.Is(err, ErrConflict):
+		return "stale", nil
+	case err != nil && !errors.As(err, new(Later)) && r.work.Err() == nil && meta.NumDelivered >= maxFailures:
+		return r.giveUp(x, meta.Sequence.Stream, err)
+	case x.Done():
+		return x.Result.Status.Name(), err
+	}
+	return "passed", err
+}
+
+// owns reports whether the message at seq is still responsible for an
+// execution: it is the newest entry, or the one whose run is under way.
+func (r *runner) owns(head *Execution, seq uint64) bool {
+	running := head.Step == StepRunning || head.Step == StepCanceling
+	return head.Seq == seq || (running && r.Step == DispatchStep(head.Result.Backend))
+}
+
+func (r *runner) call(x *Execution) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
+		}
+	}()
+	return r.Stage.Handle(r.work, x)
+}
+
+// giveUp ends an execution that cannot be handled, so that its caller gets an answer.
+func (r *runner) giveUp(x *Execution, seq uint64, cause error) (string, error) {
+	r.Log.Error("giving up on an execution", "tenant", x.Tenant, "id", x.ID(), "error", cause)
+	_, err := r.journal.Update(r.work, x.Tenant, x.ID(), func(head *Execution) bool {
+		if !r.owns(head, seq) {
+			return false
+		}
+		status := sluicev1.Status_STATUS_ERROR
+		if head.Attempt > 0 {
+			status = sluicev1.Status_STATUS_INTERRUPTED
+		}
+		head.Actor = r.Worker
+		head.Finish("dead-letter", status, Reason(r.Step, "internal", "Sluice could not handle this execution; the operator's log has the cause"))
+		return true
+	})
+	return "dead-letter", err
+}
