@@ -1,0 +1,84 @@
+# Most changes to policy are changes to this file. After one, run
+# `sluice policy check` and `sluice policy test`.
+settings:
+  # Ceilings. A request that asks for more time, memory or CPUs is denied.
+  limits:
+    timeout_seconds: 3600
+    memory_mb: 8192
+    cpus: 4
+    processes: 256
+    disk_mb: 512
+    output_mb: 16
+    artifacts_mb: 1024
+    egress_mb: 2048
+    connections: 64
+
+  # Accept rlimits and a watchdog on a host that delegates no cgroup. They are
+  # always accepted by `sluice run` and by a loopback server with no users.
+  soft_limits: false
+
+  # Each quota has `per` (tenant, caller or user) and any of: concurrency,
+  # rate_per_minute, executions_per_day, executions_per_month,
+  # cpu_seconds_per_day, cpu_seconds_per_month, usd_per_day, usd_per_month.
+  quotas: []
+
+  network:
+    # Hosts that a request may name, as "host", "host:port" or "*.domain".
+    # TLS is opened, so that policy sees each call and DLP each body.
+    hosts: []
+    # The same, but TLS is passed through and nothing in it is scanned.
+    uninspected_hosts: []
+
+  packages:
+    # Opens the package indexes that the operator has configured.
+    enabled: false
+    # If not empty, only these packages may be asked for by name.
+    allow: []
+
+  git:
+    # Any repository for which the tenant has a credential may be read. These
+    # prefixes, such as "https://git.example.com/open/", need no credential.
+    public: []
+    # Prefixes that may be read beside the repository, for submodules.
+    also_readable: []
+    # Branches that may be pushed. "*" stands for any text.
+    push_branches: ["sluice/*"]
+    force_push: false
+    delete_branches: false
+    push_tags: false
+
+  analysis:
+    deny_severities: [critical]
+    # Findings of these severities wait for an approver.
+    hold_severities: []
+    # Languages that may run although no analyzer reads them, such as "c".
+    unanalyzed_languages: []
+    # The built-in analyzers and every pushed plugin run, except those disabled.
+    disabled: []
+    # Plugins on trial: their findings are reported and never acted on.
+    advisory: []
+    # Plugin name to the digest that must be used.
+    pinned: {}
+    # Plugin name to its settings.
+    plugin_settings: {}
+
+  approval:
+    expires_minutes: 1440
+
+  backends:
+    # Strongest first. A request may name any of these. Otherwise it gets the
+    # first that a worker has, even while that one is busy or down.
+    order: [firecracker, gvisor, docker, local]
+
+  # Each list holds categories or classes. Block wins over redact, and redact
+  # over allow, but a class in `allow` is excepted from its category in `redact`.
+  # What is in no list is redacted.
+  release:
+    block: []
+    redact: [secret, card, bank-account, national-id, custom]
+    allow: [email, phone, ip-address, opaque]
+    # Fingerprints of single values that are known to be harmless.
+    except_fingerprints: []
+
+# Detectors of your own: class, pattern, keywords, words, validator, examples.
+detectors: []

@@ -1,0 +1,77 @@
+# The code has been analysed. May it run, must a person approve it, and where?
+#
+# `backends` offers places, lowest rank first. `exclude` removes one whoever
+# offered it.
+package sluice.placement
+
+deny contains explain(finding) if {
+	some finding in input.findings
+	not finding.advisory
+	finding.severity in data.settings.analysis.deny_severities
+}
+
+hold contains explain(finding) if {
+	some finding in input.findings
+	not finding.advisory
+	finding.severity in data.settings.analysis.hold_severities
+}
+
+explain(finding) := {
+	"rule": finding.rule,
+	"message": sprintf("%s:%d:%d: %s", [finding.path, finding.line, finding.column, finding.message]),
+}
+
+deny contains {"rule": "not-analyzed", "message": sprintf("%s: %s", [item.path, item.message])} if {
+	some item in input.unanalyzed
+	fatal(item)
+}
+
+fatal(item) if item.kind == "analyzer-failed"
+
+fatal(item) if {
+	item.entry
+	item.kind == "unparsable"
+}
+
+deny contains {"rule": "not-analyzed", "message": message} if {
+	some item in input.unanalyzed
+	item.entry
+	item.kind == "no-analyzer"
+	not item.language in data.settings.analysis.unanalyzed_languages
+	message := sprintf(
+		"no analyzer reads %s: use another language, or have %q added to settings.analysis.unanalyzed_languages",
+		[item.path, item.language],
+	)
+}
+
+deny contains {"rule": "package", "message": message} if {
+	count(data.settings.packages.allow) > 0
+	some wanted in input.packages
+	not wanted.name in data.settings.packages.allow
+	message := sprintf("package %s is not allowed: do without it, or have it added to settings.packages.allow", [wanted.name])
+}
+
+available := [name |
+	some name in data.settings.backends.order
+	some backend in input.backends
+	backend.name == name
+	not name in exclude
+]
+
+exclude contains backend.name if {
+	some backend in input.backends
+	not backend.name in data.settings.backends.order
+}
+
+backends contains {"name": available[0], "rank": 100} if input.request.backend == ""
+
+backends contains {"name": input.request.backend, "rank": 100} if input.request.backend in available
+
+deny contains {"rule": "backend", "message": message} if {
+	input.request.backend != ""
+	not input.request.backend in available
+	message := sprintf(
+		"back end %s is not available: leave `backend` out or use one of %v. It needs a worker, and a place in settings.backends.order",
+		[input.request.backend, available],
+	)
+}

@@ -1,0 +1,31 @@
+# DLP found something on its way out. `block` ends the run, `redact` masks it and
+# `allow` only reports it. The strictest that holds applies; if none does, it is blocked.
+package sluice.release
+
+names := {input.class, input.category}
+
+excepted if input.fingerprint in data.settings.release.except_fingerprints
+
+block if {
+	not excepted
+	some name in names
+	name in data.settings.release.block
+}
+
+harmless if excepted
+
+harmless if {
+	not input.class in data.settings.release.redact
+	input.class in data.settings.release.allow
+}
+
+harmless if {
+	input.category in data.settings.release.allow
+	every name in names {
+		not name in data.settings.release.redact
+	}
+}
+
+allow if harmless
+
+redact if not harmless

@@ -1,0 +1,27 @@
+package sluice.release_test
+
+import data.sluice.release
+
+settings := {"block": ["private-key"], "redact": ["secret", "ipv6"], "allow": ["ip-address", "jwt"], "except_fingerprints": ["f00d"]}
+
+actions(class, category, fingerprint) := {action |
+	decision := release with input as {"class": class, "category": category, "fingerprint": fingerprint}
+		with data.settings.release as settings
+	some action in ["allow", "redact", "block"]
+	decision[action]
+}
+
+test_a_category_decides_for_its_classes if {
+	actions("github-pat", "secret", "") == {"redact"}
+	actions("ipv4", "ip-address", "") == {"allow"}
+}
+
+test_a_class_is_excepted_from_its_category if {
+	actions("jwt", "secret", "") == {"allow"}
+	actions("ipv6", "ip-address", "") == {"redact"}
+	"block" in actions("private-key", "secret", "")
+}
+
+test_what_is_in_no_list_is_redacted if actions("badge", "custom", "") == {"redact"}
+
+test_one_value_can_be_excepted if actions("private-key", "secret", "f00d") == {"allow"}
