@@ -28,9 +28,34 @@ impl Api {
     pub const fn pure(role: Role) -> Api {
         Api { capability: None, role }
     }
+}
 
-    pub const fn with(capability: Capability, role: Role) -> Api {
-        Api { capability: Some(capability), role }
+/// Makes an [`Api`] that needs a capability.
+pub mod needs {
+    use super::{Api, Capability, Role};
+
+    pub const fn process(role: Role) -> Api {
+        Api { capability: Some(Capability::Process), role }
+    }
+
+    pub const fn network(role: Role) -> Api {
+        Api { capability: Some(Capability::Network), role }
+    }
+
+    pub const fn eval(role: Role) -> Api {
+        Api { capability: Some(Capability::Eval), role }
+    }
+
+    pub const fn file(role: Role) -> Api {
+        Api { capability: Some(Capability::Filesystem), role }
+    }
+
+    pub const fn native(role: Role) -> Api {
+        Api { capability: Some(Capability::Native), role }
+    }
+
+    pub const fn environment(role: Role) -> Api {
+        Api { capability: Some(Capability::Environment), role }
     }
 }
 

@@ -25,7 +25,7 @@ mod trace;
 mod tree;
 mod value;
 
-pub use api::{Api, Dialect, Encoding, Launch, Role};
+pub use api::{Api, Dialect, Encoding, Launch, Role, needs};
 pub use builder::{Builder, ScopeKind};
 pub use rules::RULES;
 pub use tree::{Call, Node, Operator, Parameter, Program, Repeat};

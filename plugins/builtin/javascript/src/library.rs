@@ -1,8 +1,8 @@
 //! What JavaScript's globals, Node's modules and the common packages do.
 
 use sluice_flow::Role::*;
+use sluice_flow::needs::{environment, eval, file, native, network, process};
 use sluice_flow::{Api, Dialect, Encoding, Launch as How, Role};
-use sluice_plugin::Capability::{self, Filesystem, Native, Network, Process};
 
 pub const DIALECT: Dialect = Dialect { language: "javascript", canonical, universal, api };
 
@@ -43,22 +43,10 @@ fn canonical(mut name: String) -> String {
     }
 }
 
-const fn process(role: Role) -> Api {
-    Api::with(Process, role)
-}
-
-const fn network(role: Role) -> Api {
-    Api::with(Network, role)
-}
-
-const fn eval(role: Role) -> Api {
-    Api::with(Capability::Eval, role)
-}
-
 fn api(name: &str) -> Api {
     let (module, member) = name.split_once('.').unwrap_or((name, ""));
     match module {
-        _ if name.ends_with(".node") && name.contains('/') => Api::with(Native, Other),
+        _ if name.ends_with(".node") && name.contains('/') => native(Other),
         "child_process" => process(match member {
             "exec" => Launch(How::SHELL),
             "execSync" => Launch(How::SHELL.waiting()),
@@ -90,8 +78,8 @@ fn api(name: &str) -> Api {
             network(if member.replace("create()", "").contains('(') { Other } else { Fetch })
         }
         "express" | "nodemailer" | "ssh2" | "EventSource" => network(Other),
-        "fs" | "fs-extra" | "graceful-fs" => Api::with(Filesystem, fs(member)),
-        "rimraf" => Api::with(Filesystem, RemoveTree),
+        "fs" | "fs-extra" | "graceful-fs" => file(fs(member)),
+        "rimraf" => file(RemoveTree),
         "eval" if member.is_empty() => eval(Eval),
         "Function" if member.is_empty() => eval(EvalLast),
         "vm" => eval(match member {
@@ -101,19 +89,19 @@ fn api(name: &str) -> Api {
         }),
         "module" if member.ends_with("_compile") => eval(Eval),
         "WebAssembly" if member.starts_with(['i', 'c', 'I', 'M']) && !member.starts_with("Memory") => eval(Other),
-        "ffi-napi" | "koffi" | "bun:ffi" | "bindings" => Api::with(Native, Other),
-        "dotenv" | "dotenv/config" => Api::with(Capability::Environment, Other),
+        "ffi-napi" | "koffi" | "bun:ffi" | "bindings" => native(Other),
+        "dotenv" | "dotenv/config" => environment(Other),
         _ => Api::pure(pure(module, member)),
     }
 }
 
 fn node_process(member: &str) -> Api {
     match member {
-        "env" => Api::with(Capability::Environment, Environment),
-        "env.HOME" => Api::with(Capability::Environment, Home),
-        "env.SHELL" => Api::with(Capability::Environment, Constant("/bin/sh")),
+        "env" => environment(Environment),
+        "env.HOME" => environment(Home),
+        "env.SHELL" => environment(Constant("/bin/sh")),
         "kill" | "execve" => process(Other),
-        "dlopen" | "binding" | "_linkedBinding" => Api::with(Native, Other),
+        "dlopen" | "binding" | "_linkedBinding" => native(Other),
         "exit" | "abort" => Api::pure(Brake),
         "execPath" | "argv.0" | "argv0" => Api::pure(Constant("node")),
         "argv.1" => Api::pure(OwnPath),

@@ -1,8 +1,8 @@
 //! What Python's built-ins, its standard library and the common packages do.
 
 use sluice_flow::Role::*;
+use sluice_flow::needs::{environment, eval, file, native, network, process};
 use sluice_flow::{Api, Dialect, Encoding, Launch as How, Role};
-use sluice_plugin::Capability::{self, Filesystem, Native, Network, Process};
 
 pub const DIALECT: Dialect = Dialect { language: "python", canonical, universal, api };
 
@@ -42,26 +42,6 @@ fn canonical(mut name: String) -> String {
         Some((alias, real)) => [real, &name[alias.len()..]].concat(),
         None => name,
     }
-}
-
-const fn process(role: Role) -> Api {
-    Api::with(Process, role)
-}
-
-const fn network(role: Role) -> Api {
-    Api::with(Network, role)
-}
-
-const fn file(role: Role) -> Api {
-    Api::with(Filesystem, role)
-}
-
-const fn eval(role: Role) -> Api {
-    Api::with(Capability::Eval, role)
-}
-
-const fn environment(role: Role) -> Api {
-    Api::with(Capability::Environment, role)
 }
 
 fn api(name: &str) -> Api {
@@ -135,7 +115,7 @@ fn api(name: &str) -> Api {
         "tarfile" if matches!(last, "extract" | "extractall") => file(Unpack),
         "io" | "codecs" | "gzip" | "bz2" | "lzma" | "aiofiles" if matches!(member, "open" | "FileIO") => file(Open),
         "tempfile" | "tarfile" | "zipfile" | "shelve" | "fileinput" | "dbm" if !member.is_empty() => file(Other),
-        "ctypes" | "_ctypes" | "cffi" => Api::with(Native, Other),
+        "ctypes" | "_ctypes" | "cffi" => native(Other),
         "dotenv" => environment(Other),
         "runpy" => eval(if member == "run_path" { RunFile } else { Other }),
         "code" if member.starts_with("interact") || member.starts_with("Interactive") => {
