@@ -247,7 +247,9 @@ func TestStreamedRepliesStayLive(t *testing.T) {
 	line, err := bufio.NewReader(resp.Body).ReadString('\n')
 	w.must(err)
 	w.has(line, "data: {}")
-	r.close()
+	if got := r.close(); len(got) != 1 || !got[0].Allowed || got[0].Reason != "" {
+		t.Errorf("a stream that the program left open was recorded as %+v", got)
+	}
 	if _, err := io.ReadAll(resp.Body); err == nil {
 		t.Error("a reply that Close cut short ended as if it were whole")
 	}

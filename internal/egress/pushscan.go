@@ -76,8 +76,8 @@ func (s *pushScanner) add(ctx context.Context, piece gitpush.Piece) error {
 	return s.flush(ctx)
 }
 
-// flush scans the batch. If it is refused each piece is scanned again, which
-// finds the places and lets policy allow one by its path.
+// flush scans the batch. If it is refused each piece is scanned again, to
+// find the places and to drop what only arose from joining pieces.
 func (s *pushScanner) flush(ctx context.Context) error {
 	batch := s.batch
 	s.batch, s.size = nil, 0

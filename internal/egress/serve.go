@@ -102,7 +102,13 @@ func (s *Session) handle(x *exchange, handle func(*exchange) error) {
 		return
 	}
 	err = errors.New("the gateway failed") // stands if handle panics
-	defer func() { x.end(err) }()
+	defer func() {
+		// A program that hangs up has had all that it wanted, which is no failure.
+		if _, refused := errors.AsType[*Refusal](err); !refused && x.answered && x.r.Context().Err() != nil {
+			err = nil
+		}
+		x.end(err)
+	}()
 	if err = handle(x); err != nil {
 		x.fail(err)
 	}

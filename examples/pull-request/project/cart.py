@@ -1,0 +1,3 @@
+def total(items):
+    """Return the cost of (price, quantity) pairs."""
+    return sum(price + quantity for price, quantity in items)
