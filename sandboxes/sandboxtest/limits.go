@@ -126,12 +126,20 @@ for folder in ".", os.environ["HOME"], "/tmp", "/dev/shm":
 		b.prints(bash("head -c 4M /dev/zero >fits && ls"), "fits\nmain.py\nmain.sh\n")
 	},
 	"CPU": func(c check) {
-		// Load can only make the program slower, so this cannot fail by chance.
-		start := time.Now()
-		b := c.start("python", func(s *sandboxes.Spec) { s.Limits.CPUs = 0.25 })
-		b.prints(python("import time\nend = time.process_time() + 0.6\nwhile time.process_time() < end: sum(range(99999))"), "")
-		if took := time.Since(start); took < 1400*time.Millisecond {
-			c.Errorf("0.6 s of work took %v on a quarter of a CPU", took)
+		// gVisor's CPU clock runs on while it is held back, so the program times
+		// its own pauses. Load only adds to them: this cannot fail by chance.
+		got := c.start("python", func(s *sandboxes.Spec) { s.Limits.CPUs = 0.25 }).run(python(`
+import time
+start = last = time.monotonic()
+paused = 0
+while last - start < 2:
+    now = time.monotonic()
+    if now - last > 0.0005:
+        paused += now - last
+    last = now
+print(round(100 * paused / (last - start)), end="")`))
+		if percent, _ := strconv.Atoi(got.stdout); percent < 40 {
+			c.Errorf("on a quarter of a CPU it was paused for %d%% of the time: %+v", percent, got)
 		}
 	},
 	"limits that make no sense": func(c check) {
