@@ -57,7 +57,7 @@ func BenchmarkFigureScanSpeed(b *testing.B) {
 		for b.Loop() {
 			_, startUp := gitleaksRun(b, nil)
 			_, took := gitleaksRun(b, text)
-			ours, theirs := speed(b, text, 5), float64(len(text))/1e6/(took-startUp).Seconds()
+			ours, theirs := speed(b, text, 20), float64(len(text))/1e6/(took-startUp).Seconds()
 			b.ReportMetric(ours, "sluice-MB/s")
 			b.ReportMetric(theirs, "gitleaks-MB/s")
 			b.ReportMetric(ours/theirs, "ratio")

@@ -39,9 +39,12 @@ func (u *Unescaped) Reset(raw []byte, final bool) {
 	out, copied := u.buf[:0], 0
 	colour, percent, slash := -1, -1, -1
 	for pos := 0; ; {
-		colour, percent, slash = seek(raw, pos, colour, 0x1B), seek(raw, pos, percent, '%'), seek(raw, pos, slash, '\\')
-		if pos = min(colour, percent, slash); pos == len(raw) {
-			break
+		// Escapes often come in rows, where searching for the next is a waste.
+		if pos == len(raw) || raw[pos] != '\\' && raw[pos] != '%' {
+			colour, percent, slash = seek(raw, pos, colour, 0x1B), seek(raw, pos, percent, '%'), seek(raw, pos, slash, '\\')
+			if pos = min(colour, percent, slash); pos == len(raw) {
+				break
+			}
 		}
 		var buf [utf8.UTFMax]byte
 		value, size := unescape(buf[:0], raw[pos:], final)
@@ -53,9 +56,13 @@ func (u *Unescaped) Reset(raw []byte, final bool) {
 			pos++
 			continue
 		}
-		out = append(out, raw[copied:pos]...)
+		if copied < pos {
+			out = append(out, raw[copied:pos]...)
+		}
 		u.Edits = append(u.Edits, Edit{pos, pos + size, len(out), len(out) + len(value)})
-		out = append(out, value...)
+		for _, b := range value {
+			out = append(out, b) // cheaper than a copy, for a byte or two
+		}
 		pos += size
 		copied = pos
 	}

@@ -77,8 +77,8 @@ func (x *Index) Find(dst []Place, text []byte, from, to int) []Place {
 	return dst
 }
 
-// skip is the scanner's inner loop, written out four times because that doubles
-// its speed. It returns the next position of interest, with the automaton's
+// skip is the scanner's inner loop, written out four times to save on bounds
+// checks. It returns the next position of interest, with the automaton's
 // state after that byte; or one within eight bytes of the end, with the state
 // before it.
 func (x *Index) skip(text []byte, pos int, state uint64) (int, uint64) {
