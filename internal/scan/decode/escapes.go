@@ -60,8 +60,8 @@ func (u *Unescaped) Reset(raw []byte, final bool) {
 			out = append(out, raw[copied:pos]...)
 		}
 		u.Edits = append(u.Edits, Edit{pos, pos + size, len(out), len(out) + len(value)})
-		for _, b := range value {
-			out = append(out, b) // cheaper than a copy, for a byte or two
+		for _, b := range value { //nolint:staticcheck // For a byte or two, this is cheaper than a copy.
+			out = append(out, b)
 		}
 		pos += size
 		copied = pos
