@@ -8,7 +8,7 @@ packages:
 run:
   # Chromium's own sandbox needs namespaces, which a Sluice sandbox does not grant.
   # The driver starts the program itself, so the flag has to go in a wrapper.
-  - |
+  - |-
     cd /usr/lib/chromium
     mv chromium chromium.bin
     printf '#!/bin/sh\nexec /usr/lib/chromium/chromium.bin --no-sandbox --disable-gpu "$@"\n' > chromium
