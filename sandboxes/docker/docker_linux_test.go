@@ -13,8 +13,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/docker/docker/api/types/container"
-	"github.com/docker/docker/api/types/image"
+	"github.com/containerd/errdefs"
 	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/google/go-containerregistry/pkg/registry"
 	"github.com/google/go-containerregistry/pkg/v1/random"
@@ -161,28 +160,9 @@ print(sum(s.f_blocks * s.f_frsize for s in map(os.statvfs, [".", "/home/sandbox"
 }
 
 func (e engine) testPlainImage(t *testing.T) {
-	images := func() int {
-		list, err := e.Client.ImageList(t.Context(), image.ListOptions{})
-		must(t, err)
-		return len(list)
-	}
 	e.Import(t, "plain:1", "ENV FROM_IMAGE=1 HOME=/root", "VOLUME /data", "USER root", `ENTRYPOINT ["false"]`)
 	backend := e.open(t, docker.Config{Images: map[string]string{"Plain Image": "plain:1"}})
-	sandbox := start(t, backend, "Plain Image")
-	prints(t, sandbox, "bash", `echo $FROM_IMAGE $HOME $UID; grep -c ' /data ' /proc/mounts`, "1 /home/sandbox 1000\n0\n")
-	must(t, sandbox.Close())
-
-	// A tag that moves is followed, and the image made of its old content goes.
-	created, err := e.Client.ContainerCreate(t.Context(), &container.Config{Image: "plain:1"}, nil, nil, nil, "")
-	must(t, err)
-	_, err = e.Client.ContainerCommit(t.Context(), created.ID, container.CommitOptions{Reference: "plain:1", Changes: []string{"ENV FROM_IMAGE=2"}})
-	must(t, errors.Join(err, e.Client.ContainerRemove(t.Context(), created.ID, container.RemoveOptions{RemoveVolumes: true})))
-	before := images()
-	prints(t, start(t, backend, "Plain Image"), "bash", "echo $FROM_IMAGE", "2\n")
-	if after := images(); after != before {
-		t.Errorf("%d images became %d", before, after)
-	}
-
+	prints(t, start(t, backend, "Plain Image"), "bash", `echo $FROM_IMAGE $HOME $UID; grep -c ' /data ' /proc/mounts`, "1 /home/sandbox 1000\n0\n")
 	if _, err := backend.Start(t.Context(), sandboxes.Spec{Template: "plain:1", Limits: limits}); !errors.Is(err, sandboxes.ErrUnsupported) {
 		t.Errorf("a Spec named an image itself: %v", err)
 	}
@@ -193,16 +173,37 @@ func (e engine) testPull(t *testing.T) {
 	server := httptest.NewServer(registry.New(registry.Logger(log.New(io.Discard, "", 0))))
 	defer server.Close()
 	repository := server.Listener.Addr().String() + "/bare"
-	ref, err := name.ParseReference(repository + ":1")
-	must(t, err)
-	bare, err := random.Image(10, 1)
-	must(t, err)
-	must(t, remote.Write(ref, bare))
+	images := map[string]string{"absent": repository + ":absent"}
+	for _, tag := range []string{"first", "second"} {
+		images[tag] = repository + ":" + tag
+		ref, err := name.ParseReference(images[tag])
+		must(t, err)
+		bare, err := random.Image(10, 1)
+		must(t, errors.Join(err, remote.Write(ref, bare)))
+	}
+	backend := e.open(t, docker.Config{Images: images})
+	imageOf := func(template string) string {
+		sandbox := start(t, backend, template)
+		defer sandbox.Close()
+		must(t, sandbox.WriteFile(t.Context(), "file", 0o644, strings.NewReader("text")))
+		got, err := e.Client.ContainerInspect(t.Context(), e.Containers(t)[0])
+		must(t, err)
+		return got.Image
+	}
+	old := imageOf("first")
+	imageOf("second")
 
-	backend := e.open(t, docker.Config{Images: map[string]string{"bare": repository + ":1", "absent": repository + ":2"}})
-	must(t, start(t, backend, "bare").WriteFile(t.Context(), "file", 0o644, strings.NewReader("text")))
-	_, err = backend.Start(t.Context(), sandboxes.Spec{Template: "absent", Limits: limits})
-	if !errors.Is(err, sandboxes.ErrUnavailable) || !strings.Contains(err.Error(), repository+":2") {
+	// A tag that moves is followed, and the image made of its old content goes.
+	must(t, e.Client.ImageTag(t.Context(), images["second"], images["first"]))
+	if imageOf("first") == old {
+		t.Error("the tag was not followed")
+	}
+	if _, err := e.Client.ImageInspect(t.Context(), old); !errdefs.IsNotFound(err) {
+		t.Errorf("the old image: %v", err)
+	}
+
+	_, err := backend.Start(t.Context(), sandboxes.Spec{Template: "absent", Limits: limits})
+	if !errors.Is(err, sandboxes.ErrUnavailable) || !strings.Contains(err.Error(), images["absent"]) {
 		t.Errorf("for an image that is not there: %v", err)
 	}
 }
