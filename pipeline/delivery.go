@@ -81,8 +81,11 @@ func (r *runner) handle(msg jetstream.Msg) (outcome string, err error) {
 	}
 
 	x.Actor = r.Worker
-	if err = r.call(x); err == nil {
+	switch err = r.call(x); {
+	case err == nil && x.Step != x.stored:
 		err = r.journal.Commit(context.WithoutCancel(r.work), x)
+	case err == nil && !x.Done():
+		err = errors.New("the stage did not move the execution on")
 	}
 	switch {
 	case errors.Is(err, ErrConflict):

@@ -58,7 +58,7 @@ func (j *Journal) Commit(ctx context.Context, x *Execution) error {
 	if err != nil {
 		return err
 	}
-	x.Seq, x.Time = seq, now
+	x.Seq, x.Time, x.stored = seq, now, x.Step
 	if x.RequestSeq == 0 {
 		x.RequestSeq = seq
 	}

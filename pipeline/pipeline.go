@@ -42,8 +42,8 @@ func BackendOf(step string) (backend string, ok bool) { return strings.CutPrefix
 // A Stage moves an execution on by one step.
 type Stage interface {
 	// Handle changes the execution to its next step, with [Execution.Advance]
-	// or [Execution.Finish]. The runner then commits it, unless another writer
-	// came first. Handle may see the same execution twice, so an act that must
+	// or [Execution.Finish]. The runner then commits it, unless the stage has
+	// or another writer came first. Handle may see the same execution twice, so an act that must
 	// not be repeated comes after a [Journal.Commit] of its own.
 	//
 	// After an error the execution is delivered again. If that keeps failing it
@@ -64,6 +64,9 @@ type Execution struct {
 	Seq uint64
 	// Time is when the entry was stored.
 	Time time.Time
+
+	// stored is the step of the entry at Seq.
+	stored string
 }
 
 // ID returns the execution's id, which is unique within its tenant.

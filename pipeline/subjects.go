@@ -60,6 +60,7 @@ func Decode(data []byte, seq uint64, stored time.Time) (*Execution, error) {
 	if x.RequestSeq == 0 {
 		x.RequestSeq = seq
 	}
+	x.stored = x.Step
 	return x, nil
 }
 

@@ -2,12 +2,15 @@ package judge
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/sluice-run/sluice/internal/egress"
 	"github.com/sluice-run/sluice/pipeline"
@@ -24,6 +27,18 @@ type Admission struct {
 	Settings map[string]map[string]any
 	// HoldFor is how long a held execution waits for an approver.
 	HoldFor time.Duration
+}
+
+// Record notes in an entry what the later stages need of the decision.
+func (a Admission) Record(entry *sluicev1.Entry) (err error) {
+	entry.Result.Grant, entry.HoldReasons, entry.HoldFor = a.Grant, a.Hold, durationpb.New(a.HoldFor)
+	entry.AnalyzerSettings = map[string][]byte{}
+	for name, settings := range a.Settings {
+		if len(settings) > 0 && err == nil {
+			entry.AnalyzerSettings[name], err = json.Marshal(settings)
+		}
+	}
+	return err
 }
 
 // A Quota limits a tenant, or each of its callers or users. A nil field sets no limit.

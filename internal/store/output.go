@@ -50,3 +50,20 @@ func Truncate(result *sluicev1.Result, limit int) {
 		}
 	}
 }
+
+// Headroom is what a message needs besides its body.
+const Headroom = 4 << 10
+
+// Fit shortens a result until fits holds: first its output, which the events
+// hold in full, and then its lists. It sets Truncated if it cuts anything.
+func Fit(result *sluicev1.Result, fits func() bool) {
+	for limit := MaxText / 2; limit > 0 && !fits(); limit /= 2 {
+		Truncate(result, limit)
+	}
+	for keep := 512; keep > 0 && !fits(); keep /= 2 {
+		result.Truncated = true
+		result.Calls = result.Calls[:min(len(result.Calls), keep/8)]
+		result.Findings = result.Findings[:min(len(result.Findings), keep)]
+		result.Artifacts = result.Artifacts[:min(len(result.Artifacts), keep)]
+	}
+}

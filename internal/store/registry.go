@@ -39,7 +39,7 @@ type Revision struct {
 	Time    time.Time `json:"time"`
 	Actor   string    `json:"actor"`
 	Comment string    `json:"comment,omitempty"`
-	// Signature is over the kind, name and digest.
+	// Signature is over the kind and digest.
 	Signature string `json:"signature,omitempty"`
 	// Builtin marks the default policy, which follows the installed Sluice.
 	Builtin bool `json:"builtin,omitempty"`
@@ -148,4 +148,22 @@ func (r *Registry) Tenants(ctx context.Context) <-chan string {
 		}
 	}()
 	return names
+}
+
+// Find returns the newest revision of a name that has a digest, or [ErrNotFound].
+// It asks the server, since this process may not have heard of it yet.
+func (r *Registry) Find(ctx context.Context, kind, name, digest string) (Revision, error) {
+	entry, err := r.bucket.Get(ctx, kind+"."+name)
+	if errors.Is(err, jetstream.ErrKeyNotFound) || errors.Is(err, jetstream.ErrInvalidKey) {
+		return Revision{}, ErrNotFound
+	}
+	if err != nil {
+		return Revision{}, err
+	}
+	for _, revision := range decodeHistory(entry.Value()) {
+		if revision.Digest == digest {
+			return revision, nil
+		}
+	}
+	return Revision{}, ErrNotFound
 }

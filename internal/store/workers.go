@@ -95,3 +95,12 @@ func (b *Backend) merge(other Backend) {
 	}
 	b.SoftLimits = b.SoftLimits || other.SoftLimits
 }
+
+// WorkerPoll is how soon to ask [Workers.Awaited] again.
+const WorkerPoll = 500 * time.Millisecond
+
+// Awaited reports whether a decision that depends on the dispatch workers
+// should wait, because none has ever announced itself and one may be starting.
+func (w *Workers) Awaited(since time.Time) bool {
+	return len(w.under("")) == 0 && time.Since(since) < workerSilence
+}

@@ -9,6 +9,7 @@ package sluicev1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
@@ -53,7 +54,11 @@ type Entry struct {
 	// Each analyzer's settings, as JSON.
 	AnalyzerSettings map[string][]byte `protobuf:"bytes,13,rep,name=analyzer_settings,json=analyzerSettings,proto3" json:"analyzer_settings,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Tells two writes of the same step apart.
-	Nonce         string `protobuf:"bytes,14,opt,name=nonce,proto3" json:"nonce,omitempty"`
+	Nonce string `protobuf:"bytes,14,opt,name=nonce,proto3" json:"nonce,omitempty"`
+	// Why admission wants approval, and how long any hold may last. The hold
+	// begins after analysis, so that the approver sees the findings.
+	HoldReasons   []*Reason            `protobuf:"bytes,15,rep,name=hold_reasons,json=holdReasons,proto3" json:"hold_reasons,omitempty"`
+	HoldFor       *durationpb.Duration `protobuf:"bytes,16,opt,name=hold_for,json=holdFor,proto3" json:"hold_for,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -186,6 +191,20 @@ func (x *Entry) GetNonce() string {
 	return ""
 }
 
+func (x *Entry) GetHoldReasons() []*Reason {
+	if x != nil {
+		return x.HoldReasons
+	}
+	return nil
+}
+
+func (x *Entry) GetHoldFor() *durationpb.Duration {
+	if x != nil {
+		return x.HoldFor
+	}
+	return nil
+}
+
 // A Note is a fact for the audit log that is not a step of an execution.
 type Note struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -297,9 +316,10 @@ type ScanRequest struct {
 	// What dispatch found by itself, for policy to decide on.
 	Found []*Detection `protobuf:"bytes,11,rep,name=found,proto3" json:"found,omitempty"`
 	// If set, the released bytes are published as an event at this position.
-	Event         *EventPosition `protobuf:"bytes,12,opt,name=event,proto3" json:"event,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Event            *EventPosition `protobuf:"bytes,12,opt,name=event,proto3" json:"event,omitempty"`
+	AcceptedUnixNano int64          `protobuf:"varint,13,opt,name=accepted_unix_nano,json=acceptedUnixNano,proto3" json:"accepted_unix_nano,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *ScanRequest) Reset() {
@@ -414,6 +434,13 @@ func (x *ScanRequest) GetEvent() *EventPosition {
 		return x.Event
 	}
 	return nil
+}
+
+func (x *ScanRequest) GetAcceptedUnixNano() int64 {
+	if x != nil {
+		return x.AcceptedUnixNano
+	}
+	return 0
 }
 
 // An EventPosition says where the next event of an execution goes.
@@ -593,7 +620,7 @@ var File_sluice_v1_journal_proto protoreflect.FileDescriptor
 
 const file_sluice_v1_journal_proto_rawDesc = "" +
 	"\n" +
-	"\x17sluice/v1/journal.proto\x12\tsluice.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17sluice/v1/request.proto\x1a\x16sluice/v1/result.proto\"\x9a\x04\n" +
+	"\x17sluice/v1/journal.proto\x12\tsluice.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17sluice/v1/request.proto\x1a\x16sluice/v1/result.proto\"\x86\x05\n" +
 	"\x05Entry\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x12\n" +
@@ -610,7 +637,9 @@ const file_sluice_v1_journal_proto_rawDesc = "" +
 	"\aattempt\x18\v \x01(\rR\aattempt\x12\x14\n" +
 	"\x05facts\x18\f \x01(\fR\x05facts\x12S\n" +
 	"\x11analyzer_settings\x18\r \x03(\v2&.sluice.v1.Entry.AnalyzerSettingsEntryR\x10analyzerSettings\x12\x14\n" +
-	"\x05nonce\x18\x0e \x01(\tR\x05nonce\x1aC\n" +
+	"\x05nonce\x18\x0e \x01(\tR\x05nonce\x124\n" +
+	"\fhold_reasons\x18\x0f \x03(\v2\x11.sluice.v1.ReasonR\vholdReasons\x124\n" +
+	"\bhold_for\x18\x10 \x01(\v2\x19.google.protobuf.DurationR\aholdFor\x1aC\n" +
 	"\x15AnalyzerSettingsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\x96\x02\n" +
@@ -624,7 +653,7 @@ const file_sluice_v1_journal_proto_rawDesc = "" +
 	"\x04time\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x1a:\n" +
 	"\fDetailsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xc1\x03\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xef\x03\n" +
 	"\vScanRequest\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12'\n" +
@@ -638,7 +667,8 @@ const file_sluice_v1_journal_proto_rawDesc = "" +
 	"\x05final\x18\n" +
 	" \x01(\bR\x05final\x12*\n" +
 	"\x05found\x18\v \x03(\v2\x14.sluice.v1.DetectionR\x05found\x12.\n" +
-	"\x05event\x18\f \x01(\v2\x18.sluice.v1.EventPositionR\x05event\x1a9\n" +
+	"\x05event\x18\f \x01(\v2\x18.sluice.v1.EventPositionR\x05event\x12,\n" +
+	"\x12accepted_unix_nano\x18\r \x01(\x03R\x10acceptedUnixNano\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"}\n" +
@@ -684,25 +714,29 @@ var file_sluice_v1_journal_proto_goTypes = []any{
 	nil,                           // 7: sluice.v1.ScanRequest.LabelsEntry
 	(*Request)(nil),               // 8: sluice.v1.Request
 	(*Result)(nil),                // 9: sluice.v1.Result
-	(*timestamppb.Timestamp)(nil), // 10: google.protobuf.Timestamp
-	(*Detection)(nil),             // 11: sluice.v1.Detection
+	(*Reason)(nil),                // 10: sluice.v1.Reason
+	(*durationpb.Duration)(nil),   // 11: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 12: google.protobuf.Timestamp
+	(*Detection)(nil),             // 13: sluice.v1.Detection
 }
 var file_sluice_v1_journal_proto_depIdxs = []int32{
 	8,  // 0: sluice.v1.Entry.request:type_name -> sluice.v1.Request
 	9,  // 1: sluice.v1.Entry.result:type_name -> sluice.v1.Result
 	5,  // 2: sluice.v1.Entry.analyzer_settings:type_name -> sluice.v1.Entry.AnalyzerSettingsEntry
-	6,  // 3: sluice.v1.Note.details:type_name -> sluice.v1.Note.DetailsEntry
-	10, // 4: sluice.v1.Note.time:type_name -> google.protobuf.Timestamp
-	7,  // 5: sluice.v1.ScanRequest.labels:type_name -> sluice.v1.ScanRequest.LabelsEntry
-	11, // 6: sluice.v1.ScanRequest.found:type_name -> sluice.v1.Detection
-	3,  // 7: sluice.v1.ScanRequest.event:type_name -> sluice.v1.EventPosition
-	11, // 8: sluice.v1.ScanResponse.detections:type_name -> sluice.v1.Detection
-	3,  // 9: sluice.v1.ScanResponse.event:type_name -> sluice.v1.EventPosition
-	10, // [10:10] is the sub-list for method output_type
-	10, // [10:10] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	10, // 3: sluice.v1.Entry.hold_reasons:type_name -> sluice.v1.Reason
+	11, // 4: sluice.v1.Entry.hold_for:type_name -> google.protobuf.Duration
+	6,  // 5: sluice.v1.Note.details:type_name -> sluice.v1.Note.DetailsEntry
+	12, // 6: sluice.v1.Note.time:type_name -> google.protobuf.Timestamp
+	7,  // 7: sluice.v1.ScanRequest.labels:type_name -> sluice.v1.ScanRequest.LabelsEntry
+	13, // 8: sluice.v1.ScanRequest.found:type_name -> sluice.v1.Detection
+	3,  // 9: sluice.v1.ScanRequest.event:type_name -> sluice.v1.EventPosition
+	13, // 10: sluice.v1.ScanResponse.detections:type_name -> sluice.v1.Detection
+	3,  // 11: sluice.v1.ScanResponse.event:type_name -> sluice.v1.EventPosition
+	12, // [12:12] is the sub-list for method output_type
+	12, // [12:12] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_sluice_v1_journal_proto_init() }

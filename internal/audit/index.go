@@ -1,0 +1,226 @@
+package audit
+
+import (
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+	"unique"
+
+	"github.com/sluice-run/sluice/internal/judge"
+	"github.com/sluice-run/sluice/pipeline"
+)
+
+// An Index summarises the log in memory. It is rebuilt from the log at each start.
+type Index struct {
+	mu      sync.RWMutex
+	head    position
+	changed chan struct{}
+	rows    []row
+	runs    []*Run
+	open    map[runKey]*Run
+	backlog map[string]int
+	spent   map[account]*tally
+	labels  map[string]map[string]string
+}
+
+// position is the newest record: its page, seq and hash, and its place in the journal.
+type position struct {
+	page, seq, journal uint64
+	hash               string
+}
+
+type runKey struct{ tenant, id string }
+
+// A row stands for one record.
+type row struct {
+	page, seq            uint64
+	time                 int64
+	run                  *Run
+	kind, outcome, actor unique.Handle[string]
+}
+
+// A Run summarises one execution.
+type Run struct {
+	Tenant, ID, Caller, User string
+	Labels                   map[string]string
+	Status, Step, Backend    string
+	// Journal is the place of its first entry.
+	Journal uint64
+	// Since is when it reached its step, and Expires when its hold ends.
+	Accepted, Since, Expires time.Time
+	Used                     Used
+	Purged                   bool
+}
+
+// An account is a tenant, or one of its callers or users.
+type account struct{ tenant, per, name string }
+
+type tally struct {
+	latest time.Time
+	judge.Periods
+}
+
+// at returns the spending of the day and month that hold a time.
+func (t *tally) at(now time.Time) (periods judge.Periods) {
+	if now = now.UTC(); t != nil && t.latest.Year() == now.Year() && t.latest.Month() == now.Month() {
+		if periods.Month = t.Month; t.latest.Day() == now.Day() {
+			periods.Day = t.Day
+		}
+	}
+	return periods
+}
+
+func newIndex() *Index {
+	return &Index{
+		changed: make(chan struct{}), open: map[runKey]*Run{}, backlog: map[string]int{},
+		spent: map[account]*tally{}, labels: map[string]map[string]string{},
+	}
+}
+
+func (x *Index) position() (position, <-chan struct{}) {
+	x.mu.RLock()
+	defer x.mu.RUnlock()
+	return x.head, x.changed
+}
+
+func (x *Index) add(page uint64, records []Record, hash string) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.head.page = page
+	for _, record := range records {
+		x.rows = append(x.rows, row{page, record.Seq, record.Time.UnixNano(), x.apply(record), unique.Make(record.Kind), unique.Make(record.Outcome), unique.Make(record.Actor)})
+		x.head = position{page, record.Seq, record.Journal, hash}
+	}
+	close(x.changed)
+	x.changed = make(chan struct{})
+}
+
+// apply brings a record's run up to date, and returns it.
+func (x *Index) apply(record Record) *Run {
+	key := runKey{record.Tenant, record.ID}
+	run := x.open[key]
+	if run == nil && record.ID != "" && record.Kind != KindAccepted {
+		run = x.find(key)
+	}
+	if run == nil {
+		run = &Run{Tenant: intern(record.Tenant), ID: record.ID, Caller: intern(record.Caller), User: intern(record.User), Labels: x.internLabels(record.Labels)}
+	}
+	switch {
+	case record.Kind == KindAccepted:
+		run.Journal, run.Accepted = record.Journal, record.Time
+		x.runs, x.open[key] = append(x.runs, run), run
+		x.backlog[run.Tenant]++
+	case record.Kind == KindPurge:
+		run.Purged = true
+		return run
+	case record.Next == "":
+		return run
+	}
+	run.Status, run.Step, run.Backend = intern(record.Outcome), intern(record.Next), intern(record.Backend)
+	run.Since, run.Expires = record.Time, record.Expires
+	if record.Next == pipeline.StepDone && x.open[key] != nil {
+		delete(x.open, key)
+		x.backlog[run.Tenant]--
+	}
+	if record.Used != nil {
+		run.Used = *record.Used
+		x.charge(run)
+	}
+	return run
+}
+
+// find looks for a finished run, newest first, since late records mostly concern recent ones.
+func (x *Index) find(key runKey) *Run {
+	for _, run := range slices.Backward(x.runs) {
+		if run.ID == key.id && run.Tenant == key.tenant {
+			return run
+		}
+	}
+	return nil
+}
+
+func (x *Index) charge(run *Run) {
+	for _, owner := range []account{{run.Tenant, "tenant", ""}, {run.Tenant, "caller", run.Caller}, {run.Tenant, "user", run.User}} {
+		periods := x.spent[owner].at(run.Since)
+		for _, spent := range []*judge.Spent{&periods.Day, &periods.Month} {
+			spent.Executions++
+			spent.CPUSeconds += run.Used.CPUSeconds
+			spent.USD += run.Used.USD
+		}
+		x.spent[owner] = &tally{run.Since.UTC(), periods}
+	}
+}
+
+// Spent returns what the finished executions of a tenant, caller and user have used.
+func (x *Index) Spent(tenant, caller, user string, now time.Time) judge.Usage {
+	x.mu.RLock()
+	defer x.mu.RUnlock()
+	return judge.Usage{
+		Tenant: x.spent[account{tenant, "tenant", ""}].at(now),
+		Caller: x.spent[account{tenant, "caller", caller}].at(now),
+		User:   x.spent[account{tenant, "user", user}].at(now),
+	}
+}
+
+// Backlog counts a tenant's executions that have no final result.
+func (x *Index) Backlog(tenant string) int {
+	x.mu.RLock()
+	defer x.mu.RUnlock()
+	return x.backlog[tenant]
+}
+
+// IsOpen reports whether an execution is accepted and has no final result.
+func (x *Index) IsOpen(tenant, id string) bool {
+	x.mu.RLock()
+	defer x.mu.RUnlock()
+	return x.open[runKey{tenant, id}] != nil
+}
+
+// Unfinished returns the executions that have no final result, oldest first.
+func (x *Index) Unfinished() []Run {
+	x.mu.RLock()
+	defer x.mu.RUnlock()
+	runs := make([]Run, 0, len(x.open))
+	for _, run := range x.open {
+		runs = append(runs, *run)
+	}
+	slices.SortFunc(runs, func(a, b Run) int { return a.Accepted.Compare(b.Accepted) })
+	return runs
+}
+
+// forget drops what lies before a page.
+func (x *Index) forget(page uint64) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	kept := slices.IndexFunc(x.rows, func(r row) bool { return r.page >= page })
+	if kept <= 0 {
+		return
+	}
+	oldest := time.Unix(0, x.rows[kept].time)
+	x.rows = slices.Delete(x.rows, 0, kept)
+	x.runs = slices.DeleteFunc(x.runs, func(run *Run) bool { return run.Step == pipeline.StepDone && run.Since.Before(oldest) })
+	for owner, spent := range x.spent {
+		if spent.at(time.Now()) == (judge.Periods{}) {
+			delete(x.spent, owner)
+		}
+	}
+}
+
+func intern(text string) string { return unique.Make(text).Value() }
+
+// internLabels lets runs with the same labels share one map.
+func (x *Index) internLabels(labels map[string]string) map[string]string {
+	const remembered = 10_000
+	if len(labels) == 0 {
+		return nil
+	}
+	key := fmt.Sprintf("%q", labels)
+	if x.labels[key] == nil {
+		if len(x.labels) == remembered {
+			clear(x.labels)
+		}
+		x.labels[key] = labels
+	}
+	return x.labels[key]
+}

@@ -1,0 +1,163 @@
+// Package audit keeps the audit log, and answers questions from it.
+//
+// Every journal entry and note is already on disk before the step after it can
+// happen. Off the request path a [Ledger] turns them into records, chains these
+// by hash, signs them a page at a time, and indexes the pages in memory. The
+// package knows no stage.
+package audit
+
+import (
+	"encoding/json"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sluice-run/sluice/pipeline"
+	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+	"github.com/sluice-run/sluice/proto/wire"
+)
+
+// Kinds of record that other packages act on.
+const (
+	KindAccepted = "accepted"
+	KindPurge    = "purge"
+)
+
+// A Record is one line of the log. It holds no code, output or secret.
+type Record struct {
+	Seq uint64 `json:"seq"`
+	// Prev is the SHA-256 of the line of the record before.
+	Prev string    `json:"prev"`
+	Time time.Time `json:"time"`
+	// Journal is the place of the entry or note that the record was made from.
+	Journal uint64 `json:"journal"`
+	Kind    string `json:"kind"`
+	Outcome string `json:"outcome,omitempty"`
+	Actor   string `json:"actor,omitempty"`
+
+	Tenant string            `json:"tenant,omitempty"`
+	ID     string            `json:"id,omitempty"`
+	Caller string            `json:"caller,omitempty"`
+	User   string            `json:"user,omitempty"`
+	Labels map[string]string `json:"labels,omitempty"`
+	// Next is the step that follows, and empty for a note.
+	Next           string            `json:"next,omitempty"`
+	RequestDigest  string            `json:"request_digest,omitempty"`
+	PolicyRevision string            `json:"policy_revision,omitempty"`
+	Backend        string            `json:"backend,omitempty"`
+	Expires        time.Time         `json:"expires,omitzero"`
+	Used           *Used             `json:"used,omitempty"`
+	Details        map[string]string `json:"details,omitempty"`
+	// Result holds what this step added to the result, in the contract's JSON.
+	Result json.RawMessage `json:"result,omitempty"`
+}
+
+// Used is what an execution consumed.
+type Used struct {
+	CPUSeconds      float64 `json:"cpu_seconds"`
+	WallSeconds     float64 `json:"wall_seconds"`
+	MemoryGBSeconds float64 `json:"memory_gb_seconds"`
+	USD             float64 `json:"usd"`
+}
+
+func (u *Used) add(more Used) {
+	u.CPUSeconds += more.CPUSeconds
+	u.WallSeconds += more.WallSeconds
+	u.MemoryGBSeconds += more.MemoryGBSeconds
+	u.USD += more.USD
+}
+
+// A Mask removes secrets from text that a caller or a policy wrote.
+type Mask func(string) string
+
+func (m Mask) values(entries map[string]string) map[string]string {
+	for key, value := range entries {
+		entries[key] = m(value)
+	}
+	return entries
+}
+
+func fromNote(note *sluicev1.Note, mask Mask) Record {
+	return Record{Kind: note.Kind, Outcome: note.Outcome, Actor: note.Actor, Tenant: note.Tenant, ID: note.Id, Details: mask.values(note.Details)}
+}
+
+func fromEntry(x *pipeline.Execution, mask Mask) Record {
+	result := x.Result
+	record := Record{
+		Kind: x.Decision, Outcome: result.Status.Name(), Actor: x.Actor, Next: x.Step,
+		Tenant: x.Tenant, ID: x.ID(), Caller: result.Caller, User: mask(result.User), Labels: mask.values(result.Labels),
+		PolicyRevision: result.PolicyRevision, Backend: result.Backend,
+	}
+	if backend, queued := pipeline.BackendOf(x.Step); queued {
+		record.Backend = backend
+	}
+	added := new(sluicev1.Result)
+	switch x.Decision {
+	case KindAccepted:
+		record.RequestDigest = x.RequestDigest
+	case "admission":
+		added.Grant, added.Warnings = result.Grant, result.Warnings
+	case "placement":
+		added.Analyzers, added.Capabilities, added.Warnings, added.Hold = result.Analyzers, result.Capabilities, result.Warnings, result.Hold
+		added.Findings = result.Findings[:min(len(result.Findings), mostListed)]
+	case "approval":
+		added.Hold = result.Hold
+	case "failover":
+		added.Attempts = result.Attempts
+	}
+	if x.Step == pipeline.StepHeld {
+		record.Expires = result.Hold.GetExpiresAt().AsTime()
+	}
+	if x.Done() && x.Decision != KindPurge {
+		addEnding(&record, added, result)
+	}
+	record.Result = describe(added, mask)
+	return record
+}
+
+// mostListed keeps one record well within a page.
+const mostListed = 50
+
+func addEnding(record *Record, added, result *sluicev1.Result) {
+	added.Reasons = result.Reasons[:min(len(result.Reasons), mostListed)]
+	added.Redactions = result.Redactions[:min(len(result.Redactions), mostListed)]
+	added.Reported = result.Reported[:min(len(result.Reported), mostListed)]
+	added.UninspectedEgress, added.SoftLimits = result.UninspectedEgress, result.SoftLimits
+	if repo := result.Repo; repo != nil {
+		added.Repo = &sluicev1.RepoResult{Commit: repo.Commit, PullRequestUrl: repo.PullRequestUrl}
+	}
+	for _, artifact := range result.Artifacts[:min(len(result.Artifacts), mostListed)] {
+		added.Artifacts = append(added.Artifacts, &sluicev1.Artifact{Size: artifact.Size, Sha256: artifact.Sha256, Uninspected: artifact.Uninspected})
+	}
+	if usage := result.Usage; usage != nil {
+		added.ExitCode = result.ExitCode
+		record.Used = &Used{usage.CpuSeconds, usage.WallSeconds, float64(result.Grant.GetMemoryMb()) / 1024 * usage.WallSeconds, result.CostUsd}
+	}
+}
+
+// describe writes the fields that are set, without the text that can quote a
+// program or its output.
+func describe(added *sluicev1.Result, mask Mask) json.RawMessage {
+	if proto.Size(added) == 0 {
+		return nil
+	}
+	for _, finding := range added.Findings {
+		finding.Message = ""
+	}
+	for _, reasons := range [][]*sluicev1.Reason{added.Reasons, added.Warnings, added.Hold.GetReasons()} {
+		for _, reason := range reasons {
+			reason.Message = mask(reason.Message)
+		}
+	}
+	whole, _ := wire.JSON.Marshal(added)
+	var fields map[string]json.RawMessage
+	_ = json.Unmarshal(whole, &fields) // It was just encoded.
+	for name, value := range fields {
+		switch string(value) {
+		case `""`, `[]`, `0`, `false`, `"unspecified"`:
+			delete(fields, name)
+		}
+	}
+	described, _ := json.Marshal(fields)
+	return described
+}

@@ -1,0 +1,40 @@
+// Package detections adds up what DLP found. It imports only the contract.
+package detections
+
+import (
+	"slices"
+
+	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+)
+
+const (
+	maxFingerprints = 10
+	// maxPlaces is where single places give way to their destination, so that
+	// a list stays small and no count is lost.
+	maxPlaces = 200
+)
+
+// Add counts a detection into a list that has one item for each class, place and action.
+func Add(list []*sluicev1.Detection, d *sluicev1.Detection) []*sluicev1.Detection {
+	place := d.Place
+	find := func() int {
+		return slices.IndexFunc(list, func(have *sluicev1.Detection) bool {
+			return have.Class == d.Class && have.Action == d.Action && have.Destination == d.Destination && have.Place == place
+		})
+	}
+	i := find()
+	if i < 0 && len(list) >= maxPlaces {
+		place = d.Destination
+		i = find()
+	}
+	if i < 0 {
+		i, list = len(list), append(list, &sluicev1.Detection{Class: d.Class, Category: d.Category, Destination: d.Destination, Place: place, Action: d.Action})
+	}
+	list[i].Count += d.Count
+	for _, fingerprint := range d.Fingerprints {
+		if len(list[i].Fingerprints) < maxFingerprints && !slices.Contains(list[i].Fingerprints, fingerprint) {
+			list[i].Fingerprints = append(list[i].Fingerprints, fingerprint)
+		}
+	}
+	return list
+}

@@ -1,0 +1,201 @@
+// Package examine gathers what placement is told of a request: the analyzers'
+// findings, what they could not read, and the classes of data that it holds. It
+// knows no NATS and no stage.
+package examine
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"io"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/sluice-run/sluice/internal/judge"
+	"github.com/sluice-run/sluice/internal/request"
+	"github.com/sluice-run/sluice/internal/scan"
+	"github.com/sluice-run/sluice/internal/workspace"
+	"github.com/sluice-run/sluice/plugins"
+	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+)
+
+// Limits on what is passed on, so that an entry fits in a message. The gravest findings are kept.
+const (
+	maxFindings = 200
+	maxNames    = 500
+	// maxObjectSource bounds the uploaded source that is analysed for one request.
+	maxObjectSource = 32 << 20
+)
+
+// A Job is one request to examine.
+type Job struct {
+	Host      *plugins.Host
+	Scanner   *scan.Scanner
+	Tenant    string
+	Request   *sluicev1.Request
+	Analyzers []plugins.Use
+	// Open reads an uploaded object.
+	Open func(object string) (io.Reader, error)
+}
+
+// Run returns the analysis, but for its back ends, and the analyzers that judged.
+func Run(ctx context.Context, job Job) (*judge.Analysis, []*sluicev1.Analyzer, error) {
+	r := job.Request
+	e := &examination{Job: job, classes: map[string]string{}, budget: maxObjectSource}
+	if r.Code != "" {
+		e.files = append(e.files, plugins.File{Path: entryName(r.Language), Language: r.Language, Content: []byte(r.Code), Entry: true})
+	}
+	for _, file := range r.Files {
+		if err := e.addFile(file); err != nil {
+			return nil, nil, err
+		}
+	}
+	inline := slices.Concat([]string{r.Code, r.Stdin, string(r.StdinBase64)}, r.Command, r.Args)
+	for name, value := range r.Env {
+		inline = append(inline, name+"="+value)
+	}
+	if err := e.classify(strings.NewReader(strings.Join(inline, "\n"))); err != nil {
+		return nil, nil, err
+	}
+	var command []string
+	if len(r.Command) > 0 {
+		command = slices.Concat(r.Command, r.Args)
+	}
+	report, err := job.Host.Analyze(ctx, plugins.Job{Tenant: job.Tenant, Files: e.files, Command: command, Analyzers: job.Analyzers})
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, file := range report.Files {
+		e.addReport(file)
+	}
+	e.addUnanalyzable()
+	var judges []*sluicev1.Analyzer
+	for _, analyzer := range report.Analyzers {
+		judges = append(judges, &sluicev1.Analyzer{Name: analyzer.Name, Digest: analyzer.Digest, Advisory: analyzer.Advisory})
+	}
+	return e.finish(), judges, nil
+}
+
+type examination struct {
+	Job
+	judge.Analysis
+	files   []plugins.File
+	classes map[string]string
+	budget  int
+}
+
+func entryName(language string) string {
+	extensions := map[string]string{"python": "py", "javascript": "js", "typescript": "ts", "bash": "sh"}
+	return "main." + cmp.Or(extensions[language], language)
+}
+
+func (e *examination) addFile(file *sluicev1.File) error {
+	if file.GetObject() == "" {
+		content := request.Content(file)
+		e.files = append(e.files, plugins.File{Path: file.Path, Content: content})
+		return e.classify(bytes.NewReader(content))
+	}
+	object, err := e.Open(file.GetObject())
+	if err != nil {
+		return err
+	}
+	start, err := io.ReadAll(io.LimitReader(object, int64(min(e.budget, plugins.MaxFileSize))+1))
+	if err != nil {
+		return err
+	}
+	language := plugins.DetectLanguage(file.Path, start)
+	if len(start) <= min(e.budget, plugins.MaxFileSize) {
+		e.budget -= len(start)
+		e.files = append(e.files, plugins.File{Path: file.Path, Content: start})
+	} else {
+		// The command's own words tell whether it starts this file.
+		entry := language != "" && strings.Contains(strings.Join(e.Request.Command, " "), file.Path)
+		e.Unanalyzed = append(e.Unanalyzed, judge.Unanalyzed{Kind: "unparsable", Path: file.Path, Language: language, Entry: entry, Message: "it is too large to analyse"})
+	}
+	return e.classify(io.MultiReader(bytes.NewReader(start), object))
+}
+
+func (e *examination) classify(content io.Reader) error {
+	w := e.Scanner.NewWriter(io.Discard, scan.Options{}, func(finding scan.Finding) {
+		if finding.Category != scan.Marker {
+			e.classes[finding.Class] = finding.Category
+		}
+	})
+	_, err := io.Copy(w, content)
+	return cmp.Or(err, w.Close())
+}
+
+func (e *examination) addReport(file plugins.FileReport) {
+	e.Capabilities = append(e.Capabilities, file.Capabilities...)
+	for _, f := range file.Findings {
+		e.Findings = append(e.Findings, judge.Finding{
+			Rule: f.Rule, Severity: string(f.Severity), Path: f.Path, Line: f.Line, Column: f.Column,
+			Message: f.Message, Analyzer: f.Analyzer, Advisory: f.Advisory,
+		})
+	}
+	for _, imported := range file.Imports {
+		e.Imports = append(e.Imports, imported.Name)
+	}
+	for _, installed := range file.Packages {
+		e.Packages = append(e.Packages, judge.Package{Manager: installed.Manager, Name: installed.Name})
+	}
+	if file.Analyzed {
+		return
+	}
+	kinds := map[plugins.CauseKind]string{plugins.NoAnalyzer: "no-analyzer", plugins.Unparsable: "unparsable"}
+	e.Unanalyzed = append(e.Unanalyzed, judge.Unanalyzed{
+		Kind: cmp.Or(kinds[file.Cause.Kind], "analyzer-failed"), Path: file.Path, Language: file.Language, Entry: file.Entry,
+		Message: explain(file.Cause),
+	})
+}
+
+// startup matches the variables through which an interpreter or the loader runs other code.
+var startup = regexp.MustCompile(`^(BASH_ENV|ENV|PS4|SHELLOPTS|PROMPT_COMMAND|BASH_FUNC_.*|PATH|HOME|NODE_OPTIONS|NODE_PATH|LD_.*|PERL5OPT|RUBYOPT|GIT_(CONFIG.*|SSH.*|EXEC_PATH)|PYTHON(STARTUP|PATH|HOME|USERBASE|INSPECT|WARNINGS|BREAKPOINT))$`)
+
+// packageName takes the name from "numpy>=2", "a[b]==1" or "@scope/name@1".
+var packageName = regexp.MustCompile(`^@?[A-Za-z0-9._/-]+`)
+
+// addUnanalyzable lists what else can run.
+func (e *examination) addUnanalyzable() {
+	r := e.Request
+	add := func(kind, path, message string) {
+		e.Unanalyzed = append(e.Unanalyzed, judge.Unanalyzed{Kind: kind, Path: path, Message: message})
+	}
+	if r.Repo != nil {
+		add("repository", r.Repo.Url, "the repository's files are not analysed")
+	}
+	for _, wanted := range r.Packages {
+		add("packages", wanted, "installed packages are not analysed")
+		e.Packages = append(e.Packages, judge.Package{Manager: workspace.Installer(r.Language), Name: packageName.FindString(wanted)})
+	}
+	for _, name := range slices.Sorted(maps.Keys(r.Env)) {
+		if startup.MatchString(name) {
+			add("environment", name, "this variable can make other code run")
+		}
+	}
+	if len(r.Command) > 0 && len(r.Stdin)+len(r.StdinBase64) > 0 {
+		add("stdin", "<stdin>", "the command may run its standard input, which is not analysed")
+	}
+}
+
+func (e *examination) finish() *judge.Analysis {
+	weight := func(f judge.Finding) int {
+		if f.Advisory {
+			return -1
+		}
+		return plugins.Severity(f.Severity).Rank()
+	}
+	slices.SortStableFunc(e.Findings, func(a, b judge.Finding) int { return weight(b) - weight(a) })
+	slices.SortFunc(e.Packages, func(a, b judge.Package) int {
+		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Manager, b.Manager))
+	})
+	e.Capabilities = slices.Compact(slices.Sorted(slices.Values(e.Capabilities)))
+	e.Imports = slices.Compact(slices.Sorted(slices.Values(e.Imports)))
+	e.Packages = slices.Compact(e.Packages)
+	for _, class := range slices.Sorted(maps.Keys(e.classes)) {
+		e.Classes = append(e.Classes, judge.Class{Class: class, Category: e.classes[class]})
+	}
+	return &e.Analysis
+}

@@ -1,0 +1,62 @@
+package request
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"github.com/sluice-run/sluice/internal/egress"
+	"github.com/sluice-run/sluice/internal/workspace"
+	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+)
+
+// access checks what a request wants to reach.
+func access(r *sluicev1.Request) (err error) {
+	if err := cmp.Or(
+		texts("network", r.Network, maxList, maxName+10),
+		texts("secrets", r.Secrets, maxList, maxName),
+		texts("packages", r.Packages, maxList, maxName),
+	); err != nil {
+		return err
+	}
+	for i, host := range r.Network {
+		if r.Network[i], err = egress.CanonicalHost(host); err != nil {
+			return fmt.Errorf("network[%d]: %w", i, err)
+		}
+	}
+	if len(r.Packages) > 0 {
+		if err := workspace.ValidatePackages(r.Language, r.Packages); err != nil {
+			return err
+		}
+	}
+	if r.Repo == nil {
+		return nil
+	}
+	return repository(r.Repo)
+}
+
+func repository(repo *sluicev1.Repo) (err error) {
+	if err := cmp.Or(text("repo.url", repo.Url, maxPath), text("repo.ref", repo.Ref, maxName), text("repo.push", repo.Push, maxName)); err != nil {
+		return err
+	}
+	if repo.Url, err = egress.CanonicalRepository(repo.Url); err != nil {
+		return fmt.Errorf("repo.url: %w", err)
+	}
+	if err := (workspace.Repo{URL: repo.Url, Ref: repo.Ref, Push: repo.Push}).Validate(); err != nil {
+		return err
+	}
+	switch pr := repo.PullRequest; {
+	case pr == nil:
+		return nil
+	case repo.Push == "":
+		return errors.New("repo.pull_request needs repo.push, the branch that it is opened from")
+	case pr.Title == "":
+		return errors.New("repo.pull_request.title is required")
+	default:
+		return cmp.Or(
+			text("repo.pull_request.title", pr.Title, maxName),
+			text("repo.pull_request.body", pr.Body, 64<<10),
+			text("repo.pull_request.base", pr.Base, maxName),
+		)
+	}
+}

@@ -1,0 +1,125 @@
+// Package analysis is the second gate: WASM plugins read the code, and Rego
+// decides whether it may run, whether a person must approve it, and where. It
+// imports no other stage.
+package analysis
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/sluice-run/sluice/internal/examine"
+	"github.com/sluice-run/sluice/internal/judge"
+	"github.com/sluice-run/sluice/internal/route"
+	"github.com/sluice-run/sluice/internal/signing"
+	"github.com/sluice-run/sluice/internal/store"
+	"github.com/sluice-run/sluice/pipeline"
+	"github.com/sluice-run/sluice/plugins"
+	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+)
+
+// Config is what the stage works with.
+type Config struct {
+	Store    *store.Store
+	Policies *judge.Library
+	Host     *plugins.Host
+	// TrustedKeys, if there are any, must have signed each pushed plugin.
+	TrustedKeys []string
+}
+
+type stage struct {
+	Config
+	shelf *examine.Shelf
+}
+
+// New returns the stage.
+func New(config Config) pipeline.Stage {
+	s := &stage{Config: config}
+	s.shelf = &examine.Shelf{Host: config.Host, Fetch: s.fetch}
+	return s
+}
+
+func (s *stage) Handle(ctx context.Context, x *pipeline.Execution) error {
+	began := time.Now()
+	if s.Store.Workers.Awaited(x.Time) {
+		return pipeline.Later(store.WorkerPoll)
+	}
+	decision, err := s.decide(ctx, x)
+	switch unusable := examine.Unusable(""); {
+	case errors.As(err, &unusable):
+		decision.Deny = append(decision.Deny, pipeline.Reason(pipeline.StepAnalysis, "not-analyzed", "%s", unusable))
+	case errors.Is(err, store.ErrNotFound):
+		x.Finish("placement", sluicev1.Status_STATUS_ERROR, route.Erased(pipeline.StepAnalysis))
+		return nil
+	case err != nil:
+		return err
+	}
+	x.Backends = decision.Backends
+	x.Result.Warnings = append(x.Result.Warnings, decision.Warn...)
+	x.Result.Timings.AnalysisMs = pipeline.Milliseconds(time.Since(began))
+	switch hold := slices.Concat(x.HoldReasons, decision.Hold); {
+	case len(decision.Deny) > 0:
+		x.Finish("placement", sluicev1.Status_STATUS_DENIED, decision.Deny...)
+	case len(hold) > 0:
+		x.Result.Hold = &sluicev1.Hold{Reasons: hold, ExpiresAt: timestamppb.New(time.Now().Add(x.HoldFor.AsDuration()))}
+		x.Advance("placement", pipeline.StepHeld)
+	default:
+		route.Queue(x, "placement", s.Store.Workers.Backends())
+	}
+	return ctx.Err() // A decision cut short by a shutdown is not a denial.
+}
+
+func (s *stage) decide(ctx context.Context, x *pipeline.Execution) (none judge.Placement, err error) {
+	request, err := s.Store.Journal.Request(ctx, x)
+	if err != nil {
+		return none, err
+	}
+	policy, err := s.Policies.Get(ctx, x.Result.PolicyRevision)
+	if err != nil {
+		return none, err
+	}
+	facts, err := judge.FactsOf(x.Entry)
+	if err != nil {
+		return none, err
+	}
+	analyzers, err := s.shelf.Pick(ctx, x.Entry)
+	if err != nil {
+		return none, err
+	}
+	facts.Analysis, x.Result.Analyzers, err = examine.Run(ctx, examine.Job{
+		Host: s.Host, Scanner: policy.Scanner, Tenant: x.Tenant, Request: request, Analyzers: analyzers,
+		Open: func(object string) (io.Reader, error) { return s.Store.Objects.Read(ctx, x.Tenant, object) },
+	})
+	if err != nil {
+		return none, err
+	}
+	facts.Analysis.Backends = s.Store.Workers.Backends()
+	decision := policy.Place(ctx, judge.OriginOf(x.Entry), request, x.Result.Grant, facts)
+
+	examine.Trim(facts.Analysis)
+	x.Result.Findings, x.Result.Capabilities = examine.Findings(facts.Analysis), facts.Analysis.Capabilities
+	x.Facts, err = json.Marshal(facts)
+	return decision, err
+}
+
+// fetch returns a pushed module. Its signature is checked here as well as at the
+// push, since the store is not this worker's to trust.
+func (s *stage) fetch(ctx context.Context, name, digest string) ([]byte, error) {
+	revision, err := s.Store.Registry.Find(ctx, store.KindPlugin, name, digest)
+	if errors.Is(err, store.ErrNotFound) {
+		return nil, examine.Unusable(fmt.Sprintf("analyzer %s has never been pushed with the digest %s", name, digest))
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := signing.Trusted(s.TrustedKeys).Verify(store.KindPlugin, digest, revision.Signature); err != nil {
+		return nil, examine.Unusable(fmt.Sprintf("analyzer %s: %v", name, err))
+	}
+	return s.Store.Blobs.ReadAll(ctx, store.KindPlugin, store.BlobName(digest))
+}

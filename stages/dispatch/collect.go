@@ -1,0 +1,185 @@
+package dispatch
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/sluice-run/sluice/internal/egress"
+	"github.com/sluice-run/sluice/internal/workspace"
+	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+	"github.com/sluice-run/sluice/sandboxes"
+	"github.com/sluice-run/sluice/stages/dispatch/internal/spool"
+)
+
+// Limits on what a result holds itself. The rest is stored as objects.
+const (
+	maxInlineFile  = 64 << 10
+	maxInlineTotal = 128 << 10
+	maxArtifacts   = 1000
+)
+
+var errTooMany = errors.New("too many artifacts")
+
+// collect brings back what the request asked for.
+func (r *run) collect(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, sideTimeout)
+	defer cancel()
+	if err := r.artifacts(ctx); err != nil {
+		return err
+	}
+	repo := r.request.Repo
+	if repo.GetDiff() {
+		if err := r.diff(ctx); err != nil {
+			return err
+		}
+	}
+	if pr := repo.GetPullRequest(); pr != nil && r.exit.Code == 0 && ctx.Err() == nil {
+		url, err := r.session.PullRequest(ctx, egress.PullRequest{Repository: repo.Url, Title: pr.Title, Body: pr.Body, Base: pr.Base, Draft: pr.Draft})
+		if err != nil && !errors.As(err, new(*egress.Refusal)) { // A refusal is among the reasons already.
+			return err
+		}
+		r.x.Result.Repo.PullRequestUrl = url
+	}
+	return nil
+}
+
+func (r *run) artifacts(ctx context.Context) error {
+	if len(r.request.Artifacts) == 0 {
+		return nil
+	}
+	result := r.x.Result
+	room, inline := result.Grant.ArtifactBytes, int64(maxInlineTotal)
+	err := r.box.Collect(ctx, r.request.Artifacts, func(file sandboxes.File, content io.Reader) error {
+		if len(result.Artifacts) == maxArtifacts {
+			return errTooMany
+		}
+		artifact := &sluicev1.Artifact{Path: r.gate.Text(ctx, file.Path), Mode: uint32(file.Mode.Perm())}
+		switch {
+		case !file.Mode.IsRegular():
+			withhold(artifact, "it is not a regular file")
+		case file.Size > room:
+			withhold(artifact, fmt.Sprintf("it would pass the limit of %d bytes for all artifacts", result.Grant.ArtifactBytes))
+		default:
+			room -= file.Size
+			if err := r.artifact(ctx, artifact, io.LimitReader(content, file.Size), min(inline, maxInlineFile)); err != nil {
+				return err
+			}
+			inline -= int64(len(artifact.GetBase64()))
+		}
+		result.Artifacts = append(result.Artifacts, artifact)
+		return nil
+	})
+	if errors.Is(err, errTooMany) {
+		result.Warnings = append(result.Warnings, &sluicev1.Reason{Stage: stage, Rule: "artifacts", Message: fmt.Sprintf("only the first %d matching files were brought back: pack them in an archive", maxArtifacts)})
+		return nil
+	}
+	return err
+}
+
+func withhold(artifact *sluicev1.Artifact, why string) {
+	artifact.Content = &sluicev1.Artifact_Withheld{Withheld: why}
+}
+
+func holds(classes []string) string { return "it holds data of class " + strings.Join(classes, ", ") }
+
+// artifact releases one file: as it is, masked if it is plain text, or not at all.
+func (r *run) artifact(ctx context.Context, artifact *sluicev1.Artifact, content io.Reader, inline int64) error {
+	file, err := spool.New(content)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	verdict, err := r.gate.Inspect(ctx, "artifact", artifact.Path, file)
+	if err != nil {
+		return err
+	}
+	if objections := verdict.Objections(); len(objections) > 0 {
+		if !verdict.Plain || ctx.Err() != nil {
+			withhold(artifact, holds(objections))
+			return nil
+		}
+		raw := file.Reader()
+		if file, err = spoolFrom(func(w io.Writer) error { return r.gate.Mask(ctx, "artifact", w, raw) }); err != nil {
+			return err
+		}
+		defer file.Close()
+	}
+	artifact.Size, artifact.Uninspected = file.Size(), verdict.Uninspected
+	if file.Size() > inline {
+		object := "artifact-" + rand.Text()
+		seal, err := r.Store.Objects.Write(ctx, r.x.Tenant, object, file.Reader())
+		artifact.Sha256, artifact.Content = seal.SHA256, &sluicev1.Artifact_Object{Object: object}
+		return err
+	}
+	data, err := io.ReadAll(file.Reader())
+	sum := sha256.Sum256(data)
+	artifact.Sha256, artifact.Content = hex.EncodeToString(sum[:]), &sluicev1.Artifact_Base64{Base64: data}
+	return err
+}
+
+// spoolFrom keeps all that write produces.
+func spoolFrom(write func(io.Writer) error) (*spool.Spool, error) {
+	content, w := io.Pipe()
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		w.CloseWithError(write(w))
+	}()
+	file, err := spool.New(content)
+	content.Close()
+	<-done
+	return file, err
+}
+
+// diff releases the program's changes whole or not at all, since a masked patch would apply wrongly.
+func (r *run) diff(ctx context.Context) error {
+	repo := r.x.Result.Repo
+	patch, err := spoolFrom(func(w io.Writer) error {
+		return workspace.Diff(ctx, r.box, r.session.Env(), repo.Commit, &limited{w, r.x.Result.Grant.ArtifactBytes})
+	})
+	if step := (*workspace.Error)(nil); errors.As(err, &step) || errors.Is(err, errTooLarge) {
+		repo.DiffWithheld = r.gate.Text(ctx, err.Error())
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	defer patch.Close()
+	verdict, err := r.gate.Inspect(ctx, "diff", "diff", patch)
+	if objections := verdict.Objections(); err != nil || len(objections) > 0 {
+		repo.DiffWithheld = holds(objections)
+		return err
+	}
+	if patch.Size() <= maxInlineTotal {
+		var text bytes.Buffer
+		if _, err := text.ReadFrom(patch.Reader()); err != nil || utf8.Valid(text.Bytes()) {
+			repo.Diff = text.String()
+			return err
+		}
+	}
+	repo.DiffObject = "diff-" + rand.Text()
+	_, err = r.Store.Objects.Write(ctx, r.x.Tenant, repo.DiffObject, patch.Reader())
+	return err
+}
+
+var errTooLarge = errors.New("it is larger than the limit for artifacts")
+
+type limited struct {
+	io.Writer
+	room int64
+}
+
+func (l *limited) Write(p []byte) (int, error) {
+	if l.room -= int64(len(p)); l.room < 0 {
+		return 0, errTooLarge
+	}
+	return l.Writer.Write(p)
+}

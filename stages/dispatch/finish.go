@@ -1,0 +1,123 @@
+package dispatch
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sluice-run/sluice/internal/route"
+	"github.com/sluice-run/sluice/internal/store"
+	"github.com/sluice-run/sluice/internal/workspace"
+	"github.com/sluice-run/sluice/pipeline"
+	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+	"github.com/sluice-run/sluice/sandboxes"
+	"github.com/sluice-run/sluice/stages/dispatch/internal/release"
+)
+
+// A refusal ends a run as denied, with a reason that is safe to show.
+type refusal struct{ *sluicev1.Reason }
+
+func (r refusal) Error() string { return r.Message }
+
+// finish turns the way that a run ended into its final result.
+func (r *run) finish(ctx context.Context, cause error) error {
+	x, result := r.x, r.x.Result
+	if errors.Is(cause, pipeline.ErrConflict) {
+		return cause
+	}
+	status, reason := r.ending(ctx, cause)
+	if status == sluicev1.Status_STATUS_INTERRUPTED && r.request.Retry && x.Attempt < maxAttempts {
+		return pipeline.Later(0) // The next delivery finds the claim, and starts again.
+	}
+	x.Finish("result", status)
+	if reason != nil {
+		result.Reasons = append(result.Reasons, reason)
+	}
+	r.calls.report(result)
+	r.gate.Report(result)
+	usage := result.Usage
+	usage.WallSeconds = time.Since(r.began).Seconds()
+	if r.exit != nil {
+		usage.CpuSeconds, usage.PeakMemoryBytes, result.Warm = r.exit.CPUTime.Seconds(), r.exit.PeakMemoryBytes, r.exit.Warm
+	}
+	result.CostUsd = r.Price.Execution + usage.CpuSeconds*r.Price.CPUSecond + usage.WallSeconds*float64(result.Grant.MemoryMb)/1024*r.Price.GBSecond
+	store.Fit(result, func() bool { return int64(proto.Size(x.Entry)) < r.Store.Conn.MaxPayload()-store.Headroom })
+	return r.commit(ctx)
+}
+
+// commit stores the result here, because only this worker has it: a failed write
+// is tried again for a while, and a cancel that came too late is stepped over.
+func (r *run) commit(ctx context.Context) error {
+	x := r.x
+	for giveUp := time.Now().Add(r.Patience); ; {
+		err := r.Store.Journal.Commit(ctx, x)
+		if errors.Is(err, pipeline.ErrConflict) {
+			head, err := r.Store.Journal.Head(ctx, x.Tenant, x.ID())
+			if err != nil || head.Step != pipeline.StepCanceling || head.Attempt != x.Attempt {
+				return errors.Join(pipeline.ErrConflict, err)
+			}
+			x.Seq = head.Seq
+		} else if err == nil || time.Now().After(giveUp) {
+			return err
+		} else {
+			time.Sleep(100 * time.Millisecond)
+		}
+	}
+}
+
+func (r *run) ending(ctx context.Context, cause error) (sluicev1.Status, *sluicev1.Reason) {
+	grant := r.x.Result.Grant
+	outOfMemory := pipeline.Reason(stage, "memory", "the program used more than %d MB: use less, or raise memory_mb", grant.MemoryMb)
+	var refused refusal
+	var step *workspace.Error
+	switch {
+	case cause == nil && r.exit.OutOfMemory, errors.As(cause, &step) && step.Exit.OutOfMemory:
+		return sluicev1.Status_STATUS_OUT_OF_MEMORY, outOfMemory
+	case cause == nil && r.exit.TimedOut:
+		return sluicev1.Status_STATUS_TIMEOUT, pipeline.Reason(stage, "timeout", "the program ran for longer than %s: make it faster, or raise timeout", grant.Timeout.AsDuration())
+	case cause == nil:
+		if r.x.Result.ExitCode = int32(r.exit.Code); r.exit.Code != 0 {
+			return sluicev1.Status_STATUS_FAILED, nil
+		}
+		return sluicev1.Status_STATUS_SUCCEEDED, nil
+	case errors.Is(cause, release.ErrBlocked):
+		return sluicev1.Status_STATUS_BLOCKED, nil
+	case errors.Is(cause, errCanceled):
+		return sluicev1.Status_STATUS_CANCELED, nil
+	case errors.Is(cause, release.ErrOutputLimit):
+		return sluicev1.Status_STATUS_OUTPUT_LIMIT, pipeline.Reason(stage, "output", "the program wrote more than %d bytes: print less, or write a file and ask for it in artifacts", grant.OutputBytes)
+	case errors.As(cause, &refused):
+		return sluicev1.Status_STATUS_DENIED, refused.Reason
+	case step != nil:
+		return sluicev1.Status_STATUS_FAILED, pipeline.Reason(stage, step.Step, "%v: %s", step, r.gate.Text(ctx, step.Output))
+	case errors.Is(cause, sandboxes.ErrDiskFull):
+		return sluicev1.Status_STATUS_FAILED, pipeline.Reason(stage, "disk", "the files do not fit in the sandbox's %d MB of disk", grant.DiskMb)
+	case errors.Is(cause, fs.ErrInvalid):
+		return sluicev1.Status_STATUS_FAILED, pipeline.Reason(stage, "files", "%s", r.gate.Text(ctx, cause.Error()))
+	case errors.Is(cause, context.DeadlineExceeded):
+		return sluicev1.Status_STATUS_TIMEOUT, pipeline.Reason(stage, "timeout", "preparing the sandbox or collecting its files took longer than %s", sideTimeout)
+	case errors.Is(cause, store.ErrNotFound):
+		return sluicev1.Status_STATUS_ERROR, route.Erased(stage)
+	}
+	// The error may quote the sandbox, so it is scanned even for the log.
+	r.Log.Error("a run was cut short", "tenant", r.x.Tenant, "id", r.x.ID(), "error", r.describe(ctx, cause))
+	switch {
+	case errors.Is(cause, release.ErrUnavailable):
+		return sluicev1.Status_STATUS_ERROR, pipeline.Reason("dlp", "unavailable", "the DLP stage gave no decision, so the run was stopped and the rest of its output withheld")
+	case errors.Is(cause, errUnrecorded):
+		return sluicev1.Status_STATUS_ERROR, pipeline.Reason(stage, "audit", "an audit record could not be written, so the run was stopped")
+	case errors.Is(cause, sandboxes.ErrUnsupported):
+		return sluicev1.Status_STATUS_DENIED, pipeline.Reason(stage, "unsupported", "%v", cause)
+	}
+	return sluicev1.Status_STATUS_INTERRUPTED, route.Lost()
+}
+
+func (r *run) describe(ctx context.Context, err error) string {
+	if errors.Is(err, release.ErrUnavailable) || errors.Is(err, pipeline.ErrShutdown) || errors.Is(err, sandboxes.ErrLost) {
+		return err.Error()
+	}
+	return r.gate.Text(ctx, err.Error())
+}

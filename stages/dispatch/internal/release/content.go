@@ -1,0 +1,64 @@
+package release
+
+import (
+	"context"
+	"errors"
+	"io"
+	"slices"
+
+	"github.com/sluice-run/sluice/internal/judge"
+	"github.com/sluice-run/sluice/internal/scan"
+	"github.com/sluice-run/sluice/internal/unpack"
+	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+	"github.com/sluice-run/sluice/stages/dispatch/internal/spool"
+)
+
+// A Verdict is what was found in one file or body.
+type Verdict struct {
+	Found []*sluicev1.Detection
+	// Plain reports that the content is text, which can be masked in place.
+	Plain bool
+	// Uninspected reports that some of it could not be read.
+	Uninspected bool
+}
+
+// Objections returns the classes that policy does not let through unchanged.
+func (v Verdict) Objections() (classes []string) {
+	for _, found := range v.Found {
+		if found.Action != string(scan.Allow) && !slices.Contains(classes, found.Class) {
+			classes = append(classes, found.Class)
+		}
+	}
+	return classes
+}
+
+// Inspect scans content, and whatever is packed inside it, without changing it.
+// Place must be safe to show.
+func (g *Gate) Inspect(ctx context.Context, destination, place string, content *spool.Spool) (Verdict, error) {
+	var verdict Verdict
+	kind, err := unpack.Walk(place, content, content.Size(), unpack.Limits{}, func(part unpack.Part) error {
+		if part.Text == nil {
+			if verdict.Uninspected {
+				return nil
+			}
+			found, err := g.judge(ctx, destination, place, &sluicev1.Detection{Class: judge.Opaque, Category: judge.Opaque, Count: 1})
+			verdict.Found, verdict.Uninspected = append(verdict.Found, found...), true
+			return err
+		}
+		s := g.newStream(destination, place)
+		err := s.copy(ctx, io.Discard, part.Text)
+		verdict.Found = append(verdict.Found, s.found...)
+		return err
+	})
+	verdict.Plain = kind == unpack.Plain
+	if errors.Is(err, ErrBlocked) {
+		err = nil // The verdict says so, and the run has been halted.
+	}
+	return verdict, err
+}
+
+// Mask copies text that [Gate.Inspect] has already reported on, with its findings masked.
+func (g *Gate) Mask(ctx context.Context, destination string, dst io.Writer, src io.Reader) error {
+	uncounted := &Gate{Known: g.Known, conn: g.conn, entry: g.entry, patience: g.patience, halt: g.halt}
+	return uncounted.newStream(destination, destination).copy(ctx, dst, src)
+}

@@ -1,0 +1,146 @@
+// Package release is dispatch's side of the DLP stage. Every byte and string
+// that a sandbox chose goes through a [Gate] before it is shown or stored.
+//
+// The secrets that the worker holds are masked here, by value, so that they are
+// never in a NATS message. All else is decided by the DLP stage.
+package release
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sluice-run/sluice/internal/detections"
+	"github.com/sluice-run/sluice/internal/scan"
+	"github.com/sluice-run/sluice/internal/scan/known"
+	"github.com/sluice-run/sluice/pipeline"
+	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+)
+
+var (
+	// ErrBlocked means that policy blocked something that was found.
+	ErrBlocked = errors.New("blocked by policy")
+	// ErrUnavailable means that the DLP stage gave no decision, so nothing was released.
+	ErrUnavailable = errors.New("the DLP stage gave no decision")
+)
+
+// A Gate serves one attempt of one execution. It is safe for concurrent use.
+type Gate struct {
+	// Known holds the secret values that the worker has for the execution.
+	Known *known.Set
+
+	conn     *nats.Conn
+	entry    *sluicev1.Entry
+	patience time.Duration
+	halt     func(error)
+
+	mu     sync.Mutex
+	found  []*sluicev1.Detection
+	waited time.Duration
+	failed error
+}
+
+// NewGate returns a gate that waits for the DLP stage for as long as patience.
+// It calls halt when the run must stop: at a block, or when the stage is gone.
+func NewGate(conn *nats.Conn, entry *sluicev1.Entry, key []byte, patience time.Duration, halt func(error)) *Gate {
+	return &Gate{Known: known.NewSet(key), conn: conn, entry: proto.CloneOf(entry), patience: patience, halt: halt}
+}
+
+// Report adds what was found, and the time that it took, to a result.
+func (g *Gate) Report(result *sluicev1.Result) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	result.Timings.DlpMs = pipeline.Milliseconds(g.waited)
+	for _, found := range g.found {
+		if found.Action == string(scan.Allow) {
+			result.Reported = append(result.Reported, found)
+		} else {
+			result.Redactions = append(result.Redactions, found)
+		}
+		if found.Action == string(scan.Block) {
+			result.Reasons = append(result.Reasons, pipeline.Reason("dlp", found.Class,
+				"%s holds data of class %s, which policy blocks: change the program so that it does not write this", found.Place, found.Class))
+		}
+	}
+}
+
+// ask sends a request until a replica answers it, and notes what was found at a place.
+func (g *Gate) ask(ctx context.Context, place string, request *sluicev1.ScanRequest) (*sluicev1.ScanResponse, error) {
+	result := g.entry.Result
+	request.Tenant, request.Id, request.PolicyRevision = g.entry.Tenant, result.Id, result.PolicyRevision
+	request.Caller, request.User, request.Labels = result.Caller, result.User, result.Labels
+	request.AcceptedUnixNano = result.AcceptedAt.AsTime().UnixNano()
+	began := time.Now()
+	response, err := g.roundTrip(ctx, request)
+
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.waited += time.Since(began)
+	if err != nil {
+		if errors.Is(err, ErrUnavailable) {
+			g.failed = err
+			g.halt(err)
+		}
+		return nil, err
+	}
+	for _, found := range response.Detections {
+		found.Destination, found.Place = request.Destination, place
+		g.found = detections.Add(g.found, found)
+	}
+	if response.Blocked {
+		g.halt(ErrBlocked)
+	}
+	return response, nil
+}
+
+func (g *Gate) roundTrip(ctx context.Context, request *sluicev1.ScanRequest) (*sluicev1.ScanResponse, error) {
+	g.mu.Lock()
+	failed := g.failed
+	g.mu.Unlock()
+	if failed != nil { // Patience is spent once, not again for each string.
+		return nil, failed
+	}
+	data, err := proto.Marshal(request)
+	if err != nil {
+		return nil, err
+	}
+	giveUp := time.Now().Add(g.patience)
+	for wait := g.patience / 6; ; wait *= 2 {
+		try, cancel := context.WithTimeout(ctx, min(wait, g.patience))
+		msg, err := g.conn.RequestWithContext(try, pipeline.ScanSubject, data)
+		cancel()
+		response := new(sluicev1.ScanResponse)
+		if err == nil {
+			err = proto.Unmarshal(msg.Data, response)
+		}
+		switch {
+		case err == nil && response.Error == "":
+			return response, nil
+		case ctx.Err() != nil:
+			return nil, context.Cause(ctx)
+		case err == nil && !response.Temporary:
+			return nil, fmt.Errorf("%w: %s", ErrUnavailable, response.Error)
+		case time.Now().After(giveUp):
+			return nil, errors.Join(ErrUnavailable, err)
+		}
+		wait = min(wait, g.patience)
+		time.Sleep(50 * time.Millisecond)
+	}
+}
+
+// judge has policy decide on what dispatch found by itself.
+func (g *Gate) judge(ctx context.Context, destination, place string, found ...*sluicev1.Detection) ([]*sluicev1.Detection, error) {
+	if len(found) == 0 {
+		return nil, nil
+	}
+	response, err := g.ask(ctx, place, &sluicev1.ScanRequest{Destination: destination, Final: true, Found: found})
+	if err == nil && response.Blocked {
+		err = ErrBlocked
+	}
+	return response.GetDetections(), err
+}

@@ -1,0 +1,224 @@
+package dispatch
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"slices"
+	"time"
+
+	"github.com/sluice-run/sluice/internal/egress"
+	"github.com/sluice-run/sluice/internal/judge"
+	"github.com/sluice-run/sluice/internal/request"
+	"github.com/sluice-run/sluice/internal/route"
+	"github.com/sluice-run/sluice/internal/workspace"
+	"github.com/sluice-run/sluice/pipeline"
+	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+	"github.com/sluice-run/sluice/sandboxes"
+	"github.com/sluice-run/sluice/stages/dispatch/internal/release"
+)
+
+// A run is one attempt at one execution.
+type run struct {
+	Config
+	x       *pipeline.Execution
+	request *sluicev1.Request
+	policy  *judge.Policy
+	began   time.Time
+
+	gate    *release.Gate
+	calls   *calls
+	session *egress.Session
+	box     sandboxes.Sandbox
+	// exit is nil until the program has run.
+	exit *sandboxes.Exit
+}
+
+// sideTimeout bounds the work before the program, and again the work after it.
+const sideTimeout = 10 * time.Minute
+
+var errCanceled = errors.New("canceled by the caller")
+
+func (r *run) execute(worker context.Context, key []byte) error {
+	// Halting stops the program. Scanning and recording go on after it, under worker.
+	ctx, halt := context.WithCancelCause(worker)
+	defer halt(nil)
+	retrying := r.x.Step == pipeline.StepRunning
+	r.x.Attempt++
+	r.gate = release.NewGate(r.Store.Conn, r.x.Entry, key, r.Patience, halt)
+	r.calls = newCalls(worker, r, halt)
+
+	if err := r.start(ctx); err != nil {
+		if worker.Err() != nil || retrying {
+			return err
+		}
+		r.x.Attempt--
+		route.Next(r.x, r.notStarted(err), r.Store.Workers.Backends())
+		return nil
+	}
+	defer r.session.Close()
+
+	unwatch, err := r.claim(ctx, halt)
+	if err != nil {
+		return err
+	}
+	defer unwatch()
+
+	err = r.prepare(ctx)
+	r.x.Result.Timings.DispatchMs = pipeline.Milliseconds(time.Since(r.began))
+	if err == nil {
+		err = r.program(ctx, worker)
+	}
+	if err == nil && !r.exit.OutOfMemory {
+		err = r.collect(ctx)
+	}
+	_ = r.session.Close() // It records its own failures, and every call has been recorded once it returns.
+	return r.finish(context.WithoutCancel(worker), cmp.Or(context.Cause(ctx), err))
+}
+
+// start opens the gateway and gets a sandbox. No code has run if it fails.
+func (r *run) start(ctx context.Context) (err error) {
+	grant := r.x.Result.Grant
+	if r.session, err = r.Gateway.Open(ctx, r.calls.execution()); err != nil {
+		return err
+	}
+	starting, cancel := context.WithTimeout(ctx, sideTimeout)
+	defer cancel()
+	spec := sandboxes.Spec{Template: r.request.Template, Egress: r.session.Serve, Limits: sandboxes.Limits{
+		MemoryMB: int(grant.MemoryMb), CPUs: grant.Cpus, Processes: int(grant.Processes), DiskMB: int(grant.DiskMb), AllowSoft: grant.SoftLimits,
+	}}
+	if r.request.Code != "" {
+		spec.Language = r.request.Language
+	}
+	if r.box, err = r.Backend.Start(starting, spec); err != nil {
+		return errors.Join(err, r.session.Close())
+	}
+	return nil
+}
+
+func (r *run) notStarted(err error) *sluicev1.Attempt {
+	r.Log.Warn("a sandbox did not start", "tenant", r.x.Tenant, "id", r.x.ID(), "error", err)
+	attempt := &sluicev1.Attempt{Backend: r.Backend.Info().Name, Outcome: "unavailable", Message: "the operator's log has the cause"}
+	if errors.Is(err, sandboxes.ErrUnsupported) {
+		attempt.Outcome = "unsupported"
+	}
+	if r.session == nil || errors.Is(err, sandboxes.ErrUnsupported) || errors.Is(err, sandboxes.ErrUnavailable) {
+		attempt.Message = pipeline.Reason("", "", "%.1000v", err).Message
+	}
+	return attempt
+}
+
+// claim makes this the only worker that may start the code. The entry is also
+// the audit record of the start: if it cannot be written, nothing runs.
+func (r *run) claim(ctx context.Context, halt func(error)) (unwatch func(), err error) {
+	x, info := r.x, r.Backend.Info()
+	tenant, id, attempt := x.Tenant, x.ID(), x.Attempt
+	notice := func(head *pipeline.Execution) {
+		switch {
+		case head.Attempt > attempt || head.Done():
+			halt(pipeline.ErrConflict)
+		case head.Step == pipeline.StepCanceling:
+			halt(errCanceled)
+		}
+	}
+	if unwatch, err = r.Store.Journal.Watch("*", tenant, id, notice); err != nil {
+		return nil, err
+	}
+	x.Result.Backend, x.Result.SoftLimits = info.Name, info.SoftLimits
+	x.Result.Attempts = append(x.Result.Attempts, &sluicev1.Attempt{Backend: info.Name, Outcome: "started"})
+	x.Advance("started", pipeline.StepRunning)
+	if err := r.Store.Journal.Commit(ctx, x); err != nil {
+		unwatch()
+		return nil, err
+	}
+	x.Result.Usage = new(sluicev1.Usage)
+	go func() { // In case the connection was down when the news came.
+		for tick := time.Tick(5 * time.Second); ; {
+			select {
+			case <-ctx.Done():
+				return
+			case <-tick:
+				if head, err := r.Store.Journal.Head(ctx, tenant, id); err == nil {
+					notice(head)
+				}
+			}
+		}
+	}()
+	return unwatch, nil
+}
+
+// prepare fills the working directory and installs packages.
+func (r *run) prepare(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, sideTimeout)
+	defer cancel()
+	for _, file := range r.session.Files() {
+		if err := r.box.WriteFile(ctx, file.Path, 0o644, bytes.NewReader(file.Content)); err != nil {
+			return err
+		}
+	}
+	if repo := r.request.Repo; repo != nil {
+		commit, err := workspace.Checkout(ctx, r.box, r.session.Env(), workspace.Repo{URL: repo.Url, Ref: repo.Ref, Push: repo.Push})
+		if err != nil {
+			return err
+		}
+		r.x.Result.Repo = &sluicev1.RepoResult{Commit: commit}
+	}
+	// Packages come before the files, which no installer can then read or change.
+	if packages := r.request.Packages; len(packages) > 0 {
+		if installer := workspace.Installer(r.request.Language); !r.session.HasIndex(installer) {
+			return refusal{pipeline.Reason(stage, "packages", "this server has no %s index: the operator sets packages.%[1]s.url in the configuration", installer)}
+		}
+		if err := workspace.Install(ctx, r.box, r.session.Env(), r.request.Language, packages); err != nil {
+			return err
+		}
+	}
+	for _, file := range r.request.Files {
+		var content io.Reader = bytes.NewReader(request.Content(file))
+		var err error
+		if object := file.GetObject(); object != "" {
+			content, err = r.Store.Objects.Read(ctx, r.x.Tenant, object)
+		}
+		if err == nil {
+			err = r.box.WriteFile(ctx, file.Path, fs.FileMode(file.Mode), content)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// program runs the code, and streams its output through DLP.
+func (r *run) program(ctx, worker context.Context) error {
+	result := r.x.Result
+	output := r.gate.NewOutput(worker, result.Grant.OutputBytes)
+	command := sandboxes.Command{
+		Args: slices.Concat(r.request.Command, r.request.Args), Env: r.session.Env(),
+		Stdout: output.Stdout(), Stderr: output.Stderr(), Timeout: result.Grant.Timeout.AsDuration(),
+	}
+	if r.request.Code != "" {
+		command.Language, command.Code = r.request.Language, []byte(r.request.Code)
+	}
+	for name, value := range r.request.Env {
+		command.Env = append(command.Env, name+"="+value)
+	}
+	if stdin := append([]byte(r.request.Stdin), r.request.StdinBase64...); len(stdin) > 0 {
+		command.Stdin = bytes.NewReader(stdin)
+	}
+	began := time.Now()
+	exit, err := r.box.Run(ctx, command)
+	r.exit, result.Timings.RunMs = &exit, pipeline.Milliseconds(time.Since(began))
+	return cmp.Or(output.Close(err == nil, result), err)
+}
+
+func (r *run) clear() {
+	if r.box == nil {
+		return
+	}
+	if err := r.box.Close(); err != nil {
+		r.Log.Error("cannot destroy a sandbox", "error", err)
+	}
+}

@@ -1,0 +1,139 @@
+// Package dlp is the last gate: it scans what comes out of a sandbox, has Rego
+// decide on each finding, and publishes the part that is safe.
+//
+// It holds no state. Dispatch sends the bytes not yet released with the cursor
+// of the reply before, so any replica can answer any request, and raw output
+// never reaches a disk. It imports no other stage.
+package dlp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"runtime"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sluice-run/sluice/internal/detections"
+	"github.com/sluice-run/sluice/internal/judge"
+	"github.com/sluice-run/sluice/internal/scan"
+	"github.com/sluice-run/sluice/internal/store"
+	"github.com/sluice-run/sluice/pipeline"
+	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+)
+
+// Config is what the stage works with.
+type Config struct {
+	Store    *store.Store
+	Policies *judge.Library
+	Log      *slog.Logger
+}
+
+type stage struct {
+	Config
+	key []byte
+}
+
+// Start answers scan requests until stop is called, which waits for those in hand.
+func Start(ctx context.Context, config Config) (stop func(), err error) {
+	key, err := config.Store.FingerprintKey(ctx)
+	if err != nil {
+		return nil, err
+	}
+	s := &stage{config, key}
+	// Scanning needs a core, and storing an event waits for the disk.
+	slots := make(chan struct{}, 16*runtime.GOMAXPROCS(0))
+	var busy sync.RWMutex
+	sub, err := config.Store.Conn.QueueSubscribe(pipeline.ScanSubject, "dlp", func(msg *nats.Msg) {
+		slots <- struct{}{}
+		busy.RLock()
+		go func() {
+			defer func() { busy.RUnlock(); <-slots }()
+			s.answer(context.WithoutCancel(ctx), msg)
+		}()
+	})
+	if err != nil {
+		return nil, err
+	}
+	return func() {
+		_ = sub.Unsubscribe() // Dispatch sends an unanswered request again.
+		busy.Lock()
+		defer busy.Unlock()
+	}, config.Store.Conn.Flush()
+}
+
+func (s *stage) answer(ctx context.Context, msg *nats.Msg) {
+	request := new(sluicev1.ScanRequest)
+	err := proto.Unmarshal(msg.Data, request)
+	var response *sluicev1.ScanResponse
+	if err == nil {
+		response, err = s.release(ctx, request)
+	}
+	if err != nil {
+		s.Log.Warn("nothing was released", "tenant", request.Tenant, "id", request.Id, "error", err)
+		response = &sluicev1.ScanResponse{Error: err.Error(), Temporary: errors.As(err, new(temporary))}
+	}
+	data, err := proto.Marshal(response)
+	if err == nil {
+		err = msg.Respond(data)
+	}
+	if err != nil {
+		s.Log.Warn("cannot answer a scan request", "tenant", request.Tenant, "id", request.Id, "error", err)
+	}
+}
+
+// temporary marks a fault of the store, which another try may not meet.
+type temporary struct{ error }
+
+func (s *stage) release(ctx context.Context, request *sluicev1.ScanRequest) (response *sluicev1.ScanResponse, err error) {
+	defer func() {
+		if cause := recover(); cause != nil { // The value of a panic could hold raw output.
+			err = fmt.Errorf("the scanner failed with a %T", cause)
+		}
+	}()
+	policy, err := s.Policies.Get(ctx, request.PolicyRevision)
+	if err != nil {
+		return nil, temporary{err}
+	}
+	origin := judge.Origin{Tenant: request.Tenant, Caller: judge.Caller{Name: request.Caller}, Time: time.Unix(0, request.AcceptedUnixNano)}
+	decide := policy.Release(ctx, origin, judge.NewClaims(request.Id, request.User, request.Labels), request.Destination)
+	step, err := policy.Scanner.Step(request.Cursor, request.Data, request.Final, scan.Options{Key: s.key, Decide: decide})
+	if err != nil {
+		return nil, err
+	}
+	response = &sluicev1.ScanResponse{Released: step.Out, Consumed: int64(step.Consumed), Cursor: step.Cursor, Blocked: step.Blocked, Event: request.Event}
+	for _, finding := range step.Findings {
+		if finding.Category != scan.Marker {
+			response.Detections = detections.Add(response.Detections, &sluicev1.Detection{
+				Class: finding.Class, Category: finding.Category, Action: string(finding.Action), Count: 1, Fingerprints: []string{finding.Fingerprint},
+			})
+		}
+	}
+	for _, found := range request.Found {
+		finding := scan.Finding{Class: found.Class, Category: found.Category}
+		if len(found.Fingerprints) > 0 {
+			finding.Fingerprint = found.Fingerprints[0]
+		}
+		action, err := decide(finding)
+		if err != nil {
+			return nil, err
+		}
+		if action == scan.Allow && found.Class != judge.Opaque {
+			action = scan.Redact // A secret that Sluice holds has been masked already.
+		}
+		found.Action = string(action)
+		response.Detections = detections.Add(response.Detections, found)
+		response.Blocked = response.Blocked || action == scan.Block
+	}
+	if request.Event != nil && len(step.Out) > 0 {
+		response.Event, err = s.Store.Events.Append(ctx, request.Tenant, request.Id, request.Destination, request.Event, step.Out)
+		if err != nil && !errors.Is(err, store.ErrSuperseded) {
+			err = temporary{err}
+		}
+	}
+	return response, err
+}
