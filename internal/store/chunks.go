@@ -160,6 +160,11 @@ func (c *Chunks) Remove(ctx context.Context, space, name string) error {
 	return c.Erase(ctx, c.subject(space, name, "*"), 0)
 }
 
+// Discard removes an object without overwriting it.
+func (c *Chunks) Discard(ctx context.Context, space, name string) error {
+	return c.Purge(ctx, c.subject(space, name, "*"), 0)
+}
+
 type chunkReader struct {
 	ctx          context.Context
 	chunks       *Chunks

@@ -68,11 +68,20 @@ func (r *Registry) History(kind, name string) History {
 	return decodeHistory(value.data)
 }
 
+// Histories returns the history of each name of one kind.
+func (r *Registry) Histories(kind string) map[string]History {
+	histories := map[string]History{}
+	for name, value := range r.under(kind + ".") {
+		histories[name] = decodeHistory(value.data)
+	}
+	return histories
+}
+
 // Current returns the revisions in force of one kind, by name.
 func (r *Registry) Current(kind string) map[string]Revision {
 	current := map[string]Revision{}
-	for name, value := range r.under(kind + ".") {
-		if revision, ok := decodeHistory(value.data).Current(); ok {
+	for name, history := range r.Histories(kind) {
+		if revision, ok := history.Current(); ok {
 			current[name] = revision
 		}
 	}

@@ -34,7 +34,7 @@ type Worker struct {
 	seen time.Time
 }
 
-// Up reports whether the worker is taking work.
+// Up reports whether the worker is running.
 func (w Worker) Up() bool { return !w.Stopped && time.Since(w.seen) < workerSilence }
 
 // A Backend is one back end of a worker, or of all workers together.
@@ -103,4 +103,11 @@ const WorkerPoll = 500 * time.Millisecond
 // should wait, because none has ever announced itself and one may be starting.
 func (w *Workers) Awaited(since time.Time) bool {
 	return len(w.under("")) == 0 && time.Since(since) < workerSilence
+}
+
+// Alive reports whether any worker that has a back end is still there, if only to finish its runs.
+func (w *Workers) Alive(backend string) bool {
+	return slices.ContainsFunc(w.All(), func(worker Worker) bool {
+		return worker.Up() && slices.ContainsFunc(worker.Backends, func(b Backend) bool { return b.Name == backend })
+	})
 }

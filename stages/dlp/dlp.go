@@ -11,13 +11,12 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"runtime"
-	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/sluice-run/sluice/internal/caller"
 	"github.com/sluice-run/sluice/internal/detections"
 	"github.com/sluice-run/sluice/internal/judge"
 	"github.com/sluice-run/sluice/internal/scan"
@@ -45,25 +44,12 @@ func Start(ctx context.Context, config Config) (stop func(), err error) {
 		return nil, err
 	}
 	s := &stage{config, key}
-	// Scanning needs a core, and storing an event waits for the disk.
-	slots := make(chan struct{}, 16*runtime.GOMAXPROCS(0))
-	var busy sync.RWMutex
-	sub, err := config.Store.Conn.QueueSubscribe(pipeline.ScanSubject, "dlp", func(msg *nats.Msg) {
-		slots <- struct{}{}
-		busy.RLock()
-		go func() {
-			defer func() { busy.RUnlock(); <-slots }()
-			s.answer(context.WithoutCancel(ctx), msg)
-		}()
-	})
+	// Each run has few requests out at once, so dispatch's slots bound the work here.
+	service, err := caller.Serve(config.Store.Conn, pipeline.ScanSubject, "dlp", func(msg *nats.Msg) { s.answer(context.WithoutCancel(ctx), msg) })
 	if err != nil {
 		return nil, err
 	}
-	return func() {
-		_ = sub.Unsubscribe() // Dispatch sends an unanswered request again.
-		busy.Lock()
-		defer busy.Unlock()
-	}, config.Store.Conn.Flush()
+	return service.Wait, nil
 }
 
 func (s *stage) answer(ctx context.Context, msg *nats.Msg) {

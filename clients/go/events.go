@@ -1,0 +1,103 @@
+package sluice
+
+import (
+	"context"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+
+	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+	"github.com/sluice-run/sluice/proto/wire"
+)
+
+// Stream is [Client.Run] with live output. Each event is delivered once and in
+// order, and all are delivered before it returns. An error from each ends it.
+func (c *Client) Stream(ctx context.Context, request *Request, each func(*Event) error) (*Result, error) {
+	identify(request)
+	return c.follow(ctx, request.Id, false, each, func(ctx context.Context) (*Result, error) { return c.Run(ctx, request) })
+}
+
+// Follow is [Client.Wait] with the execution's events, from its first.
+func (c *Client) Follow(ctx context.Context, id string, each func(*Event) error) (*Result, error) {
+	return c.follow(ctx, id, true, each, func(ctx context.Context) (*Result, error) { return c.Wait(ctx, id) })
+}
+
+// A follower delivers events in order, and fetches those that it has missed.
+type follower struct {
+	client *Client
+	id     string
+	next   uint64
+	each   func(*Event) error
+}
+
+func (c *Client) follow(ctx context.Context, id string, begun bool, each func(*Event) error, wait func(context.Context) (*Result, error)) (*Result, error) {
+	if id == "" || strings.ContainsAny(id, ".*> \t\r\n") { // It cannot be in a subject, and the server will say why.
+		return wait(ctx)
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	live := make(chan *nats.Msg, 64)
+	sub, err := c.conn.Subscribe(wire.EventSubject(c.tenant, id), func(msg *nats.Msg) {
+		select {
+		case live <- msg:
+		default: // A slow reader catches up by replay, so memory stays flat.
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	defer sub.Unsubscribe() //nolint:errcheck // It fails only on a closed connection.
+
+	var result *Result
+	ended := make(chan error, 1)
+	go func() {
+		var err error
+		result, err = wait(ctx)
+		ended <- err
+	}()
+	f := &follower{c, id, 1, each}
+	if begun {
+		err = f.catchUp(ctx)
+	}
+	for err == nil {
+		select {
+		case msg := <-live:
+			err = f.receive(ctx, msg)
+		case err = <-ended:
+			if err == nil && result.AcceptedAt != nil {
+				err = f.catchUp(ctx)
+			}
+			return result, err
+		}
+	}
+	return nil, err
+}
+
+func (f *follower) receive(ctx context.Context, msg *nats.Msg) error {
+	event := new(Event)
+	switch err := wire.JSON.UnmarshalReply(msg.Data, event); {
+	case err != nil || event.Seq < f.next:
+		return nil
+	case event.Seq > f.next:
+		return f.catchUp(ctx)
+	}
+	f.next++
+	return f.each(event)
+}
+
+func (f *follower) catchUp(ctx context.Context) error {
+	for {
+		page := new(sluicev1.ReplayResponse)
+		if err := f.client.ask(ctx, "replay", &sluicev1.ReplayRequest{Id: f.id, From: f.next}, page); err != nil {
+			return err
+		}
+		for _, event := range page.Events {
+			if err := f.each(event); err != nil {
+				return err
+			}
+		}
+		if f.next = page.Next; page.Done || len(page.Events) == 0 {
+			return nil
+		}
+	}
+}

@@ -1,0 +1,131 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/sluice-run/sluice/internal/audit"
+	"github.com/sluice-run/sluice/internal/caller"
+	"github.com/sluice-run/sluice/internal/judge"
+	"github.com/sluice-run/sluice/internal/signing"
+	"github.com/sluice-run/sluice/internal/store"
+	"github.com/sluice-run/sluice/pipeline"
+	"github.com/sluice-run/sluice/plugins"
+)
+
+// timeLimit bounds one operation.
+const timeLimit = 5 * time.Minute
+
+// A Server answers operators. It runs beside the admission stage.
+type Server struct {
+	Store    *store.Store
+	Ledger   *audit.Ledger
+	Policies *judge.Library
+	// Host tries each plugin that is pushed.
+	Host                   *plugins.Host
+	PolicyKeys, PluginKeys signing.Trusted
+	Log                    *slog.Logger
+}
+
+// Start answers until stop is called.
+func (s *Server) Start() (stop func(), err error) {
+	handlers := []handler{
+		PutBlob.with(s.putBlob), GetBlob.with(s.getBlob), DeleteBlob.with(s.deleteBlob),
+		PushPolicy.with(s.pushPolicy), GetPolicy.with(s.getPolicy), ReplayPolicy.with(s.replay),
+		PushPlugin.with(s.pushPlugin), PushTemplate.with(s.pushTemplate),
+		List.with(s.list), Rollback.with(s.rollback), Remove.with(s.remove),
+		Approvals.with(s.approvals), Review.with(s.review), Approve.with(s.approve), Reject.with(s.reject),
+		Halt.with(s.halt), Purge.with(s.purge),
+		Usage.with(s.usage), SearchAudit.with(s.search), ExportAudit.with(s.export), GetStatus.with(s.status),
+	}
+	var services []*caller.Service
+	stop = func() {
+		for _, service := range services {
+			service.Wait()
+		}
+	}
+	for subject, answer := range map[string]func(*nats.Msg){
+		Subject("*"): func(msg *nats.Msg) { s.answer(handlers, msg) },
+		pipeline.SeenSubject(pipeline.StepHeld, "*", "*"): s.announceHeld,
+		pipeline.SeenSubject(pipeline.StepDone, "*", "*"): s.shadow,
+	} {
+		service, err := caller.Serve(s.Store.Conn, subject, "admin", answer)
+		if err != nil {
+			stop()
+			return nil, err
+		}
+		services = append(services, service)
+	}
+	return stop, nil
+}
+
+func (s *Server) answer(handlers []handler, msg *nats.Msg) {
+	ctx, cancel := context.WithTimeout(context.Background(), timeLimit)
+	defer cancel()
+	var reply any
+	i := slices.IndexFunc(handlers, func(h handler) bool { return Subject(h.name) == msg.Subject })
+	switch actor, err := caller.Of(msg); {
+	case err != nil:
+		reply = failure(err)
+	case i < 0:
+		reply = failure(fmt.Errorf("there is no operation %s", msg.Subject))
+	default:
+		reply = handlers[i].serve(ctx, actor, msg.Data)
+	}
+	data, err := json.Marshal(reply)
+	if limit := s.Store.Conn.MaxPayload() - store.Headroom; err == nil && int64(len(data)) > limit {
+		data, err = json.Marshal(failure(fmt.Errorf("the reply is %d bytes, and the NATS server's max_payload allows %d: ask for less", len(data), limit)))
+	}
+	if err == nil {
+		err = msg.Respond(data)
+	}
+	if err != nil {
+		s.Log.Warn("cannot reply to an operator", "subject", msg.Subject, "error", err)
+	}
+}
+
+func (s *Server) usage(ctx context.Context, _ string, query UsageQuery) ([]audit.Total, error) {
+	if err := s.Ledger.Sync(ctx); err != nil {
+		return nil, err
+	}
+	return s.Ledger.Usage(query.Filter, query.By)
+}
+
+func (s *Server) search(ctx context.Context, _ string, search audit.Search) (audit.Found, error) {
+	return s.Ledger.Search(ctx, search)
+}
+
+func (s *Server) export(ctx context.Context, _ string, export audit.Export) (audit.Exported, error) {
+	return s.Ledger.Export(ctx, export)
+}
+
+func (s *Server) status(ctx context.Context, _ string, _ None) (Status, error) {
+	policies := s.Store.Registry.Current(store.KindPolicy)
+	status := Status{
+		Policy: policies[store.PolicyLive].Digest, Shadow: policies[store.PolicyShadow].Digest, AuditKey: s.Ledger.Key(),
+		Plugins: map[string]string{}, Workers: []WorkerStatus{}, Queues: []Queue{},
+	}
+	for name, revision := range s.Store.Registry.Current(store.KindPlugin) {
+		status.Plugins[name] = revision.Digest
+	}
+	for _, worker := range s.Store.Workers.All() {
+		status.Workers = append(status.Workers, WorkerStatus{worker.Name, worker.Up(), worker.Started, worker.Backends})
+	}
+	err := s.Ledger.Sync(ctx)
+	depths := map[Queue]int{}
+	for _, run := range s.Ledger.Unfinished() {
+		depths[Queue{Tenant: run.Tenant, Step: run.Step}]++
+	}
+	for queue, depth := range depths {
+		status.Queues = append(status.Queues, Queue{queue.Tenant, queue.Step, depth})
+	}
+	slices.SortFunc(status.Queues, func(a, b Queue) int { return cmp.Or(cmp.Compare(a.Tenant, b.Tenant), cmp.Compare(a.Step, b.Step)) })
+	return status, err
+}

@@ -1,0 +1,176 @@
+// Package front serves the subjects that clients use. It validates requests,
+// accepts them into the journal, and reads results back out. It runs beside the
+// admission stage, holds no state, and imports no stage.
+package front
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sluice-run/sluice/internal/audit"
+	"github.com/sluice-run/sluice/internal/caller"
+	"github.com/sluice-run/sluice/internal/request"
+	"github.com/sluice-run/sluice/internal/store"
+	"github.com/sluice-run/sluice/internal/suggest"
+	"github.com/sluice-run/sluice/pipeline"
+	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+	"github.com/sluice-run/sluice/proto/wire"
+	"github.com/sluice-run/sluice/sandboxes"
+)
+
+// Config is what the front works with.
+type Config struct {
+	Store  *store.Store
+	Ledger *audit.Ledger
+	// Languages returns the languages of a template.
+	Languages func(ctx context.Context, template string) ([]sandboxes.Language, error)
+	// MaxBacklog bounds each tenant's executions that have no final result.
+	MaxBacklog int
+	Log        *slog.Logger
+}
+
+// A Front answers clients.
+type Front struct {
+	Config
+	requests, endings *caller.Service
+	// open ends when those who wait for a result must be answered with what there is.
+	open  context.Context
+	close context.CancelFunc
+}
+
+// Start begins to answer.
+func Start(config Config) (f *Front, err error) {
+	f = &Front{Config: config}
+	f.open, f.close = context.WithCancel(context.Background())
+	if f.endings, err = caller.Serve(f.Store.Conn, pipeline.SeenSubject(pipeline.StepDone, "*", "*"), "front", f.announceEnd); err != nil {
+		return nil, err
+	}
+	f.requests, err = caller.Serve(f.Store.Conn, wire.Subject("*", "*"), "front", f.answer)
+	return f, err
+}
+
+// Stop takes no new requests. Those who wait for a result go on waiting.
+func (f *Front) Stop() { f.requests.Stop() }
+
+// Close answers everyone who is still waiting.
+func (f *Front) Close() {
+	f.close()
+	f.requests.Wait()
+	f.endings.Wait()
+}
+
+// A call is one message from a client. Its tenant comes from the subject, which
+// is the only one that the client's account imports.
+type call struct {
+	context.Context
+	tenant, caller string
+	format         wire.Format
+	data           []byte
+}
+
+// read decodes the call's body.
+func (c call) read(m proto.Message) error {
+	if len(c.data) > request.MaxBytes {
+		return invalid(fmt.Errorf("the request is %d bytes, and the limit is %d: send large files with `upload`", len(c.data), request.MaxBytes))
+	}
+	return invalid(c.format.Unmarshal(c.data, m))
+}
+
+// A refusal is an error that the client may see.
+type refusal struct {
+	status sluicev1.Status
+	reason *sluicev1.Reason
+}
+
+func (r *refusal) Error() string { return r.reason.Message }
+
+func refuse(status sluicev1.Status, rule, format string, args ...any) error {
+	return &refusal{status, pipeline.Reason(pipeline.StepAdmission, rule, format, args...)}
+}
+
+func invalid(err error) error {
+	if err == nil {
+		return nil
+	}
+	return refuse(sluicev1.Status_STATUS_INVALID, "invalid", "%v", err)
+}
+
+type operation func(*Front, call) (proto.Message, error)
+
+var operations = map[string]operation{
+	"run": (*Front).run, "submit": (*Front).submit, "get": (*Front).get, "cancel": (*Front).cancel,
+	"list": (*Front).list, "replay": (*Front).replay, "upload": (*Front).upload, "download": (*Front).download,
+}
+
+func (f *Front) answer(msg *nats.Msg) {
+	c := call{Context: context.Background(), format: wire.FormatOf(contentType(msg.Header)), data: msg.Data}
+	reply, err := f.serve(c, msg)
+	if err != nil {
+		reply = f.refusalOf(reply, err, msg.Subject)
+	}
+	if msg.Reply == "" {
+		return
+	}
+	var data []byte
+	fits := func() bool {
+		data, err = c.format.Marshal(reply)
+		return int64(len(data)) < f.Store.Conn.MaxPayload()-store.Headroom
+	}
+	if result, ok := reply.(*sluicev1.Result); !fits() && ok {
+		store.Fit(result, fits)
+	}
+	if err == nil {
+		err = msg.RespondMsg(&nats.Msg{Data: data, Header: nats.Header{"Content-Type": {string(c.format)}}})
+	}
+	if err != nil {
+		f.Log.Warn("cannot reply", "subject", msg.Subject, "error", err)
+	}
+}
+
+func (f *Front) serve(c call, msg *nats.Msg) (reply proto.Message, err error) {
+	tokens := strings.Split(msg.Subject, ".")
+	c.tenant = tokens[2]
+	serve := operations[tokens[3]]
+	if serve == nil {
+		return nil, invalid(fmt.Errorf("there is no operation %s: %s", suggest.Quote(tokens[3]), suggest.Hint(tokens[3], slices.Sorted(maps.Keys(operations)))))
+	}
+	if c.caller, err = caller.Of(msg); err != nil {
+		return nil, invalid(err)
+	}
+	if err := request.CheckName("the tenant", c.tenant); err != nil {
+		return nil, invalid(err)
+	}
+	return serve(f, c)
+}
+
+// refusalOf words an error for the client. An operation that is answered with a
+// result returns an empty one beside its error.
+func (f *Front) refusalOf(reply proto.Message, err error, subject string) proto.Message {
+	refused := &refusal{sluicev1.Status_STATUS_NOT_FOUND, pipeline.Reason(pipeline.StepAdmission, "not-found", "nothing of that name is stored for this tenant; it may have expired")}
+	if !errors.As(err, &refused) && !errors.Is(err, store.ErrNotFound) {
+		f.Log.Error("cannot serve a request", "subject", subject, "error", err)
+		refused = &refusal{sluicev1.Status_STATUS_ERROR, pipeline.Reason(pipeline.StepAdmission, "unavailable", "Sluice cannot reach its storage: send the same request again, with the same id")}
+	}
+	if result, ok := reply.(*sluicev1.Result); ok {
+		result.Status, result.ExitCode, result.Reasons = refused.status, -1, []*sluicev1.Reason{refused.reason}
+		return result
+	}
+	return &sluicev1.Refusal{Status: refused.status, Reasons: []*sluicev1.Reason{refused.reason}}
+}
+
+func contentType(header nats.Header) string {
+	for name, values := range header {
+		if strings.EqualFold(name, "Content-Type") && len(values) > 0 {
+			return values[0]
+		}
+	}
+	return ""
+}

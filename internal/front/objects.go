@@ -1,0 +1,67 @@
+package front
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sluice-run/sluice/internal/request"
+	"github.com/sluice-run/sluice/internal/store"
+	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+)
+
+// uploadPrefix keeps clients from writing to an artifact's name.
+const uploadPrefix = "upload-"
+
+func (f *Front) upload(c call) (proto.Message, error) {
+	r := new(sluicev1.UploadRequest)
+	if err := c.read(r); err != nil {
+		return nil, err
+	}
+	if r.Object == "" && r.Offset == 0 {
+		r.Object = uploadPrefix + rand.Text()
+	}
+	reply := &sluicev1.UploadResponse{Object: r.Object, Size: r.Offset + int64(len(r.Data))}
+	switch {
+	case request.CheckName("object", r.Object) != nil || !strings.HasPrefix(r.Object, uploadPrefix):
+		return nil, invalid(errors.New("object must be empty at offset 0, and after that the name that the first reply gave"))
+	case r.Offset < 0 || r.Offset > request.MaxObject || reply.Size > request.MaxObject:
+		return nil, invalid(fmt.Errorf("offset: an object is at most %d bytes", request.MaxObject))
+	}
+	err := f.Store.Objects.Put(c, c.tenant, r.Object, r.Offset, r.Data)
+	if err == nil && r.Last {
+		var seal store.Seal
+		seal, err = f.Store.Objects.Complete(c, c.tenant, r.Object, reply.Size, "")
+		reply.Sha256 = seal.SHA256
+	}
+	if errors.As(err, new(store.ChunkError)) {
+		err = invalid(err)
+	}
+	return reply, err
+}
+
+func (f *Front) download(c call) (proto.Message, error) {
+	r := new(sluicev1.DownloadRequest)
+	if err := c.read(r); err != nil {
+		return nil, err
+	}
+	if err := request.CheckName("object", r.Object); err != nil {
+		return nil, invalid(err)
+	}
+	seal, err := f.Store.Objects.Stat(c, c.tenant, r.Object)
+	if err != nil {
+		return nil, err
+	}
+	reply := &sluicev1.DownloadResponse{Size: seal.Size, Sha256: seal.SHA256}
+	if r.Offset != seal.Size {
+		reply.Data, err = f.Store.Objects.Get(c, c.tenant, r.Object, r.Offset)
+	}
+	if r.Offset < 0 || r.Offset > seal.Size || (errors.Is(err, store.ErrNotFound) && r.Offset > 0) {
+		return nil, invalid(errors.New("offset must be 0, or the end of the chunk before"))
+	}
+	reply.Last = r.Offset+int64(len(reply.Data)) == seal.Size
+	return reply, err
+}

@@ -1,0 +1,235 @@
+// Package service wires stages, storage and NATS into one running process. It is
+// the only package that imports every stage.
+package service
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/sluice-run/sluice/internal/admin"
+	"github.com/sluice-run/sluice/internal/broker"
+	"github.com/sluice-run/sluice/internal/config"
+	"github.com/sluice-run/sluice/internal/judge"
+	"github.com/sluice-run/sluice/internal/store"
+	"github.com/sluice-run/sluice/internal/templates"
+	"github.com/sluice-run/sluice/pipeline"
+	"github.com/sluice-run/sluice/plugins"
+	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+)
+
+// Options says what a process runs, and where.
+type Options struct {
+	Config config.Config
+	Stages []string
+	// Remote is the NATS server to join. If its URL is empty, one is embedded.
+	Remote  broker.Remote
+	Listen  string
+	DataDir string
+	// PolicyDir, if set, is made the live policy, and followed as it changes.
+	PolicyDir string
+	// HTTP is where health and metrics are served, if anywhere.
+	HTTP string
+	// Only, if set, is the one request that the process exists for. It then
+	// listens nowhere, stores nothing and keeps no pool.
+	Only *sluicev1.Request
+	Log  *slog.Logger
+}
+
+// A Service is a running process.
+type Service struct {
+	Options
+	embedded  *broker.Server
+	policies  *judge.Library
+	host      *plugins.Host
+	templates *templates.Store
+	monitor   *monitor
+	// refuse stops the intake of requests, and undo is run in reverse to close.
+	refuse func()
+	undo   []func()
+	// violations receives the permission errors that NATS reports out of band.
+	violations chan error
+}
+
+// Start returns once every stage asked for is taking work. The context bounds the start only.
+func Start(ctx context.Context, options Options) (_ *Service, err error) {
+	s := &Service{Options: options, monitor: newMonitor(), refuse: func() {}, violations: make(chan error, 1)}
+	defer func() {
+		if err != nil {
+			s.Close()
+		}
+	}()
+	if s.host, err = plugins.NewHost(ctx, plugins.Config{}); err != nil {
+		return nil, err
+	}
+	s.onClose(s.host.Close)
+	s.warmAnalyzers(ctx)
+	loadPolicy := sync.OnceValues(func() (loaded, error) { return load(ctx, s.PolicyDir) })
+	if s.has(broker.Admission) {
+		go loadPolicy() //nolint:errcheck // It is called again for its result; this overlaps it with starting NATS.
+	}
+	if err := s.startBroker(ctx); err != nil {
+		return nil, err
+	}
+	stores := map[string]*store.Store{}
+	for _, stage := range broker.Stages {
+		if !s.has(stage) {
+			continue
+		}
+		if stores[stage], err = s.open(ctx, stage); err != nil {
+			return nil, err
+		}
+		if s.policies == nil {
+			if err := s.share(stores[stage]); err != nil {
+				return nil, err
+			}
+		}
+	}
+	// Closing goes in the opposite order, so DLP outlasts the runs that drain, and
+	// the front outlasts both, to deliver their results.
+	for _, stage := range []struct {
+		name  string
+		start func(context.Context, *store.Store) error
+	}{
+		{broker.Admission, func(ctx context.Context, st *store.Store) error { return s.startAdmission(ctx, st, loadPolicy) }},
+		{broker.DLP, s.startDLP}, {broker.Dispatch, s.startDispatch}, {broker.Analysis, s.startAnalysis},
+	} {
+		if s.has(stage.name) {
+			if err := stage.start(ctx, stores[stage.name]); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return s, s.serveHTTP()
+}
+
+// Close stops taking requests, lets the work in hand finish, and stops.
+func (s *Service) Close() {
+	s.monitor.draining.Store(true)
+	s.refuse()
+	for _, undo := range slices.Backward(s.undo) {
+		undo()
+	}
+	s.undo = nil
+}
+
+// Embedded returns the NATS server of this process, or nil.
+func (s *Service) Embedded() *broker.Server { return s.embedded }
+
+func (s *Service) has(stage string) bool { return slices.Contains(s.Stages, stage) }
+
+func (s *Service) onClose(undo func()) { s.undo = append(s.undo, undo) }
+
+// background runs work until the service closes, and waits for it then.
+func (s *Service) background(work func(context.Context)) {
+	ctx, stop := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() { work(ctx) })
+	s.onClose(func() { stop(); running.Wait() })
+}
+
+func (s *Service) runner(ctx context.Context, st *store.Store, step string, stage pipeline.Stage, slots int) {
+	pipeline.Run(ctx, st.Journal, pipeline.Config{
+		Step: step, Stage: stage, Slots: slots, Tenants: st.Registry.Tenants(ctx), Worker: s.Config.Dispatch.Name,
+		Lease: time.Duration(s.Config.Dispatch.Lease), Drain: time.Duration(s.Config.Dispatch.Drain), Observe: s.monitor.observe, Log: s.Log,
+	})
+}
+
+func (s *Service) startBroker(ctx context.Context) (err error) {
+	if s.Remote.URL != "" {
+		return nil
+	}
+	if s.embedded, err = broker.Start(broker.Options{Config: s.Config, Listen: s.Listen, DataDir: s.DataDir, Log: s.Log}); err != nil {
+		return err
+	}
+	s.onClose(s.embedded.Close)
+	owner, err := s.embedded.Connect(broker.Owner)
+	if err != nil {
+		return err
+	}
+	defer owner.Close()
+	return store.Create(ctx, owner, store.Layout{Memory: s.DataDir == ""})
+}
+
+// development reports whether only this machine's user can send requests.
+func (s *Service) development() bool {
+	host, _, _ := net.SplitHostPort(s.Listen)
+	return s.Only != nil || (s.embedded != nil && !s.Config.HasUsers() && broker.IsLoopback(host))
+}
+
+// open connects under a stage's role, and waits until the streams exist.
+func (s *Service) open(ctx context.Context, stage string) (*store.Store, error) {
+	connect := s.Remote.Connect
+	if s.embedded != nil {
+		connect = s.embedded.Connect
+	}
+	conn, err := connect(stage, nats.Name("sluice "+stage), nats.MaxReconnects(-1), nats.ReconnectWait(250*time.Millisecond), nats.IgnoreAuthErrorAbort(), nats.ErrorHandler(s.natsError))
+	if err != nil {
+		return nil, err
+	}
+	s.monitor.conns = append(s.monitor.conns, conn)
+	s.onClose(func() { _ = conn.FlushTimeout(time.Second); conn.Close() })
+	if s.embedded == nil && !conn.AuthRequired() {
+		s.Log.Warn("the NATS server has no accounts, so any client of it can read and change everything", "stage", stage)
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	go func() {
+		select {
+		case err := <-s.violations:
+			cancel(fmt.Errorf("this login may not act as the %s stage: give --credentials with the server's credentials folder: %w", stage, err))
+		case <-ctx.Done():
+		}
+	}()
+	for said := false; ; said = true {
+		st, err := s.tryOpen(ctx, stage, conn)
+		if err == nil {
+			s.onClose(st.Close)
+			return st, nil
+		}
+		if ctx.Err() != nil || (!errors.Is(err, jetstream.ErrStreamNotFound) && !errors.Is(err, jetstream.ErrBucketNotFound)) {
+			return nil, cmp.Or(context.Cause(ctx), err)
+		}
+		if !said {
+			s.Log.Info("waiting for an admission stage to create the streams")
+		}
+		time.Sleep(200 * time.Millisecond)
+	}
+}
+
+func (s *Service) tryOpen(ctx context.Context, stage string, conn *nats.Conn) (*store.Store, error) {
+	if stage == broker.Admission && s.embedded == nil {
+		if err := store.Create(ctx, conn, store.Layout{Replicas: s.Config.NATS.Replicas}); err != nil {
+			return nil, fmt.Errorf("%w (the NATS server needs JetStream)", err)
+		}
+	}
+	return store.Open(ctx, conn)
+}
+
+func (s *Service) natsError(_ *nats.Conn, _ *nats.Subscription, err error) {
+	s.Log.Warn("NATS reported an error", "error", err)
+	if errors.Is(err, nats.ErrPermissionViolation) {
+		select {
+		case s.violations <- err:
+		default:
+		}
+	}
+}
+
+// share makes what the stages of one process have in common.
+func (s *Service) share(st *store.Store) (err error) {
+	s.policies = judge.NewLibrary(st)
+	if s.templates, err = templates.Open(s.Config.Dispatch.Templates, admin.StoredTemplates{Store: st}); err == nil {
+		s.onClose(func() { _ = s.templates.Close() })
+	}
+	return err
+}

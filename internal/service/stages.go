@@ -1,0 +1,142 @@
+package service
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"runtime"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sluice-run/sluice/internal/broker"
+	"github.com/sluice-run/sluice/internal/egress"
+	"github.com/sluice-run/sluice/internal/store"
+	"github.com/sluice-run/sluice/pipeline"
+	"github.com/sluice-run/sluice/plugins/builtin"
+	"github.com/sluice-run/sluice/sandboxes"
+	"github.com/sluice-run/sluice/stages/analysis"
+	"github.com/sluice-run/sluice/stages/dispatch"
+	"github.com/sluice-run/sluice/stages/dlp"
+)
+
+func (s *Service) startAnalysis(_ context.Context, st *store.Store) error {
+	stage := analysis.New(analysis.Config{Store: st, Policies: s.policies, Host: s.host, TrustedKeys: s.Config.Signing.PluginKeys})
+	s.background(func(ctx context.Context) { s.runner(ctx, st, pipeline.StepAnalysis, stage, 4*runtime.GOMAXPROCS(0)) })
+	return nil
+}
+
+// warmAnalyzers compiles the built-in analyzers while the rest starts.
+func (s *Service) warmAnalyzers(ctx context.Context) {
+	if !s.has(broker.Analysis) {
+		return
+	}
+	names := slices.Concat([]string{"python"}, builtin.Names())
+	if s.Only != nil {
+		names = []string{analyzerOf(s.Only.Language), "secrets", "packages"}
+	}
+	go func() {
+		for _, name := range names {
+			_, _ = s.host.Builtin(name).Describe(context.WithoutCancel(ctx)) // A failure shows again when it is needed.
+		}
+	}()
+}
+
+func analyzerOf(language string) string {
+	switch known, _ := (sandboxes.Template{}).Language(language); known.Name {
+	case "python":
+		return "python"
+	case "javascript", "typescript":
+		return "javascript"
+	}
+	return "shell"
+}
+
+func (s *Service) startDLP(ctx context.Context, st *store.Store) error {
+	stop, err := dlp.Start(ctx, dlp.Config{Store: st, Policies: s.policies, Log: s.Log})
+	if err == nil {
+		s.onClose(stop)
+	}
+	return err
+}
+
+func (s *Service) startDispatch(ctx context.Context, st *store.Store) error {
+	gateway, err := egress.New(s.Config.Access, egress.Options{})
+	if err != nil {
+		return err
+	}
+	backends, err := s.openBackends(ctx)
+	if err != nil {
+		return err
+	}
+	worker := store.Worker{ID: rand.Text(), Name: s.Config.Dispatch.Name, Started: time.Now()}
+	summary, err := s.Config.Access.Summary()
+	if err == nil {
+		worker.Access, err = json.Marshal(summary)
+	}
+	if err != nil {
+		return err
+	}
+	stages := map[string]*dispatch.Stage{}
+	for _, backend := range backends {
+		info := backend.Info()
+		stages[info.Name], err = dispatch.New(ctx, dispatch.Config{
+			Store: st, Policies: s.policies, Gateway: gateway, Backend: backend, Log: s.Log,
+			Price: s.Config.Prices[info.Name], Patience: time.Duration(s.Config.Dispatch.DLPWait),
+		})
+		if err != nil {
+			return err
+		}
+	}
+	announce := func(ctx context.Context, taking bool) error {
+		worker.Backends = describe(backends, taking)
+		return st.Workers.Announce(ctx, worker)
+	}
+	if err := announce(ctx, true); err != nil {
+		return err
+	}
+	s.background(func(ctx context.Context) {
+		var working sync.WaitGroup
+		for name, stage := range stages {
+			working.Go(func() {
+				s.runner(ctx, st, pipeline.DispatchStep(name), stage, s.Config.Dispatch.Slots)
+				stage.Wait()
+			})
+		}
+		working.Go(func() { s.sweep(ctx, backends) })
+		drained := make(chan struct{})
+		go func() { working.Wait(); close(drained) }()
+		// A draining worker still announces itself, so that its runs are not taken for lost.
+		for tick, closing := time.Tick(store.Heartbeat), ctx.Done(); !worker.Stopped; {
+			select {
+			case <-tick:
+			case <-closing:
+				closing = nil
+			case <-drained:
+				worker.Stopped = true
+			}
+			bounded, cancel := context.WithTimeout(context.Background(), store.Heartbeat/2)
+			if err := announce(bounded, ctx.Err() == nil); err != nil {
+				s.Log.Warn("cannot announce this worker", "error", err)
+			}
+			cancel()
+		}
+	})
+	return nil
+}
+
+// sweep clears what dead workers on this host left, now and each minute.
+func (s *Service) sweep(ctx context.Context, backends []sandboxes.Backend) {
+	for tick := time.Tick(time.Minute); ; {
+		for _, backend := range backends {
+			if err := backend.Sweep(context.WithoutCancel(ctx)); err != nil {
+				s.Log.Warn("cannot sweep up old sandboxes", "backend", backend.Info().Name, "error", err)
+			}
+		}
+		select {
+		case <-tick:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
