@@ -3,6 +3,7 @@ package policies
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/open-policy-agent/opa/v1/ast"
 	"github.com/open-policy-agent/opa/v1/cover"
@@ -72,5 +73,6 @@ func (r *TestReport) addCoverage(bundle Bundle, coverage *cover.Cover, modules m
 			r.Uncovered = append(r.Uncovered, fmt.Sprintf("%s:%d-%d", name, lines.Start.Row, lines.End.Row))
 		}
 	}
+	r.Uncovered = slices.Compact(r.Uncovered)
 	r.Coverage = 100 * float64(covered) / float64(max(all, 1))
 }

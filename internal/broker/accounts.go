@@ -61,7 +61,10 @@ func layOut(c config.Config, passwords map[string]string) (accounts, error) {
 
 	tenants := slices.Sorted(maps.Keys(c.Tenants))
 	if !c.HasUsers() {
-		tenants = []string{DefaultTenant}
+		// A client that does not log in can be in one account only.
+		if len(tenants) != 1 {
+			tenants = []string{DefaultTenant}
+		}
 	}
 	for _, tenant := range tenants {
 		own := all.add("TENANT_"+tenant, []string{wire.Subject(tenant, "*")}, wire.EventSubject(tenant, "*"))

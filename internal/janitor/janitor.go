@@ -122,7 +122,9 @@ func (j *Janitor) expire(ctx context.Context, now time.Time) error {
 	if unfinished := j.Ledger.Unfinished(); len(unfinished) > 0 {
 		oldest = unfinished[0].Accepted
 	}
-	before := func(keep time.Duration) time.Time { return slices.MinFunc([]time.Time{now.Add(-keep), oldest}, time.Time.Compare) }
+	before := func(keep time.Duration) time.Time {
+		return slices.MinFunc([]time.Time{now.Add(-keep), oldest}, time.Time.Compare)
+	}
 	keep := j.Retention
 	longest := max(keep.Requests, keep.Output)
 	purge := func(name, subject string, before time.Time, limit uint64) error {

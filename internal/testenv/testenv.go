@@ -45,6 +45,17 @@ func Agent(tb testing.TB) string {
 	return path
 }
 
+// Sluice returns the path of a sluice built from this checkout, with its agent beside it.
+func Sluice(tb testing.TB) string {
+	tb.Helper()
+	Agent(tb)
+	path, err := sluice()
+	if err != nil {
+		tb.Fatal(err)
+	}
+	return path
+}
+
 // startDir is read at start-up, before any test can change folder.
 var startDir, _ = os.Getwd()
 
@@ -57,7 +68,10 @@ func root() (string, error) {
 	return "", fmt.Errorf("no go.mod above %s", startDir)
 }
 
-var agent = sync.OnceValues(func() (string, error) { return build("sluice-agent") })
+var (
+	agent  = sync.OnceValues(func() (string, error) { return build("sluice-agent") })
+	sluice = sync.OnceValues(func() (string, error) { return build("sluice") })
+)
 
 // build compiles a command into bin/. The go command leaves a current file alone.
 func build(name string) (string, error) {

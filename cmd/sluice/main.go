@@ -1,0 +1,10 @@
+// Command sluice runs untrusted code through admission, analysis, a sandbox and DLP.
+package main
+
+import (
+	"os"
+
+	"github.com/sluice-run/sluice/internal/cli"
+)
+
+func main() { os.Exit(cli.Main()) }

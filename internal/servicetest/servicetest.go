@@ -1,0 +1,98 @@
+// Package servicetest starts a whole Sluice inside a test's own process, where
+// the race detector sees it.
+package servicetest
+
+import (
+	"log/slog"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/nats-io/nats.go"
+
+	sluice "github.com/sluice-run/sluice/clients/go"
+	"github.com/sluice-run/sluice/internal/admin"
+	"github.com/sluice-run/sluice/internal/broker"
+	"github.com/sluice-run/sluice/internal/config"
+	"github.com/sluice-run/sluice/internal/service"
+	"github.com/sluice-run/sluice/internal/testenv"
+	"github.com/sluice-run/sluice/policies"
+)
+
+// A Server is a running service with a client of tenant "default" and an administrator.
+type Server struct {
+	*service.Service
+	// Client is nil if the configuration has users.
+	Client *sluice.Client
+	Conn   *nats.Conn
+	Admin  *nats.Conn
+}
+
+// Options returns those of a server on loopback with the `local` back end and no pool.
+func Options(tb testing.TB) service.Options {
+	tb.Helper()
+	settings := config.Default()
+	settings.Dispatch.Backends, settings.Dispatch.Pool.Max = []string{"local"}, 0
+	settings.Dispatch.Agent, settings.Dispatch.Templates = testenv.Agent(tb), tb.TempDir()
+	return service.Options{
+		Config: settings, Stages: broker.Stages, Listen: "127.0.0.1:0", DataDir: tb.TempDir(),
+		Log: slog.New(slog.NewTextHandler(tb.Output(), nil)),
+	}
+}
+
+// Start starts a service, which closes when the test ends.
+func Start(tb testing.TB, options service.Options) *Server {
+	tb.Helper()
+	running, err := service.Start(tb.Context(), options)
+	if err != nil {
+		tb.Fatal(err)
+	}
+	tb.Cleanup(running.Close)
+	s := &Server{Service: running}
+	if running.Embedded() == nil {
+		return s
+	}
+	s.Admin = Connect(tb, broker.Remote{URL: s.URL(), DataDir: options.DataDir}, admin.Admin)
+	if !options.Config.HasUsers() {
+		s.Conn = Connect(tb, broker.Remote{URL: s.URL()}, "client")
+		s.Client = sluice.New(s.Conn, broker.DefaultTenant)
+	}
+	return s
+}
+
+// URL returns where the embedded NATS server listens.
+func (s *Server) URL() string { return s.Embedded().URL() }
+
+// Join returns the options of a further process that runs some stages on this server.
+func (s *Server) Join(stages ...string) service.Options {
+	options := s.Options
+	options.Stages, options.Listen, options.PolicyDir = stages, "", ""
+	options.Remote = broker.Remote{URL: s.URL(), DataDir: s.DataDir}
+	return options
+}
+
+// Connect returns a connection that closes when the test ends.
+func Connect(tb testing.TB, remote broker.Remote, role string, options ...nats.Option) *nats.Conn {
+	tb.Helper()
+	conn, err := remote.Connect(role, options...)
+	if err != nil {
+		tb.Fatal(err)
+	}
+	tb.Cleanup(conn.Close)
+	return conn
+}
+
+// Policy writes the default bundle with some files added or replaced, and returns its folder.
+func Policy(tb testing.TB, files map[string]string) string {
+	tb.Helper()
+	dir, bundle := tb.TempDir(), policies.Default()
+	for name, text := range files {
+		bundle[name] = []byte(text)
+	}
+	for name, content := range bundle {
+		if err := os.WriteFile(filepath.Join(dir, name), content, 0o644); err != nil {
+			tb.Fatal(err)
+		}
+	}
+	return dir
+}
