@@ -2,7 +2,7 @@
 import sys
 
 
-def wait():
+def wait() -> None:
     import os
 
     fresh = "gc" not in sys.modules
@@ -38,22 +38,22 @@ def wait():
         os.environ[name] = value
 
 
-def wait_last():
+def wait_last() -> None:
     site = sys.modules["site"]
     last_step = site.execusercustomize
 
-    def then_wait():
-        site.execusercustomize = last_step
+    def then_wait() -> None:
+        vars(site)["execusercustomize"] = last_step
         last_step()
         wait()
 
     if site.ENABLE_USER_SITE:
-        site.execusercustomize = then_wait
+        vars(site)["execusercustomize"] = then_wait
     else:
         wait()
 
 
-def vanish():
+def vanish() -> None:
     import os
 
     here, _, rest = os.environ.pop("PYTHONPATH").partition(":")

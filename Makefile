@@ -1,0 +1,43 @@
+export PATH := $(CURDIR)/.tools/bin:$(PATH)
+export CGO_ENABLED := 0
+
+.PHONY: build demo tools test test-quick lint generate bench clean
+
+# build puts sluice and its agent in bin/. Sandboxes are always Linux, so on
+# another system the agent is built for that.
+build:
+	go build -o bin/ ./cmd/sluice
+	GOOS=linux go build -o bin/sluice-agent$(if $(filter linux,$(shell go env GOOS)),,-linux-$(shell go env GOARCH)) ./cmd/sluice-agent
+
+demo: build
+	@scripts/demo
+
+tools:
+	scripts/install-tools gvisor git nats lint rust docker qemu
+
+test: tools
+	scripts/test
+
+# test-quick leaves out the race detector, Docker, QEMU and the slow cases.
+test-quick:
+	scripts/install-tools gvisor git nats lint
+	go test -short ./...
+
+lint:
+	scripts/install-tools lint lint-scripts rust
+	scripts/lint
+
+generate:
+	scripts/install-tools lint
+	buf generate
+	go test ./internal/judge -run Schemas -update
+	scripts/build-plugins
+
+# bench measures every figure of docs/figures.md beside its peer. BENCH=Warm picks some.
+bench: tools
+	scripts/install-tools bench-sandbox bench-analyzers bench-dlp
+	go test -p 1 -timeout 1h -run '^$$' -bench 'Figure.*$(BENCH)' -benchtime 1x \
+		$$(git grep -l '^func BenchmarkFigure.*$(BENCH)' -- '*_test.go' | xargs -n1 dirname | sort -u | sed 's|^|./|')
+
+clean:
+	rm -rf bin
