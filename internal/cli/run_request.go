@@ -56,6 +56,7 @@ func (f *requestFlags) addFlags(flags *pflag.FlagSet) {
 	flags.StringArrayVar(&r.Packages, "package", nil, "install a `PACKAGE` first")
 	flags.StringVar(&f.repo.Url, "repo", "", "check out the repository at `URL`")
 	flags.StringVar(&f.repo.Ref, "ref", "", "the branch, tag or commit to check out")
+	flags.Int32Var(&f.repo.Depth, "depth", 0, "fetch only the last `N` commits")
 	flags.StringVar(&f.repo.Push, "push", "", "the `BRANCH` that the program may push")
 	flags.StringVar(&r.Id, "id", "", "an idempotency key")
 	flags.StringVar(&r.User, "user", "", "whom the run is for")

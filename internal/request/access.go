@@ -42,7 +42,7 @@ func repository(repo *sluicev1.Repo) (err error) {
 	if repo.Url, err = egress.CanonicalRepository(repo.Url); err != nil {
 		return fmt.Errorf("repo.url: %w", err)
 	}
-	if err := (workspace.Repo{URL: repo.Url, Ref: repo.Ref, Push: repo.Push}).Validate(); err != nil {
+	if err := (workspace.Repo{URL: repo.Url, Ref: repo.Ref, Push: repo.Push, Depth: int(repo.Depth)}).Validate(); err != nil {
 		return err
 	}
 	switch pr := repo.PullRequest; {

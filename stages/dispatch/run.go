@@ -160,7 +160,7 @@ func (r *run) prepare(ctx context.Context) error {
 		}
 	}
 	if repo := r.request.Repo; repo != nil {
-		commit, err := workspace.Checkout(ctx, r.box, r.session.Env(), workspace.Repo{URL: repo.Url, Ref: repo.Ref, Push: repo.Push})
+		commit, err := workspace.Checkout(ctx, r.box, r.session.Env(), workspace.Repo{URL: repo.Url, Ref: repo.Ref, Push: repo.Push, Depth: int(repo.Depth)})
 		if err != nil {
 			return err
 		}

@@ -381,7 +381,9 @@ type Repo struct {
 	// Return the changes that the program made.
 	Diff bool `protobuf:"varint,4,opt,name=diff,proto3" json:"diff,omitempty"`
 	// Opened from the pushed branch when the program succeeds.
-	PullRequest   *PullRequest `protobuf:"bytes,5,opt,name=pull_request,json=pullRequest,proto3" json:"pull_request,omitempty"`
+	PullRequest *PullRequest `protobuf:"bytes,5,opt,name=pull_request,json=pullRequest,proto3" json:"pull_request,omitempty"`
+	// How many commits of history to fetch. Zero means all.
+	Depth         int32 `protobuf:"varint,6,opt,name=depth,proto3" json:"depth,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -449,6 +451,13 @@ func (x *Repo) GetPullRequest() *PullRequest {
 		return x.PullRequest
 	}
 	return nil
+}
+
+func (x *Repo) GetDepth() int32 {
+	if x != nil {
+		return x.Depth
+	}
+	return 0
 }
 
 // A PullRequest describes the pull request to open.
@@ -563,13 +572,14 @@ const file_sluice_v1_request_proto_rawDesc = "" +
 	"\x06base64\x18\x03 \x01(\fH\x00R\x06base64\x12\x18\n" +
 	"\x06object\x18\x04 \x01(\tH\x00R\x06object\x12\x18\n" +
 	"\x04mode\x18\x05 \x01(\rB\x04\xc8\xf3\x18\x01R\x04modeB\t\n" +
-	"\acontent\"\x8d\x01\n" +
+	"\acontent\"\xa3\x01\n" +
 	"\x04Repo\x12\x10\n" +
 	"\x03url\x18\x01 \x01(\tR\x03url\x12\x10\n" +
 	"\x03ref\x18\x02 \x01(\tR\x03ref\x12\x12\n" +
 	"\x04push\x18\x03 \x01(\tR\x04push\x12\x12\n" +
 	"\x04diff\x18\x04 \x01(\bR\x04diff\x129\n" +
-	"\fpull_request\x18\x05 \x01(\v2\x16.sluice.v1.PullRequestR\vpullRequest\"a\n" +
+	"\fpull_request\x18\x05 \x01(\v2\x16.sluice.v1.PullRequestR\vpullRequest\x12\x14\n" +
+	"\x05depth\x18\x06 \x01(\x05R\x05depth\"a\n" +
 	"\vPullRequest\x12\x14\n" +
 	"\x05title\x18\x01 \x01(\tR\x05title\x12\x12\n" +
 	"\x04body\x18\x02 \x01(\tR\x04body\x12\x12\n" +
