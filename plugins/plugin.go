@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/sluice-run/sluice/plugins/builtin"
 	"github.com/sluice-run/sluice/plugins/internal/guest"
@@ -39,8 +40,9 @@ type Plugin struct {
 	source func() ([]byte, error)
 	digest func() string
 
-	spares chan *guest.Instance // started early, never given a file
-	served atomic.Int64
+	spares  chan *guest.Instance // started early, never given a file
+	served  atomic.Int64
+	retired atomic.Int64 // when the last job ended, in Unix nanoseconds
 
 	mu     sync.Mutex
 	closed bool
@@ -226,6 +228,12 @@ func (p *Plugin) take(ctx context.Context) (*guest.Instance, error) {
 func (p *Plugin) retire(used *guest.Instance) {
 	go func() {
 		defer p.users.Done()
+		// When jobs are far apart there is no hurry, and the program that was just
+		// analysed can use the core.
+		const lull = 25 * time.Millisecond
+		if now := time.Now().UnixNano(); now-p.retired.Swap(now) > int64(2*lull) && p.served.Load() > 0 {
+			time.Sleep(lull)
+		}
 		used.Close()
 		if p.served.Add(1) == 1 || len(p.spares) == cap(p.spares) {
 			return

@@ -2,9 +2,12 @@ package service
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
 	"slices"
 
 	"github.com/sluice-run/sluice/internal/config"
@@ -35,30 +38,17 @@ func OpenBackend(name string, c config.Dispatch, shared *templates.Store) (sandb
 	return nil, fmt.Errorf("there is no back end %q in this release", name)
 }
 
-// openBackends opens the back ends that the configuration lists, all of which
-// must work. If it lists none, it opens those that are installed.
-func (s *Service) openBackends(ctx context.Context) ([]sandboxes.Backend, error) {
-	c := s.Config.Dispatch
-	names, required := c.Backends, true
-	switch wanted := s.Only.GetBackend(); {
-	case len(names) > 0:
-	case slices.Contains(config.SelfHosted, wanted):
-		names = []string{wanted}
-	default:
-		names, required = s.likelyBackends(ctx), false
-	}
-	var backends []sandboxes.Backend
-	var missing []error
+// openBackends opens this worker's back ends, strongest first. Each must work, so
+// that a broken one is never silently replaced by a weaker one.
+func (s *Service) openBackends() (backends []sandboxes.Backend, err error) {
+	names := s.backendNames()
 	for _, name := range config.SelfHosted {
 		if !slices.Contains(names, name) {
 			continue
 		}
-		backend, err := OpenBackend(name, c, s.templates)
-		if err != nil && required {
-			return nil, fmt.Errorf("back end %s: %w", name, err)
-		} else if err != nil {
-			missing = append(missing, fmt.Errorf("%s: %w", name, err))
-			continue
+		backend, err := OpenBackend(name, s.Config.Dispatch, s.templates)
+		if err != nil {
+			return nil, fmt.Errorf("back end %s: %w (`sluice doctor` tries each; dispatch.backends in the configuration chooses them)", name, err)
 		}
 		// Only the strongest back end, which the default policy picks, is kept warm when idle.
 		pooled, err := s.withPool(backend, len(backends) == 0)
@@ -68,20 +58,31 @@ func (s *Service) openBackends(ctx context.Context) ([]sandboxes.Backend, error)
 		s.onClose(func() { _ = pooled.Close() })
 		backends = append(backends, pooled)
 	}
-	if len(backends) == 0 {
-		return nil, fmt.Errorf("no back end works here (`sluice doctor` says more):\n%w", errors.Join(missing...))
-	}
 	return backends, nil
 }
 
-// likelyBackends leaves Docker out until it has a template to run, so that an
-// engine that merely exists does not take the work from `local`.
-func (s *Service) likelyBackends(ctx context.Context) []string {
-	names := []string{"gvisor", "local"}
-	if _, err := s.templates.Get(ctx, cmp.Or(s.Config.Dispatch.Docker.DefaultTemplate, "base")); err == nil {
-		names = append(names, "docker")
+// backendNames returns the back ends that the configuration lists, or else those
+// that are installed. Docker is used on Linux only if it is asked for.
+func (s *Service) backendNames() []string {
+	switch c, wanted := s.Config.Dispatch, s.Only.GetBackend(); {
+	case len(c.Backends) > 0:
+		return c.Backends
+	case slices.Contains(config.SelfHosted, wanted):
+		return []string{wanted}
+	case runtime.GOOS != "linux":
+		return []string{"docker"}
+	case c.Runsc != "" || installed("runsc"):
+		return []string{"gvisor", "local"}
 	}
-	return names
+	return []string{"local"}
+}
+
+// installed looks where the back ends do: beside this program, and on PATH.
+func installed(program string) bool {
+	self, _ := os.Executable()
+	_, beside := exec.LookPath(filepath.Join(filepath.Dir(self), program))
+	_, onPath := exec.LookPath(program)
+	return beside == nil || onPath == nil
 }
 
 func (s *Service) withPool(backend sandboxes.Backend, warm bool) (sandboxes.Backend, error) {

@@ -65,7 +65,7 @@ func (s *Service) startDispatch(ctx context.Context, st *store.Store) error {
 	if err != nil {
 		return err
 	}
-	backends, err := s.openBackends(ctx)
+	backends, err := s.openBackends()
 	if err != nil {
 		return err
 	}

@@ -218,6 +218,8 @@ func (r *run) clear() {
 	if r.box == nil {
 		return
 	}
+	// Destroying a sandbox takes far more CPU than the reply that is on its way.
+	time.Sleep(5 * time.Millisecond)
 	if err := r.box.Close(); err != nil {
 		r.Log.Error("cannot destroy a sandbox", "error", err)
 	}
