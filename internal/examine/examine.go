@@ -9,6 +9,7 @@ import (
 	"context"
 	"io"
 	"maps"
+	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -43,11 +44,15 @@ type Job struct {
 // Run returns the analysis, but for its back ends, and the analyzers that judged.
 func Run(ctx context.Context, job Job) (*judge.Analysis, []*sluicev1.Analyzer, error) {
 	r := job.Request
-	e := &examination{Job: job, classes: map[string]string{}, budget: maxObjectSource}
+	e := &examination{Job: job, classes: map[string]string{}, budget: maxObjectSource, unread: map[string]bool{}}
+	var command []string
+	if len(r.Command) > 0 {
+		command = slices.Concat(r.Command, r.Args)
+	}
 	if r.Code != "" {
 		e.files = append(e.files, plugins.File{Path: entryName(r.Language), Language: r.Language, Content: []byte(r.Code), Entry: true})
 	}
-	for _, file := range r.Files {
+	for _, file := range programsFirst(r.Files, command) {
 		if err := e.addFile(file); err != nil {
 			return nil, nil, err
 		}
@@ -58,10 +63,6 @@ func Run(ctx context.Context, job Job) (*judge.Analysis, []*sluicev1.Analyzer, e
 	}
 	if err := e.classify(strings.NewReader(strings.Join(inline, "\n"))); err != nil {
 		return nil, nil, err
-	}
-	var command []string
-	if len(r.Command) > 0 {
-		command = slices.Concat(r.Command, r.Args)
 	}
 	report, err := job.Host.Analyze(ctx, plugins.Job{Tenant: job.Tenant, Files: e.files, Command: command, Analyzers: job.Analyzers})
 	if err != nil {
@@ -84,6 +85,18 @@ type examination struct {
 	files   []plugins.File
 	classes map[string]string
 	budget  int
+	// unread holds the paths of uploaded files that are too large to analyse.
+	unread map[string]bool
+}
+
+// programsFirst orders files so that data cannot use up the budget for source.
+func programsFirst(files []*sluicev1.File, command []string) []*sluicev1.File {
+	rank := func(file *sluicev1.File) int {
+		isSource := plugins.DetectLanguage(file.Path, nil) != ""
+		isNamed := slices.ContainsFunc(command, func(word string) bool { return path.Clean(word) == file.Path })
+		return slices.Index([]bool{isSource && isNamed, isSource, isNamed, true}, true)
+	}
+	return slices.SortedStableFunc(slices.Values(files), func(a, b *sluicev1.File) int { return rank(a) - rank(b) })
 }
 
 func entryName(language string) string {
@@ -105,14 +118,13 @@ func (e *examination) addFile(file *sluicev1.File) error {
 	if err != nil {
 		return err
 	}
-	language := plugins.DetectLanguage(file.Path, start)
 	if len(start) <= min(e.budget, plugins.MaxFileSize) {
 		e.budget -= len(start)
 		e.files = append(e.files, plugins.File{Path: file.Path, Content: start})
 	} else {
-		// The command's own words tell whether it starts this file.
-		entry := language != "" && strings.Contains(strings.Join(e.Request.Command, " "), file.Path)
-		e.Unanalyzed = append(e.Unanalyzed, judge.Unanalyzed{Kind: "unparsable", Path: file.Path, Language: language, Entry: entry, Message: "it is too large to analyse"})
+		// It goes in empty, so that the host still says whether the command runs it, and as what.
+		e.unread[file.Path] = true
+		e.files = append(e.files, plugins.File{Path: file.Path, Language: plugins.DetectLanguage(file.Path, start)})
 	}
 	return e.classify(io.MultiReader(bytes.NewReader(start), object))
 }
@@ -128,6 +140,9 @@ func (e *examination) classify(content io.Reader) error {
 }
 
 func (e *examination) addReport(file plugins.FileReport) {
+	if e.unread[file.Path] && (file.Analyzed || file.Cause.Kind == plugins.Unparsable) {
+		file.Analyzed, file.Cause = false, &plugins.Cause{Kind: plugins.Unparsable, Message: "it is too large to analyse"}
+	}
 	e.Capabilities = append(e.Capabilities, file.Capabilities...)
 	for _, f := range file.Findings {
 		e.Findings = append(e.Findings, judge.Finding{
@@ -160,8 +175,8 @@ var packageName = regexp.MustCompile(`^@?[A-Za-z0-9._/-]+`)
 // addUnanalyzable lists what else can run.
 func (e *examination) addUnanalyzable() {
 	r := e.Request
-	add := func(kind, path, message string) {
-		e.Unanalyzed = append(e.Unanalyzed, judge.Unanalyzed{Kind: kind, Path: path, Message: message})
+	add := func(kind, name, message string) {
+		e.Unanalyzed = append(e.Unanalyzed, judge.Unanalyzed{Kind: kind, Path: name, Message: message})
 	}
 	if r.Repo != nil {
 		add("repository", r.Repo.Url, "the repository's files are not analysed")

@@ -43,6 +43,14 @@ type Price struct {
 	GBSecond float64 `yaml:"gb_second"`
 }
 
+// charge adds one attempt to a result's usage and cost.
+func (p Price) charge(result *sluicev1.Result, wall, cpu time.Duration) {
+	result.Usage = cmp.Or(result.Usage, new(sluicev1.Usage))
+	result.Usage.WallSeconds += wall.Seconds()
+	result.Usage.CpuSeconds += cpu.Seconds()
+	result.CostUsd += p.Execution + cpu.Seconds()*p.CPUSecond + wall.Seconds()*float64(result.Grant.MemoryMb)/1024*p.GBSecond
+}
+
 // A Stage is a [pipeline.Stage] that has sandboxes to clear away.
 type Stage struct {
 	config   Config
@@ -66,6 +74,10 @@ func (s *Stage) Handle(ctx context.Context, x *pipeline.Execution) error {
 	request, err := s.config.Store.Journal.Request(ctx, x)
 	if err != nil && !errors.Is(err, store.ErrNotFound) {
 		return err
+	}
+	if x.Step == pipeline.StepRunning || x.Step == pipeline.StepCanceling {
+		// Nobody measured the attempt that was lost, so it counts for as long as it could have run.
+		s.config.Price.charge(x.Result, min(time.Since(x.Time), x.Result.Grant.Timeout.AsDuration()), 0)
 	}
 	switch {
 	case x.Step == pipeline.StepCanceling:

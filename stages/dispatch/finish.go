@@ -38,12 +38,11 @@ func (r *run) finish(ctx context.Context, cause error) error {
 	}
 	r.calls.report(result)
 	r.gate.Report(result)
-	usage := result.Usage
-	usage.WallSeconds = time.Since(r.began).Seconds()
+	var cpu time.Duration
 	if r.exit != nil {
-		usage.CpuSeconds, usage.PeakMemoryBytes, result.Warm = r.exit.CPUTime.Seconds(), r.exit.PeakMemoryBytes, r.exit.Warm
+		cpu, result.Usage.PeakMemoryBytes, result.Warm = r.exit.CPUTime, r.exit.PeakMemoryBytes, r.exit.Warm
 	}
-	result.CostUsd = r.Price.Execution + usage.CpuSeconds*r.Price.CPUSecond + usage.WallSeconds*float64(result.Grant.MemoryMb)/1024*r.Price.GBSecond
+	r.Price.charge(result, time.Since(r.began), cpu)
 	store.Fit(result, func() bool { return int64(proto.Size(x.Entry)) < r.Store.Conn.MaxPayload()-store.Headroom })
 	return r.commit(ctx)
 }
@@ -55,16 +54,19 @@ func (r *run) commit(ctx context.Context) error {
 	for giveUp := time.Now().Add(r.Patience); ; {
 		err := r.Store.Journal.Commit(ctx, x)
 		if errors.Is(err, pipeline.ErrConflict) {
-			head, err := r.Store.Journal.Head(ctx, x.Tenant, x.ID())
-			if err != nil || head.Step != pipeline.StepCanceling || head.Attempt != x.Attempt {
-				return errors.Join(pipeline.ErrConflict, err)
+			var head *pipeline.Execution
+			if head, err = r.Store.Journal.Head(ctx, x.Tenant, x.ID()); err == nil {
+				if head.Step != pipeline.StepCanceling || head.Attempt != x.Attempt {
+					return pipeline.ErrConflict
+				}
+				x.Seq = head.Seq
+				continue
 			}
-			x.Seq = head.Seq
-		} else if err == nil || time.Now().After(giveUp) {
-			return err
-		} else {
-			time.Sleep(100 * time.Millisecond)
 		}
+		if err == nil || time.Now().After(giveUp) {
+			return err
+		}
+		time.Sleep(100 * time.Millisecond)
 	}
 }
 

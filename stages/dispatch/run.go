@@ -134,7 +134,7 @@ func (r *run) claim(ctx context.Context, halt func(error)) (unwatch func(), err 
 		unwatch()
 		return nil, err
 	}
-	x.Result.Usage = new(sluicev1.Usage)
+	x.Result.Usage = cmp.Or(x.Result.Usage, new(sluicev1.Usage))
 	go func() { // In case the connection was down when the news came.
 		for tick := time.Tick(5 * time.Second); ; {
 			select {
@@ -211,7 +211,7 @@ func (r *run) program(ctx, worker context.Context) error {
 	began := time.Now()
 	exit, err := r.box.Run(ctx, command)
 	r.exit, result.Timings.RunMs = &exit, pipeline.Milliseconds(time.Since(began))
-	return cmp.Or(output.Close(err == nil, result), err)
+	return cmp.Or(output.Close(err == nil && !exit.TimedOut && !exit.OutOfMemory, result), err)
 }
 
 func (r *run) clear() {

@@ -69,11 +69,14 @@ func exactBytes(t *testing.T, s *servicetest.Server) {
 }
 
 func timeout(t *testing.T, s *servicetest.Server) {
-	request := python("import time\nprint('started')\ntime.sleep(3000)")
+	request := python(emit + "import time\nprint('started')\nprint(token[:30], end='', flush=True)\ntime.sleep(3000)")
 	request.Timeout = durationpb.New(5 * time.Second)
 	o := run(t, s, request, "timeout")
 	o.wantOutput("started\n")
 	o.wantReason("dispatch", "raise timeout")
+	if !o.Truncated {
+		t.Error("half a secret was dropped, and the result does not say so")
+	}
 }
 
 func outputLimit(t *testing.T, s *servicetest.Server) {

@@ -11,6 +11,7 @@ import (
 	sluice "github.com/sluice-run/sluice/clients/go"
 	"github.com/sluice-run/sluice/internal/servicetest"
 	"github.com/sluice-run/sluice/internal/templates/templatetest"
+	"github.com/sluice-run/sluice/plugins"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
@@ -32,7 +33,7 @@ func TestPlacement(t *testing.T) {
 	options.Config.Dispatch.Backends, options.Config.Dispatch.Runsc = []string{"gvisor", "local"}, file(t, "#!/bin/sh\nexit 1\n")
 	must(t, os.Chmod(options.Config.Dispatch.Runsc, 0o755))
 	withServer(t, servicetest.Start(t, options), map[string]func(*testing.T, *servicetest.Server){
-		"failover": failover, "card data": cardData, "packages are off": packagesOff,
+		"failover": failover, "card data": cardData, "packages are off": packagesOff, "a large program": largeProgram,
 	})
 }
 
@@ -61,6 +62,18 @@ func cardData(t *testing.T, s *servicetest.Server) {
 		request.Language = "bash"
 		run(t, s, request, "denied").wantReason("analysis", "card data may not be sent")
 	}
+}
+
+func largeProgram(t *testing.T, s *servicetest.Server) {
+	object, err := s.Client.Upload(t.Context(), strings.NewReader(strings.Repeat(" ", plugins.MaxFileSize)+"\nprint('ran')\n"))
+	must(t, err)
+	request := &sluice.Request{
+		Command: []string{"python3"}, Args: []string{"large"}, User: "flexible",
+		Files: []*sluicev1.File{{Path: "large", Content: &sluicev1.File_Object{Object: object}}},
+	}
+	run(t, s, request, "denied").wantReason("analysis", "large: it is too large to analyse")
+	request.Id, request.Command = "", []string{"tail", "-n1"}
+	run(t, s, request, "succeeded").wantOutput("print('ran')\n")
 }
 
 func packagesOff(t *testing.T, s *servicetest.Server) {

@@ -91,7 +91,7 @@ func (w writer) Write(p []byte) (int, error) {
 
 // Close releases what is left, and fills in a result's output. Unless whole,
 // the program may have been cut off in the middle of a secret, so what the
-// scanner was still holding back is dropped.
+// scanner was still holding back is dropped, and the result says that it is truncated.
 func (o *Output) Close(whole bool, result *sluicev1.Result) error {
 	o.mu.Lock()
 	o.closed, o.cut = true, o.cut || !whole
@@ -99,7 +99,7 @@ func (o *Output) Close(whole bool, result *sluicev1.Result) error {
 	o.mu.Unlock()
 	<-o.done
 	o.kept.Fill(result)
-	result.Truncated = result.Truncated || o.room == 0 && o.cut
+	result.Truncated = result.Truncated || o.cut && (o.room == 0 || o.streams[0].holdsBack() || o.streams[1].holdsBack())
 	result.Usage.OutputBytes = o.written
 	return o.err
 }

@@ -63,6 +63,12 @@ func (s *stream) step(ctx context.Context, raw []byte, final bool) ([]byte, erro
 	return response.Released, err
 }
 
+// holdsBack ends a stream, and reports whether any of its bytes were never released.
+func (s *stream) holdsBack() bool {
+	_ = s.masker.Close() // It writes to a buffer.
+	return s.pending.Len() > 0
+}
+
 func (s *stream) note(found []*sluicev1.Detection) {
 	for _, detection := range found {
 		s.found = detections.Add(s.found, detection)
