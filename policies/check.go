@@ -37,6 +37,13 @@ var decisions = map[string][]string{
 	"release":   {"allow", "redact", "block"},
 }
 
+var (
+	// switches are the decisions that are true or undefined. The others are sets.
+	switches = []string{"packages", "accept_soft_limits", "require_cgroups", "allow", "redact", "block"}
+	// refusals are those that someone would be sorry to have written in vain.
+	refusals = []string{"deny", "hold", "exclude", "redact", "block", "quotas"}
+)
+
 // Check looks for mistakes that would make a rule never fire: a misspelt input
 // field, setting, package or decision. Each line of the error begins with a file
 // and line. With strict, unused variables and imports are errors too.
@@ -51,12 +58,14 @@ func Check(bundle Bundle, strict bool) error {
 		return err
 	}
 	var faults []error
+	var read []string
 	used := map[string]bool{}
 	for _, name := range written {
 		for _, rule := range compiler.Modules[name].Rules {
 			ast.WalkTerms(rule, func(term *ast.Term) bool {
 				if ref, ok := term.Value.(ast.Ref); ok && ref.HasPrefix(ast.DefaultRootRef) {
-					used[ref[:min(len(ref), 4)].String()] = true
+					used[ref[:min(len(ref), 4)].GroundPrefix().String()] = true
+					read = append(read, ref.GroundPrefix().String()+".")
 					faults = append(faults, checkData(compiler, parsed.Data, ref.GroundPrefix(), term.Location))
 				}
 				return false
@@ -66,7 +75,9 @@ func Check(bundle Bundle, strict bool) error {
 	for _, name := range written {
 		faults = append(faults, checkNames(compiler.Modules[name], used))
 	}
-	return errors.Join(faults...)
+	return errors.Join(append(faults, checkSettings(bundle, func(path string) bool {
+		return slices.ContainsFunc(read, func(ref string) bool { return strings.HasPrefix(ref, "data."+path+".") })
+	}))...)
 }
 
 // compileTyped binds each gate's package to the schema of its input.
@@ -112,7 +123,7 @@ func checkData(compiler *ast.Compiler, data any, ref ast.Ref, at *ast.Location) 
 }
 
 // checkNames reports a package or rule that nothing reads, and whose name is
-// close to one that Sluice does.
+// close to one that Sluice does, and a decision in the wrong form.
 func checkNames(module *ast.Module, used map[string]bool) error {
 	name := strings.TrimPrefix(module.Package.Path.String(), "data.")
 	gate, _ := strings.CutPrefix(name, "sluice.")
@@ -125,11 +136,19 @@ func checkNames(module *ast.Module, used map[string]bool) error {
 		if near := suggest.Nearest(name, packages); near != "" && decides {
 			return source.At(module.Package.Location, "Sluice never reads package %s: did you mean %s?", name, near)
 		}
+		for _, rule := range module.Rules {
+			if head := rule.Head.Ref()[0].String(); slices.Contains(refusals, head) && !isUsed(rule, used) {
+				return source.At(module.Package.Location, "Sluice never reads package %s, so its %s has no effect: use one of %s", name, head, strings.Join(packages, ", "))
+			}
+		}
 		return nil
 	}
 	var faults []error
 	for _, rule := range module.Rules {
 		name := rule.Head.Ref()[0].String()
+		if slices.Contains(decisions[gate], name) && !slices.Contains(switches, name) && rule.Head.Value != nil && ast.IsScalar(rule.Head.Value.Value) {
+			faults = append(faults, source.At(rule.Location, "%s is a set: write `%[1]s contains … if …`", name))
+		}
 		if slices.Contains(decisions[gate], name) || isUsed(rule, used) {
 			continue
 		}
