@@ -38,8 +38,8 @@ func policyInit() *cobra.Command {
 			if err := writeBundle(args[0], policies.Default()); err != nil {
 				return err
 			}
-			cmd.Printf("Wrote the default policy to %s. Edit data.yaml or add a .rego file, then run `sluice policy test %[1]s`.\n", args[0])
-			return nil
+			_, err := fmt.Fprintf(cmd.OutOrStdout(), "Wrote the default policy to %s. Edit data.yaml or add a .rego file, then run `sluice policy test %[1]s`.\n", args[0])
+			return err
 		},
 	}
 }
