@@ -125,6 +125,10 @@ for folder in ".", os.environ["HOME"], "/tmp", "/dev/shm":
 		c.wantError("WriteFile", b.WriteFile(c.ctx, "big", 0o644, io.LimitReader(zeros{}, 32<<20)), sandboxes.ErrDiskFull)
 		b.prints(bash("head -c 4M /dev/zero >fits && ls"), "fits\nmain.py\nmain.sh\n")
 	},
+	"files count once towards memory": func(c check) {
+		b := c.start("bash", func(s *sandboxes.Spec) { s.Limits.MemoryMB, s.Limits.DiskMB = 128, 128 })
+		b.prints(bash("dd if=/dev/zero of=file bs=1M count=72 status=none; sleep 0.3; echo alive"), "alive\n")
+	},
 	"CPU": func(c check) {
 		// gVisor's CPU clock runs on while it is held back, so the program times
 		// its own pauses. Load only adds to them: this cannot fail by chance.

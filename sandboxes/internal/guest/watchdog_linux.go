@@ -73,8 +73,8 @@ func kernelMemory() int64 {
 		return (field(info, "MemTotal:") - field(info, "MemAvailable:")) << 10
 	}
 	// gVisor counts the template's mapped files as unavailable, though the
-	// host shares and reclaims them.
-	return (field(info, "AnonPages:") + field(info, "Shmem:")) << 10
+	// host shares and reclaims them. Its AnonPages includes the files in tmpfs.
+	return field(info, "AnonPages:") << 10
 }
 
 func processMemory(exact bool) int64 {
