@@ -168,7 +168,7 @@ func TestOrdinaryOutputIsUntouched(t *testing.T) {
 		"cache key: 9f86d081884c7d659a2feaa0c55ad015", "public_key=" + g.like(`[a-zA-Z0-9]{43}`), "sourcegraph " + g.like(`[a-f0-9]{40}`),
 		"token = tokenizer.next_token_v2", "password = getpass.getpass()", `password=${DB_PASSWORD_1}`, "password: ********", "self.password = password1",
 		"secret_key = settings.SECRET_KEY_2024", "https://user:password@host https://u:${TOKEN}@host", "Authorization: Bearer $TOKEN",
-		"Authorization: Bearer YOUR_ACCESS_TOKEN", "PWD=/home/build/app-2024", "ghp_" + strings.Repeat("x", 36), "sin(130692544)",
+		"Authorization: Bearer YOUR_ACCESS_TOKEN", "PWD=/home/build/app-2024", "pWd=k\x81\x027\xfeQ\x90z4\xaa", "ghp_" + strings.Repeat("x", 36), "sin(130692544)",
 		`if s.startswith("-----BEGIN RSA PRIVATE` + ` KEY-----"):` + "\n\treturn parse(s)\n", "100% \\ %zz \x1b[2J \xff\x00 \\u12",
 	}
 	var numbers, floats, hashes []string

@@ -3,6 +3,7 @@ package rules
 import (
 	"bytes"
 	"slices"
+	"unicode"
 )
 
 const (
@@ -107,9 +108,24 @@ func ascending(value []byte) bool {
 	return steps*5 > len(value)*4
 }
 
+// isNoise reports whether a value opens with bytes that nobody types. Compressed
+// data has "pwd=" before such bytes every few hundred megabytes.
+func isNoise(value []byte) bool {
+	untyped := 0
+	for i, r := range string(value) {
+		if i >= 8 {
+			break
+		}
+		if r == unicode.ReplacementChar || unicode.IsControl(r) {
+			untyped++
+		}
+	}
+	return untyped >= 3
+}
+
 func isPassword(m Match) bool {
 	value, c := m.Value, count(m.Value)
-	if !notPlaceholder(value) || c.letters() == 0 || value[0] == '/' || hasAny(lowerName(m), notSecretNames) {
+	if !notPlaceholder(value) || c.letters() == 0 || value[0] == '/' || isNoise(value) || hasAny(lowerName(m), notSecretNames) {
 		return false
 	}
 	if quoted := last(m.Name, 1) == '"' || last(m.Name, 1) == '\''; !quoted {
