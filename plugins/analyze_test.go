@@ -193,9 +193,12 @@ func TestDetectLanguage(t *testing.T) {
 }
 
 func TestNormalize(t *testing.T) {
-	for _, saved := range []string{"é\n", "\ufeffé\r\n", "\xff\xfe\xe9\x00\r\x00\n\x00", "\xfe\xff\x00\xe9\x00\n"} {
+	for _, saved := range []string{"é\n", "\ufeffé\r\n", "é\r", "\xff\xfe\xe9\x00\r\x00\n\x00", "\xfe\xff\x00\xe9\x00\n"} {
 		if got := plugins.Normalize([]byte(saved)); string(got) != "é\n" {
 			t.Errorf("%q: got %q", saved, got)
 		}
+	}
+	if got := plugins.Normalize([]byte("printf 'a\rb'")); string(got) != "printf 'a\rb'" {
+		t.Errorf("a carriage return that is data: got %q", got)
 	}
 }

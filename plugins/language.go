@@ -24,6 +24,10 @@ func Normalize(script []byte) []byte {
 	if bytes.Contains(script, []byte("\r\n")) {
 		script = bytes.ReplaceAll(script, []byte("\r\n"), []byte("\n"))
 	}
+	// Bare carriage returns end lines only where they cannot be data in a one-line program.
+	if !bytes.Contains(script, []byte("\n")) && (bytes.HasSuffix(script, []byte("\r")) || bytes.HasPrefix(script, []byte("#"))) {
+		script = bytes.ReplaceAll(script, []byte("\r"), []byte("\n"))
+	}
 	return script
 }
 

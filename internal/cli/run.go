@@ -6,6 +6,9 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -56,7 +59,7 @@ It exits with the program's code, or: 124 timeout, 126 denied or blocked,
 	r.addClientFlags(cmd.Flags())
 	cmd.Flags().StringVar(&r.policy, "policy", "", "use the policy in `DIR` (not with --server)")
 	cmd.Flags().StringVar(&r.config, "config", "", "use the configuration in `FILE` (not with --server)")
-	cmd.Flags().StringVar(&r.outDir, "out", "", "save artifacts in `DIR`; with no --artifact, every file that was not sent in")
+	cmd.Flags().StringVar(&r.outDir, "out", "", "save artifacts in `DIR`; with no --artifact, every file that was not sent in, or a repository's changes.diff")
 	r.out = newPrinter(cmd)
 	return cmd
 }
@@ -70,7 +73,9 @@ func (r *runner) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	everything := r.outDir != "" && len(request.Artifacts) == 0
-	if everything {
+	if everything && request.Repo != nil {
+		request.Repo.Diff, everything = true, false
+	} else if everything {
 		request.Artifacts = []string{"**"}
 	}
 	client, disconnect, err := r.client(ctx, cmd, request)
@@ -138,6 +143,8 @@ func (r *runner) stream(signalled context.Context, cmd *cobra.Command, client *s
 	unwanted, giveUp := context.WithCancel(signalled)
 	ctx, stop := context.WithCancel(context.WithoutCancel(signalled))
 	defer giveUp()
+	// Otherwise a closed pipe would end this process, and leave the run going.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	defer stop()
 	go func() {
 		// The first try may come before the request has been accepted.

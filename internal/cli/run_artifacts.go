@@ -9,6 +9,7 @@ import (
 	"os"
 	"path"
 	"slices"
+	"strings"
 
 	sluice "github.com/sluice-run/sluice/clients/go"
 	"github.com/sluice-run/sluice/internal/request"
@@ -50,9 +51,14 @@ func saveArtifacts(ctx context.Context, client *sluice.Client, result *sluice.Re
 	}
 	defer root.Close()
 	var saved []string
+	skipped := 0
 	for _, artifact := range artifacts {
 		if why := artifact.GetWithheld(); why != "" {
 			out.remark("%s was withheld: %s", artifact.Path, why)
+			continue
+		}
+		if inGitFolder(artifact.Path) {
+			skipped++
 			continue
 		}
 		name := artifact.Path
@@ -64,7 +70,14 @@ func saveArtifacts(ctx context.Context, client *sluice.Client, result *sluice.Re
 			return fmt.Errorf("saving %s: %w", name, err)
 		}
 	}
+	if skipped > 0 {
+		out.remark("%s under .git not saved, since git would run hooks and settings from there: pack them with `git bundle`", counted(skipped, "file"))
+	}
 	return nil
+}
+
+func inGitFolder(name string) bool {
+	return slices.Contains(strings.Split(strings.ToLower(name), "/"), ".git")
 }
 
 func save(ctx context.Context, client *sluice.Client, root *os.Root, name string, artifact *sluicev1.Artifact) error {

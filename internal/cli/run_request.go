@@ -101,7 +101,9 @@ func (f *requestFlags) request(cmd *cobra.Command, args []string, isCommand bool
 		if err != nil {
 			return nil, err
 		}
-		code = plugins.Normalize(code)
+		if code = plugins.Normalize(code); len(code) == 0 {
+			return nil, &malformedError{fmt.Errorf("%s is empty", args[0])}
+		}
 		r.Code, r.Args, usesStdin = string(code), append(r.Args, args[1:]...), args[0] == "-"
 		if r.Language = cmp.Or(r.Language, plugins.DetectLanguage(args[0], code), strings.TrimPrefix(filepath.Ext(args[0]), ".")); r.Language == "" && !usesStdin {
 			return nil, fmt.Errorf("cannot tell the language of %s: give --lang", args[0])
