@@ -191,7 +191,7 @@ func (s *Server) purge(ctx context.Context, actor string, target Target) (count 
 	}
 	for _, run := range runs {
 		x, err := s.Store.Journal.Head(ctx, run.Tenant, run.ID)
-		if errors.Is(err, store.ErrNotFound) || (err == nil && (x.RequestSeq != run.Journal || (x.Result.Purged && x.Facts == nil))) {
+		if errors.Is(err, store.ErrNotFound) || (err == nil && (x.RequestSeq != run.Journal || eraser.Erased(ctx, x))) {
 			continue
 		}
 		if count.More = count.Executions == batch; count.More {

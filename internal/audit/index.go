@@ -2,6 +2,7 @@ package audit
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -19,6 +20,8 @@ type Index struct {
 	rows    []row
 	runs    []*Run
 	open    map[runKey]*Run
+	newest  map[runKey]*Run
+	aliases aliases
 	backlog map[string]int
 	spent   map[account]*tally
 	labels  map[string]map[string]string
@@ -71,9 +74,9 @@ func (t *tally) at(now time.Time) (periods judge.Periods) {
 	return periods
 }
 
-func newIndex() *Index {
+func newIndex(key aliases) *Index {
 	return &Index{
-		changed: make(chan struct{}), open: map[runKey]*Run{}, backlog: map[string]int{},
+		changed: make(chan struct{}), aliases: key, open: map[runKey]*Run{}, newest: map[runKey]*Run{}, backlog: map[string]int{},
 		spent: map[account]*tally{}, labels: map[string]map[string]string{},
 	}
 }
@@ -99,17 +102,14 @@ func (x *Index) add(page uint64, records []Record, hash string) {
 // apply brings a record's run up to date, and returns it.
 func (x *Index) apply(record Record) *Run {
 	key := runKey{record.Tenant, record.ID}
-	run := x.open[key]
-	if run == nil && record.ID != "" && record.Kind != KindAccepted {
-		run = x.find(key)
-	}
-	if run == nil {
+	run := x.newest[key]
+	if run == nil || record.Kind == KindAccepted {
 		run = &Run{Tenant: intern(record.Tenant), ID: record.ID, Caller: intern(record.Caller), User: intern(record.User), Labels: x.internLabels(record.Labels)}
 	}
 	switch {
 	case record.Kind == KindAccepted:
 		run.Journal, run.Accepted = record.Journal, record.Time
-		x.runs, x.open[key] = append(x.runs, run), run
+		x.runs, x.open[key], x.newest[key] = append(x.runs, run), run, run
 		x.backlog[run.Tenant]++
 	case record.Kind == KindPurge:
 		run.Purged = true
@@ -130,16 +130,6 @@ func (x *Index) apply(record Record) *Run {
 	return run
 }
 
-// find looks for a finished run, newest first, since late records mostly concern recent ones.
-func (x *Index) find(key runKey) *Run {
-	for _, run := range slices.Backward(x.runs) {
-		if run.ID == key.id && run.Tenant == key.tenant {
-			return run
-		}
-	}
-	return nil
-}
-
 func (x *Index) charge(run *Run) {
 	for _, owner := range []account{{run.Tenant, "tenant", ""}, {run.Tenant, "caller", run.Caller}, {run.Tenant, "user", run.User}} {
 		periods := x.spent[owner].at(run.Since)
@@ -156,6 +146,9 @@ func (x *Index) charge(run *Run) {
 func (x *Index) Spent(tenant, caller, user string, now time.Time) judge.Usage {
 	x.mu.RLock()
 	defer x.mu.RUnlock()
+	if alias := x.aliases.of(user); x.spent[account{tenant, "user", alias}] != nil {
+		user = alias
+	}
 	return judge.Usage{
 		Tenant: x.spent[account{tenant, "tenant", ""}].at(now),
 		Caller: x.spent[account{tenant, "caller", caller}].at(now),
@@ -168,6 +161,13 @@ func (x *Index) Backlog(tenant string) int {
 	x.mu.RLock()
 	defer x.mu.RUnlock()
 	return x.backlog[tenant]
+}
+
+// Tenants lists those that have had an execution.
+func (x *Index) Tenants() []string {
+	x.mu.RLock()
+	defer x.mu.RUnlock()
+	return slices.Collect(maps.Keys(x.backlog))
 }
 
 // IsOpen reports whether an execution is accepted and has no final result.
@@ -199,7 +199,9 @@ func (x *Index) forget(page uint64) {
 	}
 	oldest := time.Unix(0, x.rows[kept].time)
 	x.rows = slices.Delete(x.rows, 0, kept)
-	x.runs = slices.DeleteFunc(x.runs, func(run *Run) bool { return run.Step == pipeline.StepDone && run.Since.Before(oldest) })
+	expired := func(run *Run) bool { return run.Step == pipeline.StepDone && run.Since.Before(oldest) }
+	x.runs = slices.DeleteFunc(x.runs, expired)
+	maps.DeleteFunc(x.newest, func(_ runKey, run *Run) bool { return expired(run) })
 	for owner, spent := range x.spent {
 		if spent.at(time.Now()) == (judge.Periods{}) {
 			delete(x.spent, owner)

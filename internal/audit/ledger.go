@@ -44,8 +44,12 @@ type Ledger struct {
 
 // Open starts a ledger. It reads the existing log in the background; [Ledger.Sync] waits for that.
 func Open(ctx context.Context, s *store.Store, key ed25519.PrivateKey, mask Mask, log *slog.Logger) (*Ledger, error) {
+	aliasKey, err := s.FingerprintKey(ctx)
+	if err != nil {
+		return nil, err
+	}
 	l := &Ledger{
-		Index: newIndex(), store: s, pages: s.Stream(store.AuditStream), journal: s.Stream(pipeline.JournalStream),
+		Index: newIndex(aliasKey), store: s, pages: s.Stream(store.AuditStream), journal: s.Stream(pipeline.JournalStream),
 		key: key, mask: mask, log: log, hurry: make(chan struct{}, 1),
 	}
 	from := uint64(1)
@@ -61,7 +65,7 @@ func Open(ctx context.Context, s *store.Store, key ed25519.PrivateKey, mask Mask
 	life, stop := context.WithCancel(context.WithoutCancel(ctx))
 	l.stop = stop
 	records := make(chan Record, fullPage)
-	err := errors.Join(
+	err = errors.Join(
 		l.follow(life, l.pages, 1, l.indexPage),
 		l.follow(life, l.journal, from, func(msg jetstream.Msg, meta *jetstream.MsgMetadata) {
 			select {
@@ -145,7 +149,9 @@ func (l *Ledger) record(msg jetstream.Msg, meta *jetstream.MsgMetadata) Record {
 			record = fromNote(note, l.mask)
 		}
 	} else if x, err := pipeline.Decode(msg.Data(), meta.Sequence.Stream, meta.Timestamp); err == nil {
-		record = fromEntry(x, l.mask)
+		if record = fromEntry(x, l.mask); l.mask(record.User) != record.User {
+			record.User = l.aliases.of(record.User)
+		}
 	}
 	record.Time, record.Journal = meta.Timestamp.UTC(), meta.Sequence.Stream
 	return record

@@ -26,12 +26,15 @@ type Filter struct {
 	// Kind and Actor apply to records only.
 	Kind  string `json:"kind,omitempty"`
 	Actor string `json:"actor,omitempty"`
+
+	// alias is the other name under which User can be recorded.
+	alias string
 }
 
 func is(want, got string) bool { return want == "" || want == got }
 
 func (f *Filter) matches(run *Run, outcome string, at time.Time) bool {
-	if !is(f.Tenant, run.Tenant) || !is(f.ID, run.ID) || !is(f.Caller, run.Caller) || !is(f.User, run.User) ||
+	if !is(f.Tenant, run.Tenant) || !is(f.ID, run.ID) || !is(f.Caller, run.Caller) || (!is(f.User, run.User) && f.alias != run.User) ||
 		!is(f.Backend, run.Backend) || !is(f.Outcome, outcome) || at.Before(f.Since) || (!f.Until.IsZero() && !at.Before(f.Until)) {
 		return false
 	}
@@ -46,6 +49,7 @@ func (f *Filter) matches(run *Run, outcome string, at time.Time) bool {
 // Runs returns up to limit executions, newest first, from before a place in the
 // journal, or from the end if that is zero.
 func (x *Index) Runs(filter Filter, before uint64, limit int) (runs []Run) {
+	filter.alias = x.aliases.of(filter.User)
 	x.mu.RLock()
 	defer x.mu.RUnlock()
 	for _, run := range slices.Backward(x.runs) {
@@ -120,6 +124,7 @@ func seqOf(line []byte) uint64 {
 }
 
 func (x *Index) match(search Search) (matches []row, found Found) {
+	search.alias = x.aliases.of(search.User)
 	x.mu.RLock()
 	defer x.mu.RUnlock()
 	found = Found{Records: []json.RawMessage{}, After: x.head.seq}

@@ -8,6 +8,7 @@ package audit
 
 import (
 	"encoding/json"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -67,16 +68,6 @@ func (u *Used) add(more Used) {
 	u.USD += more.USD
 }
 
-// A Mask removes secrets from text that a caller or a policy wrote.
-type Mask func(string) string
-
-func (m Mask) values(entries map[string]string) map[string]string {
-	for key, value := range entries {
-		entries[key] = m(value)
-	}
-	return entries
-}
-
 func fromNote(note *sluicev1.Note, mask Mask) Record {
 	return Record{Kind: note.Kind, Outcome: note.Outcome, Actor: note.Actor, Tenant: note.Tenant, ID: note.Id, Details: mask.values(note.Details)}
 }
@@ -85,7 +76,7 @@ func fromEntry(x *pipeline.Execution, mask Mask) Record {
 	result := x.Result
 	record := Record{
 		Kind: x.Decision, Outcome: result.Status.Name(), Actor: x.Actor, Next: x.Step,
-		Tenant: x.Tenant, ID: x.ID(), Caller: result.Caller, User: mask(result.User), Labels: mask.values(result.Labels),
+		Tenant: x.Tenant, ID: x.ID(), Caller: result.Caller, User: result.User, Labels: mask.values(result.Labels),
 		PolicyRevision: result.PolicyRevision, Backend: result.Backend,
 	}
 	if backend, queued := pipeline.BackendOf(x.Step); queued {
@@ -111,12 +102,17 @@ func fromEntry(x *pipeline.Execution, mask Mask) Record {
 	if x.Done() && x.Decision != KindPurge {
 		addEnding(&record, added, result)
 	}
-	record.Result = describe(added, mask)
+	if record.Result = describe(added, mask); len(record.Result) > maxResult {
+		record.Result, record.Details = nil, map[string]string{"oversized_result": "sha256:" + hashOf(record.Result)}
+	}
 	return record
 }
 
-// mostListed keeps one record well within a page.
-const mostListed = 50
+// A record that no NATS message could hold would stop the log for good.
+const (
+	mostListed = 50
+	maxResult  = 128 << 10
+)
 
 func addEnding(record *Record, added, result *sluicev1.Result) {
 	added.Reasons = result.Reasons[:min(len(result.Reasons), mostListed)]
@@ -142,11 +138,20 @@ func describe(added *sluicev1.Result, mask Mask) json.RawMessage {
 		return nil
 	}
 	for _, finding := range added.Findings {
-		finding.Message = ""
+		finding.Message, finding.Path = "", mask.short(finding.Path)
+	}
+	for _, found := range slices.Concat(added.Redactions, added.Reported) {
+		found.Place = mask.short(found.Place)
+	}
+	for _, attempt := range added.Attempts {
+		attempt.Message = mask.long(attempt.Message)
+	}
+	if added.Hold != nil {
+		added.Hold.Comment = mask.long(added.Hold.Comment)
 	}
 	for _, reasons := range [][]*sluicev1.Reason{added.Reasons, added.Warnings, added.Hold.GetReasons()} {
 		for _, reason := range reasons {
-			reason.Message = mask(reason.Message)
+			reason.Message = mask.long(reason.Message)
 		}
 	}
 	whole, _ := wire.JSON.Marshal(added)

@@ -41,6 +41,7 @@ func (x *Index) Usage(filter Filter, by []string) ([]Total, error) {
 			return nil, fmt.Errorf("cannot group by %s: %s", suggest.Quote(name), suggest.Hint(name, known))
 		}
 	}
+	filter.alias = x.aliases.of(filter.User)
 	x.mu.RLock()
 	defer x.mu.RUnlock()
 	groups := map[string]*Total{}

@@ -131,3 +131,12 @@ func TestTheClockIsThatOfTheRequest(t *testing.T) {
 		t.Fatalf("got %v", got.Warn)
 	}
 }
+
+func TestTextSentAsBase64IsSeenAsText(t *testing.T) {
+	p := compiled(t, with("team.rego", admissionFile+"warn contains input.request.stdin\nwarn contains input.request.files[_].text"))
+	request := sampleRequest()
+	request.StdinBase64, request.Files = []byte("a"), []*sluicev1.File{{Path: "f", Content: &sluicev1.File_Base64{Base64: []byte("b")}}}
+	if got := p.Admit(t.Context(), acme, request, Deployment{}); messages(got.Warn) != "a; b" {
+		t.Fatalf("got %v", got.Warn)
+	}
+}

@@ -9,6 +9,7 @@ package judge
 import (
 	"cmp"
 	"time"
+	"unicode/utf8"
 
 	"github.com/sluice-run/sluice/internal/egress"
 	"github.com/sluice-run/sluice/internal/store"
@@ -234,19 +235,27 @@ func admissionInput(origin Origin, r *sluicev1.Request, deployment Deployment) A
 	request := Request{
 		Claims: NewClaims(r.Id, r.User, r.Labels), Language: r.Language, Code: r.Code,
 		Command: list(r.Command), Args: list(r.Args), Env: object(r.Env),
-		Stdin: r.Stdin, StdinBytes: len(r.Stdin) + len(r.StdinBase64), Files: []File{}, Artifacts: list(r.Artifacts),
+		Stdin: text(r.Stdin, r.StdinBase64), StdinBytes: len(r.Stdin) + len(r.StdinBase64), Files: []File{}, Artifacts: list(r.Artifacts),
 		Timeout: r.Timeout.AsDuration().Seconds(), MemoryMB: r.MemoryMb, CPUs: r.Cpus,
 		Backend: r.Backend, Template: r.Template, Session: r.Session, Retry: r.Retry,
 		Network: list(r.Network), Secrets: list(r.Secrets), Packages: list(r.Packages),
 		Repo: Repo{r.Repo.GetUrl(), r.Repo.GetRef(), r.Repo.GetPush(), r.Repo.GetDiff(), r.Repo.GetPullRequest() != nil},
 	}
 	for _, file := range r.Files {
-		request.Files = append(request.Files, File{file.Path, file.GetText(), file.GetObject(), cmp.Or(len(file.GetText()), len(file.GetBase64())), file.Mode})
+		request.Files = append(request.Files, File{file.Path, text(file.GetText(), file.GetBase64()), file.GetObject(), cmp.Or(len(file.GetText()), len(file.GetBase64())), file.Mode})
 	}
 	credentials := &deployment.Credentials
 	credentials.Repositories, credentials.Secrets, credentials.Indexes = list(credentials.Repositories), list(credentials.Secrets), list(credentials.Indexes)
 	deployment.Plugins = list(deployment.Plugins)
 	return AdmissionInput{origin, request, deployment}
+}
+
+// text shows policy the same content whichever field it was sent in.
+func text(plain string, encoded []byte) string {
+	if plain == "" && utf8.Valid(encoded) {
+		return string(encoded)
+	}
+	return plain
 }
 
 func list[T any](items []T) []T {

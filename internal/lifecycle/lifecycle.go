@@ -77,6 +77,15 @@ func (e Eraser) Erase(ctx context.Context, tenant, id string) error {
 	return e.Store.Stream(pipeline.JournalStream).Erase(ctx, pipeline.EntrySubject(step, tenant, id), x.Seq)
 }
 
+// Erased reports whether an earlier [Eraser.Erase] is known to have reached its end.
+func (e Eraser) Erased(ctx context.Context, x *pipeline.Execution) bool {
+	if !x.Result.Purged || x.Facts != nil {
+		return false
+	}
+	first, err := e.Store.Stream(pipeline.JournalStream).Next(ctx, pipeline.EntrySubject("*", x.Tenant, x.ID()), 1)
+	return err == nil && first.Sequence == x.Seq
+}
+
 func (e Eraser) objectsOf(ctx context.Context, x *pipeline.Execution) ([]string, error) {
 	objects := []string{x.Result.Repo.GetDiffObject()}
 	for _, artifact := range x.Result.Artifacts {

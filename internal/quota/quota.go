@@ -51,7 +51,9 @@ func New(ctx context.Context, js jetstream.JetStream, ledger Ledger) (*Keeper, e
 // A Claim is one execution's request for its share.
 type Claim struct {
 	Tenant, Caller, User, ID string
-	Now                      time.Time
+	// Journal is its place in the journal. An id is free again once its result expires; this never is.
+	Journal uint64
+	Now     time.Time
 }
 
 // A Refusal says which quota is used up.
@@ -83,7 +85,7 @@ func (k *Keeper) Take(ctx context.Context, claim Claim, quotas []judge.Quota) er
 		}
 		if err := k.update(ctx, claim.key(per), func(c *counts) error { return k.take(ctx, c, claim, own) }); err != nil {
 			for _, key := range taken {
-				if undo := k.update(ctx, key, func(c *counts) error { return c.giveBack(claim.ID) }); undo != nil {
+				if undo := k.update(ctx, key, func(c *counts) error { return c.giveBack(claim) }); undo != nil {
 					return undo
 				}
 			}
@@ -158,7 +160,7 @@ type counts struct {
 	Month  window `json:"month"`
 	// Slots holds the executions that may still be under way, and Recent the last ones counted.
 	Slots  []string `json:"slots,omitempty"`
-	Recent []string `json:"recent,omitempty"`
+	Recent []uint64 `json:"recent,omitempty"`
 }
 
 type window struct {
@@ -174,7 +176,7 @@ func (w *window) roll(now, end time.Time) {
 
 func (k *Keeper) take(ctx context.Context, c *counts, claim Claim, quotas []judge.Quota) error {
 	const remembered = 128
-	if slices.Contains(c.Recent, claim.ID) {
+	if slices.Contains(c.Recent, claim.Journal) {
 		return nil
 	}
 	c.Minute.roll(claim.Now, claim.Now.Add(time.Minute))
@@ -205,7 +207,7 @@ func (k *Keeper) take(ctx context.Context, c *counts, claim Claim, quotas []judg
 		}
 	}
 	c.add(1)
-	c.Recent = append(c.Recent[max(len(c.Recent)-remembered+1, 0):], claim.ID)
+	c.Recent = append(c.Recent[max(len(c.Recent)-remembered+1, 0):], claim.Journal)
 	if needsSlot {
 		c.Slots = append(c.Slots, claim.ID)
 	}
@@ -218,10 +220,10 @@ func (c *counts) add(n int) {
 	}
 }
 
-func (c *counts) giveBack(id string) error {
-	same := func(other string) bool { return other == id }
+func (c *counts) giveBack(claim Claim) error {
 	c.add(-1)
-	c.Slots, c.Recent = slices.DeleteFunc(c.Slots, same), slices.DeleteFunc(c.Recent, same)
+	c.Slots = slices.DeleteFunc(c.Slots, func(id string) bool { return id == claim.ID })
+	c.Recent = slices.DeleteFunc(c.Recent, func(place uint64) bool { return place == claim.Journal })
 	return nil
 }
 

@@ -64,7 +64,7 @@ func (s *stage) Handle(ctx context.Context, x *pipeline.Execution) error {
 
 	decision := policy.Admit(ctx, judge.OriginOf(x.Entry), request, deployment)
 	if len(decision.Deny) == 0 {
-		err := s.quotas.Take(ctx, quota.Claim{Tenant: x.Tenant, Caller: x.Result.Caller, User: request.User, ID: x.ID(), Now: began}, decision.Quotas)
+		err := s.quotas.Take(ctx, quota.Claim{Tenant: x.Tenant, Caller: x.Result.Caller, User: request.User, ID: x.ID(), Journal: x.RequestSeq, Now: began}, decision.Quotas)
 		if refusal := (*quota.Refusal)(nil); errors.As(err, &refusal) {
 			decision.Deny = append(decision.Deny, pipeline.Reason(pipeline.StepAdmission, "quota-"+refusal.Rule, "%s", refusal.Message))
 			x.Result.RetryAfter = durationpb.New(refusal.RetryAfter)

@@ -1,0 +1,40 @@
+package audit
+
+import (
+	"crypto/hmac"
+	"crypto/sha256"
+	"fmt"
+	"strings"
+)
+
+// A Mask removes secrets from text that a caller or a policy wrote.
+type Mask func(string) string
+
+// cut masks first, since half a secret would not be recognised.
+func (m Mask) cut(text string, most int) string {
+	if text = m(text); len(text) > most {
+		return strings.ToValidUTF8(text[:most], "") + "…"
+	}
+	return text
+}
+
+func (m Mask) short(text string) string { return m.cut(text, 256) }
+func (m Mask) long(text string) string  { return m.cut(text, 2000) }
+
+func (m Mask) values(entries map[string]string) map[string]string {
+	masked := make(map[string]string, len(entries))
+	for key, value := range entries {
+		masked[m.short(key)] = m.long(value)
+	}
+	return masked
+}
+
+// aliases is the key under which a user is renamed whose name may not be in the
+// log, such as a card number. Budgets, searches and purges still find that user.
+type aliases []byte
+
+func (key aliases) of(user string) string {
+	hash := hmac.New(sha256.New, key)
+	hash.Write([]byte("audit user\x00" + user))
+	return fmt.Sprintf("masked:%.12x", hash.Sum(nil))
+}

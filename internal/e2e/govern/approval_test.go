@@ -1,0 +1,99 @@
+package govern
+
+import (
+	"encoding/json"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/sluice-run/sluice/internal/admin"
+	"github.com/sluice-run/sluice/internal/audit"
+	"github.com/sluice-run/sluice/internal/broker"
+	"github.com/sluice-run/sluice/internal/config"
+	"github.com/sluice-run/sluice/internal/service"
+	"github.com/sluice-run/sluice/internal/servicetest"
+	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+)
+
+func TestAHoldIsAnnouncedAndExpires(t *testing.T) {
+	s := start(t, "")
+	announcements, err := s.Admin.SubscribeSync(admin.HeldSubject(broker.DefaultTenant))
+	if err != nil || s.Admin.Flush() != nil {
+		t.Fatal(err)
+	}
+	request := onHold("brief")
+	request.Labels["hold"] = "0.01"
+	s.submit(request)
+	msg, err := announcements.NextMsg(2 * time.Minute)
+	if err != nil {
+		t.Fatal(err)
+	}
+	var announced admin.Held
+	if err := json.Unmarshal(msg.Data, &announced); err != nil || announced.ID != "brief" || announced.Reasons[0] != "asked for" {
+		t.Fatalf("announced %s", msg.Data)
+	}
+	if result := s.reaches("brief", denied); rule(result) != "expired" {
+		t.Fatal(result)
+	}
+	if _, err := admin.Approve.Call(t.Context(), s.Admin, admin.Target{ID: "brief"}); err == nil {
+		t.Fatal("an expired hold was approved")
+	}
+}
+
+func TestAHoldAndTheLogSurviveARestart(t *testing.T) {
+	s := start(t, "")
+	s.run(onHold("waits"), held)
+	own := onHold("own")
+	own.User = "sluice-admin"
+	s.run(own, held)
+	s.Close()
+
+	s = server{servicetest.Start(t, s.Options), t}
+	if _, err := admin.Approve.Call(t.Context(), s.Admin, admin.Target{ID: "own"}); err == nil || !strings.Contains(err.Error(), "someone else") {
+		t.Errorf("the request's user approved it: %v", err)
+	}
+	call(s, admin.Approve, admin.Target{ID: "waits"})
+	if result := s.reaches("waits", succeeded); result.Hold.ApprovedBy != "sluice-admin" {
+		t.Fatal(result)
+	}
+	s.verify()
+}
+
+func TestHaltCancelsRunningQueuedAndHeldWork(t *testing.T) {
+	s := start(t, "", func(o *service.Options) { o.Config.Dispatch.Slots = 1 })
+	s.submit(shell("running", "sleep 600"))
+	s.reaches("running", running)
+	s.submit(shell("queued", "sleep 600"))
+	s.run(onHold("held"), held)
+	if count := call(s, admin.Halt, admin.Target{Tenant: "another"}); count.Executions != 0 {
+		t.Fatalf("another tenant's halt canceled %d", count.Executions)
+	}
+	// A comment that no page of the log could hold must not stop the log.
+	if count := call(s, admin.Halt, admin.Target{Tenant: broker.DefaultTenant, Comment: strings.Repeat("x", 3<<20)}); count.Executions != 3 {
+		t.Fatalf("canceled %d", count.Executions)
+	}
+	for _, id := range []string{"running", "queued", "held"} {
+		s.reaches(id, canceled)
+	}
+	if halts := s.records(audit.Filter{Kind: "halt", Tenant: broker.DefaultTenant}); len(halts) != 1 || len(halts[0].Details["comment"]) > 3000 {
+		t.Fatalf("%d records of the halt, or one that was not cut", len(halts))
+	}
+}
+
+func TestWaitingForAWorkerIsCountedFromWhenItLeft(t *testing.T) {
+	const wait = 3 * time.Second
+	s := start(t, "", func(o *service.Options) {
+		o.Stages, o.Config.Dispatch.WorkerWait = []string{broker.Admission, broker.Analysis, broker.DLP}, config.Duration(wait)
+		o.Config.Dispatch.Slots, o.Config.Dispatch.Drain = 1, config.Duration(time.Millisecond)
+	})
+	worker := servicetest.Start(t, s.Join(broker.Dispatch))
+	s.submit(shell("running", "sleep 600"))
+	s.reaches("running", running)
+	s.submit(shell("queued", "true"))
+	time.Sleep(wait + time.Second) // It has been queued for longer than the wait.
+	left := time.Now()
+	worker.Close()
+	if result := s.reaches("queued", sluicev1.Status_STATUS_ERROR); result.FinishedAt.AsTime().Before(left.Add(wait)) {
+		t.Fatalf("the worker left at %v: %v", left, result)
+	}
+}

@@ -1,0 +1,185 @@
+package govern
+
+import (
+	"bytes"
+	"encoding/json"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	sluice "github.com/sluice-run/sluice/clients/go"
+	"github.com/sluice-run/sluice/internal/admin"
+	"github.com/sluice-run/sluice/internal/audit"
+	"github.com/sluice-run/sluice/internal/broker"
+	"github.com/sluice-run/sluice/internal/config"
+	"github.com/sluice-run/sluice/internal/service"
+	"github.com/sluice-run/sluice/internal/servicetest"
+	"github.com/sluice-run/sluice/policies"
+	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+)
+
+func (s server) records(filter audit.Filter) []audit.Record {
+	s.t.Helper()
+	lines := call(s, admin.SearchAudit, audit.Search{Filter: filter, Limit: 1000}).Records
+	records := make([]audit.Record, len(lines))
+	for i, line := range lines {
+		if err := json.Unmarshal(line, &records[i]); err != nil {
+			s.t.Fatal(err)
+		}
+	}
+	return records
+}
+
+// verify exports the log, checks it and returns it.
+func (s server) verify() string {
+	s.t.Helper()
+	var export []byte
+	for next := new(audit.Export); next != nil; {
+		part := call(s, admin.ExportAudit, *next)
+		export, next = append(export, part.Lines...), part.Next
+	}
+	if _, err := audit.Verify(bytes.NewReader(export), []string{call(s, admin.GetStatus, admin.None{}).AuditKey}); err != nil {
+		s.t.Fatal(err)
+	}
+	return string(export)
+}
+
+// onDisk returns those of the words that any file of the data folder holds.
+func (s server) onDisk(words []string) (found []string) {
+	s.t.Helper()
+	var all []byte
+	err := filepath.WalkDir(s.DataDir, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.Type().IsRegular() {
+			var content []byte
+			content, err = os.ReadFile(path)
+			all = append(all, content...)
+		}
+		if os.IsNotExist(err) { // The server's scratch files come and go.
+			return nil
+		}
+		return err
+	})
+	if err != nil {
+		s.t.Fatal(err)
+	}
+	return slices.DeleteFunc(slices.Clone(words), func(word string) bool { return !bytes.Contains(all, []byte(word)) })
+}
+
+func TestPurgeLeavesTheContentNowhereAndTheLogWhole(t *testing.T) {
+	s := start(t, "")
+	object, err := s.Client.Upload(t.Context(), strings.NewReader("word in upload"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	s.run(&sluice.Request{
+		Id: "private", User: "u-1", Language: "bash", Stdin: "word in stdin", Args: []string{"word in args"}, Env: map[string]string{"A": "word in env"},
+		Code: `# word in code
+			w=word; echo $w in stdout; echo $w in stderr >&2; echo $w in artifact >small.txt; yes $w in large | head -c 3000000 >large.txt`,
+		Artifacts: []string{"small.txt", "large.txt"},
+		Files: []*sluicev1.File{
+			{Path: "a", Content: &sluicev1.File_Text{Text: "word in file"}},
+			{Path: "b", Content: &sluicev1.File_Object{Object: object}},
+		},
+	}, succeeded)
+	s.run(shell("other", "echo kept"), succeeded)
+	waiting := onHold("waiting")
+	waiting.User = "u-1"
+	s.run(waiting, held)
+
+	var words []string
+	for place := range strings.FieldsSeq("upload stdin args env code stdout stderr artifact large file") {
+		words = append(words, "word in "+place)
+	}
+	if found := s.onDisk(words); len(found) != len(words) {
+		t.Fatalf("before the purge, the folder has only %q", found)
+	}
+	for _, want := range []admin.Count{{Executions: 1, Unfinished: 1}, {Unfinished: 1}} {
+		if count := call(s, admin.Purge, admin.Target{User: "u-1"}); count != want {
+			t.Fatalf("got %+v, want %+v", count, want)
+		}
+	}
+	if found := s.onDisk(words); len(found) > 0 {
+		t.Errorf("still on disk: %q", found)
+	}
+	if erased, other := s.get("private"), s.get("other"); !erased.Purged || erased.Stdout != "" || erased.Status != succeeded || other.Stdout != "kept\n" {
+		t.Errorf("got %v and %v", erased, other)
+	}
+	if purges := s.records(audit.Filter{Kind: audit.KindPurge}); len(purges) != 1 || purges[0].Actor != "sluice-admin" {
+		t.Errorf("records of the purge: %+v", purges)
+	}
+	s.verify()
+}
+
+func retention(requests, output, log time.Duration) func(*service.Options) {
+	return func(o *service.Options) {
+		o.Config.Retention = config.Retention{Requests: config.Duration(requests), Output: config.Duration(output), Audit: config.Duration(log)}
+	}
+}
+
+// replayable counts the executions whose request is still stored.
+func (s server) replayable() int {
+	s.t.Helper()
+	bundle, err := policies.Default().Pack()
+	if err != nil {
+		s.t.Fatal(err)
+	}
+	return call(s, admin.ReplayPolicy, admin.Replay{Bundle: bundle}).Compared
+}
+
+func TestRequestsExpireApartFromOutput(t *testing.T) {
+	s := start(t, "", retention(time.Second, time.Hour, time.Hour))
+	s.run(shell("old", "echo kept"), succeeded)
+	eventually(t, "the request is gone", func() bool { time.Sleep(time.Second); return s.replayable() == 0 })
+	if result := s.get("old"); result.Stdout != "kept\n" {
+		t.Fatal(result)
+	}
+}
+
+func TestOutputExpiresApartFromRequests(t *testing.T) {
+	s := start(t, "", retention(time.Hour, time.Second, time.Hour))
+	s.run(shell("old", "echo gone"), succeeded)
+	eventually(t, "the output is gone", func() bool { return s.get("old").Stdout == "" })
+	if result := s.get("old"); result.Status != succeeded || s.replayable() != 1 {
+		t.Fatal(result)
+	}
+}
+
+func TestTheLogExpiresAndItsRestVerifies(t *testing.T) {
+	s := start(t, "", retention(time.Second, time.Second, 2*time.Second))
+	s.run(shell("old", "true"), succeeded)
+	s.reaches("old", sluicev1.Status_STATUS_NOT_FOUND)
+	call(s, admin.Halt, admin.Target{Tenant: "another"}) // The newest page always stays.
+	eventually(t, "the records are gone", func() bool { return len(s.records(audit.Filter{ID: "old"})) == 0 })
+	if export := s.verify(); strings.Contains(export, `"old"`) {
+		t.Fatal(export)
+	}
+}
+
+func TestAHoldKeepsItsOwnRequestAndNoOtherTenants(t *testing.T) {
+	password := filepath.Join(t.TempDir(), "password")
+	if err := os.WriteFile(password, []byte("pw"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	s := start(t, "accept_soft_limits := true", retention(time.Second, time.Second, time.Hour), func(o *service.Options) {
+		o.Config.Tenants = map[string]config.Tenant{}
+		for _, name := range []string{"a", "b"} {
+			o.Config.Tenants[name] = config.Tenant{Users: []config.Login{{Name: name, PasswordFile: password}}}
+		}
+	})
+	as := func(name string) server {
+		own := *s.Server
+		own.Client = sluice.New(servicetest.Connect(t, broker.Remote{URL: strings.Replace(s.URL(), "//", "//"+name+":pw@", 1)}, "client"), name)
+		return server{&own, t}
+	}
+	a, b := as("a"), as("b")
+	a.run(onHold("waits"), held)
+	b.run(shell("old", "true"), succeeded)
+	b.reaches("old", sluicev1.Status_STATUS_NOT_FOUND)
+	if reviewed := call(s, admin.Review, admin.Target{ID: "waits"}); !bytes.Contains(reviewed.Request, []byte(`"true"`)) {
+		t.Fatalf("%s", reviewed.Request)
+	}
+}

@@ -1,0 +1,109 @@
+// Package govern tests quotas, approvals, retention and purge on a whole service.
+package govern
+
+import (
+	"testing"
+	"time"
+
+	sluice "github.com/sluice-run/sluice/clients/go"
+	"github.com/sluice-run/sluice/internal/admin"
+	"github.com/sluice-run/sluice/internal/service"
+	"github.com/sluice-run/sluice/internal/servicetest"
+	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+)
+
+const (
+	succeeded = sluicev1.Status_STATUS_SUCCEEDED
+	denied    = sluicev1.Status_STATUS_DENIED
+	held      = sluicev1.Status_STATUS_HELD
+	canceled  = sluicev1.Status_STATUS_CANCELED
+	running   = sluicev1.Status_STATUS_RUNNING
+)
+
+// holds lets a test ask for a hold with the label "hold", in minutes.
+const holds = `package sluice.admission
+
+hold contains "asked for" if input.request.labels.hold
+
+hold_minutes contains to_number(input.request.labels.hold)
+`
+
+type server struct {
+	*servicetest.Server
+	t *testing.T
+}
+
+// start runs a service whose admission has the given rules too.
+func start(t *testing.T, rules string, changes ...func(*service.Options)) server {
+	t.Parallel()
+	options := servicetest.Options(t)
+	options.PolicyDir = servicetest.Policy(t, map[string]string{"test.rego": holds + rules})
+	for _, change := range changes {
+		change(&options)
+	}
+	return server{servicetest.Start(t, options), t}
+}
+
+func shell(id, code string) *sluice.Request {
+	return &sluice.Request{Id: id, Language: "bash", Code: code}
+}
+
+func onHold(id string) *sluice.Request {
+	return &sluice.Request{Id: id, Language: "bash", Code: "true", Labels: map[string]string{"hold": "60"}}
+}
+
+func (s server) run(request *sluice.Request, want sluicev1.Status) *sluice.Result {
+	s.t.Helper()
+	result, err := s.Client.Run(s.t.Context(), request)
+	if err != nil || result.Status != want {
+		s.t.Fatalf("want %v, got %v, %v", want, result, err)
+	}
+	return result
+}
+
+func (s server) submit(request *sluice.Request) {
+	s.t.Helper()
+	if _, err := s.Client.Submit(s.t.Context(), request); err != nil {
+		s.t.Fatal(err)
+	}
+}
+
+func (s server) get(id string) *sluice.Result {
+	s.t.Helper()
+	result, err := s.Client.Get(s.t.Context(), id)
+	if err != nil {
+		s.t.Fatal(err)
+	}
+	return result
+}
+
+func (s server) reaches(id string, want sluicev1.Status) *sluice.Result {
+	s.t.Helper()
+	eventually(s.t, id+" is "+want.Name(), func() bool { return s.get(id).Status == want })
+	return s.get(id)
+}
+
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(2 * time.Minute); !holds(); time.Sleep(50 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting until %s", what)
+		}
+	}
+}
+
+func call[Request, Reply any](s server, op admin.Op[Request, Reply], request Request) Reply {
+	s.t.Helper()
+	reply, err := op.Call(s.t.Context(), s.Admin, request)
+	if err != nil {
+		s.t.Fatal(err)
+	}
+	return reply
+}
+
+func rule(result *sluice.Result) string {
+	if len(result.GetReasons()) == 0 {
+		return ""
+	}
+	return result.Reasons[0].Rule
+}

@@ -1,0 +1,136 @@
+package govern
+
+import (
+	"fmt"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	sluice "github.com/sluice-run/sluice/clients/go"
+	"github.com/sluice-run/sluice/internal/admin"
+	"github.com/sluice-run/sluice/internal/audit"
+	"github.com/sluice-run/sluice/internal/broker"
+	"github.com/sluice-run/sluice/internal/service"
+	"github.com/sluice-run/sluice/internal/servicetest"
+	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+	"github.com/sluice-run/sluice/stages/dispatch"
+)
+
+func TestThreeReplicasAdmitExactlyTheQuota(t *testing.T) {
+	// With no analysis stage, what is admitted stays unfinished and keeps its slot.
+	s := start(t, `quotas contains {"per": "user", input.request.user: 50} if input.request.user != ""`, func(o *service.Options) { o.Stages = []string{broker.Admission} })
+	for i := range 2 {
+		replica := s.Join(broker.Admission)
+		replica.Config.Dispatch.Name = fmt.Sprint("replica-", i)
+		servicetest.Start(t, replica)
+	}
+	for _, quota := range []string{"concurrency", "executions_per_month"} {
+		var sending sync.WaitGroup
+		for i := range 200 {
+			sending.Go(func() {
+				if _, err := s.Client.Submit(t.Context(), &sluice.Request{Id: fmt.Sprint(quota, i), Code: "pass", User: quota}); err != nil {
+					t.Error(err)
+				}
+			})
+		}
+		sending.Wait()
+		var decisions []audit.Record
+		eventually(t, "all are decided", func() bool {
+			decisions = s.records(audit.Filter{Kind: "admission", User: quota})
+			return len(decisions) >= 200
+		})
+		outcomes, replicas := map[string]int{}, map[string]bool{}
+		for _, decision := range decisions {
+			outcomes[decision.Outcome]++
+			replicas[decision.Actor] = true
+		}
+		if outcomes["accepted"] != 50 || outcomes["denied"] != 150 || len(replicas) < 2 {
+			t.Errorf("%s: %v, decided by %v", quota, outcomes, replicas)
+		}
+	}
+	s.verify()
+}
+
+func TestASlotIsFreedHoweverTheRunEnds(t *testing.T) {
+	s := start(t, `quotas contains {"per": "tenant", "concurrency": 1}`)
+	// Each request is admitted only if the one before gave up the slot.
+	s.run(shell("succeeds", "true"), succeeded)
+	s.run(shell("fails", "exit 3"), sluicev1.Status_STATUS_FAILED)
+	slow := shell("slow", "sleep 600")
+	slow.Timeout = durationpb.New(200 * time.Millisecond)
+	s.run(slow, sluicev1.Status_STATUS_TIMEOUT)
+	if result := s.run(shell("unparsable", "if ("), denied); strings.HasPrefix(rule(result), "quota") {
+		t.Fatal(result)
+	}
+
+	s.submit(shell("canceled", "sleep 600"))
+	s.reaches("canceled", running)
+	if result := s.run(shell("one-too-many", "true"), denied); rule(result) != "quota-concurrency" || result.RetryAfter.AsDuration() <= 0 {
+		t.Fatal(result)
+	}
+	if _, err := s.Client.Cancel(t.Context(), "canceled"); err != nil {
+		t.Fatal(err)
+	}
+	s.reaches("canceled", canceled)
+
+	s.run(onHold("rejected"), held)
+	call(s, admin.Reject, admin.Target{ID: "rejected"})
+	s.run(shell("last", "true"), succeeded)
+}
+
+func TestBudgetsAndRatesSayWhenToRetry(t *testing.T) {
+	s := start(t, `quotas contains {"per": "user", input.request.labels.quota: to_number(input.request.labels.most)}`, func(o *service.Options) {
+		o.Config.Prices = map[string]dispatch.Price{"local": {Execution: 1}}
+	})
+	request := func(user, quota, most string) *sluice.Request {
+		return &sluice.Request{Language: "bash", Code: "for i in {1..20000}; do :; done", User: user, Labels: map[string]string{"quota": quota, "most": most}}
+	}
+	if untilMidnight := time.Until(time.Now().UTC().Truncate(24 * time.Hour).Add(24 * time.Hour)); untilMidnight < 2*time.Minute {
+		time.Sleep(untilMidnight) // A day's budget must not be renewed half-way.
+	}
+	now := time.Now().UTC()
+	tomorrow, nextMonth := now.Truncate(24*time.Hour).Add(24*time.Hour), time.Date(now.Year(), now.Month()+1, 1, 0, 0, 0, 0, time.UTC)
+	// The first user's name is a card number, which the audit log may not hold.
+	card := "4242" + "424242424242"
+	for _, c := range []struct {
+		user, quota, most string
+		renewed           time.Time
+	}{
+		{card, "usd_per_day", "1", tomorrow},
+		{"b", "usd_per_month", "0.5", nextMonth},
+		{"c", "cpu_seconds_per_day", "0.001", tomorrow},
+		{"d", "executions_per_day", "1", tomorrow},
+		{"e", "rate_per_minute", "1", time.Time{}},
+	} {
+		first := s.run(request(c.user, c.quota, c.most), succeeded)
+		if c.renewed.IsZero() {
+			c.renewed = first.AcceptedAt.AsTime().Add(time.Minute)
+		}
+		result := s.run(request(c.user, c.quota, c.most), denied)
+		retry := result.FinishedAt.AsTime().Add(result.RetryAfter.AsDuration())
+		if rule(result) != "quota-"+c.quota || retry.Before(c.renewed) || retry.After(c.renewed.Add(30*time.Second)) {
+			t.Errorf("%s is renewed at %v: %v", c.quota, c.renewed, result)
+		}
+	}
+	if totals := call(s, admin.Usage, admin.UsageQuery{Filter: audit.Filter{User: card}}); len(totals) != 1 || totals[0].Executions != 2 || totals[0].USD != 1 {
+		t.Errorf("usage: %+v", totals)
+	}
+	if strings.Contains(s.verify(), card) {
+		t.Error("the card number is in the audit log")
+	}
+}
+
+func TestARefusalByOneQuotaUsesUpNoOther(t *testing.T) {
+	s := start(t, `quotas contains {"per": "user", "executions_per_month": 1}
+quotas contains {"per": "tenant", "concurrency": 1}`)
+	first, second := onHold("first"), onHold("second")
+	first.User, second.User = "a", "b"
+	s.run(first, held)
+	s.run(second, denied)
+	call(s, admin.Reject, admin.Target{ID: "first"})
+	second.Id = "again"
+	s.run(second, held)
+}
