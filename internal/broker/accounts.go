@@ -3,6 +3,7 @@ package broker
 import (
 	"maps"
 	"slices"
+	"strconv"
 
 	"github.com/sluice-run/sluice/internal/admin"
 	"github.com/sluice-run/sluice/internal/caller"
@@ -50,8 +51,9 @@ const (
 
 type accounts map[string]*account
 
-// layOut gives each tenant and each operator's role an account that imports only
-// its own subjects. In a shared account they could read each other's replies.
+// layOut gives each login an account that imports only the subjects of its tenant
+// or role. Logins that shared one could read each other's requests and replies,
+// and forge each other's events by naming them as a reply subject.
 func layOut(c config.Config, passwords map[string]string) (accounts, error) {
 	all := accounts{serviceAccount: {JetStream: true}}
 	for _, stage := range Stages {
@@ -67,57 +69,63 @@ func layOut(c config.Config, passwords map[string]string) (accounts, error) {
 		}
 	}
 	for _, tenant := range tenants {
-		own := all.add("TENANT_"+tenant, []string{wire.Subject(tenant, "*")}, wire.EventSubject(tenant, "*"))
 		// A client may send requests and nothing else, so it cannot forge an event or a reply.
-		rights := &permissions{Publish: subjects{[]string{wire.Subject(tenant, "*")}}}
+		client := reach{services: []string{wire.Subject(tenant, "*")}, publish: wire.Subject(tenant, "*"), stream: wire.EventSubject(tenant, "*")}
 		if !c.HasUsers() {
-			own.Users = append(own.Users, user{caller.Anonymous, passwords[caller.Anonymous], rights})
+			all.add("TENANT_"+tenant, client, caller.Anonymous, passwords[caller.Anonymous])
 		}
 		for _, login := range c.Tenants[tenant].Users {
-			if err := own.admit(login, rights); err != nil {
+			if err := all.admit("TENANT_"+tenant, client, login); err != nil {
 				return nil, err
 			}
 		}
 	}
-	for _, role := range admin.Roles {
-		announcements := admin.HeldSubject("*")
-		if role == admin.Auditor {
-			announcements = ""
-		}
-		own := all.add("ROLE_"+role, admin.Subjects(role), announcements)
-		rights := &permissions{Publish: subjects{[]string{admin.Subject("*")}}}
-		if role == admin.Admin {
-			own.Users = append(own.Users, user{loginName(role), passwords[role], rights})
-		}
-		for _, operator := range c.Operators {
-			if operator.Role != role {
-				continue
-			}
-			if err := own.admit(operator.Login, rights); err != nil {
-				return nil, err
-			}
+	all.add("ROLE_"+admin.Admin, reachOf(admin.Admin), loginName(admin.Admin), passwords[admin.Admin])
+	for _, operator := range c.Operators {
+		if err := all.admit("ROLE_"+operator.Role, reachOf(operator.Role), operator.Login); err != nil {
+			return nil, err
 		}
 	}
 	return all, nil
 }
 
-// add makes an account that can call some services and hear one stream.
-func (all accounts) add(name string, services []string, stream string) *account {
-	added := &account{Users: []user{}}
+// A reach is the services that a login can call, and the one stream that it can hear.
+type reach struct {
+	services        []string
+	publish, stream string
+}
+
+func reachOf(role string) reach {
+	operator := reach{services: admin.Subjects(role), publish: admin.Subject("*")}
+	if role != admin.Auditor {
+		operator.stream = admin.HeldSubject("*")
+	}
+	return operator
+}
+
+func (all accounts) admit(group string, r reach, login config.Login) error {
+	password, err := login.Password()
+	all.add(group, r, login.Name, password)
+	return err
+}
+
+// add makes the account of one login.
+func (all accounts) add(group string, r reach, login, password string) {
+	name := group + "_" + strconv.Itoa(len(all))
+	added := &account{Users: []user{{login, password, &permissions{Publish: subjects{[]string{r.publish}}}}}}
 	all[name] = added
 	source := func(subject string) map[string]string {
 		return map[string]string{"account": serviceAccount, "subject": subject}
 	}
-	for _, subject := range services {
+	for _, subject := range r.services {
 		all.export(export{Service: subject, ResponseThreshold: "168h"}, name)
 		// Sharing makes the server say who sent each request.
 		added.Imports = append(added.Imports, map[string]any{"service": source(subject), "share": true})
 	}
-	if stream != "" {
-		all.export(export{Stream: stream}, name)
-		added.Imports = append(added.Imports, map[string]any{"stream": source(stream)})
+	if r.stream != "" {
+		all.export(export{Stream: r.stream}, name)
+		added.Imports = append(added.Imports, map[string]any{"stream": source(r.stream)})
 	}
-	return added
 }
 
 func (all accounts) export(e export, to string) {
@@ -127,10 +135,4 @@ func (all accounts) export(e export, to string) {
 		i, service.Exports = len(service.Exports), append(service.Exports, e)
 	}
 	service.Exports[i].Accounts = append(service.Exports[i].Accounts, to)
-}
-
-func (a *account) admit(login config.Login, rights *permissions) error {
-	password, err := login.Password()
-	a.Users = append(a.Users, user{login.Name, password, rights})
-	return err
 }
