@@ -13,12 +13,16 @@ import (
 )
 
 const (
-	// maxFailures is the delivery from which an error ends the execution.
+	// maxFailures is how often one worker fails on an execution before it gives up.
 	maxFailures = 5
 	// maxDeliveries stops an execution that kills each worker that takes it.
 	// It leaves room for hand-backs and for [Later], which count as deliveries.
 	maxDeliveries = 200
 )
+
+// errContested leaves a message unsettled. Another worker may hold the same
+// delivery, and if none does it comes again when the lease runs out.
+var errContested = errors.New("the execution may be another worker's")
 
 // deliver has the stage handle one message, and settles the message.
 func (r *runner) deliver(msg jetstream.Msg) {
@@ -27,6 +31,8 @@ func (r *runner) deliver(msg jetstream.Msg) {
 	outcome, err := r.handle(msg)
 	var later Later
 	switch {
+	case errors.Is(err, errContested):
+		outcome, err = "stale", nil
 	case errors.As(err, &later):
 		outcome, err = "later", msg.NakWithDelay(time.Duration(later))
 	case err != nil:
@@ -89,13 +95,30 @@ func (r *runner) handle(msg jetstream.Msg) (outcome string, err error) {
 	}
 	switch {
 	case errors.Is(err, ErrConflict):
-		return "stale", nil
-	case err != nil && !errors.As(err, new(Later)) && r.work.Err() == nil && meta.NumDelivered >= maxFailures:
+		// The message of a run that is under way is all that can recover it, so it must outlive a conflict.
+		if head, err := r.journal.Head(r.work, x.Tenant, x.ID()); errors.Is(err, ErrNotFound) || (err == nil && !r.owns(head, meta.Sequence.Stream)) {
+			return "stale", nil
+		}
+		return "", errContested
+	case err != nil && !errors.As(err, new(Later)) && r.work.Err() == nil && r.failed(meta.Sequence.Stream) >= maxFailures:
 		return r.giveUp(x, meta.Sequence.Stream, err)
 	case x.Done():
 		return x.Result.Status.Name(), err
 	}
 	return "passed", err
+}
+
+// failed counts a failure on the message at seq. The count of deliveries would
+// not do, since hand-backs and [Later] add to it.
+func (r *runner) failed(seq uint64) int {
+	const remembered = 1 << 16
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.failures) == remembered {
+		clear(r.failures)
+	}
+	r.failures[seq]++
+	return r.failures[seq]
 }
 
 // owns reports whether the message at seq is still responsible for an

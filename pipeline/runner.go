@@ -42,6 +42,9 @@ type runner struct {
 	slots   *semaphore.Weighted
 	work    context.Context
 	busy    sync.WaitGroup
+
+	mu       sync.Mutex
+	failures map[uint64]int
 }
 
 // Run feeds a queue to a stage until ctx ends, and returns when the work in
@@ -51,7 +54,7 @@ func Run(ctx context.Context, journal *Journal, config Config) {
 	config.Log = cmp.Or(config.Log, slog.Default()).With("step", config.Step)
 	work, abort := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer abort(nil)
-	r := &runner{Config: config, journal: journal, slots: semaphore.NewWeighted(int64(max(config.Slots, 1))), work: work}
+	r := &runner{Config: config, journal: journal, slots: semaphore.NewWeighted(int64(max(config.Slots, 1))), work: work, failures: map[uint64]int{}}
 	for {
 		select {
 		case tenant := <-config.Tenants:
