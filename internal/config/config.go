@@ -35,9 +35,11 @@ type Config struct {
 	Signing   Signing                   `yaml:"signing"`
 	// MaxBacklog bounds each tenant's unfinished executions.
 	MaxBacklog int `yaml:"max_backlog"`
+	// MaxUploadMB bounds what each tenant uploads in a day.
+	MaxUploadMB int `yaml:"max_upload_mb"`
 }
 
-// A Tenant is a NATS account.
+// A Tenant is a group of users who share results, events and objects.
 type Tenant struct {
 	Users []Login `yaml:"users"`
 }
@@ -115,7 +117,7 @@ func Default() Config {
 		},
 		NATS:       NATS{Replicas: 1},
 		Retention:  Retention{Requests: 7 * day, Output: 7 * day, Audit: 400 * day},
-		MaxBacklog: 100_000,
+		MaxBacklog: 100_000, MaxUploadMB: 10 << 10,
 	}
 }
 
@@ -176,10 +178,13 @@ func (c Config) validate() error {
 			faults = append(faults, fmt.Errorf("signing: %s is %w", suggest.Quote(key), err))
 		}
 	}
-	for field, value := range map[string]int{"dispatch.slots": c.Dispatch.Slots, "nats.replicas": c.NATS.Replicas, "max_backlog": c.MaxBacklog} {
+	for field, value := range map[string]int{"dispatch.slots": c.Dispatch.Slots, "nats.replicas": c.NATS.Replicas, "max_backlog": c.MaxBacklog, "max_upload_mb": c.MaxUploadMB} {
 		if value < 1 {
 			faults = append(faults, fmt.Errorf("%s is %d, and must be at least 1", field, value))
 		}
+	}
+	if c.Dispatch.Lease < Duration(time.Second) {
+		faults = append(faults, errors.New("dispatch.lease must be at least 1s, or live runs would be taken for lost"))
 	}
 	if (c.NATS.CertFile == "") != (c.NATS.KeyFile == "") {
 		faults = append(faults, errors.New("nats: cert_file and key_file go together"))
@@ -191,8 +196,8 @@ func (c Config) validateLogins() error {
 	var faults []error
 	seen := map[string]bool{}
 	check := func(field string, login Login) {
-		switch {
-		case login.Name == "" || login.Name == "anonymous" || strings.HasPrefix(login.Name, "sluice-") || strings.ContainsAny(login.Name, ": \t\n"):
+		switch person, _, _ := strings.Cut(login.Name, "+"); {
+		case person == "" || person == "anonymous" || strings.HasPrefix(login.Name, "sluice-") || strings.ContainsAny(login.Name, ": \t\n"):
 			faults = append(faults, fmt.Errorf(`%s: %q cannot be a name: it may not be empty or "anonymous", begin with "sluice-", or hold a space or colon`, field, login.Name))
 		case seen[login.Name]:
 			faults = append(faults, fmt.Errorf(`%s: the name %s is taken; a person's second login is written "%[2]s+something"`, field, login.Name))

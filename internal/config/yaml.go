@@ -29,8 +29,17 @@ func decodeFile(path string, config *Config) error {
 	} else if err != nil {
 		return err
 	}
-	if decoder.Decode(&extra) == nil && extra.Content[0].Tag != "!!null" {
-		return fmt.Errorf("line %d: a second YAML document begins; the file must be one", extra.Line)
+	for err == nil {
+		if err = decoder.Decode(&extra); err == nil && extra.Content[0].Tag != "!!null" {
+			return fmt.Errorf("line %d: a second YAML document begins; the file must be one", extra.Line)
+		}
+	}
+	if !errors.Is(err, io.EOF) {
+		return err
+	}
+	// Decoding comes first because it refuses an alias that holds itself.
+	if err := document.Decode(new(any)); err != nil {
+		return err
 	}
 	if err := checkKeys(document.Content[0], reflect.TypeFor[Config](), ""); err != nil {
 		return err
@@ -42,6 +51,9 @@ func decodeFile(path string, config *Config) error {
 func checkKeys(node *yaml.Node, t reflect.Type, path string) error {
 	for t.Kind() == reflect.Pointer {
 		t = t.Elem()
+	}
+	if node.Kind == yaml.AliasNode {
+		node = node.Alias
 	}
 	if node.Kind == yaml.SequenceNode && t.Kind() == reflect.Slice {
 		for _, item := range node.Content {

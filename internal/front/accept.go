@@ -127,6 +127,9 @@ func (f *Front) admissible(c call, r *sluicev1.Request, refused *sluicev1.Result
 // noteRefusal audits a request that was never accepted. The message is left out,
 // since it can quote the request.
 func (f *Front) noteRefusal(c call, rule string) {
+	if !c.share.notes.Allow() {
+		return
+	}
 	if err := f.Store.Journal.Note(c, &sluicev1.Note{Kind: "refused", Tenant: c.tenant, Actor: c.caller, Outcome: rule}); err != nil {
 		f.Log.Warn("cannot audit a refusal", "error", err)
 	}

@@ -34,13 +34,16 @@ type Config struct {
 	Languages func(ctx context.Context, template string) ([]sandboxes.Language, error)
 	// MaxBacklog bounds each tenant's executions that have no final result.
 	MaxBacklog int
-	Log        *slog.Logger
+	// MaxUploadMB bounds what each tenant uploads through this replica in a day.
+	MaxUploadMB int
+	Log         *slog.Logger
 }
 
 // A Front answers clients.
 type Front struct {
 	Config
 	requests, endings *caller.Service
+	shares            shares
 	// open ends when those who wait for a result must be answered with what there is.
 	open  context.Context
 	close context.CancelFunc
@@ -48,7 +51,7 @@ type Front struct {
 
 // Start begins to answer.
 func Start(config Config) (f *Front, err error) {
-	f = &Front{Config: config}
+	f = &Front{Config: config, shares: shares{uploadBytes: config.MaxUploadMB << 20}}
 	f.open, f.close = context.WithCancel(context.Background())
 	if f.endings, err = caller.Serve(f.Store.Conn, pipeline.SeenSubject(pipeline.StepDone, "*", "*"), "front", f.announceEnd); err != nil {
 		return nil, err
@@ -72,6 +75,7 @@ func (f *Front) Close() {
 type call struct {
 	context.Context
 	tenant, caller string
+	share          *share
 	format         wire.Format
 	data           []byte
 }
@@ -148,6 +152,11 @@ func (f *Front) serve(c call, msg *nats.Msg) (reply proto.Message, err error) {
 	if err := request.CheckName("the tenant", c.tenant); err != nil {
 		return nil, invalid(err)
 	}
+	c.share = f.shares.of(c.tenant)
+	if !c.share.enter(len(c.data)) {
+		return busy(tokens[3])
+	}
+	defer c.share.leave(len(c.data))
 	return serve(f, c)
 }
 

@@ -3,13 +3,14 @@
 //
 // The JSON form differs from protojson: statuses are lower-case, 64-bit numbers
 // are not quoted, durations may be "2m" or a number of seconds, and every error
-// names the field at fault. The package may import the generated messages only.
+// names the field at fault. The package knows no NATS and no stage.
 package wire
 
 import (
 	"fmt"
 	"strings"
 
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
@@ -46,6 +47,16 @@ func (f Format) Marshal(m proto.Message) ([]byte, error) {
 func (f Format) Unmarshal(data []byte, m proto.Message) error {
 	if f != Protobuf {
 		return decodeJSON(data, m.ProtoReflect(), false)
+	}
+	// An empty item takes two bytes here and a hundred in memory, so they are counted first.
+	for rest, items := data, 0; len(rest) > 0; items++ {
+		_, _, length := protowire.ConsumeField(rest)
+		if length < 0 {
+			break
+		}
+		if rest = rest[length:]; items == maxListLength {
+			return fmt.Errorf("the message has more than %d items", maxListLength)
+		}
 	}
 	if err := proto.Unmarshal(data, m); err != nil {
 		return fmt.Errorf("not valid protobuf: %w", err)
