@@ -37,6 +37,15 @@ type Worker struct {
 // Up reports whether the worker is running.
 func (w Worker) Up() bool { return !w.Stopped && time.Since(w.seen) < workerSilence }
 
+func (w Worker) has(backend string) bool {
+	return slices.ContainsFunc(w.Backends, func(b Backend) bool { return b.Name == backend })
+}
+
+// replaces needs more than the name, which two workers on one host share by default.
+func (w Worker) replaces(old Worker) bool {
+	return w.Name == old.Name && w.Started.After(old.seen) && !slices.ContainsFunc(old.Backends, func(b Backend) bool { return !w.has(b.Name) })
+}
+
 // A Backend is one back end of a worker, or of all workers together.
 type Backend struct {
 	Name       string `json:"name"`
@@ -52,7 +61,7 @@ func (w *Workers) Announce(ctx context.Context, worker Worker) error {
 }
 
 // All returns the workers that are up or expected back, newest first. One that
-// is down is forgotten when a worker of its name starts in its place.
+// is down is forgotten when a worker of its name, with all its back ends, starts in its place.
 func (w *Workers) All() []Worker {
 	var all []Worker
 	for _, value := range w.under("") {
@@ -63,7 +72,7 @@ func (w *Workers) All() []Worker {
 	}
 	slices.SortFunc(all, func(a, b Worker) int { return b.Started.Compare(a.Started) })
 	return slices.DeleteFunc(slices.Clone(all), func(old Worker) bool {
-		return !old.Up() && slices.ContainsFunc(all, func(next Worker) bool { return next.Name == old.Name && next.Started.After(old.seen) })
+		return !old.Up() && slices.ContainsFunc(all, func(next Worker) bool { return next.replaces(old) })
 	})
 }
 
@@ -107,7 +116,5 @@ func (w *Workers) Awaited(since time.Time) bool {
 
 // Alive reports whether any worker that has a back end is still there, if only to finish its runs.
 func (w *Workers) Alive(backend string) bool {
-	return slices.ContainsFunc(w.All(), func(worker Worker) bool {
-		return worker.Up() && slices.ContainsFunc(worker.Backends, func(b Backend) bool { return b.Name == backend })
-	})
+	return slices.ContainsFunc(w.All(), func(worker Worker) bool { return worker.Up() && worker.has(backend) })
 }
