@@ -37,6 +37,7 @@ const (
 	poll = 15 * time.Second
 	// absence is how long the service may be gone, as in a restart, before a wait fails.
 	absence = 30 * time.Second
+	pause   = 200 * time.Millisecond
 )
 
 // A Client acts for one tenant. It is safe for concurrent use.
@@ -98,20 +99,25 @@ func (c *Client) Wait(ctx context.Context, id string) (*Result, error) {
 
 // poll waits a while for a final result, and rides out a short absence of the service.
 func (c *Client) poll(ctx context.Context, id string) (*Result, error) {
-	for giveUp := time.Now().Add(absence); ; time.Sleep(200 * time.Millisecond) {
+	for giveUp := time.Now().Add(absence); ; time.Sleep(pause) {
 		result := new(Result)
 		err := c.call(ctx, "get", poll+5*time.Second, &sluicev1.GetRequest{Id: id, Wait: durationpb.New(poll)}, result)
 		// An execution's own result has a time of acceptance. A storage fault has none.
 		if err == nil && result.Status == sluicev1.Status_STATUS_ERROR && result.AcceptedAt == nil {
 			err = &Refusal{result.Status, result.Reasons}
 		}
-		if err == nil || ctx.Err() != nil || c.conn.IsClosed() {
+		if err == nil || c.hopeless(ctx, err) {
 			return result, err
 		}
 		if time.Now().After(giveUp) {
 			return result, fmt.Errorf("execution %s may still finish, but Sluice has stopped answering: %v", id, err) //nolint:errorlint // Callers must not take it for one lost reply.
 		}
 	}
+}
+
+// hopeless reports whether asking again cannot help.
+func (c *Client) hopeless(ctx context.Context, err error) bool {
+	return ctx.Err() != nil || c.conn.IsClosed() || errors.Is(err, nats.ErrPermissionViolation)
 }
 
 // Cancel stops an execution, and returns the result so far.
@@ -166,7 +172,7 @@ func (c *Client) call(ctx context.Context, operation string, wait time.Duration,
 	switch last := c.conn.LastError(); {
 	case errors.Is(err, nats.ErrMaxPayload):
 		return fmt.Errorf("the request is %d bytes, and NATS takes %d: upload large files first: %w", len(data), c.conn.MaxPayload(), err)
-	case err != nil && errors.Is(last, nats.ErrPermissionViolation):
+	case err != nil && errors.Is(last, nats.ErrPermissionViolation) && strings.Contains(last.Error(), subject):
 		return fmt.Errorf("this login is not a client of tenant %q: %w", c.tenant, last)
 	case err != nil:
 		return fmt.Errorf("%s: %w", subject, err)

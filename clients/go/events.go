@@ -3,6 +3,7 @@ package sluice
 import (
 	"context"
 	"strings"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -87,8 +88,8 @@ func (f *follower) receive(ctx context.Context, msg *nats.Msg) error {
 
 func (f *follower) catchUp(ctx context.Context) error {
 	for {
-		page := new(sluicev1.ReplayResponse)
-		if err := f.client.ask(ctx, "replay", &sluicev1.ReplayRequest{Id: f.id, From: f.next}, page); err != nil {
+		page, err := f.replay(ctx)
+		if err != nil {
 			return err
 		}
 		for _, event := range page.Events {
@@ -98,6 +99,21 @@ func (f *follower) catchUp(ctx context.Context) error {
 		}
 		if f.next = page.Next; page.Done || len(page.Events) == 0 {
 			return nil
+		}
+	}
+}
+
+// replay rides out a short absence of the service. An id that is unknown or
+// invalid has no events, and its result says so.
+func (f *follower) replay(ctx context.Context) (*sluicev1.ReplayResponse, error) {
+	for giveUp := time.Now().Add(absence); ; time.Sleep(pause) {
+		page := new(sluicev1.ReplayResponse)
+		err := f.client.ask(ctx, "replay", &sluicev1.ReplayRequest{Id: f.id, From: f.next}, page)
+		if page.Status == sluicev1.Status_STATUS_NOT_FOUND || page.Status == sluicev1.Status_STATUS_INVALID {
+			return &sluicev1.ReplayResponse{Next: f.next}, nil
+		}
+		if err == nil || f.client.hopeless(ctx, err) || time.Now().After(giveUp) {
+			return page, err
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package sluice
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -15,12 +16,12 @@ const chunkSize = 512 << 10
 // Upload stores content that is too large for a request, one chunk at a time,
 // and returns the name to give as a file's object.
 func (c *Client) Upload(ctx context.Context, content io.Reader) (string, error) {
-	buffer := make([]byte, chunkSize)
-	for stored := new(sluicev1.UploadResponse); ; {
-		n, err := io.ReadFull(content, buffer)
-		last := errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
-		if err == nil || last {
-			err = c.ask(ctx, "upload", &sluicev1.UploadRequest{Object: stored.Object, Offset: stored.Size, Data: buffer[:n], Last: last}, stored)
+	var buffer bytes.Buffer
+	for stored := new(sluicev1.UploadResponse); ; buffer.Reset() {
+		n, err := buffer.ReadFrom(io.LimitReader(content, chunkSize))
+		last := n < chunkSize
+		if err == nil {
+			err = c.ask(ctx, "upload", &sluicev1.UploadRequest{Object: stored.Object, Offset: stored.Size, Data: buffer.Bytes(), Last: last}, stored)
 		}
 		if err != nil || last {
 			return stored.Object, err
