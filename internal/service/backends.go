@@ -41,6 +41,9 @@ func OpenBackend(name string, c config.Dispatch, shared *templates.Store) (sandb
 // openBackends opens this worker's back ends, strongest first. Each must work, so
 // that a broken one is never silently replaced by a weaker one.
 func (s *Service) openBackends() (backends []sandboxes.Backend, err error) {
+	if s.Backends != nil {
+		return s.Backends, nil
+	}
 	names := s.backendNames()
 	for _, name := range config.SelfHosted {
 		if !slices.Contains(names, name) {

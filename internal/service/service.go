@@ -25,6 +25,7 @@ import (
 	"github.com/sluice-run/sluice/pipeline"
 	"github.com/sluice-run/sluice/plugins"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+	"github.com/sluice-run/sluice/sandboxes"
 )
 
 // Options says what a process runs, and where.
@@ -42,7 +43,9 @@ type Options struct {
 	// Only, if set, is the one request that the process exists for. It then
 	// listens nowhere, stores nothing and keeps no pool.
 	Only *sluicev1.Request
-	Log  *slog.Logger
+	// Backends, if set, take the place of the configured ones. No flag or setting reaches it.
+	Backends []sandboxes.Backend
+	Log      *slog.Logger
 }
 
 // A Service is a running process.
