@@ -14,7 +14,7 @@ import (
 	"time"
 )
 
-// Fixed places inside every self-hosted sandbox.
+// Fixed places inside every sandbox.
 const (
 	// WorkDir is the working directory. It starts empty.
 	WorkDir = "/workspace"
@@ -60,6 +60,19 @@ type Info struct {
 	Runtime string
 	// SoftLimits reports that rlimits and a watchdog stand in for cgroups.
 	SoftLimits bool
+
+	// Hosted reports that sandboxes run on a provider's machines, so that the
+	// provider can see code, files and output.
+	Hosted bool
+	// Region is where they run, in the operator's words. Empty means unknown.
+	Region string
+	// MaxMemoryMB, MaxCPUs and MaxLifetime bound a [Spec]. Beyond them Start
+	// answers [ErrUnsupported]. Zero means that no bound is known.
+	MaxMemoryMB int
+	MaxCPUs     float64
+	MaxLifetime time.Duration
+	// Pauses reports that sandboxes are [Pauser]s.
+	Pauses bool
 }
 
 // A Spec is all that is fixed for the life of a sandbox.
@@ -70,6 +83,9 @@ type Spec struct {
 	// a pool hand out a sandbox whose interpreter is already waiting.
 	Language string
 	Limits   Limits
+	// Lifetime is the longest that the sandbox will be needed, pauses included.
+	// A hosted one is destroyed after it. Zero leaves that to the back end.
+	Lifetime time.Duration
 	// Egress serves one connection that a program made to [ProxyAddr], in a
 	// goroutine of its own, and closes it. Nil refuses every connection.
 	Egress func(net.Conn)
