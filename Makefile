@@ -13,7 +13,7 @@ demo: build
 	@scripts/demo
 
 tools:
-	scripts/install-tools gvisor git nats lint rust docker qemu
+	scripts/install-tools gvisor git nats lint rust docker qemu chromium
 
 test: tools
 	scripts/test

@@ -2,7 +2,6 @@ package service
 
 import (
 	"fmt"
-	"net"
 	"net/http"
 	"slices"
 	"sync/atomic"
@@ -19,7 +18,6 @@ type monitor struct {
 	handled  *prometheus.HistogramVec
 	conns    []*nats.Conn
 	draining atomic.Bool
-	addr     net.Addr
 }
 
 func newMonitor() *monitor {
@@ -43,27 +41,11 @@ func (m *monitor) ready(w http.ResponseWriter, _ *http.Request) {
 	}
 }
 
-// HTTPAddr returns where health and metrics are served, or nil.
-func (s *Service) HTTPAddr() net.Addr { return s.monitor.addr }
-
-func (s *Service) serveHTTP() error {
-	if s.HTTP == "" {
-		return nil
-	}
-	listener, err := net.Listen("tcp", s.HTTP)
-	if err != nil {
-		return fmt.Errorf("--http: %w", err)
-	}
+// monitorRoutes adds the probes and the metrics.
+func (s *Service) monitorRoutes(routes *http.ServeMux) {
 	metrics := prometheus.NewRegistry()
 	metrics.MustRegister(s.monitor.handled, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	routes := http.NewServeMux()
 	routes.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	routes.HandleFunc("GET /readyz", s.monitor.ready)
 	routes.Handle("GET /metrics", promhttp.HandlerFor(metrics, promhttp.HandlerOpts{}))
-	server := &http.Server{Handler: routes, ReadHeaderTimeout: 10 * time.Second}
-	go server.Serve(listener) //nolint:errcheck // It returns only when it is closed.
-	s.monitor.addr = listener.Addr()
-	// It closes last, so that a probe sees "draining" and not a dead process.
-	s.undo = slices.Insert(s.undo, 0, func() { _ = server.Close() })
-	return nil
 }

@@ -38,7 +38,7 @@ type Options struct {
 	DataDir string
 	// PolicyDir, if set, is made the live policy, and followed as it changes.
 	PolicyDir string
-	// HTTP is where health and metrics are served, if anywhere.
+	// HTTP is where the HTTP API, the console, health and metrics are served, if anywhere.
 	HTTP string
 	// Only, if set, is the one request that the process exists for. It then
 	// listens nowhere, stores nothing and keeps no pool.
@@ -56,6 +56,7 @@ type Service struct {
 	host      *plugins.Host
 	templates *templates.Store
 	monitor   *monitor
+	web       web
 	// refuse stops the intake of requests, and undo is run in reverse to close.
 	refuse func()
 	undo   []func()
