@@ -26,13 +26,22 @@ func command(b *testing.B, args ...string) *exec.Cmd {
 	return cmd
 }
 
-// serve starts `sluice serve` with its data on disk, and returns a client's connection.
-func serve(b *testing.B, configuration string) *nats.Conn {
-	file := filepath.Join(b.TempDir(), "sluice.yaml")
+// A process is a running `sluice serve`, with a client's connection to it.
+type process struct {
+	conn *nats.Conn
+	pid  int
+	data string
+}
+
+func serve(b *testing.B, configuration string) *nats.Conn { return start(b, configuration).conn }
+
+// start starts `sluice serve` with its data on disk.
+func start(b *testing.B, configuration string, args ...string) process {
+	file, data := filepath.Join(b.TempDir(), "sluice.yaml"), b.TempDir()
 	if err := os.WriteFile(file, []byte(configuration), 0o644); err != nil {
 		b.Fatal(err)
 	}
-	cmd := command(b, "serve", "--listen", "127.0.0.1:0", "--data", b.TempDir(), "--config", file)
+	cmd := command(b, append([]string{"serve", "--listen", "127.0.0.1:0", "--data", data, "--config", file}, args...)...)
 	log, err := cmd.StderrPipe()
 	if err == nil {
 		err = cmd.Start()
@@ -53,10 +62,10 @@ func serve(b *testing.B, configuration string) *nats.Conn {
 			b.Fatal(err)
 		}
 		b.Cleanup(conn.Close)
-		return conn
+		return process{conn, cmd.Process.Pid, data}
 	}
 	b.Fatal("the server did not start")
-	return nil
+	return process{}
 }
 
 type samples map[string][]float64
@@ -79,7 +88,7 @@ func latency(b *testing.B, configuration, backend string, runs int, warm bool) {
 	s := samples{}
 	time.Sleep(3 * time.Second) // The analyzers compile and the pool fills.
 	for i, tick := 0, time.Tick(500*time.Millisecond); i < runs; i++ {
-		code, want := fmt.Sprintf("print(sum(n * n for n in range(10)) + %d)", i), fmt.Sprintln(285+i)
+		code, want := program()
 		<-tick
 		s.time("python", func() {
 			if out, err := exec.Command("/usr/bin/python3", "-c", code).Output(); string(out) != want {
@@ -131,22 +140,4 @@ func BenchmarkFigureRequestWarmLocal(b *testing.B) {
 
 func BenchmarkFigureRequestColdLocal(b *testing.B) {
 	latency(b, "dispatch: {backends: [local], pool: {max: 0}}", "local", 31, false)
-}
-
-// BenchmarkFigureRunCommand times `sluice run` with no server, from start to exit.
-func BenchmarkFigureRunCommand(b *testing.B) {
-	s := samples{}
-	for range 11 {
-		for _, backend := range []string{"gvisor", "local"} {
-			cmd := command(b, "run", "--backend", backend, "-c", "print(1)")
-			s.time(backend, func() {
-				if out, err := cmd.CombinedOutput(); string(out) != "1\n" {
-					b.Fatalf("printed %q: %v", out, err)
-				}
-			})
-		}
-	}
-	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(s.quantile("gvisor", 0.5), "gvisor-ms")
-	b.ReportMetric(s.quantile("local", 0.5), "local-ms")
 }
