@@ -45,7 +45,9 @@ type Request struct {
 	Cpus      float64              `protobuf:"fixed64,13,opt,name=cpus,proto3" json:"cpus,omitempty"`
 	Backend   string               `protobuf:"bytes,14,opt,name=backend,proto3" json:"backend,omitempty"`
 	Template  string               `protobuf:"bytes,15,opt,name=template,proto3" json:"template,omitempty"`
-	Session   string               `protobuf:"bytes,16,opt,name=session,proto3" json:"session,omitempty"`
+	// Makes the request a turn of the tenant's session of this name, which opens
+	// on first use. A turn needs no code or command.
+	Session string `protobuf:"bytes,16,opt,name=session,proto3" json:"session,omitempty"`
 	// Start the code again if a run is lost half-way.
 	Retry bool `protobuf:"varint,17,opt,name=retry,proto3" json:"retry,omitempty"`
 	// Hosts wanted: "host", "host:port" or "*.domain".
@@ -56,8 +58,18 @@ type Request struct {
 	Packages []string `protobuf:"bytes,20,rep,name=packages,proto3" json:"packages,omitempty"`
 	Repo     *Repo    `protobuf:"bytes,21,opt,name=repo,proto3" json:"repo,omitempty"`
 	// The caller's own claims, for attribution.
-	User          string            `protobuf:"bytes,22,opt,name=user,proto3" json:"user,omitempty"`
-	Labels        map[string]string `protobuf:"bytes,23,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	User   string            `protobuf:"bytes,22,opt,name=user,proto3" json:"user,omitempty"`
+	Labels map[string]string `protobuf:"bytes,23,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Run the code as a notebook's cell, for displays and error. A turn always is.
+	Rich bool `protobuf:"varint,24,opt,name=rich,proto3" json:"rich,omitempty"`
+	// Keep the session for at least this long from now.
+	Extend *durationpb.Duration `protobuf:"bytes,25,opt,name=extend,proto3" json:"extend,omitempty"`
+	// Save the session under this name once the turn has succeeded.
+	Snapshot string `protobuf:"bytes,26,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
+	// Open the session from this snapshot. Each session that does is a fork.
+	Resume string `protobuf:"bytes,27,opt,name=resume,proto3" json:"resume,omitempty"`
+	// Ports of the session's sandbox to serve as previews.
+	Expose        []int32 `protobuf:"varint,28,rep,packed,name=expose,proto3" json:"expose,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -249,6 +261,41 @@ func (x *Request) GetUser() string {
 func (x *Request) GetLabels() map[string]string {
 	if x != nil {
 		return x.Labels
+	}
+	return nil
+}
+
+func (x *Request) GetRich() bool {
+	if x != nil {
+		return x.Rich
+	}
+	return false
+}
+
+func (x *Request) GetExtend() *durationpb.Duration {
+	if x != nil {
+		return x.Extend
+	}
+	return nil
+}
+
+func (x *Request) GetSnapshot() string {
+	if x != nil {
+		return x.Snapshot
+	}
+	return ""
+}
+
+func (x *Request) GetResume() string {
+	if x != nil {
+		return x.Resume
+	}
+	return ""
+}
+
+func (x *Request) GetExpose() []int32 {
+	if x != nil {
+		return x.Expose
 	}
 	return nil
 }
@@ -534,7 +581,7 @@ var File_sluice_v1_request_proto protoreflect.FileDescriptor
 
 const file_sluice_v1_request_proto_rawDesc = "" +
 	"\n" +
-	"\x17sluice/v1/request.proto\x12\tsluice.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x17sluice/v1/options.proto\"\xa4\x06\n" +
+	"\x17sluice/v1/request.proto\x12\tsluice.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x17sluice/v1/options.proto\"\xb7\a\n" +
 	"\aRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
 	"\blanguage\x18\x02 \x01(\tR\blanguage\x12\x12\n" +
@@ -559,7 +606,12 @@ const file_sluice_v1_request_proto_rawDesc = "" +
 	"\bpackages\x18\x14 \x03(\tR\bpackages\x12#\n" +
 	"\x04repo\x18\x15 \x01(\v2\x0f.sluice.v1.RepoR\x04repo\x12\x12\n" +
 	"\x04user\x18\x16 \x01(\tR\x04user\x126\n" +
-	"\x06labels\x18\x17 \x03(\v2\x1e.sluice.v1.Request.LabelsEntryR\x06labels\x1a6\n" +
+	"\x06labels\x18\x17 \x03(\v2\x1e.sluice.v1.Request.LabelsEntryR\x06labels\x12\x12\n" +
+	"\x04rich\x18\x18 \x01(\bR\x04rich\x121\n" +
+	"\x06extend\x18\x19 \x01(\v2\x19.google.protobuf.DurationR\x06extend\x12\x1a\n" +
+	"\bsnapshot\x18\x1a \x01(\tR\bsnapshot\x12\x16\n" +
+	"\x06resume\x18\x1b \x01(\tR\x06resume\x12\x16\n" +
+	"\x06expose\x18\x1c \x03(\x05R\x06expose\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +
@@ -614,12 +666,13 @@ var file_sluice_v1_request_proto_depIdxs = []int32{
 	6, // 2: sluice.v1.Request.timeout:type_name -> google.protobuf.Duration
 	2, // 3: sluice.v1.Request.repo:type_name -> sluice.v1.Repo
 	5, // 4: sluice.v1.Request.labels:type_name -> sluice.v1.Request.LabelsEntry
-	3, // 5: sluice.v1.Repo.pull_request:type_name -> sluice.v1.PullRequest
-	6, // [6:6] is the sub-list for method output_type
-	6, // [6:6] is the sub-list for method input_type
-	6, // [6:6] is the sub-list for extension type_name
-	6, // [6:6] is the sub-list for extension extendee
-	0, // [0:6] is the sub-list for field type_name
+	6, // 5: sluice.v1.Request.extend:type_name -> google.protobuf.Duration
+	3, // 6: sluice.v1.Repo.pull_request:type_name -> sluice.v1.PullRequest
+	7, // [7:7] is the sub-list for method output_type
+	7, // [7:7] is the sub-list for method input_type
+	7, // [7:7] is the sub-list for extension type_name
+	7, // [7:7] is the sub-list for extension extendee
+	0, // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_sluice_v1_request_proto_init() }

@@ -161,7 +161,21 @@ type Result struct {
 	AcceptedAt *timestamppb.Timestamp `protobuf:"bytes,32,opt,name=accepted_at,json=acceptedAt,proto3" json:"accepted_at,omitempty"`
 	FinishedAt *timestamppb.Timestamp `protobuf:"bytes,33,opt,name=finished_at,json=finishedAt,proto3" json:"finished_at,omitempty"`
 	// The execution's content has been erased.
-	Purged        bool `protobuf:"varint,34,opt,name=purged,proto3" json:"purged,omitempty"`
+	Purged bool `protobuf:"varint,34,opt,name=purged,proto3" json:"purged,omitempty"`
+	// What the code displayed, in order.
+	Displays []*Display `protobuf:"bytes,40,rep,name=displays,proto3" json:"displays,omitempty"`
+	// The exception that ended the code.
+	Error   *Exception `protobuf:"bytes,41,opt,name=error,proto3" json:"error,omitempty"`
+	Session string     `protobuf:"bytes,42,opt,name=session,proto3" json:"session,omitempty"`
+	// Counts the session's turns from 1, in the order that they were accepted.
+	Turn uint64 `protobuf:"varint,43,opt,name=turn,proto3" json:"turn,omitempty"`
+	// When the session ends, unless it is extended.
+	SessionExpiresAt *timestamppb.Timestamp `protobuf:"bytes,44,opt,name=session_expires_at,json=sessionExpiresAt,proto3" json:"session_expires_at,omitempty"`
+	// Variables of earlier turns, or of this one, are gone. The files are still there.
+	StateLost bool `protobuf:"varint,45,opt,name=state_lost,json=stateLost,proto3" json:"state_lost,omitempty"`
+	// The snapshot that this turn saved.
+	Snapshot      string     `protobuf:"bytes,46,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
+	Previews      []*Preview `protobuf:"bytes,47,rep,name=previews,proto3" json:"previews,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -434,18 +448,281 @@ func (x *Result) GetPurged() bool {
 	return false
 }
 
+func (x *Result) GetDisplays() []*Display {
+	if x != nil {
+		return x.Displays
+	}
+	return nil
+}
+
+func (x *Result) GetError() *Exception {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
+func (x *Result) GetSession() string {
+	if x != nil {
+		return x.Session
+	}
+	return ""
+}
+
+func (x *Result) GetTurn() uint64 {
+	if x != nil {
+		return x.Turn
+	}
+	return 0
+}
+
+func (x *Result) GetSessionExpiresAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.SessionExpiresAt
+	}
+	return nil
+}
+
+func (x *Result) GetStateLost() bool {
+	if x != nil {
+		return x.StateLost
+	}
+	return false
+}
+
+func (x *Result) GetSnapshot() string {
+	if x != nil {
+		return x.Snapshot
+	}
+	return ""
+}
+
+func (x *Result) GetPreviews() []*Preview {
+	if x != nil {
+		return x.Previews
+	}
+	return nil
+}
+
+// A Display is one value in several forms: a MIME bundle.
+type Display struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// It is the value of the code's last expression.
+	Main bool `protobuf:"varint,1,opt,name=main,proto3" json:"main,omitempty"`
+	// Content by media type. Text, JSON, XML and SVG are as they are, and all
+	// else is base64, as in a notebook.
+	Data map[string]string `protobuf:"bytes,2,rep,name=data,proto3" json:"data,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Forms that are too large for data: by media type, the name to give to `download`.
+	Objects map[string]string `protobuf:"bytes,3,rep,name=objects,proto3" json:"objects,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Forms that were not released: by media type, why.
+	Withheld map[string]string `protobuf:"bytes,4,rep,name=withheld,proto3" json:"withheld,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// DLP could not read all of it, and policy released it all the same.
+	Uninspected   bool `protobuf:"varint,5,opt,name=uninspected,proto3" json:"uninspected,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Display) Reset() {
+	*x = Display{}
+	mi := &file_sluice_v1_result_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Display) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Display) ProtoMessage() {}
+
+func (x *Display) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_v1_result_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Display.ProtoReflect.Descriptor instead.
+func (*Display) Descriptor() ([]byte, []int) {
+	return file_sluice_v1_result_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Display) GetMain() bool {
+	if x != nil {
+		return x.Main
+	}
+	return false
+}
+
+func (x *Display) GetData() map[string]string {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+func (x *Display) GetObjects() map[string]string {
+	if x != nil {
+		return x.Objects
+	}
+	return nil
+}
+
+func (x *Display) GetWithheld() map[string]string {
+	if x != nil {
+		return x.Withheld
+	}
+	return nil
+}
+
+func (x *Display) GetUninspected() bool {
+	if x != nil {
+		return x.Uninspected
+	}
+	return false
+}
+
+// An Exception is an error that the code did not catch.
+type Exception struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Message       string                 `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	Traceback     string                 `protobuf:"bytes,3,opt,name=traceback,proto3" json:"traceback,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Exception) Reset() {
+	*x = Exception{}
+	mi := &file_sluice_v1_result_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Exception) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Exception) ProtoMessage() {}
+
+func (x *Exception) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_v1_result_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Exception.ProtoReflect.Descriptor instead.
+func (*Exception) Descriptor() ([]byte, []int) {
+	return file_sluice_v1_result_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Exception) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Exception) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+func (x *Exception) GetTraceback() string {
+	if x != nil {
+		return x.Traceback
+	}
+	return ""
+}
+
+// A Preview is a port of a session's sandbox, served at a URL.
+type Preview struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Port          int32                  `protobuf:"varint,1,opt,name=port,proto3" json:"port,omitempty"`
+	Url           string                 `protobuf:"bytes,2,opt,name=url,proto3" json:"url,omitempty"`
+	ExpiresAt     *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Preview) Reset() {
+	*x = Preview{}
+	mi := &file_sluice_v1_result_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Preview) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Preview) ProtoMessage() {}
+
+func (x *Preview) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_v1_result_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Preview.ProtoReflect.Descriptor instead.
+func (*Preview) Descriptor() ([]byte, []int) {
+	return file_sluice_v1_result_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Preview) GetPort() int32 {
+	if x != nil {
+		return x.Port
+	}
+	return 0
+}
+
+func (x *Preview) GetUrl() string {
+	if x != nil {
+		return x.Url
+	}
+	return ""
+}
+
+func (x *Preview) GetExpiresAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ExpiresAt
+	}
+	return nil
+}
+
 // A Receipt answers `submit`. In protobuf it also reads as a Result.
 type Receipt struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Status        Status                 `protobuf:"varint,2,opt,name=status,proto3,enum=sluice.v1.Status" json:"status,omitempty"`
+	Session       string                 `protobuf:"bytes,42,opt,name=session,proto3" json:"session,omitempty"`
+	Turn          uint64                 `protobuf:"varint,43,opt,name=turn,proto3" json:"turn,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_sluice_v1_result_proto_msgTypes[1]
+	mi := &file_sluice_v1_result_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -457,7 +734,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_result_proto_msgTypes[1]
+	mi := &file_sluice_v1_result_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -470,7 +747,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_result_proto_rawDescGZIP(), []int{1}
+	return file_sluice_v1_result_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Receipt) GetId() string {
@@ -487,6 +764,20 @@ func (x *Receipt) GetStatus() Status {
 	return Status_STATUS_UNSPECIFIED
 }
 
+func (x *Receipt) GetSession() string {
+	if x != nil {
+		return x.Session
+	}
+	return ""
+}
+
+func (x *Receipt) GetTurn() uint64 {
+	if x != nil {
+		return x.Turn
+	}
+	return 0
+}
+
 // A Reason says why, in words from which the caller can mend the request.
 type Reason struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -499,7 +790,7 @@ type Reason struct {
 
 func (x *Reason) Reset() {
 	*x = Reason{}
-	mi := &file_sluice_v1_result_proto_msgTypes[2]
+	mi := &file_sluice_v1_result_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -511,7 +802,7 @@ func (x *Reason) String() string {
 func (*Reason) ProtoMessage() {}
 
 func (x *Reason) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_result_proto_msgTypes[2]
+	mi := &file_sluice_v1_result_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -524,7 +815,7 @@ func (x *Reason) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reason.ProtoReflect.Descriptor instead.
 func (*Reason) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_result_proto_rawDescGZIP(), []int{2}
+	return file_sluice_v1_result_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Reason) GetStage() string {
@@ -567,7 +858,7 @@ type Finding struct {
 
 func (x *Finding) Reset() {
 	*x = Finding{}
-	mi := &file_sluice_v1_result_proto_msgTypes[3]
+	mi := &file_sluice_v1_result_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -579,7 +870,7 @@ func (x *Finding) String() string {
 func (*Finding) ProtoMessage() {}
 
 func (x *Finding) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_result_proto_msgTypes[3]
+	mi := &file_sluice_v1_result_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -592,7 +883,7 @@ func (x *Finding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Finding.ProtoReflect.Descriptor instead.
 func (*Finding) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_result_proto_rawDescGZIP(), []int{3}
+	return file_sluice_v1_result_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Finding) GetRule() string {
@@ -656,7 +947,7 @@ type Detection struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Class    string                 `protobuf:"bytes,1,opt,name=class,proto3" json:"class,omitempty"`
 	Category string                 `protobuf:"bytes,2,opt,name=category,proto3" json:"category,omitempty"`
-	// stdout, stderr, artifact, diff, git-push, request, pull-request or metadata.
+	// stdout, stderr, artifact, display, diff, git-push, request, pull-request or metadata.
 	Destination string `protobuf:"bytes,3,opt,name=destination,proto3" json:"destination,omitempty"`
 	// The destination, or a path within it.
 	Place string `protobuf:"bytes,4,opt,name=place,proto3" json:"place,omitempty"`
@@ -671,7 +962,7 @@ type Detection struct {
 
 func (x *Detection) Reset() {
 	*x = Detection{}
-	mi := &file_sluice_v1_result_proto_msgTypes[4]
+	mi := &file_sluice_v1_result_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -683,7 +974,7 @@ func (x *Detection) String() string {
 func (*Detection) ProtoMessage() {}
 
 func (x *Detection) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_result_proto_msgTypes[4]
+	mi := &file_sluice_v1_result_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -696,7 +987,7 @@ func (x *Detection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Detection.ProtoReflect.Descriptor instead.
 func (*Detection) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_result_proto_rawDescGZIP(), []int{4}
+	return file_sluice_v1_result_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Detection) GetClass() string {
@@ -766,15 +1057,17 @@ type Grant struct {
 	Repositories []*RepoGrant `protobuf:"bytes,12,rep,name=repositories,proto3" json:"repositories,omitempty"`
 	Secrets      []string     `protobuf:"bytes,13,rep,name=secrets,proto3" json:"secrets,omitempty"`
 	// The operator's package indexes may be used.
-	Packages      bool        `protobuf:"varint,14,opt,name=packages,proto3" json:"packages,omitempty"`
-	Analyzers     []*Analyzer `protobuf:"bytes,15,rep,name=analyzers,proto3" json:"analyzers,omitempty"`
+	Packages  bool        `protobuf:"varint,14,opt,name=packages,proto3" json:"packages,omitempty"`
+	Analyzers []*Analyzer `protobuf:"bytes,15,rep,name=analyzers,proto3" json:"analyzers,omitempty"`
+	// Set for a turn of a session.
+	Session       *SessionGrant `protobuf:"bytes,20,opt,name=session,proto3" json:"session,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Grant) Reset() {
 	*x = Grant{}
-	mi := &file_sluice_v1_result_proto_msgTypes[5]
+	mi := &file_sluice_v1_result_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -786,7 +1079,7 @@ func (x *Grant) String() string {
 func (*Grant) ProtoMessage() {}
 
 func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_result_proto_msgTypes[5]
+	mi := &file_sluice_v1_result_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -799,7 +1092,7 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grant.ProtoReflect.Descriptor instead.
 func (*Grant) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_result_proto_rawDescGZIP(), []int{5}
+	return file_sluice_v1_result_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Grant) GetTimeout() *durationpb.Duration {
@@ -907,6 +1200,85 @@ func (x *Grant) GetAnalyzers() []*Analyzer {
 	return nil
 }
 
+func (x *Grant) GetSession() *SessionGrant {
+	if x != nil {
+		return x.Session
+	}
+	return nil
+}
+
+// A SessionGrant bounds a session.
+type SessionGrant struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How long it keeps its sandbox with no turn.
+	Idle *durationpb.Duration `protobuf:"bytes,1,opt,name=idle,proto3" json:"idle,omitempty"`
+	// An idle session is paused. Otherwise it expires.
+	Pause bool `protobuf:"varint,2,opt,name=pause,proto3" json:"pause,omitempty"`
+	// How long it lasts from its opening, and how long if it is extended.
+	Lifetime      *durationpb.Duration `protobuf:"bytes,3,opt,name=lifetime,proto3" json:"lifetime,omitempty"`
+	MaxLifetime   *durationpb.Duration `protobuf:"bytes,4,opt,name=max_lifetime,json=maxLifetime,proto3" json:"max_lifetime,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SessionGrant) Reset() {
+	*x = SessionGrant{}
+	mi := &file_sluice_v1_result_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SessionGrant) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SessionGrant) ProtoMessage() {}
+
+func (x *SessionGrant) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_v1_result_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SessionGrant.ProtoReflect.Descriptor instead.
+func (*SessionGrant) Descriptor() ([]byte, []int) {
+	return file_sluice_v1_result_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *SessionGrant) GetIdle() *durationpb.Duration {
+	if x != nil {
+		return x.Idle
+	}
+	return nil
+}
+
+func (x *SessionGrant) GetPause() bool {
+	if x != nil {
+		return x.Pause
+	}
+	return false
+}
+
+func (x *SessionGrant) GetLifetime() *durationpb.Duration {
+	if x != nil {
+		return x.Lifetime
+	}
+	return nil
+}
+
+func (x *SessionGrant) GetMaxLifetime() *durationpb.Duration {
+	if x != nil {
+		return x.MaxLifetime
+	}
+	return nil
+}
+
 // A HostGrant opens one host.
 type HostGrant struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -919,7 +1291,7 @@ type HostGrant struct {
 
 func (x *HostGrant) Reset() {
 	*x = HostGrant{}
-	mi := &file_sluice_v1_result_proto_msgTypes[6]
+	mi := &file_sluice_v1_result_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -931,7 +1303,7 @@ func (x *HostGrant) String() string {
 func (*HostGrant) ProtoMessage() {}
 
 func (x *HostGrant) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_result_proto_msgTypes[6]
+	mi := &file_sluice_v1_result_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -944,7 +1316,7 @@ func (x *HostGrant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HostGrant.ProtoReflect.Descriptor instead.
 func (*HostGrant) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_result_proto_rawDescGZIP(), []int{6}
+	return file_sluice_v1_result_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *HostGrant) GetHost() string {
@@ -974,7 +1346,7 @@ type RepoGrant struct {
 
 func (x *RepoGrant) Reset() {
 	*x = RepoGrant{}
-	mi := &file_sluice_v1_result_proto_msgTypes[7]
+	mi := &file_sluice_v1_result_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -986,7 +1358,7 @@ func (x *RepoGrant) String() string {
 func (*RepoGrant) ProtoMessage() {}
 
 func (x *RepoGrant) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_result_proto_msgTypes[7]
+	mi := &file_sluice_v1_result_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -999,7 +1371,7 @@ func (x *RepoGrant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RepoGrant.ProtoReflect.Descriptor instead.
 func (*RepoGrant) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_result_proto_rawDescGZIP(), []int{7}
+	return file_sluice_v1_result_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *RepoGrant) GetUrl() string {
@@ -1035,7 +1407,7 @@ type Analyzer struct {
 
 func (x *Analyzer) Reset() {
 	*x = Analyzer{}
-	mi := &file_sluice_v1_result_proto_msgTypes[8]
+	mi := &file_sluice_v1_result_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1047,7 +1419,7 @@ func (x *Analyzer) String() string {
 func (*Analyzer) ProtoMessage() {}
 
 func (x *Analyzer) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_result_proto_msgTypes[8]
+	mi := &file_sluice_v1_result_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1060,7 +1432,7 @@ func (x *Analyzer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Analyzer.ProtoReflect.Descriptor instead.
 func (*Analyzer) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_result_proto_rawDescGZIP(), []int{8}
+	return file_sluice_v1_result_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Analyzer) GetName() string {
@@ -1106,7 +1478,7 @@ type Artifact struct {
 
 func (x *Artifact) Reset() {
 	*x = Artifact{}
-	mi := &file_sluice_v1_result_proto_msgTypes[9]
+	mi := &file_sluice_v1_result_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1118,7 +1490,7 @@ func (x *Artifact) String() string {
 func (*Artifact) ProtoMessage() {}
 
 func (x *Artifact) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_result_proto_msgTypes[9]
+	mi := &file_sluice_v1_result_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1131,7 +1503,7 @@ func (x *Artifact) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Artifact.ProtoReflect.Descriptor instead.
 func (*Artifact) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_result_proto_rawDescGZIP(), []int{9}
+	return file_sluice_v1_result_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Artifact) GetPath() string {
@@ -1244,7 +1616,7 @@ type RepoResult struct {
 
 func (x *RepoResult) Reset() {
 	*x = RepoResult{}
-	mi := &file_sluice_v1_result_proto_msgTypes[10]
+	mi := &file_sluice_v1_result_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1256,7 +1628,7 @@ func (x *RepoResult) String() string {
 func (*RepoResult) ProtoMessage() {}
 
 func (x *RepoResult) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_result_proto_msgTypes[10]
+	mi := &file_sluice_v1_result_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1269,7 +1641,7 @@ func (x *RepoResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RepoResult.ProtoReflect.Descriptor instead.
 func (*RepoResult) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_result_proto_rawDescGZIP(), []int{10}
+	return file_sluice_v1_result_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *RepoResult) GetCommit() string {
@@ -1331,7 +1703,7 @@ type Call struct {
 
 func (x *Call) Reset() {
 	*x = Call{}
-	mi := &file_sluice_v1_result_proto_msgTypes[11]
+	mi := &file_sluice_v1_result_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1343,7 +1715,7 @@ func (x *Call) String() string {
 func (*Call) ProtoMessage() {}
 
 func (x *Call) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_result_proto_msgTypes[11]
+	mi := &file_sluice_v1_result_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1356,7 +1728,7 @@ func (x *Call) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call.ProtoReflect.Descriptor instead.
 func (*Call) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_result_proto_rawDescGZIP(), []int{11}
+	return file_sluice_v1_result_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Call) GetKind() string {
@@ -1465,7 +1837,7 @@ type Ref struct {
 
 func (x *Ref) Reset() {
 	*x = Ref{}
-	mi := &file_sluice_v1_result_proto_msgTypes[12]
+	mi := &file_sluice_v1_result_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1477,7 +1849,7 @@ func (x *Ref) String() string {
 func (*Ref) ProtoMessage() {}
 
 func (x *Ref) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_result_proto_msgTypes[12]
+	mi := &file_sluice_v1_result_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1490,7 +1862,7 @@ func (x *Ref) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ref.ProtoReflect.Descriptor instead.
 func (*Ref) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_result_proto_rawDescGZIP(), []int{12}
+	return file_sluice_v1_result_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Ref) GetName() string {
@@ -1548,7 +1920,7 @@ type Attempt struct {
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_sluice_v1_result_proto_msgTypes[13]
+	mi := &file_sluice_v1_result_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1560,7 +1932,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_result_proto_msgTypes[13]
+	mi := &file_sluice_v1_result_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1573,7 +1945,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_result_proto_rawDescGZIP(), []int{13}
+	return file_sluice_v1_result_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Attempt) GetBackend() string {
@@ -1615,7 +1987,7 @@ type Timings struct {
 
 func (x *Timings) Reset() {
 	*x = Timings{}
-	mi := &file_sluice_v1_result_proto_msgTypes[14]
+	mi := &file_sluice_v1_result_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1627,7 +1999,7 @@ func (x *Timings) String() string {
 func (*Timings) ProtoMessage() {}
 
 func (x *Timings) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_result_proto_msgTypes[14]
+	mi := &file_sluice_v1_result_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1640,7 +2012,7 @@ func (x *Timings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Timings.ProtoReflect.Descriptor instead.
 func (*Timings) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_result_proto_rawDescGZIP(), []int{14}
+	return file_sluice_v1_result_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Timings) GetAdmissionMs() float64 {
@@ -1699,7 +2071,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_sluice_v1_result_proto_msgTypes[15]
+	mi := &file_sluice_v1_result_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1711,7 +2083,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_result_proto_msgTypes[15]
+	mi := &file_sluice_v1_result_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1724,7 +2096,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_result_proto_rawDescGZIP(), []int{15}
+	return file_sluice_v1_result_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Usage) GetCpuSeconds() float64 {
@@ -1769,7 +2141,7 @@ type Hold struct {
 
 func (x *Hold) Reset() {
 	*x = Hold{}
-	mi := &file_sluice_v1_result_proto_msgTypes[16]
+	mi := &file_sluice_v1_result_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1781,7 +2153,7 @@ func (x *Hold) String() string {
 func (*Hold) ProtoMessage() {}
 
 func (x *Hold) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_result_proto_msgTypes[16]
+	mi := &file_sluice_v1_result_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1794,7 +2166,7 @@ func (x *Hold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hold.ProtoReflect.Descriptor instead.
 func (*Hold) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_result_proto_rawDescGZIP(), []int{16}
+	return file_sluice_v1_result_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Hold) GetReasons() []*Reason {
@@ -1836,7 +2208,7 @@ var File_sluice_v1_result_proto protoreflect.FileDescriptor
 
 const file_sluice_v1_result_proto_rawDesc = "" +
 	"\n" +
-	"\x16sluice/v1/result.proto\x12\tsluice.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17sluice/v1/options.proto\"\xc1\v\n" +
+	"\x16sluice/v1/result.proto\x12\tsluice.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17sluice/v1/options.proto\"\x80\x0e\n" +
 	"\x06Result\x12\x14\n" +
 	"\x02id\x18\x01 \x01(\tB\x04\xc0\xf3\x18\x01R\x02id\x12/\n" +
 	"\x06status\x18\x02 \x01(\x0e2\x11.sluice.v1.StatusB\x04\xc0\xf3\x18\x01R\x06status\x12!\n" +
@@ -1878,13 +2250,48 @@ const file_sluice_v1_result_proto_rawDesc = "" +
 	"acceptedAt\x12;\n" +
 	"\vfinished_at\x18! \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"finishedAt\x12\x16\n" +
-	"\x06purged\x18\" \x01(\bR\x06purged\x1a9\n" +
+	"\x06purged\x18\" \x01(\bR\x06purged\x12.\n" +
+	"\bdisplays\x18( \x03(\v2\x12.sluice.v1.DisplayR\bdisplays\x12*\n" +
+	"\x05error\x18) \x01(\v2\x14.sluice.v1.ExceptionR\x05error\x12\x18\n" +
+	"\asession\x18* \x01(\tR\asession\x12\x12\n" +
+	"\x04turn\x18+ \x01(\x04R\x04turn\x12H\n" +
+	"\x12session_expires_at\x18, \x01(\v2\x1a.google.protobuf.TimestampR\x10sessionExpiresAt\x12\x1d\n" +
+	"\n" +
+	"state_lost\x18- \x01(\bR\tstateLost\x12\x1a\n" +
+	"\bsnapshot\x18. \x01(\tR\bsnapshot\x12.\n" +
+	"\bpreviews\x18/ \x03(\v2\x12.sluice.v1.PreviewR\bpreviews\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"D\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa2\x03\n" +
+	"\aDisplay\x12\x12\n" +
+	"\x04main\x18\x01 \x01(\bR\x04main\x126\n" +
+	"\x04data\x18\x02 \x03(\v2\x1c.sluice.v1.Display.DataEntryB\x04\xc0\xf3\x18\x01R\x04data\x129\n" +
+	"\aobjects\x18\x03 \x03(\v2\x1f.sluice.v1.Display.ObjectsEntryR\aobjects\x12<\n" +
+	"\bwithheld\x18\x04 \x03(\v2 .sluice.v1.Display.WithheldEntryR\bwithheld\x12 \n" +
+	"\vuninspected\x18\x05 \x01(\bR\vuninspected\x1a7\n" +
+	"\tDataEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a:\n" +
+	"\fObjectsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a;\n" +
+	"\rWithheldEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"i\n" +
+	"\tException\x12\x18\n" +
+	"\x04name\x18\x01 \x01(\tB\x04\xc0\xf3\x18\x01R\x04name\x12\x1e\n" +
+	"\amessage\x18\x02 \x01(\tB\x04\xc0\xf3\x18\x01R\amessage\x12\"\n" +
+	"\ttraceback\x18\x03 \x01(\tB\x04\xc0\xf3\x18\x01R\ttraceback\"j\n" +
+	"\aPreview\x12\x12\n" +
+	"\x04port\x18\x01 \x01(\x05R\x04port\x12\x10\n" +
+	"\x03url\x18\x02 \x01(\tR\x03url\x129\n" +
+	"\n" +
+	"expires_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\"r\n" +
 	"\aReceipt\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12)\n" +
-	"\x06status\x18\x02 \x01(\x0e2\x11.sluice.v1.StatusR\x06status\"^\n" +
+	"\x06status\x18\x02 \x01(\x0e2\x11.sluice.v1.StatusR\x06status\x12\x18\n" +
+	"\asession\x18* \x01(\tR\asession\x12\x12\n" +
+	"\x04turn\x18+ \x01(\x04R\x04turn\"^\n" +
 	"\x06Reason\x12\x1a\n" +
 	"\x05stage\x18\x01 \x01(\tB\x04\xc0\xf3\x18\x01R\x05stage\x12\x18\n" +
 	"\x04rule\x18\x02 \x01(\tB\x04\xc0\xf3\x18\x01R\x04rule\x12\x1e\n" +
@@ -1905,7 +2312,7 @@ const file_sluice_v1_result_proto_rawDesc = "" +
 	"\x05place\x18\x04 \x01(\tB\x04\xc0\xf3\x18\x01R\x05place\x12\x16\n" +
 	"\x06action\x18\x05 \x01(\tR\x06action\x12\x1a\n" +
 	"\x05count\x18\x06 \x01(\x05B\x04\xc0\xf3\x18\x01R\x05count\x12\"\n" +
-	"\ffingerprints\x18\a \x03(\tR\ffingerprints\"\xa3\x04\n" +
+	"\ffingerprints\x18\a \x03(\tR\ffingerprints\"\xd6\x04\n" +
 	"\x05Grant\x123\n" +
 	"\atimeout\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x1b\n" +
 	"\tmemory_mb\x18\x02 \x01(\x05R\bmemoryMb\x12\x12\n" +
@@ -1923,7 +2330,13 @@ const file_sluice_v1_result_proto_rawDesc = "" +
 	"\frepositories\x18\f \x03(\v2\x14.sluice.v1.RepoGrantR\frepositories\x12\x18\n" +
 	"\asecrets\x18\r \x03(\tR\asecrets\x12\x1a\n" +
 	"\bpackages\x18\x0e \x01(\bR\bpackages\x121\n" +
-	"\tanalyzers\x18\x0f \x03(\v2\x13.sluice.v1.AnalyzerR\tanalyzers\"?\n" +
+	"\tanalyzers\x18\x0f \x03(\v2\x13.sluice.v1.AnalyzerR\tanalyzers\x121\n" +
+	"\asession\x18\x14 \x01(\v2\x17.sluice.v1.SessionGrantR\asession\"\xce\x01\n" +
+	"\fSessionGrant\x12-\n" +
+	"\x04idle\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x04idle\x12\x1a\n" +
+	"\x05pause\x18\x02 \x01(\bB\x04\xc0\xf3\x18\x01R\x05pause\x125\n" +
+	"\blifetime\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\blifetime\x12<\n" +
+	"\fmax_lifetime\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\vmaxLifetime\"?\n" +
 	"\tHostGrant\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x1e\n" +
 	"\ainspect\x18\x02 \x01(\bB\x04\xc0\xf3\x18\x01R\ainspect\"T\n" +
@@ -2038,63 +2451,82 @@ func file_sluice_v1_result_proto_rawDescGZIP() []byte {
 }
 
 var file_sluice_v1_result_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_sluice_v1_result_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_sluice_v1_result_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_sluice_v1_result_proto_goTypes = []any{
 	(Status)(0),                   // 0: sluice.v1.Status
 	(*Result)(nil),                // 1: sluice.v1.Result
-	(*Receipt)(nil),               // 2: sluice.v1.Receipt
-	(*Reason)(nil),                // 3: sluice.v1.Reason
-	(*Finding)(nil),               // 4: sluice.v1.Finding
-	(*Detection)(nil),             // 5: sluice.v1.Detection
-	(*Grant)(nil),                 // 6: sluice.v1.Grant
-	(*HostGrant)(nil),             // 7: sluice.v1.HostGrant
-	(*RepoGrant)(nil),             // 8: sluice.v1.RepoGrant
-	(*Analyzer)(nil),              // 9: sluice.v1.Analyzer
-	(*Artifact)(nil),              // 10: sluice.v1.Artifact
-	(*RepoResult)(nil),            // 11: sluice.v1.RepoResult
-	(*Call)(nil),                  // 12: sluice.v1.Call
-	(*Ref)(nil),                   // 13: sluice.v1.Ref
-	(*Attempt)(nil),               // 14: sluice.v1.Attempt
-	(*Timings)(nil),               // 15: sluice.v1.Timings
-	(*Usage)(nil),                 // 16: sluice.v1.Usage
-	(*Hold)(nil),                  // 17: sluice.v1.Hold
-	nil,                           // 18: sluice.v1.Result.LabelsEntry
-	(*durationpb.Duration)(nil),   // 19: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
+	(*Display)(nil),               // 2: sluice.v1.Display
+	(*Exception)(nil),             // 3: sluice.v1.Exception
+	(*Preview)(nil),               // 4: sluice.v1.Preview
+	(*Receipt)(nil),               // 5: sluice.v1.Receipt
+	(*Reason)(nil),                // 6: sluice.v1.Reason
+	(*Finding)(nil),               // 7: sluice.v1.Finding
+	(*Detection)(nil),             // 8: sluice.v1.Detection
+	(*Grant)(nil),                 // 9: sluice.v1.Grant
+	(*SessionGrant)(nil),          // 10: sluice.v1.SessionGrant
+	(*HostGrant)(nil),             // 11: sluice.v1.HostGrant
+	(*RepoGrant)(nil),             // 12: sluice.v1.RepoGrant
+	(*Analyzer)(nil),              // 13: sluice.v1.Analyzer
+	(*Artifact)(nil),              // 14: sluice.v1.Artifact
+	(*RepoResult)(nil),            // 15: sluice.v1.RepoResult
+	(*Call)(nil),                  // 16: sluice.v1.Call
+	(*Ref)(nil),                   // 17: sluice.v1.Ref
+	(*Attempt)(nil),               // 18: sluice.v1.Attempt
+	(*Timings)(nil),               // 19: sluice.v1.Timings
+	(*Usage)(nil),                 // 20: sluice.v1.Usage
+	(*Hold)(nil),                  // 21: sluice.v1.Hold
+	nil,                           // 22: sluice.v1.Result.LabelsEntry
+	nil,                           // 23: sluice.v1.Display.DataEntry
+	nil,                           // 24: sluice.v1.Display.ObjectsEntry
+	nil,                           // 25: sluice.v1.Display.WithheldEntry
+	(*durationpb.Duration)(nil),   // 26: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 27: google.protobuf.Timestamp
 }
 var file_sluice_v1_result_proto_depIdxs = []int32{
 	0,  // 0: sluice.v1.Result.status:type_name -> sluice.v1.Status
-	3,  // 1: sluice.v1.Result.reasons:type_name -> sluice.v1.Reason
-	4,  // 2: sluice.v1.Result.findings:type_name -> sluice.v1.Finding
-	5,  // 3: sluice.v1.Result.redactions:type_name -> sluice.v1.Detection
-	5,  // 4: sluice.v1.Result.reported:type_name -> sluice.v1.Detection
-	3,  // 5: sluice.v1.Result.warnings:type_name -> sluice.v1.Reason
-	6,  // 6: sluice.v1.Result.grant:type_name -> sluice.v1.Grant
-	9,  // 7: sluice.v1.Result.analyzers:type_name -> sluice.v1.Analyzer
-	10, // 8: sluice.v1.Result.artifacts:type_name -> sluice.v1.Artifact
-	11, // 9: sluice.v1.Result.repo:type_name -> sluice.v1.RepoResult
-	12, // 10: sluice.v1.Result.calls:type_name -> sluice.v1.Call
-	14, // 11: sluice.v1.Result.attempts:type_name -> sluice.v1.Attempt
-	15, // 12: sluice.v1.Result.timings:type_name -> sluice.v1.Timings
-	16, // 13: sluice.v1.Result.usage:type_name -> sluice.v1.Usage
-	17, // 14: sluice.v1.Result.hold:type_name -> sluice.v1.Hold
-	19, // 15: sluice.v1.Result.retry_after:type_name -> google.protobuf.Duration
-	18, // 16: sluice.v1.Result.labels:type_name -> sluice.v1.Result.LabelsEntry
-	20, // 17: sluice.v1.Result.accepted_at:type_name -> google.protobuf.Timestamp
-	20, // 18: sluice.v1.Result.finished_at:type_name -> google.protobuf.Timestamp
-	0,  // 19: sluice.v1.Receipt.status:type_name -> sluice.v1.Status
-	19, // 20: sluice.v1.Grant.timeout:type_name -> google.protobuf.Duration
-	7,  // 21: sluice.v1.Grant.hosts:type_name -> sluice.v1.HostGrant
-	8,  // 22: sluice.v1.Grant.repositories:type_name -> sluice.v1.RepoGrant
-	9,  // 23: sluice.v1.Grant.analyzers:type_name -> sluice.v1.Analyzer
-	13, // 24: sluice.v1.Call.ref:type_name -> sluice.v1.Ref
-	3,  // 25: sluice.v1.Hold.reasons:type_name -> sluice.v1.Reason
-	20, // 26: sluice.v1.Hold.expires_at:type_name -> google.protobuf.Timestamp
-	27, // [27:27] is the sub-list for method output_type
-	27, // [27:27] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	6,  // 1: sluice.v1.Result.reasons:type_name -> sluice.v1.Reason
+	7,  // 2: sluice.v1.Result.findings:type_name -> sluice.v1.Finding
+	8,  // 3: sluice.v1.Result.redactions:type_name -> sluice.v1.Detection
+	8,  // 4: sluice.v1.Result.reported:type_name -> sluice.v1.Detection
+	6,  // 5: sluice.v1.Result.warnings:type_name -> sluice.v1.Reason
+	9,  // 6: sluice.v1.Result.grant:type_name -> sluice.v1.Grant
+	13, // 7: sluice.v1.Result.analyzers:type_name -> sluice.v1.Analyzer
+	14, // 8: sluice.v1.Result.artifacts:type_name -> sluice.v1.Artifact
+	15, // 9: sluice.v1.Result.repo:type_name -> sluice.v1.RepoResult
+	16, // 10: sluice.v1.Result.calls:type_name -> sluice.v1.Call
+	18, // 11: sluice.v1.Result.attempts:type_name -> sluice.v1.Attempt
+	19, // 12: sluice.v1.Result.timings:type_name -> sluice.v1.Timings
+	20, // 13: sluice.v1.Result.usage:type_name -> sluice.v1.Usage
+	21, // 14: sluice.v1.Result.hold:type_name -> sluice.v1.Hold
+	26, // 15: sluice.v1.Result.retry_after:type_name -> google.protobuf.Duration
+	22, // 16: sluice.v1.Result.labels:type_name -> sluice.v1.Result.LabelsEntry
+	27, // 17: sluice.v1.Result.accepted_at:type_name -> google.protobuf.Timestamp
+	27, // 18: sluice.v1.Result.finished_at:type_name -> google.protobuf.Timestamp
+	2,  // 19: sluice.v1.Result.displays:type_name -> sluice.v1.Display
+	3,  // 20: sluice.v1.Result.error:type_name -> sluice.v1.Exception
+	27, // 21: sluice.v1.Result.session_expires_at:type_name -> google.protobuf.Timestamp
+	4,  // 22: sluice.v1.Result.previews:type_name -> sluice.v1.Preview
+	23, // 23: sluice.v1.Display.data:type_name -> sluice.v1.Display.DataEntry
+	24, // 24: sluice.v1.Display.objects:type_name -> sluice.v1.Display.ObjectsEntry
+	25, // 25: sluice.v1.Display.withheld:type_name -> sluice.v1.Display.WithheldEntry
+	27, // 26: sluice.v1.Preview.expires_at:type_name -> google.protobuf.Timestamp
+	0,  // 27: sluice.v1.Receipt.status:type_name -> sluice.v1.Status
+	26, // 28: sluice.v1.Grant.timeout:type_name -> google.protobuf.Duration
+	11, // 29: sluice.v1.Grant.hosts:type_name -> sluice.v1.HostGrant
+	12, // 30: sluice.v1.Grant.repositories:type_name -> sluice.v1.RepoGrant
+	13, // 31: sluice.v1.Grant.analyzers:type_name -> sluice.v1.Analyzer
+	10, // 32: sluice.v1.Grant.session:type_name -> sluice.v1.SessionGrant
+	26, // 33: sluice.v1.SessionGrant.idle:type_name -> google.protobuf.Duration
+	26, // 34: sluice.v1.SessionGrant.lifetime:type_name -> google.protobuf.Duration
+	26, // 35: sluice.v1.SessionGrant.max_lifetime:type_name -> google.protobuf.Duration
+	17, // 36: sluice.v1.Call.ref:type_name -> sluice.v1.Ref
+	6,  // 37: sluice.v1.Hold.reasons:type_name -> sluice.v1.Reason
+	27, // 38: sluice.v1.Hold.expires_at:type_name -> google.protobuf.Timestamp
+	39, // [39:39] is the sub-list for method output_type
+	39, // [39:39] is the sub-list for method input_type
+	39, // [39:39] is the sub-list for extension type_name
+	39, // [39:39] is the sub-list for extension extendee
+	0,  // [0:39] is the sub-list for field type_name
 }
 
 func init() { file_sluice_v1_result_proto_init() }
@@ -2103,7 +2535,7 @@ func file_sluice_v1_result_proto_init() {
 		return
 	}
 	file_sluice_v1_options_proto_init()
-	file_sluice_v1_result_proto_msgTypes[9].OneofWrappers = []any{
+	file_sluice_v1_result_proto_msgTypes[13].OneofWrappers = []any{
 		(*Artifact_Base64)(nil),
 		(*Artifact_Object)(nil),
 		(*Artifact_Withheld)(nil),
@@ -2114,7 +2546,7 @@ func file_sluice_v1_result_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sluice_v1_result_proto_rawDesc), len(file_sluice_v1_result_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   18,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
