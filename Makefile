@@ -13,7 +13,7 @@ demo: build
 	@scripts/demo
 
 tools:
-	scripts/install-tools gvisor git nats lint rust docker qemu chromium
+	scripts/install-tools gvisor git nats lint rust docker qemu chromium providers
 
 test: tools
 	scripts/test
