@@ -20,7 +20,7 @@ import (
 )
 
 func auditCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "audit", Short: "Read, export and verify the audit log"}
+	cmd := &cobra.Command{Use: "audit", Short: "Read, export and verify the audit log", Example: "  sluice audit show nightly-42\n  sluice audit search --outcome denied"}
 	cmd.AddCommand(auditShow(), auditSearch(), auditTail(), auditExport(), auditKey(), auditVerify())
 	return cmd
 }

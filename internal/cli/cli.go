@@ -8,12 +8,12 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
 	"github.com/sluice-run/sluice/internal/cli/analyze"
+	"github.com/sluice-run/sluice/internal/cli/colour"
 	"github.com/sluice-run/sluice/internal/cli/exit"
 )
 
@@ -23,18 +23,22 @@ func Main() int {
 	defer stop()
 	context.AfterFunc(ctx, stop) // A second signal ends the process at once.
 
-	cmd, err := root().ExecuteContextC(ctx)
+	cmd, err := Root().ExecuteContextC(ctx)
 	if status, ok := errors.AsType[exit.Status](err); ok || err == nil {
 		return int(status)
 	}
-	fmt.Fprintln(os.Stderr, "sluice:", printable(err.Error()))
+	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
+		return exitCanceled
+	}
+	fmt.Fprintln(os.Stderr, colour.BoldRed.For(os.Stderr, "sluice:"), printable(advised(err).Error()))
 	if cmd.Name() == "run" { // The lower numbers are the program's own.
 		return exitOther
 	}
 	return 2
 }
 
-func root() *cobra.Command {
+// Root returns the `sluice` command with all those below it.
+func Root() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "sluice",
 		Short:         "Run untrusted code, and be able to answer for it",
@@ -43,9 +47,8 @@ func root() *cobra.Command {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
-	})
+	root.SetFlagErrorFunc(wrongFlag)
+	root.SetHelpCommandGroupID("About:")
 	for _, group := range []struct {
 		title    string
 		commands []*cobra.Command
@@ -56,22 +59,22 @@ func root() *cobra.Command {
 			usageCommand(), auditCommand(), purgeCommand(), keygenCommand(),
 		}},
 		{"Operate:", []*cobra.Command{serveCommand(), doctorCommand(), statusCommand(), templateCommand(), firecrackerCommand()}},
+		{"About:", []*cobra.Command{versionCommand(), completionCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, cmd := range group.commands {
 			cmd.GroupID = group.title
-			if cmd.HasSubCommands() && !cmd.Runnable() { // Otherwise a misspelt subcommand would succeed.
-				cmd.Args, cmd.RunE = cobra.NoArgs, func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
-			}
 			root.AddCommand(cmd)
 		}
 	}
+	walk(root, guide)
+	walk(root, complete)
 	return root
 }
 
-func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
-		return info.Main.Version
+func walk(cmd *cobra.Command, visit func(*cobra.Command)) {
+	visit(cmd)
+	for _, sub := range cmd.Commands() {
+		walk(sub, visit)
 	}
-	return "(devel)"
 }

@@ -22,7 +22,7 @@ import (
 )
 
 func policyCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "policy", Short: "Write, check, try and roll out policy"}
+	cmd := &cobra.Command{Use: "policy", Short: "Write, check, try and roll out policy", Example: "  sluice policy init policy\n  sluice policy test policy\n  sluice policy push policy"}
 	cmd.AddCommand(
 		policyInit(), policyCheck(), policyTest(), policyEval(), policySchema(),
 		policyReplay(), policyPush(), policyShadow(), policyList(), policyDiff(), policyPull(),

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/sluice-run/sluice/internal/cli/colour"
 	"github.com/sluice-run/sluice/proto/wire"
 )
 
@@ -55,7 +56,8 @@ func (p *printer) line(format string, args ...any) {
 
 // remark goes to standard error, so that it never mixes with a report or a program's output.
 func (p *printer) remark(format string, args ...any) {
-	fmt.Fprintln(p.cmd.ErrOrStderr(), "sluice:", printable(fmt.Sprintf(format, args...)))
+	w := p.cmd.ErrOrStderr()
+	fmt.Fprintln(w, colour.Yellow.For(w, "sluice:"), printable(fmt.Sprintf(format, args...)))
 }
 
 func (p *printer) table(rows [][]string) {

@@ -6,13 +6,11 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 	"strings"
 	"unicode"
 
-	"golang.org/x/term"
-
+	"github.com/sluice-run/sluice/internal/cli/colour"
 	"github.com/sluice-run/sluice/plugins"
 )
 
@@ -28,16 +26,12 @@ func (jsonLines) finish() error { return nil }
 
 // text prints for a person, in the manner of a compiler.
 type text struct {
-	w      io.Writer
-	colour bool
+	w io.Writer
 
 	files, findings, critical, skipped int
 }
 
-func newText(w io.Writer) *text {
-	file, ok := w.(*os.File)
-	return &text{w: w, colour: ok && term.IsTerminal(int(file.Fd())) && os.Getenv("NO_COLOR") == ""}
-}
+func newText(w io.Writer) *text { return &text{w: w} }
 
 func (t *text) add(r result) error {
 	var out strings.Builder
@@ -82,11 +76,7 @@ func (t *text) finish() error {
 }
 
 func (t *text) paint(severity plugins.Severity, s string) string {
-	code := map[plugins.Severity]string{plugins.Critical: "1;31", plugins.High: "31", plugins.Medium: "33"}[severity]
-	if !t.colour || code == "" {
-		return s
-	}
-	return "\x1b[" + code + "m" + s + "\x1b[0m"
+	return map[plugins.Severity]colour.Colour{plugins.Critical: colour.BoldRed, plugins.High: colour.Red, plugins.Medium: colour.Yellow}[severity].For(t.w, s)
 }
 
 func count(n int, noun string) string {

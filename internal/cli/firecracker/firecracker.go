@@ -22,10 +22,11 @@ type Loader func(cmd *cobra.Command) (firecracker.Config, *templates.Store, erro
 // Command returns `sluice firecracker` and its subcommand.
 func Command(load Loader) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "firecracker",
-		Short: "Set up the Firecracker back end",
-		Args:  cobra.NoArgs,
-		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+		Use:     "firecracker",
+		Short:   "Set up the Firecracker back end",
+		Example: "  sluice firecracker prepare",
+		Args:    cobra.NoArgs,
+		RunE:    func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	cmd.AddCommand(prepare(load))
 	return cmd
