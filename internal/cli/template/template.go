@@ -28,6 +28,7 @@ func Command(open Opener) *cobra.Command {
 		Use:     "template",
 		Aliases: []string{"templates"},
 		Short:   "Build, import, list and remove the environments that sandboxes start from",
+		Example: "  sluice template build data-science\n  sluice template list",
 		Args:    cobra.NoArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
