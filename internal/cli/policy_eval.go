@@ -39,7 +39,7 @@ func policyEval() *cobra.Command {
 	cmd.Flags().StringVar(&e.origin.Tenant, "tenant", broker.DefaultTenant, "the tenant's `NAME`")
 	cmd.Flags().StringVar(&e.origin.Caller.Name, "caller", caller.Anonymous, "the authenticated caller's `NAME`")
 	cmd.Flags().StringSliceVar(&e.backends, "backends", []string{"gvisor", "local"}, "the back ends that workers have")
-	cmd.Flags().StringVar(&e.config, "config", "", "take the tenant's credentials from this configuration `FILE`")
+	cmd.Flags().StringVar(&e.config, "config", "", "take the tenant's credentials and the prices from this configuration `FILE`")
 	out := newPrinter(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		_, policy, err := judge.Load(cmd.Context(), args[0])
@@ -84,7 +84,9 @@ func (e *evaluator) evaluate(ctx context.Context, policy *judge.Policy, sample *
 	}
 	isolation := map[string]string{"local": "namespaces", "docker": "container", "gvisor": "userspace-kernel", "firecracker": "microvm"}
 	for _, name := range e.backends {
-		setting.Backends = append(setting.Backends, store.Backend{Name: name, Isolation: isolation[name], Up: true})
+		setting.Backends = append(setting.Backends, store.Backend{
+			Name: name, Isolation: isolation[name], Hosted: isolation[name] == "", Price: store.Price(settings.Prices[name]), Up: true,
+		})
 	}
 	return setting.Try(ctx, policy, sample)
 }

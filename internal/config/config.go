@@ -68,6 +68,7 @@ type NATS struct {
 // Dispatch sets up the back ends of this worker.
 type Dispatch struct {
 	Name        string             `yaml:"name"`
+	Region      string             `yaml:"region"`
 	Backends    []string           `yaml:"backends"`
 	Slots       int                `yaml:"slots"`
 	Pool        Pool               `yaml:"pool"`

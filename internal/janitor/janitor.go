@@ -3,11 +3,9 @@
 package janitor
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"log/slog"
-	"slices"
 	"time"
 
 	"github.com/sluice-run/sluice/internal/audit"
@@ -27,12 +25,11 @@ type Janitor struct {
 	Name       string
 	Log        *slog.Logger
 
-	// down holds when this process first saw each back end with no worker, and
-	// listening since when it has been connected. An absence is counted from
-	// those, so that a restart or an outage of NATS is not taken for one.
-	down       map[string]time.Time
+	// listening is since when this process has been connected. An absence of workers is
+	// counted from then, so that a restart or an outage of NATS is not taken for one.
 	listening  time.Time
 	reconnects uint64
+	queues     *queues
 }
 
 // Run works until ctx ends.
@@ -57,12 +54,12 @@ func (j *Janitor) Run(ctx context.Context) {
 
 func (j *Janitor) settle(ctx context.Context) error {
 	backends := j.Store.Workers.Backends()
-	alive, down := map[string]bool{}, map[string]time.Time{}
+	alive := map[string]bool{}
 	conn := j.Store.Conn
 	if reconnects := conn.Stats().Reconnects; j.listening.IsZero() || !conn.IsConnected() || reconnects != j.reconnects {
-		j.listening, j.reconnects, j.down = time.Now(), reconnects, nil
+		j.listening, j.reconnects, j.queues = time.Now(), reconnects, nil
 	}
-	defer func() { j.down = down }()
+	j.queues = newQueues(backends, j.WorkerWait, j.queues)
 	for _, backend := range backends {
 		alive[backend.Name] = j.Store.Workers.Alive(backend.Name)
 	}
@@ -71,12 +68,12 @@ func (j *Janitor) settle(ctx context.Context) error {
 		switch backend, queued := pipeline.BackendOf(run.Step); {
 		case run.Step == pipeline.StepHeld && time.Now().After(run.Expires):
 			change = expireHold
-		case queued && !route.Up(backends, backend):
-			down[backend] = cmp.Or(j.down[backend], down[backend], time.Now())
-			change = func(x *pipeline.Execution) bool { return j.moveOn(x, backends, time.Since(down[backend])) }
+		case queued:
+			change = j.queues.move(run, backend)
 		case (run.Step == pipeline.StepRunning || run.Step == pipeline.StepCanceling) && !alive[run.Backend] && time.Since(j.listening) > 2*store.Heartbeat:
 			change = func(x *pipeline.Execution) bool { return j.interrupt(ctx, x) }
-		default:
+		}
+		if change == nil {
 			continue
 		}
 		_, err := j.Store.Journal.Update(ctx, run.Tenant, run.ID, func(x *pipeline.Execution) bool {
@@ -92,16 +89,6 @@ func (j *Janitor) settle(ctx context.Context) error {
 
 func expireHold(x *pipeline.Execution) bool {
 	x.Finish("approval", sluicev1.Status_STATUS_DENIED, pipeline.Reason("approval", "expired", "nobody approved the execution in time"))
-	return true
-}
-
-// moveOn takes an execution off the queue of a back end that has no worker.
-func (j *Janitor) moveOn(x *pipeline.Execution, backends []store.Backend, absent time.Duration) bool {
-	another := slices.ContainsFunc(x.Backends[1:], func(name string) bool { return route.Up(backends, name) })
-	if !another && min(absent, time.Since(x.Time)) < j.WorkerWait {
-		return false
-	}
-	route.Next(x, route.NoWorker(x.Backends[0]), backends)
 	return true
 }
 

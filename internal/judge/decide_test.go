@@ -53,6 +53,9 @@ func TestAGateThatCannotDecideRefuses(t *testing.T) {
 		head := "package sluice." + gate + "\n"
 		undecided := with(gate+".rego", head+"unrelated := 1")
 		delete(undecided, "access.rego")
+		if gate == "placement" {
+			delete(undecided, "backends.rego")
+		}
 		for fault, bundle := range map[string]policies.Bundle{
 			"a built-in's error": with("team.rego", head+"number := to_number(input.tenant)"),
 			"a conflict":         with("team.rego", head+"tier := 1 if input.tenant\ntier := 2 if input.tenant"),

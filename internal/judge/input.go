@@ -205,6 +205,8 @@ type AdmissionInput struct {
 type PlacementInput struct {
 	AdmissionInput
 	Grant Granted `json:"grant"`
+	// Unfit says, by name, why a back end cannot enforce the grant.
+	Unfit map[string]string `json:"unfit"`
 	Analysis
 }
 

@@ -72,6 +72,9 @@ func Check(ctx context.Context, bundle policies.Bundle, strict bool) (*Policy, e
 	if err != nil {
 		return nil, err
 	}
+	if err := p.checkRoutes(); err != nil {
+		return nil, err
+	}
 	// A sample shows a setting of the wrong type. A built-in's error may be the sample's fault.
 	origin, sample := Origin{Tenant: "default"}, &sluicev1.Request{Language: "python", Code: "pass"}
 	_, admission := p.admit(ctx, origin, sample, Deployment{})

@@ -18,6 +18,8 @@ type Placement struct {
 	Verdict
 	// Backends is in order of preference, and not empty unless the request is denied.
 	Backends []string
+	// Unfit lists those that policy preferred, but that cannot enforce the grant.
+	Unfit []*sluicev1.Attempt
 }
 
 type placementRules struct {
@@ -29,8 +31,10 @@ type placementRules struct {
 type offer struct {
 	Name string  `json:"name"`
 	Rank float64 `json:"rank"`
-	// Weight shares executions between offers of the same rank. Zero means 1.
-	Weight float64 `json:"weight"`
+	// Weight shares executions between offers of the same rank. The default is 1.
+	Weight *float64 `json:"weight"`
+	// Fallback, if false, makes the offer count only when it comes first.
+	Fallback *bool `json:"fallback"`
 }
 
 const stagePlacement = "analysis"
@@ -49,34 +53,65 @@ func (p *Policy) place(ctx context.Context, origin Origin, request *sluicev1.Req
 	a.Findings, a.Capabilities, a.Imports, a.Packages = list(a.Findings), list(a.Capabilities), list(a.Imports), list(a.Packages)
 	a.Unanalyzed, a.Classes, a.Backends = list(a.Unanalyzed), list(a.Classes), list(a.Backends)
 	var rules placementRules
-	input := PlacementInput{admissionInput(origin, request, facts.Deployment), granted(grant), a}
+	input := PlacementInput{admissionInput(origin, request, facts.Deployment), granted(grant), map[string]string{}, a}
+	for _, backend := range a.Backends {
+		if why := backend.Unfit(grant); why != "" {
+			input.Unfit[backend.Name] = why
+		}
+	}
 	if err := p.evaluate(ctx, "placement", origin, input, &rules); err != nil {
 		return Placement{}, err
 	}
 	decision := Placement{Verdict: rules.verdict(stagePlacement)}
-	offers := values(rules.Backends)
-	slices.SortFunc(offers, func(a, b offer) int {
-		return cmp.Or(cmp.Compare(a.Rank, b.Rank), cmp.Compare(a.draw(request.Id), b.draw(request.Id)))
+	offers := slices.DeleteFunc(values(rules.Backends), func(o offer) bool {
+		exists := slices.ContainsFunc(a.Backends, func(backend store.Backend) bool { return backend.Name == o.Name })
+		return !exists || slices.Contains(rules.Exclude, o.Name) || (request.Backend != "" && request.Backend != o.Name)
 	})
-	for _, offer := range offers {
-		exists := slices.ContainsFunc(a.Backends, func(backend store.Backend) bool { return backend.Name == offer.Name })
-		wanted := request.Backend == "" || request.Backend == offer.Name
-		if exists && wanted && !slices.Contains(rules.Exclude, offer.Name) && !slices.Contains(decision.Backends, offer.Name) {
-			decision.Backends = append(decision.Backends, offer.Name)
+	for _, name := range order(offers, request.Id) {
+		if why := input.Unfit[name]; why == "" {
+			decision.Backends = append(decision.Backends, name)
+		} else if len(decision.Backends) == 0 {
+			decision.Unfit = append(decision.Unfit, &sluicev1.Attempt{Backend: name, Outcome: "unsupported", Message: why})
 		}
 	}
 	if len(decision.Backends) == 0 && len(decision.Deny) == 0 {
-		decision.Deny = append(decision.Deny, pipeline.Reason(stagePlacement, "backend", "no worker has a back end that policy allows for this request"))
+		decision.Deny = nowhere(decision.Unfit)
 	}
 	return decision, nil
 }
 
+// order lists the back ends that are offered, best first.
+func order(offers []offer, id string) (names []string) {
+	slices.SortStableFunc(offers, func(a, b offer) int {
+		return cmp.Or(cmp.Compare(a.Rank, b.Rank), cmp.Compare(a.draw(id), b.draw(id)))
+	})
+	for i, offer := range offers {
+		if (i == 0 || offer.Fallback == nil || *offer.Fallback) && !slices.Contains(names, offer.Name) {
+			names = append(names, offer.Name)
+		}
+	}
+	return names
+}
+
 // draw orders offers at random in proportion to weight, and the same way each
-// time for one execution.
+// time for one execution. An offer of no weight comes last.
 func (o offer) draw(id string) float64 {
 	sum := sha256.Sum256([]byte(id + "\x00" + o.Name))
-	uniform := (float64(binary.BigEndian.Uint32(sum[:])) + 1) / (1 << 32)
-	return -math.Log(uniform) / cmp.Or(max(o.Weight, 0), 1)
+	uniform := (float64(binary.BigEndian.Uint32(sum[:])) + 0.5) / (1 << 32)
+	if o.Weight == nil {
+		return -math.Log(uniform)
+	}
+	return -math.Log(uniform) / max(*o.Weight, 0)
+}
+
+func nowhere(unfit []*sluicev1.Attempt) (reasons []*sluicev1.Reason) {
+	for _, attempt := range unfit {
+		reasons = append(reasons, pipeline.Reason(stagePlacement, "unsupported", "%s cannot enforce the grant: %s", attempt.Backend, attempt.Message))
+	}
+	if len(reasons) == 0 {
+		reasons = append(reasons, pipeline.Reason(stagePlacement, "backend", "no worker has a back end that policy allows for this request"))
+	}
+	return reasons
 }
 
 func granted(grant *sluicev1.Grant) Granted {

@@ -1,5 +1,6 @@
 // Package route moves an execution along the list of back ends that policy gave
-// it. Nothing here can add to that list. It knows no stage.
+// it. Nothing here can add to that list, and no back end is returned to. It
+// knows no stage.
 package route
 
 import (
@@ -10,20 +11,54 @@ import (
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
-// Up reports whether a worker is taking work for a back end.
-func Up(backends []store.Backend, name string) bool {
-	return slices.ContainsFunc(backends, func(b store.Backend) bool { return b.Name == name && b.Up })
+// Why code did not start on a back end: the outcomes of an attempt.
+const (
+	NoWorker    = "no-worker"
+	Full        = "full"
+	RateLimited = "rate-limited"
+	CircuitOpen = "circuit-open"
+	Unavailable = "unavailable"
+	Unsupported = "unsupported"
+)
+
+var explanations = map[string]string{
+	NoWorker:    "no worker for it is up; `sluice doctor` on a worker's host says why",
+	Full:        "it has no room for another sandbox",
+	RateLimited: "its provider asked for a pause",
+	CircuitOpen: "its last sandboxes failed to start, so it is left alone for a while",
+	Unavailable: "the operator's log has the cause",
 }
 
-// Queue sends an execution to the first of its back ends that is up. If none
-// is, it waits for the first.
-func Queue(x *pipeline.Execution, decision string, backends []store.Backend) {
-	first := max(slices.IndexFunc(x.Backends, func(name string) bool { return Up(backends, name) }), 0)
-	for _, skipped := range x.Backends[:first] {
-		x.Result.Attempts = append(x.Result.Attempts, NoWorker(skipped))
+// Trouble says why a back end cannot start work at once, and is empty if it can.
+func Trouble(backends []store.Backend, name string) string {
+	if i := slices.IndexFunc(backends, func(b store.Backend) bool { return b.Name == name && b.Up }); i >= 0 {
+		return backends[i].Trouble
 	}
-	x.Backends = x.Backends[first:]
-	x.Advance(decision, pipeline.DispatchStep(x.Backends[0]))
+	return NoWorker
+}
+
+// Prospect ranks a trouble by how soon work would start in spite of it. Lower is sooner.
+func Prospect(trouble string) int {
+	return map[string]int{Full: 1, RateLimited: 1, CircuitOpen: 2, Unavailable: 2, NoWorker: 3}[trouble]
+}
+
+// Better reports whether any of some back ends has better prospects than one with a trouble.
+func Better(backends []store.Backend, names []string, trouble string) bool {
+	return slices.ContainsFunc(names, func(name string) bool { return Prospect(Trouble(backends, name)) < Prospect(trouble) })
+}
+
+// Queue sends an execution to the first of its back ends that is ready, or else
+// to the first of those with the best prospects.
+func Queue(x *pipeline.Execution, decision string, backends []store.Backend) {
+	for {
+		trouble := Trouble(backends, x.Backends[0])
+		if !Better(backends, x.Backends[1:], trouble) {
+			x.Advance(decision, pipeline.DispatchStep(x.Backends[0]))
+			return
+		}
+		x.Result.Attempts = append(x.Result.Attempts, Passed(x.Backends[0], trouble))
+		x.Backends = x.Backends[1:]
+	}
 }
 
 // Next gives up on a back end where the code has certainly not started, and
@@ -34,16 +69,20 @@ func Next(x *pipeline.Execution, failed *sluicev1.Attempt, backends []store.Back
 		Queue(x, "failover", backends)
 		return
 	}
-	status := sluicev1.Status_STATUS_ERROR
-	if failed.Outcome == "unsupported" {
-		status = sluicev1.Status_STATUS_DENIED
+	reason := pipeline.Reason("dispatch", failed.Outcome, "the code did not start on %s: %s", failed.Backend, failed.Message)
+	switch {
+	case x.Attempt > 0: // It was being run again after a loss.
+		x.Finish("failover", sluicev1.Status_STATUS_INTERRUPTED, Lost(), reason)
+	case slices.ContainsFunc(x.Result.Attempts, func(a *sluicev1.Attempt) bool { return a.Outcome != Unsupported }):
+		x.Finish("failover", sluicev1.Status_STATUS_ERROR, reason)
+	default:
+		x.Finish("failover", sluicev1.Status_STATUS_DENIED, reason)
 	}
-	x.Finish("failover", status, pipeline.Reason("dispatch", failed.Outcome, "the code did not start on %s: %s", failed.Backend, failed.Message))
 }
 
-// NoWorker records that a back end had nobody to take the work.
-func NoWorker(backend string) *sluicev1.Attempt {
-	return &sluicev1.Attempt{Backend: backend, Outcome: "no-worker", Message: "no worker for it is up; `sluice doctor` on a worker's host says why"}
+// Passed records that a back end was passed over for a trouble.
+func Passed(backend, trouble string) *sluicev1.Attempt {
+	return &sluicev1.Attempt{Backend: backend, Outcome: trouble, Message: explanations[trouble]}
 }
 
 // Lost is the reason of a run whose worker or sandbox went away.

@@ -11,7 +11,6 @@ import (
 	"slices"
 
 	"github.com/sluice-run/sluice/internal/config"
-	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/internal/templates"
 	"github.com/sluice-run/sluice/sandboxes"
 	"github.com/sluice-run/sluice/sandboxes/docker"
@@ -97,12 +96,4 @@ func (s *Service) withPool(backend sandboxes.Backend, warm bool) (sandboxes.Back
 		c.Min = 0
 	}
 	return pool.New(backend, pool.Config{Min: min(c.Min, c.Max), Max: c.Max, Languages: c.Languages, Template: c.Template})
-}
-
-func describe(backends []sandboxes.Backend, taking bool) (described []store.Backend) {
-	for _, backend := range backends {
-		info := backend.Info()
-		described = append(described, store.Backend{Name: info.Name, Isolation: info.Isolation, Runtime: info.Runtime, SoftLimits: info.SoftLimits, Up: taking})
-	}
-	return described
 }

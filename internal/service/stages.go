@@ -77,50 +77,33 @@ func (s *Service) startDispatch(ctx context.Context, st *store.Store) error {
 	if err != nil {
 		return err
 	}
+	announcer := s.newAnnouncer(st, worker, backends)
 	stages := map[string]*dispatch.Stage{}
 	for _, backend := range backends {
 		info := backend.Info()
 		stages[info.Name], err = dispatch.New(ctx, dispatch.Config{
-			Store: st, Policies: s.policies, Gateway: gateway, Backend: backend, Log: s.Log,
+			Store: st, Policies: s.policies, Gateway: gateway, Backend: backend, Health: announcer.health[info.Name], Log: s.Log,
 			Price: s.Config.Prices[info.Name], Patience: time.Duration(s.Config.Dispatch.DLPWait),
 		})
 		if err != nil {
 			return err
 		}
 	}
-	announce := func(ctx context.Context, taking bool) error {
-		worker.Backends = describe(backends, taking)
-		return st.Workers.Announce(ctx, worker)
-	}
-	if err := announce(ctx, true); err != nil {
+	if err := announcer.announce(ctx, true); err != nil {
 		return err
 	}
 	s.background(func(ctx context.Context) {
 		var working sync.WaitGroup
 		for name, stage := range stages {
 			working.Go(func() {
-				s.runner(ctx, st, pipeline.DispatchStep(name), stage, s.Config.Dispatch.Slots)
+				s.runner(ctx, st, pipeline.DispatchStep(name), announcer.health[name].Guard(stage), s.Config.Dispatch.Slots)
 				stage.Wait()
 			})
 		}
 		working.Go(func() { s.sweep(ctx, backends) })
 		drained := make(chan struct{})
 		go func() { working.Wait(); close(drained) }()
-		// A draining worker still announces itself, so that its runs are not taken for lost.
-		for tick, closing := time.Tick(store.Heartbeat), ctx.Done(); !worker.Stopped; {
-			select {
-			case <-tick:
-			case <-closing:
-				closing = nil
-			case <-drained:
-				worker.Stopped = true
-			}
-			bounded, cancel := context.WithTimeout(context.Background(), store.Heartbeat/2)
-			if err := announce(bounded, ctx.Err() == nil); err != nil {
-				s.Log.Warn("cannot announce this worker", "error", err)
-			}
-			cancel()
-		}
+		announcer.follow(ctx, drained)
 	})
 	return nil
 }

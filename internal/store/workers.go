@@ -1,7 +1,6 @@
 package store
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"slices"
@@ -46,15 +45,6 @@ func (w Worker) replaces(old Worker) bool {
 	return w.Name == old.Name && w.Started.After(old.seen) && !slices.ContainsFunc(old.Backends, func(b Backend) bool { return !w.has(b.Name) })
 }
 
-// A Backend is one back end of a worker, or of all workers together.
-type Backend struct {
-	Name       string `json:"name"`
-	Isolation  string `json:"isolation"`
-	Runtime    string `json:"runtime"`
-	SoftLimits bool   `json:"soft_limits"`
-	Up         bool   `json:"up"`
-}
-
 // Announce publishes a worker's state.
 func (w *Workers) Announce(ctx context.Context, worker Worker) error {
 	return w.put(ctx, worker.ID, worker)
@@ -74,35 +64,6 @@ func (w *Workers) All() []Worker {
 	return slices.DeleteFunc(slices.Clone(all), func(old Worker) bool {
 		return !old.Up() && slices.ContainsFunc(all, func(next Worker) bool { return next.replaces(old) })
 	})
-}
-
-// Backends returns every back end that a worker has, by name. A back end that
-// is only down is listed too, so that policy does not settle for a weaker one.
-func (w *Workers) Backends() []Backend {
-	backends := []Backend{}
-	for _, worker := range w.All() {
-		for _, backend := range worker.Backends {
-			backend.Up = backend.Up && worker.Up()
-			switch i := slices.IndexFunc(backends, func(b Backend) bool { return b.Name == backend.Name }); {
-			case i < 0:
-				backends = append(backends, backend)
-			case backend.Up && !backends[i].Up:
-				backends[i] = backend
-			case backend.Up:
-				backends[i].merge(backend)
-			}
-		}
-	}
-	slices.SortFunc(backends, func(a, b Backend) int { return cmp.Compare(a.Name, b.Name) })
-	return backends
-}
-
-// merge keeps only what holds for both, since either worker may take the work.
-func (b *Backend) merge(other Backend) {
-	if b.Runtime != other.Runtime || b.Isolation != other.Isolation {
-		b.Runtime, b.Isolation = "mixed", "mixed"
-	}
-	b.SoftLimits = b.SoftLimits || other.SoftLimits
 }
 
 // WorkerPoll is how soon to ask [Workers.Awaited] again.

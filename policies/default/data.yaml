@@ -67,8 +67,16 @@ settings:
 
   backends:
     # Strongest first. A request may name any of these. Otherwise it gets the
-    # first that a worker has, even while that one is busy or down.
+    # first that a worker has, and moves down the list while that one is busy or
+    # down. To use e2b, daytona, modal, vercel or cloudflare, add it.
     order: [firecracker, gvisor, docker, local]
+    # Work never moves to these from another back end.
+    no_fallback: [local]
+    # The first route whose `when` holds stands in for `order`. For example:
+    #   - when: {tenants: [acme]}
+    #     order: [e2b, gvisor]
+    #     weights: {e2b: 90, gvisor: 10}
+    routes: []
 
   # Each list holds categories or classes. Block wins over redact, and redact
   # over allow, but a class in `allow` is excepted from its category in `redact`.

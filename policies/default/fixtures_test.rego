@@ -12,7 +12,8 @@ request(changes) := object.union(
 		"findings": [], "unanalyzed": [], "packages": [], "capabilities": [], "classes": [], "imports": [],
 		"backends": [{"name": "local", "up": true}, {"name": "gvisor", "up": false}],
 		"request": {
-			"language": "python", "timeout": 60, "memory_mb": 1024, "cpus": 1, "backend": "", "user": "", "labels": {},
+			"language": "python", "code": "pass", "files": [], "template": "", "session": "",
+			"timeout": 60, "memory_mb": 1024, "cpus": 1, "backend": "", "user": "", "labels": {},
 			"network": [], "secrets": [], "packages": [],
 			"repo": {"url": "", "push": "", "pull_request": false},
 		},

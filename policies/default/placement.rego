@@ -1,7 +1,5 @@
-# The code has been analysed. May it run, must a person approve it, and where?
-#
-# `backends` offers places, lowest rank first. `exclude` removes one whoever
-# offered it.
+# The code has been analysed. May it run, and must a person approve it?
+# backends.rego says where.
 package sluice.placement
 
 deny contains explain(finding) if {
@@ -49,29 +47,4 @@ deny contains {"rule": "package", "message": message} if {
 	some wanted in input.packages
 	not wanted.name in data.settings.packages.allow
 	message := sprintf("package %s is not allowed: do without it, or have it added to settings.packages.allow", [wanted.name])
-}
-
-available := [name |
-	some name in data.settings.backends.order
-	some backend in input.backends
-	backend.name == name
-	not name in exclude
-]
-
-exclude contains backend.name if {
-	some backend in input.backends
-	not backend.name in data.settings.backends.order
-}
-
-backends contains {"name": available[0], "rank": 100} if input.request.backend == ""
-
-backends contains {"name": input.request.backend, "rank": 100} if input.request.backend in available
-
-deny contains {"rule": "backend", "message": message} if {
-	input.request.backend != ""
-	not input.request.backend in available
-	message := sprintf(
-		"back end %s is not available: leave `backend` out or use one of %v. It needs a worker, and a place in settings.backends.order",
-		[input.request.backend, available],
-	)
 }

@@ -42,13 +42,3 @@ test_packages_keep_to_the_list if {
 	"package" in fixtures.rules(placement.deny) with input as fixtures.request({"packages": [{"name": "leftpad"}]})
 		with data.settings.packages.allow as ["numpy"]
 }
-
-test_a_stronger_back_end_that_is_down_is_still_chosen if {
-	placement.available[0] == "gvisor" with input as fixtures.request({}) with data.settings.backends.order as ["gvisor", "local"]
-}
-
-test_a_request_may_name_a_listed_back_end_only if {
-	named := fixtures.request({"request": {"backend": "gvisor"}})
-	{"name": "gvisor", "rank": 100} in placement.backends with input as named with data.settings.backends.order as ["local", "gvisor"]
-	"backend" in fixtures.rules(placement.deny) with input as named with data.settings.backends.order as ["local"]
-}

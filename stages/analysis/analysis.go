@@ -60,7 +60,7 @@ func (s *stage) Handle(ctx context.Context, x *pipeline.Execution) error {
 	case err != nil:
 		return err
 	}
-	x.Backends = decision.Backends
+	x.Backends, x.Result.Attempts = decision.Backends, decision.Unfit
 	x.Result.Warnings = append(x.Result.Warnings, decision.Warn...)
 	x.Result.Timings.AnalysisMs = pipeline.Milliseconds(time.Since(began))
 	switch hold := slices.Concat(x.HoldReasons, decision.Hold); {

@@ -28,6 +28,7 @@ type Config struct {
 	Policies *judge.Library
 	Gateway  *egress.Gateway
 	Backend  sandboxes.Backend
+	Health   *route.Health
 	Price    Price
 	// Patience is how long a run waits for a DLP stage that does not answer. The default is 30 s.
 	Patience time.Duration

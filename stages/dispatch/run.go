@@ -13,7 +13,6 @@ import (
 	"github.com/sluice-run/sluice/internal/egress"
 	"github.com/sluice-run/sluice/internal/judge"
 	"github.com/sluice-run/sluice/internal/request"
-	"github.com/sluice-run/sluice/internal/route"
 	"github.com/sluice-run/sluice/internal/workspace"
 	"github.com/sluice-run/sluice/pipeline"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
@@ -52,12 +51,12 @@ func (r *run) execute(worker context.Context, key []byte) error {
 	r.calls = newCalls(worker, r, halt)
 
 	if err := r.start(ctx); err != nil {
-		if worker.Err() != nil || retrying {
+		if worker.Err() != nil || (retrying && len(r.x.Backends) == 1) {
 			return err
 		}
 		r.x.Attempt--
-		route.Next(r.x, r.notStarted(err), r.Store.Workers.Backends())
-		return nil
+		r.Log.Warn("a sandbox did not start", "tenant", r.x.Tenant, "id", r.x.ID(), "error", err)
+		return r.Health.NotStarted(r.x, err, r.session == nil)
 	}
 	defer r.session.Close()
 
@@ -93,22 +92,10 @@ func (r *run) start(ctx context.Context) (err error) {
 	if r.request.Code != "" {
 		spec.Language = r.request.Language
 	}
-	if r.box, err = r.Backend.Start(starting, spec); err != nil {
+	if r.box, err = r.Health.Start(starting, r.Backend, spec); err != nil {
 		return errors.Join(err, r.session.Close())
 	}
 	return nil
-}
-
-func (r *run) notStarted(err error) *sluicev1.Attempt {
-	r.Log.Warn("a sandbox did not start", "tenant", r.x.Tenant, "id", r.x.ID(), "error", err)
-	attempt := &sluicev1.Attempt{Backend: r.Backend.Info().Name, Outcome: "unavailable", Message: "the operator's log has the cause"}
-	if errors.Is(err, sandboxes.ErrUnsupported) {
-		attempt.Outcome = "unsupported"
-	}
-	if r.session == nil || errors.Is(err, sandboxes.ErrUnsupported) || errors.Is(err, sandboxes.ErrUnavailable) {
-		attempt.Message = pipeline.Reason("", "", "%.1000v", err).Message
-	}
-	return attempt
 }
 
 // claim makes this the only worker that may start the code. The entry is also

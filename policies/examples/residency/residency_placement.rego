@@ -4,5 +4,5 @@ package sluice.placement
 exclude contains backend.name if {
 	region := data.residency.tenants[input.tenant]
 	some backend in input.backends
-	not backend.name in object.get(data.residency.regions, [region, "backends"], [])
+	not backend.region in object.get(data.residency.regions, [region, "places"], [])
 }

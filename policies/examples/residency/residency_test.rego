@@ -6,12 +6,15 @@ import data.sluice.placement
 
 residency := {
 	"tenants": {"bound": "eu", "mistyped": "europe"},
-	"regions": {"eu": {"backends": ["gvisor"], "host_suffixes": [".eu.example.com"]}},
+	"regions": {"eu": {"places": ["eu-west"], "host_suffixes": [".eu.example.com"]}},
 }
 
+fleet := [{"name": "gvisor", "region": "eu-west"}, {"name": "local", "region": "mixed"}]
+
 excluded(tenant) := names if {
-	names := placement.exclude with input as fixtures.request({"tenant": tenant}) with data.residency as residency
-		with data.settings.backends.order as ["gvisor", "local"]
+	names := placement.exclude with input as fixtures.request({"tenant": tenant, "backends": fleet})
+		with data.residency as residency
+		with data.settings.backends.routes as [{"order": ["gvisor", "local"]}]
 }
 
 refused(tenant, host) if {

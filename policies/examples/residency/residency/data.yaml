@@ -4,6 +4,6 @@ tenants:
 
 regions:
   eu:
-    # Policy cannot see where a worker is: list a back end only if all its workers are in the region.
-    backends: [firecracker, gvisor]
+    # What workers declare: dispatch.region, or a hosted back end's own region.
+    places: [eu-west, eu-central]
     host_suffixes: [.eu.example.com]

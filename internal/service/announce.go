@@ -1,0 +1,80 @@
+package service
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/sluice-run/sluice/internal/route"
+	"github.com/sluice-run/sluice/internal/store"
+	"github.com/sluice-run/sluice/sandboxes"
+)
+
+// announceGap is the least time between two announcements, each of which is a synced write.
+const announceGap = 250 * time.Millisecond
+
+// An announcer tells the other processes what this worker has, and how it is doing.
+type announcer struct {
+	*Service
+	store    *store.Store
+	worker   store.Worker
+	backends []sandboxes.Backend
+	health   map[string]*route.Health
+}
+
+func (s *Service) newAnnouncer(st *store.Store, worker store.Worker, backends []sandboxes.Backend) *announcer {
+	a := &announcer{s, st, worker, backends, map[string]*route.Health{}}
+	for _, backend := range backends {
+		name := backend.Info().Name
+		a.health[name] = &route.Health{Backend: name, Store: st, Slots: s.Config.Dispatch.Slots, Wait: time.Duration(s.Config.Dispatch.WorkerWait)}
+	}
+	return a
+}
+
+func (a *announcer) describe(taking bool) (described []store.Backend) {
+	for _, backend := range a.backends {
+		info := backend.Info()
+		described = append(described, store.Backend{
+			Name: info.Name, Isolation: info.Isolation, Runtime: info.Runtime, SoftLimits: info.SoftLimits, Hosted: info.Hosted, Region: a.region(info),
+			MaxMemoryMB: info.MaxMemoryMB, MaxCPUs: info.MaxCPUs, MaxSeconds: info.MaxLifetime.Seconds(),
+			Price: store.Price(a.Config.Prices[info.Name]), Up: taking, Trouble: a.health[info.Name].Trouble(),
+		})
+	}
+	return described
+}
+
+// region is the worker's own for a sandbox that runs on it.
+func (a *announcer) region(info sandboxes.Info) string {
+	if info.Hosted {
+		return info.Region
+	}
+	return a.Config.Dispatch.Region
+}
+
+func (a *announcer) announce(ctx context.Context, taking bool) error {
+	a.worker.Backends = a.describe(taking)
+	return a.store.Workers.Announce(ctx, a.worker)
+}
+
+// follow announces each change, and each heartbeat, until the worker has drained. A
+// draining worker still announces itself, so that its runs are not taken for lost.
+func (a *announcer) follow(ctx context.Context, drained <-chan struct{}) {
+	for tick, closing, last := time.Tick(announceGap), ctx.Done(), time.Now(); !a.worker.Stopped; {
+		select {
+		case <-tick:
+			if time.Since(last) < store.Heartbeat && slices.Equal(a.worker.Backends, a.describe(ctx.Err() == nil)) {
+				continue
+			}
+		case <-closing:
+			closing = nil
+		case <-drained:
+			a.worker.Stopped = true
+		}
+		last = time.Now()
+		bounded, cancel := context.WithTimeout(context.Background(), store.Heartbeat/2)
+		if err := a.announce(bounded, ctx.Err() == nil); err != nil {
+			a.Log.Warn("cannot announce this worker", "error", err)
+		}
+		cancel()
+	}
+}
