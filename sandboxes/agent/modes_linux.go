@@ -8,6 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice-run/sluice/sandboxes/internal/guest"
+	"github.com/sluice-run/sluice/sandboxes/internal/keeper"
+	"github.com/sluice-run/sluice/sandboxes/internal/link"
 	"github.com/sluice-run/sluice/sandboxes/internal/microvm"
 )
 
@@ -15,6 +17,8 @@ import (
 var modes = map[string]func(args []string) error{
 	"":           serveStdio,
 	microvm.Mode: serveVsock,
+	link.Mode:    keeper.Relay,
+	keeper.Mode:  keeper.Keep,
 }
 
 func serveStdio([]string) error {

@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/exec"
 	"strings"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -60,16 +59,7 @@ func (n namespaces) Command(job launch.Job) (*exec.Cmd, wire.Setup, error) {
 	}
 	cmd := exec.Command(n.agent)
 	cmd.Args, cmd.Env = []string{"sluice-agent"}, []string{"GOMAXPROCS=1"}
-	cmd.SysProcAttr = &syscall.SysProcAttr{
-		Cloneflags: unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET |
-			unix.CLONE_NEWIPC | unix.CLONE_NEWUTS | unix.CLONE_NEWCGROUP,
-		// The namespace has one user, and it is never the host's root.
-		UidMappings:                []syscall.SysProcIDMap{{ContainerID: sandboxes.UserID, HostID: uid, Size: 1}},
-		GidMappings:                []syscall.SysProcIDMap{{ContainerID: sandboxes.GroupID, HostID: gid, Size: 1}},
-		GidMappingsEnableSetgroups: root,
-		// These hold within the new namespaces only, until the set-up is done.
-		AmbientCaps: []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_SETUID, unix.CAP_SETGID},
-	}
+	cmd.SysProcAttr = confine.Namespaces(uid, gid)
 	setup := wire.Setup{
 		Root:   &wire.Root{Dir: job.Root.Root, Binds: job.Root.Binds, SwitchUser: root},
 		DiskMB: job.Limits.DiskMB, Processes: job.Limits.Processes, Loopback: true,

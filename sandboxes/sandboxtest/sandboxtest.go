@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -30,7 +31,11 @@ func Template(name string) Option { return func(s *suite) { s.template = name } 
 // its limits assigned late, and adds the cases that compare warm with cold.
 func Warm() Option { return func(s *suite) { s.warm = true } }
 
+// Only runs the groups of these names, such as "streams" and "files", and no others.
+func Only(groups ...string) Option { return func(s *suite) { s.only = groups } }
+
 type suite struct {
+	only     []string
 	backend  sandboxes.Backend
 	scale    float64
 	template string
@@ -58,7 +63,15 @@ func Run(t *testing.T, backend sandboxes.Backend, opts ...Option) {
 	if s.warm {
 		groups["warm"] = warmCases
 	}
+	for _, name := range s.only {
+		if groups[name] == nil {
+			t.Fatalf("there is no group %q", name)
+		}
+	}
 	for group, cases := range groups {
+		if s.only != nil && !slices.Contains(s.only, group) {
+			continue
+		}
 		t.Run(group, func(t *testing.T) {
 			for name, run := range cases {
 				t.Run(name, func(t *testing.T) {

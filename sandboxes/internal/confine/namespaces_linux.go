@@ -1,0 +1,24 @@
+package confine
+
+import (
+	"os"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sluice-run/sluice/sandboxes/internal/wire"
+)
+
+// Namespaces starts the agent where it can enter a [wire.Root]. The namespace
+// has one user, which outside it is uid, and must not be root.
+func Namespaces(uid, gid int) *syscall.SysProcAttr {
+	return &syscall.SysProcAttr{
+		Cloneflags: unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET |
+			unix.CLONE_NEWIPC | unix.CLONE_NEWUTS | unix.CLONE_NEWCGROUP,
+		UidMappings:                []syscall.SysProcIDMap{{ContainerID: wire.UserID, HostID: uid, Size: 1}},
+		GidMappings:                []syscall.SysProcIDMap{{ContainerID: wire.GroupID, HostID: gid, Size: 1}},
+		GidMappingsEnableSetgroups: os.Geteuid() == 0,
+		// These hold within the new namespaces only, until the set-up is done.
+		AmbientCaps: []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_SETUID, unix.CAP_SETGID},
+	}
+}
