@@ -13,7 +13,7 @@ demo: build
 	@scripts/demo
 
 tools:
-	scripts/install-tools gvisor git nats lint rust docker qemu chromium providers
+	scripts/install-tools gvisor git nats lint rust docker qemu chromium providers python-client
 
 test: tools
 	scripts/test
@@ -24,12 +24,13 @@ test-quick:
 	go test -short ./...
 
 lint:
-	scripts/install-tools lint lint-scripts rust
+	scripts/install-tools lint lint-scripts rust python-client
 	scripts/lint
 
 generate:
 	scripts/install-tools lint
 	buf generate
+	go run ./internal/cli/reference >docs/cli.md
 	go test ./internal/judge -run Schemas -update
 	scripts/build-plugins
 

@@ -1,0 +1,29 @@
+"""What the client raises. A denial, a timeout and a failed program are results, and are not raised."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .messages import Reason, Status
+
+
+class Error(Exception):
+    """Sluice could not be asked, or did not answer."""
+
+
+class Unavailable(Error):
+    """The server is out of reach. An execution that it had accepted may still finish."""
+
+
+class Refused(Error):
+    """Sluice refused a call that is not answered with a result, such as a download."""
+
+    def __init__(self, status: Status, reasons: Sequence[Reason]) -> None:
+        super().__init__(status, reasons)
+        self.status = status
+        self.reasons = reasons
+
+    def __str__(self) -> str:
+        return ": ".join([self.status, *(reason.message for reason in self.reasons)])

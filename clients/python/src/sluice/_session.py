@@ -1,0 +1,84 @@
+"""Sessions, for asyncio."""
+
+from __future__ import annotations
+
+import errno
+import os
+import re
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Self, Unpack
+
+from ._connect import StrPath
+from ._errors import Refused
+from ._files import Files
+from ._stream import AsyncStream
+from .messages import Options, Result
+
+if TYPE_CHECKING:
+    from ._async import AsyncClient
+
+
+class AsyncSession:
+    """A sandbox that keeps its files, processes and variables from turn to turn. Leaving `async with` closes it.
+
+    `run` and `stream` return a denial as a result. The other methods raise it as `Refused`.
+    """
+
+    def __init__(self, client: AsyncClient, name: str, defaults: Options) -> None:
+        self.name = name
+        self._client = client
+        self._defaults = defaults
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """Cancel the unfinished turns, end the session and free its name. It need not be open."""
+        await self._client._close_session(self.name)
+
+    async def run(self, code: str = "", *, files: Files | None = None, **options: Unpack[Options]) -> Result:
+        """Take a turn."""
+        return await self._client.run(code, files=files, **self._turn(options))
+
+    def stream(self, code: str = "", *, files: Files | None = None, **options: Unpack[Options]) -> AsyncStream:
+        """Take a turn, with live output."""
+        return self._client.stream(code, files=files, **self._turn(options))
+
+    async def write(self, files: Files) -> None:
+        """Put files in the working directory."""
+        await self._must(files)
+
+    async def read(self, path: str) -> bytes:
+        """Return one file of the working directory, as DLP releases it."""
+        result = await self._must(artifacts=[re.sub(r"[][*?{}\\]", r"\\\g<0>", path)])
+        if len(result.artifacts) != 1:
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
+        return await self._client.read(result.artifacts[0])
+
+    async def save(self, pattern: str, folder: StrPath) -> list[Path]:
+        """Copy the files that match a glob, such as "out/**", to a folder here, as `AsyncClient.save` does."""
+        return await self._client.save(await self._must(artifacts=[pattern]), folder)
+
+    async def snapshot(self, name: str) -> None:
+        """Save the session under a name, to resume or fork."""
+        await self._must(snapshot=name)
+
+    async def extend(self, by: timedelta | float | str) -> None:
+        """Keep the session for at least this long from now."""
+        await self._must(extend=by)
+
+    def _turn(self, options: Options) -> Options:
+        return {**self._defaults, **options, "session": self.name}
+
+    async def _must(self, files: Files | None = None, **options: Unpack[Options]) -> Result:
+        """Take a turn that runs no code, and wait for it even if an approver must see it first."""
+        result = await self.run(files=files, **options)
+        if result.pending:
+            result = await self._client.wait(result.id)
+        if not result.ok:
+            raise Refused(result.status, result.reasons)
+        return result
