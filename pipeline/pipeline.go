@@ -51,7 +51,7 @@ type Stage interface {
 	Handle(ctx context.Context, x *Execution) error
 }
 
-// Later, returned by a stage, puts an execution back for a while. It does not
+// Later is returned by a stage to put an execution back for a while. It does not
 // count as a failure.
 type Later time.Duration
 

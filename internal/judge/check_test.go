@@ -34,7 +34,7 @@ func TestCheckNamesEachMistakeAndItsPlace(t *testing.T) {
 		bundle policies.Bundle
 		want   string
 	}{
-		"field":                 {rule(admissionFile + `deny contains "x" if input.request.langauge == "bash"`), `team.rego:3: .*langauge.*language`},
+		"field":                 {rule(admissionFile + `deny contains "x" if input.request.lnguage == "bash"`), `team.rego:3: .*lnguage.*language`},
 		"field of another gate": {rule(admissionFile + `deny contains "x" if "process" in input.capabilities`), `team.rego:3: .*capabilities`},
 		"field of an element":   {rule(placementFile + "deny contains 1 if {\nsome f in input.findings\nf.severty == \"high\"\n}"), `team.rego:5: .*severty`},
 		"setting in a rule":     {rule(admissionFile + `deny contains "x" if data.settings.git.force_psh`), `team.rego:3: .*force_psh.*"force_push"`},
@@ -44,7 +44,7 @@ func TestCheckNamesEachMistakeAndItsPlace(t *testing.T) {
 		"severity":              {withSetting("[critical]", "[critcal]"), `data.yaml:\d+: .*critcal.*"critical"`},
 		"list as a word":        {withSetting("[critical]", "critical"), `data.yaml:\d+: settings.analysis.deny_severities must be a list`},
 		"switch as a word":      {withSetting("force_push: false", `force_push: "false"`), `data.yaml:\d+: settings.git.force_push must be true or false`},
-		"limit":                 {withSetting("processes:", "procesess:"), `procesess.*"processes"`},
+		"limit":                 {withSetting("processes:", "proceses:"), `proceses.*"processes"`},
 		"quota":                 {withSetting("quotas: []", "quotas: [{per: user, concurency: 1}]"), `concurency`},
 		"detector":              {withSetting("detectors: []", `detectors: [{class: badge, pattern: "("}]`), `detectors: .*badge`},
 		"rule":                  {rule(admissionFile + `denny contains "x"`), `team.rego:3: .*denny.*"deny"`},

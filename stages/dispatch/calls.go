@@ -91,7 +91,7 @@ func (c *calls) inspect(ctx context.Context, destination, _ string, content io.R
 func (c *calls) record(record egress.Record) {
 	note := &sluicev1.Note{Kind: "call", Tenant: c.origin.Tenant, Id: c.claims.ID, Actor: c.worker, Outcome: "denied"}
 	if event := record.Credential; event != nil {
-		note.Kind, note.Outcome = "credential", string(event.Action)
+		note.Kind, note.Outcome = "credential", event.Action
 		note.Details = map[string]string{"repository": event.Repository, "permissions": fmt.Sprint(event.Permissions), "expires": event.Expires.UTC().Format(time.RFC3339)}
 	} else {
 		call := c.scanned(record)

@@ -40,7 +40,7 @@ type Instance struct {
 // Instantiate starts a fresh instance. Through WASI it finds no files,
 // variables or sockets, and made-up clocks and random numbers.
 func (m *Module) Instantiate(ctx context.Context) (*Instance, error) {
-	memory, err := reserve(m.options.MemoryMB << 20)
+	memory, err := m.zeroed.reserve(m.options.MemoryMB << 20)
 	if err != nil {
 		return nil, &Failure{Cause: "could not be given memory: " + err.Error()}
 	}

@@ -6,19 +6,40 @@ import (
 	"github.com/tetratelabs/wazero/experimental"
 )
 
+// mostReused is the largest memory that is cheaper to zero than to map afresh.
+const mostReused = 4 << 20
+
 // memory is an instance's linear memory, mapped whole and outside Go's heap.
 // Pages cost nothing until they are touched, growing copies nothing, and the
 // host can tell a plugin that hit the limit from one that merely trapped.
 type memory struct {
-	mapped  []byte
+	mapped []byte
+	// size is how much of it the instance has been able to touch.
+	size    uint64
 	limit   int
 	refused bool
+	zeroed  mappings
 }
 
-func reserve(limit int) (*memory, error) {
-	mapped, err := syscall.Mmap(-1, 0, limit, syscall.PROT_READ|syscall.PROT_WRITE,
-		syscall.MAP_PRIVATE|syscall.MAP_ANON|syscall.MAP_NORESERVE)
-	return &memory{mapped: mapped, limit: limit}, err
+// mappings holds memory that is all zeros again. Reusing it spares an instance
+// its page faults, which are most of what it costs.
+type mappings chan []byte
+
+func (zeroed mappings) reserve(limit int) (m *memory, err error) {
+	m = &memory{limit: limit, zeroed: zeroed}
+	select {
+	case m.mapped = <-zeroed:
+	default:
+		m.mapped, err = syscall.Mmap(-1, 0, limit, syscall.PROT_READ|syscall.PROT_WRITE,
+			syscall.MAP_PRIVATE|syscall.MAP_ANON|syscall.MAP_NORESERVE)
+	}
+	return m, err
+}
+
+func (zeroed mappings) release() {
+	for len(zeroed) > 0 {
+		_ = syscall.Munmap(<-zeroed)
+	}
 }
 
 func (m *memory) Allocate(_, _ uint64) experimental.LinearMemory { return m }
@@ -28,12 +49,22 @@ func (m *memory) Reallocate(size uint64) []byte {
 		m.refused = true
 		return nil
 	}
+	m.size = max(m.size, size)
 	return m.mapped[:size:size]
 }
 
 func (m *memory) Free() {
-	if m.mapped != nil {
-		_ = syscall.Munmap(m.mapped)
-		m.mapped = nil
+	mapped := m.mapped
+	if m.mapped = nil; mapped == nil {
+		return
 	}
+	if m.size <= mostReused {
+		clear(mapped[:m.size])
+		select {
+		case m.zeroed <- mapped:
+			return
+		default:
+		}
+	}
+	_ = syscall.Munmap(mapped)
 }

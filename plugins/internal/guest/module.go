@@ -40,6 +40,7 @@ type Module struct {
 	runtime  wazero.Runtime
 	compiled wazero.CompiledModule
 	options  Options
+	zeroed   mappings
 }
 
 // Options say how a module is compiled and run.
@@ -59,7 +60,7 @@ func Compile(ctx context.Context, wasm []byte, options Options) (*Module, error)
 	if err != nil {
 		return nil, err
 	}
-	m := &Module{options: options}
+	m := &Module{options: options, zeroed: make(mappings, 4)}
 	if options.CacheDir == "" || m.compileCached(ctx, wasm, options.CacheDir) != nil {
 		if err := m.compile(ctx, wasm, wazero.NewCompilationCache()); err != nil {
 			return nil, fmt.Errorf("it is not valid WebAssembly: %w", err)
@@ -76,6 +77,7 @@ func Compile(ctx context.Context, wasm []byte, options Options) (*Module, error)
 func (m *Module) Close() {
 	_ = m.runtime.Close(context.Background())
 	_ = m.cache.Close(context.Background())
+	m.zeroed.release()
 }
 
 func (m *Module) compileCached(ctx context.Context, wasm []byte, dir string) error {
