@@ -64,6 +64,9 @@ type Info struct {
 	// Hosted reports that sandboxes run on a provider's machines, so that the
 	// provider can see code, files and output.
 	Hosted bool
+	// StandIn reports that the provider's API is configured to be on this
+	// machine, so that what is measured there says nothing of the provider.
+	StandIn bool
 	// Region is where they run, in the operator's words. Empty means unknown.
 	Region string
 	// MaxMemoryMB, MaxCPUs and MaxLifetime bound a [Spec]. Beyond them Start

@@ -45,10 +45,18 @@ func Key(config hosted.Config, usual string) (string, error) {
 func URL(setting, address string) (string, error) {
 	u, err := url.Parse(address)
 	if err == nil && u.Hostname() != "" && u.User == nil && !strings.ContainsAny(address, "?#") {
-		ip, _ := netip.ParseAddr(u.Hostname()) // a name is no loopback address
-		if u.Scheme == "https" || u.Scheme == "http" && (ip.IsLoopback() || u.Hostname() == "localhost") {
+		if u.Scheme == "https" || u.Scheme == "http" && isLoopback(address) {
 			return strings.TrimRight(address, "/"), nil
 		}
 	}
 	return "", fmt.Errorf("%w: %s must be an https:// address with no login or query (http:// is for loopback only)", sandboxes.ErrUnavailable, setting)
+}
+
+func isLoopback(address string) bool {
+	u, err := url.Parse(address)
+	if err != nil {
+		return false
+	}
+	ip, _ := netip.ParseAddr(u.Hostname()) // a name is no loopback address
+	return ip.IsLoopback() || u.Hostname() == "localhost"
 }

@@ -49,6 +49,7 @@ func New(p Provider, config hosted.Config) (sandboxes.Backend, error) {
 	p.Dir = cmp.Or(p.Dir, "/tmp")
 	info := &p.Info
 	info.Hosted, info.SoftLimits, info.Region = true, true, cmp.Or(config.Region, info.Region)
+	info.StandIn = isLoopback(config.URL)
 	info.MaxMemoryMB, info.MaxCPUs = cmp.Or(config.MaxMemoryMB, info.MaxMemoryMB), cmp.Or(config.MaxCPUs, info.MaxCPUs)
 	info.MaxLifetime = cmp.Or(time.Duration(config.MaxMinutes)*time.Minute, info.MaxLifetime)
 	b := &backend{Provider: p, config: config, lease: time.Duration(cmp.Or(config.LeaseSeconds, 300)) * time.Second, wanted: map[string]bool{}}
@@ -76,6 +77,12 @@ func New(p Provider, config hosted.Config) (sandboxes.Backend, error) {
 
 // Info implements [sandboxes.Backend].
 func (b *backend) Info() sandboxes.Info { return b.Provider.Info }
+
+// Warnings implements [sandboxes.Advisor].
+func (b *backend) Warnings(context.Context) []string {
+	return append([]string{"Limits are soft, kept by a watchdog in each instance. A server with users sends nothing here " +
+		"until policy accepts that, with settings.soft_limits."}, b.Provider.Warnings...)
+}
 
 // check refuses, at no cost, what the back end has declared that it cannot give.
 func (b *backend) check(spec sandboxes.Spec) error {

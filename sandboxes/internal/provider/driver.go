@@ -112,4 +112,9 @@ type Provider struct {
 	NoStdin bool
 	// Extends has instances created with a short lifetime, which is renewed.
 	Extends bool
+	// NameIsID says that an instance's ID is its order's Name. It is then recorded
+	// before the create, and so needs no list to be found.
+	NameIsID bool
+	// Warnings are weaknesses of the set-up, for [sandboxes.Advisor].
+	Warnings []string
 }

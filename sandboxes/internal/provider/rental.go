@@ -84,7 +84,13 @@ func (r *rental) create(order Order) (err error) {
 	ctx, cancel := context.WithTimeout(b.ctx, createTimeout)
 	defer cancel()
 	b.want(r.name, true)
-	if r.instance, err = b.Driver.Create(ctx, order); err != nil {
+	if b.NameIsID {
+		err = os.WriteFile(r.record(), []byte(r.name), 0o600)
+	}
+	if err == nil {
+		r.instance, err = b.Driver.Create(ctx, order)
+	}
+	if err != nil {
 		r.end()
 		b.want(r.name, false)
 		var limited *sandboxes.RateLimitError
