@@ -59,6 +59,7 @@ func Run(t *testing.T, backend sandboxes.Backend, opts ...Option) {
 	groups := map[string]cases{
 		"streams": streamCases, "languages": languageCases, "limits": limitCases,
 		"files": fileCases, "isolation": isolationCases, "egress": egressCases, "lifecycle": lifecycleCases,
+		"sessions": sessionCases, "kernels": kernelCases,
 	}
 	if s.warm {
 		groups["warm"] = warmCases

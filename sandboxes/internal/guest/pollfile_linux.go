@@ -13,23 +13,27 @@ import (
 // scheduler. An ordinary system call wakes the runtime's monitor thread, whose
 // polling under gVisor costs more than a small program does.
 type pollFile struct {
-	*os.File
-	raw syscall.RawConn
+	file *os.File
+	raw  syscall.RawConn
 }
 
 // Pollable takes over a pipe or socket, and returns it in the form that is
 // cheapest for [Serve].
-func Pollable(fd int) (io.ReadWriteCloser, error) {
+func Pollable(fd int) (io.ReadWriteCloser, error) { return newPollFile(fd) }
+
+func newPollFile(fd int) (*pollFile, error) {
 	if err := unix.SetNonblock(fd, true); err != nil {
 		unix.Close(fd)
 		return nil, err
 	}
 	f := os.NewFile(uintptr(fd), "stream")
 	raw, err := f.SyscallConn()
-	return struct{ io.ReadWriteCloser }{pollFile{f, raw}}, err // hides the file's own ways to copy
+	return &pollFile{f, raw}, err
 }
 
-func (f pollFile) Read(p []byte) (int, error) {
+func (f *pollFile) Close() error { return f.file.Close() }
+
+func (f *pollFile) Read(p []byte) (int, error) {
 	n, err := transfer(f.raw.Read, unix.SYS_READ, p)
 	if n == 0 && err == nil && len(p) > 0 {
 		err = io.EOF
@@ -37,7 +41,7 @@ func (f pollFile) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func (f pollFile) Write(p []byte) (written int, err error) {
+func (f *pollFile) Write(p []byte) (written int, err error) {
 	for written < len(p) {
 		n, err := transfer(f.raw.Write, unix.SYS_WRITE, p[written:])
 		if err != nil {
@@ -49,12 +53,10 @@ func (f pollFile) Write(p []byte) (written int, err error) {
 }
 
 func transfer(whenReady func(func(uintptr) bool) error, call uintptr, p []byte) (int, error) {
-	var n uintptr
+	var n int
 	var errno syscall.Errno
 	err := whenReady(func(fd uintptr) bool {
-		for errno = unix.EINTR; errno == unix.EINTR; {
-			n, _, errno = unix.RawSyscall(call, fd, uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)))
-		}
+		n, errno = rawCall(call, fd, p)
 		return errno != unix.EAGAIN
 	})
 	if err != nil {
@@ -62,5 +64,24 @@ func transfer(whenReady func(func(uintptr) bool) error, call uintptr, p []byte) 
 	} else if errno != 0 {
 		return 0, errno
 	}
-	return int(n), nil
+	return n, nil
+}
+
+// rawCall makes a system call that takes a descriptor and a buffer, and does not block.
+func rawCall(call, fd uintptr, p []byte) (int, syscall.Errno) {
+	for {
+		n, _, errno := unix.RawSyscall(call, fd, uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)))
+		if errno == 0 {
+			return int(n), 0
+		} else if errno != unix.EINTR {
+			return 0, errno
+		}
+	}
+}
+
+// unread returns how many bytes a pipe holds.
+func unread(fd uintptr) int {
+	var n int32
+	_, _, _ = unix.RawSyscall(unix.SYS_IOCTL, fd, unix.TIOCINQ, uintptr(unsafe.Pointer(&n))) // n stays zero on failure
+	return int(n)
 }

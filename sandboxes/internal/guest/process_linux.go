@@ -2,7 +2,6 @@ package guest
 
 import (
 	"errors"
-	"io"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -17,16 +16,14 @@ import (
 
 var errNotFound = errors.New("command not found")
 
-// A process is a command's first process, with all its descendants. There is
-// one at a time.
+// A process is a command's first process.
 type process struct {
-	stdin, stdout, stderr io.ReadWriteCloser
+	pid                   int
+	stdin, stdout, stderr *pollFile
 
-	// done is closed when all of them are dead, and guards the fields below it.
-	done     chan struct{}
-	code     int
-	cpuNanos int64
-	maxRSS   int64
+	// done is closed when it has ended, and guards code.
+	done chan struct{}
+	code int
 }
 
 // spawn starts a command. Extra descriptors become its number 3 and up, and
@@ -40,9 +37,9 @@ func (a *agent) spawn(args, env []string, extra ...int) (*process, error) {
 	p.stdin, fds[0], errs[0] = a.pipe(toProgram)
 	p.stdout, fds[1], errs[1] = a.pipe(fromProgram)
 	p.stderr, fds[2], errs[2] = a.pipe(fromProgram)
-	pid, err := 0, errors.Join(errs[:]...)
+	err := errors.Join(errs[:]...)
 	if err == nil {
-		pid, err = a.forkExec(args, env, fds)
+		err = a.children.adopt(p, func() (int, error) { return a.forkExec(args, env, fds) })
 	}
 	if err != nil {
 		p.close()
@@ -50,8 +47,7 @@ func (a *agent) spawn(args, env []string, extra ...int) (*process, error) {
 	}
 	// Under memory pressure the kernel should take the program, not the agent.
 	// Not every kernel has the file, and the host copes with losing the agent.
-	_ = os.WriteFile("/proc/"+strconv.Itoa(pid)+"/oom_score_adj", []byte("1000"), 0)
-	go p.reap(pid)
+	_ = os.WriteFile("/proc/"+strconv.Itoa(p.pid)+"/oom_score_adj", []byte("1000"), 0)
 	return p, nil
 }
 
@@ -76,34 +72,26 @@ func (a *agent) forkExec(args, env []string, fds []int) (int, error) {
 	return syscall.ForkExec(path, args, attr)
 }
 
-// reap collects orphans until the first process ends, and then ends the rest.
-func (p *process) reap(first int) {
-	defer close(p.done)
-	for ended := false; ; {
-		if ended {
-			killAll()
-		}
-		var status unix.WaitStatus
-		var usage unix.Rusage
-		pid, err := unix.Wait4(-1, &status, unix.WALL, &usage)
-		if errors.Is(err, unix.EINTR) {
-			continue
-		} else if err != nil {
-			return // no child is left
-		}
-		p.cpuNanos += usage.Utime.Nano() + usage.Stime.Nano()
-		p.maxRSS = max(p.maxRSS, int64(usage.Maxrss)<<10) //nolint:unconvert // narrower on 32-bit systems
-		if pid == first && !ended && !status.Stopped() {
-			ended, p.code = true, status.ExitStatus()
-			if status.Signaled() {
-				p.code = 128 + int(status.Signal())
-			}
-		}
+func (p *process) ended() bool {
+	select {
+	case <-p.done:
+		return true
+	default:
+		return false
 	}
 }
 
-func (p *process) close() {
-	for _, pipe := range []io.Closer{p.stdin, p.stdout, p.stderr} {
+// signal does nothing once the process has ended, and its id may be another's.
+func (p *process) signal(sig unix.Signal) {
+	if !p.ended() {
+		_ = unix.Kill(p.pid, sig)
+	}
+}
+
+func (p *process) close() { closePipes(p.stdin, p.stdout, p.stderr) }
+
+func closePipes(pipes ...*pollFile) {
+	for _, pipe := range pipes {
 		if pipe != nil {
 			pipe.Close()
 		}
@@ -122,7 +110,7 @@ const (
 )
 
 // pipe returns the agent's end, which does not block a thread, and the program's.
-func (a *agent) pipe(theirs int) (io.ReadWriteCloser, int, error) {
+func (a *agent) pipe(theirs int) (*pollFile, int, error) {
 	var fds [2]int
 	if err := unix.Pipe2(fds[:], unix.O_CLOEXEC); err != nil {
 		return nil, -1, err
@@ -134,7 +122,7 @@ func (a *agent) pipe(theirs int) (io.ReadWriteCloser, int, error) {
 			return nil, -1, err
 		}
 	}
-	ours, err := Pollable(fds[1-theirs])
+	ours, err := newPollFile(fds[1-theirs])
 	if err != nil {
 		closeAll(fds[theirs])
 		return nil, -1, err

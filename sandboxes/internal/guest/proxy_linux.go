@@ -55,14 +55,21 @@ func (a *agent) listen() error {
 }
 
 func (a *agent) relay(fd int) {
-	_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1) // only a matter of speed
 	conn := os.NewFile(uintptr(fd), "proxy")
 	defer conn.Close()
+	a.opening.RLock()
 	stream, err := a.session.Open(nil)
+	a.opening.RUnlock()
 	if err != nil {
 		return
 	}
 	defer stream.Close()
+	splice(stream, conn, fd)
+}
+
+// splice joins a stream to a TCP connection, whose descriptor is fd, until both are done.
+func splice(stream *mux.Stream, conn *os.File, fd int) {
+	_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1) // only a matter of speed
 
 	// An error in either direction reaches the other side as the end of its input.
 	sent := make(chan struct{})

@@ -5,104 +5,137 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 	"strings"
-	"sync"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice-run/sluice/sandboxes/internal/wire"
 )
 
+// A job is one command in progress.
+type job struct {
+	wire.Run
+	op     *operation
+	code   []byte
+	result *wire.Result
+	output *output
+	scope  scope
+	// exceeded is closed if it runs out of memory.
+	exceeded <-chan struct{}
+}
+
 func (a *agent) run(op *operation, run wire.Run, result *wire.Result) error {
 	kind, code, err := op.records.Next()
 	if err != nil || kind != wire.KindData || len(run.Command) == 0 {
 		return wire.ErrMalformed
 	}
-	if run.File != "" {
-		spareCheckout(&run)
-		err := a.create(wire.WorkDir, run.File, 0o644, func(w io.Writer) error {
-			_, err := w.Write(code)
-			return err
-		})
-		if err != nil {
-			return err
-		}
+	j := &job{Run: run, op: op, code: code, result: result, output: a.output}
+	if run.Turn {
+		a.discard()
+		a.lasting = true
+		a.buryKernels(result)
+		defer a.buryKernels(result)
+	} else {
+		j.output = newOutput()
 	}
-	p := a.release(run)
-	result.Warm = p != nil
-	if p == nil {
-		if p, err = a.spawn(slices.Concat(run.Command, run.Args), wire.MergeEnv(a.env, run.Env)); err != nil {
-			return notStarted(op, run.Command[0], err, result)
-		}
+	if a.lasting {
+		j.scope.earlier = programs()
 	}
-	// Closing waits until the host has its answer.
-	defer func() { go p.close() }()
+	if a.lasting && run.Count {
+		before := cpuTime()
+		defer func() { result.CPUNanos = int64(cpuTime() - before) }()
+	}
+	j.exceeded = a.governor.begin(run, a.lasting)
+	defer a.governor.end(result)
+	j.output.attach(op)
+	defer j.output.attach(nil)
+	if run.Cell != nil {
+		return a.runCell(j)
+	}
+	return a.runProcess(j)
+}
 
-	if run.HasStdin {
+func (a *agent) runProcess(j *job) (err error) {
+	if j.File != "" {
+		if err := a.writeEntry(j); err != nil {
+			return err
+		}
+		if j.File == sparePrefix+shellEntry && j.Turn {
+			defer os.Remove(wire.WorkDir + "/" + j.File)
+		}
+	}
+	a.children.takeUsage()
+	p := a.release(j.Run)
+	j.result.Warm = p != nil
+	if p == nil {
+		if p, err = a.spawn(slices.Concat(j.Command, j.Args), wire.MergeEnv(a.env, j.Env)); err != nil {
+			return notStarted(j.op, j.Command[0], err, j.result)
+		}
+	}
+	j.output.tap(p)
+	if j.HasStdin {
 		go func() {
-			_, _ = io.Copy(p.stdin, op.Stream) // a program need not read its input
+			_, _ = io.Copy(p.stdin, j.op.Stream) // a program need not read its input
 			p.stdin.Close()
 		}()
 	} else {
 		p.stdin.Close()
 	}
-	var output sync.WaitGroup
-	// A copy fails only if the host closed the stream, which kills the program.
-	output.Go(func() { _ = wire.Copy(op, wire.KindStdout, p.stdout) })
-	output.Go(func() { _ = wire.Copy(op, wire.KindStderr, p.stderr) })
-	a.supervise(p, run, op.Interrupted(), result)
-	output.Wait()
-	result.Code, result.CPUNanos, result.PeakBytes = p.code, p.cpuNanos, max(result.PeakBytes, p.maxRSS)
+
+	keep := false
+	select {
+	case <-p.done:
+		keep = j.Turn
+	case <-j.op.Interrupted():
+	case <-j.exceeded:
+	}
+	if !a.lasting {
+		a.children.endAll()
+	} else if !keep {
+		p.signal(unix.SIGKILL)
+		j.scope.kill()
+	}
+	<-p.done
+	j.output.drain(p)
+	// Closing waits until the host has its answer.
+	if j.Turn {
+		go p.stdin.Close()
+	} else {
+		go p.close()
+	}
+	used := a.children.takeUsage()
+	j.result.Code, j.result.CPUNanos, j.result.PeakBytes = p.code, used.cpuNanos, used.maxRSS
 	return nil
 }
 
+// writeEntry saves the code. An interpreter may read its file bit by bit, so it
+// is a new file each time, and an earlier turn's script that still runs keeps its own.
+func (a *agent) writeEntry(j *job) error {
+	spareCheckout(&j.Run)
+	return a.create(wire.WorkDir, j.File, 0o644, func(w io.Writer) error {
+		_, err := w.Write(j.code)
+		return err
+	})
+}
+
+const (
+	sparePrefix = "_sluice_"
+	shellEntry  = "main.sh"
+)
+
 // spareCheckout renames the entry file if the working folder is a git checkout,
-// which may well have a main.py of its own.
+// which may well have a main.py of its own. A session may likewise have a main.sh.
 func spareCheckout(run *wire.Run) {
-	if unix.Access(wire.WorkDir+"/.git", unix.F_OK) != nil {
+	if script := run.Turn && run.File == shellEntry; !script && unix.Access(wire.WorkDir+"/.git", unix.F_OK) != nil {
 		return
 	}
-	renamed := "_sluice_" + run.File
+	renamed := sparePrefix + run.File
 	for i, word := range run.Command {
 		run.Command[i] = strings.ReplaceAll(word, run.File, renamed)
 	}
 	run.File = renamed
-}
-
-// supervise enforces the agent's share of the limits until the program is dead.
-func (a *agent) supervise(p *process, run wire.Run, interrupted <-chan struct{}, result *wire.Result) {
-	var tick <-chan time.Time
-	if a.setup.Watch != "" || a.setup.Throttle {
-		ticker := time.NewTicker(watchInterval)
-		defer ticker.Stop()
-		tick = ticker.C
-	}
-	throttle := throttle{cpus: run.CPUs}
-	for {
-		select {
-		case <-p.done:
-			// A kill by the kernel may have come since the last tick.
-			if p.code != 0 && a.watch.killed() {
-				result.OutOfMemory = true
-			}
-			return
-		case <-interrupted:
-			interrupted = nil
-			killAll()
-		case <-tick:
-			limit := int64(run.MemoryMB) << 20
-			used := a.watch.used(limit)
-			result.PeakBytes = max(result.PeakBytes, used)
-			if used > limit || a.watch.killed() {
-				result.OutOfMemory = true
-				killAll()
-			} else if a.setup.Throttle {
-				throttle.adjust()
-			}
-		}
-	}
 }
 
 // notStarted ends a command that could not be executed, as a shell would.

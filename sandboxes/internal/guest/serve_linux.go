@@ -7,6 +7,7 @@ import (
 	"os"
 	"runtime"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -26,10 +27,22 @@ type agent struct {
 	env     []string
 	// separate reports that the agent is root, and programs are not.
 	separate bool
-	// dirs holds the two folders that the host may write to. Hello fills it.
-	dirs    map[string]*os.Root
-	watch   watchdog
-	waiting *interpreter
+	// ready is set once hello has succeeded.
+	ready    atomic.Bool
+	children reaper
+	governor governor
+	waiting  *interpreter
+
+	// lasting is set by the first turn. From then on programs run between operations.
+	lasting bool
+	// output takes what turns, and the processes that they leave, write.
+	output  *output
+	kernels map[string]*kernel
+
+	// opening is held for reading to open a stream, and for writing while paused.
+	opening sync.RWMutex
+	paused  bool
+	dialed  atomic.Int32
 }
 
 // Serve answers the host until the stream ends.
@@ -39,7 +52,7 @@ func Serve(stream io.ReadWriteCloser) error {
 	}
 	// It only relays bytes: more threads would spend their time waking each other.
 	runtime.GOMAXPROCS(1)
-	a := &agent{}
+	a := &agent{output: newOutput(), kernels: map[string]*kernel{}}
 	a.mu.Lock()
 	a.session = mux.New(stream, mux.Guest, a.serve)
 	a.mu.Unlock()
@@ -63,12 +76,16 @@ func (a *agent) serve(stream *mux.Stream) {
 	if err != nil {
 		return
 	}
+	if kind == wire.KindDial && a.ready.Load() {
+		_ = decode(request, func(r wire.Dial) error { a.dial(op, r); return nil }) // the host sees the stream end
+		return
+	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
 
 	var result wire.Result
 	switch {
-	case (kind == wire.KindHello) != (a.dirs == nil):
+	case (kind == wire.KindHello) == a.ready.Load():
 		err = wire.ErrMalformed
 	case kind == wire.KindHello:
 		err = decode(request, a.hello)
@@ -81,9 +98,17 @@ func (a *agent) serve(stream *mux.Stream) {
 	case kind == wire.KindList:
 		err = decode(request, func(r wire.List) error { return a.list(op, r) })
 	case kind == wire.KindRead:
-		// The host knows the size, so a short stream says that this failed.
-		_ = decode(request, func(r wire.Read) error { return a.read(op, r) })
-		return
+		if err = decode(request, func(r wire.Read) error { return a.read(op, r) }); err == nil {
+			return
+		}
+	case kind == wire.KindSave:
+		err = decode(request, func(r wire.Save) error { return a.save(op, r) })
+	case kind == wire.KindRestore:
+		err = a.restore(op)
+	case kind == wire.KindPause:
+		a.pause(op)
+	case kind == wire.KindWake:
+		err = decode(request, a.wake)
 	default:
 		err = wire.ErrMalformed
 	}
@@ -133,18 +158,10 @@ func (a *agent) hello(hello wire.Hello) error {
 			return err
 		}
 	}
-	dirs := map[string]*os.Root{}
-	for _, dir := range []string{wire.WorkDir, wire.HomeDir} {
-		root, err := os.OpenRoot(dir)
-		if err != nil {
-			return err
-		}
-		dirs[dir] = root
-	}
 	if err := a.listen(); err != nil {
 		return fmt.Errorf("opening the proxy port: %w", err)
 	}
-	a.watch.start(a.setup)
-	a.dirs = dirs
+	a.governor.start(a.setup, a.output)
+	a.ready.Store(true)
 	return nil
 }

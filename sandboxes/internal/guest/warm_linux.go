@@ -61,7 +61,7 @@ func (a *agent) warm(op *operation, request wire.Warm) error {
 		return wire.ErrMalformed
 	}
 	file, source, variable := hook(request.Args[0], a.env)
-	if source == nil {
+	if source == nil || a.lasting {
 		return nil
 	}
 	if err := os.MkdirAll(hookDir, 0o755); err != nil {
@@ -127,7 +127,7 @@ func (a *agent) rehearse() {
 	_ = wire.Decode(wire.Encode(wire.KindRun, run)[wire.HeaderSize:], &run)
 	const scratch = ".sluice-warm"
 	if a.create(wire.WorkDir, scratch, 0o644, func(io.Writer) error { return nil }) == nil {
-		_ = a.dirs[wire.WorkDir].Remove(scratch)
+		_ = os.Remove(wire.WorkDir + "/" + scratch)
 	}
 }
 
@@ -152,8 +152,7 @@ func (a *agent) release(run wire.Run) *process {
 func (a *agent) discard() {
 	if w := a.waiting; w != nil {
 		a.waiting = nil
-		killAll()
-		<-w.done
+		a.children.endAll()
 		w.control.Close()
 		w.close()
 	}

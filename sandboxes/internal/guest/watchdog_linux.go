@@ -11,8 +11,6 @@ import (
 	"github.com/sluice-run/sluice/sandboxes/internal/wire"
 )
 
-const watchInterval = 40 * time.Millisecond
-
 // A watchdog measures memory from inside the sandbox.
 type watchdog struct {
 	mode string
@@ -86,12 +84,12 @@ func processMemory(exact bool) int64 {
 	for _, pid := range programs() {
 		if exact {
 			// A process can make this file unreadable, but not its status.
-			if text := slurp("/proc/" + pid + "/smaps_rollup"); len(text) > 0 {
+			if text := slurp(procFile(pid, "smaps_rollup")); len(text) > 0 {
 				total += (field(text, "Pss_Anon:") + field(text, "Pss_Shmem:")) << 10
 				continue
 			}
 		}
-		text := slurp("/proc/" + pid + "/status")
+		text := slurp(procFile(pid, "status"))
 		total += (field(text, "RssAnon:") + field(text, "RssShmem:")) << 10
 	}
 	return total
@@ -110,8 +108,10 @@ type throttle struct {
 // burst is how far ahead programs may run, and how much idle time they can save.
 const burst = 100 * time.Millisecond
 
-func (t *throttle) adjust() {
+// adjust reports whether the programs have been running.
+func (t *throttle) adjust() (busy bool) {
 	now, used := time.Now(), cpuTime()
+	busy = t.paused || used-t.used > now.Sub(t.last)/20
 	if !t.last.IsZero() {
 		earned := time.Duration(float64(now.Sub(t.last)) * t.cpus)
 		t.debt = max(t.debt+max(used-t.used, 0)-earned, 0)
@@ -124,6 +124,7 @@ func (t *throttle) adjust() {
 		t.paused = false
 		signalAll(unix.SIGCONT)
 	}
+	return busy
 }
 
 // cpuTime adds up the live processes, and the dead ones that have been reaped.
@@ -132,26 +133,13 @@ func cpuTime() time.Duration {
 	_ = unix.Getrusage(unix.RUSAGE_CHILDREN, &orphans) // cannot fail with these arguments
 	total := time.Duration(orphans.Utime.Nano() + orphans.Stime.Nano())
 	for _, pid := range programs() {
-		stat := slurp("/proc/" + pid + "/stat")
-		// The name in brackets may hold anything. Fields 14 to 17 are times.
-		if fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:]); len(fields) >= 15 {
+		if fields := stat(pid); len(fields) >= 15 { // fields 14 to 17 are times
 			for _, ticks := range fields[11:15] {
 				total += time.Duration(number(ticks)) * 10 * time.Millisecond
 			}
 		}
 	}
 	return total
-}
-
-// programs lists the ids of all processes but the agent.
-func programs() (pids []string) {
-	entries, _ := os.ReadDir("/proc") // a partial list is still of use
-	for _, entry := range entries {
-		if number([]byte(entry.Name())) > 1 {
-			pids = append(pids, entry.Name())
-		}
-	}
-	return pids
 }
 
 // slurp returns nothing for the file of a process that has just ended.

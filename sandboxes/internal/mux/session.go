@@ -9,6 +9,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
+	"maps"
 	"sync"
 )
 
@@ -92,6 +93,18 @@ func (s *Session) Open(first []byte) (*Stream, error) {
 		return nil, err
 	}
 	return st, nil
+}
+
+// CloseOthers closes every stream but one.
+func (s *Session) CloseOthers(keep *Stream) {
+	s.mu.Lock()
+	streams := maps.Clone(s.streams)
+	s.mu.Unlock()
+	for _, st := range streams {
+		if st != keep {
+			st.Close()
+		}
+	}
 }
 
 // Done is closed when the session has ended.

@@ -98,6 +98,8 @@ func faultError(fault wire.Fault) error {
 		return nil
 	case wire.FaultDiskFull:
 		return sandboxes.ErrDiskFull
+	case wire.FaultRefused:
+		return sandboxes.ErrRefused
 	case wire.FaultBadPath:
 		return fmt.Errorf("%w: the name is too long, or a file, folder or link is in its way", fs.ErrInvalid)
 	case wire.FaultTooManyFiles:

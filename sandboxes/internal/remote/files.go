@@ -16,6 +16,8 @@ import (
 
 const maxPath = 4095
 
+var errShrank = fmt.Errorf("%w: a file shrank while it was being read", fs.ErrInvalid)
+
 // WriteFile implements [sandboxes.Sandbox].
 func (s *Sandbox) WriteFile(ctx context.Context, name string, mode fs.FileMode, content io.Reader) error {
 	dir, rel := sandboxes.WorkDir, path.Clean(name)
@@ -57,16 +59,37 @@ func (s *Sandbox) Collect(ctx context.Context, globs []string, visit func(sandbo
 		if file.Size == 0 {
 			err = visit(file, strings.NewReader(""))
 		} else {
-			// The window keeps a file that visit does not read from being sent.
-			err = s.call(ctx, wire.Encode(wire.KindRead, wire.Read{Path: []byte(file.Path)}), func(r *reply) error {
-				return visit(file, &exactly{r, file.Size})
-			})
+			err = s.read(ctx, file, visit)
 		}
 		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// read visits a file as it is now, which a background process may have changed
+// since it was listed. The window keeps one that visit does not read from being sent.
+func (s *Sandbox) read(ctx context.Context, file sandboxes.File, visit func(sandboxes.File, io.Reader) error) error {
+	return s.call(ctx, wire.Encode(wire.KindRead, wire.Read{Path: []byte(file.Path)}), func(r *reply) error {
+		kind, payload, err := r.records.Next()
+		if err != nil {
+			return lost(err)
+		}
+		var result wire.Result
+		if kind == wire.KindResult && wire.Decode(payload, &result) == nil && result.Fault != 0 {
+			if result.Fault == wire.FaultBadPath {
+				return nil // it is gone
+			}
+			return faultError(result.Fault)
+		}
+		var now wire.File
+		if kind != wire.KindFile || wire.Decode(payload, &now) != nil || now.Size < 0 {
+			return lost(wire.ErrMalformed)
+		}
+		file.Size = now.Size
+		return visit(file, &exactly{r, file.Size})
+	})
 }
 
 func (s *Sandbox) list(ctx context.Context, globs []string) (files []sandboxes.File, err error) {
@@ -124,5 +147,8 @@ func (e *exactly) Read(p []byte) (int, error) {
 	}
 	n, err := e.from.Read(p[:min(int64(len(p)), e.left)])
 	e.left -= int64(n)
+	if err == io.EOF {
+		return n, errShrank
+	}
 	return n, lost(err)
 }

@@ -75,12 +75,12 @@ func TestBadListsReachNoVisitor(t *testing.T) {
 }
 
 func TestAFileHasTheSizeAnnounced(t *testing.T) {
-	for sent, wantErr := range map[string]error{"12": sandboxes.ErrLost, "12345": nil} {
+	for sent, wantErr := range map[string]error{"12": errShrank, "12345": nil} {
 		s := hostile(t, func(kind wire.Kind, st *mux.Stream) {
 			if kind == wire.KindList {
 				says(slices.Concat(file("a", 3), success))(kind, st)
 			} else {
-				says([]byte(sent))(kind, st)
+				says(append(file("a", 3), sent...))(kind, st)
 			}
 		})
 		var got []byte

@@ -25,6 +25,11 @@ var (
 
 // Run implements [sandboxes.Sandbox].
 func (s *Sandbox) Run(ctx context.Context, cmd sandboxes.Command) (sandboxes.Exit, error) {
+	return s.execute(ctx, cmd, nil)
+}
+
+// execute runs a command, which is a turn if t is not nil.
+func (s *Sandbox) execute(ctx context.Context, cmd sandboxes.Command, t *turn) (sandboxes.Exit, error) {
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
 	if cmd.Timeout > 0 {
@@ -32,7 +37,7 @@ func (s *Sandbox) Run(ctx context.Context, cmd sandboxes.Command) (sandboxes.Exi
 	}
 
 	var exit sandboxes.Exit
-	request, err := s.request(ctx, cmd)
+	request, err := s.request(ctx, cmd, t != nil)
 	var rejected *typescript.Error
 	switch {
 	case ctx.Err() != nil:
@@ -40,9 +45,10 @@ func (s *Sandbox) Run(ctx context.Context, cmd sandboxes.Command) (sandboxes.Exi
 	case errors.As(err, &rejected):
 		// To its author this is a syntax error like any other.
 		exit.Code = 1
+		t.reject(rejected)
 		_, err = io.WriteString(cmp.Or(cmd.Stderr, io.Discard), rejected.Text)
 	case err == nil:
-		exit, err = s.run(ctx, end, request, cmd)
+		exit, err = s.run(ctx, &running{end: end, turn: t}, request, cmd)
 	}
 	if errors.Is(err, errTimedOut) || errors.Is(err, errOutOfMemory) {
 		exit.Code, exit.TimedOut, exit.OutOfMemory = 137, errors.Is(err, errTimedOut), errors.Is(err, errOutOfMemory)
@@ -51,13 +57,14 @@ func (s *Sandbox) Run(ctx context.Context, cmd sandboxes.Command) (sandboxes.Exi
 	return exit, err
 }
 
-func (s *Sandbox) request(ctx context.Context, cmd sandboxes.Command) ([]byte, error) {
+func (s *Sandbox) request(ctx context.Context, cmd sandboxes.Command, isTurn bool) ([]byte, error) {
 	if err := checkCommand(cmd); err != nil {
 		return nil, err
 	}
 	run := wire.Run{
 		Command: cmd.Args, Env: cmd.Env, HasStdin: cmd.Stdin != nil,
 		MemoryMB: s.limits.MemoryMB, CPUs: s.limits.CPUs,
+		Turn: isTurn, Count: s.machine.Measure == nil,
 	}
 	code := cmd.Code
 	if cmd.Language != "" {
@@ -67,9 +74,15 @@ func (s *Sandbox) request(ctx context.Context, cmd sandboxes.Command) ([]byte, e
 		}
 		run.Command, run.Args, run.File = l.Run, cmd.Args, l.File
 		run.AllowWarm = !readAtStart(l.Run[0], cmd.Env)
+		transpile := typescript.Transpile
+		if kernel := kernelFor(l); isTurn && kernel != "" {
+			run.Command, run.File = l.Run[:len(l.Run)-1], ""
+			run.Cell = &wire.Cell{Kernel: kernel, Patience: s.machine.Grace * 3 / 10}
+			transpile = typescript.TranspileCell
+		}
 		// A template that runs TypeScript itself names a .ts file.
 		if l.Name == "typescript" && l.File == "main.js" {
-			if code, err = typescript.Transpile(ctx, code); err != nil {
+			if code, err = transpile(ctx, code); err != nil {
 				return nil, err
 			}
 		}
@@ -84,6 +97,7 @@ func (s *Sandbox) request(ctx context.Context, cmd sandboxes.Command) ([]byte, e
 // A running holds what a run shares with its supervisor.
 type running struct {
 	before Usage
+	turn   *turn
 	// end stops the run. The first cause wins.
 	end   context.CancelCauseFunc
 	reply atomic.Pointer[reply]
@@ -92,12 +106,15 @@ type running struct {
 	finished   chan struct{}
 }
 
-func (s *Sandbox) run(ctx context.Context, end context.CancelCauseFunc, request []byte, cmd sandboxes.Command) (sandboxes.Exit, error) {
-	run := &running{before: s.measure(), end: end, finished: make(chan struct{})}
+func (s *Sandbox) run(ctx context.Context, run *running, request []byte, cmd sandboxes.Command) (sandboxes.Exit, error) {
+	run.before, run.finished = s.measure(), make(chan struct{})
 	go s.supervise(ctx, run)
 	result, err := s.exchange(run, request, cmd)
 	close(run.finished)
 
+	if run.turn != nil {
+		run.turn.stateLost = result.StateLost || err != nil
+	}
 	after := s.measure()
 	exit := sandboxes.Exit{
 		Code:            result.Code & 0xff,
@@ -141,6 +158,9 @@ func (s *Sandbox) exchange(run *running, request []byte, cmd sandboxes.Command) 
 	failed := false
 	return r.until(func(kind wire.Kind, data []byte) error {
 		w := writers[kind]
+		if w == nil && run.turn != nil {
+			return run.turn.add(kind, data)
+		}
 		if w == nil || len(data) == 0 {
 			return lost(wire.ErrMalformed)
 		}

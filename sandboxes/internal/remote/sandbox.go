@@ -34,6 +34,8 @@ type Machine struct {
 	Resize func(sandboxes.Limits) error
 	// Explain, if set, says why the machine did not start. It is called after Stop.
 	Explain func() string
+	// Checkpoint, if set, writes the machine's state, and leaves it running.
+	Checkpoint func(context.Context, io.Writer) error
 	// Grace is how long the agent may take to obey a kill. Zero means 10 seconds.
 	Grace time.Duration
 }
@@ -57,22 +59,37 @@ type Sandbox struct {
 	egress  func(net.Conn)
 	onClose func()
 
+	// dials holds a token for each connection to a port, and dialing is held for
+	// reading to open one.
+	dials   chan struct{}
+	dialing sync.RWMutex
+
 	measuring sync.Mutex
 	stopped   bool
 }
 
-var _ sandboxes.Standby = (*Sandbox)(nil)
+var _ interface {
+	sandboxes.Standby
+	sandboxes.Session
+	sandboxes.Dialer
+	sandboxes.Saver
+	sandboxes.Checkpointer
+} = (*Sandbox)(nil)
 
 // Connect has the agent set the sandbox up. On error the machine has been stopped.
 func Connect(ctx context.Context, m Machine, spec sandboxes.Spec, template sandboxes.Template) (*Sandbox, error) {
+	return connect(ctx, m, spec, template, func(s *Sandbox) error { return s.hello(ctx, spec.Language) })
+}
+
+func connect(ctx context.Context, m Machine, spec sandboxes.Spec, template sandboxes.Template, greet func(*Sandbox) error) (*Sandbox, error) {
 	m.Grace = cmp.Or(m.Grace, 10*time.Second)
-	s := &Sandbox{machine: m, template: template, limits: spec.Limits, egress: spec.Egress}
+	s := &Sandbox{machine: m, template: template, limits: spec.Limits, egress: spec.Egress, dials: make(chan struct{}, wire.MaxDials)}
 	s.session = mux.New(m.Stream, mux.Host, s.accept)
 	s.stop = sync.OnceValue(s.destroy)
 
 	// An agent that has not come up cannot be asked to stop.
 	detach := context.AfterFunc(ctx, s.session.Close)
-	err := s.hello(ctx, spec.Language)
+	err := greet(s)
 	if !detach() {
 		err = context.Cause(ctx)
 	}

@@ -24,7 +24,8 @@ import (
 )
 
 const (
-	childName = "sluice-typescript"
+	childName     = "sluice-typescript"
+	cellChildName = "sluice-typescript-cell"
 	// exitRejected is the child's status for a program with errors.
 	exitRejected = 3
 
@@ -42,6 +43,16 @@ func (*Error) Error() string { return "the program is not valid TypeScript" }
 // Transpile removes the types, without checking them. Imports and exports stay
 // as they are, and an inline source map leads back to main.ts.
 func Transpile(ctx context.Context, source []byte) ([]byte, error) {
+	return transpile(ctx, source, childName)
+}
+
+// TranspileCell is Transpile for a turn of a session. It keeps an import that
+// the code does not use, since a later turn may.
+func TranspileCell(ctx context.Context, source []byte) ([]byte, error) {
+	return transpile(ctx, source, cellChildName)
+}
+
+func transpile(ctx context.Context, source []byte, name string) ([]byte, error) {
 	self := "/proc/self/exe" // still there after an upgrade has replaced the file
 	if runtime.GOOS != "linux" {
 		var err error
@@ -51,7 +62,7 @@ func Transpile(ctx context.Context, source []byte) ([]byte, error) {
 	}
 	var stdout, stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, self)
-	cmd.Args, cmd.Env = []string{childName}, []string{"GOMAXPROCS=1", "GORACE=atexit_sleep_ms=0"}
+	cmd.Args, cmd.Env = []string{name}, []string{"GOMAXPROCS=1", "GORACE=atexit_sleep_ms=0"}
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(source), &stdout, &stderr
 
 	var exit *exec.ExitError
@@ -67,7 +78,7 @@ func Transpile(ctx context.Context, source []byte) ([]byte, error) {
 }
 
 func init() {
-	if len(os.Args) == 1 && os.Args[0] == childName {
+	if len(os.Args) == 1 && (os.Args[0] == childName || os.Args[0] == cellChildName) {
 		os.Exit(child())
 	}
 }
@@ -79,8 +90,13 @@ func child() int {
 	if err != nil {
 		return 1
 	}
+	settings := ""
+	if os.Args[0] == cellChildName {
+		settings = `{"compilerOptions": {"preserveValueImports": true}}`
+	}
 	result := api.Transform(string(source), api.TransformOptions{
 		Loader:         api.LoaderTS,
+		TsconfigRaw:    settings,
 		Sourcefile:     "main.ts",
 		Sourcemap:      api.SourceMapInline,
 		Engines:        []api.Engine{{Name: api.EngineNode, Version: "20"}},

@@ -17,6 +17,9 @@ const (
 // HeaderSize is the length of a record's kind (1 byte) and size (4).
 const HeaderSize = 5
 
+// MaxChunk is the most content that a record holds and still fills only one frame.
+const MaxChunk = MaxReply - HeaderSize
+
 // ErrMalformed reports a record that is too large, or out of place.
 var ErrMalformed = errors.New("malformed record")
 

@@ -7,7 +7,7 @@
 package wire
 
 // Version changes whenever a host and an older agent would misunderstand each other.
-const Version = 1
+const Version = 2
 
 // These repeat constants of package sandboxes, which the agent cannot import.
 const (
@@ -30,12 +30,17 @@ type Kind byte
 
 // Requests, each a JSON record of the type that it is named for.
 const (
-	KindHello Kind = iota + 1 // answered by a Result
-	KindWarm                  // answered by a Result
-	KindWrite                 // followed by Data records and an empty one; answered by a Result
-	KindRun                   // followed by the code as Data, then raw input; answered by output and a Result
-	KindList                  // answered by File records and a Result
-	KindRead                  // answered by the file's raw bytes
+	KindHello   Kind = iota + 1 // answered by a Result
+	KindWarm                    // answered by a Result
+	KindWrite                   // followed by Data records and an empty one; answered by a Result
+	KindRun                     // followed by the code as Data, then raw input; answered by output and a Result
+	KindList                    // answered by File records and a Result
+	KindRead                    // answered by a File record and raw bytes, or by a Result if there is no such file
+	KindDial                    // answered by a Result, then raw bytes both ways
+	KindSave                    // answered by an archive and a Result
+	KindRestore                 // followed by an archive; answered by a Result
+	KindPause                   // answered by a Result, once every other stream is closed and no more will open
+	KindWake                    // undoes a pause; answered by a Result
 )
 
 // Other records.
@@ -45,6 +50,12 @@ const (
 	KindStderr
 	KindFile
 	KindResult
+	KindDisplay   // starts a bundle
+	KindValue     // starts the bundle of a cell's last expression
+	KindException // starts a bundle whose parts are "name", "message" and "traceback"
+	KindPart      // names a part of the bundle, whose content follows as Data
+	KindEntry     // an [Entry] of an archive
+	KindEnd       // ends an archive's file or folder
 )
 
 // Hello is the first request.
@@ -107,7 +118,7 @@ type Write struct {
 	Mode uint32
 }
 
-// Run starts a command. An interrupt on its stream kills every process.
+// Run starts a command. An interrupt on its stream kills what it started.
 type Run struct {
 	// Command is the program, and Args the caller's own additions to it.
 	Command, Args []string
@@ -119,6 +130,12 @@ type Run struct {
 	AllowWarm bool
 	MemoryMB  int
 	CPUs      float64
+	// Turn keeps what the command leaves running.
+	Turn bool `json:",omitempty"`
+	// Cell, if set, has a kernel run the code. Command is then the bare interpreter.
+	Cell *Cell `json:",omitempty"`
+	// Count asks for the CPU time of a turn, which the host cannot measure.
+	Count bool `json:",omitempty"`
 }
 
 // List asks for the files that match any of the globs, in path order.
@@ -146,6 +163,7 @@ type Result struct {
 	Warm        bool  `json:",omitempty"`
 	CPUNanos    int64 `json:",omitempty"`
 	PeakBytes   int64 `json:",omitempty"`
+	StateLost   bool  `json:",omitempty"`
 }
 
 // A Fault is why an operation failed. Zero is success.
@@ -158,4 +176,5 @@ const (
 	FaultBadPath
 	FaultMissingProgram
 	FaultTooManyFiles
+	FaultRefused
 )

@@ -1,0 +1,200 @@
+package guest
+
+import (
+	"bufio"
+	"errors"
+	"io"
+	"os"
+	"path"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sluice-run/sluice/sandboxes/internal/wire"
+)
+
+// archived lists the folders of an archive, in order. It is not a tar file,
+// because archive/tar imports os/user.
+var archived = []string{wire.WorkDir, wire.HomeDir}
+
+// A packer writes one folder of an archive. The writer remembers its first
+// error, and returns it from every later call.
+type packer struct {
+	to   *bufio.Writer
+	buf  []byte
+	left int64
+	// linked holds the first path of each file that has several.
+	linked map[uint64]string
+}
+
+func (a *agent) save(op *operation, request wire.Save) error {
+	p := &packer{to: bufio.NewWriterSize(op.Stream, wire.MaxReply), buf: make([]byte, wire.MaxChunk), left: request.MaxBytes}
+	for _, name := range archived {
+		top, err := openTop(name)
+		if err == nil {
+			p.linked = map[uint64]string{}
+			err = p.folder(top, "")
+		}
+		if err != nil {
+			return errors.Join(err, p.to.Flush()) // the result must not follow half a record
+		}
+	}
+	return p.to.Flush()
+}
+
+func (p *packer) record(kind wire.Kind, payload []byte) error {
+	_, err := p.to.Write(wire.Append(p.to.AvailableBuffer(), kind, payload))
+	return err
+}
+
+func (p *packer) begin(name string, stat *unix.Stat_t, target []byte) error {
+	_, err := p.to.Write(wire.Encode(wire.KindEntry, wire.Entry{Name: []byte(name), Mode: stat.Mode, Modified: stat.Mtim.Nano(), Target: target}))
+	return err
+}
+
+// folder writes a folder's entries and its end, and closes it.
+func (p *packer) folder(dir *inode, prefix string) error {
+	defer dir.close()
+	err := dir.each(func(name string, stat *unix.Stat_t) error {
+		full := path.Join(prefix, name)
+		if len(full) >= unix.PathMax {
+			return nil // no program could open it by that name either
+		}
+		switch stat.Mode & unix.S_IFMT {
+		case unix.S_IFDIR:
+			below, err := existing(dir, name)
+			if err != nil {
+				return err
+			}
+			return errors.Join(p.begin(name, &below.stat, nil), p.folder(below, full))
+		case unix.S_IFREG:
+			return p.file(dir, name, full)
+		case unix.S_IFLNK:
+			n, err := unix.Readlinkat(dir.fd, name, p.buf)
+			if err != nil {
+				return errBadPath
+			}
+			return p.begin(name, stat, p.buf[:n])
+		}
+		return nil // a pipe or socket is of no use without its process
+	})
+	if err != nil {
+		return err
+	}
+	return p.record(wire.KindEnd, nil)
+}
+
+func (p *packer) file(dir *inode, name, full string) error {
+	f, err := dir.open(name, unix.S_IFREG)
+	if err != nil {
+		return err
+	}
+	defer f.close()
+	if f.stat.Nlink > 1 {
+		if first, ok := p.linked[f.stat.Ino]; ok {
+			return p.begin(name, &f.stat, []byte(first))
+		}
+		p.linked[f.stat.Ino] = full
+	}
+	// Holes count: they would be filled when the file is restored.
+	if p.left -= f.stat.Size; p.left < 0 {
+		return unix.ENOSPC
+	}
+	err = p.begin(name, &f.stat, nil)
+	for content := io.LimitReader(f, f.stat.Size); err == nil; {
+		var n int
+		if n, err = content.Read(p.buf); n > 0 {
+			err = p.record(wire.KindData, p.buf[:n])
+		}
+	}
+	if err != io.EOF {
+		return err
+	}
+	return p.record(wire.KindEnd, nil)
+}
+
+// An unpacker reads one folder of an archive, which an earlier sandbox wrote and
+// may have forged.
+type unpacker struct {
+	*agent
+	records *wire.Reader
+	top     string
+}
+
+func (a *agent) restore(op *operation) error {
+	a.discard() // an interpreter looks for the user's packages as it starts
+	for _, name := range archived {
+		top, err := openTop(name)
+		if err != nil {
+			return err
+		}
+		err = unpacker{a, &op.records, name}.folder(top, 0)
+		top.close()
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (u unpacker) folder(dir *inode, depth int) error {
+	for {
+		kind, payload, err := u.records.Next()
+		if err == nil && kind == wire.KindEnd {
+			return nil
+		}
+		var entry wire.Entry
+		if err != nil || kind != wire.KindEntry || wire.Decode(payload, &entry) != nil || badName(string(entry.Name)) || depth > unix.PathMax/2 {
+			return wire.ErrMalformed
+		}
+		if err := u.entry(dir, entry, depth); err != nil {
+			return err
+		}
+		modified := unix.NsecToTimespec(entry.Modified)
+		if err := unix.UtimesNanoAt(dir.fd, string(entry.Name), []unix.Timespec{modified, modified}, unix.AT_SYMLINK_NOFOLLOW); err != nil {
+			return err
+		}
+	}
+}
+
+func (u unpacker) entry(dir *inode, entry wire.Entry, depth int) error {
+	name := string(entry.Name)
+	switch kind := entry.Mode & unix.S_IFMT; {
+	case kind == unix.S_IFDIR:
+		below, err := u.mkdir(dir, name)
+		if err != nil {
+			return err
+		}
+		defer below.close()
+		return errors.Join(u.folder(below, depth+1), unix.Fchmod(below.fd, entry.Mode&permissions))
+	case kind == unix.S_IFLNK:
+		err := unix.Symlinkat(string(entry.Target), dir.fd, name)
+		if err == nil && u.separate {
+			err = unix.Fchownat(dir.fd, name, wire.UserID, wire.GroupID, unix.AT_SYMLINK_NOFOLLOW)
+		}
+		return err
+	case kind != unix.S_IFREG:
+		return wire.ErrMalformed
+	case entry.Target != nil:
+		from, first, err := parent(u.top, string(entry.Target), existing)
+		if err != nil {
+			return err
+		}
+		defer from.close()
+		return unix.Linkat(from.fd, first, dir.fd, name, 0)
+	}
+	return u.createIn(dir, name, entry.Mode, u.content)
+}
+
+func (u unpacker) content(f *os.File) error {
+	for {
+		kind, chunk, err := u.records.Next()
+		if err != nil || kind != wire.KindData && kind != wire.KindEnd {
+			return wire.ErrMalformed
+		} else if kind == wire.KindEnd {
+			return nil
+		}
+		if _, err := f.Write(chunk); err != nil {
+			return err
+		}
+	}
+}

@@ -1,0 +1,358 @@
+"""Runs a session's Python turns as the cells of a notebook.
+
+kernel_linux.go describes the protocol. Every idle session pays for what is
+imported here, so most modules wait until a cell needs them.
+"""
+
+from __future__ import annotations
+
+import sys
+
+# Until the imports are done, no file of the user's can stand in for a module.
+sys.path[:] = [entry for entry in sys.path if entry]
+
+import _ast  # noqa: E402
+import builtins  # noqa: E402
+import io  # noqa: E402
+import linecache  # noqa: E402
+import os  # noqa: E402
+import signal  # noqa: E402
+import site  # noqa: E402
+import traceback  # noqa: E402
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from importlib.machinery import ModuleSpec
+    from types import CodeType, ModuleType
+    from typing import Any
+
+WORK_DIR = os.getcwd()
+REQUESTS, REPLIES = 3, 4
+CELL, RESEED = 1, 3
+DATA, RESULT, DISPLAY, VALUE, EXCEPTION, PART = 64, 68, 69, 70, 71, 72
+CHUNK = 60 << 10
+MAX_RESULTS, MAX_RESULT_BYTES, MAX_TEXT, MAX_ROWS = 64, 16 << 20, 64 << 10, 1000
+ONLY_AST, TOP_LEVEL_AWAIT, COROUTINE = 0x400, 0x2000, 0x80
+
+REPR_METHODS = {
+    "text/html": "_repr_html_",
+    "text/markdown": "_repr_markdown_",
+    "text/latex": "_repr_latex_",
+    "image/svg+xml": "_repr_svg_",
+    "image/png": "_repr_png_",
+    "image/jpeg": "_repr_jpeg_",
+    "application/pdf": "_repr_pdf_",
+    "application/json": "_repr_json_",
+}
+BINARY = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
+
+
+def say(text: str) -> None:
+    """Writes to standard error, wherever the cell has pointed it."""
+    try:
+        sys.stderr.write(text)
+    except Exception:
+        pass
+
+
+def clip(text: str) -> str:
+    """Keeps both ends of a long text, cutting between words."""
+    if len(text) <= MAX_TEXT:
+        return text
+    head, tail = text[: MAX_TEXT // 2], text[-MAX_TEXT // 2 :]
+    return head.rpartition(" ")[0] + " ... " + tail.partition(" ")[2]
+
+
+def encode(media: str, content: object) -> bytes:
+    if isinstance(content, (bytes, bytearray, memoryview)):
+        return bytes(content)
+    if not isinstance(content, str):
+        import json
+
+        content = json.dumps(content, default=str)
+    elif media in BINARY:
+        import binascii
+
+        return binascii.a2b_base64(content)
+    return content.encode("utf-8", "replace")
+
+
+def is_a(value: object, module: str, name: str) -> bool:
+    """Is isinstance, for a class that may not have been imported."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def call_repr(value: object, name: str, **arguments: None) -> Any:
+    # Looking on the type passes over classes, and objects that claim every attribute.
+    if not callable(getattr(type(value), name, None)):
+        return None
+    try:
+        content = getattr(value, name)(**arguments)
+    except Exception as error:
+        say(f"sluice: {name} failed: {error!r}\n")
+        return None
+    return content[0] if isinstance(content, tuple) and content else content
+
+
+def forms(value: Any) -> dict[str, object]:
+    """Returns a value in each form that it offers, by media type."""
+    found: dict[str, object] = {"text/plain": repr(value)}
+    if is_a(value, "matplotlib.figure", "Figure"):
+        png = io.BytesIO()
+        try:
+            value.savefig(png, format="png", bbox_inches="tight")
+        finally:
+            if pyplot := sys.modules.get("matplotlib.pyplot"):
+                pyplot.close(value)
+        return {**found, "image/png": png.getvalue()}
+    if is_a(value, "pandas", "Series"):
+        value = value.to_frame()
+    if is_a(value, "pandas", "DataFrame"):
+        try:
+            table = value.head(MAX_ROWS).to_json(orient="split", date_format="iso", default_handler=str)
+            found["application/json"] = f'{table[:-1]},"total_rows":{len(value)}}}'
+        except (ValueError, OverflowError) as error:
+            say(f"sluice: the table has no JSON form: {error}\n")
+    for media, method in REPR_METHODS.items():
+        found[media] = call_repr(value, method) or found.get(media)
+    own = call_repr(value, "_repr_mimebundle_", include=None, exclude=None)
+    return {**found, **own} if isinstance(own, dict) else found
+
+
+class Reply:
+    """What a cell has displayed. It is sent at the end, when no interrupt can tear it."""
+
+    def __init__(self) -> None:
+        self.bundles: list[tuple[int, dict[str, bytes]]] = []
+        self.size = 0
+        self.warned = False
+
+    def show(self, kind: int, offered: dict[str, object]) -> None:
+        parts = {"text/plain": encode("", clip(str(offered.get("text/plain", ""))))}
+        parts.update((m, encode(m, c)) for m, c in offered.items() if c is not None and m not in parts)
+        # The last place is kept for the cell's value.
+        room = len(self.bundles) < MAX_RESULTS - (kind != VALUE)
+        kept = {}
+        for media, content in parts.items():
+            if room and self.size + len(content) <= MAX_RESULT_BYTES:
+                self.size += len(content)
+                kept[media] = content
+            elif not self.warned:
+                self.warned = True
+                say(f"sluice: a turn returns at most {MAX_RESULTS} results and {MAX_RESULT_BYTES >> 20} MiB: the rest was dropped\n")
+        if "text/plain" in kept:
+            self.bundles.append((kind, kept))
+
+    def fail(self, error: BaseException) -> None:
+        report = traceback.TracebackException.from_exception(error)
+        pending = [report]
+        for link in pending:
+            frames = list(link.stack)
+            if link is report:
+                # Before the cell's first frame comes only what ran it.
+                first = next((i for i, f in enumerate(frames) if f.filename.startswith("<turn ")), 0)
+                frames = frames[first:]
+            link.stack[:] = [frame for frame in frames if frame.filename != "<kernel>"]
+            pending += filter(None, [link.__cause__, link.__context__, *(getattr(link, "exceptions", None) or ())])
+        text = clip("".join(report.format()))
+        say(text)
+        parts = {"name": type(error).__name__, "message": clip(str(report)), "traceback": text}
+        self.bundles.append((EXCEPTION, {name: encode("", part) for name, part in parts.items()}))
+
+    def send(self, status: int) -> None:
+        out = bytearray()
+
+        def record(kind: int, payload: bytes = b"") -> None:
+            out.extend(bytes([kind]) + len(payload).to_bytes(4, "big") + payload)
+
+        for kind, parts in self.bundles:
+            record(kind)
+            for name, content in parts.items():
+                record(PART, encode("", str(name))[:CHUNK])
+                for at in range(0, len(content), CHUNK):
+                    record(DATA, content[at : at + CHUNK])
+        record(RESULT, b"%d" % status)
+        rest = memoryview(out)
+        while rest:
+            rest = rest[os.write(REPLIES, rest) :]
+
+
+class Imports:
+    """Sees each import first, to notice new packages and to take over pyplot.show."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+        self.user_site = site.getusersitepackages() if site.ENABLE_USER_SITE else ""
+        self.seen = self.stamp()
+
+    def stamp(self) -> int:
+        try:
+            return os.stat(self.user_site).st_mtime_ns
+        except OSError:
+            return 0
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if path is None and self.seen != (stamp := self.stamp()):
+            self.seen = stamp
+            if self.user_site not in sys.path:
+                system = (i for i, entry in enumerate(sys.path) if str(entry).endswith("-packages"))
+                sys.path.insert(next(system, len(sys.path)), self.user_site)
+            sys.path_importer_cache.pop(self.user_site, None)
+            site.addsitedir(self.user_site)
+        if name != "matplotlib.pyplot":
+            return None
+        from importlib.machinery import PathFinder
+
+        spec = PathFinder.find_spec(name, path)
+        if spec and spec.loader:
+            load = spec.loader.exec_module
+
+            def load_and_patch(module: ModuleType) -> None:
+                load(module)
+                vars(module)["show"] = lambda *_, **__: self.kernel.show_figures()
+
+            vars(spec.loader)["exec_module"] = load_and_patch
+        return spec
+
+
+class Kernel:
+    def __init__(self) -> None:
+        self.pid = os.getpid()
+        self.globals = vars(sys.modules["__main__"])
+        self.reply = Reply()
+        self.running = False
+        self.had_input = False
+        self.loop: Any = None
+
+    def serve(self) -> None:
+        os.set_inheritable(REQUESTS, False)
+        os.set_inheritable(REPLIES, False)
+        sys.path.insert(0, WORK_DIR)
+        sys.meta_path.insert(0, Imports(self))
+        vars(builtins)["display"] = self.display
+        with open(REQUESTS, "rb") as requests:
+            while header := requests.read(5):
+                payload = requests.read(int.from_bytes(header[1:], "big"))
+                if header[0] == CELL:
+                    self.turn(payload)
+                elif header[0] == RESEED:
+                    reseed()
+
+    def interrupt(self, *_: object) -> None:
+        if self.running or os.getpid() != self.pid:
+            raise KeyboardInterrupt
+
+    def display(self, *values: Any, raw: bool = False) -> None:
+        """Adds values to the turn's results. With raw, each is a dict of content by media type."""
+        for value in values:
+            self.reply.show(DISPLAY, value if raw else forms(value))
+
+    def show_figures(self) -> None:
+        if pyplot := sys.modules.get("matplotlib.pyplot"):
+            try:
+                self.display(*[pyplot.figure(number) for number in pyplot.get_fignums()])
+            finally:
+                pyplot.close("all")
+
+    def turn(self, request: bytes) -> None:
+        status = 0
+        try:
+            try:
+                name, code = self.prepare(request)
+                self.running = True
+                self.execute(name, code)
+            except SystemExit as leaving:
+                if isinstance(leaving.code, int):
+                    status = leaving.code & 0xFF
+                elif leaving.code is not None:
+                    status = 1
+                    say(f"{leaving.code}\n")
+            finally:
+                self.running = False
+        except BaseException as error:
+            status = 1
+            self.reply.fail(error)
+        for stream in sys.stdout, sys.stderr:
+            try:
+                stream.flush()
+            except Exception:
+                pass
+        if os.getpid() != self.pid:
+            os._exit(status)  # the child of a fork ends with the cell, as it would with a script
+        reply, self.reply = self.reply, Reply()
+        reply.send(status)
+
+    def prepare(self, request: bytes) -> tuple[str, bytes]:
+        """Gives the process the turn's input, arguments and variables."""
+        number, stdin, arg_count, env_count, rest = request.split(b"\0", 4)
+        *fields, code = rest.split(b"\0", int(arg_count) + int(env_count))
+        name = f"<turn {int(number)}>"
+        sys.argv = [name, *map(os.fsdecode, fields[: int(arg_count)])]
+        for pair in fields[int(arg_count) :]:
+            variable, is_set, value = pair.partition(b"=")
+            if is_set:
+                os.environb[variable] = value
+            else:
+                os.environb.pop(variable, None)
+        if stdin or self.had_input or getattr(sys.stdin, "closed", True):
+            self.had_input = bool(stdin)
+            if fd := os.open(stdin or os.devnull, os.O_RDONLY):
+                os.dup2(fd, 0)
+                os.close(fd)
+            sys.stdin = open(0, encoding="utf-8", errors="surrogateescape", closefd=False)
+        # The last cell may have set a handler of its own, or written a module.
+        signal.signal(signal.SIGINT, self.interrupt)
+        sys.path_importer_cache.pop(WORK_DIR, None)
+        return name, code
+
+    def execute(self, name: str, code: bytes) -> None:
+        source = code.decode("utf-8-sig", "replace")
+        linecache.cache[name] = (len(source), None, io.StringIO(source, None).readlines(), name)
+        flags = TOP_LEVEL_AWAIT
+        tree: Any = compile(code, name, "exec", flags | ONLY_AST, dont_inherit=True)
+        last = None
+        if tree.body and isinstance(tree.body[-1], _ast.Expr) and not source.rstrip().endswith(";"):
+            last = compile(_ast.Expression(tree.body.pop().value), name, "eval", flags, dont_inherit=True)
+        try:
+            if tree.body:
+                self.evaluate(compile(tree, name, "exec", flags, dont_inherit=True))
+            if last and (value := self.evaluate(last)) is not None:
+                self.globals["_"] = value
+                self.reply.show(VALUE, forms(value))
+        except KeyboardInterrupt:
+            # Drawing could take longer than an interrupted kernel is given.
+            if pyplot := sys.modules.get("matplotlib.pyplot"):
+                pyplot.close("all")
+            raise
+        finally:
+            self.show_figures()
+
+    def evaluate(self, code: CodeType) -> Any:
+        value = eval(code, self.globals)
+        if not code.co_flags & COROUTINE:
+            return value
+        import asyncio
+
+        if self.loop is None or self.loop.is_closed():
+            self.loop = asyncio.new_event_loop()
+        asyncio.set_event_loop(self.loop)
+        task = self.loop.create_task(value)
+        try:
+            return self.loop.run_until_complete(task)
+        except KeyboardInterrupt:
+            if task.cancel():
+                self.loop.run_until_complete(asyncio.wait([task]))
+            raise
+
+
+def reseed() -> None:
+    """Keeps the copies of a checkpoint from drawing the same numbers."""
+    for name in "random", "numpy.random":
+        if seed := getattr(sys.modules.get(name), "seed", None):
+            seed()
+    if ssl := sys.modules.get("_ssl"):
+        ssl.RAND_add(os.urandom(48), 48.0)
+
+
+Kernel().serve()

@@ -1,0 +1,48 @@
+package wire
+
+import "time"
+
+// The kernels.
+const (
+	Python     = "python"
+	JavaScript = "javascript"
+)
+
+// Cell says how a kernel runs a turn's code.
+type Cell struct {
+	// Kernel is [Python] or [JavaScript].
+	Kernel string
+	// Patience is how long an interrupted kernel may take to answer before it is killed.
+	Patience time.Duration
+}
+
+// Dial asks for a connection to a port on the loopback interface.
+type Dial struct{ Port uint16 }
+
+// MaxDials is how many such connections the host keeps open at once.
+const MaxDials = 128
+
+// Save asks for an archive: the working folder, then the home folder.
+type Save struct {
+	// MaxBytes bounds the content of all files together.
+	MaxBytes int64
+}
+
+// An Entry is a file, folder or link in an archive. A file's Data records follow
+// it, or a folder's entries, and then an End record.
+type Entry struct {
+	// Name is one element of a path.
+	Name []byte
+	// Mode is as stat gives it, with the type.
+	Mode     uint32
+	Modified int64
+	// Target is a symbolic link's. For a file it makes the entry a hard link to
+	// that earlier path, below the same top folder.
+	Target []byte `json:",omitempty"`
+}
+
+// Wake ends a pause.
+type Wake struct {
+	// Copy says that this sandbox was resumed from a checkpoint, as others may be.
+	Copy bool
+}
