@@ -67,7 +67,7 @@ func choices(cmd *cobra.Command, name string) func(*cobra.Command) []string {
 	}
 	switch name {
 	case "--backend", "--backends":
-		return fixed(config.SelfHosted...)
+		return fixed(config.Backends...)
 	case "--lang":
 		if cmd.CommandPath() == "sluice plugin new" {
 			return fixed("go", "rust")

@@ -36,7 +36,10 @@ func doctorCommand() *cobra.Command {
 		Use:   "doctor",
 		Short: "Try each back end here, and say how to mend those that do not work",
 		Long: `Start a sandbox on each back end and run programs in it. It exits with 1 if no
-back end works, or if one that the configuration lists does not.`,
+back end works, or if one that the configuration lists does not.
+
+A hosted back end is tried only if dispatch.backends lists it, since that rents
+an instance for a few seconds.`,
 		Example: "  sluice doctor\n  sluice doctor --config sluice.yaml --json",
 		Args:    cobra.NoArgs,
 	}
@@ -50,7 +53,10 @@ back end works, or if one that the configuration lists does not.`,
 		}
 		defer shared.Close()
 		var all []diagnosis
-		for _, name := range config.SelfHosted {
+		for _, name := range config.Backends {
+			if slices.Contains(config.Hosted, name) && !slices.Contains(settings.Dispatch.Backends, name) {
+				continue
+			}
 			all = append(all, diagnose(cmd.Context(), name, template, settings.Dispatch, shared))
 		}
 		if err := out.report(all, func() { printDiagnoses(out, all) }); err != nil {
@@ -76,6 +82,9 @@ func diagnose(ctx context.Context, name, template string, settings config.Dispat
 		d.Isolation, d.Runtime, d.SoftLimits = info.Isolation, info.Runtime, info.SoftLimits
 		if advisor, ok := backend.(sandboxes.Advisor); ok {
 			d.Warnings = append(d.Warnings, advisor.Warnings(ctx)...)
+		}
+		if info.StandIn {
+			d.Warnings = append(d.Warnings, "Its url is on this machine, so this says nothing of the provider.")
 		}
 		err = d.try(ctx, backend, template)
 	}

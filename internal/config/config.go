@@ -78,10 +78,11 @@ type Dispatch struct {
 	Runsc       string             `yaml:"runsc"`
 	Docker      docker.Config      `yaml:"docker"`
 	Firecracker firecracker.Config `yaml:"firecracker"`
-	Drain       Duration           `yaml:"drain"`
-	Lease       Duration           `yaml:"lease"`
-	DLPWait     Duration           `yaml:"dlp_wait"`
-	WorkerWait  Duration           `yaml:"worker_wait"`
+	Providers   `yaml:",inline"`
+	Drain       Duration `yaml:"drain"`
+	Lease       Duration `yaml:"lease"`
+	DLPWait     Duration `yaml:"dlp_wait"`
+	WorkerWait  Duration `yaml:"worker_wait"`
 }
 
 // Pool sizes the warm pool of each back end. A Max of zero turns it off.
@@ -154,9 +155,6 @@ func (c Config) HasUsers() bool {
 	return false
 }
 
-// SelfHosted are the back ends that a worker can have.
-var SelfHosted = []string{"firecracker", "gvisor", "docker", "local"}
-
 func oneOf(field, value string, known []string) error {
 	if !slices.Contains(known, value) {
 		return fmt.Errorf("%s: there is no %s: %s", field, suggest.Quote(value), suggest.Hint(value, known))
@@ -165,9 +163,9 @@ func oneOf(field, value string, known []string) error {
 }
 
 func (c Config) validate() error {
-	faults := []error{c.Access.Validate(), c.validateLogins()}
+	faults := []error{c.Access.Validate(), c.Dispatch.Providers.validate(), c.validateLogins()}
 	for _, name := range c.Dispatch.Backends {
-		faults = append(faults, oneOf("dispatch.backends", name, SelfHosted))
+		faults = append(faults, oneOf("dispatch.backends", name, Backends))
 	}
 	for name, price := range c.Prices {
 		if faults = append(faults, oneOf("prices", name, request.Backends)); min(price.Execution, price.CPUSecond, price.GBSecond) < 0 {

@@ -14,14 +14,18 @@ import (
 	"github.com/sluice-run/sluice/internal/templates"
 	"github.com/sluice-run/sluice/sandboxes"
 	"github.com/sluice-run/sluice/sandboxes/docker"
+	"github.com/sluice-run/sluice/sandboxes/e2b"
 	"github.com/sluice-run/sluice/sandboxes/firecracker"
 	"github.com/sluice-run/sluice/sandboxes/gvisor"
 	"github.com/sluice-run/sluice/sandboxes/local"
 	"github.com/sluice-run/sluice/sandboxes/pool"
 )
 
-// OpenBackend opens one of [config.SelfHosted].
+// OpenBackend opens one of [config.Backends].
 func OpenBackend(name string, c config.Dispatch, shared *templates.Store) (sandboxes.Backend, error) {
+	for _, provider := range c.Shared() {
+		provider.StateDir, provider.Agent = c.StateDir, c.Agent
+	}
 	switch name {
 	case "local":
 		return local.New(local.Config{StateDir: c.StateDir, Agent: c.Agent, Templates: shared})
@@ -33,6 +37,8 @@ func OpenBackend(name string, c config.Dispatch, shared *templates.Store) (sandb
 	case "firecracker":
 		c.Firecracker.Agent, c.Firecracker.Templates = cmp.Or(c.Firecracker.Agent, c.Agent), shared
 		return firecracker.New(c.Firecracker)
+	case "e2b":
+		return e2b.New(c.E2B)
 	}
 	return nil, fmt.Errorf("there is no back end %q in this release", name)
 }
@@ -44,7 +50,7 @@ func (s *Service) openBackends() (backends []sandboxes.Backend, err error) {
 		return s.Backends, nil
 	}
 	names := s.backendNames()
-	for _, name := range config.SelfHosted {
+	for _, name := range config.Backends {
 		if !slices.Contains(names, name) {
 			continue
 		}
@@ -69,7 +75,7 @@ func (s *Service) backendNames() []string {
 	switch c, wanted := s.Config.Dispatch, s.Only.GetBackend(); {
 	case len(c.Backends) > 0:
 		return c.Backends
-	case slices.Contains(config.SelfHosted, wanted):
+	case slices.Contains(config.Backends, wanted):
 		return []string{wanted}
 	case runtime.GOOS != "linux":
 		return []string{"docker"}
@@ -89,7 +95,8 @@ func installed(program string) bool {
 
 func (s *Service) withPool(backend sandboxes.Backend, warm bool) (sandboxes.Backend, error) {
 	c := s.Config.Dispatch.Pool
-	if s.Only != nil || c.Max == 0 {
+	// A hosted sandbox is paid for while it waits.
+	if s.Only != nil || c.Max == 0 || backend.Info().Hosted {
 		return backend, nil
 	}
 	if !warm {
