@@ -168,7 +168,7 @@ func (c Config) validate() error {
 		faults = append(faults, oneOf("dispatch.backends", name, Backends))
 	}
 	for name, price := range c.Prices {
-		if faults = append(faults, oneOf("prices", name, request.Backends)); min(price.Execution, price.CPUSecond, price.GBSecond) < 0 {
+		if faults = append(faults, oneOf("prices", name, request.Backends)); min(price.Execution, price.Second, price.CPUSecond, price.GBSecond) < 0 {
 			faults = append(faults, fmt.Errorf("prices.%s: a price may not be negative", name))
 		}
 	}

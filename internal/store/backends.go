@@ -30,6 +30,7 @@ type Backend struct {
 // A Price is in US dollars.
 type Price struct {
 	Execution float64 `json:"execution"`
+	Second    float64 `json:"second"`
 	CPUSecond float64 `json:"cpu_second"`
 	GBSecond  float64 `json:"gb_second"`
 }
@@ -83,7 +84,10 @@ func (b *Backend) merge(other Backend) {
 	}
 	b.SoftLimits, b.Hosted = b.SoftLimits || other.SoftLimits, b.Hosted || other.Hosted
 	b.MaxMemoryMB, b.MaxCPUs, b.MaxSeconds = tighter(b.MaxMemoryMB, other.MaxMemoryMB), tighter(b.MaxCPUs, other.MaxCPUs), tighter(b.MaxSeconds, other.MaxSeconds)
-	b.Price = Price{max(b.Price.Execution, other.Price.Execution), max(b.Price.CPUSecond, other.Price.CPUSecond), max(b.Price.GBSecond, other.Price.GBSecond)}
+	b.Price = Price{
+		max(b.Price.Execution, other.Price.Execution), max(b.Price.Second, other.Price.Second),
+		max(b.Price.CPUSecond, other.Price.CPUSecond), max(b.Price.GBSecond, other.Price.GBSecond),
+	}
 }
 
 func tighter[T int | float64](a, b T) T { return cmp.Or(min(a, b), a, b) }

@@ -70,8 +70,9 @@ available := [name |
 ]
 
 # What the request would cost if it kept its CPUs busy for one second.
-cost(name) := price.execution + (input.request.cpus * price.cpu_second) + ((input.request.memory_mb / 1024) * price.gb_second) if {
+cost(name) := sum([price.execution, price.second, input.request.cpus * price.cpu_second, gigabytes * price.gb_second]) if {
 	price := known[name].price
+	gigabytes := input.request.memory_mb / 1024
 }
 
 ranked := [entry[2] | some entry in sort([[cost(name), i, name] | some i, name in available])] if {

@@ -3,7 +3,7 @@ package sluice.backends_test
 import data.fixtures
 import data.sluice.placement
 
-priced(name, execution) := {"name": name, "up": true, "price": {"execution": execution, "cpu_second": 0, "gb_second": 0}}
+priced(name, execution) := {"name": name, "up": true, "price": {"execution": execution, "second": 0, "cpu_second": 0, "gb_second": 0}}
 
 base := {"tenant": "anyone", "backends": [priced("e2b", 2), object.union(priced("gvisor", 1), {"up": false}), priced("local", 0)]}
 

@@ -38,6 +38,8 @@ type Config struct {
 // A Price turns usage into cost, in US dollars.
 type Price struct {
 	Execution float64 `yaml:"execution"`
+	// Second is charged for as long as the sandbox is held, whatever its size.
+	Second float64 `yaml:"second"`
 	// CPUSecond is charged for CPU time used.
 	CPUSecond float64 `yaml:"cpu_second"`
 	// GBSecond is charged for granted memory, for as long as the sandbox is held.
@@ -49,7 +51,7 @@ func (p Price) charge(result *sluicev1.Result, wall, cpu time.Duration) {
 	result.Usage = cmp.Or(result.Usage, new(sluicev1.Usage))
 	result.Usage.WallSeconds += wall.Seconds()
 	result.Usage.CpuSeconds += cpu.Seconds()
-	result.CostUsd += p.Execution + cpu.Seconds()*p.CPUSecond + wall.Seconds()*float64(result.Grant.MemoryMb)/1024*p.GBSecond
+	result.CostUsd += p.Execution + wall.Seconds()*p.Second + cpu.Seconds()*p.CPUSecond + wall.Seconds()*float64(result.Grant.MemoryMb)/1024*p.GBSecond
 }
 
 // A Stage is a [pipeline.Stage] that has sandboxes to clear away.
