@@ -54,7 +54,7 @@ func completer(cmd *cobra.Command, name, placeholder string) cobra.CompletionFun
 	switch strings.ToUpper(placeholder) {
 	case "DIR", "FOLDER", "OLD", "NEW":
 		return cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs)
-	case "FILE", "PATH", "SOURCE", "ARG", "--", "COMMAND":
+	case "FILE", "PATH", "SOURCE", "DESTINATION", "ARG", "--", "COMMAND":
 		return cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault)
 	}
 	return cobra.NoFileCompletions
@@ -95,6 +95,10 @@ func choices(cmd *cobra.Command, name string) func(*cobra.Command) []string {
 		return templateNames
 	case "ID":
 		return fromServer(recentIDs)
+	case "SESSION", "--session":
+		return fromServer(sessionNames)
+	case "SNAPSHOT", "--resume":
+		return fromServer(snapshotNames)
 	}
 	return nil
 }
@@ -135,7 +139,7 @@ func templateNames(cmd *cobra.Command) []string {
 }
 
 // fromServer lists values with the server and login that the command line has named so far.
-func fromServer(list func(context.Context, *sluice.Client) []string) func(*cobra.Command) []string {
+func fromServer(list func(context.Context, *sluice.Client) ([]string, error)) func(*cobra.Command) []string {
 	return func(cmd *cobra.Command) []string {
 		s := server{broker.Remote{URL: flagValue(cmd, "server"), Credentials: flagValue(cmd, "credentials"), CAFile: flagValue(cmd, "ca")}, flagValue(cmd, "tenant")}
 		tenant, err := s.tenantName()
@@ -149,16 +153,25 @@ func fromServer(list func(context.Context, *sluice.Client) []string) func(*cobra
 		defer conn.Close()
 		ctx, cancel := context.WithTimeout(cmd.Context(), completionWait)
 		defer cancel()
-		return list(ctx, sluice.New(conn, tenant))
+		values, _ := list(ctx, sluice.New(conn, tenant)) // Completion has nowhere to show an error.
+		return values
 	}
 }
 
-func recentIDs(ctx context.Context, client *sluice.Client) (ids []string) {
-	page, _ := client.List(ctx, new(sluicev1.ListRequest)) // Completion has nowhere to show an error.
+func recentIDs(ctx context.Context, client *sluice.Client) (ids []string, err error) {
+	page, err := client.List(ctx, new(sluicev1.ListRequest))
 	for _, result := range page.GetResults() {
 		ids = append(ids, cobra.CompletionWithDesc(result.Id, result.Status.Name()))
 	}
-	return ids
+	return ids, err
+}
+
+func snapshotNames(ctx context.Context, client *sluice.Client) (names []string, err error) {
+	snapshots, err := client.Snapshots(ctx, "")
+	for _, snapshot := range snapshots {
+		names = append(names, snapshot.Name)
+	}
+	return names, err
 }
 
 func completionCommand() *cobra.Command {

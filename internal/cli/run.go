@@ -1,25 +1,18 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io"
-	"log/slog"
 	"os"
 	"os/signal"
 	"syscall"
-	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
 
 	sluice "github.com/sluice-run/sluice/clients/go"
-	"github.com/sluice-run/sluice/internal/broker"
-	"github.com/sluice-run/sluice/internal/caller"
+	"github.com/sluice-run/sluice/internal/attend"
 	"github.com/sluice-run/sluice/internal/cli/exit"
-	"github.com/sluice-run/sluice/internal/config"
-	"github.com/sluice-run/sluice/internal/service"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
@@ -34,9 +27,9 @@ const (
 
 type runner struct {
 	requestFlags
-	server
-	policy, config, outDir string
-	out                    *printer
+	target
+	outDir string
+	out    *printer
 }
 
 func runCommand() *cobra.Command {
@@ -56,9 +49,7 @@ It exits with the program's code, or: 124 timeout, 126 denied or blocked,
 		RunE: r.run,
 	}
 	r.requestFlags.addFlags(cmd.Flags())
-	r.addClientFlags(cmd.Flags())
-	cmd.Flags().StringVar(&r.policy, "policy", "", "use the policy in `DIR` (not with --server)")
-	cmd.Flags().StringVar(&r.config, "config", "", "use the configuration in `FILE` (not with --server)")
+	r.addTargetFlags(cmd.Flags())
 	cmd.Flags().StringVar(&r.outDir, "out", "", "save artifacts in `DIR`; with no --artifact, every file that was not sent in, or a repository's changes.diff")
 	r.out = newPrinter(cmd)
 	return cmd
@@ -78,7 +69,7 @@ func (r *runner) run(cmd *cobra.Command, args []string) error {
 	} else if everything {
 		request.Artifacts = []string{"**"}
 	}
-	client, disconnect, err := r.client(ctx, cmd, request)
+	client, disconnect, err := r.client(cmd, request)
 	if err != nil {
 		return err
 	}
@@ -94,6 +85,10 @@ func (r *runner) run(cmd *cobra.Command, args []string) error {
 		dropInputs(result, request)
 	}
 	if r.outDir != "" || !r.out.json {
+		ctx := context.WithoutCancel(ctx) // A canceled run may have left something too.
+		if err := showDisplays(ctx, client, result, r.out, func() (string, error) { return r.outDir, nil }); err != nil {
+			return err
+		}
 		if err := saveArtifacts(ctx, client, result, r.outDir, r.out); err != nil {
 			return err
 		}
@@ -101,59 +96,13 @@ func (r *runner) run(cmd *cobra.Command, args []string) error {
 	return r.conclude(result)
 }
 
-// client connects to the server, or starts all four stages in this process.
-func (r *runner) client(ctx context.Context, cmd *cobra.Command, request *sluice.Request) (*sluice.Client, func(), error) {
-	tenant, err := r.tenantName()
-	if err != nil {
-		return nil, nil, err
-	}
-	if r.remote().URL != "" {
-		if r.policy != "" || r.config != "" {
-			return nil, nil, errors.New("--policy and --config are the server's to set: leave them out, or unset --server and SLUICE_SERVER")
-		}
-		conn, err := r.connect("client")
-		if err != nil {
-			return nil, nil, err
-		}
-		return sluice.New(conn, tenant), conn.Close, nil
-	}
-	settings, err := config.Load(r.config)
-	if err != nil {
-		return nil, nil, err
-	}
-	// Whoever can read the configuration needs no login to act as one of its tenants.
-	settings.Tenants, settings.Operators = map[string]config.Tenant{tenant: {}}, nil
-	log := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: slog.LevelError}))
-	own, err := service.Start(ctx, service.Options{Config: settings, Stages: broker.Stages, PolicyDir: r.policy, Only: request, Log: log})
-	if err != nil {
-		return nil, nil, err
-	}
-	var conn *nats.Conn
-	if conn, err = own.Embedded().Connect(caller.Anonymous); err != nil {
-		own.Close()
-		return nil, nil, err
-	}
-	return sluice.New(conn, tenant), func() { conn.Close(); own.Close() }, nil
-}
-
 // stream follows the execution to its end. A signal, or output that can no
 // longer be written, cancels it.
-func (r *runner) stream(signalled context.Context, cmd *cobra.Command, client *sluice.Client, request *sluice.Request) (*sluice.Result, error) {
-	request.Id = cmp.Or(request.Id, newID())
-	unwanted, giveUp := context.WithCancel(signalled)
-	ctx, stop := context.WithCancel(context.WithoutCancel(signalled))
+func (r *runner) stream(ctx context.Context, cmd *cobra.Command, client *sluice.Client, request *sluice.Request) (*sluice.Result, error) {
+	ctx, giveUp := context.WithCancel(ctx)
 	defer giveUp()
 	// Otherwise a closed pipe would end this process, and leave the run going.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	defer stop()
-	go func() {
-		// The first try may come before the request has been accepted.
-		for <-unwanted.Done(); ctx.Err() == nil; time.Sleep(100 * time.Millisecond) {
-			if result, err := client.Cancel(ctx, request.Id); err == nil && result.Status != sluicev1.Status_STATUS_NOT_FOUND {
-				return
-			}
-		}
-	}()
 	streams := map[string]io.Writer{"stdout": cmd.OutOrStdout(), "stderr": cmd.ErrOrStderr()}
 	attempt := uint32(0)
 	show := func(event *sluice.Event) error {
@@ -168,19 +117,7 @@ func (r *runner) stream(signalled context.Context, cmd *cobra.Command, client *s
 		}
 		return nil
 	}
-	result, err := client.Stream(ctx, request, show)
-	if err != nil || result.Status != sluicev1.Status_STATUS_HELD {
-		return result, err
-	}
-	for _, reason := range result.Hold.Reasons {
-		r.out.remark("held: %s", reason.Message)
-	}
-	if r.remote().URL == "" {
-		r.out.remark("only a server can hold a run for approval: use `sluice serve` and --server")
-		return result, nil
-	}
-	r.out.remark("waiting for `sluice approve %s` until %s", result.Id, when(result.Hold.ExpiresAt.AsTime()))
-	return client.Follow(ctx, result.Id, show)
+	return attend.Caller{Client: client, Held: announceHold(r.out, r.hasServer())}.Do(ctx, request, show)
 }
 
 // conclude says how the execution ended, and sets the exit status.

@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -22,6 +21,7 @@ import (
 
 	sluice "github.com/sluice-run/sluice/clients/go"
 	"github.com/sluice-run/sluice/internal/request"
+	"github.com/sluice-run/sluice/internal/transfer"
 	"github.com/sluice-run/sluice/pipeline"
 	"github.com/sluice-run/sluice/plugins"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
@@ -70,8 +70,6 @@ type malformedError struct{ error }
 func (e *malformedError) result() *sluice.Result {
 	return &sluice.Result{Status: sluicev1.Status_STATUS_INVALID, ExitCode: -1, Reasons: []*sluicev1.Reason{pipeline.Reason(pipeline.StepAdmission, "invalid", "%v", e.error)}}
 }
-
-func newID() string { return strings.ToLower(rand.Text()) }
 
 // request builds all of the request but its --file flags. The arguments are a
 // command if they came after "--", and otherwise a file and its arguments.
@@ -228,7 +226,7 @@ func takeStdin(cmd *cobra.Command, r *sluice.Request, out *printer) error {
 // attachFiles adds the files of --file, uploading those that would crowd the
 // request if there is a client.
 func (f *requestFlags) attachFiles(ctx context.Context, client *sluice.Client, r *sluice.Request) error {
-	room := int64(512 << 10)
+	room := int64(transfer.Inline)
 	for _, given := range f.files {
 		name, source, renamed := strings.Cut(given, "=")
 		if _, err := os.Stat(given); !renamed || err == nil {
@@ -269,16 +267,12 @@ func attach(ctx context.Context, client *sluice.Client, name, source string, roo
 	if err != nil {
 		return nil, err
 	}
-	file := &sluicev1.File{Path: name, Mode: uint32(info.Mode().Perm())}
-	if info.Size() > *room && client != nil {
-		object, err := client.Upload(ctx, content)
-		file.Content = &sluicev1.File_Object{Object: object}
-		return file, err
+	if client == nil {
+		*room = info.Size()
 	}
-	*room -= info.Size()
-	data, err := io.ReadAll(content)
-	if file.Content = (&sluicev1.File_Base64{Base64: data}); utf8.Valid(data) {
-		file.Content = &sluicev1.File_Text{Text: string(data)}
+	file, err := transfer.Attach(ctx, client, name, info, content, *room)
+	if file.GetObject() == "" {
+		*room -= info.Size()
 	}
 	return file, err
 }

@@ -43,6 +43,8 @@ type Options struct {
 	// Only, if set, is the one request that the process exists for. It then
 	// listens nowhere, stores nothing and keeps no pool.
 	Only *sluicev1.Request
+	// Private says that the process listens nowhere, and serves only whoever started it.
+	Private bool
 	// Backends, if set, take the place of the configured ones. No flag or setting reaches it.
 	Backends []sandboxes.Backend
 	Log      *slog.Logger
@@ -167,7 +169,7 @@ func (s *Service) startBroker(ctx context.Context) (err error) {
 // development reports whether only this machine's user can send requests.
 func (s *Service) development() bool {
 	host, _, _ := net.SplitHostPort(s.Listen)
-	return s.Only != nil || (s.embedded != nil && !s.Config.HasUsers() && broker.IsLoopback(host))
+	return s.Only != nil || s.Private || (s.embedded != nil && !s.Config.HasUsers() && broker.IsLoopback(host))
 }
 
 // open connects under a stage's role, and waits until the streams exist.
