@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -16,6 +17,7 @@ import (
 	"github.com/sluice-run/sluice/sandboxes"
 	"github.com/sluice-run/sluice/sandboxes/internal/link"
 	"github.com/sluice-run/sluice/sandboxes/internal/remote"
+	"github.com/sluice-run/sluice/sandboxes/internal/rest"
 )
 
 const (
@@ -94,7 +96,7 @@ func (r *rental) create(order Order) (err error) {
 		r.end()
 		b.want(r.name, false)
 		var limited *sandboxes.RateLimitError
-		if !errors.Is(err, sandboxes.ErrFull) && !errors.As(err, &limited) {
+		if !errors.Is(err, sandboxes.ErrFull) && !errors.As(err, &limited) && rest.Status(err) != http.StatusUnauthorized {
 			b.doubt()
 		}
 		return err
