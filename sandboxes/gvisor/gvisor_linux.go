@@ -2,6 +2,8 @@ package gvisor
 
 import (
 	"cmp"
+	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -9,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"sync"
 	"syscall"
 
@@ -41,6 +44,8 @@ type runsc struct {
 
 	mu       sync.Mutex
 	agentDir string
+	// agentSum is the digest of the copy in agentDir.
+	agentSum [sha256.Size]byte
 }
 
 func (r *runsc) Command(job launch.Job) (*exec.Cmd, wire.Setup, error) {
@@ -53,6 +58,16 @@ func (r *runsc) Command(job launch.Job) (*exec.Cmd, wire.Setup, error) {
 	if err = errors.Join(err, os.Mkdir(job.Dir, 0o700), os.WriteFile(job.Dir+"/config.json", config, 0o600)); err != nil {
 		return nil, setup, err
 	}
+	verb := []string{"run"}
+	if job.Image != "" {
+		verb = []string{"restore", "--image-path=" + job.Image}
+	}
+	// Cancelling is left to the caller, which closes the agent's stream.
+	return r.command(context.Background(), job, append(verb, "--bundle="+job.Dir)...), setup, nil
+}
+
+// command returns a runsc command for the job's container.
+func (r *runsc) command(ctx context.Context, job launch.Job, verb ...string) *exec.Cmd {
 	args := []string{
 		"--root=" + job.Dir, "--platform=systrap", "--network=none", "--overlay2=none", "--ignore-cgroups",
 		"--directfs=false",               // gVisor's kernel then has no access of its own to the host's files
@@ -61,9 +76,9 @@ func (r *runsc) Command(job launch.Job) (*exec.Cmd, wire.Setup, error) {
 	if os.Geteuid() != 0 {
 		args = append(args, "--rootless")
 	}
-	cmd := exec.Command(r.path, append(args, "run", "--bundle="+job.Dir, filepath.Base(job.Dir))...)
+	cmd := exec.CommandContext(ctx, r.path, slices.Concat(args, verb, []string{filepath.Base(job.Dir)})...)
 	cmd.Env, cmd.SysProcAttr = []string{}, &syscall.SysProcAttr{}
-	return cmd, setup, nil
+	return cmd
 }
 
 // stageAgent copies the agent into a folder of its own. A folder can be mounted
@@ -82,7 +97,7 @@ func (r *runsc) stageAgent(shared string) (string, error) {
 	if err := errors.Join(os.MkdirAll(dir, 0o755), os.WriteFile(dir+"/sluice-agent", program, 0o755)); err != nil {
 		return "", err
 	}
-	r.agentDir = dir
+	r.agentDir, r.agentSum = dir, sha256.Sum256(program)
 	return dir, nil
 }
 

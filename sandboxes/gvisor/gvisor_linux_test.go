@@ -2,12 +2,15 @@ package gvisor
 
 import (
 	"errors"
+	"io"
+	"os"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/sluice-run/sluice/sandboxes"
 	"github.com/sluice-run/sluice/sandboxes/internal/launch/launchtest"
+	"github.com/sluice-run/sluice/sandboxes/sandboxtest"
 )
 
 var backend = launchtest.Opener(func(tb testing.TB, dir string, templates sandboxes.Templates) (sandboxes.Backend, error) {
@@ -19,6 +22,21 @@ func TestLeaks(t *testing.T)       { backend.Leaks(t, 140) }
 func TestCrash(t *testing.T)       { backend.Crash(t) }
 func TestRootless(t *testing.T)    { launchtest.Rootless(t, "sluice-agent", "runsc") }
 func TestTemplate(t *testing.T)    { backend.Template(t) }
+
+func TestCheckpoints(t *testing.T) {
+	from := backend.Open(t, t.TempDir(), nil)
+	if os.Geteuid() == 0 {
+		sandboxtest.Checkpoints(t, from, backend.Open(t, t.TempDir(), nil))
+		return
+	}
+	s, err := from.Start(t.Context(), sandboxes.Spec{Limits: launchtest.Limits})
+	if err == nil {
+		err = s.(sandboxes.Checkpointer).Checkpoint(t.Context(), io.Discard)
+	}
+	if !errors.Is(err, sandboxes.ErrUnsupported) {
+		t.Errorf("without root: %v", err)
+	}
+}
 
 func TestIsGVisor(t *testing.T) {
 	got := launchtest.Output(t, backend.Open(t, t.TempDir(), nil), "", sandboxes.Command{Args: []string{"dmesg"}})
@@ -57,6 +75,9 @@ func bareRunsc(b *testing.B) launchtest.Peer {
 	}}
 }
 
-func BenchmarkFigureGVisorCold(b *testing.B)       { backend.Cold(b, bareRunsc(b)) }
-func BenchmarkFigureGVisorWarm(b *testing.B)       { backend.Warm(b) }
-func BenchmarkFigureGVisorThroughput(b *testing.B) { backend.Throughput(b, bareRunsc(b)) }
+func BenchmarkFigureGVisorCold(b *testing.B)         { backend.Cold(b, bareRunsc(b)) }
+func BenchmarkFigureGVisorWarm(b *testing.B)         { backend.Warm(b) }
+func BenchmarkFigureGVisorThroughput(b *testing.B)   { backend.Throughput(b, bareRunsc(b)) }
+func BenchmarkFigureGVisorTurn(b *testing.B)         { backend.Turn(b) }
+func BenchmarkFigureGVisorIdleSessions(b *testing.B) { backend.IdleSessions(b, 100) }
+func BenchmarkFigureGVisorLargeFile(b *testing.B)    { backend.LargeFile(b) }

@@ -152,3 +152,5 @@ func bubblewrap(b *testing.B) launchtest.Peer {
 func BenchmarkFigureLocalCold(b *testing.B)       { backend.Cold(b, bubblewrap(b)) }
 func BenchmarkFigureLocalWarm(b *testing.B)       { backend.Warm(b) }
 func BenchmarkFigureLocalThroughput(b *testing.B) { backend.Throughput(b, bubblewrap(b)) }
+
+func BenchmarkFigureLocalTurn(b *testing.B) { backend.Turn(b) }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -43,6 +44,8 @@ type Job struct {
 	Limits sandboxes.Limits
 	// Soft reports that there is no cgroup.
 	Soft bool
+	// Image, if set, is the folder of a checkpoint to start from.
+	Image string
 }
 
 // A Backend is a [sandboxes.Backend] over a [Runtime].
@@ -99,6 +102,11 @@ func (b *Backend) Warnings(ctx context.Context) []string {
 
 // Start implements [sandboxes.Backend].
 func (b *Backend) Start(ctx context.Context, spec sandboxes.Spec) (sandboxes.Sandbox, error) {
+	return b.start(ctx, spec, nil)
+}
+
+// start starts a sandbox, from a checkpoint if there is one.
+func (b *Backend) start(ctx context.Context, spec sandboxes.Spec, checkpoint io.Reader) (sandboxes.Sandbox, error) {
 	b.life.RLock()
 	defer b.life.RUnlock()
 	if b.closed {
@@ -114,15 +122,28 @@ func (b *Backend) Start(ctx context.Context, spec sandboxes.Spec) (sandboxes.San
 	if err != nil {
 		return nil, err
 	}
-	machine, err := b.launch(Job{
+	job := Job{
 		Dir:    filepath.Join(b.dir.Path, fmt.Sprint(prefix(b.dir.Path), b.serial.Add(1))),
 		Shared: b.dir.Path, Root: root, Limits: spec.Limits, Soft: b.cgroups == nil,
-	})
+	}
+	connect := remote.Connect
+	if checkpoint != nil {
+		job.Image, connect = imageDir(job), remote.Reconnect
+		defer os.RemoveAll(job.Image)
+		if err := b.unpack(ctx, job, checkpoint); err != nil {
+			return nil, err
+		}
+	}
+	machine, err := b.launch(job)
 	if err != nil {
 		return nil, b.runtime.Advise(fmt.Errorf("%w: %w", sandboxes.ErrUnavailable, err))
 	}
-	s, err := remote.Connect(ctx, machine, spec, root.Template)
-	if errors.Is(err, sandboxes.ErrUnavailable) {
+	s, err := connect(ctx, machine, spec, root.Template)
+	if errors.Is(err, sandboxes.ErrUnavailable) && checkpoint != nil {
+		println(err.Error())
+		// The runtime's own words would name files that a program chose.
+		return nil, fmt.Errorf("%w: the checkpoint did not load on this host", sandboxes.ErrUnsupported)
+	} else if errors.Is(err, sandboxes.ErrUnavailable) {
 		return nil, b.runtime.Advise(err)
 	} else if err != nil {
 		return nil, err

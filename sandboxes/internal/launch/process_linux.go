@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"context"
 	"errors"
 	"io"
 	"os"
@@ -42,6 +43,9 @@ func (b *Backend) launch(job Job) (m remote.Machine, err error) {
 	}
 	if c.cmd, m.Setup, err = b.runtime.Command(job); err != nil {
 		return m, err
+	}
+	if freezer, ok := b.runtime.(Freezer); ok {
+		m.Checkpoint = func(ctx context.Context, to io.Writer) error { return checkpoint(ctx, freezer, job, to) }
 	}
 	start := c.cmd.Start
 	if b.cgroups != nil {

@@ -160,7 +160,7 @@ func Rootless(t *testing.T, tools ...string) {
 		"-test.timeout="+flag.Lookup("test.timeout").Value.String(), "-test.run=^TestCrash$")
 	cmd.Dir, cmd.Env = dir, []string{toolsVariable + "=" + dir, "PATH=/usr/bin:/bin"}
 	if os.Geteuid() == 0 {
-		cmd.Args[len(cmd.Args)-1] = "-test.run=^Test(Conformance|Crash|Leaks)$"
+		cmd.Args[len(cmd.Args)-1] = "-test.run=^Test(Checkpoints|Conformance|Crash|Leaks)$"
 		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 54321, Gid: 54321}}
 	}
 	if out, err := cmd.CombinedOutput(); err != nil || !strings.Contains(string(out), "--- PASS: TestCrash") {
