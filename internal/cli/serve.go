@@ -104,7 +104,7 @@ func statusCommand() *cobra.Command {
 			}
 			for _, worker := range status.Workers {
 				for _, backend := range worker.Backends {
-					rows = append(rows, []string{"worker", worker.Name, backend.Name, map[bool]string{true: "up", false: "down"}[worker.Up && backend.Up]})
+					rows = append(rows, []string{"worker", worker.Name, backend.Name, map[bool]string{true: cmp.Or(backend.Trouble, "up"), false: "down"}[worker.Up && backend.Up]})
 				}
 			}
 			for _, queue := range status.Queues {

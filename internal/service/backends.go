@@ -49,7 +49,7 @@ func (s *Service) openBackends() (backends []sandboxes.Backend, err error) {
 	if s.Backends != nil {
 		return s.Backends, nil
 	}
-	names := s.backendNames()
+	names := s.BackendNames()
 	for _, name := range config.Backends {
 		if !slices.Contains(names, name) {
 			continue
@@ -69,10 +69,10 @@ func (s *Service) openBackends() (backends []sandboxes.Backend, err error) {
 	return backends, nil
 }
 
-// backendNames returns the back ends that the configuration lists, or else those
+// BackendNames returns the back ends that the configuration lists, or else those
 // that are installed. Docker is used on Linux only if it is asked for.
-func (s *Service) backendNames() []string {
-	switch c, wanted := s.Config.Dispatch, s.Only.GetBackend(); {
+func (o Options) BackendNames() []string {
+	switch c, wanted := o.Config.Dispatch, o.Only.GetBackend(); {
 	case len(c.Backends) > 0:
 		return c.Backends
 	case slices.Contains(config.Backends, wanted):
