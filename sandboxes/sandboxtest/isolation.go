@@ -66,12 +66,14 @@ print([name for _, name in socket.if_nameindex() if name.startswith(("e", "veth"
 print([fd for fd in range(64) if libc.fcntl(fd, 1) != -1])
 for task in os.listdir("/proc/1/task"):
     attempt("trace", lambda: libc.ptrace(16, int(task), None, None))
-for name in "mem", *(f"fd/{n}" for n in range(32)):
-    path = "/proc/1/" + name
+def open_foreign(path, mode):
+    found = os.fstat(os.open(path, mode | os.O_NONBLOCK))
     # gVisor lets these links be followed to what the program could open anyway.
-    if not any(os.path.exists(path) and os.path.samefile(path, own) for own in (".", os.environ["HOME"], 1, 2)):
-        for mode in os.O_RDONLY, os.O_WRONLY:
-            attempt(name, lambda: os.open(path, mode | os.O_NONBLOCK))
+    if any(os.path.samestat(found, os.stat(own)) for own in (".", os.environ["HOME"], 0, 1, 2)):
+        raise FileExistsError(path)
+for name in "mem", *(f"fd/{n}" for n in range(32)):
+    for mode in os.O_RDONLY, os.O_WRONLY:
+        attempt(name, lambda: open_foreign("/proc/1/" + name, mode))
 attempt("take the proxy port", lambda: socket.create_server(("127.0.0.1", 3128), reuse_port=True))
 `), "[0, 1, 2]\n")
 	},
