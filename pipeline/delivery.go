@@ -74,12 +74,11 @@ func (r *runner) handle(msg jetstream.Msg) (outcome string, err error) {
 	}
 	if meta.NumDelivered > 1 {
 		// The worker before may have moved it on, or claimed it and died.
-		x, err = r.journal.Head(r.work, x.Tenant, x.ID())
-		if errors.Is(err, ErrNotFound) || (err == nil && !r.owns(x, meta.Sequence.Stream)) {
-			return "stale", nil
-		}
-		if err != nil {
+		if x, err = r.newest(x, meta.Sequence.Stream); err != nil {
 			return "", err
+		}
+		if !r.owns(x, meta.Sequence.Stream) {
+			return "stale", nil
 		}
 	}
 	if meta.NumDelivered > maxDeliveries {
@@ -96,7 +95,7 @@ func (r *runner) handle(msg jetstream.Msg) (outcome string, err error) {
 	switch {
 	case errors.Is(err, ErrConflict):
 		// The message of a run that is under way is all that can recover it, so it must outlive a conflict.
-		if head, err := r.journal.Head(r.work, x.Tenant, x.ID()); errors.Is(err, ErrNotFound) || (err == nil && !r.owns(head, meta.Sequence.Stream)) {
+		if head, err := r.newest(x, meta.Sequence.Stream); err == nil && !r.owns(head, meta.Sequence.Stream) {
 			return "stale", nil
 		}
 		return "", errContested
@@ -106,6 +105,17 @@ func (r *runner) handle(msg jetstream.Msg) (outcome string, err error) {
 		return x.Result.Status.Name(), err
 	}
 	return "passed", err
+}
+
+// newest returns an execution's newest entry, which cannot be older than the message at seq.
+// A leader that has just been deposed can say otherwise, and to believe it would drop the
+// message. One whose execution has really expired is gone too, and does not come again.
+func (r *runner) newest(x *Execution, seq uint64) (*Execution, error) {
+	head, err := r.journal.Head(r.work, x.Tenant, x.ID())
+	if errors.Is(err, ErrNotFound) || (err == nil && head.Seq < seq) {
+		return nil, errContested
+	}
+	return head, err
 }
 
 // failed counts a failure on the message at seq. The count of deliveries would

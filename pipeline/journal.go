@@ -69,7 +69,7 @@ func (j *Journal) Commit(ctx context.Context, x *Execution) error {
 // nonce tells its own write from a rival's.
 func (j *Journal) append(ctx context.Context, x *Execution, data []byte) (uint64, error) {
 	const tries = 8
-	for try := 1; ; try++ {
+	for try, began := 1, time.Now(); ; try++ {
 		ack, err := j.js.Publish(ctx, EntrySubject(x.Step, x.Tenant, x.ID()), data,
 			jetstream.WithExpectLastSequenceForSubject(x.Seq, EntrySubject("*", x.Tenant, x.ID())))
 		if err == nil {
@@ -82,13 +82,20 @@ func (j *Journal) append(ctx context.Context, x *Execution, data []byte) (uint64
 		switch {
 		case headErr == nil && head.Nonce == x.Nonce:
 			return head.Seq, nil
-		case headErr == nil && head.Seq != x.Seq, errors.Is(headErr, ErrNotFound) && x.Seq != 0:
+		// A leader that has just been deposed can show an older entry, or none.
+		case headErr == nil && head.Seq > x.Seq, errors.Is(headErr, ErrNotFound) && x.Seq != 0 && refused(err):
 			return 0, ErrConflict
-		case try == tries || ctx.Err() != nil:
+		case try == tries || time.Since(began) > time.Minute || ctx.Err() != nil:
 			return 0, fmt.Errorf("writing to the journal: %w", err)
 		}
 		sleep(ctx, time.Duration(try*try)*10*time.Millisecond)
 	}
+}
+
+// refused reports whether the server found that a write's condition does not hold.
+func refused(err error) bool {
+	api, ok := errors.AsType[*jetstream.APIError](err)
+	return ok && api.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence
 }
 
 // Head returns an execution's newest entry.
@@ -129,7 +136,7 @@ func (j *Journal) Note(ctx context.Context, note *sluicev1.Note) error {
 	if err != nil {
 		return err
 	}
-	if _, err := j.js.Publish(ctx, NoteSubject(note.Kind), data); err != nil {
+	if _, err := j.js.Publish(ctx, NoteSubject(note.Kind), data, jetstream.WithMsgID(rand.Text())); err != nil {
 		return fmt.Errorf("writing an audit record: %w", err)
 	}
 	return nil

@@ -1,15 +1,25 @@
 package broker
 
 import (
+	"crypto/sha256"
+	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 
 	"github.com/sluice-run/sluice/internal/admin"
 	"github.com/sluice-run/sluice/internal/caller"
 	"github.com/sluice-run/sluice/internal/config"
 	"github.com/sluice-run/sluice/proto/wire"
 )
+
+// A Login is one user of a NATS server: a tenant's client, or the holder of a role.
+type Login struct {
+	Name   string `json:"name"`
+	Tenant string `json:"tenant,omitempty"`
+	Role   string `json:"role,omitempty"`
+	// Password may be a bcrypt hash.
+	Password string `json:"password"`
+}
 
 // The types below are the part of the NATS server's configuration that Sluice sets.
 
@@ -45,48 +55,68 @@ type export struct {
 
 const (
 	serviceAccount = "SLUICE"
+	systemAccount  = "SYSTEM"
 	// DefaultTenant is the tenant of a client that does not log in.
 	DefaultTenant = "default"
 )
 
 type accounts map[string]*account
 
-// layOut gives each login an account that imports only the subjects of its tenant
-// or role. Logins that shared one could read each other's requests and replies,
-// and forge each other's events by naming them as a reply subject.
-func layOut(c config.Config, passwords map[string]string) (accounts, error) {
-	all := accounts{serviceAccount: {JetStream: true}}
-	for _, stage := range Stages {
-		all[serviceAccount].Users = append(all[serviceAccount].Users, user{loginName(stage), passwords[stage], permissionsOf(stage)})
-	}
-	all[serviceAccount].Users = append(all[serviceAccount].Users, user{loginName(Owner), passwords[Owner], nil})
+// Accounts returns the part of a NATS server's configuration that admits the logins.
+func Accounts(logins []Login) (string, error) {
+	text, err := marshal(layOut(logins))
+	return "system_account: " + systemAccount + "\naccounts: " + text, err
+}
 
+// layOut gives each client and operator an account that imports only the subjects of
+// its tenant or role. Logins that shared one could read each other's requests and
+// replies, and forge each other's events by naming them as a reply subject.
+func layOut(logins []Login) accounts {
+	all := accounts{serviceAccount: {JetStream: true}, systemAccount: {}}
+	for _, login := range logins {
+		switch own := serviceAccount; {
+		case login.Tenant != "":
+			// A client may send requests and nothing else, so it cannot forge an event or a reply.
+			requests := wire.Subject(login.Tenant, "*")
+			all.add("TENANT_"+login.Tenant, reach{[]string{requests}, requests, wire.EventSubject(login.Tenant, "*")}, login)
+		case slices.Contains(admin.Roles, login.Role):
+			all.add("ROLE_"+login.Role, reachOf(login.Role), login)
+		default:
+			if login.Role == System {
+				own = systemAccount
+			}
+			all[own].Users = append(all[own].Users, user{login.Name, login.Password, permissionsOf(login.Role)})
+		}
+	}
+	return all
+}
+
+// configuredLogins lists the clients and operators of the embedded server.
+func configuredLogins(c config.Config, anonymousPassword string) (logins []Login, err error) {
 	tenants := slices.Sorted(maps.Keys(c.Tenants))
 	if !c.HasUsers() {
 		// A client that does not log in can be in one account only.
 		if len(tenants) != 1 {
 			tenants = []string{DefaultTenant}
 		}
+		logins = append(logins, Login{Name: caller.Anonymous, Tenant: tenants[0], Password: anonymousPassword})
+	}
+	admit := func(login config.Login, tenant, role string) {
+		if err == nil {
+			var password string
+			password, err = login.Password()
+			logins = append(logins, Login{login.Name, tenant, role, password})
+		}
 	}
 	for _, tenant := range tenants {
-		// A client may send requests and nothing else, so it cannot forge an event or a reply.
-		client := reach{services: []string{wire.Subject(tenant, "*")}, publish: wire.Subject(tenant, "*"), stream: wire.EventSubject(tenant, "*")}
-		if !c.HasUsers() {
-			all.add("TENANT_"+tenant, client, caller.Anonymous, passwords[caller.Anonymous])
-		}
 		for _, login := range c.Tenants[tenant].Users {
-			if err := all.admit("TENANT_"+tenant, client, login); err != nil {
-				return nil, err
-			}
+			admit(login, tenant, "")
 		}
 	}
-	all.add("ROLE_"+admin.Admin, reachOf(admin.Admin), loginName(admin.Admin), passwords[admin.Admin])
 	for _, operator := range c.Operators {
-		if err := all.admit("ROLE_"+operator.Role, reachOf(operator.Role), operator.Login); err != nil {
-			return nil, err
-		}
+		admit(operator.Login, "", operator.Role)
 	}
-	return all, nil
+	return logins, err
 }
 
 // A reach is the services that a login can call, and the one stream that it can hear.
@@ -103,16 +133,11 @@ func reachOf(role string) reach {
 	return operator
 }
 
-func (all accounts) admit(group string, r reach, login config.Login) error {
-	password, err := login.Password()
-	all.add(group, r, login.Name, password)
-	return err
-}
-
-// add makes the account of one login.
-func (all accounts) add(group string, r reach, login, password string) {
-	name := group + "_" + strconv.Itoa(len(all))
-	added := &account{Users: []user{{login, password, &permissions{Publish: subjects{[]string{r.publish}}}}}}
+// add makes the account of one login. Its name depends on no other login, so a
+// reload that adds or removes one leaves the others' connections alone.
+func (all accounts) add(group string, r reach, login Login) {
+	name := fmt.Sprintf("%s_%.16x", group, sha256.Sum256([]byte(login.Name)))
+	added := &account{Users: []user{{login.Name, login.Password, &permissions{Publish: subjects{[]string{r.publish}}}}}}
 	all[name] = added
 	source := func(subject string) map[string]string {
 		return map[string]string{"account": serviceAccount, "subject": subject}

@@ -2,14 +2,18 @@ package broker
 
 import (
 	"crypto/rand"
+	"crypto/x509"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
+	"net"
 	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"golang.org/x/sys/unix"
@@ -41,7 +45,7 @@ func localPassword(dataDir, role string) (string, error) {
 	_, password, err := readLogin(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		password = rand.Text()
-		if err = os.WriteFile(path+".new", []byte(loginName(role)+":"+password+"\n"), 0o600); err == nil {
+		if err = os.WriteFile(path+".new", []byte(LoginName(role)+":"+password+"\n"), 0o600); err == nil {
 			err = os.Rename(path+".new", path)
 		}
 	}
@@ -81,18 +85,33 @@ func (r Remote) Connect(role string, options ...nats.Option) (*nats.Conn, error)
 	if r.CAFile != "" {
 		options = append(options, nats.RootCAs(r.CAFile))
 	}
-	if slices.Contains(Stages, role) {
+	if slices.Contains(BuiltinRoles, role) {
 		options = append(options, nats.CustomInboxPrefix(inbox(role)))
 	}
-	conn, err := nats.Connect(r.URL, options...)
+	conn, err := nats.Connect(r.URL, append(options, nats.Timeout(5*time.Second))...)
 	switch {
 	case errors.Is(err, nats.ErrAuthorization):
 		return nil, fmt.Errorf("%s refused the login: give --credentials FILE, or nats://NAME:PASSWORD@HOST", r)
+	case errors.As(err, new(x509.UnknownAuthorityError)):
+		return nil, fmt.Errorf("%s has a certificate of an unknown authority: give --ca FILE: %w", r, err)
+	case err != nil && !Unreachable(err):
+		return nil, fmt.Errorf("connecting to %s: %w", r, err)
 	case err != nil:
 		return nil, fmt.Errorf("cannot reach %s (is `sluice serve` running?): %w", r, err)
 	}
 	return conn, nil
 }
+
+// Unreachable reports whether connecting failed only because no server answered.
+func Unreachable(err error) bool {
+	return errors.Is(err, nats.ErrNoServers) || errors.Is(err, io.EOF) || errors.Is(err, os.ErrDeadlineExceeded) || errors.As(err, new(*net.OpError))
+}
+
+// Host returns the host and port of the first server.
+func (r Remote) Host() string { return r.first().Host }
+
+// Loopback reports whether the first server is on this machine.
+func (r Remote) Loopback() bool { return IsLoopback(r.first().Hostname()) }
 
 func (r Remote) first() *url.URL {
 	first, _, _ := strings.Cut(r.URL, ",")

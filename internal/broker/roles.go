@@ -21,27 +21,38 @@ const (
 // Stages lists the stages in the order that a request crosses them.
 var Stages = []string{Admission, Analysis, Dispatch, DLP}
 
-// Owner is the role that creates the streams of the embedded server. Its
-// password is never written down.
-const Owner = "owner"
+const (
+	// Owner creates the streams of the embedded server. Its password is never written down.
+	Owner = "owner"
+	// Backup copies every stream out, and restores those that do not exist.
+	Backup = "backup"
+	// System reads the servers' settings and has them reload. It sees no message of Sluice's.
+	System = "system"
+)
 
-func loginName(role string) string { return "sluice-" + role }
+// BuiltinRoles are those that every deployment has one login for.
+var BuiltinRoles = append(slices.Clone(Stages), admin.Admin, Backup, System)
+
+// LoginName returns the name of a built-in role's login.
+func LoginName(role string) string { return "sluice-" + role }
 
 // inbox keeps one role's replies from another's.
 func inbox(role string) string { return "_INBOX_" + role }
 
 func reads(streams ...string) (allowed []string) {
 	for _, name := range streams {
-		allowed = append(allowed, "$JS.API.STREAM.INFO."+name, "$JS.API.STREAM.MSG.GET."+name, "$JS.API.DIRECT.GET."+name+".>")
+		allowed = append(allowed, "$JS.API.STREAM.INFO."+name, "$JS.API.STREAM.MSG.GET."+name)
 	}
 	return allowed
 }
 
-func follows(streams ...string) (allowed []string) {
-	for _, name := range streams {
-		allowed = append(allowed, "$JS.API.CONSUMER.*."+name+".>", "$JS.API.CONSUMER.MSG.NEXT."+name+".>", "$JS.ACK."+name+".>", "$JS.FC."+name+".>")
+// takes lets a role make the work queues of some steps, and take work.
+func takes(steps ...string) (allowed []string) {
+	const journal = pipeline.JournalStream
+	for _, queue := range writes(steps...) {
+		allowed = append(allowed, "$JS.API.CONSUMER.CREATE."+journal+".*."+queue)
 	}
-	return append(allowed, reads(streams...)...)
+	return append(allowed, "$JS.API.CONSUMER.MSG.NEXT."+journal+".*", "$JS.ACK."+journal+".>", "$JS.ACK.*.*."+journal+".>")
 }
 
 func writes(steps ...string) (allowed []string) {
@@ -53,28 +64,34 @@ func writes(steps ...string) (allowed []string) {
 
 func kv(bucket string) string { return "KV_" + bucket }
 
-// permissionsOf gives a stage what it needs. Admission also serves operators and
-// keeps the audit log, so it is the one role that manages streams.
-func permissionsOf(stage string) *permissions {
-	publish := slices.Concat(follows(kv(store.RegistryBucket), kv(store.WorkerBucket)), reads(store.BlobStream), []string{"$JS.API.STREAM.INFO." + pipeline.JournalStream})
-	subscribe := []string{inbox(stage) + ".>"}
+// permissionsOf gives a role what it needs. Admission also serves operators and
+// keeps the audit log, so it is the one role that manages streams. None may delete one.
+func permissionsOf(role string) *permissions {
+	publish := append(reads(kv(store.RegistryBucket), kv(store.WorkerBucket), store.BlobStream), "$JS.API.STREAM.INFO."+pipeline.JournalStream)
+	subscribe := []string{inbox(role) + ".>", store.ChangeSubject(store.RegistryBucket), store.ChangeSubject(store.WorkerBucket)}
 	var queues []string
 	for _, backend := range request.Backends {
 		queues = append(queues, pipeline.DispatchStep(backend))
 	}
-	switch stage {
+	switch role {
+	case Owner:
+		return nil
 	case Admission:
-		publish = []string{
-			"$JS.API.>", "$JS.ACK.>", "$JS.FC.>", "$KV." + store.RegistryBucket + ".>", "$KV." + store.QuotaBucket + ".>", "$KV." + store.KeyBucket + ".>",
+		publish = slices.Concat(reads("*"), takes(pipeline.StepAdmission), []string{
+			"$JS.API.STREAM.CREATE.*", "$JS.API.STREAM.UPDATE.*", "$JS.API.STREAM.PURGE.*", "$JS.API.STREAM.MSG.DELETE.*",
+			"$KV." + store.RegistryBucket + ".>", "$KV." + store.QuotaBucket + ".>", "$KV." + store.KeyBucket + ".>",
 			"sluice.journal.>", "sluice.note.>", "sluice.object.>", "sluice.blob.>", store.AuditSubject,
 			wire.EventSubject("*", "*"), admin.HeldSubject("*"), "_R_.>",
+		})
+		for _, followed := range []string{pipeline.JournalStream, store.AuditStream} {
+			publish = append(publish, "$JS.API.CONSUMER.CREATE."+followed+".*", "$JS.API.CONSUMER.DELETE."+followed+".*", "$JS.API.CONSUMER.MSG.NEXT."+followed+".*")
 		}
 		subscribe = append(subscribe, wire.Subject("*", "*"), admin.Subject("*"), pipeline.SeenSubject("*", "*", "*"))
 	case Analysis:
-		publish = slices.Concat(publish, follows(pipeline.JournalStream), reads(store.ObjectStream),
+		publish = slices.Concat(publish, takes(pipeline.StepAnalysis), reads(pipeline.JournalStream, store.ObjectStream),
 			writes(append(queues, pipeline.StepHeld, pipeline.StepDone)...), []string{pipeline.NoteSubject("dead-letter")})
 	case Dispatch:
-		publish = slices.Concat(publish, follows(pipeline.JournalStream), reads(store.ObjectStream, store.EventStream, kv(store.KeyBucket)),
+		publish = slices.Concat(publish, takes(queues...), reads(pipeline.JournalStream, store.ObjectStream, store.EventStream, kv(store.KeyBucket)),
 			writes(append(queues, pipeline.StepRunning, pipeline.StepDone)...), []string{
 				pipeline.NoteSubject("dead-letter"), pipeline.NoteSubject("call"), pipeline.NoteSubject("credential"),
 				pipeline.ScanSubject, "sluice.object.>", "$KV." + store.WorkerBucket + ".>",
@@ -83,6 +100,11 @@ func permissionsOf(stage string) *permissions {
 	case DLP:
 		publish = slices.Concat(publish, reads(store.EventStream, kv(store.KeyBucket)), []string{"sluice.event.>", inbox(Dispatch) + ".>"})
 		subscribe = append(subscribe, pipeline.ScanSubject)
+	case Backup:
+		publish = []string{"$JS.API.STREAM.NAMES", "$JS.API.STREAM.INFO.*", "$JS.API.STREAM.SNAPSHOT.*", "$JS.SNAPSHOT.>", "$JS.API.STREAM.RESTORE.*"}
+		subscribe = subscribe[:1]
+	case System:
+		publish, subscribe = []string{"$SYS.REQ.SERVER.PING.VARZ", "$SYS.REQ.SERVER.*.RELOAD"}, subscribe[:1]
 	}
 	return &permissions{Publish: subjects{publish}, Subscribe: &subjects{subscribe}}
 }

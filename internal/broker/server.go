@@ -20,13 +20,12 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
-	"github.com/sluice-run/sluice/internal/admin"
 	"github.com/sluice-run/sluice/internal/caller"
 	"github.com/sluice-run/sluice/internal/config"
 )
 
-// maxPayload is above the limit of a request, so that one too large gets a reason.
-const maxPayload = 8 << 20
+// MaxPayload is above the limit of a request, so that one too large gets a reason.
+const MaxPayload = 8 << 20
 
 // Options says where the embedded server listens and keeps its data. With
 // neither, it serves its own process only and nothing is written.
@@ -58,7 +57,7 @@ func Start(options Options) (_ *Server, err error) {
 			s.Close()
 		}
 	}()
-	for _, role := range append([]string{admin.Admin}, Stages...) {
+	for _, role := range BuiltinRoles {
 		if s.passwords[role], err = localPassword(options.DataDir, role); err != nil {
 			return nil, err
 		}
@@ -85,11 +84,14 @@ func Start(options Options) (_ *Server, err error) {
 }
 
 func (s *Server) settings(options Options) (*server.Options, error) {
-	all, err := layOut(options.Config, s.passwords)
+	logins, err := configuredLogins(options.Config, s.passwords[caller.Anonymous])
 	if err != nil {
 		return nil, err
 	}
-	document := map[string]any{"accounts": all, "max_payload": maxPayload}
+	for _, role := range append([]string{Owner}, BuiltinRoles...) {
+		logins = append(logins, Login{Name: LoginName(role), Role: role, Password: s.passwords[role]})
+	}
+	document := map[string]any{"accounts": layOut(logins), "system_account": systemAccount, "max_payload": MaxPayload}
 	if !options.Config.HasUsers() {
 		document["no_auth_user"] = caller.Anonymous
 	}
@@ -142,7 +144,7 @@ func (s *Server) URL() string { return s.nats.ClientURL() }
 // Connect connects from within this process, as a stage, the owner, the local
 // administrator or [caller.Anonymous].
 func (s *Server) Connect(role string, options ...nats.Option) (*nats.Conn, error) {
-	name := loginName(role)
+	name := LoginName(role)
 	if role == caller.Anonymous {
 		name = role
 	}

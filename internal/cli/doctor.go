@@ -39,14 +39,20 @@ func doctorCommand() *cobra.Command {
 back end works, or if one that the configuration lists does not.
 
 A hosted back end is tried only if dispatch.backends lists it, since that rents
-an instance for a few seconds.`,
-		Example: "  sluice doctor\n  sluice doctor --config sluice.yaml --json",
+an instance for a few seconds.
+
+With --server and no --template, check those NATS servers instead: that each syncs,
+takes large enough messages and is up. It exits with 1 if any has a problem.`,
+		Example: "  sluice doctor\n  sluice doctor --config sluice.yaml --json\n  sluice doctor --server tls://nats-0:4222 --ca cluster/ca.crt --credentials cluster/credentials",
 		Args:    cobra.NoArgs,
 	}
 	source.addFlags(cmd.Flags())
 	cmd.Flags().StringVar(&template, "template", "", "try the template of this `NAME`")
 	out := newPrinter(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if source.URL != "" && template == "" {
+			return doctorNATS(cmd.Context(), source.remote(), out)
+		}
 		settings, shared, err := source.open()
 		if err != nil {
 			return err

@@ -117,7 +117,6 @@ func Default() Config {
 			Name: cmp.Or(host, "sluice"), Slots: max(8, 4*runtime.NumCPU()), Pool: Pool{Min: 2, Max: 8},
 			Drain: Duration(time.Minute), Lease: Duration(15 * time.Second), DLPWait: Duration(30 * time.Second), WorkerWait: Duration(5 * time.Minute),
 		},
-		NATS:       NATS{Replicas: 1},
 		Retention:  Retention{Requests: 7 * day, Output: 7 * day, Audit: 400 * day},
 		MaxBacklog: 100_000, MaxUploadMB: 10 << 10,
 	}
@@ -177,13 +176,16 @@ func (c Config) validate() error {
 			faults = append(faults, fmt.Errorf("signing: %s is %w", suggest.Quote(key), err))
 		}
 	}
-	for field, value := range map[string]int{"dispatch.slots": c.Dispatch.Slots, "nats.replicas": c.NATS.Replicas, "max_backlog": c.MaxBacklog, "max_upload_mb": c.MaxUploadMB} {
+	for field, value := range map[string]int{"dispatch.slots": c.Dispatch.Slots, "max_backlog": c.MaxBacklog, "max_upload_mb": c.MaxUploadMB} {
 		if value < 1 {
 			faults = append(faults, fmt.Errorf("%s is %d, and must be at least 1", field, value))
 		}
 	}
 	if c.Dispatch.Lease < Duration(time.Second) {
 		faults = append(faults, errors.New("dispatch.lease must be at least 1s, or live runs would be taken for lost"))
+	}
+	if c.NATS.Replicas < 0 || c.NATS.Replicas > 5 {
+		faults = append(faults, fmt.Errorf("nats.replicas is %d, and must be from 1 to 5", c.NATS.Replicas))
 	}
 	if (c.NATS.CertFile == "") != (c.NATS.KeyFile == "") {
 		faults = append(faults, errors.New("nats: cert_file and key_file go together"))

@@ -56,7 +56,7 @@ func (j *Janitor) settle(ctx context.Context) error {
 	backends := j.Store.Workers.Backends()
 	alive := map[string]bool{}
 	conn := j.Store.Conn
-	if reconnects := conn.Stats().Reconnects; j.listening.IsZero() || !conn.IsConnected() || reconnects != j.reconnects {
+	if reconnects := conn.Stats().Reconnects; j.listening.IsZero() || !conn.IsConnected() || reconnects != j.reconnects || j.Store.Workers.InTouch() == 0 {
 		j.listening, j.reconnects, j.queues = time.Now(), reconnects, nil
 	}
 	j.queues = newQueues(backends, j.WorkerWait, j.queues)

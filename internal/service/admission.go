@@ -35,7 +35,7 @@ func (s *Service) startAdmission(ctx context.Context, st *store.Store, loadPolic
 	if err != nil {
 		return err
 	}
-	key, err := s.auditKey()
+	key, err := s.auditKey(store.Clustered(st.Conn))
 	if err != nil {
 		return err
 	}
@@ -150,13 +150,21 @@ func (s *Service) followPolicy(ctx context.Context, operators *admin.Server, han
 	}
 }
 
-func (s *Service) auditKey() (key ed25519.PrivateKey, err error) {
+func (s *Service) auditKey(clustered bool) (key ed25519.PrivateKey, err error) {
 	switch {
 	case s.Only != nil:
 		_, key, err = ed25519.GenerateKey(nil)
 		return key, err
 	case s.Config.Signing.AuditKeyFile != "":
 		return signing.ReadKey(s.Config.Signing.AuditKeyFile)
+	}
+	if given := filepath.Join(s.Remote.Credentials, "audit.key"); s.Remote.Credentials != "" {
+		if _, err := os.Stat(given); err == nil {
+			return signing.ReadKey(given)
+		}
+	}
+	if clustered {
+		return nil, errors.New("on a cluster every admission process must sign the audit log with the same key: put audit.key in the --credentials folder, or set signing.audit_key_file")
 	}
 	path := filepath.Join(s.DataDir, "audit.key")
 	if err := os.MkdirAll(s.DataDir, 0o700); err != nil {

@@ -7,16 +7,17 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/sluice-run/sluice/internal/store"
 )
 
 // A monitor knows the health and the metrics of a process.
 type monitor struct {
 	handled  *prometheus.HistogramVec
-	conns    []*nats.Conn
+	stores   []*store.Store
 	draining atomic.Bool
 }
 
@@ -34,8 +35,10 @@ func (m *monitor) ready(w http.ResponseWriter, _ *http.Request) {
 	switch {
 	case m.draining.Load():
 		http.Error(w, "draining", http.StatusServiceUnavailable)
-	case slices.ContainsFunc(m.conns, func(conn *nats.Conn) bool { return !conn.IsConnected() }):
+	case slices.ContainsFunc(m.stores, func(st *store.Store) bool { return !st.Conn.IsConnected() }):
 		http.Error(w, "not connected to NATS", http.StatusServiceUnavailable)
+	case slices.ContainsFunc(m.stores, func(st *store.Store) bool { return st.Registry.InTouch() == 0 }):
+		http.Error(w, "JetStream does not answer", http.StatusServiceUnavailable)
 	default:
 		fmt.Fprintln(w, "ready")
 	}

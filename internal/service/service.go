@@ -3,18 +3,12 @@
 package service
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"log/slog"
 	"net"
 	"slices"
 	"sync"
 	"time"
-
-	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sluice-run/sluice/internal/admin"
 	"github.com/sluice-run/sluice/internal/broker"
@@ -170,65 +164,6 @@ func (s *Service) startBroker(ctx context.Context) (err error) {
 func (s *Service) development() bool {
 	host, _, _ := net.SplitHostPort(s.Listen)
 	return s.Only != nil || s.Private || (s.embedded != nil && !s.Config.HasUsers() && broker.IsLoopback(host))
-}
-
-// open connects under a stage's role, and waits until the streams exist.
-func (s *Service) open(ctx context.Context, stage string) (*store.Store, error) {
-	connect := s.Remote.Connect
-	if s.embedded != nil {
-		connect = s.embedded.Connect
-	}
-	conn, err := connect(stage, nats.Name("sluice "+stage), nats.MaxReconnects(-1), nats.ReconnectWait(250*time.Millisecond), nats.IgnoreAuthErrorAbort(), nats.ErrorHandler(s.natsError))
-	if err != nil {
-		return nil, err
-	}
-	s.monitor.conns = append(s.monitor.conns, conn)
-	s.onClose(func() { _ = conn.FlushTimeout(time.Second); conn.Close() })
-	if s.embedded == nil && !conn.AuthRequired() {
-		s.Log.Warn("the NATS server has no accounts, so any client of it can read and change everything", "stage", stage)
-	}
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	go func() {
-		select {
-		case err := <-s.violations:
-			cancel(fmt.Errorf("this login may not act as the %s stage: give --credentials with the server's credentials folder: %w", stage, err))
-		case <-ctx.Done():
-		}
-	}()
-	for said := false; ; said = true {
-		st, err := s.tryOpen(ctx, stage, conn)
-		if err == nil {
-			s.onClose(st.Close)
-			return st, nil
-		}
-		if ctx.Err() != nil || (!errors.Is(err, jetstream.ErrStreamNotFound) && !errors.Is(err, jetstream.ErrBucketNotFound)) {
-			return nil, cmp.Or(context.Cause(ctx), err)
-		}
-		if !said {
-			s.Log.Info("waiting for an admission stage to create the streams")
-		}
-		time.Sleep(200 * time.Millisecond)
-	}
-}
-
-func (s *Service) tryOpen(ctx context.Context, stage string, conn *nats.Conn) (*store.Store, error) {
-	if stage == broker.Admission && s.embedded == nil {
-		if err := store.Create(ctx, conn, store.Layout{Replicas: s.Config.NATS.Replicas}); err != nil {
-			return nil, fmt.Errorf("%w (the NATS server needs JetStream)", err)
-		}
-	}
-	return store.Open(ctx, conn)
-}
-
-func (s *Service) natsError(_ *nats.Conn, _ *nats.Subscription, err error) {
-	s.Log.Warn("NATS reported an error", "error", err)
-	if errors.Is(err, nats.ErrPermissionViolation) {
-		select {
-		case s.violations <- err:
-		default:
-		}
-	}
 }
 
 // share makes what the stages of one process have in common.

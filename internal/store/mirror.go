@@ -3,23 +3,29 @@ package store
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 )
 
 // A mirror keeps a small bucket in memory, so that reading it costs no round trip.
 type mirror struct {
 	bucket jetstream.KeyValue
-	close  context.CancelFunc
+	stream *Stream
+	close  func()
 
 	mu       sync.Mutex
 	values   map[string]mirrored
 	revision uint64
 	changed  chan struct{}
+	// confirmed is when the mirror was last known to be current, and inTouch since when it has been.
+	confirmed, inTouch time.Time
 }
 
 type mirrored struct {
@@ -28,50 +34,113 @@ type mirrored struct {
 	seen time.Time
 }
 
+// mirrorPoll is how often a mirror asks whether it has missed a change.
+const mirrorPoll = 2 * time.Second
+
+// ChangeSubject is where the server repeats each write to a bucket that is mirrored.
+func ChangeSubject(bucket string) string { return "sluice.changed." + bucket + ".>" }
+
+func keyPrefix(bucket string) string { return "$KV." + bucket + "." }
+
+// openMirror hears of changes as they are repeated, and reads what it has missed
+// from the leader. A consumer would live on one node, which can lag or be lost.
 func openMirror(ctx context.Context, js jetstream.JetStream, name string) (*mirror, error) {
 	bucket, err := js.KeyValue(ctx, name)
 	if err != nil {
 		return nil, fmt.Errorf("opening bucket %s: %w", name, err)
 	}
-	life, stop := context.WithCancel(context.WithoutCancel(ctx))
-	watcher, err := bucket.WatchAll(life)
+	m := &mirror{bucket: bucket, stream: lazy(js, "KV_"+name), values: map[string]mirrored{}, changed: make(chan struct{})}
+	behind := make(chan struct{}, 1)
+	sub, err := js.Conn().Subscribe(ChangeSubject(name), func(msg *nats.Msg) {
+		// A reply that is aimed at this subject keeps a subject of its own, or has no headers.
+		seq, _ := strconv.ParseUint(msg.Header.Get(nats.JSSequence), 10, 64)
+		key, repeated := strings.CutPrefix(msg.Subject, strings.TrimSuffix(ChangeSubject(name), ">"))
+		if seq == 0 || !repeated || !m.apply(seq-1, seq, key, msg.Header, mirrored{msg.Data, time.Now()}) {
+			select {
+			case behind <- struct{}{}:
+			default:
+			}
+		}
+	})
 	if err != nil {
-		stop()
 		return nil, fmt.Errorf("watching bucket %s: %w", name, err)
 	}
-	m := &mirror{bucket: bucket, close: stop, values: map[string]mirrored{}, changed: make(chan struct{})}
-	loaded := make(chan struct{})
-	go m.follow(watcher, loaded)
-	select {
-	case <-loaded:
-		return m, nil
-	case <-ctx.Done():
-		stop()
-		return nil, ctx.Err()
+	life, stop := context.WithCancel(context.WithoutCancel(ctx))
+	m.close = func() { stop(); _ = sub.Unsubscribe() }
+	if err := m.catchUp(ctx, false); err != nil {
+		m.close()
+		return nil, fmt.Errorf("reading bucket %s: %w", name, err)
 	}
+	go func() {
+		for tick := time.Tick(mirrorPoll); life.Err() == nil; _ = m.catchUp(life, true) {
+			select {
+			case <-behind:
+			case <-tick:
+			case <-life.Done():
+				return
+			}
+		}
+	}()
+	return m, nil
 }
 
-func (m *mirror) follow(watcher jetstream.KeyWatcher, loaded chan struct{}) {
-	live := false
-	for entry := range watcher.Updates() {
-		if entry == nil {
-			live = true
-			close(loaded)
-			continue
+func (m *mirror) catchUp(ctx context.Context, live bool) error {
+	for {
+		m.mu.Lock()
+		after := m.revision
+		m.mu.Unlock()
+		msg, err := m.stream.Next(ctx, ">", after+1)
+		if errors.Is(err, ErrNotFound) {
+			m.confirm()
+			return nil
 		}
-		value := mirrored{entry.Value(), entry.Created()}
+		if err != nil {
+			return err
+		}
+		value := mirrored{msg.Data, msg.Time}
 		if live {
 			value.seen = time.Now()
 		}
-		m.mu.Lock()
-		if m.values[entry.Key()] = value; entry.Operation() != jetstream.KeyValuePut {
-			delete(m.values, entry.Key())
-		}
-		m.revision = entry.Revision()
-		close(m.changed)
-		m.changed = make(chan struct{})
-		m.mu.Unlock()
+		m.apply(after, msg.Sequence, strings.TrimPrefix(msg.Subject, keyPrefix(m.bucket.Bucket())), msg.Header, value)
 	}
+}
+
+// apply takes the change that follows a revision. It reports false if the mirror has not reached that one.
+func (m *mirror) apply(after, revision uint64, key string, header nats.Header, value mirrored) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.revision < after || m.revision >= revision {
+		return m.revision >= revision
+	}
+	if m.values[key] = value; header.Get("KV-Operation") != "" {
+		delete(m.values, key)
+	}
+	m.revision = revision
+	close(m.changed)
+	m.changed = make(chan struct{})
+	return true
+}
+
+// outOfTouch is how long a mirror may go without the leader's word that it is current.
+const outOfTouch = 3 * mirrorPoll
+
+func (m *mirror) confirm() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if time.Since(m.confirmed) > outOfTouch {
+		m.inTouch = time.Now()
+	}
+	m.confirmed = time.Now()
+}
+
+// InTouch returns for how long the mirror has been current without a break, or zero if it may be stale.
+func (m *mirror) InTouch() time.Duration {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if time.Since(m.confirmed) > outOfTouch {
+		return 0
+	}
+	return time.Since(m.inTouch)
 }
 
 // Changed returns a channel that closes at the next change.

@@ -8,15 +8,11 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"strconv"
-	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/sluice-run/sluice/pipeline"
-	"github.com/sluice-run/sluice/proto/wire"
 )
 
 // The names of streams and buckets.
@@ -53,7 +49,7 @@ type Store struct {
 
 // Open opens what [Create] has made. Close the result before the connection.
 func Open(ctx context.Context, conn *nats.Conn) (*Store, error) {
-	js, err := jetstream.New(conn)
+	js, err := jetStream(conn)
 	if err != nil {
 		return nil, err
 	}
@@ -82,74 +78,6 @@ func Open(ctx context.Context, conn *nats.Conn) (*Store, error) {
 func (s *Store) Close() {
 	s.Registry.close()
 	s.Workers.close()
-}
-
-// Layout says how the streams are kept.
-type Layout struct {
-	Replicas int
-	// Memory keeps nothing on disk, for a single run with no server.
-	Memory bool
-}
-
-const formatKey = "sluice_format"
-
-// Create makes the streams and buckets that are missing. It refuses data that a
-// newer Sluice has written.
-func Create(ctx context.Context, conn *nats.Conn, layout Layout) error {
-	js, err := jetstream.New(conn)
-	if err != nil {
-		return err
-	}
-	storage := jetstream.FileStorage
-	if layout.Memory {
-		storage = jetstream.MemoryStorage
-	}
-	metadata := map[string]string{formatKey: strconv.Itoa(pipeline.Format)}
-	var group errgroup.Group
-	for _, config := range []jetstream.StreamConfig{
-		pipeline.JournalConfig(),
-		{Name: EventStream, Subjects: []string{eventSubject("*", "*")}, RePublish: &jetstream.RePublish{
-			Source: eventSubject("*", "*"), Destination: wire.EventSubject("{{wildcard(1)}}", "{{wildcard(2)}}"),
-		}},
-		{Name: ObjectStream, Subjects: []string{"sluice.object.>"}},
-		{Name: BlobStream, Subjects: []string{"sluice.blob.>"}},
-		{Name: AuditStream, Subjects: []string{AuditSubject}, DenyDelete: true},
-	} {
-		config.Storage, config.Replicas, config.Metadata = storage, layout.Replicas, metadata
-		group.Go(func() error { return createStream(ctx, js, config) })
-	}
-	for _, config := range []jetstream.KeyValueConfig{
-		{Bucket: RegistryBucket},
-		{Bucket: WorkerBucket, TTL: workerMemory},
-		{Bucket: QuotaBucket, TTL: 32 * 24 * time.Hour},
-		{Bucket: KeyBucket},
-	} {
-		config.Storage, config.Replicas = storage, layout.Replicas
-		group.Go(func() error {
-			if _, err := js.CreateKeyValue(ctx, config); err != nil && !errors.Is(err, jetstream.ErrBucketExists) {
-				return fmt.Errorf("creating bucket %s: %w", config.Bucket, err)
-			}
-			return nil
-		})
-	}
-	if err := group.Wait(); err != nil {
-		return err
-	}
-	return createFingerprintKey(ctx, js)
-}
-
-func createStream(ctx context.Context, js jetstream.JetStream, config jetstream.StreamConfig) error {
-	stream, err := js.Stream(ctx, config.Name)
-	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		stream, err = js.CreateStream(ctx, config)
-	}
-	if err != nil {
-		return fmt.Errorf("creating stream %s: %w", config.Name, err)
-	}
-	if format, _ := strconv.Atoi(stream.CachedInfo().Config.Metadata[formatKey]); format > pipeline.Format {
-		return fmt.Errorf("stream %s has format %d, and this Sluice reads up to %d: upgrade it", config.Name, format, pipeline.Format)
-	}
-	return nil
 }
 
 const fingerprintKey = "fingerprint"
