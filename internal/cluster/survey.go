@@ -92,7 +92,12 @@ func (f *Folder) Reload(ctx context.Context, via broker.Remote) error {
 	}
 	var faults []error
 	for _, node := range reports {
-		if err := reload(ctx, conn, node.ID); err != nil {
+		// The first reload makes a new account, and only the second connects its imports.
+		err := reload(ctx, conn, node.ID)
+		if err == nil {
+			err = reload(ctx, conn, node.ID)
+		}
+		if err != nil {
 			faults = append(faults, fmt.Errorf("%s did not reload: %w", node.Name, err))
 		}
 	}

@@ -171,6 +171,10 @@ func testRivals(t *testing.T, st *store.Store) {
 func testRevoke(t *testing.T, c *clustertest.Cluster) {
 	bystander := servicetest.Connect(t, c.As("default"), "client", nats.NoReconnect())
 	operator := servicetest.Connect(t, c.Remote, admin.Admin, nats.NoReconnect())
+	// This request is answered only after all the reloads.
+	pending, err := bystander.SubscribeSync(nats.NewInbox())
+	check(t, err)
+	check(t, bystander.PublishRequest("sluice.v1.default.run", pending.Subject, []byte(`{"id":"pending","command":["sleep","600"],"timeout":"10m"}`)))
 	succeed(t, "cluster", "add", c.Dir, "--tenant", "acme")
 	succeed(t, "cluster", "reload", c.Dir)
 	kept := c.As("acme")
@@ -201,6 +205,9 @@ func testRevoke(t *testing.T, c *clustertest.Cluster) {
 		t.Errorf("after revoking: %v", err)
 	}
 	mustEcho(t, sluice.New(bystander, "default"), "bystander", "still here")
-	_, err = admin.GetStatus.Call(within(t), operator, admin.None{})
+	_, err = admin.Halt.Call(within(t), operator, admin.Target{Tenant: "default"})
 	check(t, err)
+	if reply, err := pending.NextMsgWithContext(within(t)); err != nil || !bytes.Contains(reply.Data, []byte(`"canceled"`)) {
+		t.Errorf("the reply that was pending: %v, %v", reply, err)
+	}
 }
