@@ -5,26 +5,37 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/sluice-run/sluice/sandboxes/cloudflare"
+	"github.com/sluice-run/sluice/sandboxes/daytona"
 	"github.com/sluice-run/sluice/sandboxes/e2b"
 	"github.com/sluice-run/sluice/sandboxes/hosted"
+	"github.com/sluice-run/sluice/sandboxes/modal"
+	"github.com/sluice-run/sluice/sandboxes/vercel"
 )
 
 // The back ends that a worker can have.
 var (
 	// SelfHosted is in order of strength.
 	SelfHosted = []string{"firecracker", "gvisor", "docker", "local"}
-	Hosted     = []string{"e2b"}
+	Hosted     = []string{"e2b", "daytona", "modal", "vercel", "cloudflare"}
 	Backends   = slices.Concat(SelfHosted, Hosted)
 )
 
 // Providers holds the settings of each hosted back end.
 type Providers struct {
-	E2B e2b.Config `yaml:"e2b"`
+	E2B        e2b.Config        `yaml:"e2b"`
+	Daytona    daytona.Config    `yaml:"daytona"`
+	Modal      modal.Config      `yaml:"modal"`
+	Vercel     vercel.Config     `yaml:"vercel"`
+	Cloudflare cloudflare.Config `yaml:"cloudflare"`
 }
 
 // Shared returns, by name, the part of their settings that all have.
 func (p *Providers) Shared() map[string]*hosted.Config {
-	return map[string]*hosted.Config{"e2b": &p.E2B.Config}
+	return map[string]*hosted.Config{
+		"e2b": &p.E2B.Config, "daytona": &p.Daytona.Config, "modal": &p.Modal.Config,
+		"vercel": &p.Vercel.Config, "cloudflare": &p.Cloudflare.Config,
+	}
 }
 
 func (p Providers) validate() error {

@@ -13,12 +13,16 @@ import (
 	"github.com/sluice-run/sluice/internal/config"
 	"github.com/sluice-run/sluice/internal/templates"
 	"github.com/sluice-run/sluice/sandboxes"
+	"github.com/sluice-run/sluice/sandboxes/cloudflare"
+	"github.com/sluice-run/sluice/sandboxes/daytona"
 	"github.com/sluice-run/sluice/sandboxes/docker"
 	"github.com/sluice-run/sluice/sandboxes/e2b"
 	"github.com/sluice-run/sluice/sandboxes/firecracker"
 	"github.com/sluice-run/sluice/sandboxes/gvisor"
 	"github.com/sluice-run/sluice/sandboxes/local"
+	"github.com/sluice-run/sluice/sandboxes/modal"
 	"github.com/sluice-run/sluice/sandboxes/pool"
+	"github.com/sluice-run/sluice/sandboxes/vercel"
 )
 
 // OpenBackend opens one of [config.Backends].
@@ -39,6 +43,14 @@ func OpenBackend(name string, c config.Dispatch, shared *templates.Store) (sandb
 		return firecracker.New(c.Firecracker)
 	case "e2b":
 		return e2b.New(c.E2B)
+	case "daytona":
+		return daytona.New(c.Daytona)
+	case "modal":
+		return modal.New(c.Modal)
+	case "vercel":
+		return vercel.New(c.Vercel)
+	case "cloudflare":
+		return cloudflare.New(c.Cloudflare)
 	}
 	return nil, fmt.Errorf("there is no back end %q in this release", name)
 }
