@@ -140,7 +140,6 @@ func (b *Backend) start(ctx context.Context, spec sandboxes.Spec, checkpoint io.
 	}
 	s, err := connect(ctx, machine, spec, root.Template)
 	if errors.Is(err, sandboxes.ErrUnavailable) && checkpoint != nil {
-		println(err.Error())
 		// The runtime's own words would name files that a program chose.
 		return nil, fmt.Errorf("%w: the checkpoint did not load on this host", sandboxes.ErrUnsupported)
 	} else if errors.Is(err, sandboxes.ErrUnavailable) {
