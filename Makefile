@@ -13,14 +13,14 @@ demo: build
 	@scripts/demo
 
 tools:
-	scripts/install-tools gvisor git nats lint rust docker qemu chromium providers python-client
+	scripts/install-tools gvisor git nats lint rust docker qemu chromium providers python-client terminal
 
 test: tools
 	scripts/test
 
 # test-quick leaves out the race detector, Docker, QEMU and the slow cases.
 test-quick:
-	scripts/install-tools gvisor git nats lint
+	scripts/install-tools gvisor git nats lint python-client terminal
 	go test -short ./...
 
 lint:

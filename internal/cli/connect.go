@@ -54,7 +54,8 @@ func (s *server) connect(role string) (*nats.Conn, error) {
 	if r.URL = cmp.Or(r.URL, defaultListen); role == admin.Admin {
 		r.DataDir = cmp.Or(r.DataDir, config.DefaultDataDir())
 	}
-	return r.Connect(role, nats.Name("sluice"), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
+	// A prompt or an MCP client may outlast any absence of the server.
+	return r.Connect(role, nats.Name("sluice"), nats.MaxReconnects(-1), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
 }
 
 func (s *server) tenantName() (string, error) {

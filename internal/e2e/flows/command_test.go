@@ -120,9 +120,10 @@ func serve(ts *testscript.TestScript, _ bool, args []string) {
 		_ = cmd.Wait()
 	})
 	for lines := bufio.NewScanner(log); lines.Scan(); {
-		var line struct{ Msg, NATS string }
+		var line struct{ Msg, NATS, HTTP string }
 		if ts.Logf("%s", lines.Text()); json.Unmarshal(lines.Bytes(), &line) == nil && line.Msg == "ready" {
 			ts.Setenv("SLUICE_SERVER", line.NATS)
+			ts.Setenv("SLUICE_HTTP", line.HTTP)
 			ts.Setenv("SLUICE_DATA", ts.MkAbs(args[0]))
 			go io.Copy(io.Discard, log) //nolint:errcheck // It only keeps the pipe from filling.
 			return
