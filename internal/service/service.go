@@ -94,6 +94,11 @@ func Start(ctx context.Context, options Options) (_ *Service, err error) {
 			}
 		}
 	}
+	if s.has(broker.Dispatch) { // Early, so that sandboxes start while the policy compiles.
+		if s.Backends, err = s.openBackends(); err != nil {
+			return nil, err
+		}
+	}
 	// Closing goes in the opposite order, so DLP outlasts the runs that drain, and
 	// the front outlasts both, to deliver their results.
 	for _, stage := range []struct {

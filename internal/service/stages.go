@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"time"
@@ -38,6 +39,9 @@ func (s *Service) warmAnalyzers(ctx context.Context) {
 	go func() {
 		for _, name := range names {
 			_, _ = s.host.Builtin(name).Describe(context.WithoutCancel(ctx)) // A failure shows again when it is needed.
+		}
+		if s.Only == nil {
+			debug.FreeOSMemory() // Compiling leaves 100 MB of garbage, which an idle server would keep for minutes.
 		}
 	}()
 }
