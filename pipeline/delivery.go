@@ -134,7 +134,7 @@ func (r *runner) failed(seq uint64) int {
 // owns reports whether the message at seq is still responsible for an
 // execution: it is the newest entry, or the one whose run is under way.
 func (r *runner) owns(head *Execution, seq uint64) bool {
-	running := head.Step == StepRunning || head.Step == StepCanceling
+	running := head.Turn == nil && (head.Step == StepRunning || head.Step == StepCanceling) // A turn is its holder's.
 	return head.Seq == seq || (running && r.Step == DispatchStep(head.Result.Backend))
 }
 

@@ -26,6 +26,8 @@ const (
 	StepAdmission = "admission"
 	StepAnalysis  = "analysis"
 	StepHeld      = "held"
+	// StepTurn is where a turn waits for the worker that holds its session. It has no queue.
+	StepTurn      = "turn"
 	StepRunning   = "running"
 	StepCanceling = "canceling"
 	StepDone      = "done"

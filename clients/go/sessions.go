@@ -35,6 +35,18 @@ func (c *Client) CloseSession(ctx context.Context, session string) (*sluicev1.Se
 	return reply.Session, err
 }
 
+// Session describes one session. If there is none, the error is a [Refusal] with the status not_found.
+func (c *Client) Session(ctx context.Context, session string) (*sluicev1.Session, error) {
+	page := new(sluicev1.SessionsResponse)
+	if err := c.ask(ctx, "sessions", &sluicev1.SessionsRequest{Session: session}, page); err != nil {
+		return nil, err
+	}
+	if session == "" || len(page.Sessions) == 0 {
+		return nil, &Refusal{sluicev1.Status_STATUS_NOT_FOUND, []*sluicev1.Reason{{Stage: "session", Rule: "not-found", Message: "the tenant has no session of that name"}}}
+	}
+	return page.Sessions[0], nil
+}
+
 // Sessions returns the sessions that are not closed, by name.
 func (c *Client) Sessions(ctx context.Context) (all []*sluicev1.Session, err error) {
 	for page := new(sluicev1.SessionsResponse); ; {

@@ -14,6 +14,7 @@ import (
 	"github.com/sluice-run/sluice/internal/lifecycle"
 	"github.com/sluice-run/sluice/internal/request"
 	"github.com/sluice-run/sluice/internal/route"
+	"github.com/sluice-run/sluice/internal/sessions"
 	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/pipeline"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
@@ -177,7 +178,7 @@ func (s *Server) halt(ctx context.Context, actor string, target Target) (count C
 
 func (s *Server) purge(ctx context.Context, actor string, target Target) (count Count, err error) {
 	const batch = 500
-	eraser := lifecycle.Eraser{Store: s.Store, Ledger: s.Ledger, Actor: actor}
+	eraser := lifecycle.Eraser{Store: s.Store, Ledger: s.Ledger, Actor: actor, EraseSession: (&sessions.Book{Store: s.Store}).Erase}
 	if target.User == "" {
 		run, err := s.one(ctx, target)
 		if err == nil {

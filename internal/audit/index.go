@@ -48,6 +48,8 @@ type Run struct {
 	Tenant, ID, Caller, User string
 	Labels                   map[string]string
 	Status, Step, Backend    string
+	// Holder is the process that is to run it, if it is a turn.
+	Holder string
 	// Journal is the place of its first entry.
 	Journal uint64
 	// Since is when it reached its step, and Expires when its hold ends.
@@ -115,30 +117,34 @@ func (x *Index) apply(record Record) *Run {
 		run.Purged = true
 		return run
 	case record.Next == "":
+		if record.Used != nil {
+			run.Used.add(*record.Used)
+			x.charge(run, record.Time, 0, *record.Used)
+		}
 		return run
 	}
 	run.Status, run.Step, run.Backend = intern(record.Outcome), intern(record.Next), intern(record.Backend)
-	run.Since, run.Expires = record.Time, record.Expires
+	run.Since, run.Expires, run.Holder = record.Time, record.Expires, intern(record.Holder)
 	if record.Next == pipeline.StepDone && x.open[key] != nil {
 		delete(x.open, key)
 		x.backlog[run.Tenant]--
 	}
 	if record.Used != nil {
 		run.Used = *record.Used
-		x.charge(run)
+		x.charge(run, run.Since, 1, run.Used)
 	}
 	return run
 }
 
-func (x *Index) charge(run *Run) {
+func (x *Index) charge(run *Run, at time.Time, executions int, used Used) {
 	for _, owner := range []account{{run.Tenant, "tenant", ""}, {run.Tenant, "caller", run.Caller}, {run.Tenant, "user", run.User}} {
-		periods := x.spent[owner].at(run.Since)
+		periods := x.spent[owner].at(at)
 		for _, spent := range []*judge.Spent{&periods.Day, &periods.Month} {
-			spent.Executions++
-			spent.CPUSeconds += run.Used.CPUSeconds
-			spent.USD += run.Used.USD
+			spent.Executions += executions
+			spent.CPUSeconds += used.CPUSeconds
+			spent.USD += used.USD
 		}
-		x.spent[owner] = &tally{run.Since.UTC(), periods}
+		x.spent[owner] = &tally{at.UTC(), periods}
 	}
 }
 

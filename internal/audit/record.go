@@ -36,11 +36,15 @@ type Record struct {
 	Outcome string `json:"outcome,omitempty"`
 	Actor   string `json:"actor,omitempty"`
 
-	Tenant string            `json:"tenant,omitempty"`
-	ID     string            `json:"id,omitempty"`
-	Caller string            `json:"caller,omitempty"`
-	User   string            `json:"user,omitempty"`
-	Labels map[string]string `json:"labels,omitempty"`
+	Tenant  string            `json:"tenant,omitempty"`
+	ID      string            `json:"id,omitempty"`
+	Caller  string            `json:"caller,omitempty"`
+	User    string            `json:"user,omitempty"`
+	Labels  map[string]string `json:"labels,omitempty"`
+	Session string            `json:"session,omitempty"`
+	Turn    uint64            `json:"turn,omitempty"`
+	// Holder is the process that has the turn's session.
+	Holder string `json:"holder,omitempty"`
 	// Next is the step that follows, and empty for a note.
 	Next           string            `json:"next,omitempty"`
 	RequestDigest  string            `json:"request_digest,omitempty"`
@@ -69,7 +73,11 @@ func (u *Used) add(more Used) {
 }
 
 func fromNote(note *sluicev1.Note, mask Mask) Record {
-	return Record{Kind: note.Kind, Outcome: note.Outcome, Actor: note.Actor, Tenant: note.Tenant, ID: note.Id, Details: mask.values(note.Details)}
+	record := Record{Kind: note.Kind, Outcome: note.Outcome, Actor: note.Actor, Tenant: note.Tenant, ID: note.Id, Details: mask.values(note.Details)}
+	if note.HeldSeconds > 0 {
+		record.Used = &Used{WallSeconds: note.HeldSeconds, MemoryGBSeconds: float64(note.MemoryMb) / 1024 * note.HeldSeconds, USD: note.CostUsd}
+	}
+	return record
 }
 
 func fromEntry(x *pipeline.Execution, mask Mask) Record {
@@ -78,6 +86,12 @@ func fromEntry(x *pipeline.Execution, mask Mask) Record {
 		Kind: x.Decision, Outcome: result.Status.Name(), Actor: x.Actor, Next: x.Step,
 		Tenant: x.Tenant, ID: x.ID(), Caller: result.Caller, User: result.User, Labels: mask.values(result.Labels),
 		PolicyRevision: result.PolicyRevision, Backend: result.Backend,
+	}
+	if x.Turn != nil {
+		record.Session, record.Turn = mask.short(result.Session), result.Turn
+	}
+	if x.Step == pipeline.StepTurn || x.Step == pipeline.StepRunning || x.Step == pipeline.StepCanceling {
+		record.Holder = x.Turn.GetHolder()
 	}
 	if backend, queued := pipeline.BackendOf(x.Step); queued {
 		record.Backend = backend
@@ -118,6 +132,7 @@ func addEnding(record *Record, added, result *sluicev1.Result) {
 	added.Reasons = result.Reasons[:min(len(result.Reasons), mostListed)]
 	added.Redactions = result.Redactions[:min(len(result.Redactions), mostListed)]
 	added.Reported = result.Reported[:min(len(result.Reported), mostListed)]
+	added.SessionExpiresAt = result.SessionExpiresAt
 	added.UninspectedEgress, added.SoftLimits = result.UninspectedEgress, result.SoftLimits
 	if repo := result.Repo; repo != nil {
 		added.Repo = &sluicev1.RepoResult{Commit: repo.Commit, PullRequestUrl: repo.PullRequestUrl}

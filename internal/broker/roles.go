@@ -5,6 +5,7 @@ import (
 
 	"github.com/sluice-run/sluice/internal/admin"
 	"github.com/sluice-run/sluice/internal/request"
+	"github.com/sluice-run/sluice/internal/sessions"
 	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/pipeline"
 	"github.com/sluice-run/sluice/proto/wire"
@@ -82,21 +83,24 @@ func permissionsOf(role string) *permissions {
 			"$KV." + store.RegistryBucket + ".>", "$KV." + store.QuotaBucket + ".>", "$KV." + store.KeyBucket + ".>",
 			"sluice.journal.>", "sluice.note.>", "sluice.object.>", "sluice.blob.>", store.AuditSubject,
 			wire.EventSubject("*", "*"), admin.HeldSubject("*"), "_R_.>",
+			"$KV." + store.SessionBucket + ".>", sessions.TurnSubject("*"), sessions.EndSubject("*"),
 		})
 		for _, followed := range []string{pipeline.JournalStream, store.AuditStream} {
 			publish = append(publish, "$JS.API.CONSUMER.CREATE."+followed+".*", "$JS.API.CONSUMER.DELETE."+followed+".*", "$JS.API.CONSUMER.MSG.NEXT."+followed+".*")
 		}
-		subscribe = append(subscribe, wire.Subject("*", "*"), admin.Subject("*"), pipeline.SeenSubject("*", "*", "*"))
+		subscribe = append(subscribe, wire.Subject("*", "*"), admin.Subject("*"), pipeline.SeenSubject("*", "*", "*"), store.ChangeSubject(store.SessionBucket), sessions.BeatSubject("*"))
 	case Analysis:
 		publish = slices.Concat(publish, takes(pipeline.StepAnalysis), reads(pipeline.JournalStream, store.ObjectStream),
-			writes(append(queues, pipeline.StepHeld, pipeline.StepDone)...), []string{pipeline.NoteSubject("dead-letter")})
+			writes(append(queues, pipeline.StepHeld, pipeline.StepTurn, pipeline.StepDone)...), []string{pipeline.NoteSubject("dead-letter")})
 	case Dispatch:
-		publish = slices.Concat(publish, takes(queues...), reads(pipeline.JournalStream, store.ObjectStream, store.EventStream, kv(store.KeyBucket)),
-			writes(append(queues, pipeline.StepRunning, pipeline.StepDone)...), []string{
+		publish = slices.Concat(publish, takes(queues...), reads(pipeline.JournalStream, store.ObjectStream, store.EventStream, kv(store.KeyBucket), kv(store.SessionBucket), store.ImageStream),
+			writes(append(queues, pipeline.StepTurn, pipeline.StepRunning, pipeline.StepDone)...), []string{
 				pipeline.NoteSubject("dead-letter"), pipeline.NoteSubject("call"), pipeline.NoteSubject("credential"),
 				pipeline.ScanSubject, "sluice.object.>", "$KV." + store.WorkerBucket + ".>",
+				"$KV." + store.SessionBucket + ".>", store.ImagePrefix + ".>", sessions.BeatSubject("*"),
+				pipeline.NoteSubject(sessions.NoteSession), pipeline.NoteSubject(sessions.NoteSnapshot),
 			})
-		subscribe = append(subscribe, pipeline.SeenSubject("*", "*", "*"))
+		subscribe = append(subscribe, pipeline.SeenSubject("*", "*", "*"), sessions.TurnSubject("*"), sessions.EndSubject("*"))
 	case DLP:
 		publish = slices.Concat(publish, reads(store.EventStream, kv(store.KeyBucket)), []string{"sluice.event.>", inbox(Dispatch) + ".>"})
 		subscribe = append(subscribe, pipeline.ScanSubject)

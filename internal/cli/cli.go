@@ -53,7 +53,7 @@ func Root() *cobra.Command {
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Run code:", []*cobra.Command{runCommand(), shellCommand(), cpCommand(), mcpCommand(), getCommand(), listCommand(), cancelCommand(), analyze.Command(), scanCommand()}},
+		{"Run code:", []*cobra.Command{runCommand(), shellCommand(), cpCommand(), sessionCommand(), mcpCommand(), getCommand(), listCommand(), cancelCommand(), analyze.Command(), scanCommand()}},
 		{"Govern:", []*cobra.Command{
 			policyCommand(), pluginCommand(), approvalsCommand(), approveCommand(), rejectCommand(), haltCommand(),
 			usageCommand(), auditCommand(), purgeCommand(), keygenCommand(),

@@ -49,6 +49,7 @@ It exits with the program's code, or: 124 timeout, 126 denied or blocked,
 		RunE: r.run,
 	}
 	r.requestFlags.addFlags(cmd.Flags())
+	addSessionFlags(cmd.Flags(), &r.fields)
 	r.addTargetFlags(cmd.Flags())
 	cmd.Flags().StringVar(&r.outDir, "out", "", "save artifacts in `DIR`; with no --artifact, every file that was not sent in, or a repository's changes.diff")
 	r.out = newPrinter(cmd)
@@ -62,6 +63,9 @@ func (r *runner) run(cmd *cobra.Command, args []string) error {
 		return r.conclude(malformed.result())
 	} else if err != nil {
 		return err
+	}
+	if request.Session != "" && !r.hasServer() { // It has to outlast this process.
+		r.URL = defaultListen
 	}
 	everything := r.outDir != "" && len(request.Artifacts) == 0
 	if everything && request.Repo != nil {

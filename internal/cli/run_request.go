@@ -106,7 +106,7 @@ func (f *requestFlags) request(cmd *cobra.Command, args []string, isCommand bool
 		if r.Language = cmp.Or(r.Language, plugins.DetectLanguage(args[0], code), strings.TrimPrefix(filepath.Ext(args[0]), ".")); r.Language == "" && !usesStdin {
 			return nil, fmt.Errorf("cannot tell the language of %s: give --lang", args[0])
 		}
-	case f.file == "" && !cmd.Flags().Changed("code"):
+	case f.file == "" && r.Session == "" && !cmd.Flags().Changed("code"):
 		return nil, errors.New("nothing to run: give a FILE, -c CODE, --request FILE or -- COMMAND")
 	}
 	if !utf8.ValidString(r.Code) {
@@ -115,7 +115,7 @@ func (f *requestFlags) request(cmd *cobra.Command, args []string, isCommand bool
 	if r.Code != "" && f.file == "" {
 		r.Language = cmp.Or(r.Language, "python")
 	}
-	if !f.noStdin && !usesStdin && f.file == "" {
+	if !f.noStdin && !usesStdin && f.file == "" && (r.Code != "" || len(r.Command) > 0) {
 		err = takeStdin(cmd, r, out)
 	}
 	return r, err

@@ -31,6 +31,7 @@ type Config struct {
 	NATS      NATS                      `yaml:"nats"`
 	Dispatch  Dispatch                  `yaml:"dispatch"`
 	Prices    map[string]dispatch.Price `yaml:"prices"`
+	Sessions  Sessions                  `yaml:"sessions"`
 	Retention Retention                 `yaml:"retention"`
 	Signing   Signing                   `yaml:"signing"`
 	// MaxBacklog bounds each tenant's unfinished executions.
@@ -95,9 +96,10 @@ type Pool struct {
 
 // Retention says how long each kind of thing is kept.
 type Retention struct {
-	Requests Duration `yaml:"requests"`
-	Output   Duration `yaml:"output"`
-	Audit    Duration `yaml:"audit"`
+	Requests  Duration `yaml:"requests"`
+	Output    Duration `yaml:"output"`
+	Audit     Duration `yaml:"audit"`
+	Snapshots Duration `yaml:"snapshots"`
 }
 
 // Signing names the keys of the audit log, and those that must sign what is pushed.
@@ -117,7 +119,8 @@ func Default() Config {
 			Name: cmp.Or(host, "sluice"), Slots: max(8, 4*runtime.NumCPU()), Pool: Pool{Min: 2, Max: 8},
 			Drain: Duration(time.Minute), Lease: Duration(15 * time.Second), DLPWait: Duration(30 * time.Second), WorkerWait: Duration(5 * time.Minute),
 		},
-		Retention:  Retention{Requests: 7 * day, Output: 7 * day, Audit: 400 * day},
+		Retention:  Retention{Requests: 7 * day, Output: 7 * day, Audit: 400 * day, Snapshots: 7 * day},
+		Sessions:   Sessions{PerWorker: 128},
 		MaxBacklog: 100_000, MaxUploadMB: 10 << 10,
 	}
 }
@@ -176,7 +179,7 @@ func (c Config) validate() error {
 			faults = append(faults, fmt.Errorf("signing: %s is %w", suggest.Quote(key), err))
 		}
 	}
-	for field, value := range map[string]int{"dispatch.slots": c.Dispatch.Slots, "max_backlog": c.MaxBacklog, "max_upload_mb": c.MaxUploadMB} {
+	for field, value := range map[string]int{"dispatch.slots": c.Dispatch.Slots, "sessions.per_worker": c.Sessions.PerWorker, "max_backlog": c.MaxBacklog, "max_upload_mb": c.MaxUploadMB} {
 		if value < 1 {
 			faults = append(faults, fmt.Errorf("%s is %d, and must be at least 1", field, value))
 		}

@@ -37,6 +37,11 @@ type Execution struct {
 	// OnSecret is told each secret value before its first use. Minted and
 	// rotated tokens arrive while the program runs.
 	OnSecret func(class, value string)
+	// Lasting says that the sandbox may be given other grants later. It is set up
+	// for them now, since a program reads some settings only when it starts.
+	Lasting bool
+	// Follows is the session that the sandbox had before, whose authority it trusts.
+	Follows *Session
 }
 
 // A Grant is the outer bound of an execution's calls. Its zero value reaches nothing.

@@ -23,6 +23,8 @@ type exchange struct {
 	// answered is set once a status has been sent, and hijacked once the
 	// connection has stopped being HTTP.
 	answered, hijacked bool
+	// settled says that no record of the exchange is to be waited for.
+	settled func()
 }
 
 // describe fills in the call from the bare request, for the record of one that

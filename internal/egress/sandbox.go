@@ -47,7 +47,8 @@ func (s *Session) Env() []string {
 	}
 	if len(s.inspected)+len(s.tunneled)+len(s.indexes) == 0 {
 		env = append(env, "PIP_RETRIES=0", "npm_config_fetch_retries=0")
-	} else {
+	}
+	if s.exec.Lasting || len(s.inspected)+len(s.tunneled)+len(s.indexes) > 0 {
 		env = append(env, "NODE_USE_ENV_PROXY=1")
 	}
 	if s.needsCA() {

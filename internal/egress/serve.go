@@ -96,6 +96,8 @@ func (s *Session) serveHTTP(conn net.Conn, handle func(*exchange) error) {
 
 // handle runs one request, tells the program of a refusal, and records the call.
 func (s *Session) handle(x *exchange, handle func(*exchange) error) {
+	x.settled = s.track()
+	defer x.settled()
 	var err error
 	if x.call, err = s.begin(); err != nil {
 		x.fail(err)

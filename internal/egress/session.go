@@ -39,6 +39,9 @@ type Session struct {
 	authority           *intercept.Authority
 
 	bytes, connections, calls atomic.Int64
+	// underWay counts the calls that are not recorded yet, and recent those of them since Renew.
+	underWay atomic.Int64
+	recent   atomic.Pointer[atomic.Int64]
 	// bodies bounds the memory that request bodies take.
 	bodies  *semaphore.Weighted
 	pushing *semaphore.Weighted
@@ -72,12 +75,16 @@ func (g *Gateway) Open(ctx context.Context, exec Execution) (*Session, error) {
 			return nil, err
 		}
 	}
-	if len(s.inspected)+len(s.secrets)+len(s.indexes) > 0 {
+	if exec.Follows != nil {
+		s.authority, s.exec.Follows = exec.Follows.authority, nil
+	}
+	if s.authority == nil && (exec.Lasting || len(s.inspected)+len(s.secrets)+len(s.indexes) > 0) {
 		var err error
 		if s.authority, err = intercept.NewAuthority(); err != nil {
 			return nil, err
 		}
 	}
+	s.Renew()
 	s.ctx, s.cancel = context.WithCancel(ctx)
 	s.finish = sync.OnceValue(s.shutDown)
 	return s, nil

@@ -59,6 +59,7 @@ func (s *Session) terminate(x *exchange, e target.Endpoint) error {
 		}
 		conn = secure
 	}
+	x.settled()
 	requests := 0
 	s.serveHTTP(conn, func(inner *exchange) error {
 		requests++

@@ -37,6 +37,8 @@ type Job struct {
 	Tenant    string
 	Request   *sluicev1.Request
 	Analyzers []plugins.Use
+	// Turn is the request's number in its session, or zero.
+	Turn uint64
 	// Open reads an uploaded object.
 	Open func(object string) (io.Reader, error)
 }
@@ -177,6 +179,9 @@ func (e *examination) addUnanalyzable() {
 	r := e.Request
 	add := func(kind, name, message string) {
 		e.Unanalyzed = append(e.Unanalyzed, judge.Unanalyzed{Kind: kind, Path: name, Message: message})
+	}
+	if e.Turn > 1 || r.Resume != "" {
+		add("session", r.Session, "the files, packages, variables and processes that earlier turns left are not analysed again")
 	}
 	if r.Repo != nil {
 		add("repository", r.Repo.Url, "the repository's files are not analysed")

@@ -14,6 +14,7 @@ import (
 
 	"github.com/sluice-run/sluice/internal/audit"
 	"github.com/sluice-run/sluice/internal/request"
+	"github.com/sluice-run/sluice/internal/sessions"
 	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/pipeline"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
@@ -51,22 +52,29 @@ func (f *Front) submit(c call) (proto.Message, error) {
 	case x.Done():
 		return x.Result, nil
 	}
-	return &sluicev1.Receipt{Id: r.Id, Status: sluicev1.Status_STATUS_ACCEPTED}, nil
+	return &sluicev1.Receipt{Id: r.Id, Status: sluicev1.Status_STATUS_ACCEPTED, Session: x.Result.Session, Turn: x.Result.Turn}, nil
+}
+
+// A draft is a valid request, and the shape that it asked for before defaults were filled in.
+type draft struct {
+	*sluicev1.Request
+	asked sessions.Shape
 }
 
 // validate returns the request in the form that is stored. It notes the id in
 // refused as soon as it knows it.
-func (f *Front) validate(c call, refused *sluicev1.Result) (r *sluicev1.Request, err error) {
-	r = new(sluicev1.Request)
-	if err = c.read(r); err == nil {
-		err = invalid(request.Normalize(r, func(template string) ([]sandboxes.Language, error) { return f.Languages(c, template) }))
+func (f *Front) validate(c call, refused *sluicev1.Result) (r draft, err error) {
+	r.Request = new(sluicev1.Request)
+	if err = c.read(r.Request); err == nil {
+		r.asked = sessions.ShapeOf(r.Request)
+		err = invalid(request.Normalize(r.Request, func(string) ([]sandboxes.Language, error) { return f.languagesOf(c, r.Request) }))
 	}
 	if request.CheckName("id", r.Id) == nil {
 		refused.Id = r.Id
 	}
 	if err != nil {
 		f.noteRefusal(c, "invalid")
-		return nil, err
+		return r, err
 	}
 	if r.Id == "" {
 		r.Id = strings.ToLower(rand.Text())
@@ -76,7 +84,9 @@ func (f *Front) validate(c call, refused *sluicev1.Result) (r *sluicev1.Request,
 }
 
 // accept returns once the request is on disk, or finds that it already was.
-func (f *Front) accept(c call, r *sluicev1.Request, refused *sluicev1.Result) (*pipeline.Execution, error) {
+func (f *Front) accept(c call, d draft, refused *sluicev1.Result) (*pipeline.Execution, error) {
+	r := d.Request
+	refused.Session = r.Session
 	x := &pipeline.Execution{Entry: &sluicev1.Entry{
 		Tenant: c.tenant, Actor: c.caller, Request: r, RequestDigest: request.Digest(r),
 		Result: &sluicev1.Result{Id: r.Id, ExitCode: -1, Caller: c.caller, User: r.User, Labels: r.Labels, AcceptedAt: timestamppb.Now(), Timings: new(sluicev1.Timings)},
@@ -84,7 +94,7 @@ func (f *Front) accept(c call, r *sluicev1.Request, refused *sluicev1.Result) (*
 	x.Advance(audit.KindAccepted, pipeline.StepAdmission)
 	err := f.admissible(c, r, refused)
 	if err == nil {
-		err = f.Store.Journal.Commit(c, x)
+		err = f.commit(c, x, d.asked)
 	}
 	switch {
 	case err == nil:

@@ -18,6 +18,7 @@ import (
 	"github.com/sluice-run/sluice/internal/audit"
 	"github.com/sluice-run/sluice/internal/caller"
 	"github.com/sluice-run/sluice/internal/request"
+	"github.com/sluice-run/sluice/internal/sessions"
 	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/internal/suggest"
 	"github.com/sluice-run/sluice/pipeline"
@@ -28,8 +29,9 @@ import (
 
 // Config is what the front works with.
 type Config struct {
-	Store  *store.Store
-	Ledger *audit.Ledger
+	Store    *store.Store
+	Ledger   *audit.Ledger
+	Sessions *sessions.Book
 	// Languages returns the languages of a template.
 	Languages func(ctx context.Context, template string) ([]sandboxes.Language, error)
 	// MaxBacklog bounds each tenant's executions that have no final result.
@@ -112,6 +114,7 @@ type operation func(*Front, call) (proto.Message, error)
 var operations = map[string]operation{
 	"run": (*Front).run, "submit": (*Front).submit, "get": (*Front).get, "cancel": (*Front).cancel,
 	"list": (*Front).list, "replay": (*Front).replay, "upload": (*Front).upload, "download": (*Front).download,
+	"close": (*Front).closeSession, "sessions": (*Front).listSessions, "snapshots": (*Front).listSnapshots, "discard": (*Front).discard,
 }
 
 func (f *Front) answer(msg *nats.Msg) {

@@ -139,6 +139,7 @@ func (f *Front) list(c call) (proto.Message, error) {
 			summary := x.Result
 			summary.Truncated = summary.Truncated || summary.Stdout != "" || summary.Stderr != ""
 			summary.Stdout, summary.Stderr, summary.Calls, summary.Artifacts, summary.Repo = "", "", nil, nil, nil
+			summary.Displays, summary.Error = nil, nil
 			room -= proto.Size(summary)
 		}
 		if i == limit || (room < 0 && i > 0) {

@@ -64,6 +64,7 @@ type admissionRules struct {
 	Secrets          []string              `json:"secrets"`
 	Packages         bool                  `json:"packages"`
 	Analyzers        []exact[analyzerRule] `json:"analyzers"`
+	Sessions         []exact[sessionRule]  `json:"sessions"`
 	AcceptSoftLimits bool                  `json:"accept_soft_limits"`
 	RequireCgroups   bool                  `json:"require_cgroups"`
 }
@@ -119,14 +120,16 @@ func (p *Policy) admit(ctx context.Context, origin Origin, request *sluicev1.Req
 	grant := decision.Grant
 	grant.SoftLimits = rules.AcceptSoftLimits && !rules.RequireCgroups
 	grant.Secrets, grant.Packages = rules.Secrets, rules.Packages
+	overSession, err := grantSession(grant, values(rules.Sessions), request, deployment.Session)
 	err = errors.Join(
+		err,
 		grantHosts(grant, values(rules.Hosts)),
 		grantRepositories(grant, values(rules.Repositories)),
 		decision.chooseAnalyzers(values(rules.Analyzers), deployment.Plugins),
 		checkQuotas(decision.Quotas),
 	)
 	if len(decision.Deny) == 0 {
-		decision.Deny = append(limits.exceeded(request), ungranted(request, grant)...)
+		decision.Deny = slices.Concat(limits.exceeded(request), ungranted(request, grant), overSession)
 	}
 	return decision, err
 }

@@ -59,12 +59,16 @@ type Request struct {
 	Files      []File            `json:"files"`
 	Artifacts  []string          `json:"artifacts"`
 	// Timeout is in seconds.
-	Timeout  float64  `json:"timeout"`
-	MemoryMB int32    `json:"memory_mb"`
-	CPUs     float64  `json:"cpus"`
-	Backend  string   `json:"backend"`
-	Template string   `json:"template"`
-	Session  string   `json:"session"`
+	Timeout  float64 `json:"timeout"`
+	MemoryMB int32   `json:"memory_mb"`
+	CPUs     float64 `json:"cpus"`
+	Backend  string  `json:"backend"`
+	Template string  `json:"template"`
+	Session  string  `json:"session"`
+	// Extend is in seconds.
+	Extend   float64  `json:"extend"`
+	Snapshot string   `json:"snapshot"`
+	Resume   string   `json:"resume"`
 	Retry    bool     `json:"retry"`
 	Network  []string `json:"network"`
 	Secrets  []string `json:"secrets"`
@@ -101,6 +105,7 @@ type Facts struct {
 type Deployment struct {
 	Server      Server         `json:"server"`
 	Usage       Usage          `json:"usage"`
+	Session     Session        `json:"session"`
 	Plugins     []Plugin       `json:"plugins"`
 	Credentials egress.Summary `json:"credentials"`
 }
@@ -170,7 +175,7 @@ type Package struct {
 // Unanalyzed is something that can run and that no analyzer has read.
 type Unanalyzed struct {
 	// Kind is unparsable, no-analyzer, analyzer-failed, repository, packages,
-	// environment or stdin.
+	// environment, stdin or session.
 	Kind     string `json:"kind"`
 	Path     string `json:"path"`
 	Language string `json:"language"`
@@ -240,6 +245,7 @@ func admissionInput(origin Origin, r *sluicev1.Request, deployment Deployment) A
 		Stdin: text(r.Stdin, r.StdinBase64), StdinBytes: len(r.Stdin) + len(r.StdinBase64), Files: []File{}, Artifacts: list(r.Artifacts),
 		Timeout: r.Timeout.AsDuration().Seconds(), MemoryMB: r.MemoryMb, CPUs: r.Cpus,
 		Backend: r.Backend, Template: r.Template, Session: r.Session, Retry: r.Retry,
+		Extend: r.Extend.AsDuration().Seconds(), Snapshot: r.Snapshot, Resume: r.Resume,
 		Network: list(r.Network), Secrets: list(r.Secrets), Packages: list(r.Packages),
 		Repo: Repo{r.Repo.GetUrl(), r.Repo.GetRef(), r.Repo.GetPush(), r.Repo.GetDiff(), r.Repo.GetPullRequest() != nil},
 	}

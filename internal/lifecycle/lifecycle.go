@@ -5,6 +5,8 @@ package lifecycle
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
 
 	"github.com/sluice-run/sluice/internal/audit"
 	"github.com/sluice-run/sluice/internal/store"
@@ -39,6 +41,8 @@ type Eraser struct {
 	Actor  string
 	// KeepRequest erases the output only.
 	KeepRequest bool
+	// EraseSession, if set, removes the sandboxes and snapshots that may hold what a turn wrote.
+	EraseSession func(ctx context.Context, turn *pipeline.Execution, actor string) error
 }
 
 // Erase overwrites one execution's content. After a failure it can be called again.
@@ -49,6 +53,11 @@ func (e Eraser) Erase(ctx context.Context, tenant, id string) error {
 	}
 	if !x.Done() {
 		return ErrUnfinished
+	}
+	if e.EraseSession != nil && x.Turn != nil && x.Attempt > 0 {
+		if err := e.EraseSession(ctx, x, e.Actor); err != nil {
+			return err
+		}
 	}
 	objects, err := e.objectsOf(ctx, x)
 	for _, object := range objects {
@@ -91,6 +100,9 @@ func (e Eraser) objectsOf(ctx context.Context, x *pipeline.Execution) ([]string,
 	for _, artifact := range x.Result.Artifacts {
 		objects = append(objects, artifact.GetObject())
 	}
+	for _, display := range x.Result.Displays {
+		objects = slices.AppendSeq(objects, maps.Values(display.Objects))
+	}
 	request, err := e.Store.Journal.Request(ctx, x)
 	if e.KeepRequest || errors.Is(err, store.ErrNotFound) {
 		return objects, nil
@@ -106,11 +118,12 @@ func (e Eraser) strip(x *pipeline.Execution) {
 	x.Decision, x.Actor = audit.KindPurge, e.Actor
 	if e.KeepRequest {
 		old.Stdout, old.Stderr, old.Artifacts, old.Repo, old.Purged = "", "", nil, nil, true
+		old.Displays, old.Error = nil, nil
 		return
 	}
 	x.Facts, x.HoldReasons, x.Result = nil, nil, &sluicev1.Result{
 		Id: old.Id, Status: old.Status, ExitCode: old.ExitCode, Backend: old.Backend, PolicyRevision: old.PolicyRevision,
 		Caller: old.Caller, Timings: old.Timings, Usage: old.Usage, CostUsd: old.CostUsd,
-		AcceptedAt: old.AcceptedAt, FinishedAt: old.FinishedAt, Purged: true,
+		AcceptedAt: old.AcceptedAt, FinishedAt: old.FinishedAt, Session: old.Session, Turn: old.Turn, Purged: true,
 	}
 }

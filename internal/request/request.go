@@ -65,16 +65,13 @@ func Normalize(r *sluicev1.Request, languages Languages) error {
 			return err
 		}
 	}
-	if r.Session != "" {
-		return errors.New("session: this server has no sessions; leave the field out")
-	}
 	if r.Backend = strings.ToLower(r.Backend); r.Backend != "" && !slices.Contains(Backends, r.Backend) {
 		return fmt.Errorf("backend: there is no %s: %s", suggest.Quote(r.Backend), suggest.Hint(r.Backend, Backends))
 	}
 	if err := program(r, languages); err != nil {
 		return err
 	}
-	for _, check := range []func(*sluicev1.Request) error{process, resources, files, artifacts, access, claims} {
+	for _, check := range []func(*sluicev1.Request) error{turn, process, resources, files, artifacts, access, claims} {
 		if err := check(r); err != nil {
 			return err
 		}
@@ -105,7 +102,7 @@ func program(r *sluicev1.Request, languages Languages) error {
 		}
 	}
 	switch {
-	case r.Code == "" && len(r.Command) == 0:
+	case r.Code == "" && len(r.Command) == 0 && r.Session == "":
 		return errors.New("code or command is required")
 	case r.Code != "" && len(r.Command) > 0:
 		return errors.New("code and command are both given: give one")

@@ -16,6 +16,7 @@ type cursor struct {
 	resume   int64 // attempts that start before are settled
 	seen     int64 // what lies before has been searched at least once
 	masked   int64 // what lies before is out, or behind a marker
+	flushed  int64 // what lies before was put out, and reported on, by a flush
 	blocked  bool
 	// until is 1 + the rule whose span is still being masked, or 0.
 	until int64
@@ -36,7 +37,7 @@ func (c *cursor) encode() []byte {
 	if c.blocked {
 		b[1] = 1
 	}
-	for _, n := range []int64{c.consumed, c.resume, c.seen, c.masked, c.until, int64(len(c.active))} {
+	for _, n := range []int64{c.consumed, c.resume, c.seen, c.masked, c.flushed, c.until, int64(len(c.active))} {
 		b = binary.AppendVarint(b, n)
 	}
 	text := func(s string) { b = append(binary.AppendVarint(b, int64(len(s))), s...) }
@@ -76,7 +77,7 @@ func decodeCursor(b []byte) (c cursor, err error) {
 		s, b = b[:n], b[n:]
 		return s
 	}
-	c.consumed, c.resume, c.seen, c.masked, c.until = number(), number(), number(), number(), number()
+	c.consumed, c.resume, c.seen, c.masked, c.flushed, c.until = number(), number(), number(), number(), number(), number()
 	for n := number(); n > 0 && err == nil; n-- {
 		c.active = append(c.active, span{number(), number(), string(text()), string(text()), Action(text())})
 	}

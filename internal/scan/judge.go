@@ -46,6 +46,9 @@ func (s span) explains(f Finding, rule *rules.Rule) bool {
 func (st *stream) judge(p *plan, h hit, cut bool) error {
 	rule := p.rules[h.rule]
 	from, to := st.base+int64(h.from), st.base+int64(h.to)
+	if to <= st.flushed {
+		return nil
+	}
 	st.active = slices.DeleteFunc(st.active, func(s span) bool { return s.end <= from })
 	// A hit that adds nothing to one of its own class is the same finding.
 	same := slices.IndexFunc(st.active, func(s span) bool { return s.class == rule.Class })
@@ -78,7 +81,7 @@ func (st *stream) judge(p *plan, h hit, cut bool) error {
 		st.release(from)
 		st.blocked = true
 	case Redact:
-		if from >= st.masked {
+		if from >= st.masked || st.masked == st.flushed {
 			st.release(from)
 			st.out = append(append(append(st.out, "[REDACTED:"...), rule.Class...), ']')
 		}

@@ -61,17 +61,21 @@ func (w *Writer) step(final bool) error {
 	}
 	w.buf = w.buf[:copy(w.buf, st.text)]
 	st.context = w.buf[:len(st.context)]
+	return w.deliver(st.out, st.findings, st.blocked)
+}
+
+func (w *Writer) deliver(out []byte, findings []Finding, blocked bool) error {
 	if w.report != nil {
-		for _, f := range st.findings {
+		for _, f := range findings {
 			w.report(f)
 		}
 	}
-	if len(st.out) > 0 {
-		if _, err := w.dst.Write(st.out); err != nil {
+	if len(out) > 0 {
+		if _, err := w.dst.Write(out); err != nil {
 			return err
 		}
 	}
-	if st.blocked {
+	if blocked {
 		return ErrBlocked
 	}
 	return nil

@@ -60,7 +60,10 @@ func (s *Service) startAdmission(ctx context.Context, st *store.Store, loadPolic
 	if err != nil {
 		return err
 	}
-	clients, err := front.Start(front.Config{Store: st, Ledger: ledger, Languages: s.languages, MaxBacklog: s.Config.MaxBacklog, MaxUploadMB: s.Config.MaxUploadMB, Log: s.Log})
+	clients, err := front.Start(front.Config{
+		Store: st, Ledger: ledger, Sessions: s.startSessions(st, ledger), Languages: s.languages,
+		MaxBacklog: s.Config.MaxBacklog, MaxUploadMB: s.Config.MaxUploadMB, Log: s.Log,
+	})
 	if err != nil {
 		return err
 	}

@@ -82,11 +82,15 @@ func (s *Service) startDispatch(ctx context.Context, st *store.Store) error {
 		return err
 	}
 	announcer := s.newAnnouncer(st, worker, backends)
+	holder, err := s.newHolder(ctx, st, worker)
+	if err != nil {
+		return err
+	}
 	stages := map[string]*dispatch.Stage{}
 	for _, backend := range backends {
 		info := backend.Info()
 		stages[info.Name], err = dispatch.New(ctx, dispatch.Config{
-			Store: st, Policies: s.policies, Gateway: gateway, Backend: backend, Health: announcer.health[info.Name], Log: s.Log,
+			Store: st, Policies: s.policies, Gateway: gateway, Backend: backend, Health: announcer.health[info.Name], Holder: holder, Log: s.Log,
 			Price: s.Config.Prices[info.Name], Patience: time.Duration(s.Config.Dispatch.DLPWait),
 		})
 		if err != nil {
@@ -104,6 +108,7 @@ func (s *Service) startDispatch(ctx context.Context, st *store.Store) error {
 				stage.Wait()
 			})
 		}
+		working.Go(func() { holder.Run(ctx) })
 		working.Go(func() { s.sweep(ctx, backends) })
 		drained := make(chan struct{})
 		go func() { working.Wait(); close(drained) }()

@@ -28,6 +28,8 @@ func Streams() []jetstream.StreamConfig {
 			Source: eventSubject("*", "*"), Destination: wire.EventSubject("{{wildcard(1)}}", "{{wildcard(2)}}"),
 		}},
 		{Name: ObjectStream, Subjects: []string{"sluice.object.>"}},
+		mirroredBucket(SessionBucket, 0),
+		{Name: ImageStream, Subjects: []string{ImagePrefix + ".>"}},
 		mirroredBucket(RegistryBucket, 0),
 		{Name: BlobStream, Subjects: []string{"sluice.blob.>"}},
 		mirroredBucket(WorkerBucket, workerMemory),

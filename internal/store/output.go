@@ -65,5 +65,6 @@ func Fit(result *sluicev1.Result, fits func() bool) {
 		result.Calls = result.Calls[:min(len(result.Calls), keep/8)]
 		result.Findings = result.Findings[:min(len(result.Findings), keep)]
 		result.Artifacts = result.Artifacts[:min(len(result.Artifacts), keep)]
+		result.Displays = result.Displays[:min(len(result.Displays), keep/2)]
 	}
 }

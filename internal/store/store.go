@@ -13,6 +13,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sluice-run/sluice/pipeline"
+	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
 // The names of streams and buckets.
@@ -42,9 +43,13 @@ type Store struct {
 	// Objects holds tenants' uploads and artifacts, each tenant in a space of its own.
 	Objects *Chunks
 	// Blobs holds policy bundles, plugins and templates by digest.
-	Blobs    *Chunks
-	Registry *Registry
-	Workers  *Workers
+	Blobs     *Chunks
+	Registry  *Registry
+	Workers   *Workers
+	Sessions  Shelf[*sluicev1.SessionRecord]
+	Snapshots Shelf[*sluicev1.SnapshotRecord]
+	// Images holds saved sandboxes, each tenant's in a space of its own.
+	Images *Chunks
 }
 
 // Open opens what [Create] has made. Close the result before the connection.
@@ -60,6 +65,7 @@ func Open(ctx context.Context, conn *nats.Conn) (*Store, error) {
 	s.Events = &Events{lazy(js, EventStream)}
 	s.Objects = &Chunks{lazy(js, ObjectStream), "sluice.object"}
 	s.Blobs = &Chunks{lazy(js, BlobStream), "sluice.blob"}
+	s.openSessions()
 	registry, err := openMirror(ctx, js, RegistryBucket)
 	if err != nil {
 		return nil, err
@@ -78,6 +84,7 @@ func Open(ctx context.Context, conn *nats.Conn) (*Store, error) {
 func (s *Store) Close() {
 	s.Registry.close()
 	s.Workers.close()
+	s.Sessions.bucket.close()
 }
 
 const fingerprintKey = "fingerprint"

@@ -7,7 +7,8 @@ settings:
     memory_mb: 8192
     cpus: 4
     processes: 256
-    disk_mb: 512
+    # A sandbox's disk is half of its memory, at least 512 MB, and at most this.
+    disk_mb: 4096
     output_mb: 16
     artifacts_mb: 1024
     egress_mb: 2048
@@ -21,6 +22,17 @@ settings:
   # rate_per_minute, executions_per_day, executions_per_month,
   # cpu_seconds_per_day, cpu_seconds_per_month, usd_per_day, usd_per_month.
   quotas: []
+
+  sessions:
+    per_tenant: 200
+    snapshots_per_tenant: 200
+    # With no turn for this long a session is paused: it is saved, and the next
+    # turn resumes it. With `pause: false` it expires instead.
+    idle_seconds: 900
+    pause: true
+    # From its opening, paused or not. `extend` can lengthen it to the second.
+    lifetime_seconds: 28800
+    max_lifetime_seconds: 604800
 
   network:
     # Hosts that a request may name, as "host", "host:port" or "*.domain".

@@ -55,6 +55,7 @@ func (s *stage) Handle(ctx context.Context, x *pipeline.Execution) error {
 	deployment := judge.Deployment{
 		Server:      judge.Server{Development: s.Development},
 		Usage:       s.Ledger.Spent(x.Tenant, x.Result.Caller, request.User, began),
+		Session:     judge.SessionOf(x.Entry),
 		Plugins:     judge.Plugins(s.Store.Registry.Current(store.KindPlugin)),
 		Credentials: judge.Credentials(s.Store.Workers.All(), x.Tenant),
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/sluice-run/sluice/internal/examine"
 	"github.com/sluice-run/sluice/internal/judge"
 	"github.com/sluice-run/sluice/internal/route"
+	"github.com/sluice-run/sluice/internal/sessions"
 	"github.com/sluice-run/sluice/internal/signing"
 	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/pipeline"
@@ -69,6 +70,8 @@ func (s *stage) Handle(ctx context.Context, x *pipeline.Execution) error {
 	case len(hold) > 0:
 		x.Result.Hold = &sluicev1.Hold{Reasons: hold, ExpiresAt: timestamppb.New(time.Now().Add(x.HoldFor.AsDuration()))}
 		x.Advance("placement", pipeline.StepHeld)
+	case x.Turn.GetHolder() != "":
+		sessions.Pass(x, "placement", x.Turn.Holder)
 	default:
 		route.Queue(x, "placement", s.Store.Workers.Backends())
 	}
@@ -93,7 +96,7 @@ func (s *stage) decide(ctx context.Context, x *pipeline.Execution) (none judge.P
 		return none, err
 	}
 	facts.Analysis, x.Result.Analyzers, err = examine.Run(ctx, examine.Job{
-		Host: s.Host, Scanner: policy.Scanner, Tenant: x.Tenant, Request: request, Analyzers: analyzers,
+		Host: s.Host, Scanner: policy.Scanner, Tenant: x.Tenant, Request: request, Analyzers: analyzers, Turn: x.Result.Turn,
 		Open: func(object string) (io.Reader, error) { return s.Store.Objects.Read(ctx, x.Tenant, object) },
 	})
 	if err != nil {

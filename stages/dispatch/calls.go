@@ -38,6 +38,8 @@ type calls struct {
 	claims  judge.Claims
 	grant   *sluicev1.Grant
 	worker  string
+	// cut closes a session's network, which halting its turn leaves open.
+	cut func()
 
 	mu                sync.Mutex
 	listed            []*sluicev1.Call
@@ -49,7 +51,7 @@ func newCalls(ctx context.Context, r *run, halt func(error)) *calls {
 	result := r.x.Result
 	return &calls{
 		ctx: context.WithoutCancel(ctx), halt: halt, journal: r.Store.Journal, policy: r.policy, gate: r.gate, worker: r.x.Actor,
-		origin: judge.OriginOf(r.x.Entry), claims: judge.NewClaims(result.Id, result.User, result.Labels), grant: result.Grant,
+		origin: judge.OriginOf(r.x.Entry), claims: judge.NewClaims(result.Id, result.User, result.Labels), grant: result.Grant, cut: func() {},
 	}
 }
 
@@ -68,6 +70,7 @@ func (c *calls) execution() egress.Execution {
 		},
 		OnSecret: func(class, value string) {
 			if err := c.gate.Known.Add(class, value); err != nil {
+				c.cut()
 				c.halt(refusal{pipeline.Reason(stage, "secret", "a secret of class %s cannot be masked, so it is not used: %v", class, err)})
 			}
 		},
@@ -101,6 +104,7 @@ func (c *calls) record(record egress.Record) {
 		c.list(call, record)
 	}
 	if err := c.journal.Note(c.ctx, note); err != nil {
+		c.cut()
 		c.halt(errors.Join(errUnrecorded, err))
 	}
 }
@@ -164,4 +168,22 @@ func (c *calls) report(result *sluicev1.Result) {
 	defer c.mu.Unlock()
 	result.Calls, result.UninspectedEgress = c.listed, c.uninspected
 	result.Reasons, result.Warnings = append(result.Reasons, c.reasons...), append(result.Warnings, c.warnings...)
+	c.listed, c.reasons, c.warnings, c.uninspected = nil, nil, nil, false
+}
+
+// inherit takes over the calls that ended after the turn before had its result.
+func (c *calls) inherit(before *calls) {
+	if before == nil {
+		return
+	}
+	late := new(sluicev1.Result)
+	before.report(late)
+	c.listed, c.reasons, c.warnings, c.uninspected = late.Calls, late.Reasons, late.Warnings, late.UninspectedEgress
+}
+
+// noteTunnel reports a tunnel that is still open, and so has no record yet.
+func (c *calls) noteTunnel() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.uninspected = true
 }

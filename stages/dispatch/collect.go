@@ -69,7 +69,7 @@ func (r *run) artifacts(ctx context.Context) error {
 			withhold(artifact, fmt.Sprintf("it would pass the limit of %d bytes for all artifacts", result.Grant.ArtifactBytes))
 		default:
 			room -= file.Size
-			if err := r.artifact(ctx, artifact, io.LimitReader(content, file.Size), min(inline, maxInlineFile)); err != nil {
+			if err := r.release(ctx, "artifact", artifact, io.LimitReader(content, file.Size), min(inline, maxInlineFile)); err != nil {
 				return err
 			}
 			inline -= int64(len(artifact.GetBase64()))
@@ -90,14 +90,14 @@ func withhold(artifact *sluicev1.Artifact, why string) {
 
 func holds(classes []string) string { return "it holds data of class " + strings.Join(classes, ", ") }
 
-// artifact releases one file: as it is, masked if it is plain text, or not at all.
-func (r *run) artifact(ctx context.Context, artifact *sluicev1.Artifact, content io.Reader, inline int64) error {
+// release lets one file out: as it is, masked if it is plain text, or not at all.
+func (r *run) release(ctx context.Context, destination string, artifact *sluicev1.Artifact, content io.Reader, inline int64) error {
 	file, err := spool.New(content)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	verdict, err := r.gate.Inspect(ctx, "artifact", artifact.Path, file)
+	verdict, err := r.gate.Inspect(ctx, destination, artifact.Path, file)
 	if err != nil {
 		return err
 	}
@@ -107,14 +107,14 @@ func (r *run) artifact(ctx context.Context, artifact *sluicev1.Artifact, content
 			return nil
 		}
 		raw := file.Reader()
-		if file, err = spoolFrom(func(w io.Writer) error { return r.gate.Mask(ctx, "artifact", w, raw) }); err != nil {
+		if file, err = spoolFrom(func(w io.Writer) error { return r.gate.Mask(ctx, destination, w, raw) }); err != nil {
 			return err
 		}
 		defer file.Close()
 	}
 	artifact.Size, artifact.Uninspected = file.Size(), verdict.Uninspected
 	if file.Size() > inline {
-		object := "artifact-" + rand.Text()
+		object := destination + "-" + rand.Text()
 		seal, err := r.Store.Objects.Write(ctx, r.x.Tenant, object, file.Reader())
 		artifact.Sha256, artifact.Content = seal.SHA256, &sluicev1.Artifact_Object{Object: object}
 		return err

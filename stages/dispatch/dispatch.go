@@ -2,7 +2,8 @@
 // runs the code with the egress gateway beside it, and sends all that comes out
 // through the DLP stage. It imports no other stage.
 //
-// One run is told top to bottom in run.go.
+// One run is told top to bottom in run.go. A session is opened in open.go and
+// kept in held.go, and its turns are told in turn.go.
 package dispatch
 
 import (
@@ -29,7 +30,9 @@ type Config struct {
 	Gateway  *egress.Gateway
 	Backend  sandboxes.Backend
 	Health   *route.Health
-	Price    Price
+	// Holder keeps the sessions that open on the back end.
+	Holder *Holder
+	Price  Price
 	// Patience is how long a run waits for a DLP stage that does not answer. The default is 30 s.
 	Patience time.Duration
 	Log      *slog.Logger
@@ -51,7 +54,12 @@ func (p Price) charge(result *sluicev1.Result, wall, cpu time.Duration) {
 	result.Usage = cmp.Or(result.Usage, new(sluicev1.Usage))
 	result.Usage.WallSeconds += wall.Seconds()
 	result.Usage.CpuSeconds += cpu.Seconds()
-	result.CostUsd += p.Execution + wall.Seconds()*p.Second + cpu.Seconds()*p.CPUSecond + wall.Seconds()*float64(result.Grant.MemoryMb)/1024*p.GBSecond
+	result.CostUsd += p.Execution + cpu.Seconds()*p.CPUSecond + p.holding(wall, result.Grant)
+}
+
+// holding is the cost of having a sandbox for a while, whatever runs in it.
+func (p Price) holding(wall time.Duration, grant *sluicev1.Grant) float64 {
+	return wall.Seconds() * (p.Second + float64(grant.MemoryMb)/1024*p.GBSecond)
 }
 
 // A Stage is a [pipeline.Stage] that has sandboxes to clear away.
@@ -90,6 +98,8 @@ func (s *Stage) Handle(ctx context.Context, x *pipeline.Execution) error {
 	case request == nil:
 		x.Finish("result", sluicev1.Status_STATUS_ERROR, route.Erased(stage))
 		return nil
+	case x.Turn != nil:
+		return s.place(ctx, x, request)
 	}
 	policy, err := s.config.Policies.Get(ctx, x.Result.PolicyRevision)
 	if err != nil {

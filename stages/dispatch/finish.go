@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-run/sluice/internal/route"
+	"github.com/sluice-run/sluice/internal/sessions"
 	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/internal/workspace"
 	"github.com/sluice-run/sluice/pipeline"
@@ -75,7 +76,10 @@ func (r *run) ending(ctx context.Context, cause error) (sluicev1.Status, *sluice
 	outOfMemory := pipeline.Reason(stage, "memory", "the program used more than %d MB: use less, or raise memory_mb", grant.MemoryMb)
 	var refused refusal
 	var step *workspace.Error
+	var ofSession *sessions.Refusal
 	switch {
+	case errors.As(cause, &ofSession):
+		return ofSession.Status, ofSession.Reason
 	case cause == nil && r.exit.OutOfMemory, errors.As(cause, &step) && step.Exit.OutOfMemory:
 		return sluicev1.Status_STATUS_OUT_OF_MEMORY, outOfMemory
 	case cause == nil && r.exit.TimedOut:

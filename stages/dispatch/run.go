@@ -7,12 +7,14 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"net"
 	"slices"
 	"time"
 
 	"github.com/sluice-run/sluice/internal/egress"
 	"github.com/sluice-run/sluice/internal/judge"
 	"github.com/sluice-run/sluice/internal/request"
+	"github.com/sluice-run/sluice/internal/scan/known"
 	"github.com/sluice-run/sluice/internal/workspace"
 	"github.com/sluice-run/sluice/pipeline"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
@@ -33,7 +35,10 @@ type run struct {
 	session *egress.Session
 	box     sandboxes.Sandbox
 	// exit is nil until the program has run.
-	exit *sandboxes.Exit
+	exit    *sandboxes.Exit
+	outcome sandboxes.Outcome
+	// held is the session that the run is a turn of, or nil.
+	held *held
 }
 
 // sideTimeout bounds the work before the program, and again the work after it.
@@ -47,7 +52,7 @@ func (r *run) execute(worker context.Context, key []byte) error {
 	defer halt(nil)
 	retrying := r.x.Step == pipeline.StepRunning
 	r.x.Attempt++
-	r.gate = release.NewGate(r.Store.Conn, r.x.Entry, key, r.Patience, halt)
+	r.gate = release.NewGate(r.Store.Conn, r.x.Entry, known.NewSet(key), r.Patience, halt)
 	r.calls = newCalls(worker, r, halt)
 
 	if err := r.start(ctx); err != nil {
@@ -66,16 +71,25 @@ func (r *run) execute(worker context.Context, key []byte) error {
 	}
 	defer unwatch()
 
-	err = r.prepare(ctx)
+	err = r.work(ctx, worker)
+	_ = r.session.Close() // It records its own failures, and every call has been recorded once it returns.
+	return r.finish(context.WithoutCancel(worker), cmp.Or(context.Cause(ctx), err))
+}
+
+// work is all that happens in the sandbox.
+func (r *run) work(ctx, worker context.Context) error {
+	err := r.prepare(ctx)
 	r.x.Result.Timings.DispatchMs = pipeline.Milliseconds(time.Since(r.began))
 	if err == nil {
 		err = r.program(ctx, worker)
 	}
+	if err == nil {
+		err = r.show(ctx)
+	}
 	if err == nil && !r.exit.OutOfMemory {
 		err = r.collect(ctx)
 	}
-	_ = r.session.Close() // It records its own failures, and every call has been recorded once it returns.
-	return r.finish(context.WithoutCancel(worker), cmp.Or(context.Cause(ctx), err))
+	return err
 }
 
 // start opens the gateway and gets a sandbox. No code has run if it fails.
@@ -86,16 +100,22 @@ func (r *run) start(ctx context.Context) (err error) {
 	}
 	starting, cancel := context.WithTimeout(ctx, sideTimeout)
 	defer cancel()
-	spec := sandboxes.Spec{Template: r.request.Template, Egress: r.session.Serve, Limits: sandboxes.Limits{
-		MemoryMB: int(grant.MemoryMb), CPUs: grant.Cpus, Processes: int(grant.Processes), DiskMB: int(grant.DiskMb), AllowSoft: grant.SoftLimits,
-	}}
-	if r.request.Code != "" {
-		spec.Language = r.request.Language
-	}
+	spec := specOf(r.request, grant, r.session.Serve, grant.Timeout.AsDuration()+2*sideTimeout, r.Backend.Info())
 	if r.box, err = r.Health.Start(starting, r.Backend, spec); err != nil {
 		return errors.Join(err, r.session.Close())
 	}
 	return nil
+}
+
+// specOf describes the sandbox of a request, which may be needed for as long as lifetime.
+func specOf(request *sluicev1.Request, grant *sluicev1.Grant, egress func(net.Conn), lifetime time.Duration, backend sandboxes.Info) sandboxes.Spec {
+	spec := sandboxes.Spec{Template: request.Template, Egress: egress, Lifetime: min(lifetime, cmp.Or(backend.MaxLifetime, lifetime)), Limits: sandboxes.Limits{
+		MemoryMB: int(grant.MemoryMb), CPUs: grant.Cpus, Processes: int(grant.Processes), DiskMB: int(grant.DiskMb), AllowSoft: grant.SoftLimits,
+	}}
+	if request.Code != "" {
+		spec.Language = request.Language
+	}
+	return spec
 }
 
 // claim makes this the only worker that may start the code. The entry is also
@@ -142,16 +162,18 @@ func (r *run) prepare(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, sideTimeout)
 	defer cancel()
 	for _, file := range r.session.Files() {
+		if r.held != nil && bytes.Equal(r.held.network.written[file.Path], file.Content) {
+			continue
+		}
 		if err := r.box.WriteFile(ctx, file.Path, 0o644, bytes.NewReader(file.Content)); err != nil {
 			return err
 		}
-	}
-	if repo := r.request.Repo; repo != nil {
-		commit, err := workspace.Checkout(ctx, r.box, r.session.Env(), workspace.Repo{URL: repo.Url, Ref: repo.Ref, Push: repo.Push, Depth: int(repo.Depth)})
-		if err != nil {
-			return err
+		if r.held != nil {
+			r.held.network.written[file.Path] = file.Content
 		}
-		r.x.Result.Repo = &sluicev1.RepoResult{Commit: commit}
+	}
+	if err := r.checkOut(ctx); err != nil {
+		return err
 	}
 	// Packages come before the files, which no installer can then read or change.
 	if packages := r.request.Packages; len(packages) > 0 {
@@ -178,10 +200,43 @@ func (r *run) prepare(ctx context.Context) error {
 	return nil
 }
 
+// checkOut fetches the repository, unless an earlier turn has.
+func (r *run) checkOut(ctx context.Context) error {
+	repo, has := r.request.Repo, cmp.Or(r.memento(), new(sluicev1.Memento))
+	if repo == nil {
+		return nil
+	}
+	if has.Repository != repo.Url {
+		commit, err := workspace.Checkout(ctx, r.box, r.session.Env(), workspace.Repo{URL: repo.Url, Ref: repo.Ref, Push: repo.Push, Depth: int(repo.Depth)})
+		if err != nil {
+			return err
+		}
+		has.Repository, has.Commit = repo.Url, commit
+	}
+	r.x.Result.Repo = &sluicev1.RepoResult{Commit: has.Commit}
+	return nil
+}
+
+// memento returns what earlier turns have left with the worker, or nil outside a session.
+func (r *run) memento() *sluicev1.Memento {
+	if r.held == nil {
+		return nil
+	}
+	return r.held.memento
+}
+
+func hasProgram(request *sluicev1.Request) bool {
+	return request.Code != "" || len(request.Command) > 0
+}
+
 // program runs the code, and streams its output through DLP.
 func (r *run) program(ctx, worker context.Context) error {
 	result := r.x.Result
-	output := r.gate.NewOutput(worker, result.Grant.OutputBytes)
+	if !hasProgram(r.request) {
+		r.exit = new(sandboxes.Exit)
+		return nil
+	}
+	output := r.gate.NewOutput(worker, result.Grant.OutputBytes, r.memento())
 	command := sandboxes.Command{
 		Args: slices.Concat(r.request.Command, r.request.Args), Env: r.session.Env(),
 		Stdout: output.Stdout(), Stderr: output.Stderr(), Timeout: result.Grant.Timeout.AsDuration(),
@@ -195,8 +250,11 @@ func (r *run) program(ctx, worker context.Context) error {
 	if stdin := append([]byte(r.request.Stdin), r.request.StdinBase64...); len(stdin) > 0 {
 		command.Stdin = bytes.NewReader(stdin)
 	}
-	began := time.Now()
-	exit, err := r.box.Run(ctx, command)
+	began, launch := time.Now(), r.box.Run
+	if r.held != nil || r.request.Rich {
+		launch = r.cell
+	}
+	exit, err := launch(ctx, command)
 	r.exit, result.Timings.RunMs = &exit, pipeline.Milliseconds(time.Since(began))
 	return cmp.Or(output.Close(err == nil && !exit.TimedOut && !exit.OutOfMemory, result), err)
 }

@@ -87,11 +87,11 @@ func (s *stage) release(ctx context.Context, request *sluicev1.ScanRequest) (res
 	}
 	origin := judge.Origin{Tenant: request.Tenant, Caller: judge.Caller{Name: request.Caller}, Time: time.Unix(0, request.AcceptedUnixNano)}
 	decide := policy.Release(ctx, origin, judge.NewClaims(request.Id, request.User, request.Labels), request.Destination)
-	step, err := policy.Scanner.Step(request.Cursor, request.Data, request.Final, scan.Options{Key: s.key, Decide: decide})
+	step, afresh, err := advance(policy.Scanner, request, scan.Options{Key: s.key, Decide: decide})
 	if err != nil {
 		return nil, err
 	}
-	response = &sluicev1.ScanResponse{Released: step.Out, Consumed: int64(step.Consumed), Cursor: step.Cursor, Blocked: step.Blocked, Event: request.Event}
+	response = &sluicev1.ScanResponse{Released: step.Out, Consumed: int64(step.Consumed), Cursor: step.Cursor, Blocked: step.Blocked, Event: request.Event, Afresh: afresh}
 	for _, finding := range step.Findings {
 		if finding.Category != scan.Marker {
 			response.Detections = detections.Add(response.Detections, &sluicev1.Detection{
@@ -122,4 +122,29 @@ func (s *stage) release(ctx context.Context, request *sluicev1.ScanRequest) (res
 		}
 	}
 	return response, err
+}
+
+// advance scans the next part of a stream.
+//
+// A session's stream runs on from turn to turn, so the end of one turn's output
+// could hide a secret at the start of the next, as "x" hides "AKIA…" in
+// "xAKIA…". Such a turn's output is therefore scanned by itself as well.
+func advance(scanner *scan.Scanner, request *sluicev1.ScanRequest, options scan.Options) (step scan.Step, afresh *sluicev1.ScanPlace, err error) {
+	if request.Final && request.Lasting {
+		step, err = scanner.Flush(request.Cursor, request.Data, options)
+	} else {
+		step, err = scanner.Step(request.Cursor, request.Data, request.Final, options)
+	}
+	if err != nil || request.Afresh == nil {
+		return step, nil, err
+	}
+	pending := append(request.Afresh.Pending, step.Out...)
+	second, err := scanner.Step(request.Afresh.Cursor, pending, request.Final || step.Blocked, options)
+	step.Out, step.Blocked = second.Out, step.Blocked || second.Blocked
+	for _, finding := range second.Findings {
+		if finding.Action != scan.Allow { // The first scan has reported those.
+			step.Findings = append(step.Findings, finding)
+		}
+	}
+	return step, &sluicev1.ScanPlace{Cursor: second.Cursor, Pending: pending[second.Consumed:]}, err
 }

@@ -101,11 +101,30 @@ func (w *Writer) Write(p []byte) (int, error) {
 	if scanner == nil {
 		return w.dst.Write(p)
 	}
+	return w.using(scanner).Write(p)
+}
+
+func (w *Writer) using(scanner *scan.Scanner) *scan.Writer {
 	if w.inner == nil {
 		w.inner = scanner.NewWriter(w.dst, scan.Options{Key: w.set.key}, w.count)
 	}
 	w.inner.Use(scanner)
-	return w.inner.Write(p)
+	return w.inner
+}
+
+// Flush is Close for a stream that another writer will continue. See [scan.Writer.Flush].
+func (w *Writer) Flush() (cursor, held []byte, err error) {
+	if w.inner == nil {
+		return nil, nil, nil
+	}
+	return w.using(w.set.current()).Flush()
+}
+
+// Continue makes a new writer carry on from where another was flushed.
+func (w *Writer) Continue(cursor, held []byte) {
+	if scanner := w.set.current(); scanner != nil {
+		w.using(scanner).Continue(cursor, held)
+	}
 }
 
 // Close ends the stream and passes on the rest. It does not close dst.

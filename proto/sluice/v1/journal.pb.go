@@ -30,10 +30,10 @@ type Entry struct {
 	// The version of the stored format.
 	Format uint32 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
 	Tenant string `protobuf:"bytes,2,opt,name=tenant,proto3" json:"tenant,omitempty"`
-	// What comes next: a queue's name, or held, running, canceling or done.
+	// What comes next: a queue's name, or held, turn, running, canceling or done.
 	Step string `protobuf:"bytes,3,opt,name=step,proto3" json:"step,omitempty"`
 	// What was just decided, in the audit log's terms: accepted, admission,
-	// placement, approval, failover, started, cancel, result or purge.
+	// placement, approval, failover, handover, started, cancel, result or purge.
 	Decision string `protobuf:"bytes,4,opt,name=decision,proto3" json:"decision,omitempty"`
 	// The person or worker that decided it.
 	Actor string `protobuf:"bytes,5,opt,name=actor,proto3" json:"actor,omitempty"`
@@ -57,8 +57,10 @@ type Entry struct {
 	Nonce string `protobuf:"bytes,14,opt,name=nonce,proto3" json:"nonce,omitempty"`
 	// Why admission wants approval, and how long any hold may last. The hold
 	// begins after analysis, so that the approver sees the findings.
-	HoldReasons   []*Reason            `protobuf:"bytes,15,rep,name=hold_reasons,json=holdReasons,proto3" json:"hold_reasons,omitempty"`
-	HoldFor       *durationpb.Duration `protobuf:"bytes,16,opt,name=hold_for,json=holdFor,proto3" json:"hold_for,omitempty"`
+	HoldReasons []*Reason            `protobuf:"bytes,15,rep,name=hold_reasons,json=holdReasons,proto3" json:"hold_reasons,omitempty"`
+	HoldFor     *durationpb.Duration `protobuf:"bytes,16,opt,name=hold_for,json=holdFor,proto3" json:"hold_for,omitempty"`
+	// Set for a turn of a session.
+	Turn          *Turn `protobuf:"bytes,20,opt,name=turn,proto3" json:"turn,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -205,16 +207,27 @@ func (x *Entry) GetHoldFor() *durationpb.Duration {
 	return nil
 }
 
+func (x *Entry) GetTurn() *Turn {
+	if x != nil {
+		return x.Turn
+	}
+	return nil
+}
+
 // A Note is a fact for the audit log that is not a step of an execution.
 type Note struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Kind          string                 `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
-	Tenant        string                 `protobuf:"bytes,2,opt,name=tenant,proto3" json:"tenant,omitempty"`
-	Id            string                 `protobuf:"bytes,3,opt,name=id,proto3" json:"id,omitempty"`
-	Actor         string                 `protobuf:"bytes,4,opt,name=actor,proto3" json:"actor,omitempty"`
-	Outcome       string                 `protobuf:"bytes,5,opt,name=outcome,proto3" json:"outcome,omitempty"`
-	Details       map[string]string      `protobuf:"bytes,6,rep,name=details,proto3" json:"details,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	Time          *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=time,proto3" json:"time,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Kind    string                 `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	Tenant  string                 `protobuf:"bytes,2,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	Id      string                 `protobuf:"bytes,3,opt,name=id,proto3" json:"id,omitempty"`
+	Actor   string                 `protobuf:"bytes,4,opt,name=actor,proto3" json:"actor,omitempty"`
+	Outcome string                 `protobuf:"bytes,5,opt,name=outcome,proto3" json:"outcome,omitempty"`
+	Details map[string]string      `protobuf:"bytes,6,rep,name=details,proto3" json:"details,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Time    *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=time,proto3" json:"time,omitempty"`
+	// What the execution is charged, after its end, for a sandbox that its session held.
+	HeldSeconds   float64 `protobuf:"fixed64,8,opt,name=held_seconds,json=heldSeconds,proto3" json:"held_seconds,omitempty"`
+	MemoryMb      int32   `protobuf:"varint,9,opt,name=memory_mb,json=memoryMb,proto3" json:"memory_mb,omitempty"`
+	CostUsd       float64 `protobuf:"fixed64,10,opt,name=cost_usd,json=costUsd,proto3" json:"cost_usd,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -298,6 +311,27 @@ func (x *Note) GetTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Note) GetHeldSeconds() float64 {
+	if x != nil {
+		return x.HeldSeconds
+	}
+	return 0
+}
+
+func (x *Note) GetMemoryMb() int32 {
+	if x != nil {
+		return x.MemoryMb
+	}
+	return 0
+}
+
+func (x *Note) GetCostUsd() float64 {
+	if x != nil {
+		return x.CostUsd
+	}
+	return 0
+}
+
 // A ScanRequest asks the DLP stage for as much of a stream as is safe to release.
 type ScanRequest struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
@@ -318,8 +352,12 @@ type ScanRequest struct {
 	// If set, the released bytes are published as an event at this position.
 	Event            *EventPosition `protobuf:"bytes,12,opt,name=event,proto3" json:"event,omitempty"`
 	AcceptedUnixNano int64          `protobuf:"varint,13,opt,name=accepted_unix_nano,json=acceptedUnixNano,proto3" json:"accepted_unix_nano,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// With final: the stream goes on in a later turn, so what could begin a finding is released but not consumed.
+	Lasting bool `protobuf:"varint,14,opt,name=lasting,proto3" json:"lasting,omitempty"`
+	// If set, what is released is first scanned again, as a stream that begins with this turn.
+	Afresh        *ScanPlace `protobuf:"bytes,15,opt,name=afresh,proto3" json:"afresh,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ScanRequest) Reset() {
@@ -443,6 +481,20 @@ func (x *ScanRequest) GetAcceptedUnixNano() int64 {
 	return 0
 }
 
+func (x *ScanRequest) GetLasting() bool {
+	if x != nil {
+		return x.Lasting
+	}
+	return false
+}
+
+func (x *ScanRequest) GetAfresh() *ScanPlace {
+	if x != nil {
+		return x.Afresh
+	}
+	return nil
+}
+
 // An EventPosition says where the next event of an execution goes.
 type EventPosition struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -525,7 +577,8 @@ type ScanResponse struct {
 	// Nothing was released, for this reason.
 	Error string `protobuf:"bytes,7,opt,name=error,proto3" json:"error,omitempty"`
 	// The same request may succeed later.
-	Temporary     bool `protobuf:"varint,8,opt,name=temporary,proto3" json:"temporary,omitempty"`
+	Temporary     bool       `protobuf:"varint,8,opt,name=temporary,proto3" json:"temporary,omitempty"`
+	Afresh        *ScanPlace `protobuf:"bytes,9,opt,name=afresh,proto3" json:"afresh,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -616,11 +669,18 @@ func (x *ScanResponse) GetTemporary() bool {
 	return false
 }
 
+func (x *ScanResponse) GetAfresh() *ScanPlace {
+	if x != nil {
+		return x.Afresh
+	}
+	return nil
+}
+
 var File_sluice_v1_journal_proto protoreflect.FileDescriptor
 
 const file_sluice_v1_journal_proto_rawDesc = "" +
 	"\n" +
-	"\x17sluice/v1/journal.proto\x12\tsluice.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17sluice/v1/request.proto\x1a\x16sluice/v1/result.proto\"\x86\x05\n" +
+	"\x17sluice/v1/journal.proto\x12\tsluice.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17sluice/v1/request.proto\x1a\x16sluice/v1/result.proto\x1a\x14sluice/v1/turn.proto\"\xab\x05\n" +
 	"\x05Entry\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x12\n" +
@@ -639,10 +699,11 @@ const file_sluice_v1_journal_proto_rawDesc = "" +
 	"\x11analyzer_settings\x18\r \x03(\v2&.sluice.v1.Entry.AnalyzerSettingsEntryR\x10analyzerSettings\x12\x14\n" +
 	"\x05nonce\x18\x0e \x01(\tR\x05nonce\x124\n" +
 	"\fhold_reasons\x18\x0f \x03(\v2\x11.sluice.v1.ReasonR\vholdReasons\x124\n" +
-	"\bhold_for\x18\x10 \x01(\v2\x19.google.protobuf.DurationR\aholdFor\x1aC\n" +
+	"\bhold_for\x18\x10 \x01(\v2\x19.google.protobuf.DurationR\aholdFor\x12#\n" +
+	"\x04turn\x18\x14 \x01(\v2\x0f.sluice.v1.TurnR\x04turn\x1aC\n" +
 	"\x15AnalyzerSettingsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\x96\x02\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\xf1\x02\n" +
 	"\x04Note\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x0e\n" +
@@ -650,10 +711,14 @@ const file_sluice_v1_journal_proto_rawDesc = "" +
 	"\x05actor\x18\x04 \x01(\tR\x05actor\x12\x18\n" +
 	"\aoutcome\x18\x05 \x01(\tR\aoutcome\x126\n" +
 	"\adetails\x18\x06 \x03(\v2\x1c.sluice.v1.Note.DetailsEntryR\adetails\x12.\n" +
-	"\x04time\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x1a:\n" +
+	"\x04time\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12!\n" +
+	"\fheld_seconds\x18\b \x01(\x01R\vheldSeconds\x12\x1b\n" +
+	"\tmemory_mb\x18\t \x01(\x05R\bmemoryMb\x12\x19\n" +
+	"\bcost_usd\x18\n" +
+	" \x01(\x01R\acostUsd\x1a:\n" +
 	"\fDetailsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xef\x03\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb7\x04\n" +
 	"\vScanRequest\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12'\n" +
@@ -668,7 +733,9 @@ const file_sluice_v1_journal_proto_rawDesc = "" +
 	" \x01(\bR\x05final\x12*\n" +
 	"\x05found\x18\v \x03(\v2\x14.sluice.v1.DetectionR\x05found\x12.\n" +
 	"\x05event\x18\f \x01(\v2\x18.sluice.v1.EventPositionR\x05event\x12,\n" +
-	"\x12accepted_unix_nano\x18\r \x01(\x03R\x10acceptedUnixNano\x1a9\n" +
+	"\x12accepted_unix_nano\x18\r \x01(\x03R\x10acceptedUnixNano\x12\x18\n" +
+	"\alasting\x18\x0e \x01(\bR\alasting\x12,\n" +
+	"\x06afresh\x18\x0f \x01(\v2\x14.sluice.v1.ScanPlaceR\x06afresh\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"}\n" +
@@ -677,7 +744,7 @@ const file_sluice_v1_journal_proto_rawDesc = "" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\x12\x19\n" +
 	"\blast_seq\x18\x03 \x01(\x04R\alastSeq\x12\x1f\n" +
 	"\vlast_stored\x18\x04 \x01(\x04R\n" +
-	"lastStored\"\x92\x02\n" +
+	"lastStored\"\xc0\x02\n" +
 	"\fScanResponse\x12\x1a\n" +
 	"\breleased\x18\x01 \x01(\fR\breleased\x12\x1a\n" +
 	"\bconsumed\x18\x02 \x01(\x03R\bconsumed\x12\x16\n" +
@@ -688,7 +755,8 @@ const file_sluice_v1_journal_proto_rawDesc = "" +
 	"\ablocked\x18\x05 \x01(\bR\ablocked\x12.\n" +
 	"\x05event\x18\x06 \x01(\v2\x18.sluice.v1.EventPositionR\x05event\x12\x14\n" +
 	"\x05error\x18\a \x01(\tR\x05error\x12\x1c\n" +
-	"\ttemporary\x18\b \x01(\bR\ttemporaryB7Z5github.com/sluice-run/sluice/proto/sluice/v1;sluicev1b\x06proto3"
+	"\ttemporary\x18\b \x01(\bR\ttemporary\x12,\n" +
+	"\x06afresh\x18\t \x01(\v2\x14.sluice.v1.ScanPlaceR\x06afreshB7Z5github.com/sluice-run/sluice/proto/sluice/v1;sluicev1b\x06proto3"
 
 var (
 	file_sluice_v1_journal_proto_rawDescOnce sync.Once
@@ -716,8 +784,10 @@ var file_sluice_v1_journal_proto_goTypes = []any{
 	(*Result)(nil),                // 9: sluice.v1.Result
 	(*Reason)(nil),                // 10: sluice.v1.Reason
 	(*durationpb.Duration)(nil),   // 11: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 12: google.protobuf.Timestamp
-	(*Detection)(nil),             // 13: sluice.v1.Detection
+	(*Turn)(nil),                  // 12: sluice.v1.Turn
+	(*timestamppb.Timestamp)(nil), // 13: google.protobuf.Timestamp
+	(*Detection)(nil),             // 14: sluice.v1.Detection
+	(*ScanPlace)(nil),             // 15: sluice.v1.ScanPlace
 }
 var file_sluice_v1_journal_proto_depIdxs = []int32{
 	8,  // 0: sluice.v1.Entry.request:type_name -> sluice.v1.Request
@@ -725,18 +795,21 @@ var file_sluice_v1_journal_proto_depIdxs = []int32{
 	5,  // 2: sluice.v1.Entry.analyzer_settings:type_name -> sluice.v1.Entry.AnalyzerSettingsEntry
 	10, // 3: sluice.v1.Entry.hold_reasons:type_name -> sluice.v1.Reason
 	11, // 4: sluice.v1.Entry.hold_for:type_name -> google.protobuf.Duration
-	6,  // 5: sluice.v1.Note.details:type_name -> sluice.v1.Note.DetailsEntry
-	12, // 6: sluice.v1.Note.time:type_name -> google.protobuf.Timestamp
-	7,  // 7: sluice.v1.ScanRequest.labels:type_name -> sluice.v1.ScanRequest.LabelsEntry
-	13, // 8: sluice.v1.ScanRequest.found:type_name -> sluice.v1.Detection
-	3,  // 9: sluice.v1.ScanRequest.event:type_name -> sluice.v1.EventPosition
-	13, // 10: sluice.v1.ScanResponse.detections:type_name -> sluice.v1.Detection
-	3,  // 11: sluice.v1.ScanResponse.event:type_name -> sluice.v1.EventPosition
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	12, // 5: sluice.v1.Entry.turn:type_name -> sluice.v1.Turn
+	6,  // 6: sluice.v1.Note.details:type_name -> sluice.v1.Note.DetailsEntry
+	13, // 7: sluice.v1.Note.time:type_name -> google.protobuf.Timestamp
+	7,  // 8: sluice.v1.ScanRequest.labels:type_name -> sluice.v1.ScanRequest.LabelsEntry
+	14, // 9: sluice.v1.ScanRequest.found:type_name -> sluice.v1.Detection
+	3,  // 10: sluice.v1.ScanRequest.event:type_name -> sluice.v1.EventPosition
+	15, // 11: sluice.v1.ScanRequest.afresh:type_name -> sluice.v1.ScanPlace
+	14, // 12: sluice.v1.ScanResponse.detections:type_name -> sluice.v1.Detection
+	3,  // 13: sluice.v1.ScanResponse.event:type_name -> sluice.v1.EventPosition
+	15, // 14: sluice.v1.ScanResponse.afresh:type_name -> sluice.v1.ScanPlace
+	15, // [15:15] is the sub-list for method output_type
+	15, // [15:15] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_sluice_v1_journal_proto_init() }
@@ -746,6 +819,7 @@ func file_sluice_v1_journal_proto_init() {
 	}
 	file_sluice_v1_request_proto_init()
 	file_sluice_v1_result_proto_init()
+	file_sluice_v1_turn_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

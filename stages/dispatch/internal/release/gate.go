@@ -31,7 +31,7 @@ var (
 
 // A Gate serves one attempt of one execution. It is safe for concurrent use.
 type Gate struct {
-	// Known holds the secret values that the worker has for the execution.
+	// Known holds the secret values that the worker has for the execution, or for its session.
 	Known *known.Set
 
 	conn     *nats.Conn
@@ -47,8 +47,8 @@ type Gate struct {
 
 // NewGate returns a gate that waits for the DLP stage for as long as patience.
 // It calls halt when the run must stop: at a block, or when the stage is gone.
-func NewGate(conn *nats.Conn, entry *sluicev1.Entry, key []byte, patience time.Duration, halt func(error)) *Gate {
-	return &Gate{Known: known.NewSet(key), conn: conn, entry: proto.CloneOf(entry), patience: patience, halt: halt}
+func NewGate(conn *nats.Conn, entry *sluicev1.Entry, secrets *known.Set, patience time.Duration, halt func(error)) *Gate {
+	return &Gate{Known: secrets, conn: conn, entry: proto.CloneOf(entry), patience: patience, halt: halt}
 }
 
 // Report adds what was found, and the time that it took, to a result.

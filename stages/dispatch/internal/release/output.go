@@ -1,6 +1,7 @@
 package release
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -31,7 +32,9 @@ type Output struct {
 	closed  bool
 	// cut means that the program's last bytes may be missing.
 	cut bool
-	err error
+	// dropped means that some were, because the scanner was holding them back.
+	dropped bool
+	err     error
 }
 
 type piece struct {
@@ -39,13 +42,19 @@ type piece struct {
 	data   []byte
 }
 
-// NewOutput starts carrying output, up to limit bytes. Close it.
-func (g *Gate) NewOutput(ctx context.Context, limit int64) *Output {
+// NewOutput starts carrying output, up to limit bytes. Close it. For a turn,
+// session says where its streams stand, and is up to date again after Close.
+func (g *Gate) NewOutput(ctx context.Context, limit int64, session *sluicev1.Memento) *Output {
 	o := &Output{gate: g, room: limit, done: make(chan struct{})}
 	o.changed.L = &o.mu
 	for i, name := range []string{"stdout", "stderr"} {
 		o.streams[i] = g.newStream(name, name)
 		o.streams[i].event = &sluicev1.EventPosition{Attempt: g.entry.Attempt}
+	}
+	if session != nil {
+		session.Stdout, session.Stderr = cmp.Or(session.Stdout, new(sluicev1.StreamPlace)), cmp.Or(session.Stderr, new(sluicev1.StreamPlace))
+		o.streams[0].resume(session.Stdout)
+		o.streams[1].resume(session.Stderr)
 	}
 	go o.carry(ctx)
 	return o
@@ -99,7 +108,7 @@ func (o *Output) Close(whole bool, result *sluicev1.Result) error {
 	o.mu.Unlock()
 	<-o.done
 	o.kept.Fill(result)
-	result.Truncated = result.Truncated || o.cut && (o.room == 0 || o.streams[0].holdsBack() || o.streams[1].holdsBack())
+	result.Truncated = result.Truncated || o.cut && (o.room == 0 || o.dropped)
 	result.Usage.OutputBytes = o.written
 	return o.err
 }
@@ -107,13 +116,14 @@ func (o *Output) Close(whole bool, result *sluicev1.Result) error {
 func (o *Output) carry(ctx context.Context) {
 	defer close(o.done)
 	var err error
+	var cut bool
 	for closed := false; !closed && err == nil; {
 		o.mu.Lock()
 		for len(o.queue) == 0 && !o.closed {
 			o.changed.Wait()
 		}
-		pieces, cut := o.queue, o.cut
-		o.queue, o.queued, closed = nil, 0, o.closed
+		pieces := o.queue
+		o.queue, o.queued, closed, cut = nil, 0, o.closed, o.cut
 		o.changed.Broadcast()
 		o.mu.Unlock()
 
@@ -122,16 +132,32 @@ func (o *Output) carry(ctx context.Context) {
 				err = o.send(ctx, p, false)
 			}
 		}
-		for i := range o.streams {
-			if closed && err == nil && !cut {
-				err = o.send(ctx, piece{stream: i}, true)
-			}
-		}
 	}
+	err = o.end(ctx, cut, err)
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.err = err
 	o.changed.Broadcast()
+}
+
+// end releases or drops what the streams hold back. It is given the error so far.
+func (o *Output) end(ctx context.Context, cut bool, err error) error {
+	for i, s := range o.streams {
+		switch {
+		case err != nil:
+			o.dropped = o.dropped || s.pending.Len() > 0
+		case cut:
+			var dropped bool
+			dropped, err = s.drop(ctx)
+			o.dropped = o.dropped || dropped
+		default:
+			err = o.send(ctx, piece{stream: i}, true)
+		}
+		if err != nil && s.at != nil { // What it holds must never come out in a later turn.
+			s.at.Reset()
+		}
+	}
+	return err
 }
 
 // join bounds the requests for one batch. The order between the two streams is

@@ -29,6 +29,11 @@ type stream struct {
 	found    []*sluicev1.Detection
 	// event is where released bytes are published, or nil.
 	event *sluicev1.EventPosition
+
+	// A stream of a session has a place, which its final step leaves for the next turn.
+	at      *sluicev1.StreamPlace
+	afresh  *sluicev1.ScanPlace
+	touched bool
 }
 
 func (g *Gate) newStream(destination, place string) *stream {
@@ -37,25 +42,55 @@ func (g *Gate) newStream(destination, place string) *stream {
 	return s
 }
 
+// resume carries a session's stream on from the turn before.
+func (s *stream) resume(at *sluicev1.StreamPlace) {
+	s.at, s.cursor = at, at.Scanned.GetCursor()
+	s.pending.Write(at.Scanned.GetPending())
+	s.masker.Continue(at.Known.GetCursor(), at.Known.GetPending())
+	if at.MidLine {
+		s.afresh = new(sluicev1.ScanPlace)
+	}
+}
+
+// mask passes raw bytes through the masker, and ends that if they are the last.
+func (s *stream) mask(raw []byte, final bool) error {
+	_, err := s.masker.Write(raw)
+	switch {
+	case err != nil || !final:
+	case s.at == nil:
+		err = s.masker.Close()
+	default:
+		s.at.Known = new(sluicev1.ScanPlace)
+		s.at.Known.Cursor, s.at.Known.Pending, err = s.masker.Flush()
+	}
+	return err
+}
+
 // step adds raw bytes and returns what that releases. After an error, those
 // bytes are still good, and the stream is over.
 func (s *stream) step(ctx context.Context, raw []byte, final bool) ([]byte, error) {
-	_, err := s.masker.Write(raw)
-	if err == nil && final {
-		err = s.masker.Close()
+	if s.at != nil {
+		if len(raw) > 0 {
+			s.touched, s.at.MidLine = true, raw[len(raw)-1] != '\n'
+		} else if !s.touched {
+			return nil, nil
+		}
+		defer func() { s.at.Scanned = &sluicev1.ScanPlace{Cursor: s.cursor, Pending: s.pending.Bytes()} }()
 	}
+	err := s.mask(raw, final)
 	found := s.newlyMasked()
-	if err != nil || (s.pending.Len() == 0 && len(found) == 0) {
+	if err != nil || (s.pending.Len()+len(s.afresh.GetPending()) == 0 && len(found) == 0) {
 		return nil, err
 	}
 	response, err := s.gate.ask(ctx, s.place, &sluicev1.ScanRequest{
 		Destination: s.destination, Cursor: s.cursor, Data: s.pending.Bytes(), Final: final, Found: found, Event: s.event,
+		Lasting: s.at != nil, Afresh: s.afresh,
 	})
 	if err != nil {
 		return nil, err
 	}
 	s.pending.Next(int(response.Consumed))
-	s.cursor, s.event = response.Cursor, response.Event
+	s.cursor, s.event, s.afresh = response.Cursor, response.Event, response.Afresh
 	s.note(response.Detections)
 	if response.Blocked {
 		err = ErrBlocked
@@ -63,10 +98,16 @@ func (s *stream) step(ctx context.Context, raw []byte, final bool) ([]byte, erro
 	return response.Released, err
 }
 
-// holdsBack ends a stream, and reports whether any of its bytes were never released.
-func (s *stream) holdsBack() bool {
-	_ = s.masker.Close() // It writes to a buffer.
-	return s.pending.Len() > 0
+// drop ends a stream that was cut off, and reports whether any of its bytes were never released.
+func (s *stream) drop(ctx context.Context) (bool, error) {
+	if s.at == nil {
+		_ = s.masker.Close() // It writes to a buffer.
+		return s.pending.Len() > 0, nil
+	}
+	// They are scanned all the same, in case the next turn brings the rest of a secret.
+	s.event = nil
+	unseen, err := s.step(ctx, nil, true)
+	return len(unseen) > 0, err
 }
 
 func (s *stream) note(found []*sluicev1.Detection) {
@@ -108,9 +149,13 @@ func (s *stream) copy(ctx context.Context, dst io.Writer, src io.Reader) error {
 // Text returns a string that a sandbox chose, masked and as valid UTF-8. If it
 // cannot be released, it returns a stand-in.
 func (g *Gate) Text(ctx context.Context, text string) string {
-	const longest = 2000
+	return g.TextTo(ctx, "metadata", text, 2000)
+}
+
+// TextTo is [Gate.Text] for another destination and length.
+func (g *Gate) TextTo(ctx context.Context, destination, text string, longest int) string {
 	var released strings.Builder
-	if err := g.newStream("metadata", "metadata").copy(ctx, &released, strings.NewReader(text)); err != nil {
+	if err := g.newStream(destination, destination).copy(ctx, &released, strings.NewReader(text)); err != nil {
 		return "[withheld]"
 	}
 	// It is cut after scanning, since half a secret would not be recognised.

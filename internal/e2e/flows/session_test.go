@@ -1,0 +1,566 @@
+package flows_test
+
+import (
+	"bytes"
+	"crypto/rand"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	sluice "github.com/sluice-run/sluice/clients/go"
+	"github.com/sluice-run/sluice/internal/admin"
+	"github.com/sluice-run/sluice/internal/audit"
+	"github.com/sluice-run/sluice/internal/servicetest"
+	"github.com/sluice-run/sluice/internal/testserver/githost"
+	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+	"github.com/sluice-run/sluice/stages/dispatch"
+)
+
+// byLabel lets one server stand for many policies: a turn's labels choose the rules that are in force.
+const byLabel = `package sluice.admission
+
+asked := input.request.labels
+
+deny contains "asked for" if asked.deny
+
+hold contains "asked for" if asked.hold
+
+deny contains "no secrets" if {
+	asked.no_secrets
+	count(input.request.secrets) > 0
+}
+
+limits contains {asked.limit: 100} if asked.limit
+
+sessions contains {asked.bound: to_number(asked.value)} if asked.bound
+
+sessions contains {"pause": false} if asked.no_pause
+`
+
+const placeByLabel = `package sluice.placement
+
+exclude contains "local" if input.request.labels.elsewhere
+
+warn contains {"rule": "unanalyzed", "message": item.kind} if some item in input.unanalyzed
+`
+
+// list prints the workspace's files, but for the script itself.
+const list = `ls -I "$(basename "$0")"`
+
+// A talk is one session of a test.
+type talk struct {
+	t    *testing.T
+	s    *servicetest.Server
+	name string
+}
+
+func newTalk(t *testing.T, s *servicetest.Server) talk { return talk{t, s, "s-" + rand.Text()[:8]} }
+
+func labelled(r *sluice.Request, pairs ...string) *sluice.Request {
+	r.Labels = map[string]string{}
+	for pair := range slices.Chunk(pairs, 2) {
+		r.Labels[pair[0]] = pair[1]
+	}
+	return r
+}
+
+func (k talk) run(r *sluice.Request, status string, live ...func(string)) outcome {
+	k.t.Helper()
+	r.Session = k.name
+	return run(k.t, k.s, r, status, live...)
+}
+
+func (k talk) prints(r *sluice.Request, want string) outcome {
+	k.t.Helper()
+	o := k.run(r, "succeeded")
+	o.wantOutput(want)
+	return o
+}
+
+func (k talk) submit(r *sluice.Request) *sluice.Result {
+	k.t.Helper()
+	r.Session = k.name
+	receipt, err := k.s.Client.Submit(k.t.Context(), r)
+	must(k.t, err)
+	return receipt
+}
+
+func (k talk) ends(id, status string) *sluice.Result {
+	k.t.Helper()
+	result, err := k.s.Client.Wait(k.t.Context(), id)
+	if err != nil || result.Status.Name() != status {
+		k.t.Fatalf("want %s, got %v, %v", status, result, err)
+	}
+	return result
+}
+
+func (k talk) close() {
+	k.t.Helper()
+	_, err := k.s.Client.CloseSession(k.t.Context(), k.name)
+	must(k.t, err)
+}
+
+func (k talk) becomes(state string) {
+	k.t.Helper()
+	soon(k.t, "the session is "+state, func() bool {
+		session, err := k.s.Client.Session(k.t.Context(), k.name)
+		return err == nil && session.State.Name() == state
+	})
+}
+
+// audited waits for the session's own audit records to have these outcomes.
+func (k talk) audited(want ...string) {
+	k.t.Helper()
+	soon(k.t, fmt.Sprint("the audit log has ", want), func() bool {
+		found, err := admin.SearchAudit.Call(k.t.Context(), k.s.Admin, audit.Search{Filter: audit.Filter{Kind: "session"}, Limit: 1000})
+		must(k.t, err)
+		return !slices.ContainsFunc(want, func(outcome string) bool {
+			return !bytes.Contains(bytes.Join(only(found.Records, k.name), nil), []byte(`"outcome":"`+outcome+`"`))
+		})
+	})
+}
+
+func only[T ~[]byte](lines []T, word string) (kept [][]byte) {
+	for _, line := range lines {
+		if bytes.Contains(line, []byte(word)) {
+			kept = append(kept, line)
+		}
+	}
+	return kept
+}
+
+func soon(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for giveUp := time.Now().Add(2 * time.Minute); !holds(); time.Sleep(50 * time.Millisecond) {
+		if time.Now().After(giveUp) {
+			t.Fatalf("gave up waiting until %s", what)
+		}
+	}
+}
+
+func TestSessions(t *testing.T) {
+	t.Parallel()
+	hungUp := make(chan struct{}, 1)
+	host := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if fmt.Fprintln(w, "hello"); r.URL.Path == "/stay" {
+			_ = http.NewResponseController(w).Flush()
+			<-r.Context().Done()
+			hungUp <- struct{}{}
+		}
+	}))
+	t.Cleanup(host.Close)
+	git := githost.New(t)
+	git.Commit("acme/app", map[string]string{"app.py": "first\n"})
+	address := host.Listener.Addr().String()
+	options := servicetest.Options(t)
+	options.PolicyDir = policy(t, byLabel, " hosts: []", fmt.Sprintf(" hosts: [%q]", address))
+	addPolicy(t, options.PolicyDir, map[string]string{"place.rego": placeByLabel, "block.rego": blockOnRequest})
+	configure(t, &options, fmt.Sprintf(`
+git:
+  credentials: [{url: %q, tenants: [default], token_file: %q}]
+egress: {private_hosts: [%q]}
+secrets: [{name: DB_PASSWORD, tenants: [default], value_file: %q, variable: true}]
+`, git.URL+"/acme/", file(t, git.Token), address, file(t, password)))
+	options.Config.Prices = map[string]dispatch.Price{"local": {GBSecond: 1}}
+	s := servicetest.Start(t, options)
+	for name, test := range map[string]func(talk){
+		"state stays": stateStays, "order": turnsKeepOrder, "refused turns": refusedTurnsWedgeNothing, "sent twice": sentTwice,
+		"policy in force": policyInForce, "interruptions": interruptions, "files": filesInAndOut, "rich results": richResults,
+		"split secrets": splitSecrets, "lifetimes": lifetimes, "idle": idleSessions, "closing": closing, "cost": costWhileHeld,
+		"forks": forks, "snapshots keep secrets": snapshotsKeepSecrets, "purge": purgeReachesForks, "bad input": badTurns,
+		"network":    func(k talk) { narrowing(k, host.URL, address, hungUp) },
+		"repository": func(k talk) { repositoryStays(k, git.URL+"/acme/app") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(newTalk(t, s))
+		})
+	}
+}
+
+func stateStays(k talk) {
+	first := k.run(python("x = 6\nopen('kept', 'w').write('on disk')"), "succeeded")
+	k.run(&sluice.Request{Language: "javascript", Code: "let y = 7"}, "succeeded")
+	k.run(bash("(until [ -e go ]; do sleep 0.02; done; touch went) >/dev/null 2>&1 &"), "succeeded")
+	k.prints(bash("touch go; until [ -e went ]; do sleep 0.02; done; cat kept"), "on disk")
+	k.prints(&sluice.Request{Language: "javascript", Code: "console.log(y * 6)"}, "42\n")
+	last := k.prints(python("print(x * 7)"), "42\n")
+	if first.Turn != 1 || last.Turn != 6 || last.Session != k.name || last.StateLost || last.SessionExpiresAt == nil {
+		k.t.Errorf("the first turn is number %d, and the last is %s", first.Turn, last.json())
+	}
+	if len(first.Warnings) != 0 || len(last.Warnings) != 1 || last.Warnings[0].Message != "session" {
+		k.t.Errorf("input.unanalyzed should list the session from its second turn on: %v, then %v", first.Warnings, last.Warnings)
+	}
+	newTalk(k.t, k.s).prints(bash(list), "")
+}
+
+func turnsKeepOrder(k talk) {
+	// Long code takes long to analyse, so later turns reach the worker first.
+	slow := strings.Repeat("def f(a):\n    return [a * i for i in range(3)]\n", 1500)
+	receipts := make([]*sluice.Result, 24)
+	var senders errgroup.Group
+	senders.SetLimit(4)
+	for i := range receipts {
+		senders.Go(func() (err error) {
+			code := "n = globals().get('n', 0) + 1\nprint(n)\n"
+			if i%6 == 0 {
+				code += slow
+			}
+			receipts[i], err = k.s.Client.Submit(k.t.Context(), &sluice.Request{Session: k.name, Language: "python", Code: code})
+			return err
+		})
+	}
+	must(k.t, senders.Wait())
+	for _, receipt := range receipts {
+		if result := k.ends(receipt.Id, "succeeded"); result.Turn != receipt.Turn || result.Stdout != fmt.Sprintln(receipt.Turn) {
+			k.t.Errorf("turn %d, accepted as %d, ran as number %s", result.Turn, receipt.Turn, result.Stdout)
+		}
+	}
+}
+
+func refusedTurnsWedgeNothing(k talk) {
+	tooLarge := python("pass")
+	tooLarge.MemoryMb = 1 << 20
+	k.run(tooLarge, "denied")
+	if _, err := k.s.Client.Session(k.t.Context(), k.name); !errors.As(err, new(*sluice.Refusal)) {
+		k.t.Errorf("a denied turn opened a session: %v", err)
+	}
+	ahead := k.submit(bash("sleep 600"))
+	denied, held, canceled := k.submit(labelled(bash("echo denied >> log"), "deny", "1")), k.submit(labelled(bash("echo held >> log"), "hold", "1")), k.submit(bash("echo canceled >> log"))
+	k.run(&sluice.Request{Language: "cobol", Code: "x"}, "invalid")
+	last := k.submit(bash("echo last >> log"))
+	for _, id := range []string{canceled.Id, ahead.Id} {
+		_, err := k.s.Client.Cancel(k.t.Context(), id)
+		must(k.t, err)
+	}
+	k.ends(denied.Id, "denied")
+	k.ends(last.Id, "succeeded")
+	_, err := admin.Approve.Call(k.t.Context(), k.s.Admin, admin.Target{Tenant: "default", ID: held.Id})
+	must(k.t, err)
+	k.ends(held.Id, "succeeded")
+	k.prints(bash("cat log"), "last\nheld\n")
+}
+
+func sentTwice(k talk) {
+	turn := func() *sluice.Request {
+		return &sluice.Request{Id: k.name, Session: k.name, Language: "bash", Code: "echo once >> log"}
+	}
+	var senders errgroup.Group
+	for range 8 {
+		senders.Go(func() error {
+			result, err := k.s.Client.Run(k.t.Context(), turn())
+			if err == nil && (result.Turn != 1 || result.ExitCode != 0) {
+				err = fmt.Errorf("got %v", result)
+			}
+			return err
+		})
+	}
+	must(k.t, senders.Wait())
+	if next := k.prints(bash("cat log"), "once\n"); next.Turn != 2 {
+		k.t.Errorf("the next turn is number %d", next.Turn)
+	}
+	k.close()
+	if again := k.run(turn(), "succeeded"); again.Turn != 1 {
+		k.t.Errorf("after closing: %s", again.json())
+	}
+}
+
+func policyInForce(k talk) {
+	k.run(&sluice.Request{MemoryMb: 256, Secrets: []string{"DB_PASSWORD"}}, "succeeded")
+	if inherited := k.prints(bash(`echo ${#DB_PASSWORD}`), fmt.Sprintln(len(password))); inherited.Grant.MemoryMb != 256 {
+		k.t.Errorf("the second turn was granted %d MB", inherited.Grant.MemoryMb)
+	}
+	k.run(labelled(bash("touch ran"), "limit", "memory_mb"), "denied").wantReason("admission", "memory_mb is 256")
+	k.run(labelled(bash("touch ran"), "limit", "disk_mb"), "denied").wantReason("session", "512 MB of disk")
+	k.run(labelled(bash("touch ran"), "limit", "processes"), "denied").wantReason("session", "256 processes")
+	k.run(labelled(bash("touch ran"), "no_secrets", "1"), "denied").wantReason("admission", "no secrets")
+	k.run(labelled(bash("touch ran"), "elsewhere", "1"), "denied").wantReason("analysis", "local")
+	k.run(&sluice.Request{MemoryMb: 512, Command: []string{"touch", "ran"}}, "invalid").wantReason("session", "memory_mb 256")
+	k.prints(bash(list), "")
+}
+
+func narrowing(k talk, url, address string, hungUp chan struct{}) {
+	reaching := func(code string) *sluice.Request {
+		r := bash(code)
+		r.Network = []string{address}
+		return r
+	}
+	k.run(reaching("curl -sN "+url+"/stay > got 2>&1 & until [ -s got ]; do sleep 0.02; done"), "succeeded")
+	k.run(&sluice.Request{Artifacts: []string{"got"}}, "succeeded")
+	if again := k.prints(reaching("curl -s "+url), "hello\n"); len(again.Calls) != 1 || len(hungUp) > 0 {
+		k.t.Fatalf("under one grant the first connection should stay, and the second be listed: %v", again.Calls)
+	}
+	closed := k.prints(bash("curl -s -o /dev/null -w '%{http_code}' --noproxy '' "+url), "403")
+	soon(k.t, "the open connection is closed", func() bool { return len(hungUp) > 0 })
+	if !slices.ContainsFunc(closed.Calls, func(call *sluicev1.Call) bool { return call.Path == "/stay" }) {
+		k.t.Errorf("the call that was cut is not listed: %v", closed.Calls)
+	}
+}
+
+func repositoryStays(k talk, url string) {
+	inRepo := func(code string) *sluice.Request {
+		r := bash(code)
+		r.Repo = &sluicev1.Repo{Url: url, Diff: true}
+		return r
+	}
+	k.run(inRepo("echo second >> app.py"), "succeeded")
+	if diff := k.run(inRepo("echo third >> app.py"), "succeeded").Repo.Diff; !strings.Contains(diff, "+second\n+third\n") {
+		k.t.Errorf("the diff should run from the first checkout: %s", diff)
+	}
+}
+
+func interruptions(k talk) {
+	k.run(python("x = 42"), "succeeded")
+	slow := python("import time\ntime.sleep(600)")
+	slow.Timeout = durationpb.New(300 * time.Millisecond)
+	timedOut := k.run(slow, "timeout")
+	stopped := python("print('started')\ntime.sleep(600)")
+	stopped.Code = "import time\n" + stopped.Code
+	canceled := k.run(stopped, "canceled", func(string) { go k.s.Client.Cancel(k.t.Context(), stopped.Id) }) //nolint:errcheck // The status shows it.
+	// On a busy machine an interpreter may be killed for answering late. The caller is then told.
+	if has := k.run(python("print('x' in globals())"), "succeeded").Stdout == "True\n"; has == (timedOut.StateLost || canceled.StateLost) {
+		k.t.Errorf("the variable is there: %v; state_lost: %v, %v", has, timedOut.StateLost, canceled.StateLost)
+	}
+	if killed := k.run(python("import os\nopen('kept', 'w').close()\nos._exit(3)"), "failed"); !killed.StateLost {
+		k.t.Errorf("the interpreter ended, and the result does not say so: %s", killed.json())
+	}
+	k.prints(bash(list), "kept\n")
+}
+
+func filesInAndOut(k talk) {
+	content := bytes.Repeat([]byte("a line of a large file\n"), 100_000)
+	object, err := k.s.Client.Upload(k.t.Context(), bytes.NewReader(content))
+	must(k.t, err)
+	k.run(&sluice.Request{Files: []*sluicev1.File{{Path: "data/big.txt", Content: &sluicev1.File_Object{Object: object}}}}, "succeeded")
+	source := k.run(&sluice.Request{Files: []*sluicev1.File{{Path: "tool.py", Content: &sluicev1.File_Text{Text: "import subprocess\nsubprocess.run(['ls'])\n"}}}}, "succeeded")
+	if !slices.Contains(source.Capabilities, "process") {
+		k.t.Errorf("source that came in with no code was not analysed: %s", source.json())
+	}
+	k.run(python(emit+"open('data/key.txt', 'w').write(token)"), "succeeded")
+	out := k.run(&sluice.Request{Artifacts: []string{"data/*"}}, "succeeded")
+	if len(out.Artifacts) != 2 || !strings.HasPrefix(string(out.Artifacts[1].GetBase64()), "[REDACTED:") {
+		k.t.Fatalf("got %s", out.json())
+	}
+	got, want := sha256.New(), sha256.Sum256(content)
+	if must(k.t, k.s.Client.Download(k.t.Context(), out.Artifacts[0].GetObject(), got)); !bytes.Equal(got.Sum(nil), want[:]) {
+		k.t.Error("the file changed on its way in and out")
+	}
+}
+
+func richResults(k talk) {
+	shown := k.run(python(emit+`class Page:
+    def _repr_html_(self): return "<p>" + token + "</p>" + "<br>" * 30000
+    def _repr_png_(self): return b"\x89PNG\r\n\x1a\n\0\0\0\0IEND\xaeB\x60\x82"
+    def __repr__(self): return "page of " + token
+Page()`), "succeeded")
+	if len(shown.Displays) != 1 || !shown.Displays[0].Main || !strings.HasPrefix(shown.Displays[0].Data["text/plain"], "page of [REDACTED:") {
+		k.t.Fatalf("got %.2000s", shown.json())
+	}
+	var html, png bytes.Buffer
+	must(k.t, k.s.Client.WriteDisplay(k.t.Context(), shown.Displays[0], "text/html", &html))
+	must(k.t, k.s.Client.WriteDisplay(k.t.Context(), shown.Displays[0], "image/png", &png))
+	if wantHidden(k.t, "the HTML", html.String(), "<p>[REDACTED:", token); !bytes.HasPrefix(png.Bytes(), []byte("\x89PNG")) || len(shown.Displays[0].Objects) != 1 {
+		k.t.Errorf("got the image %q, and the objects %v", png.Bytes(), shown.Displays[0].Objects)
+	}
+	failed := k.run(python("raise KeyError(token)"), "failed")
+	if wantHidden(k.t, "the result", failed.json(), `"name":"KeyError"`, token); !strings.Contains(failed.Error.Traceback, "[REDACTED:") {
+		k.t.Errorf("got %v", failed.Error)
+	}
+	strict := python("token")
+	strict.User = "strict"
+	wantHidden(k.t, "the result", k.run(strict, "blocked").json(), "displays[0]", token)
+	if once := run(k.t, k.s, &sluice.Request{Language: "python", Code: "6 * 7", Rich: true}, "succeeded"); len(once.Displays) != 1 || once.Displays[0].Data["text/plain"] != "42" {
+		k.t.Errorf("with no session: %s", once.json())
+	}
+}
+
+func splitSecrets(k talk) {
+	first := python(emit + "import os\nsecret = os.environ['DB_PASSWORD']\nprint('a', token[:12], end='')")
+	first.Secrets = []string{"DB_PASSWORD"}
+	k.prints(first, "a "+token[:12])
+	k.prints(python("pass"), "")
+	hidden := func(code, before, after string) {
+		k.t.Helper()
+		o := k.run(python(code), "succeeded")
+		rest, ok := strings.CutPrefix(o.Stdout, before+"[REDACTED:")
+		if _, rest, _ = strings.Cut(rest, "]"); !ok || rest != after || o.events != o.Stdout || len(o.Redactions) != 1 || o.Redactions[0].Count != 1 {
+			k.t.Errorf("%s gave %q, with %v", code, o.Stdout, o.Redactions)
+		}
+	}
+	hidden("print(token[12:], 'b')", "", " b\n")
+	k.prints(python("print(secret[:7], end='')"), password[:7])
+	hidden("print(secret[7:])", "", "\n")
+	// The end of one turn does not hide the start of the next.
+	k.prints(python("print('x', end='')"), "x")
+	hidden("print(token, end='')", "", "")
+	// What was masked at the end of one turn is not found again in the next.
+	hidden("print('', token, end='')", " ", "")
+	if after := k.prints(python("print(' done')"), " done\n"); len(after.Redactions) > 0 {
+		k.t.Errorf("found again: %v", after.Redactions)
+	}
+	strict := python("print(token, 'and more')")
+	strict.User = "strict"
+	k.run(strict, "blocked").wantOutput("")
+	k.prints(python("print('clean')"), "clean\n")
+}
+
+func lifetimes(k talk) {
+	opened := k.run(labelled(new(sluice.Request), "bound", "lifetime_seconds", "value", "600"), "succeeded").SessionExpiresAt.AsTime()
+	extended, err := k.s.Client.Extend(k.t.Context(), k.name, 2*time.Hour)
+	if must(k.t, err); time.Until(opened) > 10*time.Minute || time.Until(extended.SessionExpiresAt.AsTime()) < time.Hour {
+		k.t.Errorf("it was to end at %v, and then at %v", opened, extended.SessionExpiresAt.AsTime())
+	}
+	k.run(&sluice.Request{Extend: durationpb.New(1000 * time.Hour)}, "denied").wantReason("admission", "max_lifetime_seconds")
+	k.run(labelled(bash("sleep 600"), "bound", "max_lifetime_seconds", "value", "2"), "invalid").wantReason("session", "end of its lifetime")
+	k.becomes("expired")
+	k.run(bash("true"), "invalid").wantReason("session", "has expired")
+	k.audited("opened", "expired")
+}
+
+func idleSessions(k talk) {
+	k.run(labelled(python("x = 1\nopen('kept', 'w').write('on disk')"), "bound", "idle_seconds", "value", "1"), "succeeded")
+	k.becomes("paused")
+	if resumed := k.prints(python("print(open('kept').read(), 'x' in globals())"), "on disk False\n"); !resumed.StateLost || resumed.Turn != 2 {
+		k.t.Errorf("after a pause with no memory: %s", resumed.json())
+	}
+	if k.run(labelled(bash("true"), "bound", "idle_seconds", "value", "1", "no_pause", "1"), "succeeded").StateLost {
+		k.t.Error("state_lost was said twice")
+	}
+	k.becomes("expired")
+	k.run(bash("true"), "invalid").wantReason("session", "no turn for 1s")
+	k.audited("paused", "resumed", "expired")
+}
+
+func closing(k talk) {
+	var waiting *sluice.Result
+	k.run(bash("touch old; echo started; sleep 600"), "canceled", func(string) {
+		waiting = k.submit(bash("touch late"))
+		k.close()
+	}).wantReason("session", "was closed")
+	k.ends(waiting.Id, "canceled")
+	if afresh := k.prints(bash(list), ""); afresh.Turn != 1 {
+		k.t.Errorf("the new session began at turn %d", afresh.Turn)
+	}
+	other := newTalk(k.t, k.s)
+	other.run(labelled(bash("true"), "bound", "per_tenant", "value", "1"), "denied").wantReason("admission", "settings.sessions.per_tenant")
+	k.run(labelled(bash("true"), "bound", "per_tenant", "value", "1"), "succeeded")
+	k.close()
+	_, err := k.s.Client.CloseSession(k.t.Context(), k.name)
+	if refusal, ok := errors.AsType[*sluice.Refusal](err); !ok || refusal.Status.Name() != "not_found" {
+		k.t.Errorf("closing twice: %v", err)
+	}
+	k.audited("opened", "closed")
+}
+
+// costWhileHeld counts on a price of a dollar for each second.
+func costWhileHeld(k talk) {
+	const gap = 300 * time.Millisecond
+	spent := k.run(&sluice.Request{User: k.name}, "succeeded").CostUsd
+	time.Sleep(2 * gap)
+	second := k.run(&sluice.Request{User: k.name}, "succeeded").CostUsd
+	if spent += second; second < gap.Seconds() {
+		k.t.Errorf("the turn after a wait cost $%v", second)
+	}
+	time.Sleep(2 * gap)
+	k.close()
+	soon(k.t, "the time after the last turn is charged", func() bool {
+		totals, err := admin.Usage.Call(k.t.Context(), k.s.Admin, admin.UsageQuery{Filter: audit.Filter{User: k.name}})
+		return err == nil && len(totals) == 1 && totals[0].Executions == 2 && totals[0].USD > spent+gap.Seconds()
+	})
+}
+
+func forks(k talk) {
+	saving := func(r *sluice.Request) *sluice.Request {
+		r.Snapshot = k.name
+		return r
+	}
+	if failed := k.run(saving(&sluice.Request{Command: []string{"false"}, MemoryMb: 300}), "failed"); failed.Snapshot != "" {
+		k.t.Error("a failed turn was saved")
+	}
+	k.run(labelled(saving(bash("true")), "bound", "snapshots_per_tenant", "value", "0"), "denied").wantReason("admission", "snapshots_per_tenant")
+	k.run(saving(bash("echo base > log; echo home > ~/note")), "succeeded")
+	k.run(saving(bash("true")), "invalid").wantReason("session", "already")
+	k.run(bash("echo later >> log"), "succeeded")
+	k.run(&sluice.Request{Resume: k.name}, "invalid").wantReason("session", "exists already")
+	for _, word := range []string{"left", "right"} {
+		fork := newTalk(k.t, k.s)
+		opening := bash("echo " + word + " >> log")
+		opening.Resume = k.name
+		fork.submit(opening)
+		if o := fork.prints(bash("cat log ~/note"), "base\n"+word+"\nhome\n"); o.Grant.MemoryMb != 300 {
+			k.t.Errorf("the fork has %d MB", o.Grant.MemoryMb)
+		}
+	}
+	listed, err := k.s.Client.Snapshots(k.t.Context(), k.name)
+	if err != nil || len(listed) != 1 || listed[0].Size == 0 || listed[0].Memory || listed[0].ExpiresAt == nil {
+		k.t.Errorf("got %v, %v", listed, err)
+	}
+	_, err = k.s.Client.Discard(k.t.Context(), k.name)
+	must(k.t, err)
+	newTalk(k.t, k.s).run(&sluice.Request{Resume: k.name}, "invalid").wantReason("session", "there is no snapshot")
+}
+
+func snapshotsKeepSecrets(k talk) {
+	// Random text does not compress, so only encryption can hide it.
+	marker := rand.Text()
+	saved := bash(`echo $DB_PASSWORD > password; rev <<< ` + marker + ` > marker; printf %s "${DB_PASSWORD:0:7}"`)
+	saved.Secrets, saved.Snapshot = []string{"DB_PASSWORD"}, k.name
+	k.prints(saved, password[:7])
+	reversed := []byte(marker)
+	slices.Reverse(reversed)
+	wantHidden(k.t, "the data folder", stored(k.t, k.s), "sluice.image.default.", password, string(reversed))
+
+	fork, resumed := newTalk(k.t, k.s), bash("cut -c 8- password; cat password")
+	resumed.Resume = k.name
+	fork.prints(resumed, "[REDACTED:secret]\n[REDACTED:secret]\n")
+	newTalk(k.t, k.s).run(labelled(&sluice.Request{Resume: k.name}, "no_secrets", "1"), "denied")
+	for _, image := range images(k.t, k.s) {
+		if err := k.s.Client.Download(k.t.Context(), image, io.Discard); !errors.As(err, new(*sluice.Refusal)) {
+			k.t.Errorf("downloading an image: %v", err)
+		}
+	}
+}
+
+func purgeReachesForks(k talk) {
+	written := k.run(bash("echo private > note"), "succeeded")
+	before := images(k.t, k.s)
+	k.run(&sluice.Request{Snapshot: k.name}, "succeeded")
+	made := slices.DeleteFunc(images(k.t, k.s), func(image string) bool { return slices.Contains(before, image) })
+	fork := newTalk(k.t, k.s)
+	fork.run(&sluice.Request{Resume: k.name, Snapshot: fork.name}, "succeeded")
+	_, err := admin.Purge.Call(k.t.Context(), k.s.Admin, admin.Target{Tenant: "default", ID: written.Id})
+	must(k.t, err)
+	for _, gone := range []talk{k, fork} {
+		gone.run(bash("cat note"), "interrupted").wantReason("session", "was purged")
+		if left, err := k.s.Client.Snapshots(k.t.Context(), gone.name); err != nil || len(left) > 0 {
+			k.t.Errorf("snapshots after the purge: %v, %v", left, err)
+		}
+	}
+	if left := images(k.t, k.s); !slices.ContainsFunc(made, func(image string) bool { return !slices.Contains(left, image) }) {
+		k.t.Errorf("every image of %v is still stored", made)
+	}
+}
+
+func badTurns(k talk) {
+	for words, r := range map[string]*sluice.Request{
+		"session must be":           {Session: "a.b"},
+		"snapshot must be":          {Session: k.name, Snapshot: "a>"},
+		"snapshot needs a session":  {Language: "bash", Code: "true", Snapshot: "a"},
+		"retry cannot be used":      {Session: k.name, Retry: true},
+		"the least is 1s":           {Session: k.name, Extend: durationpb.New(0)},
+		"a port is from 1 to 65535": {Session: k.name, Expose: []int32{70000}},
+		"need code or a command":    {Session: k.name, Stdin: "x"},
+	} {
+		run(k.t, k.s, r, "invalid").wantReason("admission", words)
+	}
+}

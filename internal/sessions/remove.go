@@ -1,0 +1,135 @@
+package sessions
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/sluice-run/sluice/internal/store"
+	"github.com/sluice-run/sluice/pipeline"
+	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+)
+
+// Close ends a session, cancels its unfinished turns and frees its name. It
+// returns [store.ErrNotFound] if there is none.
+func (b *Book) Close(ctx context.Context, tenant, name, actor string) (*sluicev1.Session, error) {
+	record, err := b.close(ctx, tenant, name, "", actor)
+	return record.GetSession(), err
+}
+
+func (b *Book) close(ctx context.Context, tenant, name, generation, actor string) (closed *sluicev1.SessionRecord, err error) {
+	_, err = b.Store.Sessions.Update(ctx, tenant, name, func(record *sluicev1.SessionRecord) (*sluicev1.SessionRecord, error) {
+		if closed = record; record == nil || (generation != "" && record.Generation != generation) {
+			return nil, store.ErrNotFound
+		}
+		return nil, nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	closed.Session.State = sluicev1.State_STATE_CLOSED
+	// Last first, so that canceling one turn does not start the next.
+	faults := []error{b.Store.Journal.Note(ctx, Note(tenant, name, actor, "closed", ""))}
+	for _, ticket := range slices.Backward(closed.Tickets) {
+		_, err := b.Store.Journal.Update(ctx, tenant, ticket.Id, func(x *pipeline.Execution) bool {
+			if x.Turn.GetGeneration() != closed.Generation || x.Done() || x.Attempt > 0 {
+				return false // The holder stops the one that is running.
+			}
+			x.Actor = actor
+			Closed(name).Finish(x)
+			return true
+		})
+		if !errors.Is(err, store.ErrNotFound) {
+			faults = append(faults, err)
+		}
+	}
+	if closed.Holder != "" {
+		faults = append(faults, b.Store.Conn.Publish(EndSubject(closed.Holder), []byte(closed.Generation)))
+	}
+	return closed, errors.Join(faults...)
+}
+
+// Discard deletes a snapshot, or returns [store.ErrNotFound]. Its image goes
+// once no session is waiting to open from it.
+func (b *Book) Discard(ctx context.Context, tenant, name, actor string) (*sluicev1.Snapshot, error) {
+	record, err := b.discard(ctx, tenant, name, "", actor, "discarded")
+	return record.GetSnapshot(), err
+}
+
+func (b *Book) discard(ctx context.Context, tenant, name, files, actor, outcome string) (gone *sluicev1.SnapshotRecord, err error) {
+	_, err = b.Store.Snapshots.Update(ctx, tenant, name, func(record *sluicev1.SnapshotRecord) (*sluicev1.SnapshotRecord, error) {
+		if gone = record; record == nil || (files != "" && record.Image.Files != files) {
+			return nil, store.ErrNotFound
+		}
+		return nil, nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return gone, b.Store.Journal.Note(ctx, &sluicev1.Note{Kind: NoteSnapshot, Tenant: tenant, Actor: actor, Outcome: outcome, Details: map[string]string{"snapshot": name}})
+}
+
+// Erase removes all that may hold what a turn wrote: its session, that
+// session's snapshots, and whatever was forked from those.
+func (b *Book) Erase(ctx context.Context, x *pipeline.Execution, actor string) error {
+	snapshots, err := b.Store.Snapshots.List(ctx, x.Tenant)
+	if err != nil {
+		return err
+	}
+	sessions, err := b.Store.Sessions.List(ctx, x.Tenant)
+	if err != nil {
+		return err
+	}
+	tainted := []string{x.Turn.Generation}
+	clean := func(lineage []string) bool {
+		i := slices.Index(lineage, x.Turn.Generation)
+		if i >= 0 {
+			tainted = append(tainted, lineage[i+1:]...)
+		}
+		return i < 0
+	}
+	snapshots = slices.DeleteFunc(snapshots, func(s store.Shelved[*sluicev1.SnapshotRecord]) bool { return clean(s.Record.Lineage) })
+	sessions = slices.DeleteFunc(sessions, func(s store.Shelved[*sluicev1.SessionRecord]) bool {
+		return clean(s.Record.Lineage) || s.Record.EndedAt != nil
+	})
+
+	// Images go before their records, so that after a failure the next call finds them.
+	images, err := b.Store.Images.Names(ctx)
+	for _, image := range images[x.Tenant] {
+		if generation, _, _ := strings.Cut(image, "-"); err == nil && slices.Contains(tainted, generation) {
+			err = b.Store.Images.Remove(ctx, x.Tenant, image)
+		}
+	}
+	for _, s := range sessions {
+		if err == nil {
+			err = b.lose(ctx, s, actor, "an execution that it held data of was purged")
+		}
+	}
+	for _, s := range snapshots {
+		if err == nil {
+			_, err = b.discard(ctx, x.Tenant, s.Name, s.Record.Image.Files, actor, "purged")
+		}
+	}
+	return err
+}
+
+// ImageName returns a new name for an object of an image, which says whose it is.
+func ImageName(generation string) string { return generation + "-" + rand.Text() }
+
+// lose marks a session as lost, and tells its holder in case that can still hear.
+func (b *Book) lose(ctx context.Context, s store.Shelved[*sluicev1.SessionRecord], actor, cause string) error {
+	if err := End(ctx, b.Store, s.Tenant, s.Name, s.Record.Generation, s.Record.Holder, sluicev1.State_STATE_LOST, cause); err != nil {
+		return err
+	}
+	err := b.Store.Journal.Note(ctx, Note(s.Tenant, s.Name, actor, "lost", cause))
+	if s.Record.Holder != "" {
+		err = errors.Join(err, b.Store.Conn.Publish(EndSubject(s.Record.Holder), []byte(s.Record.Generation)))
+	}
+	return err
+}
+
+func objectsOf(image *sluicev1.Image) []string {
+	return slices.DeleteFunc([]string{image.GetFiles(), image.GetMemory()}, func(name string) bool { return name == "" })
+}

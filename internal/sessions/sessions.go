@@ -1,0 +1,156 @@
+// Package sessions keeps the record of each session and snapshot: it numbers
+// turns, says which may run, ends sessions, and clears up after dead workers.
+// The sandboxes themselves are dispatch's. It knows no stage.
+//
+// A turn takes a ticket in the session's record, and then crosses admission and
+// analysis like any execution. If no worker holds the session it joins a back
+// end's queue, and the worker that takes it becomes the holder. From there, or
+// straight from analysis, it goes to [pipeline.StepTurn] for the holder to run.
+package sessions
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/sluice-run/sluice/internal/store"
+	"github.com/sluice-run/sluice/pipeline"
+	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+)
+
+// The kinds of note that sessions add to the audit log.
+const (
+	NoteSession  = "session"
+	NoteSnapshot = "snapshot"
+)
+
+// BeatSubject is where a worker says, several times a lease, that it is still there.
+func BeatSubject(holder string) string { return "sluice.holder.beat." + holder }
+
+// TurnSubject is where a holder is reminded of a turn, as "tenant.id".
+func TurnSubject(holder string) string { return "sluice.holder.turn." + holder }
+
+// EndSubject is where a holder is told the generation of a session that has ended.
+func EndSubject(holder string) string { return "sluice.holder.end." + holder }
+
+// ErrEnded means that the session has ended, or is in other hands.
+var ErrEnded = errors.New("the session has ended")
+
+// A Refusal says why a turn cannot run, in words for its caller.
+type Refusal struct {
+	Status sluicev1.Status
+	Reason *sluicev1.Reason
+}
+
+func (r *Refusal) Error() string { return r.Reason.Message }
+
+// Refuse makes a refusal with a formatted message.
+func Refuse(status sluicev1.Status, rule, format string, args ...any) *Refusal {
+	return &Refusal{status, pipeline.Reason("session", rule, format, args...)}
+}
+
+// Finish ends an execution with the refusal.
+func (r *Refusal) Finish(x *pipeline.Execution) { x.Finish("result", r.Status, r.Reason) }
+
+const startAgain = "use a new name, or `close` this one to open it afresh"
+
+// Lost is the answer to each turn of a session whose sandbox is gone.
+func Lost(name, cause string) *Refusal {
+	return Refuse(sluicev1.Status_STATUS_INTERRUPTED, "session-lost", "session %s is lost with its files and variables, because %s: %s", name, cause, startAgain)
+}
+
+// Expired is the answer to each turn of a session that has outlived its time.
+func Expired(name, cause string) *Refusal {
+	return Refuse(sluicev1.Status_STATUS_INVALID, "session-expired", "session %s has expired, because %s: %s", name, cause, startAgain)
+}
+
+// Closed is the answer to a turn that was accepted before its session was closed.
+func Closed(name string) *Refusal {
+	return Refuse(sluicev1.Status_STATUS_CANCELED, "session-closed", "session %s was closed before this turn ended", name)
+}
+
+// Causes that more than one process can find.
+const (
+	CauseLifetime = "it reached the end of its lifetime"
+	CauseWorker   = "its worker stopped answering"
+)
+
+// Over returns why a generation of a session takes no more turns, or nil if it does.
+func Over(record *sluicev1.SessionRecord, name, generation string) *Refusal {
+	switch session := record.GetSession(); {
+	case record.GetGeneration() != generation:
+		return Closed(name)
+	case session.State == sluicev1.State_STATE_LOST:
+		return Lost(name, session.Cause)
+	case session.State == sluicev1.State_STATE_EXPIRED:
+		return Expired(name, session.Cause)
+	}
+	return nil
+}
+
+// End marks a session as lost or expired, if it is still of that generation and
+// has that holder, and returns [ErrEnded] if not. The record stays, so that no
+// later turn is given an empty sandbox in its place.
+func End(ctx context.Context, st *store.Store, tenant, name, generation, holder string, state sluicev1.State, cause string) error {
+	_, err := st.Sessions.Update(ctx, tenant, name, func(record *sluicev1.SessionRecord) (*sluicev1.SessionRecord, error) {
+		if Over(record, name, generation) != nil || record.Holder != holder {
+			return nil, ErrEnded
+		}
+		record.Session.State, record.Session.Cause, record.EndedAt = state, cause, timestamppb.Now()
+		record.Holder, record.Image, record.Tickets = "", nil, nil
+		return record, nil
+	})
+	return err
+}
+
+// Note makes the audit record of something that happened to a session.
+func Note(tenant, name, actor, outcome, cause string) *sluicev1.Note {
+	note := &sluicev1.Note{Kind: NoteSession, Tenant: tenant, Actor: actor, Outcome: outcome, Details: map[string]string{"session": name}}
+	if cause != "" {
+		note.Details["cause"] = cause
+	}
+	return note
+}
+
+// Requeue sends a turn that its holder cannot run back to its back end's queue.
+func Requeue(x *pipeline.Execution) {
+	x.Turn.Holder = ""
+	x.Advance("handover", pipeline.DispatchStep(x.Backends[0]))
+}
+
+// unwritten is how long a ticket keeps its place with no execution behind it,
+// as when a front has died between its two writes.
+const unwritten = 30 * time.Second
+
+// inLine reports whether later turns wait for a ticket's. A held turn has stepped
+// out of the line, and runs whenever it is approved.
+func inLine(ctx context.Context, journal *pipeline.Journal, tenant string, record *sluicev1.SessionRecord, ticket *sluicev1.Ticket) (bool, error) {
+	x, err := journal.Head(ctx, tenant, ticket.Id)
+	if errors.Is(err, store.ErrNotFound) {
+		return time.Since(ticket.IssuedAt.AsTime()) < unwritten, nil
+	}
+	if err != nil {
+		return false, err
+	}
+	return x.Turn.GetGeneration() == record.Generation && x.Result.Turn == ticket.Turn && !x.Done() && x.Step != pipeline.StepHeld, nil
+}
+
+// Waits reports whether a turn must wait for an earlier one. Those up to started need no look.
+func Waits(ctx context.Context, journal *pipeline.Journal, record *sluicev1.SessionRecord, x *pipeline.Execution, started uint64) (bool, error) {
+	for _, ticket := range record.GetTickets() {
+		if started < ticket.Turn && ticket.Turn < x.Result.Turn {
+			if waits, err := inLine(ctx, journal, x.Tenant, record, ticket); waits || err != nil {
+				return waits, err
+			}
+		}
+	}
+	return false, nil
+}
+
+// Pass sends a turn to the worker that holds its session.
+func Pass(x *pipeline.Execution, decision, holder string) {
+	x.Turn.Holder = holder
+	x.Advance(decision, pipeline.StepTurn)
+}

@@ -1,0 +1,257 @@
+package sessions
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"hash/maphash"
+	"slices"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/sluice-run/sluice/internal/egress"
+	"github.com/sluice-run/sluice/internal/judge"
+	"github.com/sluice-run/sluice/internal/store"
+	"github.com/sluice-run/sluice/pipeline"
+	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+)
+
+// maxWaiting bounds the unfinished turns of one session.
+const maxWaiting = 1000
+
+// A Book is the front's side of sessions. Any number may share a store.
+type Book struct {
+	Store *store.Store
+	// Keep is how long a snapshot stays, and the record of a lost or expired session.
+	Keep time.Duration
+
+	// issuing keeps this process's writers of one record from undoing each other's work.
+	issuing [64]sync.Mutex
+}
+
+var seed = maphash.MakeSeed()
+
+// A Shape is what a request may leave to its session.
+type Shape struct {
+	Backend, Template, Resume string
+	MemoryMB                  int32
+	CPUs                      float64
+}
+
+// ShapeOf returns the shape that a request asks for. Take it before defaults are filled in.
+func ShapeOf(r *sluicev1.Request) Shape {
+	return Shape{r.Backend, r.Template, r.Resume, r.MemoryMb, r.Cpus}
+}
+
+// fill gives a request the parts of a shape that it did not ask for itself.
+func (s Shape) fill(r *sluicev1.Request, asked Shape) {
+	r.Backend, r.Template, r.Resume = cmp.Or(r.Backend, s.Backend), cmp.Or(r.Template, s.Template), cmp.Or(r.Resume, s.Resume)
+	r.MemoryMb, r.Cpus = cmp.Or(asked.MemoryMB, s.MemoryMB, r.MemoryMb), cmp.Or(asked.CPUs, s.CPUs, r.Cpus)
+}
+
+// Template returns the template that a turn will inherit, for checking its language.
+func (b *Book) Template(ctx context.Context, tenant, session, resume string) (string, error) {
+	record, _, err := b.Store.Sessions.Get(ctx, tenant, session)
+	if err != nil || resume == "" || record.GetSession().GetOpenedAt() != nil {
+		return record.GetSession().GetTemplate(), err
+	}
+	snapshot, _, err := b.Store.Snapshots.Get(ctx, tenant, resume)
+	return snapshot.GetSnapshot().GetTemplate(), err
+}
+
+// Issue numbers a new execution as its session's next turn. It fills in what the
+// request inherits, so that policy judges the sandbox that the turn will really
+// have. Its error may be a [Refusal].
+func (b *Book) Issue(ctx context.Context, x *pipeline.Execution, asked Shape) error {
+	r := x.Request
+	lock := &b.issuing[maphash.String(seed, x.Tenant+"."+r.Session)%uint64(len(b.issuing))]
+	lock.Lock()
+	var record *sluicev1.SessionRecord
+	var shape Shape
+	_, err := b.Store.Sessions.Update(ctx, x.Tenant, r.Session, func(stored *sluicev1.SessionRecord) (_ *sluicev1.SessionRecord, err error) {
+		record, shape, err = b.next(ctx, x, stored, asked)
+		return record, err
+	})
+	lock.Unlock()
+	if err != nil {
+		return err
+	}
+	shape.fill(r, asked)
+	ticket := record.Tickets[slices.IndexFunc(record.Tickets, func(t *sluicev1.Ticket) bool { return t.Id == r.Id })]
+	x.Result.Session, x.Result.Turn = r.Session, ticket.Turn
+	x.Turn = &sluicev1.Turn{Generation: record.Generation, Holder: record.Holder, OpenedAt: record.Session.OpenedAt}
+
+	// A variable cannot be taken back from a sandbox, so each later turn asks for it too.
+	secrets := record.Secrets
+	for _, earlier := range record.Tickets {
+		secrets = append(secrets, earlier.Secrets...)
+		if earlier.Saves && earlier.Turn < ticket.Turn {
+			x.Turn.Snapshots++
+		}
+	}
+	for _, name := range secrets {
+		if !slices.Contains(r.Secrets, name) {
+			r.Secrets = append(r.Secrets, name)
+		}
+	}
+	return b.count(ctx, x, ticket)
+}
+
+// next returns the record with the turn's ticket in it, and the session's shape.
+func (b *Book) next(ctx context.Context, x *pipeline.Execution, record *sluicev1.SessionRecord, asked Shape) (*sluicev1.SessionRecord, Shape, error) {
+	r, now := x.Request, timestamppb.Now()
+	if record == nil {
+		record = &sluicev1.SessionRecord{Generation: rand.Text(), Session: &sluicev1.Session{Name: r.Session, State: sluicev1.State_STATE_OPENING}}
+	}
+	if over := Over(record, r.Session, record.Generation); over != nil {
+		return nil, Shape{}, over
+	}
+	err := b.prune(ctx, x.Tenant, record)
+	if err == nil && record.Session.OpenedAt == nil && len(record.Tickets) == 0 {
+		err = b.shape(ctx, x, record, asked)
+	}
+	session := record.Session
+	switch {
+	case err != nil:
+		return nil, Shape{}, err
+	case r.Resume != "" && r.Resume != session.Resume:
+		return nil, Shape{}, Refuse(sluicev1.Status_STATUS_INVALID, "resume", "session %s exists already, and `resume` opens a new one: use a new name, or `close` this one first", r.Session)
+	case len(record.Tickets) >= maxWaiting:
+		return nil, Shape{}, Refuse(sluicev1.Status_STATUS_DENIED, "queue-full", "session %s already has %d turns waiting: try again when some have ended", r.Session, maxWaiting)
+	case !slices.ContainsFunc(record.Tickets, func(t *sluicev1.Ticket) bool { return t.Id == r.Id }):
+		session.Turns, session.UsedAt = session.Turns+1, now
+		record.Tickets = append(record.Tickets, &sluicev1.Ticket{Turn: session.Turns, Id: r.Id, IssuedAt: now, Secrets: b.variables(x, record), Saves: r.Snapshot != ""})
+	}
+	return record, Shape{session.Backend, session.Template, session.Resume, session.MemoryMb, session.Cpus}, nil
+}
+
+// prune drops the tickets that have left the line. Behind the first that has
+// not, it looks only at those that would have a say in the next turn.
+func (b *Book) prune(ctx context.Context, tenant string, record *sluicev1.SessionRecord) error {
+	var kept []*sluicev1.Ticket
+	for _, ticket := range record.Tickets {
+		if len(kept) == 0 || len(ticket.Secrets) > 0 {
+			waits, err := inLine(ctx, b.Store.Journal, tenant, record, ticket)
+			if err != nil {
+				return err
+			}
+			if !waits {
+				continue
+			}
+		}
+		kept = append(kept, ticket)
+	}
+	record.Tickets = kept
+	return nil
+}
+
+// shape lets the first turn in line decide what an unopened session will be.
+// Nothing stays of an earlier first turn that was refused.
+func (b *Book) shape(ctx context.Context, x *pipeline.Execution, record *sluicev1.SessionRecord, asked Shape) error {
+	r := &sluicev1.Request{Backend: x.Request.Backend, Template: asked.Template, Resume: asked.Resume, MemoryMb: x.Request.MemoryMb, Cpus: x.Request.Cpus}
+	from := new(sluicev1.SnapshotRecord)
+	if r.Resume != "" {
+		var err error
+		if from, _, err = b.Store.Snapshots.Get(ctx, x.Tenant, r.Resume); err != nil {
+			return err
+		}
+		if from == nil {
+			return Refuse(sluicev1.Status_STATUS_INVALID, "resume", "resume: there is no snapshot %s; it may have expired, or the turn that saves it may not have ended", r.Resume)
+		}
+		saved := Shape{Template: from.Snapshot.Template, MemoryMB: from.MemoryMb, CPUs: from.Cpus}
+		if from.Snapshot.Memory {
+			saved.Backend = from.Snapshot.Backend
+		}
+		saved.fill(r, asked)
+	}
+	record.Image, record.Secrets, record.Lineage = from.Image, from.Secrets, append(from.Lineage, record.Generation)
+	s := record.Session
+	s.Backend, s.Template, s.Resume, s.MemoryMb, s.Cpus, s.Caller = r.Backend, r.Template, r.Resume, r.MemoryMb, r.Cpus, x.Result.Caller
+	return nil
+}
+
+// variables returns the secrets that a turn would be the first to put in the sandbox.
+func (b *Book) variables(x *pipeline.Execution, record *sluicev1.SessionRecord) (names []string) {
+	if len(x.Request.Secrets) == 0 {
+		return nil
+	}
+	configured := judge.Credentials(b.Store.Workers.All(), x.Tenant).Secrets
+	for _, name := range x.Request.Secrets {
+		if !slices.Contains(record.Secrets, name) && slices.ContainsFunc(configured, func(s egress.SecretSummary) bool { return s.Name == name && s.Variable }) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// count notes for policy how much the tenant has of what the turn adds. Of
+// sessions that open at once, each counts those that took a ticket before it.
+func (b *Book) count(ctx context.Context, x *pipeline.Execution, ticket *sluicev1.Ticket) error {
+	if name := x.Request.Snapshot; name != "" {
+		snapshots, err := b.Store.Snapshots.List(ctx, x.Tenant)
+		if err != nil {
+			return err
+		}
+		if slices.ContainsFunc(snapshots, func(s store.Shelved[*sluicev1.SnapshotRecord]) bool { return s.Name == name }) {
+			return Taken(name)
+		}
+		x.Turn.Snapshots += int32(len(snapshots))
+	}
+	if x.Turn.OpenedAt != nil {
+		return nil
+	}
+	others, err := b.Store.Sessions.List(ctx, x.Tenant)
+	for _, other := range others {
+		record := other.Record
+		if other.Name == x.Result.Session || record.EndedAt != nil {
+			continue
+		}
+		record.Tickets = slices.DeleteFunc(record.Tickets, func(t *sluicev1.Ticket) bool { return t.IssuedAt.AsTime().After(ticket.IssuedAt.AsTime()) })
+		if exists, err := b.Exists(ctx, x.Tenant, record); err != nil {
+			return err
+		} else if exists {
+			x.Turn.Sessions++
+		}
+	}
+	return err
+}
+
+// Exists reports whether a record stands for a session: one that has opened, or
+// has a turn in line. Refused turns alone leave a record too, for a while.
+func (b *Book) Exists(ctx context.Context, tenant string, record *sluicev1.SessionRecord) (bool, error) {
+	if record.Session.OpenedAt != nil || record.EndedAt != nil {
+		return true, nil
+	}
+	if err := b.prune(ctx, tenant, record); err != nil || len(record.Tickets) > 0 {
+		return err == nil, err
+	}
+	now, _, err := b.Store.Sessions.Get(ctx, tenant, record.Session.Name) // Its turn may have ended by opening it.
+	return now.GetSession().GetOpenedAt() != nil, err
+}
+
+// Taken refuses to save over a snapshot.
+func Taken(snapshot string) *Refusal {
+	return Refuse(sluicev1.Status_STATUS_INVALID, "snapshot", "snapshot: there is one named %s already: use a new name, or `discard` that one first", snapshot)
+}
+
+// Withdraw gives back the ticket of an execution that could not be stored, unless
+// the same request, sent twice, was. If that fails, later turns wait for a while.
+func (b *Book) Withdraw(ctx context.Context, x *pipeline.Execution) {
+	stored, err := b.Store.Journal.Head(ctx, x.Tenant, x.ID())
+	if err == nil && stored.Turn.GetGeneration() == x.Turn.Generation && stored.Result.Turn == x.Result.Turn || err != nil && !errors.Is(err, store.ErrNotFound) {
+		return
+	}
+	_, _ = b.Store.Sessions.Update(ctx, x.Tenant, x.Result.Session, func(record *sluicev1.SessionRecord) (*sluicev1.SessionRecord, error) {
+		if record.GetGeneration() != x.Turn.Generation {
+			return nil, ErrEnded
+		}
+		record.Tickets = slices.DeleteFunc(record.Tickets, func(t *sluicev1.Ticket) bool { return t.Turn == x.Result.Turn })
+		if record.Session.Turns == x.Result.Turn {
+			record.Session.Turns--
+		}
+		return record, nil
+	})
+}

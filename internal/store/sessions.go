@@ -1,0 +1,183 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"google.golang.org/protobuf/proto"
+
+	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+)
+
+// Where sessions and snapshots are kept.
+const (
+	SessionBucket = "SLUICE_SESSIONS"
+	// ImageStream holds saved sandboxes, encrypted. No client's operation reads it.
+	ImageStream = "SLUICE_IMAGES"
+	ImagePrefix = "sluice.image"
+)
+
+// A Shelf holds one kind of record of the session bucket, by tenant and name.
+type Shelf[R proto.Message] struct {
+	bucket *sessionBucket
+	kind   string
+}
+
+// A Shelved is a record and its key.
+type Shelved[R proto.Message] struct {
+	Tenant, Name string
+	Record       R
+}
+
+// sessionBucket is mirrored only by a process that lists it, since each turn changes it.
+type sessionBucket struct {
+	*Stream
+	following sync.Mutex
+	mirror    *mirror
+}
+
+func (s *Store) openSessions() {
+	bucket := &sessionBucket{Stream: s.Stream("KV_" + SessionBucket)}
+	s.Sessions = Shelf[*sluicev1.SessionRecord]{bucket, "session."}
+	s.Snapshots = Shelf[*sluicev1.SnapshotRecord]{bucket, "snapshot."}
+	s.Images = &Chunks{s.Stream(ImageStream), ImagePrefix}
+}
+
+func (b *sessionBucket) follow(ctx context.Context) (_ *mirror, err error) {
+	b.following.Lock()
+	defer b.following.Unlock()
+	if b.mirror == nil {
+		b.mirror, err = openMirror(ctx, b.js, SessionBucket)
+	}
+	return b.mirror, err
+}
+
+func (b *sessionBucket) close() {
+	b.following.Lock()
+	defer b.following.Unlock()
+	if b.mirror != nil {
+		b.mirror.close()
+	}
+}
+
+func (s Shelf[R]) subject(tenant, name string) string {
+	return keyPrefix(SessionBucket) + s.kind + tenant + "." + name
+}
+
+// Get returns a record, which is nil if there is none, and its revision.
+func (s Shelf[R]) Get(ctx context.Context, tenant, name string) (record R, revision uint64, err error) {
+	msg, err := s.bucket.Last(ctx, s.subject(tenant, name))
+	switch {
+	case errors.Is(err, ErrNotFound):
+		return record, 0, nil
+	case err != nil:
+		return record, 0, fmt.Errorf("reading bucket %s: %w", SessionBucket, err)
+	case len(msg.Data) == 0:
+		return record, msg.Sequence, nil
+	}
+	record, err = s.decode(msg.Data)
+	return record, msg.Sequence, err
+}
+
+func (Shelf[R]) decode(data []byte) (record R, err error) {
+	record, _ = record.ProtoReflect().New().Interface().(R)
+	return record, proto.Unmarshal(data, record)
+}
+
+// Update stores what change makes of a record, and starts again if another writer
+// comes between. Nil stands for no record, both ways. An error from change is
+// returned, and nothing is written.
+func (s Shelf[R]) Update(ctx context.Context, tenant, name string, change func(R) (R, error)) (revision uint64, err error) {
+	for {
+		record, revision, err := s.Get(ctx, tenant, name)
+		if err == nil {
+			record, err = change(record)
+		}
+		msg := nats.NewMsg(s.subject(tenant, name))
+		if err == nil {
+			msg.Data, err = proto.Marshal(record)
+		}
+		if err != nil {
+			return 0, err
+		}
+		if len(msg.Data) == 0 {
+			msg.Header.Set("KV-Operation", "DEL")
+		}
+		ack, err := s.bucket.js.PublishMsg(ctx, msg, jetstream.WithExpectLastSequencePerSubject(revision))
+		if err == nil {
+			return ack.Sequence, nil
+		}
+		if !IsConflict(err) {
+			return 0, fmt.Errorf("writing to bucket %s: %w", SessionBucket, err)
+		}
+	}
+}
+
+// List returns a tenant's records, or with "" every tenant's, in no order. It
+// shows every write that was acknowledged before the call.
+func (s Shelf[R]) List(ctx context.Context, tenant string) (all []Shelved[R], err error) {
+	mirror, err := s.bucket.follow(ctx)
+	if err != nil {
+		return nil, err
+	}
+	last, err := s.bucket.Last(ctx, keyPrefix(SessionBucket)+">")
+	if err == nil {
+		err = mirror.await(ctx, last.Sequence)
+	}
+	if err != nil && !errors.Is(err, ErrNotFound) {
+		return nil, err
+	}
+	if tenant != "" {
+		tenant += "."
+	}
+	for key, value := range mirror.under(s.kind + tenant) {
+		var item Shelved[R]
+		item.Tenant, item.Name, _ = strings.Cut(tenant+key, ".")
+		if item.Record, err = s.decode(value.data); err != nil {
+			return nil, err
+		}
+		all = append(all, item)
+	}
+	return all, nil
+}
+
+// Compact forgets the records that were deleted more than half an hour ago.
+func (s Shelf[R]) Compact(ctx context.Context) error {
+	for seq := uint64(1); ; seq++ {
+		msg, err := s.bucket.Next(ctx, ">", seq)
+		if errors.Is(err, ErrNotFound) || (err == nil && time.Since(msg.Time) < 30*time.Minute) {
+			return nil
+		}
+		if err == nil && len(msg.Data) == 0 {
+			err = s.bucket.Purge(ctx, msg.Subject, msg.Sequence+1)
+		}
+		if err != nil {
+			return err
+		}
+		seq = msg.Sequence
+	}
+}
+
+// Names lists the objects that have been begun, complete or not, by space.
+func (c *Chunks) Names(ctx context.Context) (map[string][]string, error) {
+	stream, err := c.js.Stream(ctx, c.name)
+	if err != nil {
+		return nil, err
+	}
+	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(c.chunkSubject("*", "*", 0)))
+	if err != nil {
+		return nil, err
+	}
+	names := map[string][]string{}
+	for subject := range info.State.Subjects {
+		parts := strings.Split(strings.TrimPrefix(subject, c.prefix+"."), ".")
+		names[parts[0]] = append(names[parts[0]], parts[1])
+	}
+	return names, nil
+}

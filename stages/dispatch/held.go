@@ -1,0 +1,249 @@
+package dispatch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"time"
+
+	"github.com/sluice-run/sluice/internal/scan/known"
+	"github.com/sluice-run/sluice/internal/sessions"
+	"github.com/sluice-run/sluice/pipeline"
+	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+	"github.com/sluice-run/sluice/sandboxes"
+)
+
+// A lastingBox is a sandbox that can serve a session.
+type lastingBox interface {
+	sandboxes.Session
+	sandboxes.Saver
+}
+
+// A held is a session whose sandbox is on this worker. One goroutine, in serve,
+// runs its turns and pauses or ends it.
+type held struct {
+	Config
+	holder                   *Holder
+	tenant, name, generation string
+	inbox                    inbox
+	// life ends with the session. Its cause is then a [sessions.Refusal], unless it was paused.
+	life context.Context
+	stop context.CancelCauseFunc
+
+	box     lastingBox
+	network network
+	// known holds every secret that the worker has had for the session.
+	known   *known.Set
+	memento *sluicev1.Memento
+	// limits and kind describe the sandbox, which its provider takes back soon after leaseEnds.
+	limits    sandboxes.Limits
+	kind      string
+	leaseEnds time.Time
+
+	// What the record says, which only the holder changes.
+	session          *sluicev1.Session
+	secrets, lineage []string
+	expiry           *time.Timer
+
+	// started, grant and lastID are those of the latest turn.
+	started uint64
+	grant   *sluicev1.Grant
+	lastID  string
+	// paidUntil is how far the time that the sandbox is held has been charged.
+	paidUntil time.Time
+	// stateLost is news for the next turn.
+	stateLost bool
+}
+
+const (
+	causeSandbox = "its sandbox died"
+	// orderPoll is how often a turn looks again at an earlier one that has not arrived.
+	orderPoll = 20 * time.Millisecond
+	// verifyEvery bounds how long a sandbox outlives a session whose end this worker did not hear of.
+	verifyEvery = 10 * time.Second
+)
+
+func newHeld(s *Stage, x *pipeline.Execution, record *sluicev1.SessionRecord) *held {
+	h := &held{
+		Config: s.config, holder: s.config.Holder, tenant: x.Tenant, name: x.Result.Session, generation: record.Generation,
+		inbox: inbox{arrived: make(chan struct{}, 1)}, network: network{written: map[string][]byte{}},
+		known: known.NewSet(s.key), memento: new(sluicev1.Memento),
+		started: record.Started, grant: x.Result.Grant, lastID: x.ID(), paidUntil: time.Now(),
+	}
+	h.life, h.stop = context.WithCancelCause(context.Background())
+	return h
+}
+
+// serve runs the session's turns in order, until it is paused or ends.
+func (h *held) serve() {
+	defer h.destroy()
+	defer h.settleUp()
+	defer func() {
+		if cause := recover(); cause != nil { // Its value could hold raw output.
+			h.Log.Error("a session failed", "tenant", h.tenant, "session", h.name, "panic", fmt.Sprintf("%T", cause), "stack", string(debug.Stack()))
+			h.end(sluicev1.State_STATE_LOST, "Sluice failed, and the operator's log has the cause")
+		}
+	}()
+	h.expiry = time.AfterFunc(time.Until(h.session.ExpiresAt.AsTime()), func() { h.end(sluicev1.State_STATE_EXPIRED, sessions.CauseLifetime) })
+	defer h.expiry.Stop()
+	go h.keepVerifying()
+
+	for idleSince := time.Now(); h.life.Err() == nil; {
+		wait := h.grant.Session.Idle.AsDuration() - time.Since(idleSince)
+		if !h.leaseEnds.IsZero() {
+			wait = min(wait, time.Until(h.leaseEnds))
+		}
+		switch x := h.inbox.first(); {
+		case h.holder.isDraining():
+			h.leave("its worker was shut down")
+		case !h.leaseEnds.IsZero() && time.Now().After(h.leaseEnds):
+			h.leave("its provider keeps a sandbox no longer")
+		case x != nil && h.mayStart(x):
+			h.take(x)
+			idleSince = time.Now()
+		case x != nil:
+			h.sleep(orderPoll)
+		case wait > 0:
+			h.sleep(wait)
+		default:
+			h.rest()
+			idleSince = time.Now()
+		}
+	}
+}
+
+func (h *held) sleep(longest time.Duration) {
+	select {
+	case <-h.inbox.arrived:
+	case <-time.After(longest):
+	case <-h.holder.draining:
+	case <-h.life.Done():
+	}
+}
+
+// mayStart reports whether no earlier turn is still on its way.
+func (h *held) mayStart(x *pipeline.Execution) bool {
+	if x.Result.Turn <= h.started+1 {
+		return true
+	}
+	record, _, err := h.Store.Sessions.Get(h.life, h.tenant, h.name)
+	if err != nil {
+		return false
+	}
+	waits, err := sessions.Waits(h.life, h.Store.Journal, record, x, h.started)
+	return !waits && err == nil
+}
+
+// rest pauses a session that has been idle, or ends it if policy says so.
+func (h *held) rest() {
+	if !h.grant.Session.Pause {
+		h.end(sluicev1.State_STATE_EXPIRED, fmt.Sprintf("it had no turn for %s", h.grant.Session.Idle.AsDuration()))
+	} else if err := h.pause("it was idle", false); errors.Is(err, sandboxes.ErrLost) {
+		h.end(sluicev1.State_STATE_LOST, causeSandbox)
+	}
+}
+
+// leave gives up a sandbox that cannot stay, and pauses the session if it can.
+func (h *held) leave(why string) {
+	switch {
+	case !h.grant.Session.Pause || h.holder.config.Ephemeral && h.holder.isDraining():
+		h.end(sluicev1.State_STATE_LOST, why)
+	case h.pause(why, true) != nil:
+		h.end(sluicev1.State_STATE_LOST, why+" and it could not be saved")
+	}
+}
+
+// end records that the session is lost or has expired, and stops it. It may be called from any goroutine.
+func (h *held) end(state sluicev1.State, cause string) {
+	if h.life.Err() != nil {
+		return
+	}
+	ctx := context.WithoutCancel(h.life)
+	err := sessions.End(ctx, h.Store, h.tenant, h.name, h.generation, h.holder.config.ID, state, cause)
+	if err == nil {
+		err = h.Store.Journal.Note(ctx, h.note(state.Name(), cause))
+	}
+	if err != nil && !errors.Is(err, sessions.ErrEnded) {
+		h.Log.Error("cannot record the end of a session", "tenant", h.tenant, "session", h.name, "error", err)
+	}
+	if state == sluicev1.State_STATE_EXPIRED {
+		h.stop(sessions.Expired(h.name, cause))
+	}
+	h.stop(sessions.Lost(h.name, cause))
+}
+
+func (h *held) keepVerifying() {
+	for tick := time.Tick(verifyEvery); ; {
+		select {
+		case <-tick:
+			h.verify()
+		case <-h.life.Done():
+			return
+		}
+	}
+}
+
+// verify stops a session that has been closed, or given up for lost. It may be called from any goroutine.
+func (h *held) verify() {
+	record, _, err := h.Store.Sessions.Get(h.life, h.tenant, h.name)
+	if over := sessions.Over(record, h.name, h.generation); err == nil && over != nil {
+		h.stop(over)
+	}
+}
+
+// change edits the record, as long as it names this worker.
+func (h *held) change(ctx context.Context, edit func(*sluicev1.SessionRecord)) error {
+	_, err := h.Store.Sessions.Update(ctx, h.tenant, h.name, func(record *sluicev1.SessionRecord) (*sluicev1.SessionRecord, error) {
+		if over := sessions.Over(record, h.name, h.generation); over != nil {
+			h.stop(over)
+			return nil, over
+		}
+		if record.Holder != h.holder.config.ID {
+			return nil, sessions.ErrEnded
+		}
+		edit(record)
+		return record, nil
+	})
+	return err
+}
+
+func (h *held) note(outcome, cause string) *sluicev1.Note {
+	note := sessions.Note(h.tenant, h.name, h.holder.config.Name, outcome, cause)
+	note.Details["backend"] = h.Backend.Info().Name
+	return note
+}
+
+// settleUp charges the last turn for the time that the sandbox was held after it.
+func (h *held) settleUp() {
+	idle := time.Since(h.paidUntil)
+	note := h.note("released", "")
+	note.Id, note.HeldSeconds, note.MemoryMb, note.CostUsd = h.lastID, idle.Seconds(), int32(h.limits.MemoryMB), h.Price.holding(idle, h.grant)
+	if err := h.Store.Journal.Note(context.WithoutCancel(h.life), note); err != nil {
+		h.Log.Error("cannot record what a session cost", "tenant", h.tenant, "session", h.name, "error", err)
+	}
+}
+
+// destroy frees all that the session has here.
+func (h *held) destroy() {
+	defer h.holder.release()
+	h.stop(sessions.ErrEnded)
+	h.holder.remove(h)
+	h.network.close()
+	if h.box != nil {
+		if err := h.box.Close(); err != nil {
+			h.Log.Error("cannot destroy a sandbox", "error", err)
+		}
+	}
+}
+
+// describe words an error for the log when there is no turn to scan it for. One
+// that may quote the sandbox is left out.
+func (*held) describe(err error) string {
+	for _, safe := range []error{sandboxes.ErrLost, sandboxes.ErrUnavailable, sandboxes.ErrUnsupported, sandboxes.ErrDiskFull, context.DeadlineExceeded, errStorage} {
+		if errors.Is(err, safe) {
+			return err.Error()
+		}
+	}
+	return "the sandbox reported an error"
+}

@@ -1,0 +1,72 @@
+package dispatch
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+
+	"github.com/sluice-run/sluice/pipeline"
+)
+
+// An inbox holds the turns that have reached a session, lowest number first.
+type inbox struct {
+	// arrived has a value after a put.
+	arrived chan struct{}
+
+	mu      sync.Mutex
+	turns   []*pipeline.Execution
+	running string
+	closed  bool
+}
+
+// put adds a turn, unless it is there already. It reports false once the inbox is closed.
+func (b *inbox) put(x *pipeline.Execution) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	at, there := slices.BinarySearchFunc(b.turns, x, func(a, b *pipeline.Execution) int {
+		return cmp.Or(cmp.Compare(a.Result.Turn, b.Result.Turn), cmp.Compare(a.Seq, b.Seq))
+	})
+	if !there && !b.closed {
+		b.turns = slices.Insert(b.turns, at, x)
+	}
+	select {
+	case b.arrived <- struct{}{}:
+	default:
+	}
+	return !b.closed
+}
+
+func (b *inbox) first() *pipeline.Execution {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if len(b.turns) == 0 {
+		return nil
+	}
+	return b.turns[0]
+}
+
+// take removes a turn, which counts as running until done is called.
+func (b *inbox) take(x *pipeline.Execution) (done func()) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.turns, b.running = slices.DeleteFunc(b.turns, func(other *pipeline.Execution) bool { return other == x }), x.ID()
+	return func() {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.running = ""
+	}
+}
+
+func (b *inbox) isRunning(x *pipeline.Execution) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.running == x.ID()
+}
+
+// close returns the turns that are left.
+func (b *inbox) close() []*pipeline.Execution {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.closed = true
+	return b.turns
+}

@@ -1,0 +1,103 @@
+package dispatch
+
+import (
+	"context"
+	"io"
+	"net"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sluice-run/sluice/internal/egress"
+	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+)
+
+// settleWait is how long a turn's result waits for the calls that it began.
+// Those that end later are listed with the next turn.
+const settleWait = 250 * time.Millisecond
+
+// A network is a session's way out. The latest turn's grant applies, to
+// background processes too. A change of grant closes every connection.
+type network struct {
+	gateway atomic.Pointer[egress.Session]
+	// turn judges, scans and records each call.
+	turn atomic.Pointer[egress.Execution]
+	// open ends when the gateway has been cut.
+	open context.Context
+	cut  context.CancelFunc
+
+	// terms is the turn that the gateway was opened for.
+	terms *sluicev1.Result
+	calls *calls
+	// written holds the gateway's files as the sandbox last got them.
+	written map[string][]byte
+}
+
+func (n *network) serve(conn net.Conn) {
+	if gateway := n.gateway.Load(); gateway != nil {
+		gateway.Serve(conn)
+	} else {
+		conn.Close()
+	}
+}
+
+// reach is the part of a grant that the gateway enforces.
+func reach(g *sluicev1.Grant) *sluicev1.Grant {
+	return &sluicev1.Grant{Hosts: g.Hosts, Repositories: g.Repositories, Secrets: slices.Sorted(slices.Values(g.Secrets)), Packages: g.Packages, EgressBytes: g.EgressBytes, Connections: g.Connections}
+}
+
+// keeps reports whether the open gateway serves a turn too. One that only moves
+// files, or saves or extends the session, leaves the network as it is.
+func (n *network) keeps(r *run, inherited int) bool {
+	result, request := r.x.Result, r.request
+	if n.terms == nil || n.open.Err() != nil || n.terms.PolicyRevision != result.PolicyRevision || n.terms.Caller != result.Caller {
+		return false
+	}
+	asksNothing := !hasProgram(request) && request.Repo == nil && len(request.Network)+len(request.Packages) == 0 && len(request.Secrets) == inherited
+	return asksNothing || proto.Equal(reach(n.terms.Grant), reach(result.Grant))
+}
+
+// follow puts the network under a turn's grant, and gives the turn its gateway.
+func (n *network) follow(life context.Context, r *run, inherited int) error {
+	exec, before := r.calls.execution(), n.gateway.Load()
+	if n.keeps(r, inherited) {
+		before.Renew()
+	} else {
+		n.close()
+		n.open, n.cut = context.WithCancel(life)
+	}
+	r.calls.cut = n.cut
+	r.calls.inherit(n.calls)
+	n.turn.Store(&exec)
+	n.calls = r.calls
+	if r.session = n.gateway.Load(); r.session != nil && n.terms != nil {
+		return nil
+	}
+	gateway, err := r.Gateway.Open(n.open, egress.Execution{
+		Tenant: exec.Tenant, ID: exec.ID, Grant: exec.Grant, Lasting: true, Follows: before,
+		Judge: func(ctx context.Context, call egress.Call) ([]string, error) { return n.turn.Load().Judge(ctx, call) },
+		Inspect: func(ctx context.Context, destination, place string, content io.Reader) (egress.Verdict, error) {
+			return n.turn.Load().Inspect(ctx, destination, place, content)
+		},
+		Record:   func(record egress.Record) { n.turn.Load().Record(record) },
+		OnSecret: func(class, value string) { n.turn.Load().OnSecret(class, value) },
+	})
+	if err != nil {
+		return err
+	}
+	n.gateway.Store(gateway)
+	r.session, n.terms = gateway, &sluicev1.Result{PolicyRevision: r.x.Result.PolicyRevision, Caller: r.x.Result.Caller, Grant: r.x.Result.Grant}
+	return nil
+}
+
+// close cuts every connection. The gateway stays in place, and refuses new ones.
+func (n *network) close() {
+	if gateway := n.gateway.Load(); gateway != nil {
+		_ = gateway.Close() // It records its own failures.
+	}
+	if n.terms = nil; n.cut != nil {
+		n.cut()
+	}
+}

@@ -1,0 +1,197 @@
+package dispatch
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/sluice-run/sluice/internal/route"
+	"github.com/sluice-run/sluice/internal/sessions"
+	"github.com/sluice-run/sluice/internal/store"
+	"github.com/sluice-run/sluice/pipeline"
+	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+	"github.com/sluice-run/sluice/sandboxes"
+	"github.com/sluice-run/sluice/stages/dispatch/internal/vault"
+)
+
+// roomWait is how long a session looks for a worker with room.
+const roomWait = 5 * time.Second
+
+// place takes a turn from the back end's queue and passes it to its session's
+// holder. If there is none, this worker opens or resumes the session.
+func (s *Stage) place(ctx context.Context, x *pipeline.Execution, request *sluicev1.Request) error {
+	st, holder, backend := s.config.Store, s.config.Holder, s.config.Backend.Info().Name
+	// Waiting grows with the turn's age, so that a long wait costs few deliveries.
+	later := pipeline.Later(min(max(time.Since(x.Time)/8, 10*time.Millisecond), 30*time.Second))
+	record, _, err := st.Sessions.Get(ctx, x.Tenant, request.Session)
+	if err != nil {
+		return err
+	}
+	if over := sessions.Over(record, request.Session, x.Turn.Generation); over != nil {
+		over.Finish(x)
+		return nil
+	}
+	if record.Holder != "" {
+		sessions.Pass(x, "handover", record.Holder)
+		return nil
+	}
+	if waits, err := sessions.Waits(ctx, st.Journal, record, x, record.Started); waits || err != nil {
+		return cmp.Or(err, error(later))
+	}
+	if session := record.Session; session.OpenedAt != nil {
+		if refused := misfit(x, request, session); refused != nil {
+			refused.Finish(x)
+			return nil
+		}
+		if x.Backends = []string{session.Backend}; session.Backend != backend {
+			sessions.Requeue(x)
+			return nil
+		}
+	} else if request.Resume != session.Resume {
+		sessions.Refuse(sluicev1.Status_STATUS_INVALID, "resume", "another turn set up session %s while this one waited: send it again", session.Name).Finish(x)
+		return nil
+	}
+	switch {
+	case holder.reserve():
+	case holder.isDraining() || time.Since(x.Time) < roomWait:
+		return later
+	case len(x.Backends) > 1:
+		route.Next(x, route.Passed(backend, route.Full), st.Workers.Backends())
+		return nil
+	default:
+		x.Result.RetryAfter = durationpb.New(roomWait)
+		sessions.Refuse(sluicev1.Status_STATUS_DENIED, "no-room", "no worker has room for another session on %s: try again later, close one, or have sessions.per_worker raised", backend).Finish(x)
+		return nil
+	}
+	return s.open(ctx, x, request, record, later)
+}
+
+// open gives a session a sandbox in room that has been reserved for it.
+func (s *Stage) open(ctx context.Context, x *pipeline.Execution, request *sluicev1.Request, record *sluicev1.SessionRecord, later pipeline.Later) error {
+	h := newHeld(s, x, record)
+	if !h.holder.add(h) {
+		h.holder.release()
+		return later
+	}
+	starting, cancel := context.WithTimeout(ctx, sideTimeout)
+	defer cancel()
+	err := h.start(starting, request, record.Image)
+	started := err == nil
+	if started {
+		if err = h.register(ctx, x, request, record); err == nil {
+			go h.serve()
+			sessions.Pass(x, "handover", h.holder.config.ID)
+			return nil
+		}
+	}
+	h.destroy()
+	switch refused, isRefusal := errors.AsType[*sessions.Refusal](err); {
+	case errors.Is(err, sessions.ErrEnded):
+		return later
+	case started || ctx.Err() != nil:
+		return err
+	case isRefusal:
+		refused.Finish(x)
+		return nil
+	}
+	s.config.Log.Warn("a session's sandbox did not start", "tenant", x.Tenant, "id", x.ID(), "error", h.describe(err))
+	return s.config.Health.NotStarted(x, err, false)
+}
+
+// start gets a sandbox, with what an image holds in it. It runs no turn.
+func (h *held) start(ctx context.Context, request *sluicev1.Request, image *sluicev1.Image) error {
+	info := h.Backend.Info()
+	spec := specOf(request, h.grant, h.network.serve, h.grant.Session.MaxLifetime.AsDuration()+sessions.SaveTimeout, info)
+	if spec.Lifetime == info.MaxLifetime {
+		h.leaseEnds = time.Now().Add(spec.Lifetime - spec.Lifetime/10)
+	}
+	h.limits, h.kind = spec.Limits, fmt.Sprintf("%s %q %v", info.Name, spec.Template, spec.Limits)
+	if image == nil {
+		return h.startEmpty(ctx, spec)
+	}
+	switch err := h.restore(ctx, spec, image); {
+	case errors.Is(err, store.ErrNotFound):
+		return sessions.Refuse(sluicev1.Status_STATUS_ERROR, "resume", "what was saved has been erased, so session %s cannot start from it", h.name)
+	case errors.Is(err, vault.ErrUnreadable):
+		return sessions.Refuse(sluicev1.Status_STATUS_ERROR, "resume", "what was saved cannot be read: %v", vault.ErrUnreadable)
+	case errors.Is(err, sandboxes.ErrDiskFull):
+		return sessions.Refuse(sluicev1.Status_STATUS_DENIED, "disk", "the saved files do not fit in the sandbox's %d MB of disk", h.grant.DiskMb)
+	default:
+		return err
+	}
+}
+
+func (h *held) startEmpty(ctx context.Context, spec sandboxes.Spec) error {
+	box, err := h.Health.Start(ctx, h.Backend, spec)
+	if err != nil {
+		return err
+	}
+	return h.adopt(box)
+}
+
+func (h *held) adopt(box sandboxes.Sandbox) error {
+	var ok bool
+	if h.box, ok = box.(lastingBox); !ok {
+		return errors.Join(fmt.Errorf("sessions are %w", sandboxes.ErrUnsupported), box.Close())
+	}
+	return nil
+}
+
+// register makes this worker the holder, unless the session has changed since it was read.
+func (h *held) register(ctx context.Context, x *pipeline.Execution, request *sluicev1.Request, read *sluicev1.SessionRecord) error {
+	id, now := h.holder.config.ID, time.Now()
+	_, err := h.Store.Sessions.Update(ctx, h.tenant, h.name, func(record *sluicev1.SessionRecord) (*sluicev1.SessionRecord, error) {
+		if sessions.Over(record, h.name, h.generation) != nil ||
+			record.Holder != id && (record.Holder != "" || record.Image.GetFiles() != read.Image.GetFiles()) {
+			return nil, sessions.ErrEnded
+		}
+		session := record.Session
+		if session.OpenedAt == nil {
+			session.OpenedAt, session.ExpiresAt = timestamppb.New(now), timestamppb.New(now.Add(h.grant.Session.Lifetime.AsDuration()))
+			session.Backend, session.Template, session.MemoryMb, session.Cpus = h.Backend.Info().Name, request.Template, request.MemoryMb, request.Cpus
+		}
+		session.State, record.Holder, record.Image = sluicev1.State_STATE_OPEN, id, nil
+		h.session, h.secrets, h.lineage = session, record.Secrets, record.Lineage
+		return record, nil
+	})
+	if err != nil {
+		return err
+	}
+	note := h.note("opened", "")
+	if read.Session.OpenedAt != nil {
+		note.Outcome = "resumed"
+	} else if request.Resume != "" {
+		note.Details["snapshot"] = request.Resume
+	}
+	note.Id = x.ID()
+	if err := h.Store.Journal.Note(ctx, note); err != nil {
+		h.end(sluicev1.State_STATE_LOST, "its opening could not be audited")
+	}
+	return nil
+}
+
+// misfit says why a turn, as it was judged, does not describe its session.
+func misfit(x *pipeline.Execution, request *sluicev1.Request, session *sluicev1.Session) *sessions.Refusal {
+	fixed := func(field string, value any) *sessions.Refusal {
+		return sessions.Refuse(sluicev1.Status_STATUS_INVALID, "session", "session %s has %s %v for as long as it lasts: leave %[2]s out, or use a new session", session.Name, field, value)
+	}
+	switch {
+	case request.Backend != "" && request.Backend != session.Backend:
+		return fixed("backend", session.Backend)
+	case request.Template != session.Template:
+		return fixed("template", cmp.Or(session.Template, "(the default)"))
+	case request.MemoryMb != session.MemoryMb:
+		return fixed("memory_mb", session.MemoryMb)
+	case request.Cpus != session.Cpus:
+		return fixed("cpus", session.Cpus)
+	case !slices.Contains(x.Backends, session.Backend):
+		return sessions.Refuse(sluicev1.Status_STATUS_DENIED, "backend", "session %s is on %s, and policy allows this turn only on %v: use a new session", session.Name, session.Backend, x.Backends)
+	}
+	return nil
+}

@@ -1,0 +1,160 @@
+package dispatch
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/sluice-run/sluice/internal/route"
+	"github.com/sluice-run/sluice/internal/sessions"
+	"github.com/sluice-run/sluice/internal/store"
+	"github.com/sluice-run/sluice/pipeline"
+	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+	"github.com/sluice-run/sluice/sandboxes"
+	"github.com/sluice-run/sluice/stages/dispatch/internal/release"
+)
+
+// take runs a turn, or refuses it. After an error there will be a reminder.
+func (h *held) take(x *pipeline.Execution) {
+	defer h.inbox.take(x)()
+	began, config := time.Now(), h.holder.config
+	x.Actor = config.Name
+	err := h.handle(h.holder.work, x, began)
+	outcome := x.Result.Status.Name()
+	if errors.Is(err, pipeline.ErrConflict) {
+		outcome = "stale"
+	} else if err != nil {
+		outcome = "retry"
+		h.Log.Error("handling a turn failed", "tenant", x.Tenant, "id", x.ID(), "error", err)
+	}
+	if config.Observe != nil {
+		config.Observe(pipeline.StepTurn, outcome, time.Since(began))
+	}
+}
+
+func (h *held) handle(worker context.Context, x *pipeline.Execution, began time.Time) error {
+	request, err := h.Store.Journal.Request(worker, x)
+	if errors.Is(err, store.ErrNotFound) {
+		x.Finish("result", sluicev1.Status_STATUS_ERROR, route.Erased(stage))
+		return h.Store.Journal.Commit(worker, x)
+	}
+	if err != nil {
+		return err
+	}
+	if refused := cmp.Or(misfit(x, request, h.session), h.outgrown(x)); refused != nil {
+		refused.Finish(x)
+		return h.Store.Journal.Commit(worker, x)
+	}
+	policy, err := h.Policies.Get(worker, x.Result.PolicyRevision)
+	if err != nil {
+		return err
+	}
+	r := &run{Config: h.Config, x: x, request: request, policy: policy, began: began, box: h.box, held: h}
+	return r.turn(worker)
+}
+
+// outgrown says why the session, as it is now, is more than policy allowed a turn.
+func (h *held) outgrown(x *pipeline.Execution) *sessions.Refusal {
+	grant := x.Result.Grant
+	deny := func(has string, args ...any) *sessions.Refusal {
+		return sessions.Refuse(sluicev1.Status_STATUS_DENIED, "session-grant", "session "+h.name+" has "+has+", which policy does not allow this turn: use a new session", args...)
+	}
+	switch {
+	case x.Result.Turn <= h.started && x.Result.Hold == nil:
+		return sessions.Refuse(sluicev1.Status_STATUS_ERROR, "overtaken", "this turn was stored so late that a later one has run: send it again with a new id")
+	case int(grant.Processes) < h.limits.Processes:
+		return deny("a limit of %d processes", h.limits.Processes)
+	case int(grant.DiskMb) < h.limits.DiskMB:
+		return deny("%d MB of disk", h.limits.DiskMB)
+	case !grant.SoftLimits && h.Backend.Info().SoftLimits:
+		return deny("soft limits")
+	}
+	for _, name := range h.secrets {
+		if !slices.Contains(grant.Secrets, name) {
+			return deny("been given the secret %s", name)
+		}
+	}
+	return nil
+}
+
+// turn is [run.execute] in a sandbox that is there already, and that stays.
+func (r *run) turn(worker context.Context) error {
+	h, result := r.held, r.x.Result
+	ctx, halt := context.WithCancelCause(worker)
+	defer halt(nil)
+	defer context.AfterFunc(h.life, func() { halt(context.Cause(h.life)) })()
+	r.x.Attempt++
+	r.gate = release.NewGate(r.Store.Conn, r.x.Entry, h.known, r.Patience, halt)
+	r.calls = newCalls(worker, r, halt)
+
+	unwatch, err := r.claim(ctx, halt)
+	if err != nil {
+		return err
+	}
+	defer unwatch()
+	h.started, h.grant, h.lastID = max(h.started, result.Turn), result.Grant, result.Id
+	result.StateLost, h.stateLost = h.stateLost, false
+	idle := r.began.Sub(h.paidUntil)
+	result.Usage.WallSeconds, result.CostUsd = idle.Seconds(), r.Price.holding(idle, result.Grant)
+
+	if err = r.enter(ctx); err == nil {
+		err = r.work(ctx, worker)
+	}
+	if err == nil && r.request.Snapshot != "" {
+		err = r.snapshot(ctx)
+	}
+	if r.session != nil && r.session.Settle(settleWait) {
+		r.calls.noteTunnel()
+	}
+	if errors.Is(err, sandboxes.ErrLost) {
+		if r.exit != nil && r.exit.OutOfMemory {
+			h.end(sluicev1.State_STATE_LOST, "its sandbox ran out of memory")
+		}
+		h.end(sluicev1.State_STATE_LOST, causeSandbox)
+	}
+	if err = cmp.Or(context.Cause(h.life), context.Cause(ctx), err); errors.Is(err, pipeline.ErrShutdown) {
+		err = sessions.Refuse(sluicev1.Status_STATUS_INTERRUPTED, "shutdown", "the turn was stopped because its worker is shutting down, and may have had effects")
+	}
+	h.paidUntil = time.Now()
+	return r.finish(context.WithoutCancel(worker), err)
+}
+
+// enter brings the session under the turn's grant: its network, its secrets and its end.
+func (r *run) enter(ctx context.Context) error {
+	h := r.held
+	if err := h.network.follow(h.life, r, len(h.secrets)); err != nil {
+		return sessions.Refuse(sluicev1.Status_STATUS_ERROR, "unavailable", "the code did not start: %.1000v", err)
+	}
+	secrets, given := slices.Clone(h.secrets), r.session.Variables()
+	for name, value := range given {
+		if !slices.Contains(secrets, name) {
+			secrets = append(secrets, name)
+		}
+		if !slices.Contains(h.memento.SecretValues, value) {
+			h.memento.SecretValues = append(h.memento.SecretValues, value)
+		}
+	}
+	expires := h.session.ExpiresAt.AsTime()
+	if until := time.Now().Add(r.request.Extend.AsDuration()); r.request.Extend != nil && until.After(expires) {
+		expires = until
+	}
+	if latest := h.session.OpenedAt.AsTime().Add(h.grant.Session.MaxLifetime.AsDuration()); expires.After(latest) {
+		expires = latest
+	}
+	if at := timestamppb.New(expires); len(secrets) > len(h.secrets) || !expires.Equal(h.session.ExpiresAt.AsTime()) {
+		err := h.change(ctx, func(record *sluicev1.SessionRecord) { record.Secrets, record.Session.ExpiresAt = secrets, at })
+		if err != nil {
+			return errors.Join(errUnrecorded, err)
+		}
+		h.secrets, h.session.ExpiresAt = secrets, at
+		h.expiry.Reset(time.Until(expires))
+	}
+	if r.x.Result.SessionExpiresAt = h.session.ExpiresAt; time.Now().After(expires) {
+		h.end(sluicev1.State_STATE_EXPIRED, sessions.CauseLifetime)
+	}
+	return context.Cause(h.life)
+}
