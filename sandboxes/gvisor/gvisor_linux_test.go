@@ -2,6 +2,7 @@ package gvisor
 
 import (
 	"errors"
+	"flag"
 	"io"
 	"os"
 	"strings"
@@ -16,6 +17,8 @@ import (
 var backend = launchtest.Opener(func(tb testing.TB, dir string, templates sandboxes.Templates) (sandboxes.Backend, error) {
 	return New(Config{StateDir: dir, Templates: templates, Agent: launchtest.Tool(tb, "sluice-agent"), Runsc: launchtest.Tool(tb, "runsc")})
 })
+
+var idleSessions = flag.Int("idle-sessions", 100, "how many sessions the benchmark of idle ones opens")
 
 func TestConformance(t *testing.T) { backend.Conformance(t) }
 func TestLeaks(t *testing.T)       { backend.Leaks(t, 140) }
@@ -79,5 +82,5 @@ func BenchmarkFigureGVisorCold(b *testing.B)         { backend.Cold(b, bareRunsc
 func BenchmarkFigureGVisorWarm(b *testing.B)         { backend.Warm(b) }
 func BenchmarkFigureGVisorThroughput(b *testing.B)   { backend.Throughput(b, bareRunsc(b)) }
 func BenchmarkFigureGVisorTurn(b *testing.B)         { backend.Turn(b) }
-func BenchmarkFigureGVisorIdleSessions(b *testing.B) { backend.IdleSessions(b, 100) }
+func BenchmarkFigureGVisorIdleSessions(b *testing.B) { backend.IdleSessions(b, *idleSessions) }
 func BenchmarkFigureGVisorLargeFile(b *testing.B)    { backend.LargeFile(b) }

@@ -29,6 +29,7 @@ type Limits = sandboxes.Limits
 type Group struct {
 	parent *Parent
 	name   string
+	paced  bool
 }
 
 // New makes a group.
@@ -54,7 +55,9 @@ func (p *Parent) Sweep(prefix string) error {
 		entries, _ := os.ReadDir(dir) // the parent itself may be gone
 		for _, entry := range entries {
 			if entry.IsDir() && strings.HasPrefix(entry.Name(), prefix) {
-				errs = append(errs, (&Group{parent: p, name: entry.Name()}).Remove())
+				g := &Group{parent: p, name: entry.Name()}
+				_ = g.Pace(1) // even dying takes CPU time, and an idle session has next to none
+				errs = append(errs, g.Remove())
 			}
 		}
 	}
@@ -82,6 +85,27 @@ func (g *Group) Set(l Limits) error {
 		}
 	}
 	return nil
+}
+
+// Pace changes the CPU share of a group whose other limits are settled. It counts
+// by the second, so that the share can be as small as a thousandth.
+func (g *Group) Pace(cpus float64) error {
+	const period = 1_000_000 // microseconds
+	quota := strconv.Itoa(max(int(cpus*period), 1000))
+	if g.parent.V2 {
+		return write(g.file("cpu.max"), quota+" "+strconv.Itoa(period))
+	}
+	if !g.paced {
+		if err := write(g.file("cpu.cfs_period_us"), strconv.Itoa(period)); err != nil {
+			return err
+		}
+		g.paced = true
+	}
+	err := write(g.file("cpu.cfs_quota_us"), quota)
+	if errors.Is(err, unix.EINVAL) { // the parent's share is smaller, and binds
+		return write(g.file("cpu.cfs_quota_us"), "-1")
+	}
+	return err
 }
 
 // Start starts a command that is in the group from its first instruction.

@@ -2,6 +2,7 @@ package guest
 
 import (
 	"bufio"
+	"bytes"
 	_ "embed" // the kernels
 	"errors"
 	"io"
@@ -25,13 +26,15 @@ import (
 // the cell's number, the file that holds its input or nothing, the number of
 // arguments, the number of variables, the arguments, and the variables, of which
 // a bare name is to be unset. The answer is any bundles, then a Result that holds
-// the exit status in decimal. A kernel is as hostile as the code that it runs.
+// the exit status in decimal, followed by " idle" if no thread, timer or server
+// is left. A kernel is as hostile as the code that it runs.
 type kernel struct {
 	*process
 	requests, replies *pollFile
 	records           wire.Reader
 	sending           sync.Mutex
 	cells             int
+	idle              bool
 	// env holds the variables of the last cell.
 	env []string
 }
@@ -112,6 +115,15 @@ func (a *agent) buryKernels(result *wire.Result) {
 			result.StateLost = true
 		}
 	}
+}
+
+// idle reports that nothing runs but kernels that only wait for their next cell.
+func (a *agent) idle() bool {
+	busy := programs()
+	for _, k := range a.kernels {
+		busy = slices.DeleteFunc(busy, func(pid int) bool { return pid == k.pid && k.idle })
+	}
+	return len(busy) == 0
 }
 
 func (a *agent) runCell(j *job) (err error) {
@@ -229,6 +241,7 @@ func (k *kernel) forward(host io.Writer) (int, error) {
 		}
 		switch kind {
 		case wire.KindResult:
+			payload, k.idle = bytes.CutSuffix(payload, []byte(" idle"))
 			return int(number(payload)), nil
 		case wire.KindDisplay, wire.KindValue, wire.KindException, wire.KindPart, wire.KindData:
 			_, _ = host.Write(wire.Append(nil, kind, payload)) // the kernel is read to the end even if the host has gone

@@ -105,6 +105,8 @@ func (a *agent) serve(stream *mux.Stream) {
 		err = decode(request, func(r wire.Save) error { return a.save(op, r) })
 	case kind == wire.KindRestore:
 		err = a.restore(op)
+	case kind == wire.KindIdle:
+		result.Idle = a.idle()
 	case kind == wire.KindPause:
 		a.pause(op)
 	case kind == wire.KindWake:

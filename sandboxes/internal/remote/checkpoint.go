@@ -15,6 +15,7 @@ func (s *Sandbox) Checkpoint(ctx context.Context, to io.Writer) error {
 	if s.machine.Checkpoint == nil {
 		return fmt.Errorf("%w: saving memory", sandboxes.ErrUnsupported)
 	}
+	defer s.rouse()()
 	s.dialing.Lock()
 	defer s.dialing.Unlock()
 	// A copy will talk to another host, so no frame may be half-way. The second
@@ -54,5 +55,8 @@ func (s *Sandbox) wake(ctx context.Context, request wire.Wake) error {
 
 // Reconnect is [Connect] for a machine that was started from a checkpoint.
 func Reconnect(ctx context.Context, m Machine, spec sandboxes.Spec, template sandboxes.Template) (*Sandbox, error) {
-	return connect(ctx, m, spec, template, func(s *Sandbox) error { return s.wake(ctx, wire.Wake{Copy: true}) })
+	return connect(ctx, m, spec, template, func(s *Sandbox) error {
+		s.rest.allowed.Store(true)
+		return s.wake(ctx, wire.Wake{Copy: true})
+	})
 }

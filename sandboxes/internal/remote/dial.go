@@ -28,7 +28,8 @@ func (s *Sandbox) Dial(ctx context.Context, port int) (net.Conn, error) {
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
-	release := sync.OnceFunc(func() { <-s.dials })
+	done := s.rouse()
+	release := sync.OnceFunc(func() { done(); <-s.dials })
 
 	// An agent that has stopped reading would hold the request up for ever.
 	type answer struct {

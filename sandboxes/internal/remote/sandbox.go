@@ -32,6 +32,9 @@ type Machine struct {
 	Measure func() Usage
 	// Resize, if set, changes the memory and CPU limits of an unused machine.
 	Resize func(sandboxes.Limits) error
+	// Pace, if set, changes the machine's share of CPUs. It is for a machine that
+	// would otherwise use some while it has nothing to do.
+	Pace func(cpus float64) error
 	// Explain, if set, says why the machine did not start. It is called after Stop.
 	Explain func() string
 	// Checkpoint, if set, writes the machine's state, and leaves it running.
@@ -63,6 +66,8 @@ type Sandbox struct {
 	// reading to open one.
 	dials   chan struct{}
 	dialing sync.RWMutex
+
+	rest rest
 
 	measuring sync.Mutex
 	stopped   bool
@@ -172,6 +177,7 @@ func (s *Sandbox) Assign(limits sandboxes.Limits, egress func(net.Conn)) error {
 func (s *Sandbox) Close() error { return s.stop() }
 
 func (s *Sandbox) destroy() error {
+	s.rouse() // for good
 	s.session.Close()
 	s.measuring.Lock()
 	s.stopped = true

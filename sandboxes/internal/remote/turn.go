@@ -24,6 +24,7 @@ var mediaType = regexp.MustCompile(`^[a-z0-9][a-z0-9.+_-]{0,62}/[a-z0-9][a-z0-9.
 // Turn implements [sandboxes.Session].
 func (s *Sandbox) Turn(ctx context.Context, cmd sandboxes.Command) (sandboxes.Outcome, error) {
 	t := &turn{resultRoom: sandboxes.MaxResultBytes, exceptionRoom: maxExceptionBytes}
+	s.rest.allowed.Store(true)
 	exit, err := s.execute(ctx, cmd, t)
 	outcome := sandboxes.Outcome{Exit: exit, StateLost: t.stateLost}
 	for _, bundle := range t.bundles {

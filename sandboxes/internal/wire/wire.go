@@ -41,6 +41,7 @@ const (
 	KindRestore                 // followed by an archive; answered by a Result
 	KindPause                   // answered by a Result, once every other stream is closed and no more will open
 	KindWake                    // undoes a pause; answered by a Result
+	KindIdle                    // answered by a Result that says whether any program could have work to do
 )
 
 // Other records.
@@ -163,6 +164,7 @@ type Result struct {
 	Warm        bool  `json:",omitempty"`
 	CPUNanos    int64 `json:",omitempty"`
 	PeakBytes   int64 `json:",omitempty"`
+	Idle        bool  `json:",omitempty"`
 	StateLost   bool  `json:",omitempty"`
 }
 

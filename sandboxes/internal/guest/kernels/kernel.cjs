@@ -132,7 +132,9 @@ class Reply {
         for (let at = 0; at < content.length; at += CHUNK) record(DATA, content.subarray(at, at + CHUNK));
       }
     }
-    record(RESULT, Buffer.from(String(status)));
+    // The kernel's own resources are all pipes.
+    const idle = self.getActiveResourcesInfo().every((/** @type {string} */ type) => type === 'PipeWrap' || type === 'Immediate');
+    record(RESULT, Buffer.from(`${status}${idle ? ' idle' : ''}`));
     writeAll(REPLIES, Buffer.concat(out));
   }
 }

@@ -12,6 +12,7 @@ import sys
 sys.path[:] = [entry for entry in sys.path if entry]
 
 import _ast  # noqa: E402
+import _thread  # noqa: E402
 import builtins  # noqa: E402
 import io  # noqa: E402
 import linecache  # noqa: E402
@@ -172,7 +173,7 @@ class Reply:
                 record(PART, encode("", str(name))[:CHUNK])
                 for at in range(0, len(content), CHUNK):
                     record(DATA, content[at : at + CHUNK])
-        record(RESULT, b"%d" % status)
+        record(RESULT, b"%d%s" % (status, b"" if _thread._count() else b" idle"))
         rest = memoryview(out)
         while rest:
             rest = rest[os.write(REPLIES, rest) :]

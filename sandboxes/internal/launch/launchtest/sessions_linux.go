@@ -86,9 +86,11 @@ func (open Opener) IdleSessions(b *testing.B, count int) {
 		_, cpuBefore := cost(os.Getpid())
 		time.Sleep(wait)
 		after, cpuAfter := cost(os.Getpid())
+		var waking []time.Duration
 		for i, s := range sessions {
-			turn(b, s, "python", "print(mine)", fmt.Sprintln(i))
+			waking = append(waking, turn(b, s, "python", "print(mine)", fmt.Sprintln(i)))
 		}
+		b.ReportMetric(median(waking), "next-turn-ms")
 		must(b, backend.Close())
 		b.ReportMetric(0, "ns/op")
 		b.ReportMetric((after-before)/float64(count), "MiB/session")
