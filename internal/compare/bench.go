@@ -29,8 +29,7 @@ const refill = 500 * time.Millisecond
 // repository may be used, since only these workloads can be sent.
 var benchPolicy = policies.Bundle{
 	"backends.rego": []byte("package sluice.placement\n\nbackends contains {\"name\": backend.name} if some backend in input.backends\n"),
-	"access.rego": []byte("package sluice.admission\n\naccept_soft_limits := true\n\n" +
-		"repositories contains {\"url\": input.request.repo.url} if input.request.repo.url != \"\"\n"),
+	"access.rego": []byte("package sluice.admission\n\nrepositories contains {\"url\": input.request.repo.url} if input.request.repo.url != \"\"\n"),
 }
 
 // A bench is what the measurements of all back ends share.
@@ -114,7 +113,7 @@ type rig struct {
 func (b *bench) with(ctx context.Context, column *Column, pool config.Pool, use func(rig) error) error {
 	settings := b.Config
 	settings.Dispatch.Backends, settings.Dispatch.Pool = []string{column.backend}, pool
-	own, err := service.Start(ctx, service.Options{Config: settings, Stages: broker.Stages, PolicyDir: filepath.Join(b.dir, "policy"), Log: b.Log})
+	own, err := service.Start(ctx, service.Options{Config: settings, Stages: broker.Stages, PolicyDir: filepath.Join(b.dir, "policy"), Private: true, Log: b.Log})
 	if err != nil {
 		return err
 	}

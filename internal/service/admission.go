@@ -155,7 +155,7 @@ func (s *Service) followPolicy(ctx context.Context, operators *admin.Server, han
 
 func (s *Service) auditKey(clustered bool) (key ed25519.PrivateKey, err error) {
 	switch {
-	case s.Only != nil:
+	case s.Only != nil || (s.embedded != nil && s.DataDir == ""): // The log ends with the process.
 		_, key, err = ed25519.GenerateKey(nil)
 		return key, err
 	case s.Config.Signing.AuditKeyFile != "":
