@@ -1,7 +1,7 @@
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 export CGO_ENABLED := 0
 
-.PHONY: build demo tools test test-quick lint generate bench clean
+.PHONY: build demo tools test test-quick lint generate chaos fuzz bench clean
 
 # build puts sluice and its agent in bin/. Sandboxes are always Linux, so on
 # another system the agent is built for that.
@@ -33,6 +33,18 @@ generate:
 	go run ./internal/cli/reference >docs/cli.md
 	go test ./internal/judge -run Schemas -update
 	scripts/build-plugins
+
+# chaos is the long form of the fault test, and needs root. SEED=N repeats a run's faults.
+chaos:
+	scripts/install-tools nats
+	go test -v -count=1 -timeout 2h ./internal/e2e/faults -executions 10000 -seed $(or $(SEED),$(shell date +%s))
+
+# fuzz gives each fuzz target some time. `make test` runs only their seeds.
+FUZZTIME ?= 30s
+fuzz:
+	git grep -o '^func Fuzz[A-Za-z0-9]*' -- '*_test.go' | while IFS=': ' read -r file _ name; do \
+		go test -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) "./$$(dirname "$$file")" || exit; \
+	done
 
 # bench measures every figure of docs/figures.md beside its peer. BENCH=Warm picks some.
 bench: tools

@@ -78,6 +78,7 @@ func New(tb testing.TB, logins ...broker.Login) *Cluster {
 	}
 	// Nodes tell each other where they listen. They name a dead end, so that no route avoids the relays.
 	deadEnd := startRelay(tb, "")
+	deadEnd.set(true) // It stays silent, since a node that is refused tries again at once.
 	for _, from := range c.Nodes {
 		var routes []string
 		for _, to := range c.Nodes {
