@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/sluice-run/sluice/internal/admin"
+	"github.com/sluice-run/sluice/internal/preview"
 	"github.com/sluice-run/sluice/internal/request"
 	"github.com/sluice-run/sluice/internal/sessions"
 	"github.com/sluice-run/sluice/internal/store"
@@ -84,11 +85,13 @@ func permissionsOf(role string) *permissions {
 			"sluice.journal.>", "sluice.note.>", "sluice.object.>", "sluice.blob.>", store.AuditSubject,
 			wire.EventSubject("*", "*"), admin.HeldSubject("*"), "_R_.>",
 			"$KV." + store.SessionBucket + ".>", sessions.TurnSubject("*"), sessions.EndSubject("*"),
+			preview.ToWorker, inbox(Dispatch) + ".>",
 		})
 		for _, followed := range []string{pipeline.JournalStream, store.AuditStream} {
 			publish = append(publish, "$JS.API.CONSUMER.CREATE."+followed+".*", "$JS.API.CONSUMER.DELETE."+followed+".*", "$JS.API.CONSUMER.MSG.NEXT."+followed+".*")
 		}
 		subscribe = append(subscribe, wire.Subject("*", "*"), admin.Subject("*"), pipeline.SeenSubject("*", "*", "*"), store.ChangeSubject(store.SessionBucket), sessions.BeatSubject("*"))
+		subscribe = append(subscribe, preview.ToFront, preview.BaseSubject)
 	case Analysis:
 		publish = slices.Concat(publish, takes(pipeline.StepAnalysis), reads(pipeline.JournalStream, store.ObjectStream),
 			writes(append(queues, pipeline.StepHeld, pipeline.StepTurn, pipeline.StepDone)...), []string{pipeline.NoteSubject("dead-letter")})
@@ -99,8 +102,9 @@ func permissionsOf(role string) *permissions {
 				pipeline.ScanSubject, "sluice.object.>", "$KV." + store.WorkerBucket + ".>",
 				"$KV." + store.SessionBucket + ".>", store.ImagePrefix + ".>", sessions.BeatSubject("*"),
 				pipeline.NoteSubject(sessions.NoteSession), pipeline.NoteSubject(sessions.NoteSnapshot),
+				pipeline.NoteSubject(preview.NoteKind), preview.ToFront, preview.BaseSubject,
 			})
-		subscribe = append(subscribe, pipeline.SeenSubject("*", "*", "*"), sessions.TurnSubject("*"), sessions.EndSubject("*"))
+		subscribe = append(subscribe, pipeline.SeenSubject("*", "*", "*"), sessions.TurnSubject("*"), sessions.EndSubject("*"), preview.ToWorker)
 	case DLP:
 		publish = slices.Concat(publish, reads(store.EventStream, kv(store.KeyBucket)), []string{"sluice.event.>", inbox(Dispatch) + ".>"})
 		subscribe = append(subscribe, pipeline.ScanSubject)

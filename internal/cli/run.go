@@ -164,6 +164,9 @@ func explain(out *printer, result *sluice.Result) {
 	if !ran && len(result.Reasons) == 0 {
 		out.remark("%s", result.Status.Name())
 	}
+	for _, preview := range result.Previews {
+		out.remark("port %d is at %s until %s", preview.Port, preview.Url, when(preview.ExpiresAt.AsTime()))
+	}
 	if url := result.Repo.GetPullRequestUrl(); url != "" {
 		out.remark("pull request: %s", url)
 	}

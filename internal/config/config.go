@@ -33,6 +33,7 @@ type Config struct {
 	Prices    map[string]dispatch.Price `yaml:"prices"`
 	Sessions  Sessions                  `yaml:"sessions"`
 	Retention Retention                 `yaml:"retention"`
+	Previews  Previews                  `yaml:"previews"`
 	Signing   Signing                   `yaml:"signing"`
 	// MaxBacklog bounds each tenant's unfinished executions.
 	MaxBacklog int `yaml:"max_backlog"`
@@ -165,7 +166,7 @@ func oneOf(field, value string, known []string) error {
 }
 
 func (c Config) validate() error {
-	faults := []error{c.Access.Validate(), c.Dispatch.Providers.validate(), c.validateLogins()}
+	faults := []error{c.Access.Validate(), c.Previews.validate(), c.Dispatch.Providers.validate(), c.validateLogins()}
 	for _, name := range c.Dispatch.Backends {
 		faults = append(faults, oneOf("dispatch.backends", name, Backends))
 	}

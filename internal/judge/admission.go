@@ -63,6 +63,7 @@ type admissionRules struct {
 	Repositories     []exact[repoRule]     `json:"repositories"`
 	Secrets          []string              `json:"secrets"`
 	Packages         bool                  `json:"packages"`
+	Previews         []exact[previewRule]  `json:"previews"`
 	Analyzers        []exact[analyzerRule] `json:"analyzers"`
 	Sessions         []exact[sessionRule]  `json:"sessions"`
 	AcceptSoftLimits bool                  `json:"accept_soft_limits"`
@@ -121,15 +122,16 @@ func (p *Policy) admit(ctx context.Context, origin Origin, request *sluicev1.Req
 	grant.SoftLimits = rules.AcceptSoftLimits && !rules.RequireCgroups
 	grant.Secrets, grant.Packages = rules.Secrets, rules.Packages
 	overSession, err := grantSession(grant, values(rules.Sessions), request, deployment.Session)
+	unexposed, fault := grantPreviews(grant, values(rules.Previews), request)
 	err = errors.Join(
-		err,
+		err, fault,
 		grantHosts(grant, values(rules.Hosts)),
 		grantRepositories(grant, values(rules.Repositories)),
 		decision.chooseAnalyzers(values(rules.Analyzers), deployment.Plugins),
 		checkQuotas(decision.Quotas),
 	)
 	if len(decision.Deny) == 0 {
-		decision.Deny = slices.Concat(limits.exceeded(request), ungranted(request, grant), overSession)
+		decision.Deny = slices.Concat(limits.exceeded(request), ungranted(request, grant), overSession, unexposed)
 	}
 	return decision, err
 }

@@ -69,6 +69,7 @@ type Request struct {
 	Extend   float64  `json:"extend"`
 	Snapshot string   `json:"snapshot"`
 	Resume   string   `json:"resume"`
+	Expose   []int32  `json:"expose"`
 	Retry    bool     `json:"retry"`
 	Network  []string `json:"network"`
 	Secrets  []string `json:"secrets"`
@@ -245,7 +246,7 @@ func admissionInput(origin Origin, r *sluicev1.Request, deployment Deployment) A
 		Stdin: text(r.Stdin, r.StdinBase64), StdinBytes: len(r.Stdin) + len(r.StdinBase64), Files: []File{}, Artifacts: list(r.Artifacts),
 		Timeout: r.Timeout.AsDuration().Seconds(), MemoryMB: r.MemoryMb, CPUs: r.Cpus,
 		Backend: r.Backend, Template: r.Template, Session: r.Session, Retry: r.Retry,
-		Extend: r.Extend.AsDuration().Seconds(), Snapshot: r.Snapshot, Resume: r.Resume,
+		Extend: r.Extend.AsDuration().Seconds(), Snapshot: r.Snapshot, Resume: r.Resume, Expose: list(r.Expose),
 		Network: list(r.Network), Secrets: list(r.Secrets), Packages: list(r.Packages),
 		Repo: Repo{r.Repo.GetUrl(), r.Repo.GetRef(), r.Repo.GetPush(), r.Repo.GetDiff(), r.Repo.GetPullRequest() != nil},
 	}

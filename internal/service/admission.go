@@ -56,6 +56,7 @@ func (s *Service) startAdmission(ctx context.Context, st *store.Store, loadPolic
 			return err
 		}
 	}
+	s.startPreviews(st.Conn)
 	stage, err := admission.New(ctx, admission.Config{Store: st, Policies: s.policies, Ledger: ledger, Development: s.development()})
 	if err != nil {
 		return err

@@ -14,6 +14,7 @@ import (
 	"github.com/sluice-run/sluice/internal/broker"
 	"github.com/sluice-run/sluice/internal/config"
 	"github.com/sluice-run/sluice/internal/judge"
+	"github.com/sluice-run/sluice/internal/preview"
 	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/internal/templates"
 	"github.com/sluice-run/sluice/pipeline"
@@ -53,6 +54,7 @@ type Service struct {
 	templates *templates.Store
 	monitor   *monitor
 	web       web
+	previews  *preview.Front
 	// refuse stops the intake of requests, and undo is run in reverse to close.
 	refuse func()
 	undo   []func()
@@ -114,7 +116,10 @@ func Start(ctx context.Context, options Options) (_ *Service, err error) {
 			}
 		}
 	}
-	return s, s.serveHTTP()
+	if err := s.serveHTTP(); err != nil {
+		return nil, err
+	}
+	return s, s.offerPreviews()
 }
 
 // Close stops taking requests, lets the work in hand finish, and stops.

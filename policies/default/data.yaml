@@ -34,6 +34,14 @@ settings:
     lifetime_seconds: 28800
     max_lifetime_seconds: 604800
 
+  previews:
+    # Lets a session serve a port to whoever has its URL. That is always allowed
+    # by a loopback server with no users.
+    enabled: false
+    # If not empty, only these.
+    ports: []
+    lifetime_seconds: 3600
+
   network:
     # Hosts that a request may name, as "host", "host:port" or "*.domain".
     # TLS is opened, so that policy sees each call and DLP each body.

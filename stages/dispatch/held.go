@@ -31,8 +31,9 @@ type held struct {
 	life context.Context
 	stop context.CancelCauseFunc
 
-	box     lastingBox
-	network network
+	box      lastingBox
+	network  network
+	previews previews
 	// known holds every secret that the worker has had for the session.
 	known   *known.Set
 	memento *sluicev1.Memento
@@ -68,7 +69,7 @@ func newHeld(s *Stage, x *pipeline.Execution, record *sluicev1.SessionRecord) *h
 	h := &held{
 		Config: s.config, holder: s.config.Holder, tenant: x.Tenant, name: x.Result.Session, generation: record.Generation,
 		inbox: inbox{arrived: make(chan struct{}, 1)}, network: network{written: map[string][]byte{}},
-		known: known.NewSet(s.key), memento: new(sluicev1.Memento),
+		known: known.NewSet(s.key), memento: new(sluicev1.Memento), previews: previews{},
 		started: record.Started, grant: x.Result.Grant, lastID: x.ID(), paidUntil: time.Now(),
 	}
 	h.life, h.stop = context.WithCancelCause(context.Background())
@@ -90,7 +91,7 @@ func (h *held) serve() {
 	go h.keepVerifying()
 
 	for idleSince := time.Now(); h.life.Err() == nil; {
-		wait := h.grant.Session.Idle.AsDuration() - time.Since(idleSince)
+		wait := max(h.grant.Session.Idle.AsDuration()-time.Since(idleSince), h.previews.left())
 		if !h.leaseEnds.IsZero() {
 			wait = min(wait, time.Until(h.leaseEnds))
 		}
@@ -229,6 +230,7 @@ func (h *held) destroy() {
 	defer h.holder.release()
 	h.stop(sessions.ErrEnded)
 	h.holder.remove(h)
+	h.previews.close()
 	h.network.close()
 	if h.box != nil {
 		if err := h.box.Close(); err != nil {

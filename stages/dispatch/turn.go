@@ -102,6 +102,9 @@ func (r *run) turn(worker context.Context) error {
 	result.Usage.WallSeconds, result.CostUsd = idle.Seconds(), r.Price.holding(idle, result.Grant)
 
 	if err = r.enter(ctx); err == nil {
+		err = r.expose(ctx)
+	}
+	if err == nil {
 		err = r.work(ctx, worker)
 	}
 	if err == nil && r.request.Snapshot != "" {

@@ -947,7 +947,7 @@ type Detection struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Class    string                 `protobuf:"bytes,1,opt,name=class,proto3" json:"class,omitempty"`
 	Category string                 `protobuf:"bytes,2,opt,name=category,proto3" json:"category,omitempty"`
-	// stdout, stderr, artifact, display, diff, git-push, request, pull-request or metadata.
+	// stdout, stderr, artifact, display, diff, git-push, request, pull-request, preview or metadata.
 	Destination string `protobuf:"bytes,3,opt,name=destination,proto3" json:"destination,omitempty"`
 	// The destination, or a path within it.
 	Place string `protobuf:"bytes,4,opt,name=place,proto3" json:"place,omitempty"`
@@ -1060,7 +1060,9 @@ type Grant struct {
 	Packages  bool        `protobuf:"varint,14,opt,name=packages,proto3" json:"packages,omitempty"`
 	Analyzers []*Analyzer `protobuf:"bytes,15,rep,name=analyzers,proto3" json:"analyzers,omitempty"`
 	// Set for a turn of a session.
-	Session       *SessionGrant `protobuf:"bytes,20,opt,name=session,proto3" json:"session,omitempty"`
+	Session *SessionGrant `protobuf:"bytes,20,opt,name=session,proto3" json:"session,omitempty"`
+	// Set for a turn whose session may have previews.
+	Previews      *PreviewGrant `protobuf:"bytes,16,opt,name=previews,proto3" json:"previews,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1207,6 +1209,67 @@ func (x *Grant) GetSession() *SessionGrant {
 	return nil
 }
 
+func (x *Grant) GetPreviews() *PreviewGrant {
+	if x != nil {
+		return x.Previews
+	}
+	return nil
+}
+
+// A PreviewGrant lets a session's ports be served.
+type PreviewGrant struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Lifetime *durationpb.Duration   `protobuf:"bytes,1,opt,name=lifetime,proto3" json:"lifetime,omitempty"`
+	// Empty means any.
+	Ports         []int32 `protobuf:"varint,2,rep,packed,name=ports,proto3" json:"ports,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PreviewGrant) Reset() {
+	*x = PreviewGrant{}
+	mi := &file_sluice_v1_result_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PreviewGrant) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PreviewGrant) ProtoMessage() {}
+
+func (x *PreviewGrant) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_v1_result_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PreviewGrant.ProtoReflect.Descriptor instead.
+func (*PreviewGrant) Descriptor() ([]byte, []int) {
+	return file_sluice_v1_result_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *PreviewGrant) GetLifetime() *durationpb.Duration {
+	if x != nil {
+		return x.Lifetime
+	}
+	return nil
+}
+
+func (x *PreviewGrant) GetPorts() []int32 {
+	if x != nil {
+		return x.Ports
+	}
+	return nil
+}
+
 // A SessionGrant bounds a session.
 type SessionGrant struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1223,7 +1286,7 @@ type SessionGrant struct {
 
 func (x *SessionGrant) Reset() {
 	*x = SessionGrant{}
-	mi := &file_sluice_v1_result_proto_msgTypes[9]
+	mi := &file_sluice_v1_result_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1235,7 +1298,7 @@ func (x *SessionGrant) String() string {
 func (*SessionGrant) ProtoMessage() {}
 
 func (x *SessionGrant) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_result_proto_msgTypes[9]
+	mi := &file_sluice_v1_result_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1248,7 +1311,7 @@ func (x *SessionGrant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionGrant.ProtoReflect.Descriptor instead.
 func (*SessionGrant) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_result_proto_rawDescGZIP(), []int{9}
+	return file_sluice_v1_result_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *SessionGrant) GetIdle() *durationpb.Duration {
@@ -1291,7 +1354,7 @@ type HostGrant struct {
 
 func (x *HostGrant) Reset() {
 	*x = HostGrant{}
-	mi := &file_sluice_v1_result_proto_msgTypes[10]
+	mi := &file_sluice_v1_result_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1303,7 +1366,7 @@ func (x *HostGrant) String() string {
 func (*HostGrant) ProtoMessage() {}
 
 func (x *HostGrant) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_result_proto_msgTypes[10]
+	mi := &file_sluice_v1_result_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1316,7 +1379,7 @@ func (x *HostGrant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HostGrant.ProtoReflect.Descriptor instead.
 func (*HostGrant) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_result_proto_rawDescGZIP(), []int{10}
+	return file_sluice_v1_result_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *HostGrant) GetHost() string {
@@ -1346,7 +1409,7 @@ type RepoGrant struct {
 
 func (x *RepoGrant) Reset() {
 	*x = RepoGrant{}
-	mi := &file_sluice_v1_result_proto_msgTypes[11]
+	mi := &file_sluice_v1_result_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1358,7 +1421,7 @@ func (x *RepoGrant) String() string {
 func (*RepoGrant) ProtoMessage() {}
 
 func (x *RepoGrant) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_result_proto_msgTypes[11]
+	mi := &file_sluice_v1_result_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1371,7 +1434,7 @@ func (x *RepoGrant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RepoGrant.ProtoReflect.Descriptor instead.
 func (*RepoGrant) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_result_proto_rawDescGZIP(), []int{11}
+	return file_sluice_v1_result_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *RepoGrant) GetUrl() string {
@@ -1407,7 +1470,7 @@ type Analyzer struct {
 
 func (x *Analyzer) Reset() {
 	*x = Analyzer{}
-	mi := &file_sluice_v1_result_proto_msgTypes[12]
+	mi := &file_sluice_v1_result_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1419,7 +1482,7 @@ func (x *Analyzer) String() string {
 func (*Analyzer) ProtoMessage() {}
 
 func (x *Analyzer) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_result_proto_msgTypes[12]
+	mi := &file_sluice_v1_result_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1432,7 +1495,7 @@ func (x *Analyzer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Analyzer.ProtoReflect.Descriptor instead.
 func (*Analyzer) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_result_proto_rawDescGZIP(), []int{12}
+	return file_sluice_v1_result_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Analyzer) GetName() string {
@@ -1478,7 +1541,7 @@ type Artifact struct {
 
 func (x *Artifact) Reset() {
 	*x = Artifact{}
-	mi := &file_sluice_v1_result_proto_msgTypes[13]
+	mi := &file_sluice_v1_result_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1490,7 +1553,7 @@ func (x *Artifact) String() string {
 func (*Artifact) ProtoMessage() {}
 
 func (x *Artifact) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_result_proto_msgTypes[13]
+	mi := &file_sluice_v1_result_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1503,7 +1566,7 @@ func (x *Artifact) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Artifact.ProtoReflect.Descriptor instead.
 func (*Artifact) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_result_proto_rawDescGZIP(), []int{13}
+	return file_sluice_v1_result_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Artifact) GetPath() string {
@@ -1616,7 +1679,7 @@ type RepoResult struct {
 
 func (x *RepoResult) Reset() {
 	*x = RepoResult{}
-	mi := &file_sluice_v1_result_proto_msgTypes[14]
+	mi := &file_sluice_v1_result_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1628,7 +1691,7 @@ func (x *RepoResult) String() string {
 func (*RepoResult) ProtoMessage() {}
 
 func (x *RepoResult) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_result_proto_msgTypes[14]
+	mi := &file_sluice_v1_result_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1641,7 +1704,7 @@ func (x *RepoResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RepoResult.ProtoReflect.Descriptor instead.
 func (*RepoResult) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_result_proto_rawDescGZIP(), []int{14}
+	return file_sluice_v1_result_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *RepoResult) GetCommit() string {
@@ -1703,7 +1766,7 @@ type Call struct {
 
 func (x *Call) Reset() {
 	*x = Call{}
-	mi := &file_sluice_v1_result_proto_msgTypes[15]
+	mi := &file_sluice_v1_result_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1715,7 +1778,7 @@ func (x *Call) String() string {
 func (*Call) ProtoMessage() {}
 
 func (x *Call) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_result_proto_msgTypes[15]
+	mi := &file_sluice_v1_result_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1728,7 +1791,7 @@ func (x *Call) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call.ProtoReflect.Descriptor instead.
 func (*Call) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_result_proto_rawDescGZIP(), []int{15}
+	return file_sluice_v1_result_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Call) GetKind() string {
@@ -1837,7 +1900,7 @@ type Ref struct {
 
 func (x *Ref) Reset() {
 	*x = Ref{}
-	mi := &file_sluice_v1_result_proto_msgTypes[16]
+	mi := &file_sluice_v1_result_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1849,7 +1912,7 @@ func (x *Ref) String() string {
 func (*Ref) ProtoMessage() {}
 
 func (x *Ref) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_result_proto_msgTypes[16]
+	mi := &file_sluice_v1_result_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1862,7 +1925,7 @@ func (x *Ref) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ref.ProtoReflect.Descriptor instead.
 func (*Ref) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_result_proto_rawDescGZIP(), []int{16}
+	return file_sluice_v1_result_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Ref) GetName() string {
@@ -1911,7 +1974,8 @@ func (x *Ref) GetTag() bool {
 type Attempt struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Backend string                 `protobuf:"bytes,1,opt,name=backend,proto3" json:"backend,omitempty"`
-	// started, or why the code did not start: unavailable, unsupported or no-worker.
+	// started, or why the code did not start: unavailable, unsupported, no-worker,
+	// full, rate-limited or circuit-open.
 	Outcome       string `protobuf:"bytes,2,opt,name=outcome,proto3" json:"outcome,omitempty"`
 	Message       string `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1920,7 +1984,7 @@ type Attempt struct {
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_sluice_v1_result_proto_msgTypes[17]
+	mi := &file_sluice_v1_result_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1932,7 +1996,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_result_proto_msgTypes[17]
+	mi := &file_sluice_v1_result_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1945,7 +2009,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_result_proto_rawDescGZIP(), []int{17}
+	return file_sluice_v1_result_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Attempt) GetBackend() string {
@@ -1987,7 +2051,7 @@ type Timings struct {
 
 func (x *Timings) Reset() {
 	*x = Timings{}
-	mi := &file_sluice_v1_result_proto_msgTypes[18]
+	mi := &file_sluice_v1_result_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1999,7 +2063,7 @@ func (x *Timings) String() string {
 func (*Timings) ProtoMessage() {}
 
 func (x *Timings) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_result_proto_msgTypes[18]
+	mi := &file_sluice_v1_result_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2012,7 +2076,7 @@ func (x *Timings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Timings.ProtoReflect.Descriptor instead.
 func (*Timings) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_result_proto_rawDescGZIP(), []int{18}
+	return file_sluice_v1_result_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Timings) GetAdmissionMs() float64 {
@@ -2071,7 +2135,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_sluice_v1_result_proto_msgTypes[19]
+	mi := &file_sluice_v1_result_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2083,7 +2147,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_result_proto_msgTypes[19]
+	mi := &file_sluice_v1_result_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2096,7 +2160,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_result_proto_rawDescGZIP(), []int{19}
+	return file_sluice_v1_result_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Usage) GetCpuSeconds() float64 {
@@ -2141,7 +2205,7 @@ type Hold struct {
 
 func (x *Hold) Reset() {
 	*x = Hold{}
-	mi := &file_sluice_v1_result_proto_msgTypes[20]
+	mi := &file_sluice_v1_result_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2153,7 +2217,7 @@ func (x *Hold) String() string {
 func (*Hold) ProtoMessage() {}
 
 func (x *Hold) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_result_proto_msgTypes[20]
+	mi := &file_sluice_v1_result_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2166,7 +2230,7 @@ func (x *Hold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hold.ProtoReflect.Descriptor instead.
 func (*Hold) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_result_proto_rawDescGZIP(), []int{20}
+	return file_sluice_v1_result_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Hold) GetReasons() []*Reason {
@@ -2312,7 +2376,7 @@ const file_sluice_v1_result_proto_rawDesc = "" +
 	"\x05place\x18\x04 \x01(\tB\x04\xc0\xf3\x18\x01R\x05place\x12\x16\n" +
 	"\x06action\x18\x05 \x01(\tR\x06action\x12\x1a\n" +
 	"\x05count\x18\x06 \x01(\x05B\x04\xc0\xf3\x18\x01R\x05count\x12\"\n" +
-	"\ffingerprints\x18\a \x03(\tR\ffingerprints\"\xd6\x04\n" +
+	"\ffingerprints\x18\a \x03(\tR\ffingerprints\"\x8b\x05\n" +
 	"\x05Grant\x123\n" +
 	"\atimeout\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x1b\n" +
 	"\tmemory_mb\x18\x02 \x01(\x05R\bmemoryMb\x12\x12\n" +
@@ -2331,7 +2395,11 @@ const file_sluice_v1_result_proto_rawDesc = "" +
 	"\asecrets\x18\r \x03(\tR\asecrets\x12\x1a\n" +
 	"\bpackages\x18\x0e \x01(\bR\bpackages\x121\n" +
 	"\tanalyzers\x18\x0f \x03(\v2\x13.sluice.v1.AnalyzerR\tanalyzers\x121\n" +
-	"\asession\x18\x14 \x01(\v2\x17.sluice.v1.SessionGrantR\asession\"\xce\x01\n" +
+	"\asession\x18\x14 \x01(\v2\x17.sluice.v1.SessionGrantR\asession\x123\n" +
+	"\bpreviews\x18\x10 \x01(\v2\x17.sluice.v1.PreviewGrantR\bpreviews\"[\n" +
+	"\fPreviewGrant\x125\n" +
+	"\blifetime\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\blifetime\x12\x14\n" +
+	"\x05ports\x18\x02 \x03(\x05R\x05ports\"\xce\x01\n" +
 	"\fSessionGrant\x12-\n" +
 	"\x04idle\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x04idle\x12\x1a\n" +
 	"\x05pause\x18\x02 \x01(\bB\x04\xc0\xf3\x18\x01R\x05pause\x125\n" +
@@ -2451,7 +2519,7 @@ func file_sluice_v1_result_proto_rawDescGZIP() []byte {
 }
 
 var file_sluice_v1_result_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_sluice_v1_result_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
+var file_sluice_v1_result_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_sluice_v1_result_proto_goTypes = []any{
 	(Status)(0),                   // 0: sluice.v1.Status
 	(*Result)(nil),                // 1: sluice.v1.Result
@@ -2463,24 +2531,25 @@ var file_sluice_v1_result_proto_goTypes = []any{
 	(*Finding)(nil),               // 7: sluice.v1.Finding
 	(*Detection)(nil),             // 8: sluice.v1.Detection
 	(*Grant)(nil),                 // 9: sluice.v1.Grant
-	(*SessionGrant)(nil),          // 10: sluice.v1.SessionGrant
-	(*HostGrant)(nil),             // 11: sluice.v1.HostGrant
-	(*RepoGrant)(nil),             // 12: sluice.v1.RepoGrant
-	(*Analyzer)(nil),              // 13: sluice.v1.Analyzer
-	(*Artifact)(nil),              // 14: sluice.v1.Artifact
-	(*RepoResult)(nil),            // 15: sluice.v1.RepoResult
-	(*Call)(nil),                  // 16: sluice.v1.Call
-	(*Ref)(nil),                   // 17: sluice.v1.Ref
-	(*Attempt)(nil),               // 18: sluice.v1.Attempt
-	(*Timings)(nil),               // 19: sluice.v1.Timings
-	(*Usage)(nil),                 // 20: sluice.v1.Usage
-	(*Hold)(nil),                  // 21: sluice.v1.Hold
-	nil,                           // 22: sluice.v1.Result.LabelsEntry
-	nil,                           // 23: sluice.v1.Display.DataEntry
-	nil,                           // 24: sluice.v1.Display.ObjectsEntry
-	nil,                           // 25: sluice.v1.Display.WithheldEntry
-	(*durationpb.Duration)(nil),   // 26: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 27: google.protobuf.Timestamp
+	(*PreviewGrant)(nil),          // 10: sluice.v1.PreviewGrant
+	(*SessionGrant)(nil),          // 11: sluice.v1.SessionGrant
+	(*HostGrant)(nil),             // 12: sluice.v1.HostGrant
+	(*RepoGrant)(nil),             // 13: sluice.v1.RepoGrant
+	(*Analyzer)(nil),              // 14: sluice.v1.Analyzer
+	(*Artifact)(nil),              // 15: sluice.v1.Artifact
+	(*RepoResult)(nil),            // 16: sluice.v1.RepoResult
+	(*Call)(nil),                  // 17: sluice.v1.Call
+	(*Ref)(nil),                   // 18: sluice.v1.Ref
+	(*Attempt)(nil),               // 19: sluice.v1.Attempt
+	(*Timings)(nil),               // 20: sluice.v1.Timings
+	(*Usage)(nil),                 // 21: sluice.v1.Usage
+	(*Hold)(nil),                  // 22: sluice.v1.Hold
+	nil,                           // 23: sluice.v1.Result.LabelsEntry
+	nil,                           // 24: sluice.v1.Display.DataEntry
+	nil,                           // 25: sluice.v1.Display.ObjectsEntry
+	nil,                           // 26: sluice.v1.Display.WithheldEntry
+	(*durationpb.Duration)(nil),   // 27: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 28: google.protobuf.Timestamp
 }
 var file_sluice_v1_result_proto_depIdxs = []int32{
 	0,  // 0: sluice.v1.Result.status:type_name -> sluice.v1.Status
@@ -2490,43 +2559,45 @@ var file_sluice_v1_result_proto_depIdxs = []int32{
 	8,  // 4: sluice.v1.Result.reported:type_name -> sluice.v1.Detection
 	6,  // 5: sluice.v1.Result.warnings:type_name -> sluice.v1.Reason
 	9,  // 6: sluice.v1.Result.grant:type_name -> sluice.v1.Grant
-	13, // 7: sluice.v1.Result.analyzers:type_name -> sluice.v1.Analyzer
-	14, // 8: sluice.v1.Result.artifacts:type_name -> sluice.v1.Artifact
-	15, // 9: sluice.v1.Result.repo:type_name -> sluice.v1.RepoResult
-	16, // 10: sluice.v1.Result.calls:type_name -> sluice.v1.Call
-	18, // 11: sluice.v1.Result.attempts:type_name -> sluice.v1.Attempt
-	19, // 12: sluice.v1.Result.timings:type_name -> sluice.v1.Timings
-	20, // 13: sluice.v1.Result.usage:type_name -> sluice.v1.Usage
-	21, // 14: sluice.v1.Result.hold:type_name -> sluice.v1.Hold
-	26, // 15: sluice.v1.Result.retry_after:type_name -> google.protobuf.Duration
-	22, // 16: sluice.v1.Result.labels:type_name -> sluice.v1.Result.LabelsEntry
-	27, // 17: sluice.v1.Result.accepted_at:type_name -> google.protobuf.Timestamp
-	27, // 18: sluice.v1.Result.finished_at:type_name -> google.protobuf.Timestamp
+	14, // 7: sluice.v1.Result.analyzers:type_name -> sluice.v1.Analyzer
+	15, // 8: sluice.v1.Result.artifacts:type_name -> sluice.v1.Artifact
+	16, // 9: sluice.v1.Result.repo:type_name -> sluice.v1.RepoResult
+	17, // 10: sluice.v1.Result.calls:type_name -> sluice.v1.Call
+	19, // 11: sluice.v1.Result.attempts:type_name -> sluice.v1.Attempt
+	20, // 12: sluice.v1.Result.timings:type_name -> sluice.v1.Timings
+	21, // 13: sluice.v1.Result.usage:type_name -> sluice.v1.Usage
+	22, // 14: sluice.v1.Result.hold:type_name -> sluice.v1.Hold
+	27, // 15: sluice.v1.Result.retry_after:type_name -> google.protobuf.Duration
+	23, // 16: sluice.v1.Result.labels:type_name -> sluice.v1.Result.LabelsEntry
+	28, // 17: sluice.v1.Result.accepted_at:type_name -> google.protobuf.Timestamp
+	28, // 18: sluice.v1.Result.finished_at:type_name -> google.protobuf.Timestamp
 	2,  // 19: sluice.v1.Result.displays:type_name -> sluice.v1.Display
 	3,  // 20: sluice.v1.Result.error:type_name -> sluice.v1.Exception
-	27, // 21: sluice.v1.Result.session_expires_at:type_name -> google.protobuf.Timestamp
+	28, // 21: sluice.v1.Result.session_expires_at:type_name -> google.protobuf.Timestamp
 	4,  // 22: sluice.v1.Result.previews:type_name -> sluice.v1.Preview
-	23, // 23: sluice.v1.Display.data:type_name -> sluice.v1.Display.DataEntry
-	24, // 24: sluice.v1.Display.objects:type_name -> sluice.v1.Display.ObjectsEntry
-	25, // 25: sluice.v1.Display.withheld:type_name -> sluice.v1.Display.WithheldEntry
-	27, // 26: sluice.v1.Preview.expires_at:type_name -> google.protobuf.Timestamp
+	24, // 23: sluice.v1.Display.data:type_name -> sluice.v1.Display.DataEntry
+	25, // 24: sluice.v1.Display.objects:type_name -> sluice.v1.Display.ObjectsEntry
+	26, // 25: sluice.v1.Display.withheld:type_name -> sluice.v1.Display.WithheldEntry
+	28, // 26: sluice.v1.Preview.expires_at:type_name -> google.protobuf.Timestamp
 	0,  // 27: sluice.v1.Receipt.status:type_name -> sluice.v1.Status
-	26, // 28: sluice.v1.Grant.timeout:type_name -> google.protobuf.Duration
-	11, // 29: sluice.v1.Grant.hosts:type_name -> sluice.v1.HostGrant
-	12, // 30: sluice.v1.Grant.repositories:type_name -> sluice.v1.RepoGrant
-	13, // 31: sluice.v1.Grant.analyzers:type_name -> sluice.v1.Analyzer
-	10, // 32: sluice.v1.Grant.session:type_name -> sluice.v1.SessionGrant
-	26, // 33: sluice.v1.SessionGrant.idle:type_name -> google.protobuf.Duration
-	26, // 34: sluice.v1.SessionGrant.lifetime:type_name -> google.protobuf.Duration
-	26, // 35: sluice.v1.SessionGrant.max_lifetime:type_name -> google.protobuf.Duration
-	17, // 36: sluice.v1.Call.ref:type_name -> sluice.v1.Ref
-	6,  // 37: sluice.v1.Hold.reasons:type_name -> sluice.v1.Reason
-	27, // 38: sluice.v1.Hold.expires_at:type_name -> google.protobuf.Timestamp
-	39, // [39:39] is the sub-list for method output_type
-	39, // [39:39] is the sub-list for method input_type
-	39, // [39:39] is the sub-list for extension type_name
-	39, // [39:39] is the sub-list for extension extendee
-	0,  // [0:39] is the sub-list for field type_name
+	27, // 28: sluice.v1.Grant.timeout:type_name -> google.protobuf.Duration
+	12, // 29: sluice.v1.Grant.hosts:type_name -> sluice.v1.HostGrant
+	13, // 30: sluice.v1.Grant.repositories:type_name -> sluice.v1.RepoGrant
+	14, // 31: sluice.v1.Grant.analyzers:type_name -> sluice.v1.Analyzer
+	11, // 32: sluice.v1.Grant.session:type_name -> sluice.v1.SessionGrant
+	10, // 33: sluice.v1.Grant.previews:type_name -> sluice.v1.PreviewGrant
+	27, // 34: sluice.v1.PreviewGrant.lifetime:type_name -> google.protobuf.Duration
+	27, // 35: sluice.v1.SessionGrant.idle:type_name -> google.protobuf.Duration
+	27, // 36: sluice.v1.SessionGrant.lifetime:type_name -> google.protobuf.Duration
+	27, // 37: sluice.v1.SessionGrant.max_lifetime:type_name -> google.protobuf.Duration
+	18, // 38: sluice.v1.Call.ref:type_name -> sluice.v1.Ref
+	6,  // 39: sluice.v1.Hold.reasons:type_name -> sluice.v1.Reason
+	28, // 40: sluice.v1.Hold.expires_at:type_name -> google.protobuf.Timestamp
+	41, // [41:41] is the sub-list for method output_type
+	41, // [41:41] is the sub-list for method input_type
+	41, // [41:41] is the sub-list for extension type_name
+	41, // [41:41] is the sub-list for extension extendee
+	0,  // [0:41] is the sub-list for field type_name
 }
 
 func init() { file_sluice_v1_result_proto_init() }
@@ -2535,7 +2606,7 @@ func file_sluice_v1_result_proto_init() {
 		return
 	}
 	file_sluice_v1_options_proto_init()
-	file_sluice_v1_result_proto_msgTypes[13].OneofWrappers = []any{
+	file_sluice_v1_result_proto_msgTypes[14].OneofWrappers = []any{
 		(*Artifact_Base64)(nil),
 		(*Artifact_Object)(nil),
 		(*Artifact_Withheld)(nil),
@@ -2546,7 +2617,7 @@ func file_sluice_v1_result_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sluice_v1_result_proto_rawDesc), len(file_sluice_v1_result_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   25,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -165,7 +165,7 @@ class Detection(Message):
     class_: str = ""
     category: str = ""
     destination: str = ""
-    """stdout, stderr, artifact, display, diff, git-push, request, pull-request or metadata."""
+    """stdout, stderr, artifact, display, diff, git-push, request, pull-request, preview or metadata."""
     place: str = ""
     """The destination, or a path within it."""
     action: str = ""
@@ -217,6 +217,15 @@ class SessionGrant(Message):
 
 
 @dataclass(frozen=True, kw_only=True)
+class PreviewGrant(Message):
+    """A PreviewGrant lets a session's ports be served."""
+
+    lifetime: timedelta | None = None
+    ports: list[int] = field(default_factory=list)
+    """Empty means any."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Grant(Message):
     """A Grant is all that admission allowed the execution."""
 
@@ -239,6 +248,8 @@ class Grant(Message):
     analyzers: list[Analyzer] = field(default_factory=list)
     session: SessionGrant | None = None
     """Set for a turn of a session."""
+    previews: PreviewGrant | None = None
+    """Set for a turn whose session may have previews."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -312,7 +323,7 @@ class Attempt(Message):
 
     backend: str = ""
     outcome: str = ""
-    """started, or why the code did not start: unavailable, unsupported or no-worker."""
+    """started, or why the code did not start: unavailable, unsupported, no-worker, full, rate-limited or circuit-open."""
     message: str = ""
 
 

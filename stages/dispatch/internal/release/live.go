@@ -1,0 +1,40 @@
+package release
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+)
+
+// Relay copies src to dst with its findings masked, and passes each piece on as soon as that is safe.
+func (g *Gate) Relay(ctx context.Context, destination string, dst io.Writer, src io.Reader) error {
+	s := g.newStream(destination, destination)
+	for raw, final := make([]byte, 32<<10), false; !final; {
+		n, err := src.Read(raw)
+		if final = errors.Is(err, io.EOF); err != nil && !final {
+			return err
+		}
+		released, err := s.step(ctx, raw[:n], final)
+		if err == nil && len(released) > 0 {
+			_, err = dst.Write(released)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Found returns all that the gate has found so far.
+func (g *Gate) Found() []*sluicev1.Detection {
+	report := &sluicev1.Result{Timings: new(sluicev1.Timings)}
+	g.Report(report)
+	return append(report.Redactions, report.Reported...)
+}
+
+// Copy is [Gate.Relay] for text that is all at hand, which takes fewer round trips.
+func (g *Gate) Copy(ctx context.Context, destination string, dst io.Writer, src io.Reader) error {
+	return g.newStream(destination, destination).copy(ctx, dst, src)
+}
