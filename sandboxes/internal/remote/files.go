@@ -6,6 +6,7 @@ import (
 	"io"
 	"io/fs"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/bmatcuk/doublestar/v4"
@@ -112,7 +113,9 @@ func (s *Sandbox) list(ctx context.Context, globs []string) (files []sandboxes.F
 				return lost(wire.ErrMalformed)
 			}
 			file := sandboxes.File{Path: string(f.Path), Mode: fs.FileMode(f.Mode) & (fs.ModeType | fs.ModePerm), Size: f.Size}
-			if !isLocal(file.Path) || file.Path <= last || file.Size < 0 || file.Mode.IsDir() {
+			// A client saves what comes back, so a name that it did not ask for could replace a file of its own.
+			asked := slices.ContainsFunc(request.Globs, func(glob string) bool { return doublestar.MatchUnvalidated(glob, file.Path) })
+			if !asked || !isLocal(file.Path) || file.Path <= last || file.Size < 0 || file.Mode.IsDir() {
 				return lost(wire.ErrMalformed)
 			}
 			if !file.Mode.IsRegular() {

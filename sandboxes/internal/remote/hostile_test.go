@@ -74,6 +74,13 @@ func TestBadListsReachNoVisitor(t *testing.T) {
 	}
 }
 
+func TestAFileThatWasNotAskedForReachesNoVisitor(t *testing.T) {
+	err := hostile(t, says(slices.Concat(file(".bashrc", 0), success))).Collect(t.Context(), []string{"*.png"}, nil)
+	if !errors.Is(err, sandboxes.ErrLost) {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestAFileHasTheSizeAnnounced(t *testing.T) {
 	for sent, wantErr := range map[string]error{"12": errShrank, "12345": nil} {
 		s := hostile(t, func(kind wire.Kind, st *mux.Stream) {
