@@ -35,23 +35,28 @@ or if it is a folder on this machine. Otherwise it is their new name. A session'
 PATH may have * and ?, and "-" is standard input or output.
 
 Source that goes in is analysed, and all that comes out passes DLP. One file may be
-1 GiB. Links, empty folders and .git folders are left out. It exits with 1 if a file
-was withheld.`,
+1 GiB, for which the default policy wants a session opened with --memory 4g. Links, empty
+folders and .git folders are left out. It exits with 1 if a file was withheld.`,
 		Example: `  sluice cp sales.csv src analysis:
   sluice cp analysis:out/report.pdf .
   sluice cp 'analysis:charts/*.png' charts/
   tar -cz src | sluice cp - analysis:src.tar.gz`,
 		Args: cobra.MinimumNArgs(2),
 	}
+	var flags requestFlags
+	flags.addSandboxFlags(cmd.Flags())
 	return forClient(cmd, func(ctx context.Context, client *sluice.Client, out *printer, args []string) error {
 		session, inward, paths, err := sides(args)
+		if flags.fields.Session = session; err == nil {
+			err = flags.complete()
+		}
 		if err == nil && !inward { // Or a misspelt name would open an empty session.
 			err = mustExist(ctx, client, session)
 		}
 		if err != nil {
 			return err
 		}
-		caller := attend.Caller{Client: client, Defaults: &sluice.Request{Session: session}, Held: announceHold(out, true)}
+		caller := attend.Caller{Client: client, Defaults: &flags.fields, Held: announceHold(out, true)}
 		return copyFiles(ctx, caller, out, inward, paths[:len(paths)-1], paths[len(paths)-1])
 	})
 }

@@ -2,12 +2,17 @@ package cli
 
 import (
 	"bytes"
+	"os"
+	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/spf13/cobra"
 	"mvdan.cc/sh/v3/syntax"
+
+	"github.com/sluice-run/sluice/internal/testenv"
 )
 
 func everyCommand(visit func(*cobra.Command)) { walk(Root(), visit) }
@@ -126,5 +131,28 @@ func TestCompletion(t *testing.T) {
 		if out, err := execute("__complete " + line); err != nil || strings.Join(strings.Fields(out), " ") != want {
 			t.Errorf("sluice %s<Tab>: got %q, %v; want %q", line, out, err, want)
 		}
+	}
+}
+
+func TestTheCommandsInTheDocsParse(t *testing.T) {
+	root := testenv.Root(t)
+	pages, _ := filepath.Glob(filepath.Join(root, "docs", "*.md"))
+	checked := 0
+	for _, page := range append(pages, filepath.Join(root, "README.md")) {
+		text, err := os.ReadFile(page)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, block := range regexp.MustCompile("(?ms)^```sh\n(.*?)^```").FindAllStringSubmatch(string(text), -1) {
+			for _, args := range invocations(t, block[1]) {
+				if _, err := parse(args); err != nil {
+					t.Errorf("%s: sluice %q: %v", filepath.Base(page), args, err)
+				}
+				checked++
+			}
+		}
+	}
+	if checked == 0 {
+		t.Error("the docs show no commands")
 	}
 }

@@ -39,7 +39,7 @@ of its own, which close when the client leaves.`,
 		RunE: m.run,
 	}
 	flags := cmd.Flags()
-	m.addSandboxFlags(flags)
+	m.addSandboxFlags(flags, "timeout", "env", "secret")
 	m.addTargetFlags(flags)
 	flags.StringVar(&m.fields.Session, "session", "", "make the server's session of this `NAME` the model's main one, and leave it open")
 	flags.StringVar(&m.readable, "allow-read", "", "let the model list `DIR`, and copy from it into its sandbox")

@@ -9,11 +9,11 @@ import (
 	sluice "github.com/sluice-run/sluice/clients/go"
 )
 
-// addSandboxFlags adds those of `run`'s flags that make sense for every turn of a session.
+// addSandboxFlags adds those of `run`'s flags that say how a session opens and whom it is for, and some more.
 func (f *requestFlags) addSandboxFlags(flags *pflag.FlagSet, more ...string) {
 	all := pflag.NewFlagSet("", pflag.ContinueOnError)
 	f.addFlags(all)
-	for _, name := range append(more, "backend", "template", "memory", "cpus", "timeout", "env", "secret", "user", "label") {
+	for _, name := range append([]string{"backend", "template", "memory", "cpus", "user", "label"}, more...) {
 		flags.AddFlag(all.Lookup(name))
 	}
 }

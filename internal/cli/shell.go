@@ -49,7 +49,7 @@ leave, and no server is needed. From a pipe, it exits with 1 if any turn did not
 		Args: cobra.MaximumNArgs(1),
 		RunE: s.run,
 	}
-	s.addSandboxFlags(cmd.Flags(), "network")
+	s.addSandboxFlags(cmd.Flags(), "timeout", "env", "secret", "network")
 	s.addTargetFlags(cmd.Flags())
 	cmd.Flags().StringVarP(&s.language, "lang", "l", "python", "the `LANGUAGE` to begin with")
 	cmd.Flags().StringVar(&s.outDir, "out", "", "save pictures in `DIR` (default: a new temporary folder)")

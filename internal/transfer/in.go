@@ -134,10 +134,7 @@ func (c *Copy) survey(from fs.FS, source, target string) (files []outgoing, tota
 
 // moved returns what a name at or below source is called once source is target.
 func moved(name, source, target string) string {
-	if source == "." {
-		return path.Join(target, name)
-	}
-	return path.Join(target, strings.TrimPrefix(name, source))
+	return path.Join(target, strings.TrimPrefix(name+"/", source+"/"))
 }
 
 func (c *Copy) attach(ctx context.Context, from fs.FS, found outgoing) (*sluicev1.File, error) {

@@ -107,7 +107,7 @@ func capture(ts *testscript.TestScript, _ bool, args []string) {
 // serve DATA ARG... starts a server on a free port, and points later commands at it.
 func serve(ts *testscript.TestScript, _ bool, args []string) {
 	program, _, _ := strings.Cut(ts.Getenv("PATH"), string(filepath.ListSeparator))
-	cmd := exec.Command(filepath.Join(program, "sluice"), append([]string{"serve", "--json", "--listen", "127.0.0.1:0", "--data"}, args...)...)
+	cmd := exec.Command(filepath.Join(program, "sluice"), append([]string{"serve", "--json", "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0", "--data"}, args...)...)
 	cmd.Dir = ts.MkAbs(".")
 	for _, name := range []string{"PATH", "HOME", "XDG_CACHE_HOME", "TMPDIR", "DOCKER_HOST"} {
 		cmd.Env = append(cmd.Env, name+"="+ts.Getenv(name))
