@@ -25,7 +25,8 @@ func Apply(setup wire.Setup) error {
 		{local, "entering the root", func() error { return enter(*setup.Root) }},
 		{setup.DiskMB > 0, "mounting the disk", func() error { return mountDisk(setup.DiskMB) }},
 		{setup.Loopback, "starting the loopback interface", loopback},
-		{local, "dropping capabilities", dropCapabilities},
+		// An agent that is root needs them to run programs as another user.
+		{local && os.Getuid() != 0, "dropping capabilities", dropCapabilities},
 		{local, "applying Landlock", landlock},
 		{local, "applying seccomp", func() error { return seccomp(allowList()) }},
 		{!local && setup.Processes > 0, "forbidding namespaces", func() error { return seccomp(noNamespaces()) }},
@@ -66,7 +67,10 @@ func loopback() error {
 		return err
 	}
 	request.SetUint16(unix.IFF_UP | unix.IFF_LOOPBACK | unix.IFF_RUNNING)
-	return unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, request)
+	if err := unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, request); !errors.Is(err, unix.ENOTTY) {
+		return err
+	}
+	return nil // gVisor's starts up, and cannot be changed
 }
 
 // limit sets the agent's own limits, which programs inherit and cannot raise.

@@ -31,11 +31,11 @@ func enter(root wire.Root) error {
 			return err
 		}
 	}
-	if err := readOnly("."); err != nil {
+	if err := readOnly(".", root.Binds...); err != nil {
 		return err
 	}
 	// Root's right to the folders above was all that was needed of it.
-	if root.SwitchUser {
+	if root.SwitchUser && os.Getuid() != 0 {
 		err := errors.Join(
 			syscall.Setgroups(nil),
 			syscall.Setresgid(wire.GroupID, wire.GroupID, wire.GroupID),
@@ -71,9 +71,17 @@ func mountDev() error {
 	return errors.Join(errors.Join(errs...),
 		os.Mkdir("dev/shm", 0o755),
 		os.Mkdir("dev/pts", 0o755),
-		mount("devpts", "dev/pts", "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "newinstance,ptmxmode=0666,max=64"),
+		mountTerminals(),
 		mount("", "dev", "", unix.MS_REMOUNT|unix.MS_RDONLY|unix.MS_NOSUID|unix.MS_NOEXEC, ""),
 	)
+}
+
+func mountTerminals() error {
+	const flags, options = unix.MS_NOSUID | unix.MS_NOEXEC, "newinstance,ptmxmode=0666"
+	if err := mount("devpts", "dev/pts", "devpts", flags, options+",max=64"); !errors.Is(err, unix.EINVAL) {
+		return err
+	}
+	return mount("devpts", "dev/pts", "devpts", flags, options) // gVisor has no limit to set
 }
 
 func mountProc() error {
@@ -128,7 +136,17 @@ func mount(source, target, kind string, flags uintptr, options string) error {
 	return nil
 }
 
-func readOnly(path string) error {
+// readOnly changes a mount and those below it, which an older kernel has to be told of.
+func readOnly(path string, below ...string) error {
 	attr := &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY | unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV}
-	return os.NewSyscallError("mount_setattr", unix.MountSetattr(unix.AT_FDCWD, path, unix.AT_RECURSIVE, attr))
+	err := unix.MountSetattr(unix.AT_FDCWD, path, unix.AT_RECURSIVE, attr)
+	if !errors.Is(err, unix.ENOSYS) {
+		return os.NewSyscallError("mount_setattr", err)
+	}
+	for _, inner := range append([]string{""}, below...) {
+		if err := mount("", path+inner, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY|inert, ""); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -22,3 +22,15 @@ func Namespaces(uid, gid int) *syscall.SysProcAttr {
 		AmbientCaps: []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_SETUID, unix.CAP_SETGID},
 	}
 }
+
+// NamespacesAsRoot is [Namespaces] for the root of a provider's gVisor, which has
+// no ambient capabilities, and lets a program kill a first process of its own user.
+// The agent stays root there, and programs do not.
+func NamespacesAsRoot(uid, gid int) *syscall.SysProcAttr {
+	attr, root := Namespaces(uid, gid), syscall.SysProcIDMap{Size: 1}
+	// Namespaces that are made together with the user's would not belong to it.
+	const first = unix.CLONE_NEWUSER | unix.CLONE_NEWPID
+	attr.Cloneflags, attr.Unshareflags = first, attr.Cloneflags&^(first|unix.CLONE_NEWCGROUP)
+	attr.UidMappings, attr.GidMappings, attr.AmbientCaps = append(attr.UidMappings, root), append(attr.GidMappings, root), nil
+	return attr
+}

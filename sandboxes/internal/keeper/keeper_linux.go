@@ -1,12 +1,14 @@
 package keeper
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/exec"
 	"runtime"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -41,7 +43,7 @@ func Keep(args []string) error {
 	if err = errors.Join(err, wire.Decode(request, &folders)); err != nil {
 		return err
 	}
-	greeting := link.Greeting{Root: args[0] + "/root", Privileged: os.Geteuid() == 0, Path: os.Getenv("PATH"), MemoryMB: memoryMB()}
+	greeting := link.Greeting{Root: args[0] + "/root", Privileged: os.Geteuid() == 0, Path: os.Getenv("PATH"), MemoryMB: memoryMB(), Watch: watch()}
 	var agent *os.File
 	if greeting.Binds, err = skeleton.Build(greeting.Root, folders...); err == nil {
 		agent, err = startAgent()
@@ -70,17 +72,32 @@ func startAgent() (*os.File, error) {
 	}
 	theirs := os.NewFile(uintptr(fds[1]), "keeper")
 	defer theirs.Close()
-	uid, gid := os.Geteuid(), os.Getegid()
-	if uid == 0 {
-		uid, gid = nobody, nobody
-	}
 	cmd := exec.Command(self)
 	cmd.Args, cmd.Env = []string{"sluice-agent"}, []string{"GOMAXPROCS=1"}
-	cmd.Stdin, cmd.Stdout, cmd.SysProcAttr = theirs, theirs, confine.Namespaces(uid, gid)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = theirs, theirs, io.Discard, namespaces()
 	if err := cmd.Start(); err != nil {
 		return nil, fmt.Errorf("the instance allows no user namespaces, without which nothing is run: %w", err)
 	}
 	return os.NewFile(uintptr(fds[0]), "agent"), nil
+}
+
+func namespaces() *syscall.SysProcAttr {
+	switch {
+	case os.Geteuid() != 0:
+		return confine.Namespaces(os.Geteuid(), os.Getegid())
+	case unix.Prctl(unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_IS_SET, unix.CAP_SYS_ADMIN, 0, 0) != nil:
+		return confine.NamespacesAsRoot(nobody, nobody)
+	}
+	return confine.Namespaces(nobody, nobody)
+}
+
+// watch picks a way to measure memory. gVisor does not count it by process, and
+// serves one instance alone.
+func watch() string {
+	if status, _ := os.ReadFile("/proc/self/status"); !bytes.Contains(status, []byte("\nRssAnon:")) {
+		return wire.WatchKernel
+	}
+	return wire.WatchProcesses
 }
 
 // serveRelays lets each new relay replace the one before, which the host has given up.

@@ -31,6 +31,8 @@ type Greeting struct {
 	Binds []string
 	// Privileged reports that the agent starts as the instance's root.
 	Privileged bool
+	// Watch is the way to measure memory that its kernel allows.
+	Watch string
 	// Path is the image's own PATH.
 	Path     string
 	MemoryMB int

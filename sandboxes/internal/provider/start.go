@@ -50,7 +50,7 @@ func (b *backend) Start(ctx context.Context, spec sandboxes.Spec) (sandboxes.San
 		Stream: r.conn, Stop: r.release, Grace: grace,
 		Setup: wire.Setup{
 			Root:   &wire.Root{Dir: greeting.Root, Binds: greeting.Binds, SwitchUser: greeting.Privileged},
-			DiskMB: spec.Limits.DiskMB, Processes: spec.Limits.Processes, Loopback: true, Watch: wire.WatchProcesses, Throttle: true,
+			DiskMB: spec.Limits.DiskMB, Processes: spec.Limits.Processes, Loopback: true, Watch: greeting.Watch, Throttle: true,
 		},
 	}, spec, template)
 	if err == nil {
