@@ -1,6 +1,7 @@
 package dispatch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -53,6 +54,8 @@ type held struct {
 	lastID  string
 	// paidUntil is how far the time that the sandbox is held has been charged.
 	paidUntil time.Time
+	// frozenAt is set while the provider has the sandbox paused.
+	frozenAt time.Time
 	// stateLost is news for the next turn.
 	stateLost bool
 }
@@ -101,7 +104,9 @@ func (h *held) serve() {
 		case !h.leaseEnds.IsZero() && time.Now().After(h.leaseEnds):
 			h.leave("its provider keeps a sandbox no longer")
 		case x != nil && h.mayStart(x):
-			h.take(x)
+			if h.thaw() {
+				h.take(x)
+			}
 			idleSince = time.Now()
 		case x != nil:
 			h.sleep(orderPoll)
@@ -140,6 +145,8 @@ func (h *held) mayStart(x *pipeline.Execution) bool {
 func (h *held) rest() {
 	if !h.grant.Session.Pause {
 		h.end(sluicev1.State_STATE_EXPIRED, fmt.Sprintf("it had no turn for %s", h.grant.Session.Idle.AsDuration()))
+	} else if h.freeze() {
+		return
 	} else if err := h.pause("it was idle", false); errors.Is(err, sandboxes.ErrLost) {
 		h.end(sluicev1.State_STATE_LOST, causeSandbox)
 	}
@@ -217,7 +224,7 @@ func (h *held) note(outcome, cause string) *sluicev1.Note {
 
 // settleUp charges the last turn for the time that the sandbox was held after it.
 func (h *held) settleUp() {
-	idle := time.Since(h.paidUntil)
+	idle := cmp.Or(h.frozenAt, time.Now()).Sub(h.paidUntil)
 	note := h.note("released", "")
 	note.Id, note.HeldSeconds, note.MemoryMb, note.CostUsd = h.lastID, idle.Seconds(), int32(h.limits.MemoryMB), h.Price.holding(idle, h.grant)
 	if err := h.Store.Journal.Note(context.WithoutCancel(h.life), note); err != nil {

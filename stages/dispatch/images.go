@@ -94,6 +94,9 @@ func (h *held) restore(ctx context.Context, spec sandboxes.Spec, image *sluicev1
 
 // pause saves the session and lets go of it. Unless it must, it gives way to a turn that has arrived meanwhile.
 func (h *held) pause(why string, must bool) error {
+	if !h.thaw() {
+		return sandboxes.ErrLost
+	}
 	for waiting := true; waiting; {
 		select {
 		case h.holder.pausing <- struct{}{}:

@@ -1,0 +1,55 @@
+package dispatch
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+	"github.com/sluice-run/sluice/sandboxes"
+)
+
+// freezeTimeout bounds a provider's pause, and again all the tries to undo it.
+const freezeTimeout = 2 * time.Minute
+
+// freeze has a provider pause an idle session where it is, which unlike saving it
+// keeps its variables and processes. It reports whether the session is frozen.
+func (h *held) freeze() bool {
+	box, ok := h.box.(sandboxes.Pauser)
+	if !ok || !h.frozenAt.IsZero() {
+		return ok
+	}
+	ctx, cancel := context.WithTimeout(h.life, freezeTimeout)
+	defer cancel()
+	if err := box.Pause(ctx); err != nil {
+		h.Log.Warn("the provider did not pause a session", "tenant", h.tenant, "session", h.name, "error", h.describe(err))
+		return false
+	}
+	h.frozenAt = time.Now()
+	if err := h.Store.Journal.Note(ctx, h.note("frozen", "it was idle")); err != nil {
+		h.Log.Error("cannot audit the pause of a session", "tenant", h.tenant, "session", h.name, "error", err)
+	}
+	return true
+}
+
+// thaw reports whether the sandbox is awake. If it cannot be woken, the session is lost.
+func (h *held) thaw() bool {
+	if h.frozenAt.IsZero() {
+		return true
+	}
+	ctx, cancel := context.WithTimeout(h.life, freezeTimeout)
+	defer cancel()
+	for {
+		err := h.box.(sandboxes.Pauser).Unpause(ctx)
+		if err == nil {
+			// The time that it was frozen is not charged.
+			h.paidUntil, h.frozenAt = h.paidUntil.Add(time.Since(h.frozenAt)), time.Time{}
+			return true
+		}
+		if errors.Is(err, sandboxes.ErrLost) || ctx.Err() != nil {
+			h.end(sluicev1.State_STATE_LOST, "its provider did not wake its sandbox")
+			return false
+		}
+		time.Sleep(time.Second)
+	}
+}
