@@ -14,6 +14,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/sluice-run/sluice/sandboxes"
 )
 
@@ -100,19 +102,29 @@ func (open Opener) IdleSessions(b *testing.B, count int) {
 
 // cost adds up a process and all its descendants.
 func cost(pid int) (mebibytes float64, cpu time.Duration) {
-	dir := "/proc/" + strconv.Itoa(pid)
-	mebibytes = kibibytes(dir+"/smaps_rollup", "Pss:") / 1024
-	tasks, _ := filepath.Glob(dir + "/task/*")
-	for _, task := range tasks {
-		var nanos time.Duration
-		text, _ := os.ReadFile(task + "/schedstat") // a thread may just have ended
-		_, _ = fmt.Sscan(string(text), &nanos)
-		cpu += nanos
-		text, _ = os.ReadFile(task + "/children")
-		for _, child := range strings.Fields(string(text)) {
-			id, _ := strconv.Atoi(child)
-			m, c := cost(id)
-			mebibytes, cpu = mebibytes+m, cpu+c
+	// gVisor runs each thread of a program as a process. They share one address
+	// space, which must count once.
+	sameMemory := func(a, b int) bool {
+		const compareMemory = 1
+		order, _, errno := unix.Syscall6(unix.SYS_KCMP, uintptr(a), uintptr(b), compareMemory, 0, 0, 0)
+		return errno == 0 && order == 0
+	}
+	for family := []int{pid}; len(family) > 0; family = family[1:] {
+		pid, dir := family[0], "/proc/"+strconv.Itoa(family[0])
+		tasks, _ := filepath.Glob(dir + "/task/*")
+		for _, task := range tasks {
+			var nanos time.Duration
+			text, _ := os.ReadFile(task + "/schedstat") // a thread may just have ended
+			_, _ = fmt.Sscan(string(text), &nanos)
+			cpu += nanos
+			text, _ = os.ReadFile(task + "/children")
+			for _, child := range strings.Fields(string(text)) {
+				id, _ := strconv.Atoi(child)
+				family = append(family, id)
+			}
+		}
+		if !slices.ContainsFunc(family[1:], func(other int) bool { return sameMemory(pid, other) }) {
+			mebibytes += kibibytes(dir+"/smaps_rollup", "Pss:") / 1024
 		}
 	}
 	return mebibytes, cpu
