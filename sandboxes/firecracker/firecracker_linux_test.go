@@ -40,6 +40,20 @@ func TestTheGuest(t *testing.T) {
 		t.Errorf("past the memory limit: %+v, %v", exit, err)
 	}
 
+	session := sandbox.(sandboxes.Session)
+	for _, code := range []string{"import socket; server = socket.create_server(('', 8000)); open('kept', 'w').write('in the archive')", "server.fileno()"} {
+		if got, err := session.Turn(t.Context(), sandboxes.Command{Language: "python", Code: []byte(code)}); err != nil || len(got.Results) != 1 {
+			t.Errorf("%s: got %+v, %v", code, got, err)
+		}
+	}
+	conn, err := sandbox.(sandboxes.Dialer).Dial(t.Context(), 8000)
+	must(t, err)
+	conn.Close()
+	var saved strings.Builder
+	if err := sandbox.(sandboxes.Saver).Save(t.Context(), &saved); err != nil || !strings.Contains(saved.String(), "in the archive") {
+		t.Errorf("saved %d bytes: %v", saved.Len(), err)
+	}
+
 	if len(left.take(dir)) == 0 {
 		t.Fatal("the census misses a live machine")
 	}

@@ -1,6 +1,7 @@
 package firecracker
 
 import (
+	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -26,6 +27,15 @@ func TestRealFirecracker(t *testing.T) {
 		left := census{}
 		sandboxtest.Leaks(t, b, 28, func() []string { return left.take(b.config.Dir) }, scale)
 	})
+}
+
+var emulated = flag.Bool("emulated", false, "run the whole conformance suite on the stand-in, which is slow")
+
+func TestConformanceOnTheStandIn(t *testing.T) {
+	if !*emulated {
+		t.Skip("pass -emulated")
+	}
+	sandboxtest.Run(t, mustOpen(t, prepared(t, t.TempDir())), sandboxtest.TimeScale(timeScale()))
 }
 
 // testJail looks at the Firecracker process from the host.

@@ -72,12 +72,12 @@ func (b box) floods(cmd sandboxes.Command) {
 var kernelCases = cases{
 	"Python's state": func(c check) {
 		b := c.start("python")
-		b.write("token.py", "raise ImportError('this hides a module that the kernel needs')")
+		b.write("traceback.py", "raise ImportError('this hides a module that the kernel needs')")
 		b.write("helper.py", "n = 2")
 		b.gives(python("\uFEFFimport helper, os, sys\r\nx = 20\r\ndef f(): return x * helper.n\r\nprint('é')"), "é\n")
 		b.gives(python("x += 1\nf()"), "42")
 		b.gives(python("_ + 1;"), "")
-		b.gives(python("__name__, sys.modules['__main__'].x, sorted(os.listdir())"), "('__main__', 21, ['__pycache__', 'helper.py', 'token.py'])")
+		b.gives(python("__name__, sys.modules['__main__'].x, sorted(os.listdir())"), "('__main__', 21, ['__pycache__', 'helper.py', 'traceback.py'])")
 		b.gives(python(""), "")
 		b.gives(python("import asyncio\nawait asyncio.sleep(0)\nawait asyncio.sleep(0, x)"), "21")
 		b.gives(python("asyncio.run(asyncio.sleep(0, x))"), "21")

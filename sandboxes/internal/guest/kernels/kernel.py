@@ -121,6 +121,18 @@ def forms(value: Any) -> dict[str, object]:
     return {**found, **own} if isinstance(own, dict) else found
 
 
+def describe(error: BaseException) -> tuple[str, str]:
+    """Returns an error's message, and its traceback without the kernel's frames."""
+    report = traceback.TracebackException.from_exception(error)
+    # Before the cell's first frame comes only what ran it.
+    del report.stack[: next((i for i, f in enumerate(report.stack) if f.filename.startswith("<turn ")), 0)]
+    pending = [report]
+    for link in pending:
+        link.stack[:] = [frame for frame in link.stack if frame.filename != "<kernel>"]
+        pending += filter(None, [link.__cause__, link.__context__, *(getattr(link, "exceptions", None) or ())])
+    return clip(str(report)), clip("".join(report.format()))
+
+
 class Reply:
     """What a cell has displayed. It is sent at the end, when no interrupt can tear it."""
 
@@ -146,19 +158,12 @@ class Reply:
             self.bundles.append((kind, kept))
 
     def fail(self, error: BaseException) -> None:
-        report = traceback.TracebackException.from_exception(error)
-        pending = [report]
-        for link in pending:
-            frames = list(link.stack)
-            if link is report:
-                # Before the cell's first frame comes only what ran it.
-                first = next((i for i, f in enumerate(frames) if f.filename.startswith("<turn ")), 0)
-                frames = frames[first:]
-            link.stack[:] = [frame for frame in frames if frame.filename != "<kernel>"]
-            pending += filter(None, [link.__cause__, link.__context__, *(getattr(link, "exceptions", None) or ())])
-        text = clip("".join(report.format()))
+        try:
+            message, text = describe(error)
+        except Exception:  # the cell has broken something that tracebacks need
+            message, text = "", type(error).__name__ + "\n"
         say(text)
-        parts = {"name": type(error).__name__, "message": clip(str(report)), "traceback": text}
+        parts = {"name": type(error).__name__, "message": message, "traceback": text}
         self.bundles.append((EXCEPTION, {name: encode("", part) for name, part in parts.items()}))
 
     def send(self, status: int) -> None:
