@@ -13,14 +13,14 @@ demo: build
 	@scripts/demo
 
 tools:
-	scripts/install-tools gvisor git nats lint rust docker qemu chromium providers python-client terminal
+	scripts/install-tools gvisor git nats lint rust docker qemu chromium providers python-client terminal data-analysis
 
 test: tools
 	scripts/test
 
 # test-quick leaves out the race detector, Docker, QEMU and the slow cases.
 test-quick:
-	scripts/install-tools gvisor git nats lint python-client terminal
+	scripts/install-tools gvisor git nats lint python-client terminal data-analysis
 	go test -short ./...
 
 lint:
