@@ -141,3 +141,28 @@ func TestTheLeaseIsRenewedUpToTheDeadline(t *testing.T) {
 		t.Errorf("the renewals were %v", seen)
 	}
 }
+
+func TestAPauseKeepsProcessesEvenIfItsRepliesAreLost(t *testing.T) {
+	c := newCloud(t)
+	box := providertest.Start(t, c.opener().Backend(t, hosted.Config{}), providertest.Spec())
+	m, pauser := c.fleet.List()[0], box.(sandboxes.Pauser)
+	_, err := box.(sandboxes.Session).Turn(t.Context(), sandboxes.Command{Language: "bash", Code: []byte("sleep 9999 & echo $! >pid")})
+	check(t, err)
+	const alive = `kill -0 "$(cat pid)" && echo alive`
+
+	c.LoseReply(route("POST", "/pause"), 1)
+	if err := pauser.Pause(t.Context()); err != nil || !m.Paused() {
+		t.Fatalf("Pause gave %v", err)
+	}
+	c.LoseReply(route("POST", "/connect"), 1)
+	if err := pauser.Unpause(t.Context()); err != nil || m.Ends().IsZero() {
+		t.Fatalf("Unpause gave %v, and the instance ends at %v", err, m.Ends())
+	}
+	providertest.Prints(t, box, alive, "alive\n")
+
+	c.LoseReply(route("POST", "/pause"), 3)
+	if err := pauser.Pause(t.Context()); err == nil || m.Paused() {
+		t.Fatalf("with no reply at all Pause gave %v, or left the instance paused", err)
+	}
+	providertest.Prints(t, box, alive, "alive\n")
+}

@@ -28,6 +28,7 @@ import (
 	"github.com/sluice-run/sluice/internal/testserver/githost"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 	"github.com/sluice-run/sluice/sandboxes/internal/provider/providertest"
+	"github.com/sluice-run/sluice/sandboxes/internal/standin"
 )
 
 func check(t *testing.T, err error) {
@@ -44,7 +45,8 @@ func (c *cloud) serve(t *testing.T, settings string, env ...string) *sluice.Clie
 	check(t, exec.Command(program, "policy", "init", policy).Run())
 	data, err := os.ReadFile(policy + "/data.yaml")
 	check(t, err)
-	check(t, os.WriteFile(policy+"/data.yaml", bytes.Replace(data, []byte("order: [firecracker,"), []byte("order: [e2b,"), 1), 0o600))
+	edited := strings.NewReplacer("order: [firecracker,", "order: [e2b,", "idle_seconds: 900", "idle_seconds: 1").Replace(string(data))
+	check(t, os.WriteFile(policy+"/data.yaml", []byte(edited), 0o600))
 	check(t, os.WriteFile(config, fmt.Appendf(nil, `dispatch:
   backends: [e2b, gvisor]
   pool: {max: 0}
@@ -140,6 +142,36 @@ printf 'AKIA%s\n' Q7RZ4XK2MB6WN3TD >key; git add key; git commit -qm Leak; git p
 			if strings.Contains(heard(), secret) {
 				t.Errorf("the provider was sent %s", secret)
 			}
+		}
+	})
+
+	t.Run("an idle session is paused by E2B, and keeps its variables", func(t *testing.T) {
+		turn := func(code string) *sluice.Result {
+			result, err := client.Run(ctx, &sluice.Request{Session: "s", Language: "python", Code: code})
+			check(t, err)
+			return result
+		}
+		var paused *standin.Machine
+		awaitPause := func() {
+			providertest.Await(t, "the pause", func() bool {
+				machines := c.fleet.List()
+				if len(machines) == 1 {
+					paused = machines[0]
+				}
+				return len(machines) == 1 && paused.Paused()
+			})
+		}
+		if result := turn("n = 6"); result.Backend != "e2b" || result.Status != sluicev1.Status_STATUS_SUCCEEDED {
+			t.Fatalf("got %v", result)
+		}
+		awaitPause()
+		if result := turn("print(n * 7)"); result.Stdout != "42\n" || result.StateLost {
+			t.Errorf("after the pause, got %v", result)
+		}
+		awaitPause()
+		c.fleet.Delete(paused.ID)
+		if result := turn("print(n)"); result.Status != sluicev1.Status_STATUS_INTERRUPTED || result.Reasons[0].Rule != "session-lost" {
+			t.Errorf("once E2B had dropped it, got %v", result)
 		}
 	})
 

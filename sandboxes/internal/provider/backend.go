@@ -132,7 +132,10 @@ func (b *backend) shutDown() error {
 	ctx, cancel := context.WithTimeout(context.Background(), deleteTimeout)
 	defer cancel()
 	err := b.deleteRecorded(ctx, b.dir.Path)
-	if b.doubts > b.settled {
+	b.mu.Lock()
+	unsure := b.doubts > b.settled
+	b.mu.Unlock()
+	if unsure {
 		err = errors.Join(err, b.Sweep(ctx))
 	}
 	if err != nil {

@@ -58,23 +58,24 @@ func (r *rental) detach() {
 
 // carry opens one channel after another, and returns when that is of no more use.
 func (r *rental) carry(ctx context.Context) error {
-	for lastHeard, failures := time.Now(), 0; ; failures++ {
-		heard, err := r.channel(ctx)
-		if heard {
-			lastHeard, failures = time.Now(), 0
+	for lastWorked, failures := time.Now(), 0; ; failures++ {
+		worked, err := r.channel(ctx)
+		if worked {
+			lastWorked, failures = time.Now(), 0
 		}
 		wait := min(50*time.Millisecond<<min(failures, 5), time.Second)
 		if limited, ok := errors.AsType[*sandboxes.RateLimitError](err); ok {
 			wait = max(wait, min(limited.RetryAfter, patience))
 		}
-		if errors.Is(err, link.ErrEnded) || errors.Is(err, ErrGone) || failures > 0 && time.Since(lastHeard) > patience || !sleep(ctx, wait) {
+		if errors.Is(err, link.ErrEnded) || errors.Is(err, ErrGone) || failures > 0 && time.Since(lastWorked) > patience || !sleep(ctx, wait) {
 			return err
 		}
 	}
 }
 
-// channel runs one relay, and carries the link over it until it fails.
-func (r *rental) channel(ctx context.Context) (heard bool, err error) {
+// channel runs one relay, and carries the link over it until it fails. It reports
+// whether the channel worked in both directions.
+func (r *rental) channel(ctx context.Context) (worked bool, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	var spool string
@@ -93,22 +94,24 @@ func (r *rental) channel(ctx context.Context) (heard bool, err error) {
 	channel := link.Channel{Lines: output, Break: hangUp, Other: func(line []byte) {
 		said = append(said, line[:min(len(line), max(500-len(said), 0))]...)
 	}}
-	files := 0
+	sent := 0
 	channel.Send = func(lines []byte) (err error) {
 		if spool == "" {
 			err = output.(Sender).Send(ctx, lines)
 		} else {
-			err = r.instance.Upload(ctx, link.Spooled(spool, files), slices.Concat(lines, []byte(link.SpoolEnd)))
-			files++
+			err = r.instance.Upload(ctx, link.Spooled(spool, sent), slices.Concat(lines, []byte(link.SpoolEnd)))
 		}
 		if err != nil {
 			// If the relay has ended, the last of its output says why.
 			sleep(ctx, 200*time.Millisecond)
+			return err
 		}
-		return err
+		sent++
+		return nil
 	}
-	if heard, err = r.conn.Carry(channel); len(said) > 0 {
+	heard, err := r.conn.Carry(channel)
+	if len(said) > 0 {
 		err = fmt.Errorf("%w: the instance said %q", err, said)
 	}
-	return heard, err
+	return heard && sent > 0, err
 }
