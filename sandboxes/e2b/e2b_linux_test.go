@@ -19,6 +19,7 @@ import (
 )
 
 func TestStandIn(t *testing.T) {
+	t.Parallel()
 	c := newCloud(t)
 	providertest.Run(t, providertest.Subject{Fleet: c.fleet, Open: c.opener(), Cut: c.Cut, Full: true})
 }
@@ -28,6 +29,7 @@ func TestLive(t *testing.T) {
 }
 
 func TestOfficialClientAcceptsTheStandIn(t *testing.T) {
+	t.Parallel()
 	c := newCloud(t)
 	c.fleet.Capacity(3)
 	standin.Drive(t, "testdata/client.cjs", "E2B_API_KEY="+apiKey, "E2B_API_URL="+c.URL, "E2B_SANDBOX_URL="+c.URL, "E2B_HTTP_VERSION=1.1")

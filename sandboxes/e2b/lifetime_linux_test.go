@@ -51,6 +51,7 @@ func TestCrash(t *testing.T) {
 }
 
 func TestWhatAFailedCallLeavesIsDeleted(t *testing.T) {
+	t.Parallel()
 	c := newCloud(t)
 	backend := c.opener().Backend(t, hosted.Config{})
 	living := providertest.Start(t, backend, providertest.Spec())
@@ -107,6 +108,7 @@ func TestAnotherHostsInstanceIsSweptOnlyPastItsDeadline(t *testing.T) {
 }
 
 func TestTheLeaseIsRenewedUpToTheDeadline(t *testing.T) {
+	t.Parallel()
 	c := newCloud(t)
 	// The stand-in keeps the instance meanwhile, however slow this machine is.
 	renewals := make(chan int, 1000)
@@ -143,6 +145,7 @@ func TestTheLeaseIsRenewedUpToTheDeadline(t *testing.T) {
 }
 
 func TestAPauseKeepsProcessesEvenIfItsRepliesAreLost(t *testing.T) {
+	t.Parallel()
 	c := newCloud(t)
 	box := providertest.Start(t, c.opener().Backend(t, hosted.Config{}), providertest.Spec())
 	m, pauser := c.fleet.List()[0], box.(sandboxes.Pauser)

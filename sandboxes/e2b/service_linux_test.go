@@ -114,6 +114,7 @@ func (c *cloud) overhear() func() string {
 }
 
 func TestService(t *testing.T) {
+	t.Parallel()
 	c, host := newCloud(t), githost.New(t)
 	client := c.serve(t, fmt.Sprintf("prices:\n  e2b: {second: 1}\ngit:\n  credentials:\n    - {url: %s/acme/, tenants: [default], token_env: GIT_TOKEN}\n", host.URL), "GIT_TOKEN="+host.Token)
 	ctx, cancel := context.WithTimeout(t.Context(), 8*time.Minute)

@@ -72,9 +72,6 @@ var client = &http.Client{
 	},
 }
 
-// CloseIdle closes the connections that no client is using.
-func CloseIdle() { client.CloseIdleConnections() }
-
 // Do makes a call and decodes its JSON reply into reply, unless that is nil.
 func (c Client) Do(ctx context.Context, r Request, reply any) (http.Header, error) {
 	response, err := c.retry(ctx, r, func(request *http.Request) (*http.Response, error) {
