@@ -180,28 +180,3 @@ type UsageQuery struct {
 	Filter audit.Filter `json:"filter"`
 	By     []string     `json:"by"`
 }
-
-// Status describes the deployment.
-type Status struct {
-	Policy   string            `json:"policy"`
-	Shadow   string            `json:"shadow,omitempty"`
-	Plugins  map[string]string `json:"plugins"`
-	Workers  []WorkerStatus    `json:"workers"`
-	Queues   []Queue           `json:"queues"`
-	AuditKey string            `json:"audit_key"`
-}
-
-// WorkerStatus is a dispatch worker.
-type WorkerStatus struct {
-	Name     string          `json:"name"`
-	Up       bool            `json:"up"`
-	Started  time.Time       `json:"started"`
-	Backends []store.Backend `json:"backends"`
-}
-
-// A Queue counts a tenant's executions at one step.
-type Queue struct {
-	Tenant     string `json:"tenant"`
-	Step       string `json:"step"`
-	Executions int    `json:"executions"`
-}

@@ -1,7 +1,6 @@
 package admin
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -104,28 +103,4 @@ func (s *Server) search(ctx context.Context, _ string, search audit.Search) (aud
 
 func (s *Server) export(ctx context.Context, _ string, export audit.Export) (audit.Exported, error) {
 	return s.Ledger.Export(ctx, export)
-}
-
-func (s *Server) status(ctx context.Context, _ string, _ None) (Status, error) {
-	policies := s.Store.Registry.Current(store.KindPolicy)
-	status := Status{
-		Policy: policies[store.PolicyLive].Digest, Shadow: policies[store.PolicyShadow].Digest, AuditKey: s.Ledger.Key(),
-		Plugins: map[string]string{}, Workers: []WorkerStatus{}, Queues: []Queue{},
-	}
-	for name, revision := range s.Store.Registry.Current(store.KindPlugin) {
-		status.Plugins[name] = revision.Digest
-	}
-	for _, worker := range s.Store.Workers.All() {
-		status.Workers = append(status.Workers, WorkerStatus{worker.Name, worker.Up(), worker.Started, worker.Backends})
-	}
-	err := s.Ledger.Sync(ctx)
-	depths := map[Queue]int{}
-	for _, run := range s.Ledger.Unfinished() {
-		depths[Queue{Tenant: run.Tenant, Step: run.Step}]++
-	}
-	for queue, depth := range depths {
-		status.Queues = append(status.Queues, Queue{queue.Tenant, queue.Step, depth})
-	}
-	slices.SortFunc(status.Queues, func(a, b Queue) int { return cmp.Or(cmp.Compare(a.Tenant, b.Tenant), cmp.Compare(a.Step, b.Step)) })
-	return status, err
 }

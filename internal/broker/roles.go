@@ -109,7 +109,7 @@ func permissionsOf(role string) *permissions {
 		publish = slices.Concat(publish, reads(store.EventStream, kv(store.KeyBucket)), []string{"sluice.event.>", inbox(Dispatch) + ".>"})
 		subscribe = append(subscribe, pipeline.ScanSubject)
 	case Backup:
-		publish = []string{"$JS.API.STREAM.NAMES", "$JS.API.STREAM.INFO.*", "$JS.API.STREAM.SNAPSHOT.*", "$JS.SNAPSHOT.>", "$JS.API.STREAM.RESTORE.*"}
+		publish = []string{"$JS.API.STREAM.SNAPSHOT.*", "$JS.SNAPSHOT.>", "$JS.API.STREAM.RESTORE.*"}
 		subscribe = subscribe[:1]
 	case System:
 		publish, subscribe = []string{"$SYS.REQ.SERVER.PING.VARZ", "$SYS.REQ.SERVER.*.RELOAD"}, subscribe[:1]

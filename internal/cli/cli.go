@@ -58,7 +58,7 @@ func Root() *cobra.Command {
 			policyCommand(), pluginCommand(), approvalsCommand(), approveCommand(), rejectCommand(), haltCommand(),
 			usageCommand(), auditCommand(), purgeCommand(), keygenCommand(),
 		}},
-		{"Operate:", []*cobra.Command{serveCommand(), doctorCommand(), compareCommand(), statusCommand(), clusterCommand(), templateCommand(), firecrackerCommand()}},
+		{"Operate:", []*cobra.Command{serveCommand(), doctorCommand(), compareCommand(), statusCommand(), deadLettersCommand(), clusterCommand(), backupCommand(), restoreCommand(), templateCommand(), firecrackerCommand()}},
 		{"About:", []*cobra.Command{versionCommand(), completionCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})

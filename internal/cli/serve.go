@@ -7,13 +7,10 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
-	"strconv"
 	"strings"
 
-	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
 
-	"github.com/sluice-run/sluice/internal/admin"
 	"github.com/sluice-run/sluice/internal/broker"
 	"github.com/sluice-run/sluice/internal/config"
 	"github.com/sluice-run/sluice/internal/service"
@@ -25,6 +22,7 @@ func serveCommand() *cobra.Command {
 	var remote server
 	var configFile string
 	var jsonLog bool
+	var level slog.Level
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run the stages, on an embedded NATS server or an existing one",
@@ -42,9 +40,10 @@ func serveCommand() *cobra.Command {
 	flags.StringVar(&options.PolicyDir, "policy", "", "make the policy in `DIR` live, and follow edits to it")
 	flags.StringSliceVar(&options.Stages, "stages", broker.Stages, "which stages to run, or none")
 	flags.BoolVar(&jsonLog, "json", false, "log as JSON")
+	flags.TextVar(&level, "log-level", slog.LevelInfo, "the least `LEVEL` that is logged: debug, which has a line for each execution, info, warn or error")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
-		if options.Log = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil)); jsonLog {
-			options.Log = slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), nil))
+		if options.Log = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level})); jsonLog {
+			options.Log = slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
 		}
 		for _, stage := range options.Stages {
 			if stage != "none" && !slices.Contains(broker.Stages, stage) {
@@ -85,33 +84,4 @@ func serve(ctx context.Context, options service.Options) error {
 	<-ctx.Done()
 	options.Log.Info("draining; a second signal stops at once")
 	return nil
-}
-
-func statusCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "status", Short: "Show a server's workers, queues and revisions", Example: "  sluice status --json", Args: cobra.NoArgs}
-	return forOperator(cmd, func(ctx context.Context, conn *nats.Conn, out *printer, _ []string) error {
-		status, err := admin.GetStatus.Call(ctx, conn, admin.None{})
-		if err != nil {
-			return err
-		}
-		return out.report(status, func() {
-			rows := [][]string{{"policy", short(status.Policy)}}
-			if status.Shadow != "" {
-				rows = append(rows, []string{"shadow", short(status.Shadow)})
-			}
-			for _, name := range sortedKeys(status.Plugins) {
-				rows = append(rows, []string{"plugin", short(status.Plugins[name]), name})
-			}
-			for _, worker := range status.Workers {
-				for _, backend := range worker.Backends {
-					rows = append(rows, []string{"worker", worker.Name, backend.Name, map[bool]string{true: cmp.Or(backend.Trouble, "up"), false: "down"}[worker.Up && backend.Up]})
-				}
-			}
-			for _, queue := range status.Queues {
-				rows = append(rows, []string{"queue", queue.Tenant, queue.Step, strconv.Itoa(queue.Executions)})
-			}
-			out.table(rows)
-			out.line("audit key %s", status.AuditKey)
-		})
-	})
 }

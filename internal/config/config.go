@@ -34,6 +34,8 @@ type Config struct {
 	Sessions  Sessions                  `yaml:"sessions"`
 	Retention Retention                 `yaml:"retention"`
 	Previews  Previews                  `yaml:"previews"`
+	Tracing   Tracing                   `yaml:"tracing"`
+	Metrics   Metrics                   `yaml:"metrics"`
 	Signing   Signing                   `yaml:"signing"`
 	// MaxBacklog bounds each tenant's unfinished executions.
 	MaxBacklog int `yaml:"max_backlog"`
@@ -122,6 +124,7 @@ func Default() Config {
 		},
 		Retention:  Retention{Requests: 7 * day, Output: 7 * day, Audit: 400 * day, Snapshots: 7 * day},
 		Sessions:   Sessions{PerWorker: 128},
+		Tracing:    Tracing{Sample: 1},
 		MaxBacklog: 100_000, MaxUploadMB: 10 << 10,
 	}
 }
@@ -166,7 +169,7 @@ func oneOf(field, value string, known []string) error {
 }
 
 func (c Config) validate() error {
-	faults := []error{c.Access.Validate(), c.Previews.validate(), c.Dispatch.Providers.validate(), c.validateLogins()}
+	faults := []error{c.Access.Validate(), c.Previews.validate(), c.Dispatch.Providers.validate(), c.validateLogins(), c.validateTelemetry()}
 	for _, name := range c.Dispatch.Backends {
 		faults = append(faults, oneOf("dispatch.backends", name, Backends))
 	}

@@ -98,6 +98,7 @@ func (f *Front) accept(c call, d draft, refused *sluicev1.Result) (*pipeline.Exe
 	}
 	switch {
 	case err == nil:
+		f.Observer.Accepted(x, c.header)
 		return x, nil
 	case errors.Is(err, nats.ErrMaxPayload):
 		return nil, invalid(fmt.Errorf("the request is too near the NATS server's max_payload of %d bytes: send large files with `upload`", f.Store.Conn.MaxPayload()))
@@ -137,7 +138,7 @@ func (f *Front) admissible(c call, r *sluicev1.Request, refused *sluicev1.Result
 // noteRefusal audits a request that was never accepted. The message is left out,
 // since it can quote the request.
 func (f *Front) noteRefusal(c call, rule string) {
-	if !c.share.notes.Allow() {
+	if f.Observer.Refused(c.tenant, rule); !c.share.notes.Allow() {
 		return
 	}
 	if err := f.Store.Journal.Note(c, &sluicev1.Note{Kind: "refused", Tenant: c.tenant, Actor: c.caller, Outcome: rule}); err != nil {

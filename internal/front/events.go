@@ -60,6 +60,7 @@ func (f *Front) announceEnd(msg *nats.Msg) {
 	if err != nil || x.Decision == audit.KindPurge {
 		return
 	}
+	f.Observer.Ended(x)
 	var data []byte
 	end, err := f.endOf(context.Background(), x)
 	if err == nil {

@@ -38,7 +38,15 @@ type Config struct {
 	MaxBacklog int
 	// MaxUploadMB bounds what each tenant uploads through this replica in a day.
 	MaxUploadMB int
+	Observer    Observer
 	Log         *slog.Logger
+}
+
+// An Observer is told what becomes of requests. One replica's is told of each ending.
+type Observer interface {
+	Accepted(x *pipeline.Execution, header nats.Header)
+	Refused(tenant, rule string)
+	Ended(x *pipeline.Execution)
 }
 
 // A Front answers clients.
@@ -79,6 +87,7 @@ type call struct {
 	tenant, caller string
 	share          *share
 	format         wire.Format
+	header         nats.Header
 	data           []byte
 }
 
@@ -118,7 +127,7 @@ var operations = map[string]operation{
 }
 
 func (f *Front) answer(msg *nats.Msg) {
-	c := call{Context: context.Background(), format: wire.FormatOf(contentType(msg.Header)), data: msg.Data}
+	c := call{Context: context.Background(), format: wire.FormatOf(contentType(msg.Header)), header: msg.Header, data: msg.Data}
 	reply, err := f.serve(c, msg)
 	if err != nil {
 		reply = f.refusalOf(reply, err, msg.Subject)
@@ -157,6 +166,7 @@ func (f *Front) serve(c call, msg *nats.Msg) (reply proto.Message, err error) {
 	}
 	c.share = f.shares.of(c.tenant)
 	if !c.share.enter(len(c.data)) {
+		f.Observer.Refused(c.tenant, "busy")
 		return busy(tokens[3])
 	}
 	defer c.share.leave(len(c.data))

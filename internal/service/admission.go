@@ -63,7 +63,7 @@ func (s *Service) startAdmission(ctx context.Context, st *store.Store, loadPolic
 	}
 	clients, err := front.Start(front.Config{
 		Store: st, Ledger: ledger, Sessions: s.startSessions(st, ledger), Languages: s.languages,
-		MaxBacklog: s.Config.MaxBacklog, MaxUploadMB: s.Config.MaxUploadMB, Log: s.Log,
+		MaxBacklog: s.Config.MaxBacklog, MaxUploadMB: s.Config.MaxUploadMB, Observer: s.monitor, Log: s.Log,
 	})
 	if err != nil {
 		return err
@@ -84,6 +84,7 @@ func (s *Service) startHousekeeping(ctx context.Context, operators *admin.Server
 		return err
 	}
 	s.onClose(stop)
+	s.monitor.WatchDeployment(operators.Store, operators.Ledger, s.Config.MaxBacklog)
 	keep := s.Config.Retention
 	s.background((&janitor.Janitor{
 		Store: operators.Store, Ledger: operators.Ledger, WorkerWait: time.Duration(s.Config.Dispatch.WorkerWait), Name: s.Config.Dispatch.Name, Log: s.Log,

@@ -8,6 +8,7 @@ import (
 	"github.com/sluice-run/sluice/internal/route"
 	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/sandboxes"
+	"github.com/sluice-run/sluice/sandboxes/pool"
 )
 
 // announceGap is the least time between two announcements, each of which is a synced write.
@@ -52,7 +53,13 @@ func (a *announcer) region(info sandboxes.Info) string {
 }
 
 func (a *announcer) announce(ctx context.Context, taking bool) error {
-	a.worker.Backends = a.describe(taking)
+	a.worker.Backends, a.worker.Pools = a.describe(taking), map[string]store.Pool{}
+	for _, backend := range a.backends {
+		if warm, ok := backend.(*pool.Pool); ok {
+			stats := warm.Stats()
+			a.worker.Pools[warm.Info().Name] = store.Pool{Ready: stats.Ready, Hits: stats.Hits, Misses: stats.Misses}
+		}
+	}
 	return a.store.Workers.Announce(ctx, a.worker)
 }
 

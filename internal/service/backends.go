@@ -117,5 +117,9 @@ func (s *Service) withPool(backend sandboxes.Backend, warm bool) (sandboxes.Back
 	if !warm {
 		c.Min = 0
 	}
-	return pool.New(backend, pool.Config{Min: min(c.Min, c.Max), Max: c.Max, Languages: c.Languages, Template: c.Template})
+	pooled, err := pool.New(backend, pool.Config{Min: min(c.Min, c.Max), Max: c.Max, Languages: c.Languages, Template: c.Template})
+	if err == nil {
+		s.monitor.WatchPool(pooled)
+	}
+	return pooled, err
 }

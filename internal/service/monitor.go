@@ -1,54 +1,91 @@
 package service
 
 import (
+	"context"
+	"crypto/subtle"
 	"fmt"
+	"net"
 	"net/http"
 	"slices"
 	"sync/atomic"
-	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/sluice-run/sluice/internal/broker"
 	"github.com/sluice-run/sluice/internal/store"
+	"github.com/sluice-run/sluice/internal/telemetry"
 )
 
 // A monitor knows the health and the metrics of a process.
 type monitor struct {
-	handled  *prometheus.HistogramVec
+	*telemetry.Recorder
 	stores   []*store.Store
+	token    string
 	draining atomic.Bool
 }
 
-func newMonitor() *monitor {
-	return &monitor{handled: prometheus.NewHistogramVec(prometheus.HistogramOpts{
-		Name: "sluice_stage_seconds", Help: "Time that a stage spent on an execution.", Buckets: prometheus.ExponentialBuckets(0.001, 4, 10),
-	}, []string{"step", "outcome"})}
+// startMonitor comes before the stages, so that it closes after them and sends their last spans.
+func (s *Service) startMonitor(ctx context.Context) (err error) {
+	m := s.monitor
+	if m.Recorder = telemetry.New(s.Log); s.Only != nil {
+		return nil
+	}
+	if m.token, err = s.Config.Metrics.Token(); err != nil {
+		return err
+	}
+	if m.Tracer, err = telemetry.NewTracer(ctx, s.Config.Tracing.Endpoint, s.Config.Tracing.Sample, s.Config.Dispatch.Name, s.Log); m.Tracer != nil {
+		s.onClose(m.Tracer.Close)
+	}
+	return err
 }
 
-func (m *monitor) observe(step, outcome string, took time.Duration) {
-	m.handled.WithLabelValues(step, outcome).Observe(took.Seconds())
-}
-
-func (m *monitor) ready(w http.ResponseWriter, _ *http.Request) {
+// unready says why the process should be sent no work, and is empty if it should.
+func (m *monitor) unready() string {
 	switch {
 	case m.draining.Load():
-		http.Error(w, "draining", http.StatusServiceUnavailable)
+		return "draining"
 	case slices.ContainsFunc(m.stores, func(st *store.Store) bool { return !st.Conn.IsConnected() }):
-		http.Error(w, "not connected to NATS", http.StatusServiceUnavailable)
+		return "not connected to NATS"
 	case slices.ContainsFunc(m.stores, func(st *store.Store) bool { return st.Registry.InTouch() == 0 }):
-		http.Error(w, "JetStream does not answer", http.StatusServiceUnavailable)
-	default:
-		fmt.Fprintln(w, "ready")
+		return "JetStream does not answer"
 	}
+	return ""
 }
 
 // monitorRoutes adds the probes and the metrics.
 func (s *Service) monitorRoutes(routes *http.ServeMux) {
-	metrics := prometheus.NewRegistry()
-	metrics.MustRegister(s.monitor.handled, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	routes.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
-	routes.HandleFunc("GET /readyz", s.monitor.ready)
-	routes.Handle("GET /metrics", promhttp.HandlerFor(metrics, promhttp.HandlerOpts{}))
+	m := s.monitor
+	m.WatchProcess(func() bool { return m.unready() == "" }, m.stores)
+	routes.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
+		// A connection is closed only when it has given up, and then only a restart helps.
+		if !m.draining.Load() && slices.ContainsFunc(m.stores, func(st *store.Store) bool { return st.Conn.IsClosed() }) {
+			http.Error(w, "the connection to NATS is closed", http.StatusServiceUnavailable)
+			return
+		}
+		fmt.Fprintln(w, "ok")
+	})
+	routes.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
+		if why := m.unready(); why != "" {
+			http.Error(w, why, http.StatusServiceUnavailable)
+			return
+		}
+		fmt.Fprintln(w, "ready")
+	})
+	routes.Handle("GET /metrics", guardMetrics(s.HTTP, m.token, promhttp.HandlerFor(m.Registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4})))
+}
+
+// guardMetrics asks for the token, since metrics name every tenant. With none, only a listener on loopback serves them.
+func guardMetrics(listen, token string, metrics http.Handler) http.Handler {
+	host, _, _ := net.SplitHostPort(listen)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch {
+		case token == "" && !broker.IsLoopback(host):
+			http.Error(w, "off loopback, metrics need a token: set metrics.token_file or metrics.token_env", http.StatusForbidden)
+		case token != "" && subtle.ConstantTimeCompare([]byte(r.Header.Get("Authorization")), []byte("Bearer "+token)) != 1:
+			w.Header().Set("WWW-Authenticate", "Bearer")
+			http.Error(w, "send the metrics token as a bearer token", http.StatusUnauthorized)
+		default:
+			metrics.ServeHTTP(w, r)
+		}
+	})
 }

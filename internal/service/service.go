@@ -64,12 +64,15 @@ type Service struct {
 
 // Start returns once every stage asked for is taking work. The context bounds the start only.
 func Start(ctx context.Context, options Options) (_ *Service, err error) {
-	s := &Service{Options: options, monitor: newMonitor(), refuse: func() {}, violations: make(chan error, 1)}
+	s := &Service{Options: options, monitor: new(monitor), refuse: func() {}, violations: make(chan error, 1)}
 	defer func() {
 		if err != nil {
 			s.Close()
 		}
 	}()
+	if err := s.startMonitor(ctx); err != nil {
+		return nil, err
+	}
 	if s.host, err = plugins.NewHost(ctx, plugins.Config{}); err != nil {
 		return nil, err
 	}
@@ -149,8 +152,8 @@ func (s *Service) background(work func(context.Context)) {
 
 func (s *Service) runner(ctx context.Context, st *store.Store, step string, stage pipeline.Stage, slots int) {
 	pipeline.Run(ctx, st.Journal, pipeline.Config{
-		Step: step, Stage: stage, Slots: slots, Tenants: st.Registry.Tenants(ctx), Worker: s.Config.Dispatch.Name,
-		Lease: time.Duration(s.Config.Dispatch.Lease), Drain: time.Duration(s.Config.Dispatch.Drain), Observe: s.monitor.observe, Log: s.Log,
+		Step: step, Stage: s.monitor.Stage(step, stage, slots), Slots: slots, Tenants: st.Registry.Tenants(ctx), Worker: s.Config.Dispatch.Name,
+		Lease: time.Duration(s.Config.Dispatch.Lease), Drain: time.Duration(s.Config.Dispatch.Drain), Observe: s.monitor.Handled, Log: s.Log,
 	})
 }
 

@@ -32,6 +32,6 @@ func (s *Service) newHolder(ctx context.Context, st *store.Store, worker store.W
 	return dispatch.NewHolder(dispatch.HolderConfig{
 		Store: st, ID: worker.ID, Name: worker.Name, Room: s.Config.Sessions.PerWorker, Secret: secret,
 		Lease: time.Duration(s.Config.Dispatch.Lease), Drain: time.Duration(s.Config.Dispatch.Drain),
-		Ephemeral: s.Only != nil || s.Private, Observe: s.monitor.observe,
+		Ephemeral: s.Only != nil || s.Private, Observe: s.monitor.Turned,
 	})
 }

@@ -57,7 +57,7 @@ func analyzerOf(language string) string {
 }
 
 func (s *Service) startDLP(ctx context.Context, st *store.Store) error {
-	stop, err := dlp.Start(ctx, dlp.Config{Store: st, Policies: s.policies, Log: s.Log})
+	stop, err := dlp.Start(ctx, dlp.Config{Store: st, Policies: s.policies, Observe: s.monitor.Scanned, Log: s.Log})
 	if err == nil {
 		s.onClose(stop)
 	}

@@ -73,7 +73,7 @@ const formatKey = "sluice_format"
 // Create makes the streams and buckets that are missing, and adds the replicas that
 // are. It refuses data that a newer Sluice has written.
 func Create(ctx context.Context, conn *nats.Conn, layout Layout) error {
-	js, err := jetStream(conn)
+	js, err := JetStream(conn)
 	if err != nil {
 		return err
 	}

@@ -20,9 +20,9 @@ const (
 // Clustered reports whether a connection is to a node of a cluster.
 func Clustered(conn *nats.Conn) bool { return conn.ConnectedClusterName() != "" }
 
-// jetStream returns JetStream as the store uses it. On a cluster its reads and writes
+// JetStream returns JetStream as the store uses it. On a cluster its reads and writes
 // wait out an election, so that callers see what one server would show them.
-func jetStream(conn *nats.Conn) (jetstream.JetStream, error) {
+func JetStream(conn *nats.Conn) (jetstream.JetStream, error) {
 	if !conn.IsConnected() { // Whether it is a cluster cannot be told.
 		return nil, nats.ErrDisconnected
 	}

@@ -54,7 +54,7 @@ type Store struct {
 
 // Open opens what [Create] has made. Close the result before the connection.
 func Open(ctx context.Context, conn *nats.Conn) (*Store, error) {
-	js, err := jetStream(conn)
+	js, err := JetStream(conn)
 	if err != nil {
 		return nil, err
 	}

@@ -27,10 +27,19 @@ type Worker struct {
 	Started  time.Time `json:"started"`
 	Stopped  bool      `json:"stopped,omitempty"`
 	Backends []Backend `json:"backends"`
+	// Pools holds the warm pools by back end.
+	Pools map[string]Pool `json:"pools,omitempty"`
 	// Access is the secret-free summary of the worker's credentials.
 	Access json.RawMessage `json:"access,omitempty"`
 
 	seen time.Time
+}
+
+// A Pool counts a back end's warm sandboxes, and the starts that found one or did not.
+type Pool struct {
+	Ready  int `json:"ready"`
+	Hits   int `json:"hits"`
+	Misses int `json:"misses"`
 }
 
 // Up reports whether the worker is running.

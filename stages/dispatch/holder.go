@@ -30,8 +30,8 @@ type HolderConfig struct {
 	Drain time.Duration
 	// Ephemeral says that the store ends with this process, so nothing is saved on the way out.
 	Ephemeral bool
-	// Observe, if set, is told of each turn, as [pipeline.Config.Observe] is.
-	Observe func(step, outcome string, took time.Duration)
+	// Observe, if set, is told of each turn.
+	Observe func(x *pipeline.Execution, outcome string, began time.Time)
 }
 
 // A Holder keeps the open sessions of one worker, on all its back ends.

@@ -32,7 +32,7 @@ func (h *held) take(x *pipeline.Execution) {
 		h.Log.Error("handling a turn failed", "tenant", x.Tenant, "id", x.ID(), "error", err)
 	}
 	if config.Observe != nil {
-		config.Observe(pipeline.StepTurn, outcome, time.Since(began))
+		config.Observe(x, outcome, began)
 	}
 }
 

@@ -29,7 +29,9 @@ import (
 type Config struct {
 	Store    *store.Store
 	Policies *judge.Library
-	Log      *slog.Logger
+	// Observe, if set, is told of each request and its answer.
+	Observe func(request *sluicev1.ScanRequest, response *sluicev1.ScanResponse, began time.Time)
+	Log     *slog.Logger
 }
 
 type stage struct {
@@ -53,7 +55,7 @@ func Start(ctx context.Context, config Config) (stop func(), err error) {
 }
 
 func (s *stage) answer(ctx context.Context, msg *nats.Msg) {
-	request := new(sluicev1.ScanRequest)
+	request, began := new(sluicev1.ScanRequest), time.Now()
 	err := proto.Unmarshal(msg.Data, request)
 	var response *sluicev1.ScanResponse
 	if err == nil {
@@ -62,6 +64,9 @@ func (s *stage) answer(ctx context.Context, msg *nats.Msg) {
 	if err != nil {
 		s.Log.Warn("nothing was released", "tenant", request.Tenant, "id", request.Id, "error", err)
 		response = &sluicev1.ScanResponse{Error: err.Error(), Temporary: errors.As(err, new(temporary))}
+	}
+	if s.Observe != nil {
+		s.Observe(request, response, began)
 	}
 	data, err := proto.Marshal(response)
 	if err == nil {
