@@ -162,7 +162,7 @@ func (l *load) sent() int { return int(l.next.Load()) }
 
 // progress waits until more executions have succeeded.
 func (l *load) progress() {
-	goal := l.succeeded.Load() + int64(max(15, *executions/100))
+	goal := l.succeeded.Load() + int64(max(15, *executions/50))
 	eventually(l.t, "the cluster to work again", func() bool { return l.succeeded.Load() >= goal || l.stopping.Load() })
 }
 

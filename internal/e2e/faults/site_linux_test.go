@@ -119,6 +119,7 @@ func (p *process) start() {
 	defer log.Close()
 	cmd, exited := exec.Command(testenv.Sluice(p.t), append([]string{"serve"}, p.args...)...), make(chan struct{})
 	cmd.Stdout, cmd.Stderr = log, log
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	check(p.t, cmd.Start())
 	p.cmd, p.exited = cmd, exited
 	go func() { _ = cmd.Wait(); close(exited) }()
