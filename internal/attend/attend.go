@@ -40,6 +40,9 @@ func (c Caller) Do(ctx context.Context, given *sluice.Request, each func(*sluice
 	request := given
 	if c.Defaults != nil {
 		request = proto.CloneOf(c.Defaults)
+		if given.Code == "" && len(given.Command) == 0 {
+			request.Env = nil // Only a program can have one.
+		}
 		proto.Merge(request, given)
 	}
 	request.Id = cmp.Or(request.Id, NewName())

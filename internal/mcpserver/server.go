@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/google/jsonschema-go/jsonschema"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	sluice "github.com/sluice-run/sluice/clients/go"
@@ -74,7 +75,7 @@ const (
 // addTool adds a tool whose errors are worded for the model.
 func addTool[In any](s *server, name string, does effect, description string, handle func(context.Context, In) (*mcp.CallToolResult, error)) {
 	hints := &mcp.ToolAnnotations{ReadOnlyHint: does == readsOnly, OpenWorldHint: new(does == reachesOut), DestructiveHint: new(does == destroys)}
-	tool := &mcp.Tool{Name: name, Description: description, Annotations: hints}
+	tool := &mcp.Tool{Name: name, Description: description, Annotations: hints, InputSchema: schemaOf[In]()}
 	mcp.AddTool(s.mcp, tool, func(ctx context.Context, call *mcp.CallToolRequest, in In) (*mcp.CallToolResult, any, error) {
 		ctx, stop := context.WithCancel(ctx)
 		defer stop()
@@ -86,6 +87,20 @@ func addTool[In any](s *server, name string, does effect, description string, ha
 		}
 		return reply, nil, err
 	})
+}
+
+// schemaOf gives each argument one type. A list would otherwise be "null or array", which some models' APIs refuse.
+func schemaOf[In any]() *jsonschema.Schema {
+	schema, err := jsonschema.For[In](nil)
+	if err != nil {
+		panic(err) // The types are this package's own.
+	}
+	for _, property := range schema.Properties {
+		if property.Items != nil {
+			property.Type, property.Types = "array", nil
+		}
+	}
+	return schema
 }
 
 // keepAlive reports progress, so that a client which asked for that does not time out a long run.

@@ -42,8 +42,11 @@ func verdict(result *sluice.Result) string {
 			add("note: its files and variables are gone. Call close_session, and the next call begins an empty one")
 		}
 	}
-	if result.Status == sluicev1.Status_STATUS_TIMEOUT {
+	switch result.Status { // The reasons name a request's fields, which are not the model's arguments.
+	case sluicev1.Status_STATUS_TIMEOUT:
 		add("note: raise timeout_seconds, or start long work in the background")
+	case sluicev1.Status_STATUS_OUT_OF_MEMORY:
+		add("note: only the user can raise the memory, with --memory")
 	}
 	if result.RetryAfter != nil {
 		add("retry after: %s", result.RetryAfter.AsDuration())

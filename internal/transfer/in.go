@@ -59,8 +59,9 @@ type outgoing struct {
 
 // In copies the file or folder at source to target in the session, in as many turns as that takes.
 func (c *Copy) In(ctx context.Context, from fs.FS, source, target string) error {
-	if target = path.Clean(Relative(target)); !fs.ValidPath(target) {
-		return outside(target)
+	target, err := inSession(target)
+	if err != nil {
+		return err
 	}
 	files, total, err := c.survey(from, source, target)
 	if err != nil {
@@ -91,8 +92,12 @@ func (c *Copy) In(ctx context.Context, from fs.FS, source, target string) error 
 
 // Stream copies all that can be read to one file in the session.
 func (c *Copy) Stream(ctx context.Context, content io.Reader, target string) error {
-	if target = path.Clean(Relative(target)); !fs.ValidPath(target) {
-		return outside(target)
+	if target == "" || strings.HasSuffix(target, "/") {
+		return fmt.Errorf("the path %q must name a file", target)
+	}
+	target, err := inSession(target)
+	if err != nil {
+		return err
 	}
 	counted := &io.LimitedReader{R: content, N: maxFile + 1} // The server refuses that last byte.
 	object, err := c.Upload(ctx, counted)
@@ -101,10 +106,6 @@ func (c *Copy) Stream(ctx context.Context, content io.Reader, target string) err
 	}
 	c.Bytes += maxFile + 1 - counted.N
 	return c.place(ctx, []*sluicev1.File{{Path: target, Content: &sluicev1.File_Object{Object: object}}})
-}
-
-func outside(name string) error {
-	return fmt.Errorf("%s is outside the session's working directory, %s: give a path within it", name, workDir)
 }
 
 // survey finds every file before one is sent, so that most mistakes cost nothing.

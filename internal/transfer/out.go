@@ -26,8 +26,9 @@ func IsGlob(source string) bool { return strings.ContainsAny(source, "*?") }
 // Out copies the file or folder at source in the session to target below root.
 // What a glob matches goes into target, under its path from the glob's last fixed folder.
 func (c *Copy) Out(ctx context.Context, source string, root *os.Root, target string) error {
-	if source = path.Clean(Relative(source)); !fs.ValidPath(source) {
-		return outside(source)
+	source, err := inSession(source)
+	if err != nil {
+		return err
 	}
 	top, glob := source, strings.NewReplacer(`\*`, "*", `\?`, "?").Replace(Literal(source))
 	for IsGlob(top) {
@@ -58,8 +59,9 @@ func (c *Copy) Out(ctx context.Context, source string, root *os.Root, target str
 
 // One returns a single file of the session, as DLP released it.
 func (c *Copy) One(ctx context.Context, source string) (*sluicev1.Artifact, error) {
-	if source = path.Clean(Relative(source)); !fs.ValidPath(source) {
-		return nil, outside(source)
+	source, err := inSession(source)
+	if err != nil {
+		return nil, err
 	}
 	result, err := c.collect(ctx, []string{Literal(source)})
 	switch {

@@ -3,7 +3,10 @@
 package transfer
 
 import (
+	"fmt"
 	"io"
+	"io/fs"
+	"path"
 	"slices"
 	"strings"
 
@@ -64,6 +67,15 @@ func Relative(name string) string {
 		return "./" + strings.TrimSuffix(rest, "/")
 	}
 	return name
+}
+
+// inSession returns the clean form of a path, which must be within the working directory.
+func inSession(name string) (string, error) {
+	clean := path.Clean(Relative(name))
+	if !fs.ValidPath(clean) || strings.HasPrefix(name+"/", "~/") {
+		return "", fmt.Errorf("%s is outside the session's working directory, %s: give a path within it", name, workDir)
+	}
+	return clean, nil
 }
 
 // Literal returns the glob that matches one name and no other.

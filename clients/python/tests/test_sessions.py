@@ -32,7 +32,7 @@ def test_rich_results(client: sluice.Client) -> None:
 
 
 def test_a_sessions_files(client: sluice.Client, tmp_path: Path) -> None:
-    with client.session() as session:
+    with client.session(env={"ONLY": "for code"}) as session:
         session.write({"out/[a]*.txt": "odd", "out/a.txt": TOKEN})
         assert session.read("out/[a]*.txt") == b"odd"
         assert session.read("out/a.txt") == b"[REDACTED:github-pat]"

@@ -179,8 +179,6 @@ class AsyncClient:
         request: dict[str, Any] = {**options, "id": options.get("id") or _new_name()}
         if code:
             request |= {"code": code, "language": options.get("language") or "python"}
-        else:
-            request.pop("language", None)  # A session's default, which only code may have.
         if files:
             request["files"] = await _files.attach(self._link, files)
         return request

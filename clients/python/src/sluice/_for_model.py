@@ -1,4 +1,4 @@
-"""A result in words for a model. `sluice mcp` gives the same ones."""
+"""A result in words for a model."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def _verdict(result: Result) -> Iterator[str]:
         yield "note: the session's variables are gone, and its files are still there"
     if result.redactions:
         classes = ", ".join(sorted({detection.class_ for detection in result.redactions}))
-        yield f"note: sensitive values were masked or withheld on the way out ({classes}); the program saw the real ones"
+        yield f"note: sensitive values were masked or withheld on the way out ({classes}); the sandbox has the real ones"
     if result.truncated:
         yield "note: the output is too long, and only its start is kept"
     for preview in result.previews:

@@ -42,11 +42,11 @@ class AsyncSession:
 
     async def run(self, code: str = "", *, files: Files | None = None, **options: Unpack[Options]) -> Result:
         """Take a turn."""
-        return await self._client.run(code, files=files, **self._turn(options))
+        return await self._client.run(code, files=files, **self._turn(code, options))
 
     def stream(self, code: str = "", *, files: Files | None = None, **options: Unpack[Options]) -> AsyncStream:
         """Take a turn, with live output."""
-        return self._client.stream(code, files=files, **self._turn(options))
+        return self._client.stream(code, files=files, **self._turn(code, options))
 
     async def write(self, files: Files) -> None:
         """Put files in the working directory."""
@@ -71,8 +71,11 @@ class AsyncSession:
         """Keep the session for at least this long from now."""
         await self._must(extend=by)
 
-    def _turn(self, options: Options) -> Options:
-        return {**self._defaults, **options, "session": self.name}
+    def _turn(self, code: str, options: Options) -> Options:
+        defaults = self._defaults.copy()
+        if not code and not options.get("command"):
+            defaults.pop("env", None)  # Only a program can have one.
+        return {**defaults, **options, "session": self.name}
 
     async def _must(self, files: Files | None = None, **options: Unpack[Options]) -> Result:
         """Take a turn that runs no code, and wait for it even if an approver must see it first."""
