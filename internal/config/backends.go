@@ -1,10 +1,12 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
 
+	"github.com/sluice-run/sluice/sandboxes"
 	"github.com/sluice-run/sluice/sandboxes/cloudflare"
 	"github.com/sluice-run/sluice/sandboxes/daytona"
 	"github.com/sluice-run/sluice/sandboxes/e2b"
@@ -36,6 +38,23 @@ func (p *Providers) Shared() map[string]*hosted.Config {
 		"e2b": &p.E2B.Config, "daytona": &p.Daytona.Config, "modal": &p.Modal.Config,
 		"vercel": &p.Vercel.Config, "cloudflare": &p.Cloudflare.Config,
 	}
+}
+
+// Languages returns what the providers' templates of a name can run, and nil if
+// there is none. An empty name means the default one.
+func (p Providers) Languages(name string) (languages []sandboxes.Language) {
+	shared, found := p.Shared(), false
+	for _, provider := range Hosted {
+		template, ok := shared[provider].Templates[cmp.Or(name, hosted.DefaultTemplate)]
+		found = found || ok
+		for _, language := range template.Languages {
+			languages = append(languages, sandboxes.Language(language))
+		}
+	}
+	if !found {
+		return nil
+	}
+	return append(languages, sandboxes.BuiltinLanguages()...)
 }
 
 func (p Providers) validate() error {

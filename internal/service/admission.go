@@ -203,14 +203,17 @@ func maskWith(scanner *scan.Scanner) audit.Mask {
 }
 
 func (s *Service) languages(ctx context.Context, template string) ([]sandboxes.Language, error) {
+	languages := s.Config.Dispatch.Languages(template)
 	if _, image := s.Config.Dispatch.Docker.Images[template]; template == "" || template == "host" || image {
-		return sandboxes.BuiltinLanguages(), nil
+		return append(languages, sandboxes.BuiltinLanguages()...), nil
 	}
+	// One name may stand for a provider's image and for a stored template.
 	manifest, err := s.templates.Get(ctx, template)
-	if err != nil {
+	if err != nil && languages != nil {
+		return languages, nil
+	} else if err != nil {
 		return nil, err
 	}
-	var languages []sandboxes.Language
 	for _, name := range manifest.Runs {
 		if language, ok := manifest.Template().Language(name); ok {
 			languages = append(languages, language)

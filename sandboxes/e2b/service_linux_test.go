@@ -45,7 +45,8 @@ func (c *cloud) serve(t *testing.T, settings string, env ...string) *sluice.Clie
 	check(t, exec.Command(program, "policy", "init", policy).Run())
 	data, err := os.ReadFile(policy + "/data.yaml")
 	check(t, err)
-	edited := strings.NewReplacer("order: [firecracker,", "order: [e2b,", "idle_seconds: 900", "idle_seconds: 1").Replace(string(data))
+	edited := strings.NewReplacer("order: [firecracker,", "order: [e2b,", "idle_seconds: 900", "idle_seconds: 1",
+		"unanalyzed_languages: []", "unanalyzed_languages: [dash]").Replace(string(data))
 	check(t, os.WriteFile(policy+"/data.yaml", []byte(edited), 0o600))
 	check(t, os.WriteFile(config, fmt.Appendf(nil, `dispatch:
   backends: [e2b, gvisor]
@@ -53,7 +54,7 @@ func (c *cloud) serve(t *testing.T, settings string, env ...string) *sluice.Clie
   templates: %[1]s/templates
   state_dir: %[1]s/state
   runsc: %s
-  e2b: {url: %s, sandbox_url: %[3]s}
+  e2b: {url: %s, sandbox_url: %[3]s, templates: {team: {image: team-image, languages: [{name: dash, file: main.dash, run: [sh, main.dash]}]}}}
 %s`, dir, testenv.Tool(t, "runsc"), c.URL, settings), 0o600))
 
 	server := exec.Command(program, "serve", "--json", "--listen", "127.0.0.1:0", "--data", dir+"/data", "--config", config, "--policy", policy)
@@ -143,6 +144,13 @@ printf 'AKIA%s\n' Q7RZ4XK2MB6WN3TD >key; git add key; git commit -qm Leak; git p
 			if strings.Contains(heard(), secret) {
 				t.Errorf("the provider was sent %s", secret)
 			}
+		}
+	})
+
+	t.Run("a request names a template that only the provider has", func(t *testing.T) {
+		result, err := client.Run(ctx, &sluice.Request{Template: "team", Language: "dash", Code: "echo $0"})
+		if err != nil || result.Stdout != "main.dash\n" {
+			t.Errorf("got %v, %v", result, err)
 		}
 	})
 
