@@ -173,7 +173,7 @@ func (s *Server) halt(ctx context.Context, actor string, target Target) (count C
 		}
 		count.Executions++
 	}
-	return count, nil
+	return count, (&sessions.Book{Store: s.Store}).Halt(ctx, target.Tenant, actor)
 }
 
 func (s *Server) purge(ctx context.Context, actor string, target Target) (count Count, err error) {

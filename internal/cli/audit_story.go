@@ -70,6 +70,9 @@ func particulars(r audit.Record) (all []string) {
 	switch r.Kind {
 	case audit.KindAccepted:
 		say("tenant %s, user %q, labels %v, request %s", r.Tenant, r.User, r.Labels, short(r.RequestDigest))
+		if r.Session != "" {
+			say("turn %d of session %s", r.Turn, r.Session)
+		}
 	case "admission":
 		say("policy %s", short(r.PolicyRevision))
 	case "started":
@@ -95,7 +98,9 @@ func particulars(r audit.Record) (all []string) {
 	if repo := added.Repo; repo != nil {
 		say("commit %s %s", repo.Commit, repo.PullRequestUrl)
 	}
-	if used := r.Used; used != nil {
+	if used := r.Used; used != nil && r.Next == "" {
+		say("held for %.3f s more, $%.6f", used.WallSeconds, used.USD)
+	} else if used != nil {
 		say("exit code %d, %.3f s of CPU, %.3f s in all, $%.6f", added.ExitCode, used.CPUSeconds, used.WallSeconds, used.USD)
 	}
 	return all

@@ -115,6 +115,21 @@ func (b *Book) Erase(ctx context.Context, x *pipeline.Execution, actor string) e
 	return err
 }
 
+// Halt ends each of a tenant's sessions that has a sandbox, since processes run
+// there between turns. A paused one runs nothing, and stays.
+func (b *Book) Halt(ctx context.Context, tenant, actor string) error {
+	all, err := b.Store.Sessions.List(ctx, tenant)
+	for _, s := range all {
+		if s.Record.Holder == "" {
+			continue
+		}
+		if lost := b.lose(ctx, s, actor, "an operator halted the tenant's work"); !errors.Is(lost, ErrEnded) {
+			err = errors.Join(err, lost)
+		}
+	}
+	return err
+}
+
 // ImageName returns a new name for an object of an image, which says whose it is.
 func ImageName(generation string) string { return generation + "-" + rand.Text() }
 

@@ -29,10 +29,20 @@ type Book struct {
 	Keep time.Duration
 
 	// issuing keeps this process's writers of one record from undoing each other's work.
-	issuing [64]sync.Mutex
+	// opening lets a tenant's new sessions be counted one after the other.
+	issuing, opening locks
 }
 
+// locks stands for a mutex for each key.
+type locks [64]sync.Mutex
+
 var seed = maphash.MakeSeed()
+
+func (l *locks) lock(key string) (unlock func()) {
+	mu := &l[maphash.String(seed, key)%uint64(len(l))]
+	mu.Lock()
+	return mu.Unlock
+}
 
 // A Shape is what a request may leave to its session.
 type Shape struct {
@@ -67,15 +77,19 @@ func (b *Book) Template(ctx context.Context, tenant, session, resume string) (st
 // have. Its error may be a [Refusal].
 func (b *Book) Issue(ctx context.Context, x *pipeline.Execution, asked Shape) error {
 	r := x.Request
-	lock := &b.issuing[maphash.String(seed, x.Tenant+"."+r.Session)%uint64(len(b.issuing))]
-	lock.Lock()
+	unlock, counted := b.issuing.lock(x.Tenant+"."+r.Session), func() {}
+	defer func() { counted() }()
+	startOpening := sync.OnceFunc(func() { counted = b.opening.lock(x.Tenant) })
 	var record *sluicev1.SessionRecord
 	var shape Shape
 	_, err := b.Store.Sessions.Update(ctx, x.Tenant, r.Session, func(stored *sluicev1.SessionRecord) (_ *sluicev1.SessionRecord, err error) {
+		if stored.GetSession().GetOpenedAt() == nil {
+			startOpening()
+		}
 		record, shape, err = b.next(ctx, x, stored, asked)
 		return record, err
 	})
-	lock.Unlock()
+	unlock()
 	if err != nil {
 		return err
 	}
@@ -97,7 +111,7 @@ func (b *Book) Issue(ctx context.Context, x *pipeline.Execution, asked Shape) er
 			r.Secrets = append(r.Secrets, name)
 		}
 	}
-	return b.count(ctx, x, ticket)
+	return b.count(ctx, x)
 }
 
 // next returns the record with the turn's ticket in it, and the session's shape.
@@ -187,9 +201,9 @@ func (b *Book) variables(x *pipeline.Execution, record *sluicev1.SessionRecord) 
 	return names
 }
 
-// count notes for policy how much the tenant has of what the turn adds. Of
-// sessions that open at once, each counts those that took a ticket before it.
-func (b *Book) count(ctx context.Context, x *pipeline.Execution, ticket *sluicev1.Ticket) error {
+// count notes for policy how much the tenant has of what the turn adds. Sessions
+// that open at once through different fronts may each count the other, but never neither.
+func (b *Book) count(ctx context.Context, x *pipeline.Execution) error {
 	if name := x.Request.Snapshot; name != "" {
 		snapshots, err := b.Store.Snapshots.List(ctx, x.Tenant)
 		if err != nil {
@@ -209,7 +223,6 @@ func (b *Book) count(ctx context.Context, x *pipeline.Execution, ticket *sluicev
 		if other.Name == x.Result.Session || record.EndedAt != nil {
 			continue
 		}
-		record.Tickets = slices.DeleteFunc(record.Tickets, func(t *sluicev1.Ticket) bool { return t.IssuedAt.AsTime().After(ticket.IssuedAt.AsTime()) })
 		if exists, err := b.Exists(ctx, x.Tenant, record); err != nil {
 			return err
 		} else if exists {

@@ -172,7 +172,9 @@ func (h *held) end(state sluicev1.State, cause string) {
 	if err == nil {
 		err = h.Store.Journal.Note(ctx, h.note(state.Name(), cause))
 	}
-	if err != nil && !errors.Is(err, sessions.ErrEnded) {
+	if errors.Is(err, sessions.ErrEnded) {
+		h.verify() // Whatever came first is the cause.
+	} else if err != nil {
 		h.Log.Error("cannot record the end of a session", "tenant", h.tenant, "session", h.name, "error", err)
 	}
 	if state == sluicev1.State_STATE_EXPIRED {

@@ -1,13 +1,19 @@
 package contract
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
+	"golang.org/x/sync/errgroup"
+
 	sluice "github.com/sluice-run/sluice/clients/go"
+	"github.com/sluice-run/sluice/internal/admin"
+	"github.com/sluice-run/sluice/internal/servicetest"
 )
 
 func TestSessionsOutliveADrainedWorkerAndAreToldOfAKilledOne(t *testing.T) {
@@ -55,7 +61,7 @@ func TestSessionsOutliveADrainedWorkerAndAreToldOfAKilledOne(t *testing.T) {
 	running = expect(t, "accepted")(client.Submit(ctx, turn("moves", "echo started; sleep 600")))
 	waiting = expect(t, "accepted")(client.Submit(ctx, turn("moves", "true")))
 	started(running.Id)
-	s.join("dispatch")
+	third := s.join("dispatch")
 	second.end(syscall.SIGKILL)
 	for _, result := range []*sluice.Result{
 		expect(t, "interrupted")(client.Run(ctx, turn("idle", "true"))),
@@ -72,4 +78,57 @@ func TestSessionsOutliveADrainedWorkerAndAreToldOfAKilledOne(t *testing.T) {
 	again := turn("moves", "cat log")
 	again.Resume = "saved"
 	prints(again, "1\n2\n3\n")
+
+	// A worker with another key cannot read the session, and does not start it empty.
+	third.end(syscall.SIGTERM)
+	check(t, os.WriteFile(key, []byte(strings.Repeat("other", 8)), 0o600))
+	s.join("dispatch")
+	if refused := expect(t, "error")(client.Run(ctx, turn("moves", "true"))); !strings.Contains(refused.Reasons[0].Message, "sessions.key_file") {
+		t.Errorf("with another key: %v", refused.Reasons)
+	}
+	if session, err := client.Session(ctx, "moves"); err != nil || session.State.Name() != "paused" {
+		t.Errorf("it should still be there for a worker with the key: %v, %v", session, err)
+	}
+}
+
+func TestSessionsBelongToATenantAndAreBoundedForEach(t *testing.T) {
+	t.Parallel()
+	s, ctx := newSite(t, "local", "tenants:\n  acme: {users: [{name: ada, password_env: PASSWORD}, {name: bob, password_env: PASSWORD}]}\n"+
+		"  globex: {users: [{name: gus, password_env: PASSWORD}]}\n"), within(t)
+	s.env = []string{"PASSWORD=" + password}
+	s.embed(allStages, "--policy", servicetest.Policy(t, map[string]string{"few.rego": softLimits["soft.rego"] + "\nsessions contains {\"per_tenant\": 3}\n"}))
+	as := func(name, tenant string) *sluice.Client { return sluice.New(logIn(t, s.url, name).Conn, tenant) }
+	ada, bob, gus := as("ada", "acme"), as("bob", "acme"), as("gus", "globex")
+
+	expect(t, "succeeded")(ada.Run(ctx, &sluice.Request{Session: "work", Command: []string{"touch", "ours"}, Snapshot: "saved"}))
+	read := func() *sluice.Request { return &sluice.Request{Session: "work", Command: []string{"cat", "ours"}} }
+	expect(t, "succeeded")(bob.Run(ctx, read()))
+	expect(t, "invalid")(gus.Resume(ctx, "saved", "copy"))
+	if _, err := gus.CloseSession(ctx, "work"); err == nil {
+		t.Error("another tenant closed the session")
+	}
+	expect(t, "failed")(gus.Run(ctx, read()))
+
+	var opening errgroup.Group
+	var opened atomic.Int32
+	for i := range 8 {
+		opening.Go(func() error {
+			result, err := ada.Run(ctx, &sluice.Request{Session: fmt.Sprint("burst-", i)})
+			if result.GetExitCode() == 0 {
+				opened.Add(1)
+			}
+			return err
+		})
+	}
+	check(t, opening.Wait())
+	if listed, err := ada.Sessions(ctx); err != nil || opened.Load() != 2 || len(listed) != 3 {
+		t.Errorf("with room for two more, %d opened; listed: %v, %v", opened.Load(), listed, err)
+	}
+
+	_, err := admin.Halt.Call(ctx, s.connect(admin.Admin), admin.Target{Tenant: "acme"})
+	check(t, err)
+	if halted := expect(t, "interrupted")(ada.Run(ctx, read())); !strings.Contains(halted.Reasons[0].Message, "halted") {
+		t.Errorf("after a halt: %v", halted.Reasons)
+	}
+	expect(t, "succeeded")(gus.Run(ctx, &sluice.Request{Session: "work"}))
 }

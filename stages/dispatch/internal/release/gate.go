@@ -67,6 +67,7 @@ func (g *Gate) Report(result *sluicev1.Result) {
 				"%s holds data of class %s, which policy blocks: change the program so that it does not write this", found.Place, found.Class))
 		}
 	}
+	g.found = nil // A session's background calls go on being scanned, and must not change the result.
 }
 
 // ask sends a request until a replica answers it, and notes what was found at a place.
