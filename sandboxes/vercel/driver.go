@@ -23,6 +23,7 @@ const memoryPerCPU = 2048
 type driver struct {
 	api                   rest.Client
 	team, project, region string
+	longest               time.Duration
 }
 
 type networkPolicy struct {

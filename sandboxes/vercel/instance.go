@@ -42,14 +42,15 @@ func (i *instance) post(path string, body any) rest.Request {
 	return i.driver.request(http.MethodPost, i.path+path, nil, body)
 }
 
-// Extend asks for the difference, since Vercel adds to what is left.
+// Extend asks for the difference, since Vercel adds to what is left. It would
+// refuse less than a second, and all of a request that went past the plan's bound.
 func (i *instance) Extend(ctx context.Context, lifetime time.Duration) error {
-	missing := (time.Since(i.asked) + lifetime).Milliseconds() - i.timeout.Load()
-	if missing <= 0 {
+	missing := min(time.Since(i.asked)+lifetime, i.driver.longest).Milliseconds() - i.timeout.Load()
+	if missing < 1000 {
 		return nil
 	}
 	var reply struct{ Session struct{ Timeout int64 } }
-	_, err := i.driver.api.Do(ctx, i.post("/extend-timeout", map[string]int64{"duration": max(missing, 1000)}), &reply)
+	_, err := i.driver.api.Do(ctx, i.post("/extend-timeout", map[string]int64{"duration": missing}), &reply)
 	if err == nil {
 		i.timeout.Store(reply.Session.Timeout)
 	}

@@ -39,17 +39,17 @@ func New(cfg Config) (sandboxes.Backend, error) {
 	d := driver{
 		api:  rest.Client{Base: base, Header: http.Header{"Authorization": {"Bearer " + key}}, Secrets: []string{key}},
 		team: cmp.Or(cfg.TeamID, os.Getenv("VERCEL_TEAM_ID")), project: cmp.Or(cfg.ProjectID, os.Getenv("VERCEL_PROJECT_ID")),
-		region: cmp.Or(cfg.Region, "iad1"),
+		region: cmp.Or(cfg.Region, "iad1"), longest: time.Duration(cmp.Or(cfg.MaxMinutes, 45)) * time.Minute,
 	}
 	if d.team == "" || d.project == "" {
 		return nil, fmt.Errorf("%w: set team_id and project_id, or the variables VERCEL_TEAM_ID and VERCEL_PROJECT_ID", sandboxes.ErrUnavailable)
 	}
 	return provider.New(provider.Provider{
 		Driver: d, Image: "vercel/sandbox/universal:latest", Extends: true,
-		// The bounds are those of the Hobby plan.
+		// The default bounds are those of the Hobby plan.
 		Info: sandboxes.Info{
 			Name: "vercel", Isolation: "microvm", Runtime: "firecracker", Region: d.region,
-			MaxCPUs: 4, MaxMemoryMB: 4 * memoryPerCPU, MaxLifetime: 45 * time.Minute,
+			MaxCPUs: 4, MaxMemoryMB: 4 * memoryPerCPU, MaxLifetime: d.longest,
 		},
 	}, cfg.Config)
 }
