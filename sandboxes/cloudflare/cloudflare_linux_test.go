@@ -26,7 +26,12 @@ func (s *service) subject(t *testing.T, network string) providertest.Subject {
 
 func TestStandIn(t *testing.T) {
 	subject := newService(t, key).subject(t, "closed")
-	subject.NoLifetime = true
+	// The bridge is slow to take the agent, so these many starts use the image's.
+	open := subject.Open
+	subject.NoLifetime, subject.Open = true, func(c hosted.Config) (sandboxes.Backend, error) {
+		c.Templates = map[string]hosted.Template{hosted.DefaultTemplate: {Agent: bakedAgent}}
+		return open(c)
+	}
 	providertest.Run(t, subject)
 }
 
@@ -58,6 +63,14 @@ func TestDeletingWhatHasGoneLeavesNothing(t *testing.T) {
 	if err := open.Backend(t, hosted.Config{StateDir: remains}).Sweep(t.Context()); err != nil || s.fleet.Created() != 2 || len(s.fleet.List()) != 0 {
 		t.Errorf("the sweep gave %v, and left %d instances of %d", err, len(s.fleet.List()), s.fleet.Created())
 	}
+}
+
+func TestConfigurationAndKey(t *testing.T) {
+	t.Parallel()
+	s := newService(t, key)
+	subject := s.subject(t, "closed")
+	subject.RunsFromConfiguration(t, "cloudflare", "url: "+s.URL+", instance_network: closed", "CLOUDFLARE_SANDBOX_API_KEY", key)
+	subject.KeepsKeyOut(t, key)
 }
 
 func TestFailures(t *testing.T) {

@@ -19,6 +19,7 @@ import (
 
 	esbuild "github.com/evanw/esbuild/pkg/api"
 
+	"github.com/sluice-run/sluice/internal/testenv"
 	"github.com/sluice-run/sluice/sandboxes/internal/standin"
 )
 
@@ -26,17 +27,23 @@ const (
 	key = "made-up-for-the-stand-in"
 	// sleepAfter is how long a container outlasts its last request.
 	sleepAfter = 10 * time.Minute
+	bakedAgent = "/opt/sluice-agent"
 )
 
 // A service is Cloudflare's own bridge, with a stand-in for the containers behind it.
 type service struct {
 	*standin.Server
 	fleet *standin.Fleet
+	agent []byte
 }
 
 // newService takes the Worker's SANDBOX_API_KEY.
 func newService(t *testing.T, secret string) *service {
-	s := &service{fleet: standin.NewFleet(t)}
+	agent, err := os.ReadFile(testenv.Agent(t))
+	if err != nil {
+		t.Fatal(err)
+	}
+	s := &service{fleet: standin.NewFleet(t), agent: agent}
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST /{id}/{action}", s.container)
 	// It must outlast the test's context, since sandboxes are closed after that.
@@ -87,9 +94,7 @@ func (s *service) container(w http.ResponseWriter, r *http.Request) {
 	var err error
 	switch m, action := s.fleet.Get(r.PathValue("id")), r.PathValue("action"); {
 	case action == "start":
-		if _, err = s.fleet.Create(standin.Order{ID: r.PathValue("id"), Lifetime: sleepAfter}); err != nil {
-			err = errors.New("Maximum number of running container instances exceeded") //nolint:staticcheck // the pool looks for these words
-		}
+		err = s.start(r.PathValue("id"))
 	case action == "state":
 		standin.JSON(w, http.StatusOK, map[string]string{"status": map[bool]string{true: "healthy", false: "stopped"}[m != nil]})
 	case m == nil:
@@ -106,6 +111,14 @@ func (s *service) container(w http.ResponseWriter, r *http.Request) {
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 	}
+}
+
+func (s *service) start(id string) error {
+	m, err := s.fleet.Create(standin.Order{ID: id, Lifetime: sleepAfter})
+	if err != nil {
+		return errors.New("Maximum number of running container instances exceeded") //nolint:revive // the pool looks for these words
+	}
+	return m.WriteFile(bakedAgent, bytes.NewReader(s.agent), 0)
 }
 
 // exec gives a command no input, and passes its output on as text.

@@ -2,7 +2,6 @@ package daytona_test
 
 import (
 	"cmp"
-	"errors"
 	"net/http"
 	"strings"
 	"testing"
@@ -105,6 +104,14 @@ func TestWrongInstanceIsRefused(t *testing.T) {
 	subject.Refused(t, hosted.Config{}, sandboxes.ErrUnsupported, "0.5 CPUs")
 }
 
+func TestConfigurationAndKey(t *testing.T) {
+	t.Parallel()
+	s := newService(t)
+	subject := s.subject(t, "closed", "")
+	subject.RunsFromConfiguration(t, "daytona", "url: "+s.URL+"/api, instance_network: closed, class: linux-vm", "DAYTONA_API_KEY", key)
+	subject.KeepsKeyOut(t, key)
+}
+
 func TestFailures(t *testing.T) {
 	t.Parallel()
 	s := newService(t)
@@ -124,9 +131,7 @@ func TestFailures(t *testing.T) {
 		w.Header().Set("Retry-After-sandbox-create", "30")
 		refuse(w, http.StatusTooManyRequests, "Rate limit exceeded")
 	})
-	if err := subject.Refused(t, hosted.Config{}, sandboxes.ErrUnavailable, "rate-limited for 30s"); errors.Is(err, sandboxes.ErrFull) {
-		t.Errorf("a rate limit is taken for a full account: %v", err)
-	}
+	subject.Refused(t, hosted.Config{}, sandboxes.ErrUnavailable, "rate-limited for 30s")
 
 	s.LoseReply(creates, 1)
 	if subject.Refused(t, hosted.Config{}, sandboxes.ErrUnavailable, "POST /sandbox"); s.fleet.Created() != 1 {

@@ -68,6 +68,14 @@ func TestOwnSettingsWin(t *testing.T) {
 	s.subject(t, "").Refused(t, hosted.Config{}, sandboxes.ErrUnavailable, "MODAL_SERVER_URL")
 }
 
+func TestConfigurationAndKey(t *testing.T) {
+	t.Parallel()
+	s := newService(t)
+	subject := s.subject(t, "")
+	subject.RunsFromConfiguration(t, "modal", "url: http://"+s.Addr().String()+", token_id: "+tokenID+", app: a, environment: e, runtime: vm", "MODAL_TOKEN_SECRET", secret)
+	subject.KeepsKeyOut(t, secret)
+}
+
 func TestFailures(t *testing.T) {
 	s := newService(t)
 	subject := s.subject(t, "")

@@ -72,6 +72,14 @@ func TestWrongInstanceIsRefused(t *testing.T) {
 	}
 }
 
+func TestConfigurationAndKey(t *testing.T) {
+	t.Parallel()
+	s := newService(t)
+	subject := s.subject(t, project)
+	subject.RunsFromConfiguration(t, "vercel", "url: "+s.URL+"/api, team_id: "+team+", project_id: "+project, "VERCEL_TOKEN", key)
+	subject.KeepsKeyOut(t, key)
+}
+
 func TestFailures(t *testing.T) {
 	t.Setenv("VERCEL_PROJECT_ID", "")
 	s := newService(t)

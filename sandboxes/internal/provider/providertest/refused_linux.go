@@ -29,8 +29,8 @@ func Image(name string) hosted.Config {
 }
 
 // Refused checks that opening the back end, or else starting a sandbox, fails in
-// these words, and that no instance is left. It returns the error.
-func (s Subject) Refused(t *testing.T, config hosted.Config, want error, words string) error {
+// these words, and that no instance is left.
+func (s Subject) Refused(t *testing.T, config hosted.Config, want error, words string) {
 	t.Helper()
 	config.Agent, config.StateDir = testenv.Agent(t), t.TempDir()
 	backend, err := s.Open(config)
@@ -47,5 +47,4 @@ func (s Subject) Refused(t *testing.T, config hosted.Config, want error, words s
 	if left := s.Fleet.List(); len(left) > 0 {
 		t.Fatalf("%d instances were left after %v", len(left), err)
 	}
-	return err
 }
