@@ -35,7 +35,7 @@ func TestConformanceOnTheStandIn(t *testing.T) {
 	if !*emulated {
 		t.Skip("pass -emulated")
 	}
-	sandboxtest.Run(t, mustOpen(t, prepared(t, t.TempDir())), sandboxtest.TimeScale(timeScale()))
+	sandboxtest.Run(t, mustOpen(t, prepared(t, t.TempDir())), sandboxtest.TimeScale(timeScale()), sandboxtest.Warm())
 }
 
 // testJail looks at the Firecracker process from the host.

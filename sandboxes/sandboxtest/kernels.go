@@ -105,9 +105,9 @@ Rich()`))
 		b.floods(python("display({'text/html': 'x' * (17 << 20)}, raw=True)\ndisplay(*range(99))\n7"))
 		b.gives(python("def fail():\n    raise ValueError('boom')"), "")
 		want := `Traceback (most recent call last):
-  File "<turn 4>", line 2, in <module>
+  File "<cell 4>", line 2, in <module>
     fail()
-  File "<turn 3>", line 2, in fail
+  File "<cell 3>", line 2, in fail
     raise ValueError('boom')
 ValueError: boom
 `
@@ -135,6 +135,9 @@ ValueError: boom
 			{"let got; try { await Promise.reject(1) } catch (e) { got = await (await e) + 1 }\ngot // two", "2"},
 			{"const crypto = 1, process = require('process'); async function main() { await 0; return crypto } main()", "1"},
 			{"", ""},
+			{"{main: require.main === module}", "{ main: true }"},
+			{"const kept = globalThis.Array, Array = null", ""},
+			{"{ Array = kept; void 0 }", ""},
 			{"console.log('x'.repeat(300_000))" + strings.Repeat("\n// padding", 10_000), strings.Repeat("x", 300_000) + "\n"},
 		} {
 			b.gives(javascript(test[0]), test[1])
@@ -163,11 +166,12 @@ ValueError: boom
 ({[Symbol.for("Jupyter.display")]: () => ({"text/html": "<b>".repeat(50_000), "application/json": [1]})})`))
 		b.floods(javascript("display({'text/html': 'x'.repeat(17 << 20)}, {raw: true}); for (let i = 0; i < 99; i++) display(i); 7"))
 		b.gives(typescript("type T = 1\n\nfunction fail(): T {\n  throw new TypeError('boom')\n}"), "")
-		if got, want := b.raises(javascript("let y = 1\nawait 0\nfail()"), "TypeError", "boom"), "TypeError: boom\n    at fail (<turn 3>:4)\n    at <turn 4>:3"; got != want {
+		if got, want := b.raises(javascript("let y = 1\nawait 0\nfail()"), "TypeError", "boom"), "TypeError: boom\n    at fail (<cell 3>:4)\n    at <cell 4>:3"; got != want {
 			c.Errorf("got\n%s\nwant\n%s", got, want)
 		}
 		b.raises(javascript("y = 2\nif ("), "SyntaxError", "Unexpected token")
 		b.raises(typescript("y = 2\nlet z: = 1"), "SyntaxError", `Unexpected "="`)
+		b.raises(javascript("import {nope} from 'fs'"), "SyntaxError", "'nope'")
 		b.raises(javascript("throw 'text'"), "Error", "text")
 		b.raises(javascript("void Promise.reject(new RangeError('unhandled'))"), "RangeError", "unhandled")
 		b.raises(javascript("await new Promise(() => setTimeout(fail))"), "TypeError", "boom")

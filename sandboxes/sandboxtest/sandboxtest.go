@@ -29,6 +29,7 @@ func Template(name string) Option { return func(s *suite) { s.template = name } 
 
 // Warm prepares each sandbox as a pool would, with its interpreter waiting and
 // its limits assigned late, and adds the cases that compare warm with cold.
+// It adds those of the kernels too, which one run is enough for.
 func Warm() Option { return func(s *suite) { s.warm = true } }
 
 // Only runs the groups of these names, such as "streams" and "files", and no others.
@@ -59,10 +60,10 @@ func Run(t *testing.T, backend sandboxes.Backend, opts ...Option) {
 	groups := map[string]cases{
 		"streams": streamCases, "languages": languageCases, "limits": limitCases,
 		"files": fileCases, "isolation": isolationCases, "egress": egressCases, "lifecycle": lifecycleCases,
-		"sessions": sessionCases, "kernels": kernelCases,
+		"sessions": sessionCases,
 	}
 	if s.warm {
-		groups["warm"] = warmCases
+		groups["warm"], groups["kernels"] = warmCases, kernelCases
 	}
 	for _, name := range s.only {
 		if groups[name] == nil {

@@ -186,6 +186,16 @@ var sessionCases = cases{
 			c.Errorf("got %v", got)
 		}
 		b.gives(python("import os; os.listdir()"), "['kept']")
+
+		// The limit holds between turns too. The connection ends when the hog is killed.
+		b.gives(bash(`python3 -c '
+import socket, time
+conn = socket.create_server(("", 8000)).accept()
+x = [b"x" * (4 << 20) + bytes([i]) for i in range(44)]
+time.sleep(9999)' &`), "")
+		_, err := io.ReadAll(b.dial(8000))
+		c.must(err)
+		b.prints(bash("ls kept"), "kept\n")
 	},
 	"ports": func(c check) {
 		b := c.start("python")

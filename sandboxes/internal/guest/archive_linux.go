@@ -106,7 +106,7 @@ func (p *packer) file(dir *inode, name, full string) error {
 			err = p.record(wire.KindData, p.buf[:n])
 		}
 	}
-	if err != io.EOF {
+	if !errors.Is(err, io.EOF) {
 		return err
 	}
 	return p.record(wire.KindEnd, nil)

@@ -69,7 +69,7 @@ var kernelKinds = map[string]struct {
 	},
 	wire.JavaScript: {
 		[]string{"-e", `eval(require("fs").readFileSync(5,"utf8")+"\n//# sourceURL=<kernel>")`},
-		[]string{nodeRewriter, nodeKernel},
+		[]string{"'use strict';{", nodeRewriter, "}", nodeKernel},
 	},
 }
 
@@ -172,13 +172,18 @@ func (a *agent) runCell(j *job) (err error) {
 	return nil
 }
 
-// nudgeInterval is how often an interrupt is repeated, for code that swallowed it.
-const nudgeInterval = 500 * time.Millisecond
+const (
+	// nudgeInterval is how often SIGINT is repeated, for code that swallowed it.
+	nudgeInterval = 500 * time.Millisecond
+	// askDelay puts the interrupt request after the signal. Node takes that on
+	// another thread, which must not come so late that it stops the next cell.
+	askDelay = 100 * time.Millisecond
+)
 
 // await returns once answered is closed, and reports whether it cut the cell short.
 func (k *kernel) await(j *job, answered <-chan struct{}) (stopped bool) {
 	interrupted, exceeded, died := j.op.Interrupted(), j.exceeded, k.done
-	var nudge, giveUp <-chan time.Time
+	var nudge, ask, giveUp <-chan time.Time
 	for {
 		select {
 		case <-answered:
@@ -198,13 +203,14 @@ func (k *kernel) await(j *job, answered <-chan struct{}) (stopped bool) {
 		case <-interrupted:
 			interrupted, stopped = nil, true
 			nudge, giveUp = time.After(0), time.After(j.Cell.Patience)
+		case <-ask:
 			number := strconv.AppendInt(nil, int64(k.cells), 10)
 			go func() { _ = k.send(requestInterrupt, number) }() // its death is noticed above
 		case <-nudge:
 			// The signal goes first, or the cell would carry on when its child died.
 			k.signal(unix.SIGINT)
 			j.scope.kill()
-			nudge = time.After(nudgeInterval)
+			nudge, ask = time.After(nudgeInterval), time.After(askDelay)
 		}
 	}
 }

@@ -81,7 +81,7 @@ func programs() (pids []int) {
 	if errno != 0 {
 		return nil
 	}
-	defer unix.RawSyscall(unix.SYS_CLOSE, fd, 0, 0)
+	defer unix.RawSyscall(unix.SYS_CLOSE, fd, 0, 0) //nolint:errcheck // nothing was written
 	for buf := make([]byte, 4096); ; {
 		n, _ := rawCall(unix.SYS_GETDENTS64, fd, buf) // a partial list is still of use
 		if n == 0 {

@@ -98,7 +98,7 @@ func (b *Backend) unpack(ctx context.Context, job Job, from io.Reader) error {
 	}
 	for archive := tar.NewReader(from); ; {
 		header, err := archive.Next()
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
 			return fmt.Errorf("reading the checkpoint: %w", err)

@@ -42,7 +42,7 @@ func (s *Sandbox) pause(ctx context.Context) error {
 			return err
 		}
 		// The agent's last word is to close this stream.
-		if _, _, err := r.records.Next(); err != io.EOF {
+		if _, _, err := r.records.Next(); !errors.Is(err, io.EOF) {
 			return lost(wire.ErrMalformed)
 		}
 		return nil

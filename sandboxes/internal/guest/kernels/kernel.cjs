@@ -3,7 +3,8 @@
 'use strict';
 
 // A cell may give any global a new meaning.
-const { Buffer, Error, JSON, Object, Promise, setImmediate } = globalThis;
+const { Array, Buffer, Error, JSON, Number, Object, Promise, String, Symbol, Uint8Array, setImmediate } = globalThis;
+const { rewrite } = /** @type {typeof import('./rewrite.cjs')} */ (/** @type {unknown} */ (module.exports));
 const fs = require('fs');
 const modules = require('module');
 const util = require('util');
@@ -16,6 +17,7 @@ const [CELL, INTERRUPT, RESEED] = [1, 2, 3];
 const [DATA, RESULT, DISPLAY, VALUE, EXCEPTION, PART] = [64, 68, 69, 70, 71, 72];
 const [CHUNK, MAX_RESULTS, MAX_RESULT_BYTES, MAX_TEXT] = [60 << 10, 64, 16 << 20, 64 << 10];
 const BINARY = /^(image\/(png|jpeg|gif|webp)|application\/pdf)$/;
+const OWN_FRAME = /<kernel>|\[eval\]|node:(internal\/)?vm|node:internal\/process\/(execution|task_queues)|\b(next|throw) \(<anonymous>\)/;
 const ENTRY = `${self.cwd()}/main.js`;
 
 /** @type {(fd: number, data: Uint8Array) => void} */
@@ -75,8 +77,9 @@ function place(_, name, line, column) {
 function describe(error) {
   const isError = util.types.isNativeError(error) || error instanceof Error;
   const traceback = (isError ? util.inspect(error) : `Uncaught ${util.inspect(error)}`)
-    .replace(/\n\s+at (?:.*(?:<kernel>|\[eval\]|node:vm|node:internal\/(?:vm|process\/(?:execution|task_queues))).*?|.*\.(?:next|throw) \(<anonymous>\))( \{)?$/gm, '$1')
-    .replace(/(<turn \d+>):(\d+):(\d+)/g, place);
+    // The brace that opens an error's properties follows its last frame.
+    .replace(/\n\s+at (.*?)( \{)?$/gm, (line, frame, brace = '') => (OWN_FRAME.test(frame) ? brace : line))
+    .replace(/(<cell \d+>):(\d+):(\d+)/g, place);
   if (!isError) return { name: 'Error', message: typeof error === 'string' ? error : util.inspect(error), traceback };
   return { name: String(error.name), message: String(error.message), traceback };
 }
@@ -203,7 +206,9 @@ function prepare(request) {
   }
   /** @type {unknown} */
   let stdin;
-  Object.defineProperty(self, 'stdin', { configurable: true, get: () => (stdin ??= fs.createReadStream('', { fd: 0, autoClose: false, fs: { read: fs.read, close: (_, done) => done(null) } })) });
+  // Descriptor 0 has to stay open, even if the cell destroys the stream.
+  const options = { fd: 0, fs: { read: fs.read, close: (/** @type {number} */ _, /** @type {Function} */ done) => done() } };
+  Object.defineProperty(self, 'stdin', { configurable: true, get: () => (stdin ??= fs.createReadStream('', options)) });
   return { number, source: request.toString('utf8', at).replace(/^\uFEFF/, '') };
 }
 
@@ -216,7 +221,8 @@ function compile(name, source) {
   if (map) sourceMaps.set(name, map[1]);
   let cell;
   try {
-    cell = rewrite(source);
+    // TypeScript may import what is only a type.
+    cell = rewrite(source, !map);
   } catch (/** @type {any} */ error) {
     if (!error.loc) throw error;
     const syntax = new SyntaxError(error.message.replace(/ \(\d+:\d+\)$/, ''));
@@ -240,8 +246,8 @@ async function turn(request) {
   try {
     const { number, source } = prepare(request);
     cell.number = number;
-    await null; // leaves the socket's frames out of the cell's stack
-    const body = compile(`<turn ${number}>`, source);
+    await Promise.resolve(); // leaves the socket's frames out of the cell's stack
+    const body = compile(`<cell ${number}>`, source);
     let step = await interruptibly(() => body.next());
     while (!step.done) {
       const [outcome] = await Promise.allSettled([step.value[0]]);
@@ -275,6 +281,10 @@ function checkInstalled(specifier, code) {
 const helpers = {
   step: () => {},
   same: (/** @type {unknown} */ value) => value,
+  /** @type {(exports: object, name: string) => void} */
+  check: (exports, name) => {
+    if (!(name in exports)) throw new SyntaxError(`The requested module does not provide an export named '${name}'`);
+  },
   meta: { url: `file://${ENTRY}`, filename: ENTRY, dirname: self.cwd() },
   /** @type {(specifier: string, options?: any) => Promise<unknown>} */
   load: async (specifier, options) => {
@@ -294,7 +304,10 @@ function reseed() {
   const pool = new Uint32Array(512);
   let used = pool.length;
   Math.random = () => {
-    if (used === pool.length) used = fill(pool) && 0;
+    if (used === pool.length) {
+      fill(pool);
+      used = 0;
+    }
     return ((pool[used++] >>> 5) * 2 ** 26 + (pool[used++] >>> 6)) / 2 ** 53;
   };
   const randomUUID = () => {
@@ -372,5 +385,8 @@ function serve() {
   });
 }
 
-setUp();
-serve();
+// Node takes the global `module` back when this script ends.
+setImmediate(() => {
+  setUp();
+  serve();
+});

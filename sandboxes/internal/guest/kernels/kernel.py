@@ -125,7 +125,7 @@ def describe(error: BaseException) -> tuple[str, str]:
     """Returns an error's message, and its traceback without the kernel's frames."""
     report = traceback.TracebackException.from_exception(error)
     # Before the cell's first frame comes only what ran it.
-    del report.stack[: next((i for i, f in enumerate(report.stack) if f.filename.startswith("<turn ")), 0)]
+    del report.stack[: next((i for i, f in enumerate(report.stack) if f.filename.startswith("<cell ")), 0)]
     pending = [report]
     for link in pending:
         link.stack[:] = [frame for frame in link.stack if frame.filename != "<kernel>"]
@@ -277,7 +277,7 @@ class Kernel:
             finally:
                 self.running = False
         except BaseException as error:
-            status = 1
+            status, self.running = 1, False
             self.reply.fail(error)
         for stream in sys.stdout, sys.stderr:
             try:
@@ -293,7 +293,7 @@ class Kernel:
         """Gives the process the turn's input, arguments and variables."""
         number, stdin, arg_count, env_count, rest = request.split(b"\0", 4)
         *fields, code = rest.split(b"\0", int(arg_count) + int(env_count))
-        name = f"<turn {int(number)}>"
+        name = f"<cell {int(number)}>"
         sys.argv = [name, *map(os.fsdecode, fields[: int(arg_count)])]
         for pair in fields[int(arg_count) :]:
             variable, is_set, value = pair.partition(b"=")

@@ -1,6 +1,9 @@
 // Rewrites a cell so that what it declares outlives it and can be declared again.
-// The agent runs this file and kernel.cjs as one script.
+// The agent runs this file in a block, and then kernel.cjs, as one script.
 'use strict';
+
+// A cell may give any global a new meaning.
+const { JSON, Object } = globalThis;
 
 /**
  * Node's own copy of the acorn parser, which its REPL uses for the same purpose.
@@ -35,9 +38,17 @@ function boundNames(node) {
  * whether it goes on, and it returns the last expression.
  *
  * @param {string} source
+ * @param {boolean} checkImports whether a name that its module lacks is an error
  * @returns {{names: string[], functions: string, body: string}}
  */
-function rewrite(source) {
+function rewrite(source, checkImports) {
+  if (/^\s*\{[^]*\}\s*$/.test(source)) {
+    try {
+      return rewrite(`(${source})`, checkImports);
+    } catch {
+      // It is a block, and not an object.
+    }
+  }
   const program = parser.parse(source, {
     ecmaVersion: 'latest',
     allowAwaitOutsideFunction: true,
@@ -99,7 +110,8 @@ function rewrite(source) {
     const targets = node.specifiers.map((/** @type {any} */ { type, local, imported }) => {
       names.push(local.name);
       if (type === 'ImportNamespaceSpecifier') return `${local.name}=__module;`;
-      return `${local.name}=__module[${JSON.stringify(imported?.name ?? imported?.value ?? 'default')}];`;
+      const name = JSON.stringify(imported?.name ?? imported?.value ?? 'default');
+      return `${checkImports ? `__sluice.check(__module,${name});` : ''}${local.name}=__module[${name}];`;
     });
     const options = node.attributes?.length ? `,{with:${JSON.stringify(attributes)}}` : '';
     replace(node.start, node.end, `;{const __module=yield[__sluice.load(${node.source.raw}${options})];${targets.join('')}}`);
@@ -158,3 +170,5 @@ function rewrite(source) {
     body: `(async function*(){${strict}${apply(edits, 0, source.length)}\n})`,
   };
 }
+
+module.exports = { rewrite };
