@@ -96,7 +96,9 @@ func program(r *sluicev1.Request, languages Languages) error {
 	var names []string
 	wanted := strings.ToLower(strings.TrimSpace(r.Language))
 	for _, language := range known {
-		names = append(names, language.Name)
+		if !slices.Contains(names, language.Name) {
+			names = append(names, language.Name)
+		}
 		if slices.Contains(language.Aliases, wanted) {
 			wanted = language.Name
 		}

@@ -67,7 +67,7 @@ func TestTemplates(t *testing.T) {
 	})
 	backend := c.opener().Backend(t, hosted.Config{Templates: map[string]hosted.Template{
 		"team": {
-			Image: "team-image", Agent: "/baked/agent", Folders: []string{"/srv/data", "/usr/share", "/no/such"}, Env: []string{"TEAM=a"},
+			Image: "team-image", Agent: "/baked/agent", Folders: []string{"/srv/data", "/bin", "/lib/x86_64-linux-gnu", "/no/such"}, Env: []string{"TEAM=a"},
 			Languages: []hosted.Language{{Name: "dash", File: "main.dash", Run: []string{"sh", "main.dash"}}},
 		},
 		"removed": {Image: "removed-image"},

@@ -54,7 +54,7 @@ func (c *Conn) Carry(channel Channel) (heard bool, err error) {
 	}
 	t.fail(cmp.Or(err, lines.Err(), io.ErrUnexpectedEOF))
 	sending.Wait()
-	return heard, cmp.Or(err, t.fail(nil))
+	return heard, cmp.Or(err, t.err)
 }
 
 // A turn is one channel's time as the carrier. The Conn's lock guards it.
@@ -68,17 +68,17 @@ type turn struct {
 	err error
 }
 
-// fail ends the turn, and returns the first cause.
-func (t *turn) fail(cause error) (err error) {
+// fail ends the turn. The first cause is kept.
+func (t *turn) fail(cause error) {
 	var first bool
 	t.update(func() {
-		first, t.err = t.err == nil, cmp.Or(t.err, cause)
-		err = t.err
+		if first = t.err == nil; first {
+			t.err = cause
+		}
 	})
 	if first {
 		t.Break()
 	}
-	return err
 }
 
 func (t *turn) send() error {

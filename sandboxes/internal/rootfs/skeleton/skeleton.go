@@ -74,8 +74,12 @@ func Build(dir string, more ...string) (binds []string, err error) {
 	return binds, b.err
 }
 
-// expand replaces /opt by what is in it, since the skeleton has a folder there too.
+// expand leaves out what is shared anyway, and replaces /opt by what is in it,
+// since the skeleton has a folder there too.
 func expand(paths []string) []string {
+	paths = slices.DeleteFunc(slices.Clone(paths), func(path string) bool {
+		return slices.ContainsFunc(shared, func(above string) bool { return strings.HasPrefix(path+"/", above+"/") })
+	})
 	if slices.Contains(paths, "/opt") {
 		inside, _ := filepath.Glob("/opt/*")
 		paths = slices.DeleteFunc(slices.Concat(paths, inside), func(path string) bool { return path == "/opt" || path == "/opt/sluice" })
