@@ -62,7 +62,7 @@ func Subjects(role string) (subjects []string) {
 	for _, name := range map[string][]string{
 		Admin:    {"*"},
 		Approver: {Approvals.name, Review.name, Approve.name, Reject.name},
-		Auditor:  {Usage.name, SearchAudit.name, ExportAudit.name, GetStatus.name, List.name, GetPolicy.name},
+		Auditor:  {Usage.name, SearchAudit.name, ExportAudit.name, GetStatus.name, List.name, GetPolicy.name, Executions.name},
 	}[role] {
 		subjects = append(subjects, Subject(name))
 	}
@@ -101,6 +101,8 @@ type PolicyPush struct {
 	Shadow    bool   `json:"shadow,omitempty"`
 	Comment   string `json:"comment,omitempty"`
 	Signature string `json:"signature,omitempty"`
+	// Replaces, if set, is the digest that the live policy must still have.
+	Replaces string `json:"replaces,omitempty"`
 }
 
 // PolicyFiles is one revision, packed.

@@ -21,13 +21,14 @@ type envelope[Reply any] struct {
 	NotFound bool   `json:"not_found,omitempty"`
 }
 
-type remoteError struct {
-	message  string
-	notFound bool
+// A wordedError is one of a known kind, in other words.
+type wordedError struct {
+	message string
+	kind    error
 }
 
-func (e remoteError) Error() string        { return e.message }
-func (e remoteError) Is(target error) bool { return e.notFound && target == store.ErrNotFound }
+func (e wordedError) Error() string { return e.message }
+func (e wordedError) Unwrap() error { return e.kind }
 
 // Call sends a request and waits for the reply.
 func (op Op[Request, Reply]) Call(ctx context.Context, conn *nats.Conn, request Request) (reply Reply, err error) {
@@ -40,7 +41,7 @@ func (op Op[Request, Reply]) Call(ctx context.Context, conn *nats.Conn, request 
 	msg, err := conn.RequestWithContext(ctx, Subject(op.name), data)
 	switch {
 	case errors.Is(err, nats.ErrNoResponders):
-		return reply, fmt.Errorf("nothing answers %s for this login: it needs a role that may do this, and the admission stage must be running", op.name)
+		return reply, wordedError{fmt.Sprintf("nothing answers %s for this login: it needs a role that may do this, and the admission stage must be running", op.name), err}
 	case errors.Is(err, nats.ErrMaxPayload):
 		return reply, fmt.Errorf("%s is %d bytes, and the NATS server's max_payload is %d", op.name, len(data), conn.MaxPayload())
 	case err != nil:
@@ -50,8 +51,11 @@ func (op Op[Request, Reply]) Call(ctx context.Context, conn *nats.Conn, request 
 	if err := json.Unmarshal(msg.Data, &answer); err != nil {
 		return reply, fmt.Errorf("%s: %w", op.name, err)
 	}
-	if answer.Error != "" {
-		return reply, remoteError{answer.Error, answer.NotFound}
+	switch {
+	case answer.NotFound:
+		return reply, wordedError{answer.Error, store.ErrNotFound}
+	case answer.Error != "":
+		return reply, errors.New(answer.Error)
 	}
 	return answer.Reply, nil
 }

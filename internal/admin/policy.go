@@ -38,6 +38,9 @@ func (s *Server) pushPolicy(ctx context.Context, actor string, push PolicyPush) 
 	name := store.PolicyShadow
 	if !push.Shadow { // A shadow decides nothing, so it needs no signature.
 		name = store.PolicyLive
+		if live := s.Store.Registry.Current(store.KindPolicy)[name]; push.Replaces != "" && push.Replaces != live.Digest {
+			return store.Revision{}, fmt.Errorf("%s has changed the live policy meanwhile: review the changes again", live.Actor)
+		}
 		if err := s.PolicyKeys.Verify(store.KindPolicy, policy.Revision, push.Signature); err != nil {
 			return store.Revision{}, err
 		}

@@ -6,17 +6,20 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
 
 	"github.com/sluice-run/sluice/internal/audit"
 	"github.com/sluice-run/sluice/internal/caller"
+	"github.com/sluice-run/sluice/internal/examine"
 	"github.com/sluice-run/sluice/internal/judge"
 	"github.com/sluice-run/sluice/internal/signing"
 	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/pipeline"
 	"github.com/sluice-run/sluice/plugins"
+	"github.com/sluice-run/sluice/sandboxes"
 )
 
 // timeLimit bounds one operation.
@@ -30,7 +33,14 @@ type Server struct {
 	// Host tries each plugin that is pushed.
 	Host                   *plugins.Host
 	PolicyKeys, PluginKeys signing.Trusted
-	Log                    *slog.Logger
+	// Languages and Development are what the front and admission would use for a sample.
+	Languages   func(ctx context.Context, template string) ([]sandboxes.Language, error)
+	Development bool
+	Log         *slog.Logger
+
+	looks    looks
+	shelving sync.Once
+	shelf    *examine.Shelf
 }
 
 // Start answers until stop is called.
@@ -43,6 +53,7 @@ func (s *Server) Start() (stop func(), err error) {
 		Approvals.with(s.approvals), Review.with(s.review), Approve.with(s.approve), Reject.with(s.reject),
 		Halt.with(s.halt), Purge.with(s.purge),
 		Usage.with(s.usage), SearchAudit.with(s.search), ExportAudit.with(s.export), GetStatus.with(s.status),
+		Executions.with(s.executions), Inspect.with(s.inspect), CheckPolicy.with(s.checkPolicy), EvaluatePolicy.with(s.evaluatePolicy),
 	}
 	var services []*caller.Service
 	stop = func() {
@@ -82,7 +93,7 @@ func (s *Server) answer(handlers []handler, msg *nats.Msg) {
 	if limit := s.Store.Conn.MaxPayload() - store.Headroom; err == nil && int64(len(data)) > limit {
 		data, err = json.Marshal(failure(fmt.Errorf("the reply is %d bytes, and the NATS server's max_payload allows %d: ask for less", len(data), limit)))
 	}
-	if err == nil {
+	if err == nil && msg.Reply != "" {
 		err = msg.Respond(data)
 	}
 	if err != nil {

@@ -50,6 +50,8 @@ type Run struct {
 	Status, Step, Backend    string
 	// Holder is the process that is to run it, if it is a turn.
 	Holder string
+	// Reached is its step or, once it is done, the step at which it ended.
+	Reached string
 	// Journal is the place of its first entry.
 	Journal uint64
 	// Since is when it reached its step, and Expires when its hold ends.
@@ -125,6 +127,9 @@ func (x *Index) apply(record Record) *Run {
 	}
 	run.Status, run.Step, run.Backend = intern(record.Outcome), intern(record.Next), intern(record.Backend)
 	run.Since, run.Expires, run.Holder = record.Time, record.Expires, intern(record.Holder)
+	if run.Step != pipeline.StepDone {
+		run.Reached = run.Step
+	}
 	if record.Next == pipeline.StepDone && x.open[key] != nil {
 		delete(x.open, key)
 		x.backlog[run.Tenant]--

@@ -25,6 +25,7 @@ var dimensions = map[string]func(*Run) string{
 	"user":    func(run *Run) string { return run.User },
 	"backend": func(run *Run) string { return run.Backend },
 	"status":  func(run *Run) string { return run.Status },
+	"hour":    func(run *Run) string { return run.Since.UTC().Format("2006-01-02T15") },
 	"day":     func(run *Run) string { return run.Since.UTC().Format(time.DateOnly) },
 	"month":   func(run *Run) string { return run.Since.UTC().Format("2006-01") },
 }

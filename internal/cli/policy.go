@@ -16,8 +16,8 @@ import (
 	"github.com/sluice-run/sluice/internal/cli/exit"
 	scancli "github.com/sluice-run/sluice/internal/cli/scan"
 	"github.com/sluice-run/sluice/internal/judge"
-	"github.com/sluice-run/sluice/internal/scan"
 	"github.com/sluice-run/sluice/internal/store"
+	"github.com/sluice-run/sluice/internal/trial"
 	"github.com/sluice-run/sluice/policies"
 )
 
@@ -106,16 +106,9 @@ func policyTest() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		report, err := policies.Test(cmd.Context(), bundle)
+		report, err := trial.Test(cmd.Context(), bundle, policy)
 		if err != nil {
 			return err
-		}
-		for _, detector := range policy.Detectors {
-			if err := scan.CheckExamples([]scan.Detector{detector}); err != nil {
-				report.Failures = append(report.Failures, lines(err)...)
-			} else {
-				report.Passed += len(detector.Examples.Match) + len(detector.Examples.NoMatch)
-			}
 		}
 		err = out.report(report, func() {
 			for _, failure := range report.Failures {

@@ -28,7 +28,7 @@ func usageCommand() *cobra.Command {
 		Example: "  sluice usage --since 30d\n  sluice usage --by day,user,label:team --tenant acme --csv",
 	}
 	filter := filterFlags(cmd)
-	cmd.Flags().StringSliceVar(&by, "by", []string{"tenant"}, "group by any of tenant, caller, user, label:NAME, backend, status, day, month")
+	cmd.Flags().StringSliceVar(&by, "by", []string{"tenant"}, "group by any of tenant, caller, user, label:NAME, backend, status, hour, day, month")
 	cmd.Flags().BoolVar(&asCSV, "csv", false, "print CSV")
 	forOperator(cmd, func(ctx context.Context, conn *nats.Conn, out *printer, _ []string) error {
 		totals, err := admin.Usage.Call(ctx, conn, admin.UsageQuery{Filter: *filter, By: by})

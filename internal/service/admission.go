@@ -46,7 +46,7 @@ func (s *Service) startAdmission(ctx context.Context, st *store.Store, loadPolic
 	s.onClose(ledger.Close)
 	operators := &admin.Server{
 		Store: st, Ledger: ledger, Policies: s.policies, Host: s.host, Log: s.Log,
-		PolicyKeys: s.Config.Signing.PolicyKeys, PluginKeys: s.Config.Signing.PluginKeys,
+		PolicyKeys: s.Config.Signing.PolicyKeys, PluginKeys: s.Config.Signing.PluginKeys, Languages: s.languages, Development: s.development(),
 	}
 	if err := s.startPolicy(ctx, operators, first); err != nil {
 		return err
