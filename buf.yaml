@@ -4,6 +4,11 @@ modules:
 lint:
   use:
     - STANDARD
+  # The methods take and return the messages that the NATS subjects do.
+  ignore_only:
+    RPC_REQUEST_RESPONSE_UNIQUE: [proto/sluice/v1/service.proto]
+    RPC_REQUEST_STANDARD_NAME: [proto/sluice/v1/service.proto]
+    RPC_RESPONSE_STANDARD_NAME: [proto/sluice/v1/service.proto]
 breaking:
   use:
     - FILE

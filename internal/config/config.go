@@ -29,6 +29,7 @@ type Config struct {
 	Tenants   map[string]Tenant         `yaml:"tenants"`
 	Operators []Operator                `yaml:"operators"`
 	NATS      NATS                      `yaml:"nats"`
+	HTTP      HTTP                      `yaml:"http"`
 	Dispatch  Dispatch                  `yaml:"dispatch"`
 	Prices    map[string]dispatch.Price `yaml:"prices"`
 	Sessions  Sessions                  `yaml:"sessions"`
@@ -169,7 +170,7 @@ func oneOf(field, value string, known []string) error {
 }
 
 func (c Config) validate() error {
-	faults := []error{c.Access.Validate(), c.Previews.validate(), c.Dispatch.Providers.validate(), c.validateLogins(), c.validateTelemetry()}
+	faults := []error{c.Access.Validate(), c.Previews.validate(), c.Dispatch.Providers.validate(), c.validateLogins(), c.validateTelemetry(), c.HTTP.validate()}
 	for _, name := range c.Dispatch.Backends {
 		faults = append(faults, oneOf("dispatch.backends", name, Backends))
 	}
