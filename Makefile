@@ -24,7 +24,7 @@ test-quick:
 	go test -short ./...
 
 lint:
-	scripts/install-tools lint lint-scripts rust python-client
+	scripts/install-tools lint lint-scripts lint-web rust python-client
 	scripts/lint
 
 generate:

@@ -34,7 +34,7 @@ func serveCommand() *cobra.Command {
 	flags := cmd.Flags()
 	remote.addFlags(flags)
 	flags.StringVar(&options.Listen, "listen", defaultListen, "the `ADDRESS` of the embedded NATS server")
-	flags.StringVar(&options.HTTP, "http", "", "serve /healthz, /readyz and /metrics at this `ADDRESS`")
+	flags.StringVar(&options.HTTP, "http", service.HTTPAuto, "the `ADDRESS` of the HTTP API, the console, health and metrics; off; or auto, which beside an embedded NATS server is "+service.UsualHTTP+" or a free port")
 	flags.StringVar(&options.DataDir, "data", "", "keep streams, keys and logins in `DIR` (or SLUICE_DATA; default ~/.local/share/sluice/data)")
 	flags.StringVar(&configFile, "config", "", "the configuration `FILE`")
 	flags.StringVar(&options.PolicyDir, "policy", "", "make the policy in `DIR` live, and follow edits to it")
@@ -77,8 +77,11 @@ func serve(ctx context.Context, options service.Options) error {
 	if embedded := running.Embedded(); embedded != nil {
 		ready = append(ready, "nats", embedded.URL(), "data", options.DataDir)
 	}
-	if addr := running.HTTPAddr(); addr != nil {
-		ready = append(ready, "http", "http://"+addr.String())
+	if address := running.HTTPURL(); address != "" {
+		ready = append(ready, "http", address)
+	}
+	if address := running.ConsoleURL(); address != "" {
+		options.Log.Info("open the console at " + address)
 	}
 	options.Log.Info("ready", ready...)
 	<-ctx.Done()

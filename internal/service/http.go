@@ -1,20 +1,41 @@
 package service
 
 import (
+	"context"
+	"crypto/tls"
 	"fmt"
+	"log/slog"
 	"net"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/sluice-run/sluice/internal/admin"
+	"github.com/sluice-run/sluice/internal/broker"
+	"github.com/sluice-run/sluice/internal/console"
+	"github.com/sluice-run/sluice/internal/httpapi"
+	"github.com/sluice-run/sluice/internal/httpguard"
 )
+
+// Values of [Options.HTTP] that are not addresses.
+const (
+	// HTTPAuto is UsualHTTP, or a free port if that is taken, in a process that embeds NATS. In another it is off.
+	HTTPAuto = "auto"
+	HTTPOff  = "off"
+)
+
+// UsualHTTP is the address that [HTTPAuto] tries first.
+const UsualHTTP = "127.0.0.1:4280"
 
 // web is the process's one HTTP listener.
 type web struct {
-	addr  net.Addr
-	url   string
-	hosts []virtualHost
+	addr         net.Addr
+	url, console string
+	hosts        []virtualHost
 }
 
 // A virtualHost takes every request to the hosts that it claims.
@@ -49,20 +70,84 @@ func (w *web) byHost(own http.Handler) http.Handler {
 	})
 }
 
+// ConsoleURL returns the console's address, or "" if this process has none. On a
+// loopback server with no operators, it signs one browser in as the administrator.
+func (s *Service) ConsoleURL() string { return s.web.console }
+
+// listenHTTP returns nil if the process is to have no listener.
+func (s *Service) listenHTTP() (net.Listener, error) {
+	switch {
+	case s.HTTP == "" || s.HTTP == HTTPOff || (s.HTTP == HTTPAuto && s.embedded == nil):
+		return nil, nil
+	case s.HTTP != HTTPAuto:
+		return net.Listen("tcp", s.HTTP)
+	}
+	if listener, err := net.Listen("tcp", UsualHTTP); err == nil {
+		return listener, nil
+	}
+	return net.Listen("tcp", "127.0.0.1:0")
+}
+
 func (s *Service) serveHTTP() error {
-	if s.HTTP == "" {
+	routes := http.NewServeMux()
+	server := &http.Server{
+		Handler: s.web.byHost(routes), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
+		Protocols: new(http.Protocols), ErrorLog: slog.NewLogLogger(s.Log.Handler(), slog.LevelDebug),
+	}
+	server.Protocols.SetHTTP1(true)
+	server.Protocols.SetHTTP2(true)
+	server.Protocols.SetUnencryptedHTTP2(true) // gRPC has no other.
+	scheme, serve := "http://", server.Serve
+	if c := s.Config.HTTP; c.CertFile != "" && s.HTTP != "" {
+		certificate, err := tls.LoadX509KeyPair(c.CertFile, c.KeyFile)
+		if err != nil {
+			return fmt.Errorf("http.cert_file and http.key_file: %w", err)
+		}
+		server.TLSConfig = &tls.Config{Certificates: []tls.Certificate{certificate}}
+		scheme, serve = "https://", func(listener net.Listener) error { return server.ServeTLS(listener, "", "") }
+	}
+	listener, err := s.listenHTTP()
+	if err != nil {
+		return fmt.Errorf("--http takes HOST:PORT, %s or %s: %w", HTTPAuto, HTTPOff, err)
+	}
+	if listener == nil {
 		return nil
 	}
-	listener, err := net.Listen("tcp", s.HTTP)
-	if err != nil {
-		return fmt.Errorf("--http: %w", err)
-	}
-	s.web.addr, s.web.url = listener.Addr(), "http://"+listener.Addr().String()
-	routes := http.NewServeMux()
+	s.web.addr, s.web.url = listener.Addr(), scheme+listener.Addr().String()
 	s.monitorRoutes(routes)
-	server := &http.Server{Handler: s.web.byHost(routes), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute}
-	go server.Serve(listener) //nolint:errcheck // It returns only when it is closed.
+	disconnect := func() {}
+	if s.embedded != nil || s.has(broker.Admission) {
+		disconnect = s.callerRoutes(routes)
+	}
+	go serve(listener) //nolint:errcheck // It returns only when it is closed.
 	// It closes last, so that a probe sees "draining" and not a dead process.
-	s.undo = slices.Insert(s.undo, 0, func() { _ = server.Close() })
+	s.undo = slices.Insert(s.undo, 0, func() {
+		// The results of the runs that drained may still be on their way out.
+		ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
+		defer cancel()
+		_ = server.Shutdown(ctx)
+		_ = server.Close()
+		disconnect()
+	})
 	return nil
+}
+
+// callerRoutes adds the API and the console, and returns what ends their connections to NATS.
+func (s *Service) callerRoutes(routes *http.ServeMux) (disconnect func()) {
+	door := &httpguard.Door{Connect: s.Remote.ConnectAs, Loopback: s.web.addr.(*net.TCPAddr).IP.IsLoopback(), Log: s.Log}
+	if s.embedded != nil {
+		door.Connect = s.embedded.ConnectAs
+	}
+	if !door.Loopback && s.Config.HTTP.CertFile == "" {
+		s.Log.Warn("passwords and code sent to --http cross the network in the clear: set http.cert_file, or put a TLS proxy in front")
+	}
+	api, pages := httpapi.New(door, s.Config.TenantOf), console.New(door)
+	api.Mount(routes)
+	pages.Mount(routes)
+	s.web.console = s.web.url + console.Path
+	// Where people have logins of their own, the log does not hold a way round them.
+	if s.embedded != nil && door.Loopback && len(s.Config.Operators) == 0 {
+		s.web.console = s.web.url + pages.Link("sluice-"+admin.Admin, func() (*nats.Conn, error) { return s.embedded.Connect(admin.Admin) })
+	}
+	return func() { api.Close(); pages.Close() }
 }
