@@ -73,6 +73,8 @@ type BreakEven struct {
 	Provider string `json:"provider"`
 	// PerDay is null if it never does.
 	PerDay *float64 `json:"executions_per_day"`
+	// AtScale means that full machines cost less than the provider, however many are needed.
+	AtScale bool `json:"cheaper_at_scale"`
 }
 
 // perExecution prices a program that is busy for some seconds, in a sandbox that is held for some more.
@@ -95,7 +97,8 @@ func (r *Report) price(settings config.Config) {
 	for _, own := range r.Costs {
 		for _, provider := range r.Costs {
 			if own.MachinePerDay > 0 && hosted(provider.Backend) {
-				r.BreakEven = append(r.BreakEven, BreakEven{own.Backend, provider.Backend, breakEven(own, provider)})
+				atScale := own.FixedUSD < provider.PerExecutionUSD*own.MachinePerDay*daysAMonth
+				r.BreakEven = append(r.BreakEven, BreakEven{own.Backend, provider.Backend, breakEven(own, provider), atScale})
 			}
 		}
 	}

@@ -36,7 +36,7 @@ func TestCostsAndBreakEvenPoints(t *testing.T) {
 	if got := strings.Join(report.CostNotes(), "\n"); got != `gvisor never breaks even with daytona: even a full machine costs more.
 gvisor breaks even with e2b at 30,000 executions a day.
 gvisor never breaks even with modal: even a full machine costs more.
-One machine for gvisor costs no more than the fee of vercel.` {
+One machine for gvisor costs no more than the fee of vercel. With enough work, the provider is cheaper again.` {
 		t.Errorf("got\n%s", got)
 	}
 }

@@ -95,10 +95,10 @@ func (r *Report) plot() *plot {
 		low, high = min(low, math.Floor(math.Log10(cost.At(math.Pow(10, left))))), max(high, math.Floor(math.Log10(cost.At(math.Pow(10, right))))+1)
 	}
 	x := func(power float64) float64 {
-		return math.Round(plotLeft + (power-left)/(right-left)*(plotRight-plotLeft))
+		return plotLeft + (power-left)/(right-left)*(plotRight-plotLeft)
 	}
 	y := func(power float64) float64 {
-		return math.Round(plotBottom - (power-low)/(high-low)*(plotBottom-plotTop))
+		return plotBottom - (power-low)/(high-low)*(plotBottom-plotTop)
 	}
 	p := &plot{Demand: x(demand)}
 	for power := left; power <= right; power++ {
@@ -112,7 +112,7 @@ func (r *Report) plot() *plot {
 		var points strings.Builder
 		for step := range steps + 1 {
 			power := left + (right-left)*float64(step)/steps
-			fmt.Fprintf(&points, "%v,%v ", x(power), y(math.Log10(cost.At(math.Pow(10, power)))))
+			fmt.Fprintf(&points, "%.1f,%.1f ", x(power), y(math.Log10(cost.At(math.Pow(10, power)))))
 		}
 		p.Lines = append(p.Lines, line{cost.Backend, points.String(), colour(cost.Backend)})
 	}

@@ -112,13 +112,14 @@ func (r *Report) CostTable() (rows [][]string) {
 // CostNotes gives the break-even points, and says how to get those that are missing.
 func (r *Report) CostNotes() (notes []string) {
 	for _, point := range r.BreakEven {
+		only := map[bool]string{false: " With enough work, the provider is cheaper again."}[point.AtScale]
 		switch {
 		case point.PerDay == nil:
 			notes = append(notes, fmt.Sprintf("%s never breaks even with %s: even a full machine costs more.", point.Own, point.Provider))
 		case *point.PerDay == 0:
-			notes = append(notes, fmt.Sprintf("One machine for %s costs no more than the fee of %s.", point.Own, point.Provider))
+			notes = append(notes, fmt.Sprintf("One machine for %s costs no more than the fee of %s.", point.Own, point.Provider)+only)
 		default:
-			notes = append(notes, fmt.Sprintf("%s breaks even with %s at %s executions a day.", point.Own, point.Provider, grouped(*point.PerDay)))
+			notes = append(notes, fmt.Sprintf("%s breaks even with %s at %s executions a day.", point.Own, point.Provider, grouped(*point.PerDay))+only)
 		}
 	}
 	if notes == nil {

@@ -196,7 +196,7 @@ func (x *exchange) begin(status int, header http.Header, details ...string) erro
 func (x *exchange) record(outcome string, status int, more ...string) error {
 	details := map[string]string{"viewer": x.r.Header.Get(preview.ViewerHeader), "status": strconv.Itoa(status)}
 	// The program's pages choose what is asked for.
-	details["request"] = x.terms.NewGate().Text(context.WithoutCancel(x.life), x.r.Method+" "+x.r.URL.Path)
+	details["request"] = x.gate.Text(context.WithoutCancel(x.life), x.r.Method+" "+x.r.URL.Path)
 	for pair := range slices.Chunk(more, 2) {
 		details[pair[0]] = pair[1]
 	}

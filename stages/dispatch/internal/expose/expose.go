@@ -5,6 +5,7 @@ package expose
 
 import (
 	"context"
+	"errors"
 	"io"
 	"log"
 	"log/slog"
@@ -31,6 +32,8 @@ const (
 	maxHeader  = 64 << 10
 	// answerWithin bounds a response that is not a stream, from request to last byte.
 	answerWithin = 5 * time.Minute
+	// startWait is how long a request waits for something to listen on the port.
+	startWait = 3 * time.Second
 	// Each request costs a synced write.
 	perSecond, burst = 100, 2000
 )
@@ -93,7 +96,7 @@ func Open(ctx context.Context, config Config, terms Terms) (*Preview, error) {
 	// With a connection for each request, nothing that the program sends can arrive unasked.
 	p.transport = &http.Transport{
 		DisableKeepAlives: true, DisableCompression: true, MaxResponseHeaderBytes: maxHeader, ResponseHeaderTimeout: answerWithin,
-		DialContext: func(context.Context, string, string) (net.Conn, error) { return config.Box.Dial(p.life, config.Port) },
+		DialContext: func(context.Context, string, string) (net.Conn, error) { return p.dial() },
 	}
 	p.server = &http.Server{
 		Handler: p, MaxHeaderBytes: maxHeader, ReadHeaderTimeout: time.Minute, IdleTimeout: time.Minute,
@@ -104,6 +107,16 @@ func Open(ctx context.Context, config Config, terms Terms) (*Preview, error) {
 	defer p.mu.Unlock()
 	p.expiry = time.AfterFunc(time.Until(terms.Expires), func() { p.close("expired") })
 	return p, nil
+}
+
+// dial waits for a program that is starting or restarting.
+func (p *Preview) dial() (net.Conn, error) {
+	for giveUp := time.Now().Add(startWait); ; time.Sleep(50 * time.Millisecond) {
+		conn, err := p.Box.Dial(p.life, p.Port)
+		if !errors.Is(err, sandboxes.ErrRefused) || time.Now().After(giveUp) {
+			return conn, err
+		}
+	}
 }
 
 // Renew puts a preview under new terms, and reports whether it was still open.
