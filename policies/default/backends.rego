@@ -25,8 +25,9 @@ holds("templates", names) if input.request.template in names
 
 holds("labels", labels) if object.subset(input.request.labels, labels)
 
-# The size of an uploaded file is not known here.
+# The size of an uploaded file is not known here, nor that of a session's later turns.
 holds("max_bytes", most) if {
+	input.request.session == ""
 	count(input.request.code) + sum([file.bytes | some file in input.request.files]) <= most
 	every file in input.request.files {
 		file.object == ""
@@ -40,6 +41,9 @@ holds("names_backend", wanted) if wanted == names_backend
 default names_backend := false
 
 names_backend if input.request.backend != ""
+
+# Every turn after the first names its session's back end, and all must take one route.
+names_backend if input.request.session != ""
 
 # Nothing was found, nothing went unread, and the code reaches for nothing. A
 # session is never harmless, because its later turns are not known yet.
@@ -94,7 +98,7 @@ fallback(name) := false if {
 } else := true
 
 deny contains {"rule": "backend", "message": message} if {
-	names_backend
+	input.request.backend != ""
 	not input.request.backend in available
 	message := sprintf(
 		"back end %s is not available: leave `backend` out or use one of %v. It needs a worker, and a place in settings.backends.order or in the request's route",

@@ -50,6 +50,11 @@ test_every_condition_must_hold if {
 	}
 }
 
+test_a_session_is_not_small_and_names_its_back_end if {
+	not matches({"request": {"session": "s"}}, {"max_bytes": 10})
+	matches({"request": {"session": "s"}}, {"names_backend": true})
+}
+
 test_what_is_not_harmless if {
 	matches({"findings": [{"severity": "info"}]}, {"harmless": true})
 	every changes in [
