@@ -56,12 +56,15 @@ func (s *Service) serveHosts(claims func(host string) bool, handler http.Handler
 	s.web.hosts = append(s.web.hosts, virtualHost{claims, handler})
 }
 
+func hostOf(r *http.Request) string {
+	return strings.TrimSuffix(strings.ToLower((&url.URL{Host: r.Host}).Hostname()), ".")
+}
+
 // byHost passes on to own the requests that no virtual host claims.
 func (w *web) byHost(own http.Handler) http.Handler {
 	return http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) {
-		host := strings.TrimSuffix(strings.ToLower((&url.URL{Host: r.Host}).Hostname()), ".")
 		for _, virtual := range w.hosts {
-			if virtual.claims(host) {
+			if virtual.claims(hostOf(r)) {
 				virtual.handler.ServeHTTP(out, r)
 				return
 			}

@@ -71,7 +71,7 @@ func (s *Service) monitorRoutes(routes *http.ServeMux) {
 		}
 		fmt.Fprintln(w, "ready")
 	})
-	routes.Handle("GET /metrics", guardMetrics(s.HTTP, m.token, promhttp.HandlerFor(m.Registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4})))
+	routes.Handle("GET /metrics", guardMetrics(s.HTTPAddr().String(), m.token, promhttp.HandlerFor(m.Registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4})))
 }
 
 // guardMetrics asks for the token, since metrics name every tenant. With none, only a listener on loopback serves them.
@@ -79,7 +79,7 @@ func guardMetrics(listen, token string, metrics http.Handler) http.Handler {
 	host, _, _ := net.SplitHostPort(listen)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch {
-		case token == "" && !broker.IsLoopback(host):
+		case token == "" && (!broker.IsLoopback(host) || !broker.IsLoopback(hostOf(r))): // A rebound page sends its own name.
 			http.Error(w, "off loopback, metrics need a token: set metrics.token_file or metrics.token_env", http.StatusForbidden)
 		case token != "" && subtle.ConstantTimeCompare([]byte(r.Header.Get("Authorization")), []byte("Bearer "+token)) != 1:
 			w.Header().Set("WWW-Authenticate", "Bearer")
