@@ -4,6 +4,7 @@
 package cluster
 
 import (
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -121,6 +122,9 @@ func Create(dir string, nodes []Node, logins []broker.Login) (err error) {
 			}
 		}
 	}()
+	if err := writeFile(f.path(".gitignore"), []byte("# This folder holds keys and passwords.\n*\n")); err != nil {
+		return err
+	}
 	for _, role := range broker.BuiltinRoles {
 		f.Logins = append(f.Logins, broker.Login{Name: broker.LoginName(role), Role: role})
 		if err := f.issue(&f.Logins[len(f.Logins)-1]); err != nil {
@@ -128,6 +132,9 @@ func Create(dir string, nodes []Node, logins []broker.Login) (err error) {
 		}
 	}
 	if _, err := signing.CreateKey(filepath.Join(broker.CredentialsDir(dir), "audit.key")); err != nil {
+		return err
+	}
+	if err := writeFile(filepath.Join(broker.CredentialsDir(dir), "metrics.token"), []byte(rand.Text()+"\n")); err != nil {
 		return err
 	}
 	for _, login := range logins {

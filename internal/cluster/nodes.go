@@ -33,6 +33,7 @@ func (f *Folder) configureNodes() error {
 		var text bytes.Buffer
 		if err := settings.Execute(&text, map[string]any{
 			"Name": node.Name, "Listen": node.listener(node.Port), "RouteListen": node.listener(node.RoutePort), "Routes": routes, "MaxPayload": broker.MaxPayload,
+			"Monitor": node.monitorPort(),
 		}); err != nil {
 			return err
 		}
@@ -51,6 +52,14 @@ func (n Node) listener(port int) string {
 		return n.address(port)
 	}
 	return net.JoinHostPort("0.0.0.0", strconv.Itoa(port))
+}
+
+// monitorPort is for a host's own probes. Nodes on loopback share a host, and get none.
+func (n Node) monitorPort() int {
+	if broker.IsLoopback(n.Host) || n.Port+4000 > 65535 {
+		return 0
+	}
+	return n.Port + 4000
 }
 
 // accounts returns the nodes' accounts, and the tag by which a node shows that it has loaded them.

@@ -1,0 +1,129 @@
+package broker
+
+// This file says who may do what, apart from the code that grants it. A right
+// that is not here fails the test, and so does one that is here and not granted.
+
+const everyStage = "admission analysis dispatch dlp"
+
+// subjectRights lists who may send to a subject in Sluice's account, and who may hear it.
+// The tenant acme has the clients ada and bob, and globex has gus.
+var subjectRights = []struct{ subject, send, hear string }{
+	{"sluice.v1.acme.run", "ada bob", "admission"},
+	{"sluice.v1.globex.run", "gus", "admission"},
+	{"sluice.v1.acme.events.x", "admission", "ada bob"},
+	{"sluice.v1.globex.events.x", "admission", "gus"},
+	{"sluice.admin.v1.held.acme", "admission", "admin approver"},
+
+	{"sluice.journal.admission.acme.x", "admission", ""},
+	{"sluice.journal.analysis.acme.x", "admission", ""},
+	{"sluice.journal.held.acme.x", "admission analysis", ""},
+	{"sluice.journal.turn.acme.x", "admission analysis dispatch", ""},
+	{"sluice.journal.running.acme.x", "admission dispatch", ""},
+	{"sluice.journal.canceling.acme.x", "admission", ""},
+	{"sluice.journal.done.acme.x", "admission analysis dispatch", ""},
+	{"sluice.seen.done.acme.x", "", "admission dispatch"},
+	{"sluice.note.policy", "admission", ""},
+	{"sluice.note.dead-letter", "admission analysis dispatch", ""},
+	{"sluice.note.call", "admission dispatch", ""},
+	{"sluice.note.credential", "admission dispatch", ""},
+	{"sluice.note.session", "admission dispatch", ""},
+	{"sluice.note.snapshot", "admission dispatch", ""},
+	{"sluice.note.preview", "admission dispatch", ""},
+
+	{"sluice.scan", "dispatch", "dlp"},
+	{"sluice.event.acme.x", "dlp", ""},
+	{"sluice.object.acme.x.0", "admission dispatch", ""},
+	{"sluice.blob.policy.x.0", "admission", ""},
+	{"sluice.image.acme.x.0", "dispatch", ""},
+	{"sluice.audit", "admission", ""},
+
+	{"$KV.SLUICE_REGISTRY.policy.live", "admission", ""},
+	{"$KV.SLUICE_QUOTAS.x", "admission", ""},
+	{"$KV.SLUICE_KEYS.x", "admission", ""},
+	{"$KV.SLUICE_WORKERS.x", "dispatch", ""},
+	{"$KV.SLUICE_SESSIONS.x", "admission dispatch", ""},
+	{"sluice.changed.SLUICE_REGISTRY.x", "", everyStage},
+	{"sluice.changed.SLUICE_WORKERS.x", "", everyStage},
+	{"sluice.changed.SLUICE_SESSIONS.x", "", "admission"},
+
+	{"sluice.holder.beat.x", "dispatch", "admission"},
+	{"sluice.holder.turn.x", "admission", "dispatch"},
+	{"sluice.holder.end.x", "admission", "dispatch"},
+	{"sluice.preview.base", "dispatch", "admission"},
+	{"sluice.preview.worker.open.x", "admission", "dispatch"},
+	{"sluice.preview.front.tunnel.x", "dispatch", "admission"},
+
+	{"_INBOX.x", "", ""},
+	{"_INBOX_admission.x", "", "admission"},
+	{"_INBOX_analysis.x", "", "analysis"},
+	{"_INBOX_dispatch.x", "admission dlp", "dispatch"},
+	{"_INBOX_dlp.x", "", "dlp"},
+	{"_INBOX_backup.x", "", "backup"},
+	{"_INBOX_owner.x", "", ""},
+	{"_R_.x", "admission", ""},
+
+	{"$JS.API.INFO", "", ""},
+	{"$JS.API.STREAM.NAMES", "", ""},
+	{"$JS.API.STREAM.LIST", "", ""},
+	{"$JS.API.META.LEADER.STEPDOWN", "", ""},
+	{"$JS.API.ACCOUNT.PURGE.x", "", ""},
+	{"$JS.API.CONSUMER.CREATE.SLUICE_JOURNAL.x.sluice.journal.admission.acme.x", "admission", ""},
+	{"$JS.API.CONSUMER.CREATE.SLUICE_JOURNAL.x.sluice.journal.analysis.acme.x", "analysis", ""},
+	{"$JS.API.CONSUMER.CREATE.SLUICE_JOURNAL.x.sluice.journal.done.acme.x", "", ""},
+	{"$JS.ACK.domain.account.SLUICE_JOURNAL.x.1", "admission analysis dispatch", ""},
+	{"$JS.EVENT.ADVISORY.x", "", ""},
+	{"$JS.SNAPSHOT.ACK.x.x", "backup", ""},
+}
+
+// queueRights lists who may use a subject that is made for each back end, which replaces BACKEND.
+var queueRights = map[string]string{
+	"sluice.journal.dispatch-BACKEND.acme.x":                                          "admission analysis dispatch",
+	"$JS.API.CONSUMER.CREATE.SLUICE_JOURNAL.x.sluice.journal.dispatch-BACKEND.acme.x": "dispatch",
+}
+
+// operationRights lists who may call an operation of the operators. An admin may call all.
+var operationRights = map[string]string{
+	"approvals": "approver", "review": "approver", "approve": "approver", "reject": "approver",
+	"usage": "auditor", "audit-search": "auditor", "audit-export": "auditor", "status": "auditor", "list": "auditor", "policy-get": "auditor",
+	"blob-put": "", "blob-get": "", "blob-delete": "", "policy-push": "", "policy-replay": "", "plugin-push": "", "template-push": "",
+	"rollback": "", "remove": "", "halt": "", "purge": "",
+}
+
+// streamRights lists who may see a stream's size, read it, follow all of it, and take work from it.
+var streamRights = map[string]struct{ info, read, follow, take string }{
+	"SLUICE_JOURNAL":     {everyStage, "admission analysis dispatch", "admission", "admission analysis dispatch"},
+	"SLUICE_AUDIT":       {"admission", "admission", "admission", ""},
+	"SLUICE_EVENTS":      {"admission dispatch dlp", "admission dispatch dlp", "", ""},
+	"SLUICE_OBJECTS":     {"admission analysis dispatch", "admission analysis dispatch", "", ""},
+	"SLUICE_BLOBS":       {everyStage, everyStage, "", ""},
+	"SLUICE_IMAGES":      {"admission dispatch", "admission dispatch", "", ""},
+	"KV_SLUICE_REGISTRY": {everyStage, everyStage, "", ""},
+	"KV_SLUICE_WORKERS":  {everyStage, everyStage, "", ""},
+	"KV_SLUICE_SESSIONS": {"admission dispatch", "admission dispatch", "", ""},
+	"KV_SLUICE_QUOTAS":   {"admission", "admission", "", ""},
+	"KV_SLUICE_KEYS":     {"admission dispatch dlp", "admission dispatch dlp", "", ""},
+}
+
+// apiRights lists who may use each part of JetStream's API on a stream, whose name replaces NAME.
+func apiRights(info, read, follow, take string) map[string]string {
+	return map[string]string{
+		"$JS.API.STREAM.INFO.NAME": info, "$JS.API.STREAM.MSG.GET.NAME": read,
+		"$JS.API.STREAM.CREATE.NAME": "admission", "$JS.API.STREAM.UPDATE.NAME": "admission",
+		"$JS.API.STREAM.PURGE.NAME": "admission", "$JS.API.STREAM.MSG.DELETE.NAME": "admission",
+		"$JS.API.STREAM.SNAPSHOT.NAME": "backup", "$JS.API.STREAM.RESTORE.NAME": "backup",
+		"$JS.API.CONSUMER.CREATE.NAME.x": follow, "$JS.API.CONSUMER.DELETE.NAME.x": follow,
+		"$JS.API.CONSUMER.MSG.NEXT.NAME.x": follow + " " + take, "$JS.ACK.NAME.x.1": take,
+
+		"$JS.API.STREAM.DELETE.NAME": "", "$JS.API.STREAM.PEER.REMOVE.NAME": "", "$JS.API.STREAM.LEADER.STEPDOWN.NAME": "",
+		"$JS.API.DIRECT.GET.NAME": "", "$JS.API.DIRECT.GET.NAME.x": "",
+		"$JS.API.CONSUMER.CREATE.NAME": "", "$JS.API.CONSUMER.DURABLE.CREATE.NAME.x": "", "$JS.API.CONSUMER.INFO.NAME.x": "", "$JS.API.CONSUMER.LIST.NAME": "",
+		"$JS.API.CONSUMER.PAUSE.NAME.x": "", "$JS.API.CONSUMER.RESET.NAME.x": "", "$JS.API.CONSUMER.LEADER.STEPDOWN.NAME.x": "",
+	}
+}
+
+// systemRights lists the requests to the servers themselves that the system role may make. No other may make any.
+var systemRights = map[string]bool{
+	"$SYS.REQ.SERVER.PING.VARZ": true, "$SYS.REQ.SERVER.x.RELOAD": true,
+	"$SYS.REQ.SERVER.PING.CONNZ": false, "$SYS.REQ.ACCOUNT.PING.CONNZ": false, "$SYS.REQ.SERVER.x.KICK": false, "$SYS.REQ.USER.INFO": false,
+	"$JS.API.SERVER.REMOVE": false,
+}
