@@ -117,6 +117,11 @@ func ask(ctx context.Context, conn *nats.Conn, subject string, request []byte, r
 	ctx, cancel := context.WithTimeout(ctx, silence)
 	defer cancel()
 	msg, err := conn.RequestWithContext(ctx, subject, request)
+	// Nothing got the request. One node takes a moment to learn that another is listening.
+	for try := 0; try < 200 && errors.Is(err, nats.ErrNoResponders); try++ {
+		time.Sleep(20 * time.Millisecond)
+		msg, err = conn.RequestWithContext(ctx, subject, request)
+	}
 	if err != nil || len(msg.Data) == 0 {
 		return err
 	}
