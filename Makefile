@@ -1,13 +1,17 @@
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 export CGO_ENABLED := 0
 
-.PHONY: build demo tools test test-quick lint generate chaos fuzz bench clean
+.PHONY: build dist demo tools test test-quick lint generate chaos fuzz bench clean
 
 # build puts sluice and its agent in bin/. Sandboxes are always Linux, so on
 # another system the agent is built for that.
 build:
 	go build -o bin/ ./cmd/sluice
 	GOOS=linux go build -o bin/sluice-agent$(if $(filter linux,$(shell go env GOOS)),,-linux-$(shell go env GOARCH)) ./cmd/sluice-agent
+
+# dist puts a release archive for each platform in dist/. PLATFORMS=linux/amd64 picks some.
+dist:
+	scripts/dist $(PLATFORMS)
 
 demo: build
 	@scripts/demo
@@ -24,7 +28,7 @@ test-quick:
 	go test -short ./...
 
 lint:
-	scripts/install-tools lint lint-scripts lint-web rust python-client
+	scripts/install-tools lint lint-scripts lint-web rust python-client nats deploy
 	scripts/lint
 
 generate:
@@ -53,4 +57,4 @@ bench: tools
 		$$(git grep -l '^func BenchmarkFigure.*$(BENCH)' -- '*_test.go' | xargs -n1 dirname | sort -u | sed 's|^|./|')
 
 clean:
-	rm -rf bin
+	rm -rf bin dist

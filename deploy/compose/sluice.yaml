@@ -1,0 +1,4 @@
+dispatch:
+  backends: [gvisor]
+metrics:
+  token_file: /run/secrets/metrics.token
