@@ -28,7 +28,7 @@ test-quick:
 	go test -short ./...
 
 lint:
-	scripts/install-tools lint lint-scripts lint-web rust python-client nats deploy
+	scripts/install-tools lint lint-scripts lint-web node-types rust python-client nats deploy
 	scripts/lint
 
 generate:
