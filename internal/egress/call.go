@@ -109,6 +109,8 @@ func (c *call) end(err error) {
 	if c.recorded {
 		return
 	}
+	c.session.recording.RLock()
+	defer c.session.recording.RUnlock()
 	c.recorded = true
 	c.Allowed = c.permitted
 	if err != nil {

@@ -40,8 +40,8 @@ type Execution struct {
 	// Lasting says that the sandbox may be given other grants later. It is set up
 	// for them now, since a program reads some settings only when it starts.
 	Lasting bool
-	// Follows is the session that the sandbox had before, whose authority it trusts.
-	Follows *Session
+	// Authority is [Session.Authority] of the session that the sandbox had before, which its programs trust.
+	Authority []byte
 }
 
 // A Grant is the outer bound of an execution's calls. Its zero value reaches nothing.

@@ -28,13 +28,15 @@ func (s *Session) track() (ended func()) {
 	})
 }
 
-// Settle waits a while for the calls that began since [Session.Renew] to be
-// recorded, since a program has its answer a moment before that. It reports
-// whether a tunnel that nothing inspects may still be open.
+// Settle waits a while for the calls that began since [Session.Renew] to end,
+// since a program has its answer a moment before that, and then for their
+// records. It reports whether a tunnel that nothing inspects may still be open.
 func (s *Session) Settle(patience time.Duration) (uninspected bool) {
 	for giveUp := time.Now().Add(patience); s.recent.Load().Load() > 0 && time.Now().Before(giveUp); {
 		time.Sleep(time.Millisecond)
 	}
+	s.recording.Lock()
+	defer s.recording.Unlock()
 	return len(s.tunneled) > 0 && s.underWay.Load() > 0
 }
 
@@ -49,3 +51,6 @@ func (s *Session) Variables() map[string]string {
 	}
 	return given
 }
+
+// Authority returns a lasting session's certificate authority, with its key. Never record it.
+func (s *Session) Authority() ([]byte, error) { return s.authority.Marshal() }

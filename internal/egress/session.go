@@ -42,6 +42,8 @@ type Session struct {
 	// underWay counts the calls that are not recorded yet, and recent those of them since Renew.
 	underWay atomic.Int64
 	recent   atomic.Pointer[atomic.Int64]
+	// recording is shared by the calls that have ended and are being recorded.
+	recording sync.RWMutex
 	// bodies bounds the memory that request bodies take.
 	bodies  *semaphore.Weighted
 	pushing *semaphore.Weighted
@@ -75,12 +77,9 @@ func (g *Gateway) Open(ctx context.Context, exec Execution) (*Session, error) {
 			return nil, err
 		}
 	}
-	if exec.Follows != nil {
-		s.authority, s.exec.Follows = exec.Follows.authority, nil
-	}
-	if s.authority == nil && (exec.Lasting || len(s.inspected)+len(s.secrets)+len(s.indexes) > 0) {
+	if exec.Lasting || len(s.inspected)+len(s.secrets)+len(s.indexes) > 0 {
 		var err error
-		if s.authority, err = intercept.NewAuthority(); err != nil {
+		if s.authority, err = intercept.Continue(exec.Authority); err != nil {
 			return nil, err
 		}
 	}

@@ -54,7 +54,7 @@ func (f *Front) closeSession(c call) (proto.Message, error) {
 		return nil, err
 	}
 	session, err := f.Sessions.Close(c, c.tenant, r.Session, c.caller)
-	return &sluicev1.CloseResponse{Session: session}, err
+	return &sluicev1.CloseResponse{Session: session}, missing(err, "session")
 }
 
 func (f *Front) discard(c call) (proto.Message, error) {
@@ -63,7 +63,14 @@ func (f *Front) discard(c call) (proto.Message, error) {
 		return nil, err
 	}
 	snapshot, err := f.Sessions.Discard(c, c.tenant, r.Snapshot, c.caller)
-	return &sluicev1.DiscardResponse{Snapshot: snapshot}, err
+	return &sluicev1.DiscardResponse{Snapshot: snapshot}, missing(err, "snapshot")
+}
+
+func missing(err error, kind string) error {
+	if errors.Is(err, store.ErrNotFound) {
+		return refuse(sluicev1.Status_STATUS_NOT_FOUND, "not-found", "the tenant has no %s of that name", kind)
+	}
+	return err
 }
 
 func (f *Front) listSessions(c call) (proto.Message, error) {

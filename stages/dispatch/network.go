@@ -61,9 +61,9 @@ func (n *network) keeps(r *run, inherited int) bool {
 
 // follow puts the network under a turn's grant, and gives the turn its gateway.
 func (n *network) follow(life context.Context, r *run, inherited int) error {
-	exec, before := r.calls.execution(), n.gateway.Load()
+	exec, memento := r.calls.execution(), r.memento()
 	if n.keeps(r, inherited) {
-		before.Renew()
+		n.gateway.Load().Renew()
 	} else {
 		n.close()
 		n.open, n.cut = context.WithCancel(life)
@@ -76,7 +76,7 @@ func (n *network) follow(life context.Context, r *run, inherited int) error {
 		return nil
 	}
 	gateway, err := r.Gateway.Open(n.open, egress.Execution{
-		Tenant: exec.Tenant, ID: exec.ID, Grant: exec.Grant, Lasting: true, Follows: before,
+		Tenant: exec.Tenant, ID: exec.ID, Grant: exec.Grant, Lasting: true, Authority: memento.Authority,
 		Judge: func(ctx context.Context, call egress.Call) ([]string, error) { return n.turn.Load().Judge(ctx, call) },
 		Inspect: func(ctx context.Context, destination, place string, content io.Reader) (egress.Verdict, error) {
 			return n.turn.Load().Inspect(ctx, destination, place, content)
@@ -89,7 +89,8 @@ func (n *network) follow(life context.Context, r *run, inherited int) error {
 	}
 	n.gateway.Store(gateway)
 	r.session, n.terms = gateway, &sluicev1.Result{PolicyRevision: r.x.Result.PolicyRevision, Caller: r.x.Result.Caller, Grant: r.x.Result.Grant}
-	return nil
+	memento.Authority, err = gateway.Authority()
+	return err
 }
 
 // close cuts every connection. The gateway stays in place, and refuses new ones.

@@ -488,7 +488,7 @@ func forks(k talk) {
 		k.t.Error("a failed turn was saved")
 	}
 	k.run(labelled(saving(bash("true")), "bound", "snapshots_per_tenant", "value", "0"), "denied").wantReason("admission", "snapshots_per_tenant")
-	k.run(saving(bash("echo base > log; echo home > ~/note")), "succeeded")
+	k.run(saving(bash("echo base > log; echo home > ~/note; cp $SSL_CERT_FILE trusted")), "succeeded")
 	k.run(saving(bash("true")), "invalid").wantReason("session", "already")
 	k.run(bash("echo later >> log"), "succeeded")
 	k.run(&sluice.Request{Resume: k.name}, "invalid").wantReason("session", "exists already")
@@ -497,7 +497,7 @@ func forks(k talk) {
 		opening := bash("echo " + word + " >> log")
 		opening.Resume = k.name
 		fork.submit(opening)
-		if o := fork.prints(bash("cat log ~/note"), "base\n"+word+"\nhome\n"); o.Grant.MemoryMb != 300 {
+		if o := fork.prints(bash("cmp trusted $SSL_CERT_FILE && cat log ~/note"), "base\n"+word+"\nhome\n"); o.Grant.MemoryMb != 300 {
 			k.t.Errorf("the fork has %d MB", o.Grant.MemoryMb)
 		}
 	}

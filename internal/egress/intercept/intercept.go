@@ -1,5 +1,5 @@
 // Package intercept holds the TLS side of inspection: an authority that lives
-// for one execution, and a reader of the name that a client asks for. It
+// for one sandbox, and a reader of the name that a client asks for. It
 // imports nothing of Sluice.
 package intercept
 
@@ -24,7 +24,7 @@ import (
 const HandshakeByte = 0x16
 
 // An Authority signs certificates that one sandbox trusts. Its keys are only
-// ever in memory.
+// ever in memory, or encrypted beside a saved sandbox.
 type Authority struct {
 	cert         *x509.Certificate
 	key, leafKey *ecdsa.PrivateKey
@@ -48,6 +48,28 @@ func NewAuthority() (*Authority, error) {
 	}
 	cert, err := x509.ParseCertificate(der)
 	return &Authority{cert, key, leafKey}, err
+}
+
+// Marshal returns the authority with its key, for [Continue].
+func (a *Authority) Marshal() ([]byte, error) {
+	key, err := a.key.Bytes()
+	return append(key, a.cert.Raw...), err
+}
+
+// Continue returns a marshaled authority, or a new one if there is none or it is about to expire.
+func Continue(marshaled []byte) (*Authority, error) {
+	const keyBytes = 32
+	a, err := NewAuthority()
+	if err != nil || len(marshaled) < keyBytes {
+		return a, err
+	}
+	cert, err := x509.ParseCertificate(marshaled[keyBytes:])
+	if err != nil || time.Until(cert.NotAfter) < 24*time.Hour {
+		return a, err
+	}
+	a.cert = cert
+	a.key, err = ecdsa.ParseRawPrivateKey(elliptic.P256(), marshaled[:keyBytes])
+	return a, err
 }
 
 // PEM returns the authority's certificate.

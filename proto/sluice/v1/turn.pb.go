@@ -456,7 +456,9 @@ type Memento struct {
 	Repository string `protobuf:"bytes,4,opt,name=repository,proto3" json:"repository,omitempty"`
 	Commit     string `protobuf:"bytes,5,opt,name=commit,proto3" json:"commit,omitempty"`
 	// Describes the sandbox. Its memory can be resumed only in one that is the same.
-	Kind          string `protobuf:"bytes,6,opt,name=kind,proto3" json:"kind,omitempty"`
+	Kind string `protobuf:"bytes,6,opt,name=kind,proto3" json:"kind,omitempty"`
+	// The gateway's certificate authority, which running programs go on trusting.
+	Authority     []byte `protobuf:"bytes,7,opt,name=authority,proto3" json:"authority,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -531,6 +533,13 @@ func (x *Memento) GetKind() string {
 		return x.Kind
 	}
 	return ""
+}
+
+func (x *Memento) GetAuthority() []byte {
+	if x != nil {
+		return x.Authority
+	}
+	return nil
 }
 
 // A StreamPlace is where DLP stands in a stream between two turns.
@@ -690,7 +699,7 @@ const file_sluice_v1_turn_proto_rawDesc = "" +
 	"\x05Image\x12\x14\n" +
 	"\x05files\x18\x01 \x01(\tR\x05files\x12\x16\n" +
 	"\x06memory\x18\x02 \x01(\tR\x06memory\x12\x12\n" +
-	"\x04size\x18\x03 \x01(\x03R\x04size\"\xda\x01\n" +
+	"\x04size\x18\x03 \x01(\x03R\x04size\"\xf8\x01\n" +
 	"\aMemento\x12#\n" +
 	"\rsecret_values\x18\x01 \x03(\tR\fsecretValues\x12.\n" +
 	"\x06stdout\x18\x02 \x01(\v2\x16.sluice.v1.StreamPlaceR\x06stdout\x12.\n" +
@@ -699,7 +708,8 @@ const file_sluice_v1_turn_proto_rawDesc = "" +
 	"repository\x18\x04 \x01(\tR\n" +
 	"repository\x12\x16\n" +
 	"\x06commit\x18\x05 \x01(\tR\x06commit\x12\x12\n" +
-	"\x04kind\x18\x06 \x01(\tR\x04kind\"\x84\x01\n" +
+	"\x04kind\x18\x06 \x01(\tR\x04kind\x12\x1c\n" +
+	"\tauthority\x18\a \x01(\fR\tauthority\"\x84\x01\n" +
 	"\vStreamPlace\x12*\n" +
 	"\x05known\x18\x01 \x01(\v2\x14.sluice.v1.ScanPlaceR\x05known\x12.\n" +
 	"\ascanned\x18\x02 \x01(\v2\x14.sluice.v1.ScanPlaceR\ascanned\x12\x19\n" +
