@@ -164,6 +164,9 @@ func explain(out *printer, result *sluice.Result) {
 	if !ran && len(result.Reasons) == 0 {
 		out.remark("%s", result.Status.Name())
 	}
+	if result.StateLost {
+		out.remark("the session's variables are gone; its files are still there")
+	}
 	for _, preview := range result.Previews {
 		out.remark("port %d is at %s until %s", preview.Port, preview.Url, when(preview.ExpiresAt.AsTime()))
 	}
