@@ -57,7 +57,8 @@ func (c *cloud) serve(t *testing.T, settings string, env ...string) *sluice.Clie
   e2b: {url: %s, sandbox_url: %[3]s, templates: {team: {image: team-image, languages: [{name: dash, file: main.dash, run: [sh, main.dash]}]}}}
 %s`, dir, testenv.Tool(t, "runsc"), c.URL, settings), 0o600))
 
-	server := exec.Command(program, "serve", "--json", "--listen", "127.0.0.1:0", "--data", dir+"/data", "--config", config, "--policy", policy)
+	server := exec.Command(program, "serve", "--json", "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0",
+		"--data", dir+"/data", "--config", config, "--policy", policy)
 	server.Env = append(env, "E2B_API_KEY="+apiKey, "PATH="+os.Getenv("PATH"), "HOME="+os.Getenv("HOME"))
 	output, err := server.StderrPipe()
 	check(t, err)
@@ -182,6 +183,29 @@ printf 'AKIA%s\n' Q7RZ4XK2MB6WN3TD >key; git add key; git commit -qm Leak; git p
 		if result := turn("print(n)"); result.Status != sluicev1.Status_STATUS_INTERRUPTED || result.Reasons[0].Rule != "session-lost" {
 			t.Errorf("once E2B had dropped it, got %v", result)
 		}
+	})
+
+	t.Run("a preview is served by Sluice", func(t *testing.T) {
+		result, err := client.Run(ctx, &sluice.Request{Session: "site", Expose: []int32{8000}, Language: "python", Code: `import http.server as h, pathlib, threading
+pathlib.Path("index.html").write_text("hello")
+threading.Thread(target=h.HTTPServer(("127.0.0.1", 8000), h.SimpleHTTPRequestHandler).serve_forever).start()`})
+		if err != nil || result.Backend != "e2b" || len(result.Previews) != 1 {
+			t.Fatalf("got %v, %v", result, err)
+		}
+		request, err := http.NewRequestWithContext(ctx, http.MethodGet, result.Previews[0].Url, nil)
+		check(t, err)
+		if !strings.HasSuffix(request.URL.Hostname(), ".localhost") {
+			t.Fatalf("the preview is at %s", request.URL)
+		}
+		request.URL.Host, request.Close = "127.0.0.1:"+request.URL.Port(), true
+		response, err := http.DefaultClient.Do(request)
+		check(t, err)
+		defer response.Body.Close()
+		if page, err := io.ReadAll(response.Body); err != nil || string(page) != "hello" {
+			t.Errorf("got %q, %v", page, err)
+		}
+		_, err = client.CloseSession(ctx, "site")
+		check(t, err)
 	})
 
 	t.Run("when E2B goes down under load, what had not started finishes on gVisor", func(t *testing.T) { c.outage(ctx, t, client) })
