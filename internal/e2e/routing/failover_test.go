@@ -57,6 +57,7 @@ type moody struct {
 	sandboxes.Backend
 	name   string
 	fault  atomic.Pointer[error]
+	doomed atomic.Bool
 	starts atomic.Int64
 }
 
@@ -81,7 +82,22 @@ func (m *moody) Start(ctx context.Context, spec sandboxes.Spec) (sandboxes.Sandb
 	if fault := m.fault.Load(); fault != nil && *fault != nil {
 		return nil, *fault
 	}
-	return m.Backend.Start(ctx, spec)
+	box, err := m.Backend.Start(ctx, spec)
+	if err == nil && m.doomed.Load() {
+		box = dying{box, m}
+	}
+	return box, err
+}
+
+// A dying sandbox takes its back end down with it, as soon as code is sent.
+type dying struct {
+	sandboxes.Sandbox
+	backend *moody
+}
+
+func (d dying) Run(context.Context, sandboxes.Command) (sandboxes.Exit, error) {
+	d.backend.fail(sandboxes.ErrUnavailable)
+	return sandboxes.Exit{}, sandboxes.ErrLost
 }
 
 // A fleet is a server with the default policy and three back ends.
@@ -197,6 +213,17 @@ func TestABusyProviderIsLeftOrWaitedFor(t *testing.T) {
 	if asked := f.gvisor.starts.Load() - before; asked != 1 {
 		t.Errorf("a provider that asked for a pause was asked %d times", asked)
 	}
+}
+
+func TestCodeThatMayHaveStartedMovesOnlyIfItsRequestAllowsRetries(t *testing.T) {
+	f := newFleet(t, func(*service.Options) {})
+	f.gvisor.doomed.Store(true)
+	f.want(f.submit("true", ""), "interrupted gvisor:started")
+	f.gvisor.fail(nil)
+	request := &sluice.Request{Language: "bash", Code: "true", Retry: true}
+	_, err := f.Client.Submit(t.Context(), request)
+	must(t, err)
+	f.want(request.Id, "succeeded gvisor:started gvisor:unavailable docker:started")
 }
 
 func TestWaitingForRoomEnds(t *testing.T) {

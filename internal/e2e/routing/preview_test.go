@@ -178,6 +178,11 @@ func TestPreviews(t *testing.T) {
 		}
 	})
 
+	t.Run("a halt ends it", func(t *testing.T) {
+		must(t, exec.Command(testenv.Sluice(t), "halt", "default", "--server", s.URL(), "--data", s.DataDir).Run())
+		s.awaitStatus(t, s.url+"/plain", http.StatusNotFound)
+	})
+
 	audit, err := exec.Command(testenv.Sluice(t), "audit", "export", "--server", s.URL(), "--data", s.DataDir).Output()
 	must(t, err)
 	for _, record := range []string{
