@@ -37,6 +37,8 @@ export const grantFacts = (grant) => facts([
   ["Repositories", grant.repositories?.map((repo) => chip([repo.url, repo.push && ` → ${repo.push}`]))],
   ["Secrets", grant.secrets?.map(chip)],
   ["Packages", grant.packages && "may be installed"],
+  ["Session", grant.session && `lasts up to ${grant.session.max_lifetime}`],
+  ["Previews", grant.previews && (grant.previews.ports?.map(chip) ?? "any port")],
 ]);
 
 /** @param {string} tone @param {Reason[] | undefined} reasons */

@@ -94,7 +94,7 @@ export function sourceCards({ code, language, files = [] }, findings) {
       const title = h("span", { class: "mono" }, file.path);
       const aside = file.mode ? `file, mode ${file.mode}` : "file";
       if (text !== undefined) return source(title, aside, text, findings.filter((finding) => finding.path === file.path));
-      const what = file.object ? `It is the uploaded object ${file.object}` : `It is ${bytes(atob(file.base64 ?? "").length)} that are not text`;
+      const what = file.object ? `This is the uploaded object ${file.object}` : `This file of ${bytes(atob(file.base64 ?? "").length)} is not text`;
       return card(title, aside, padded(notice("warn", `${what}, and is not shown here.`)));
     }),
     elsewhere.length > 0 && card("Other findings", "", padded(elsewhere.map((finding) => findingRow(finding)))),

@@ -15,9 +15,10 @@ import { problem } from "./widgets.js";
  * @param {(data: Data) => Child} source.draw
  * @param {(data: Data) => boolean} [source.settled] whether it will change no more
  * @param {() => boolean} [source.paused]
+ * @param {boolean} [source.quiet] whether to leave it to another part of the page to report a failure
  * @param {number} [source.every] milliseconds
  */
-export function live(signal, { load, draw, settled, paused, every = 2000 }) {
+export function live(signal, { load, draw, settled, paused, quiet, every = 2000 }) {
   const trouble = h("div", { class: "trouble" });
   const content = h("div", { class: "stack" }, h("p", { class: "loading" }, "Loading…"));
   let shown = "";
@@ -40,7 +41,7 @@ export function live(signal, { load, draw, settled, paused, every = 2000 }) {
     } catch (error) {
       if (current.aborted) return;
       const notice = problem(error, shown ? "What is below may be out of date. Trying again." : "");
-      if (trouble.textContent !== notice.textContent) fill(trouble, notice);
+      if (!quiet && trouble.textContent !== notice.textContent) fill(trouble, notice);
       if (!shown) fill(content);
     }
     wait();

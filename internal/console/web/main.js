@@ -64,9 +64,10 @@ function show(error) {
 /** @param {Session} who @param {typeof pages} offered @param {typeof pages[0] | undefined} current */
 function topBar(who, offered, current) {
   const waiting = () => live(visit.signal, {
-    load: (signal) => call("approvals", {}, signal).then((held) => held.length, () => 0),
+    load: (signal) => call("approvals", {}, signal).then((held) => held.length),
     draw: (count) => count > 0 && h("span", { class: "count", title: "Waiting for approval" }, count),
     every: 5000,
+    quiet: true,
   }).element;
   const leave = async () => {
     visit.abort();

@@ -2,7 +2,7 @@
 
 import { call } from "../api.js";
 import { h } from "../dom.js";
-import { since, utc, words } from "../format.js";
+import { since, utc } from "../format.js";
 import { live } from "../live.js";
 import { badge, card, chip, empty, executionLink, field, filters, heading, input, muted, periodOptions, select, table } from "../widgets.js";
 
@@ -11,13 +11,10 @@ import { badge, card, chip, empty, executionLink, field, filters, heading, input
 const limit = 200;
 
 /** @param {AuditRecord} record */
-export const outcomeOf = ({ outcome = "", next }) => (outcome === "accepted" ? `on to ${next}` : words(outcome));
-
-/** @param {AuditRecord} record */
 const row = (record) => [
   h("span", { class: "nowrap" }, utc(record.time)),
   h("span", { class: "nowrap" }, record.kind),
-  record.outcome === "accepted" ? muted(outcomeOf(record)) : record.outcome && badge(record.outcome),
+  record.outcome === "accepted" ? h("span", { class: "muted nowrap" }, `on to ${record.next}`) : record.outcome && badge(record.outcome),
   record.tenant, record.id && executionLink(record), record.actor,
   [
     [...record.result?.reasons ?? [], ...record.result?.hold?.reasons ?? []].map((reason) => h("div", {}, reason.message)),
@@ -28,7 +25,7 @@ const row = (record) => [
 /** @param {Visit} visit */
 export function auditPage({ query, signal }) {
   const { form, values } = filters("audit", query, () => found.refresh(), [
-    field("Execution", input("id")), field("Kind", input("kind", { placeholder: "call, approval, policy…" })), field("Outcome", input("outcome")),
+    field("Execution", input("id")), field("Kind", input("kind", { placeholder: "such as call" })), field("Outcome", input("outcome")),
     field("Tenant", input("tenant")), field("Actor", input("actor")), field("When", select("period", [["", "Any time"], ...periodOptions()])),
   ]);
   const found = live(signal, {

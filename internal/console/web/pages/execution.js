@@ -2,12 +2,11 @@
 
 import { call, Failure } from "../api.js";
 import { h, href } from "../dom.js";
-import { ago, bytes, duration, money, number, short, utc } from "../format.js";
+import { ago, bytes, duration, money, number, short, utc, words } from "../format.js";
 import { gatePath, grantFacts, reasonNotices } from "../gates.js";
 import { findingRow, listing, settingsCard, sourceCards } from "../listing.js";
 import { live } from "../live.js";
 import { badge, card, chip, empty, facts, heading, muted, notice, padded, table, toneOf } from "../widgets.js";
-import { outcomeOf } from "./audit.js";
 
 /** @import {AuditRecord, Execution, Inspected, Result, Visit} from "../types.js" */
 
@@ -76,7 +75,7 @@ function sideCards(execution, result, records) {
     card("Details", "", padded(facts([
       ["Accepted", `${utc(execution.accepted).slice(0, 19)} UTC`],
       ["Labels", execution.labels && Object.entries(execution.labels).map(([name, value]) => chip(`${name}=${value}`))],
-      ["Session", result.session],
+      ["Session", result.session && `${result.session}, turn ${result.turn}`],
       ["Policy", revision && h("a", { class: "mono", href: href(["policy", short(revision)]) }, short(revision))],
       ["Capabilities", result.capabilities?.map(chip)],
       ["Passed over", result.attempts?.filter((attempt) => attempt.outcome !== "started").map((attempt) => `${attempt.backend}: ${attempt.message ?? attempt.outcome}`).join("; ")],
@@ -90,7 +89,7 @@ function sideCards(execution, result, records) {
     result.grant && card("Grant", "", padded(grantFacts(result.grant))),
     card("Audit trail", h("a", { href: href(["audit"], { tenant: execution.tenant, id: execution.id }) }, "All records"),
       h("ol", { class: "trail" }, records.filter((record) => record.kind !== "call").slice(0, 30).map((record) =>
-        h("li", {}, h("span", {}, h("strong", {}, record.kind), " ", outcomeOf(record), record.actor && muted(" · ", record.actor)), muted(utc(record.time).slice(11)))))),
+        h("li", {}, h("span", {}, h("strong", {}, record.kind), " ", record.outcome !== "accepted" && words(record.outcome ?? ""), record.actor && muted(" by ", record.actor)), muted(utc(record.time).slice(11)))))),
   ];
 }
 

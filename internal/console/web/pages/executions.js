@@ -48,6 +48,7 @@ const summary = (signal) => live(signal, {
         tile(title, count(totals.filter((total) => total.group[0] === status)), link(status, "24h"))));
   },
   every: 4000,
+  quiet: true,
 }).element;
 
 /** @param {Visit} visit */

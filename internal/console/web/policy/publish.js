@@ -36,10 +36,9 @@ export async function publishDialog(draft, { goTo, done }) {
     const [patches, past] = await Promise.all([call("policy-diff", { files, digest: "live" }, open.signal), replay(files, replayed, open.signal)]);
 
     const comment = input("comment", { maxlength: 200 });
-    const signature = input("signature", { class: "mono" });
     const trouble = h("div");
     const push = (/** @type {boolean} */ shadow) => async () => {
-      const revision = await call("policy-push", { files, shadow, comment: comment.value, signature: signature.value.trim(), replaces: patches.digest });
+      const revision = await call("policy-push", { files, shadow, comment: comment.value, replaces: patches.digest });
       if (!shadow) Draft.discard();
       toast(`${short(revision.digest)} is ${shadow ? "in shadow mode" : "live"}`);
       element.close();
@@ -50,10 +49,11 @@ export async function publishDialog(draft, { goTo, done }) {
       report, h("h3", {}, "Changes to the live policy"), diffCards(patches.files), h("h3", {}, "Effect on past executions"), replayReport(past),
       h("div", { class: "closing" },
         field("Why, for the audit log", comment),
-        checked.needs_signature && field(`A trusted key's signature of ${checked.digest}`, signature),
+        checked.needs_signature && notice("plain", "Only a signed policy can go live here. Put it in shadow mode, then run ",
+          h("code", {}, "sluice policy pull DIR shadow"), " and ", h("code", {}, "sluice policy push DIR --key FILE"), "."),
         trouble,
         h("div", { class: "tools" },
-          action("Make it live", { id: "go-live", class: "primary" }, trouble, push(false)),
+          action("Make it live", { id: "go-live", class: "primary", disabled: checked.needs_signature }, trouble, push(false)),
           action("Try it in shadow mode", { id: "go-shadow" }, trouble, push(true)))));
   } catch (error) {
     fill(body, problem(error));
