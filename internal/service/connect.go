@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -126,14 +127,41 @@ func (s *Service) avoidIsolation(ctx context.Context, stage string, conn *nats.C
 		bounded, cancel := context.WithTimeout(ctx, interval)
 		journal, err := js.Stream(bounded, pipeline.JournalStream)
 		cancel()
-		switch leaderless := err == nil && journal.CachedInfo().Cluster != nil && journal.CachedInfo().Cluster.Leader == ""; {
-		case !leaderless && !store.Unavailable(err), !conn.IsConnected():
+		switch {
+		case err == nil && led(journal.CachedInfo().Cluster), err != nil && !store.Unavailable(err), !conn.IsConnected():
 			reached = time.Now()
 		case time.Since(reached) > tolerated:
 			s.Log.Warn("this NATS node reaches no leader; trying another", "stage", stage, "node", conn.ConnectedServerName())
 			_, reached = conn.ForceReconnect(), time.Now()
 		}
 	}
+}
+
+// led reports whether a stream has a leader that hears from a majority. One that is cut off takes long to step down.
+func led(group *jetstream.ClusterInfo) bool {
+	if group == nil {
+		return true
+	}
+	heard := 1
+	for _, peer := range group.Replicas {
+		if peer.Active < 4*time.Second && !peer.Offline {
+			heard++
+		}
+	}
+	return group.Leader != "" && 2*heard > len(group.Replicas)+1
+}
+
+// checkExposure refuses to offer the API and the console to the network when nobody could log in to them.
+func (s *Service) checkExposure(admission *store.Store) error {
+	host, _, err := net.SplitHostPort(s.HTTP)
+	switch {
+	case err != nil || broker.IsLoopback(host):
+	case s.embedded != nil && !s.Config.HasUsers() && len(s.Config.Operators) == 0:
+		return fmt.Errorf("--http %s is open to the network, and there are no logins: listen on 127.0.0.1, or add users under `tenants` in the configuration", s.HTTP)
+	case s.embedded == nil && admission != nil && !admission.Conn.AuthRequired():
+		return fmt.Errorf("--http %s is open to the network, and %s asks for no login: listen on 127.0.0.1, or set it up with `sluice cluster init`", s.HTTP, s.Remote)
+	}
+	return nil
 }
 
 func (s *Service) natsError(_ *nats.Conn, _ *nats.Subscription, err error) {

@@ -99,6 +99,9 @@ func Start(ctx context.Context, options Options) (_ *Service, err error) {
 			}
 		}
 	}
+	if err := s.checkExposure(stores[broker.Admission]); err != nil {
+		return nil, err
+	}
 	if s.has(broker.Dispatch) { // Early, so that sandboxes start while the policy compiles.
 		if s.Backends, err = s.openBackends(); err != nil {
 			return nil, err

@@ -39,7 +39,7 @@ func TestOnACluster(t *testing.T) {
 	t.Parallel()
 	c := clustertest.New(t)
 
-	// The stages start before any node, and all prefer none.
+	// The stages start before any node does.
 	var starting sync.WaitGroup
 	for _, stages := range [][]string{{broker.Analysis, broker.Dispatch, broker.DLP}, {broker.Admission}} {
 		options, ctx := joining(t, c.Remote, stages...), within(t)

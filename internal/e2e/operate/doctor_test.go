@@ -8,6 +8,7 @@ import (
 
 	"github.com/sluice-run/sluice/internal/broker"
 	"github.com/sluice-run/sluice/internal/service"
+	"github.com/sluice-run/sluice/internal/servicetest"
 )
 
 func TestDoctorReportsAServerThatWouldLoseWork(t *testing.T) {
@@ -38,10 +39,28 @@ func TestDoctorReportsAServerThatWouldLoseWork(t *testing.T) {
 		if out, code := command(t, "doctor", "--server", url); code != c.code || !strings.Contains(out, c.want) {
 			t.Errorf("%s: exit %d:\n%s", c.settings, code, out)
 		}
+		if c.settings == "jetstream {}" {
+			refusesToListen(t, joining(t, broker.Remote{URL: url}, broker.Admission), "asks for no login")
+		}
 		if options.MaxPayload == 65536 {
 			if _, err := service.Start(within(t), joining(t, broker.Remote{URL: url}, broker.DLP)); err == nil || !strings.Contains(err.Error(), c.want) {
 				t.Errorf("a stage started on it: %v", err)
 			}
 		}
+	}
+}
+
+func TestHTTPOffLoopbackNeedsLogins(t *testing.T) {
+	t.Parallel()
+	options := servicetest.Options(t)
+	options.Stages = nil
+	refusesToListen(t, options, "there are no logins")
+}
+
+// The address is one for documentation, which no host has, so nothing is bound even if this fails.
+func refusesToListen(t *testing.T, options service.Options, want string) {
+	options.HTTP = "192.0.2.1:0"
+	if _, err := service.Start(within(t), options); err == nil || !strings.Contains(err.Error(), want) {
+		t.Errorf("want %q, got %v", want, err)
 	}
 }
