@@ -116,7 +116,7 @@ func (s *service) container(w http.ResponseWriter, r *http.Request) {
 func (s *service) start(id string) error {
 	m, err := s.fleet.Create(standin.Order{ID: id, Lifetime: sleepAfter})
 	if err != nil {
-		return errors.New("Maximum number of running container instances exceeded") //nolint:revive // the pool looks for these words
+		return errors.New("Maximum number of running container instances exceeded") // the pool looks for these words
 	}
 	return m.WriteFile(bakedAgent, bytes.NewReader(s.agent), 0)
 }
