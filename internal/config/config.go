@@ -170,7 +170,7 @@ func oneOf(field, value string, known []string) error {
 }
 
 func (c Config) validate() error {
-	faults := []error{c.Access.Validate(), c.Previews.validate(), c.Dispatch.Providers.validate(), c.validateLogins(), c.validateTelemetry(), c.HTTP.validate()}
+	faults := []error{c.Access.Validate(), c.Previews.validate(), c.Dispatch.validate(), c.validateLogins(), c.validateTelemetry(), c.HTTP.validate()}
 	for _, name := range c.Dispatch.Backends {
 		faults = append(faults, oneOf("dispatch.backends", name, Backends))
 	}
