@@ -48,7 +48,7 @@ It exits with the program's code, or: 124 timeout, 126 denied or blocked,
   sluice run --request request.json --server nats://127.0.0.1:4222 --json`,
 		RunE: r.run,
 	}
-	r.requestFlags.addFlags(cmd.Flags())
+	r.addFlags(cmd.Flags())
 	addSessionFlags(cmd.Flags(), &r.fields)
 	r.addTargetFlags(cmd.Flags())
 	cmd.Flags().StringVar(&r.outDir, "out", "", "save artifacts in `DIR`; with no --artifact, every file that was not sent in, or a repository's changes.diff")

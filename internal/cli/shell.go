@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
@@ -141,6 +142,8 @@ func (s *shell) setLanguage(name string) {
 
 func (s *shell) do(ctx context.Context, text string) error {
 	switch language, code := s.classify(text); {
+	case !utf8.ValidString(text):
+		return errors.New("that is not UTF-8 text: set the terminal to UTF-8, or save the file so")
 	case language == "%":
 		return s.command(ctx, code)
 	case strings.TrimSpace(code) == "":

@@ -14,6 +14,8 @@ import (
 	"strings"
 
 	"golang.org/x/term"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/sluice-run/sluice/internal/cli/colour"
 )
@@ -35,7 +37,11 @@ type Prompt struct {
 func New() *Prompt {
 	p := &Prompt{Interactive: term.IsTerminal(int(os.Stdin.Fd()))}
 	if !p.Interactive || !colour.IsTerminal(os.Stdout) {
-		p.lines = bufio.NewScanner(os.Stdin)
+		var input io.Reader = os.Stdin
+		if !p.Interactive { // It may be a file with a byte-order mark, in UTF-8 or UTF-16.
+			input = transform.NewReader(input, unicode.BOMOverride(transform.Nop))
+		}
+		p.lines = bufio.NewScanner(input)
 		p.lines.Buffer(nil, maxPiece)
 		return p
 	}
@@ -106,7 +112,7 @@ func (p *Prompt) line(label string) (string, error) {
 		if !p.lines.Scan() {
 			return "", cmp.Or(p.lines.Err(), io.EOF)
 		}
-		return strings.TrimPrefix(p.lines.Text(), "\uFEFF"), nil
+		return p.lines.Text(), nil
 	}
 	if width, height, err := term.GetSize(int(os.Stdout.Fd())); err == nil && width > 0 {
 		_ = p.editor.SetSize(width, height) // A terminal that has gone fails the read as well.
