@@ -29,7 +29,7 @@ const refill = 500 * time.Millisecond
 // repository may be used, since only these workloads can be sent.
 var benchPolicy = policies.Bundle{
 	"backends.rego": []byte("package sluice.placement\n\nbackends contains {\"name\": backend.name} if some backend in input.backends\n"),
-	"access.rego": []byte("package sluice.admission\n\nrepositories contains {\"url\": input.request.repo.url} if input.request.repo.url != \"\"\n"),
+	"access.rego":   []byte("package sluice.admission\n\nrepositories contains {\"url\": input.request.repo.url} if input.request.repo.url != \"\"\n"),
 }
 
 // A bench is what the measurements of all back ends share.

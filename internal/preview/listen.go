@@ -89,7 +89,7 @@ func dial(life context.Context, conn *nats.Conn, id string) (net.Conn, error) {
 	}
 	// If nobody listens, NATS answers with an empty message, which reads as the end.
 	if err = conn.PublishRequest(openPrefix+id, downPrefix+name, nil); err == nil {
-		answer := frameEnd
+		var answer byte
 		select {
 		case answer = <-t.answer:
 		case <-t.life.Done():

@@ -21,8 +21,8 @@ func TestTheCircuitOpensProbesAndCloses(t *testing.T) {
 	for range 5 { // Starts that were under way together open it once.
 		b.record(now, Unavailable, 0)
 	}
-	for _, seconds := range []time.Duration{5, 10, 20, 40, 60, 60} {
-		rest := seconds * time.Second
+	for _, seconds := range []int{5, 10, 20, 40, 60, 60} {
+		rest := time.Duration(seconds) * time.Second
 		want("while it rests", CircuitOpen, rest)
 		now = now.Add(rest)
 		want("the probe", "", 0)

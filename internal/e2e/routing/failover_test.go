@@ -12,6 +12,8 @@ import (
 	"testing"
 	"time"
 
+	"google.golang.org/protobuf/types/known/durationpb"
+
 	sluice "github.com/sluice-run/sluice/clients/go"
 	"github.com/sluice-run/sluice/internal/admin"
 	"github.com/sluice-run/sluice/internal/broker"
@@ -19,7 +21,6 @@ import (
 	"github.com/sluice-run/sluice/internal/service"
 	"github.com/sluice-run/sluice/internal/servicetest"
 	"github.com/sluice-run/sluice/internal/testenv"
-	"github.com/sluice-run/sluice/policies"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 	"github.com/sluice-run/sluice/sandboxes"
 	"github.com/sluice-run/sluice/sandboxes/local"
@@ -39,17 +40,6 @@ func await(t *testing.T, what string, holds func() bool) {
 			t.Fatalf("gave up waiting until %s", what)
 		}
 	}
-}
-
-// policy writes the default bundle with one change to its data, and with more files.
-func policy(t *testing.T, old, edited string, files map[string]string) string {
-	t.Helper()
-	data := string(policies.Default()["data.yaml"])
-	if !strings.Contains(data, old) {
-		t.Fatalf("data.yaml does not hold %q", old)
-	}
-	files["data.yaml"] = strings.Replace(data, old, edited, 1)
-	return servicetest.Policy(t, files)
 }
 
 // A moody back end is `local` under another name, whose starts fail while it has a fault.
@@ -124,7 +114,7 @@ func newFleet(t *testing.T, change func(*service.Options)) fleet {
 
 func (f fleet) submit(code, backend string) string {
 	f.t.Helper()
-	request := &sluice.Request{Language: "bash", Code: code, Backend: backend}
+	request := &sluice.Request{Language: "bash", Code: code, Backend: backend, Timeout: durationpb.New(10 * time.Minute)}
 	_, err := f.Client.Submit(f.t.Context(), request)
 	must(f.t, err)
 	return request.Id
@@ -235,7 +225,7 @@ func TestWaitingForRoomEnds(t *testing.T) {
 func TestWorkOverflowsWhileEverySlotIsTaken(t *testing.T) {
 	f := newFleet(t, func(o *service.Options) { o.Config.Dispatch.Slots = 1 })
 	occupy := func(backend string) (release func()) {
-		id := f.submit("sleep 50", backend)
+		id := f.submit("sleep 500", backend)
 		await(t, backend+" runs it", func() bool {
 			result, err := f.Client.Get(t.Context(), id)
 			return err == nil && result.Status == sluicev1.Status_STATUS_RUNNING
