@@ -104,7 +104,7 @@ type watched struct {
 
 func (w *watched) Read(p []byte) (int, error) {
 	n, err := w.Reader.Read(p)
-	if err != nil && err != io.EOF { //nolint:errorlint // A reader returns it bare.
+	if err != nil && err != io.EOF {
 		w.failed = err
 	}
 	return n, err
