@@ -59,6 +59,8 @@ func (f *Front) submit(c call) (proto.Message, error) {
 type draft struct {
 	*sluicev1.Request
 	asked sessions.Shape
+	// fresh says that the id was made here, so the request cannot have been sent before.
+	fresh bool
 }
 
 // validate returns the request in the form that is stored. It notes the id in
@@ -77,7 +79,7 @@ func (f *Front) validate(c call, refused *sluicev1.Result) (r draft, err error) 
 		return r, err
 	}
 	if r.Id == "" {
-		r.Id = strings.ToLower(rand.Text())
+		r.Id, r.fresh = strings.ToLower(rand.Text()), true
 		refused.Id = r.Id
 	}
 	return r, nil
@@ -94,7 +96,7 @@ func (f *Front) accept(c call, d draft, refused *sluicev1.Result) (*pipeline.Exe
 	x.Advance(audit.KindAccepted, pipeline.StepAdmission)
 	err := f.admissible(c, r, refused)
 	if err == nil {
-		err = f.commit(c, x, d.asked)
+		err = f.commit(c, x, d)
 	}
 	switch {
 	case err == nil:

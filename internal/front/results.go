@@ -65,6 +65,7 @@ func (f *Front) await(c call, id string, wait time.Duration, find func() (*pipel
 
 // result returns the result so far, with the output of a run that is under way.
 func (f *Front) result(c call, x *pipeline.Execution) *sluicev1.Result {
+	f.Sessions.Saw(x)
 	if x.Result.Status == sluicev1.Status_STATUS_RUNNING {
 		if err := f.Store.Events.FillOutput(c, c.tenant, x.Attempt, x.Result); err != nil {
 			x.Result.Truncated = true

@@ -27,15 +27,16 @@ func (f *Front) languagesOf(c call, r *sluicev1.Request) ([]sandboxes.Language, 
 }
 
 // commit stores a new execution, with its number if it is a turn.
-func (f *Front) commit(c call, x *pipeline.Execution, asked sessions.Shape) error {
+func (f *Front) commit(c call, x *pipeline.Execution, d draft) error {
 	if x.Request.Session == "" {
 		return f.Store.Journal.Commit(c, x)
 	}
-	// A turn that is sent again must not take a second number.
-	if _, err := f.Store.Journal.Head(c, c.tenant, x.ID()); !errors.Is(err, store.ErrNotFound) {
-		return cmp.Or(err, pipeline.ErrConflict)
+	if !d.fresh { // A turn that is sent again must not take a second number.
+		if _, err := f.Store.Journal.Head(c, c.tenant, x.ID()); !errors.Is(err, store.ErrNotFound) {
+			return cmp.Or(err, pipeline.ErrConflict)
+		}
 	}
-	err := f.Sessions.Issue(c, x, asked)
+	err := f.Sessions.Issue(c, x, d.asked)
 	if err == nil {
 		err = f.Store.Journal.Commit(c, x)
 	}

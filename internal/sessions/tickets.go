@@ -8,6 +8,7 @@ import (
 	"hash/maphash"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -31,6 +32,25 @@ type Book struct {
 	// issuing keeps this process's writers of one record from undoing each other's work.
 	// opening lets a tenant's new sessions be counted one after the other.
 	issuing, opening locks
+	// ended remembers some turns that have ended, so that the next need not look them up.
+	ended [256]atomic.Pointer[place]
+}
+
+// A place names one turn.
+type place struct {
+	generation string
+	turn       uint64
+}
+
+func (b *Book) lastEnded(generation string) *atomic.Pointer[place] {
+	return &b.ended[maphash.String(seed, generation)%uint64(len(b.ended))]
+}
+
+// Saw takes note of an execution that a caller has been waiting for.
+func (b *Book) Saw(x *pipeline.Execution) {
+	if x.Turn != nil && x.Done() {
+		b.lastEnded(x.Turn.Generation).Store(&place{x.Turn.Generation, x.Result.Turn})
+	}
 }
 
 // locks stands for a mutex for each key.
@@ -146,7 +166,11 @@ func (b *Book) next(ctx context.Context, x *pipeline.Execution, record *sluicev1
 // not, it looks only at those that would have a say in the next turn.
 func (b *Book) prune(ctx context.Context, tenant string, record *sluicev1.SessionRecord) error {
 	var kept []*sluicev1.Ticket
+	ended := b.lastEnded(record.Generation).Load()
 	for _, ticket := range record.Tickets {
+		if ended != nil && *ended == (place{record.Generation, ticket.Turn}) {
+			continue
+		}
 		if len(kept) == 0 || len(ticket.Secrets) > 0 {
 			waits, err := inLine(ctx, b.Store.Journal, tenant, record, ticket)
 			if err != nil {
