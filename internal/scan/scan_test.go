@@ -169,6 +169,7 @@ func TestOrdinaryOutputIsUntouched(t *testing.T) {
 		"token = tokenizer.next_token_v2", "password = getpass.getpass()", `password=${DB_PASSWORD_1}`, "password: ********", "self.password = password1",
 		"secret_key = settings.SECRET_KEY_2024", "https://user:password@host https://u:${TOKEN}@host", "Authorization: Bearer $TOKEN",
 		"Authorization: Bearer YOUR_ACCESS_TOKEN", "PWD=/home/build/app-2024", "pWd=k\x81\x027\xfeQ\x90z4\xaa", "ghp_" + strings.Repeat("x", 36), "sin(130692544)",
+		"\xd3Pwd>}#>\xe6\xa1\x92B\xdc0\x08\x9aDC?\xda\xaa%B\x85\x12\x83\x12;",
 		`if s.startswith("-----BEGIN RSA PRIVATE` + ` KEY-----"):` + "\n\treturn parse(s)\n", "100% \\ %zz \x1b[2J \xff\x00 \\u12",
 	}
 	var numbers, floats, hashes []string

@@ -108,19 +108,23 @@ func ascending(value []byte) bool {
 	return steps*5 > len(value)*4
 }
 
-// isNoise reports whether a value opens with bytes that nobody types. Compressed
-// data has "pwd=" before such bytes every few hundred megabytes.
+// isNoise reports whether a value opens with bytes that nobody types: several, or
+// one with many more after it. Compressed data has "pwd=" before such bytes every
+// few hundred megabytes. A NUL is not among the many, since it ends real strings.
 func isNoise(value []byte) bool {
-	untyped := 0
+	opening, all := 0, 0
 	for i, r := range string(value) {
-		if i >= 8 {
-			break
+		if r != unicode.ReplacementChar && !unicode.IsControl(r) {
+			continue
 		}
-		if r == unicode.ReplacementChar || unicode.IsControl(r) {
-			untyped++
+		if i < 8 {
+			opening++
+		}
+		if r != 0 {
+			all++
 		}
 	}
-	return untyped >= 3
+	return opening >= 3 || (opening > 0 && all >= 4)
 }
 
 func isPassword(m Match) bool {
