@@ -7,7 +7,7 @@ name: sluice
 
 x-nats: &nats
   image: ${NATS_IMAGE:-nats:2.15-alpine}
-  entrypoint: [nats-server, -c, nats.conf, --store_dir, /data]
+  entrypoint: [nats-server, -c, nats.conf]
   working_dir: /etc/nats
   restart: unless-stopped
   read_only: true
@@ -38,15 +38,15 @@ x-stage: &stage
 services:
   nats-0:
     <<: *nats
-    volumes: ["./cluster/nodes/nats-0:/etc/nats:ro", "nats-0:/data"]
+    volumes: ["./cluster/nodes/nats-0:/etc/nats:ro", "nats-0:/var/lib/sluice-nats"]
     ports: ["127.0.0.1:4222:4222"]
   nats-1:
     <<: *nats
-    volumes: ["./cluster/nodes/nats-1:/etc/nats:ro", "nats-1:/data"]
+    volumes: ["./cluster/nodes/nats-1:/etc/nats:ro", "nats-1:/var/lib/sluice-nats"]
     ports: ["127.0.0.1:4223:4222"]
   nats-2:
     <<: *nats
-    volumes: ["./cluster/nodes/nats-2:/etc/nats:ro", "nats-2:/data"]
+    volumes: ["./cluster/nodes/nats-2:/etc/nats:ro", "nats-2:/var/lib/sluice-nats"]
     ports: ["127.0.0.1:4224:4222"]
 
   admission:
@@ -62,15 +62,18 @@ services:
     <<: *stage
     command: [serve, --stages=dlp, --config=/etc/sluice/sluice.yaml, "--http=:4280", --json]
     secrets: [ca.crt, metrics.token, dlp.login]
-  # gVisor makes namespaces and cgroups, so this container is privileged. The
+  # gVisor makes namespaces and cgroups, so this container is barely confined. The
   # boundary around a program is its sandbox, and not the container.
   dispatch:
     <<: *stage
     command: [serve, --stages=dispatch, --config=/etc/sluice/sluice.yaml, "--http=:4280", --json]
     secrets: [ca.crt, metrics.token, dispatch.login]
     user: "0"
-    privileged: true
     cap_drop: []
+    cap_add: [SYS_ADMIN, SYS_PTRACE]
+    security_opt: [seccomp=unconfined, apparmor=unconfined]
+    cgroup: host
+    volumes: ["/sys/fs/cgroup:/sys/fs/cgroup"]
     depends_on: [admission, dlp]
 
 configs:

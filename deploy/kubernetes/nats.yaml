@@ -38,7 +38,7 @@ spec:
       containers:
         - name: nats
           image: nats:2.15-alpine
-          command: [sh, -c, 'cd "/etc/nats/$HOSTNAME" && exec nats-server -c nats.conf --store_dir /data']
+          command: [sh, -c, 'cd "/etc/nats/$HOSTNAME" && exec nats-server -c nats.conf']
           ports:
             - {name: client, containerPort: 4222}
             - {name: route, containerPort: 6222}
@@ -54,7 +54,7 @@ spec:
           securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
           volumeMounts:
             - {name: nodes, mountPath: /etc/nats}
-            - {name: data, mountPath: /data}
+            - {name: data, mountPath: /var/lib/sluice-nats}
       volumes:
         - name: nodes
           secret:

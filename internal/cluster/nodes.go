@@ -33,7 +33,7 @@ func (f *Folder) configureNodes() error {
 		var text bytes.Buffer
 		if err := settings.Execute(&text, map[string]any{
 			"Name": node.Name, "Listen": node.listener(node.Port), "RouteListen": node.listener(node.RoutePort), "Routes": routes, "MaxPayload": broker.MaxPayload,
-			"Monitor": node.monitorPort(),
+			"RouteAddress": node.address(node.RoutePort), "Monitor": node.monitorPort(), "Store": node.store(),
 		}); err != nil {
 			return err
 		}
@@ -52,6 +52,14 @@ func (n Node) listener(port int) string {
 		return n.address(port)
 	}
 	return net.JoinHostPort("0.0.0.0", strconv.Itoa(port))
+}
+
+// store is where the files in deploy/ keep a node's data, unless it shares a host by loopback.
+func (n Node) store() string {
+	if broker.IsLoopback(n.Host) {
+		return "data"
+	}
+	return "/var/lib/sluice-nats"
 }
 
 // monitorPort is for a host's own probes. Nodes on loopback share a host, and get none.
