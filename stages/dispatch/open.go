@@ -54,7 +54,7 @@ func (s *Stage) place(ctx context.Context, x *pipeline.Execution, request *sluic
 			return nil
 		}
 	} else if request.Resume != session.Resume {
-		sessions.Refuse(sluicev1.Status_STATUS_INVALID, "resume", "another turn set up session %s while this one waited: send it again", session.Name).Finish(x)
+		setUpOtherwise(session).Finish(x)
 		return nil
 	}
 	switch {
@@ -182,6 +182,8 @@ func misfit(x *pipeline.Execution, request *sluicev1.Request, session *sluicev1.
 		return sessions.Refuse(sluicev1.Status_STATUS_INVALID, "session", "session %s has %s %v for as long as it lasts: leave %[2]s out, or use a new session", session.Name, field, value)
 	}
 	switch {
+	case request.Resume != session.Resume:
+		return setUpOtherwise(session)
 	case request.Backend != "" && request.Backend != session.Backend:
 		return fixed("backend", session.Backend)
 	case request.Template != session.Template:
@@ -194,4 +196,9 @@ func misfit(x *pipeline.Execution, request *sluicev1.Request, session *sluicev1.
 		return sessions.Refuse(sluicev1.Status_STATUS_DENIED, "backend", "session %s is on %s, and policy allows this turn only on %v: use a new session", session.Name, session.Backend, x.Backends)
 	}
 	return nil
+}
+
+// setUpOtherwise refuses a turn that was accepted for a session with other contents, as a held one can have been.
+func setUpOtherwise(session *sluicev1.Session) *sessions.Refusal {
+	return sessions.Refuse(sluicev1.Status_STATUS_INVALID, "resume", "another turn set up session %s while this one waited: send it again", session.Name)
 }

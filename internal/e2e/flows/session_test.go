@@ -178,8 +178,9 @@ secrets: [{name: DB_PASSWORD, tenants: [default], value_file: %q, variable: true
 		"policy in force": policyInForce, "interruptions": interruptions, "files": filesInAndOut, "rich results": richResults,
 		"split secrets": splitSecrets, "lifetimes": lifetimes, "idle": idleSessions, "closing": closing, "cost": costWhileHeld,
 		"forks": forks, "snapshots keep secrets": snapshotsKeepSecrets, "purge": purgeReachesForks, "bad input": badTurns,
-		"network":    func(k talk) { narrowing(k, host.URL, address, hungUp) },
-		"repository": func(k talk) { repositoryStays(k, git.URL+"/acme/app") },
+		"a held fork": heldFork,
+		"network":     func(k talk) { narrowing(k, host.URL, address, hungUp) },
+		"repository":  func(k talk) { repositoryStays(k, git.URL+"/acme/app") },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -508,6 +509,22 @@ func forks(k talk) {
 	_, err = k.s.Client.Discard(k.t.Context(), k.name)
 	must(k.t, err)
 	newTalk(k.t, k.s).run(&sluice.Request{Resume: k.name}, "invalid").wantReason("session", "there is no snapshot")
+}
+
+func heldFork(k talk) {
+	k.run(&sluice.Request{Snapshot: k.name}, "succeeded")
+	fork := newTalk(k.t, k.s)
+	held := fork.submit(labelled(&sluice.Request{Resume: k.name}, "hold", "1"))
+	soon(k.t, "the turn is held", func() bool {
+		result, err := k.s.Client.Get(k.t.Context(), held.Id)
+		return err == nil && result.Status == sluicev1.Status_STATUS_HELD
+	})
+	fork.run(new(sluice.Request), "succeeded")
+	_, err := admin.Approve.Call(k.t.Context(), k.s.Admin, admin.Target{Tenant: "default", ID: held.Id})
+	must(k.t, err)
+	if reasons := k.ends(held.Id, "invalid").Reasons; len(reasons) != 1 || reasons[0].Rule != "resume" {
+		k.t.Errorf("a turn that asked for a snapshot met an empty session: %v", reasons)
+	}
 }
 
 func snapshotsKeepSecrets(k talk) {
