@@ -56,7 +56,7 @@ type held struct {
 	paidUntil time.Time
 	// frozenAt is set while the provider has the sandbox paused.
 	frozenAt time.Time
-	// stateLost is news for the next turn.
+	// stateLost is news for each turn up to the first that runs a program.
 	stateLost bool
 }
 

@@ -47,7 +47,8 @@ func (h *held) save(ctx context.Context) (*sluicev1.Image, error) {
 		}
 		return h.box.Save(ctx, w)
 	})
-	if box, ok := h.box.(sandboxes.Checkpointer); ok && err == nil {
+	// While the loss of state is still news no program has run, and an image with memory would hide the loss.
+	if box, ok := h.box.(sandboxes.Checkpointer); ok && err == nil && !h.stateLost {
 		err = write(&image.Memory, func(w io.Writer) error { return box.Checkpoint(ctx, w) })
 		if err != nil && ctx.Err() == nil {
 			if !errors.Is(err, sandboxes.ErrUnsupported) {

@@ -97,7 +97,7 @@ func (r *run) turn(worker context.Context) error {
 	}
 	defer unwatch()
 	h.started, h.grant, h.lastID = max(h.started, result.Turn), result.Grant, result.Id
-	result.StateLost, h.stateLost = h.stateLost, false
+	result.StateLost, h.stateLost = h.stateLost, h.stateLost && !hasProgram(r.request)
 	idle := r.began.Sub(h.paidUntil)
 	result.Usage.WallSeconds, result.CostUsd = idle.Seconds(), r.Price.holding(idle, result.Grant)
 

@@ -431,7 +431,8 @@ func lifetimes(k talk) {
 func idleSessions(k talk) {
 	k.run(labelled(python("x = 1\nopen('kept', 'w').write('on disk')"), "bound", "idle_seconds", "value", "1"), "succeeded")
 	k.becomes("paused")
-	if resumed := k.prints(python("print(open('kept').read(), 'x' in globals())"), "on disk False\n"); !resumed.StateLost || resumed.Turn != 2 {
+	k.run(&sluice.Request{Artifacts: []string{"kept"}}, "succeeded") // Copying a file must not use up the news.
+	if resumed := k.prints(python("print(open('kept').read(), 'x' in globals())"), "on disk False\n"); !resumed.StateLost || resumed.Turn != 3 {
 		k.t.Errorf("after a pause with no memory: %s", resumed.json())
 	}
 	if k.run(labelled(bash("true"), "bound", "idle_seconds", "value", "1", "no_pause", "1"), "succeeded").StateLost {
