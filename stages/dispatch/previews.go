@@ -46,7 +46,7 @@ func (r *run) expose(ctx context.Context) error {
 		return nil
 	}
 	entry := proto.CloneOf(r.x.Entry)
-	terms := expose.Terms{ID: r.x.ID(), NewGate: func() *release.Gate {
+	terms := expose.Terms{ID: r.x.ID(), Revision: r.x.Result.PolicyRevision, NewGate: func() *release.Gate {
 		return release.NewGate(h.Store.Conn, entry, h.known, h.Patience, func(error) {}) // A block withholds one response.
 	}}
 	latest := time.Now().Add(min(grant.GetLifetime().AsDuration(), time.Until(h.session.ExpiresAt.AsTime())))

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"os"
@@ -23,12 +24,14 @@ import (
 	"github.com/nats-io/nats.go"
 
 	sluice "github.com/sluice-run/sluice/clients/go"
+	"github.com/sluice-run/sluice/internal/admin"
 	"github.com/sluice-run/sluice/internal/broker"
 	"github.com/sluice-run/sluice/internal/config"
 	"github.com/sluice-run/sluice/internal/egress"
 	"github.com/sluice-run/sluice/internal/preview"
 	"github.com/sluice-run/sluice/internal/servicetest"
 	"github.com/sluice-run/sluice/internal/testenv"
+	"github.com/sluice-run/sluice/policies"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
@@ -171,6 +174,7 @@ func TestPreviews(t *testing.T) {
 	t.Run("the whole domain is the previews'", s.domain)
 	t.Run("connections are bounded", s.connections)
 	t.Run("endings", s.endings)
+	t.Run("a new policy cuts what the old one scans", s.newPolicy)
 	t.Run("with no DLP stage", func(t *testing.T) {
 		s.dlp.Close()
 		if got := s.get(t, s.url+"/plain"); got.status != http.StatusServiceUnavailable || strings.Contains(got.body, "before") {
@@ -353,5 +357,37 @@ func (s *site) endings(t *testing.T) {
 	s.awaitStatus(t, brief, http.StatusNotFound)
 	if anew := s.turn(t, &sluice.Request{Session: "early", Expose: []int32{8000}}).Previews; anew[0].Url == brief {
 		t.Error("an expired URL came back")
+	}
+}
+
+func (s *site) newPolicy(t *testing.T) {
+	url := s.serve(t, "rejudged")
+	conn, turn := s.dial(t, url), func() *sluice.Result { return s.turn(t, &sluice.Request{Session: "rejudged"}) }
+	events, err := s.viewer.Get(url + "/events")
+	must(t, err)
+	defer events.Body.Close()
+	before := turn().PolicyRevision
+	if got, err := say(t, conn, "hello"); got != "hello" {
+		t.Fatalf("under the same policy: got %q, %v", got, err)
+	}
+
+	bundle, err := policies.Load(servicetest.Policy(t, previewRules))
+	must(t, err)
+	maps.DeleteFunc(bundle, func(name string, _ []byte) bool { return strings.HasSuffix(name, "_test.rego") })
+	bundle["more.rego"] = []byte("package sluice.release\nblock if input.tenant == \"strict\"")
+	packed, err := bundle.Pack()
+	must(t, err)
+	_, err = admin.PushPolicy.Call(t.Context(), s.Admin, admin.PolicyPush{Bundle: packed})
+	must(t, err)
+	await(t, "a turn has the new policy", func() bool { return turn().PolicyRevision != before })
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { _ = events.Body.Close() })()
+	_, _, socketErr := conn.Read(ctx)
+	if _, streamErr := io.ReadAll(events.Body); socketErr == nil || streamErr == nil || ctx.Err() != nil {
+		t.Errorf("the WebSocket ended with %v, and the stream with %v", socketErr, streamErr)
+	}
+	if got, err := say(t, s.dial(t, url), "hello"); got != "hello" {
+		t.Errorf("a new WebSocket: got %q, %v", got, err)
 	}
 }

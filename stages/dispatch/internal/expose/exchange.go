@@ -24,6 +24,8 @@ type exchange struct {
 	r     *http.Request
 	terms Terms
 	gate  *release.Gate
+	// judged ends when the gate's policy revision is no longer the preview's.
+	judged context.Context
 	// begun means that the viewer has been sent the start of an answer.
 	begun bool
 }
@@ -42,8 +44,10 @@ func (p *Preview) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, fmt.Sprintf("Sluice: a preview takes at most %d requests a second.", perSecond), http.StatusTooManyRequests)
 		return
 	}
-	terms := p.Terms()
-	x := &exchange{Preview: p, w: w, r: r, terms: terms, gate: terms.NewGate()}
+	p.mu.Lock()
+	terms, reign := p.terms, p.reign
+	p.mu.Unlock()
+	x := &exchange{Preview: p, w: w, r: r, terms: terms, gate: terms.NewGate(), judged: reign}
 	serve := x.forward
 	if strings.EqualFold(r.Header.Get("Upgrade"), "websocket") {
 		serve = x.socket
@@ -138,6 +142,7 @@ func (x *exchange) forward(ctx context.Context) error {
 	}
 	if kind, _, _ := mime.ParseMediaType(header.Get("Content-Type")); kind == "text/event-stream" || kind == "application/x-ndjson" {
 		deadline.Stop()
+		defer context.AfterFunc(x.judged, func() { cancel(nil) })()
 		return x.stream(ctx, response.StatusCode, header, body)
 	}
 	safe, err := x.screen(ctx, &bounded{body, maxBody})

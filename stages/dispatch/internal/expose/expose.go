@@ -54,6 +54,8 @@ type Terms struct {
 	// ID is the turn's.
 	ID      string
 	Expires time.Time
+	// Revision is that of the turn's policy.
+	Revision string
 	// NewGate returns a gate under the turn's policy revision that knows the session's secrets.
 	NewGate func() *release.Gate
 }
@@ -73,6 +75,9 @@ type Preview struct {
 	mu     sync.Mutex
 	terms  Terms
 	expiry *time.Timer
+	// reign ends when another policy revision takes over, or with life. Streams and WebSockets end with it.
+	reign    context.Context
+	endReign context.CancelFunc
 }
 
 // Open exposes a port at a new address, until it expires or is closed.
@@ -92,6 +97,7 @@ func Open(ctx context.Context, config Config, terms Terms) (*Preview, error) {
 		return nil, err
 	}
 	p.life, p.end = context.WithCancel(context.WithoutCancel(ctx))
+	p.reign, p.endReign = context.WithCancel(p.life)
 	context.AfterFunc(p.life, func() { _ = listener.Close() })
 	// With a connection for each request, nothing that the program sends can arrive unasked.
 	p.transport = &http.Transport{
@@ -111,8 +117,11 @@ func Open(ctx context.Context, config Config, terms Terms) (*Preview, error) {
 
 // dial waits for a program that is starting or restarting.
 func (p *Preview) dial() (net.Conn, error) {
+	// A dial outlasts a request that has been given up, and waits while the sandbox has no connection to spare.
+	ctx, cancel := context.WithTimeout(p.life, answerWithin)
+	defer cancel()
 	for giveUp := time.Now().Add(startWait); ; time.Sleep(50 * time.Millisecond) {
-		conn, err := p.Box.Dial(p.life, p.Port)
+		conn, err := p.Box.Dial(ctx, p.Port)
 		if !errors.Is(err, sandboxes.ErrRefused) || time.Now().After(giveUp) {
 			return conn, err
 		}
@@ -130,9 +139,14 @@ func (p *Preview) Renew(ctx context.Context, terms Terms) (bool, error) {
 	if !terms.Expires.Equal(p.terms.Expires) {
 		err = p.note(ctx, terms, "renewed", expiring(terms))
 	}
-	if err == nil {
-		p.terms = terms
+	if err != nil { // Its life stays as it was recorded, but the policy takes over all the same.
+		terms.Expires = p.terms.Expires
 	}
+	if terms.Revision != p.terms.Revision {
+		p.endReign()
+		p.reign, p.endReign = context.WithCancel(p.life)
+	}
+	p.terms = terms
 	p.expiry.Reset(time.Until(p.terms.Expires))
 	return true, err
 }

@@ -47,9 +47,9 @@ func (x *exchange) socket(ctx context.Context) error {
 	defer viewer.CloseNow() //nolint:errcheck // It may have closed already.
 	program.SetReadLimit(maxMessage)
 	viewer.SetReadLimit(maxMessage)
-	go relayIn(x.life, viewer, program)
+	go relayIn(x.judged, viewer, program)
 
-	sent, err := x.relayOut(x.life, program, viewer)
+	sent, err := x.relayOut(x.judged, program, viewer)
 	code, reason := x.farewell(err)
 	_ = x.record("ended", http.StatusSwitchingProtocols, "bytes", strconv.FormatInt(sent, 10), "close", strconv.Itoa(int(code)))
 	_ = viewer.Close(code, reason)
