@@ -74,13 +74,24 @@ func (b *Book) discard(ctx context.Context, tenant, name, files, actor, outcome 
 // Erase removes all that may hold what a turn wrote: its session, that
 // session's snapshots, and whatever was forked from those.
 func (b *Book) Erase(ctx context.Context, x *pipeline.Execution, actor string) error {
+	// Until they have ended, sessions can be saved, paused and forked, so it looks again.
+	for {
+		found, err := b.erase(ctx, x, actor)
+		if !found || err != nil && !errors.Is(err, ErrEnded) {
+			return err
+		}
+	}
+}
+
+// erase is one pass of [Book.Erase]. It reports whether it found a session or a snapshot.
+func (b *Book) erase(ctx context.Context, x *pipeline.Execution, actor string) (found bool, err error) {
 	snapshots, err := b.Store.Snapshots.List(ctx, x.Tenant)
 	if err != nil {
-		return err
+		return false, err
 	}
 	sessions, err := b.Store.Sessions.List(ctx, x.Tenant)
 	if err != nil {
-		return err
+		return false, err
 	}
 	tainted := []string{x.Turn.Generation}
 	clean := func(lineage []string) bool {
@@ -112,7 +123,7 @@ func (b *Book) Erase(ctx context.Context, x *pipeline.Execution, actor string) e
 			_, err = b.discard(ctx, x.Tenant, s.Name, s.Record.Image.Files, actor, "purged")
 		}
 	}
-	return err
+	return len(sessions)+len(snapshots) > 0, err
 }
 
 // Halt ends each of a tenant's sessions that has a sandbox, since processes run

@@ -164,10 +164,25 @@ func (r *run) snapshot(ctx context.Context) error {
 		r.Log.Error("cannot save a snapshot", "tenant", h.tenant, "id", result.Id, "error", r.describe(ctx, err))
 		return sessions.Refuse(sluicev1.Status_STATUS_ERROR, "snapshot", "the turn ran, but snapshot %s could not be saved; the operator's log has the cause", name)
 	}
+	// A purge that ended the session meanwhile may have looked for its snapshots already.
+	if h.verify(); h.life.Err() != nil {
+		return errors.Join(context.Cause(h.life), r.unsave(context.WithoutCancel(ctx), image))
+	}
 	note := h.note("saved", "")
 	note.Kind, note.Id, note.Details["snapshot"], result.Snapshot = sessions.NoteSnapshot, result.Id, name, name
 	if err := r.Store.Journal.Note(ctx, note); err != nil {
 		return errors.Join(errUnrecorded, err)
 	}
 	return nil
+}
+
+// unsave takes back the snapshot that the turn has just made of an image.
+func (r *run) unsave(ctx context.Context, image *sluicev1.Image) error {
+	_, err := r.Store.Snapshots.Update(ctx, r.x.Tenant, r.request.Snapshot, func(record *sluicev1.SnapshotRecord) (*sluicev1.SnapshotRecord, error) {
+		if record.GetImage().GetFiles() == image.Files {
+			record = nil
+		}
+		return record, nil
+	})
+	return err
 }
