@@ -129,7 +129,7 @@ func At(location *ast.Location, format string, args ...any) error {
 
 func describe(fault *ast.Error) string {
 	if ref, ok := fault.Details.(*ast.RefErrInvalidDetail); ok && len(ref.OneOf) > 0 {
-		return fmt.Sprintf("%s: there is no %v here, only %v", fault.Message, ref.Have, ref.OneOf)
+		return fmt.Sprintf("%s: there is no such field here, only %v", fault.Message, ref.OneOf)
 	}
 	if name, ok := strings.CutPrefix(fault.Message, "undefined function "); ok && ast.BuiltinMap[name] != nil {
 		return name + " is turned off: a policy may not reach the network or the host"
