@@ -143,7 +143,7 @@ func (b *Book) next(ctx context.Context, x *pipeline.Execution, record *sluicev1
 	if over := Over(record, r.Session, record.Generation); over != nil {
 		return nil, Shape{}, over
 	}
-	err := b.prune(ctx, x.Tenant, record)
+	err := b.prune(ctx, x.Tenant, record, r.Id)
 	if err == nil && record.Session.OpenedAt == nil && len(record.Tickets) == 0 {
 		err = b.shape(ctx, x, record, asked)
 	}
@@ -163,15 +163,17 @@ func (b *Book) next(ctx context.Context, x *pipeline.Execution, record *sluicev1
 }
 
 // prune drops the tickets that have left the line. Behind the first that has
-// not, it looks only at those that would have a say in the next turn.
-func (b *Book) prune(ctx context.Context, tenant string, record *sluicev1.SessionRecord) error {
+// not, it looks only at those that would have a say in the next turn. A recent
+// ticket of the id in hand stays, so that a request sent twice at once has one number.
+func (b *Book) prune(ctx context.Context, tenant string, record *sluicev1.SessionRecord, id string) error {
 	var kept []*sluicev1.Ticket
 	ended := b.lastEnded(record.Generation).Load()
 	for _, ticket := range record.Tickets {
-		if ended != nil && *ended == (place{record.Generation, ticket.Turn}) {
+		switch {
+		case ticket.Id == id && time.Since(ticket.IssuedAt.AsTime()) < unwritten:
+		case ended != nil && *ended == place{record.Generation, ticket.Turn}:
 			continue
-		}
-		if len(kept) == 0 || len(ticket.Secrets) > 0 {
+		case len(kept) == 0 || len(ticket.Secrets) > 0:
 			waits, err := inLine(ctx, b.Store.Journal, tenant, record, ticket)
 			if err != nil {
 				return err
@@ -262,7 +264,7 @@ func (b *Book) Exists(ctx context.Context, tenant string, record *sluicev1.Sessi
 	if record.Session.OpenedAt != nil || record.EndedAt != nil {
 		return true, nil
 	}
-	if err := b.prune(ctx, tenant, record); err != nil || len(record.Tickets) > 0 {
+	if err := b.prune(ctx, tenant, record, ""); err != nil || len(record.Tickets) > 0 {
 		return err == nil, err
 	}
 	now, _, err := b.Store.Sessions.Get(ctx, tenant, record.Session.Name) // Its turn may have ended by opening it.

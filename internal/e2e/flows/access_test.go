@@ -46,7 +46,8 @@ func TestAccess(t *testing.T) {
 
 	address := out.api.Listener.Addr().String()
 	options := servicetest.Options(t)
-	options.PolicyDir = policy(t, blockOnRequest, " hosts: []", fmt.Sprintf(" hosts: [%q]", address), "enabled: false", "enabled: true")
+	options.PolicyDir = policy(t, blockOnRequest, " hosts: []", fmt.Sprintf(" hosts: [%q]", address),
+		"configured.\n    enabled: false", "configured.\n    enabled: true")
 	configure(t, &options, fmt.Sprintf(`
 git:
   credentials: [{url: %q, tenants: [default], token_file: %q}]
