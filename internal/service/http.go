@@ -92,6 +92,13 @@ func (s *Service) listenHTTP() (net.Listener, error) {
 }
 
 func (s *Service) serveHTTP() error {
+	listener, err := s.listenHTTP()
+	if err != nil {
+		return fmt.Errorf("--http takes HOST:PORT, %s or %s: %w", HTTPAuto, HTTPOff, err)
+	}
+	if listener == nil {
+		return nil
+	}
 	routes := http.NewServeMux()
 	server := &http.Server{
 		Handler: s.web.byHost(routes), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
@@ -101,20 +108,14 @@ func (s *Service) serveHTTP() error {
 	server.Protocols.SetHTTP2(true)
 	server.Protocols.SetUnencryptedHTTP2(true) // gRPC has no other.
 	scheme, serve := "http://", server.Serve
-	if c := s.Config.HTTP; c.CertFile != "" && s.HTTP != "" {
+	if c := s.Config.HTTP; c.CertFile != "" {
 		certificate, err := tls.LoadX509KeyPair(c.CertFile, c.KeyFile)
 		if err != nil {
+			_ = listener.Close()
 			return fmt.Errorf("http.cert_file and http.key_file: %w", err)
 		}
 		server.TLSConfig = &tls.Config{Certificates: []tls.Certificate{certificate}}
 		scheme, serve = "https://", func(listener net.Listener) error { return server.ServeTLS(listener, "", "") }
-	}
-	listener, err := s.listenHTTP()
-	if err != nil {
-		return fmt.Errorf("--http takes HOST:PORT, %s or %s: %w", HTTPAuto, HTTPOff, err)
-	}
-	if listener == nil {
-		return nil
 	}
 	s.web.addr, s.web.url = listener.Addr(), scheme+listener.Addr().String()
 	s.monitorRoutes(routes)
