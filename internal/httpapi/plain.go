@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -94,7 +95,7 @@ func streamLines(w *reply, r *http.Request, l *login, operation string, m messag
 		}
 		return err
 	})
-	if failure, ok := err.(*connect.Error); ok && w.begun { //nolint:errorlint // explain wraps nothing around it.
+	if failure, ok := errors.AsType[*connect.Error](err); ok && w.begun {
 		_ = json.NewEncoder(w).Encode(map[string]any{"error": map[string]any{"code": failure.Code(), "message": failure.Message()}})
 	}
 	return err
@@ -140,7 +141,7 @@ type senders struct{ io.Reader }
 
 func (s senders) Read(p []byte) (int, error) {
 	n, err := s.Reader.Read(p)
-	if err != nil && err != io.EOF && connect.CodeOf(err) == connect.CodeUnknown {
+	if err != nil && !errors.Is(err, io.EOF) && connect.CodeOf(err) == connect.CodeUnknown {
 		err = httpguard.Errorf(connect.CodeInvalidArgument, "the body stalled or was cut short: %w", err)
 	}
 	return n, err

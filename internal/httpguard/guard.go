@@ -4,6 +4,7 @@
 package httpguard
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -68,7 +69,7 @@ type pacedBody struct {
 func (b *pacedBody) Read(p []byte) (n int, _ error) {
 	if b.err == nil {
 		_ = b.control.SetReadDeadline(time.Now().Add(stall))
-		if n, b.err = b.ReadCloser.Read(p); b.err == nil || b.err == io.EOF {
+		if n, b.err = b.ReadCloser.Read(p); b.err == nil || errors.Is(b.err, io.EOF) {
 			_ = b.control.SetReadDeadline(time.Time{}) // Time spent on the call is not the peer's.
 		}
 	}

@@ -41,7 +41,7 @@ export function listing(text, { findings = [], output = false } = {}) {
     }
     rest.replaceChildren();
     append(rest, drawn < lines.length && padded(
-      notice("warn", `${counted(lines.length - drawn, "more line")} below are not shown yet. `,
+      notice("warn", `Not shown yet: ${counted(lines.length - drawn, "more line")}. `,
         h("button", { type: "button", click: drawMore }, `Show ${number(Math.min(page, lines.length - drawn))} more`)),
       findings.filter((finding) => finding.line > drawn).map((finding) => findingRow(finding))));
   }

@@ -106,7 +106,7 @@ func streamsAreLive(t *testing.T, s *servicetest.Server) {
 	contains(t, last, `{"result":{"id":"live","status":"canceled"`)
 	text := build.with("Accept", "text/plain").want(t, "POST /v1/follow", `{"id": "live"}`, http.StatusOK, "[REDACTED:", "sluice: canceled")
 	lacks(t, text, token[1])
-	build.want(t, "POST /v1/stream", `{"langauge": "bash"}`, http.StatusOK, `{"result":`, `"invalid"`, `did you mean \"language\"`)
+	build.want(t, "POST /v1/stream", `{"languag": "bash"}`, http.StatusOK, `{"result":`, `"invalid"`, `did you mean \"language\"`)
 	build.want(t, "POST /v1/stream", `{"language": "bash", "code": "id", "labels": {"team": "payments"}}`, http.StatusOK, `"status":"held"`)
 }
 

@@ -3,6 +3,7 @@ package web_test
 import (
 	"fmt"
 	"net/http"
+	"strings"
 	"testing"
 
 	"github.com/sluice-run/sluice/internal/admin"
@@ -114,10 +115,6 @@ func (d desk) executions(t *testing.T) {
 	}
 	page.Go(d.ConsoleURL() + "#/executions/acme/never")
 	page.Await("main", "no such execution")
-
-	// Even a mistake in the console's own script could not turn text into markup.
-	guinea := d.browser.Open(t, d.ConsoleURL())
-	contains(t, fmt.Sprint(guinea.Eval(`try { document.body.innerHTML = "<b>" } catch (e) { e.message }`)), "TrustedHTML")
 }
 
 func (d desk) auditor(t *testing.T) {
@@ -176,6 +173,13 @@ func (d desk) approvals(t *testing.T) {
 	as(d.Server, "build").want(t, "POST /v1/get", `{"id": "settle-batch", "wait": "2m"}`, http.StatusOK, `"succeeded"`, `"approved_by":"security"`)
 	page.Go(d.ConsoleURL() + "#/approvals/acme/settle-batch")
 	page.Await("[role=alert]", "not waiting for approval")
+
+	long := object{"id": "long", "language": "bash", "code": "ls\n" + strings.Repeat("\n", 2100) + "echo at the bottom", "labels": object{"team": "payments"}}
+	as(d.Server, "build").want(t, "POST /v1/run", encode(t, long), http.StatusOK, `"held"`)
+	page.Go(d.ConsoleURL() + "#/approvals/acme/long")
+	page.Await(".notice", "Not shown yet: 102 more lines")
+	page.Click(".notice button")
+	page.Await(".line:last-child", "at the bottom")
 }
 
 func (d desk) policy(t *testing.T) {
@@ -183,7 +187,8 @@ func (d desk) policy(t *testing.T) {
 	page.Click("#new-file")
 	page.Type("[name=file]", "research.rego\r")
 	page.Await(".bench h2", "research.rego")
-	page.Press("deny contains \"research is paused\" if {\r\tinput.tenat == \"research\"\r}\r")
+	page.Press("deny contains \"research is paused\" if {\r\tinput.tenat == \"research\"\r\b}\r")
+	page.Await(".copy", "if {\n\tinput.tenat == \"research\"\n}")
 	page.Click("#publish")
 	page.Await("dialog", "cannot be published")
 	contains(t, page.Text("dialog"), "tenat")
@@ -195,7 +200,7 @@ func (d desk) policy(t *testing.T) {
 	page.Go(d.ConsoleURL() + "?again#/policy") // The draft outlives a new load of the page.
 	page.Click(`[id="file-research.rego"]`)
 	page.Await(".copy", "input.tenant ==")
-	page.Click("#check")
+	page.Eval(`document.getElementById("editor").dispatchEvent(new KeyboardEvent("keydown", {key: "Enter", ctrlKey: true, bubbles: true}))`)
 	page.Await(".report", "No mistakes")
 	page.Click("#tab-evaluate")
 	page.Click("#evaluate")
@@ -207,11 +212,11 @@ func (d desk) policy(t *testing.T) {
 	shoot(t, page, "policy")
 	page.Click("#tab-replay")
 	page.Click("#replay")
-	page.Await(".report", "3 of 9 executions would be treated differently")
+	page.Await(".report", "3 of 10 executions would be treated differently")
 
 	page.Click("#publish")
 	page.Await("dialog .diff", `+	input.tenant == "research"`)
-	contains(t, page.Text("dialog"), "3 of 9", "fit-model-7")
+	contains(t, page.Text("dialog"), "3 of 10", "fit-model-7")
 	shoot(t, page, "publish")
 	page.Click("#go-shadow")
 	page.Await("main", "decides nothing")
@@ -239,7 +244,7 @@ func (d desk) signingOut(t *testing.T) {
 	page.Await("h1", "Sign in")
 	stolen.want(t, "POST /console/api/session", "", http.StatusUnauthorized)
 
-	page = d.signIn(t, "compliance", "")
+	page.Press("compliance\t" + password + "\r")
 	page.Await("tbody", "daily-refunds")
 	d.Close()
 	page.Await("[role=alert]", "cannot be reached")

@@ -40,20 +40,27 @@ func TestWithNoUsers(t *testing.T) {
 		}
 		wantNoProblems(t, page)
 
-		second := browser.Open(t, s.ConsoleURL())
-		second.Await("[role=alert]", "has been used")
-		shoot(t, second, "sign-in")
+		// Even a mistake in the console's own script could not turn text into markup.
+		contains(t, fmt.Sprint(page.Eval(`try { document.body.innerHTML = "<b>" } catch (e) { e.message }`)), "TrustedHTML")
+
+		page.Click("#sign-out")
+		page.Await("h1", "Sign in")
+		page.Go(s.ConsoleURL())
+		page.Await("[role=alert]", "has been used")
+		shoot(t, page, "sign-in")
 	})
 
 	t.Run("other sites cannot call", func(t *testing.T) {
 		const attempt = `fetch(%q, {method: "POST", mode: "no-cors", body: '{"id": "forged", "language": "bash", "code": "true"}'}).then(r => r.status)`
 		site := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "<p>elsewhere") }))
 		defer site.Close()
-		for _, origin := range []string{site.URL, strings.Replace(site.URL, "127.0.0.1", "other.test", 1)} {
-			browser.Open(t, origin).Eval(fmt.Sprintf(attempt, s.HTTPURL()+"/v1/submit"))
-		}
+		page := browser.Open(t, site.URL)
+		page.Eval(fmt.Sprintf(attempt, s.HTTPURL()+"/v1/submit"))
+		page.Go(strings.Replace(site.URL, "127.0.0.1", "other.test", 1))
+		page.Eval(fmt.Sprintf(attempt, s.HTTPURL()+"/v1/submit"))
 		// After DNS rebinding, the page and the server have one origin.
-		if status := browser.Open(t, fmt.Sprintf("http://rebound.test:%d/healthz", port)).Eval(fmt.Sprintf(attempt, "/v1/submit")); status != 401.0 {
+		page.Go(fmt.Sprintf("http://rebound.test:%d/healthz", port))
+		if status := page.Eval(fmt.Sprintf(attempt, "/v1/submit")); status != 401.0 {
 			t.Errorf("a rebound page got %v", status)
 		}
 		anyone.want(t, "GET /metrics", "", http.StatusOK)
@@ -64,7 +71,8 @@ func TestWithNoUsers(t *testing.T) {
 		anyone.want(t, "POST /v1/get", `{"id": "forged"}`, http.StatusOK, "not_found")
 
 		// The same attempt works from the server's own origin, so the guard is what stopped it.
-		browser.Open(t, s.HTTPURL()+"/healthz").Eval(fmt.Sprintf(attempt, "/v1/submit"))
+		page.Go(s.HTTPURL() + "/healthz")
+		page.Eval(fmt.Sprintf(attempt, "/v1/submit"))
 		anyone.with("Host", fmt.Sprint("localhost:", port)).want(t, "POST /v1/get", `{"id": "forged", "wait": "2m"}`, http.StatusOK, "succeeded", `"caller":"anonymous"`)
 	})
 

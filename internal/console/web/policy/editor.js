@@ -19,6 +19,12 @@ function colour(text) {
   return line;
 }
 
+/** @param {Event} event @param {string} text */
+function typeInstead(event, text) {
+  event.preventDefault();
+  document.execCommand("insertText", false, text); // Unlike setRangeText, it can be undone.
+}
+
 /**
  * @param {object} options
  * @param {boolean} options.readOnly
@@ -54,13 +60,13 @@ export function createEditor({ readOnly, edited }) {
     edited(area.value);
   });
   area.addEventListener("keydown", (event) => {
-    const plain = !readOnly && !event.shiftKey && !event.ctrlKey && !event.metaKey && !event.isComposing;
-    const margin = /^[\t ]*/.exec(area.value.slice(0, area.selectionStart).split("\n").at(-1) ?? "")?.[0];
-    const text = { Tab: leaving ? "" : indent, Enter: `\n${margin}` }[event.key];
+    if (event.key === "Tab" && !event.shiftKey && !leaving && !readOnly) typeInstead(event, indent);
     leaving = event.key === "Escape";
-    if (!plain || !text) return;
-    event.preventDefault();
-    document.execCommand("insertText", false, text); // Unlike setRangeText, it can be undone.
+  });
+  area.addEventListener("beforeinput", (event) => {
+    if (event.inputType !== "insertLineBreak") return;
+    const line = area.value.slice(0, area.selectionStart).split("\n").at(-1) ?? "";
+    typeInstead(event, `\n${/^[\t ]*/.exec(line)?.[0]}`);
   });
 
   return {
