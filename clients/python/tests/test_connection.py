@@ -53,6 +53,11 @@ def test_mistakes_are_named(guarded: Server) -> None:
             pass
 
 
+def test_tls_is_never_given_up(guarded: Server) -> None:
+    with pytest.raises(sluice.Error, match="offers no TLS"), sluice.Client(url(guarded).replace("nats:", "tls:"), tenant="acme"):
+        pass
+
+
 # It leaves the server stopped, so it comes last.
 def test_a_restart_is_ridden_out(guarded: Server, monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setattr(_link, "ABSENCE", 180)

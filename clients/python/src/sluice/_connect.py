@@ -46,6 +46,8 @@ async def connect(server: str | None, credentials: StrPath | None, ca: StrPath |
         cause = failures[0] if failures else error
         if "authorization" in str(cause).lower():
             raise Error(f"{urls[0]} refused the login: give credentials=FILE, or nats://NAME:PASSWORD@HOST") from cause
+        if isinstance(cause, nats.errors.SecureConnWantedError):
+            raise Error(f"{urls[0]} offers no TLS, so the login was not sent: check the address") from cause
         raise Unavailable(f"cannot reach {urls[0]} (is `sluice serve` running?): {cause!r}") from cause
     conn.options.update(max_reconnect_attempts=-1, reconnect_time_wait=0.25)
     return conn
