@@ -10,6 +10,9 @@ import (
 	"strings"
 	"testing"
 	"testing/iotest"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	sluice "github.com/sluice-run/sluice/clients/go"
 	"github.com/sluice-run/sluice/internal/servicetest"
@@ -53,6 +56,24 @@ func TestClient(t *testing.T) {
 		})
 		if err != nil || output.String() != strings.Repeat("a line\n", 300) || last.Type != "end" || last.Status != result.Status {
 			t.Errorf("%d bytes, then %v, %v", output.Len(), last, err)
+		}
+	})
+	t.Run("a slow reader catches up while the program is silent", func(t *testing.T) {
+		request := &sluice.Request{Language: "python", Timeout: durationpb.New(2 * time.Minute),
+			Code: "import time\nfor i in range(300):\n    print('a line', flush=True)\n    time.sleep(0.003)\ntime.sleep(600)"}
+		want, output := strings.Repeat("a line\n", 300), ""
+		result, err := client.Stream(ctx, request, func(event *sluice.Event) (err error) {
+			for stalled := event.Seq == 1; stalled; time.Sleep(50 * time.Millisecond) {
+				sofar, err := client.Get(ctx, request.Id)
+				stalled = err == nil && sofar.Stdout != want && !sofar.Status.Final()
+			}
+			if output += string(event.Data); output == want && len(event.Data) > 0 {
+				_, err = client.Cancel(ctx, request.Id)
+			}
+			return err
+		})
+		if err != nil || output != want || result.Status.Name() != "canceled" {
+			t.Errorf("%d bytes, then %v, %v", len(output), result.GetStatus(), err)
 		}
 	})
 	t.Run("a caller that stops waiting does not cancel", func(t *testing.T) {

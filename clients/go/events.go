@@ -3,6 +3,7 @@ package sluice
 import (
 	"context"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -23,6 +24,27 @@ func (c *Client) Follow(ctx context.Context, id string, each func(*Event) error)
 	return c.follow(ctx, id, true, each, func(ctx context.Context) (*Result, error) { return c.Wait(ctx, id) })
 }
 
+// The bounds of a backlog. One process may follow a thousand executions for HTTP callers who have stopped reading.
+const backlogEvents, backlogBytes = 64, 1 << 20
+
+// A backlog holds live events for a reader. A slow one catches up by replay, so memory stays flat.
+type backlog struct {
+	events chan *nats.Msg
+	bytes  atomic.Int64
+	// missed tells of a dropped event, since no later one may come to show the gap.
+	missed chan struct{}
+}
+
+// add never blocks, since one subscription is all that calls it.
+func (b *backlog) add(msg *nats.Msg) {
+	if len(b.events) < backlogEvents && b.bytes.Load() < backlogBytes {
+		b.bytes.Add(int64(len(msg.Data)))
+		b.events <- msg
+	} else if len(b.missed) == 0 {
+		b.missed <- struct{}{}
+	}
+}
+
 // A follower delivers events in order, and fetches those that it has missed.
 type follower struct {
 	client *Client
@@ -37,13 +59,8 @@ func (c *Client) follow(ctx context.Context, id string, begun bool, each func(*E
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	live := make(chan *nats.Msg, 64)
-	sub, err := c.conn.Subscribe(wire.EventSubject(c.tenant, id), func(msg *nats.Msg) {
-		select {
-		case live <- msg:
-		default: // A slow reader catches up by replay, so memory stays flat.
-		}
-	})
+	live := &backlog{events: make(chan *nats.Msg, backlogEvents), missed: make(chan struct{}, 1)}
+	sub, err := c.conn.Subscribe(wire.EventSubject(c.tenant, id), live.add)
 	if err != nil {
 		return nil, err
 	}
@@ -62,8 +79,11 @@ func (c *Client) follow(ctx context.Context, id string, begun bool, each func(*E
 	}
 	for err == nil {
 		select {
-		case msg := <-live:
+		case msg := <-live.events:
+			live.bytes.Add(-int64(len(msg.Data)))
 			err = f.receive(ctx, msg)
+		case <-live.missed:
+			err = f.catchUp(ctx)
 		case err = <-ended:
 			if err == nil && result.AcceptedAt != nil {
 				err = f.catchUp(ctx)
