@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -47,10 +48,13 @@ type failures struct {
 
 var seed = maphash.MakeSeed()
 
+// proxyHeaders are those that proxies are commonly set up to add.
+var proxyHeaders = []string{"Forwarded", "Via", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto", "X-Real-Ip"}
+
 // Local reports whether a request came straight from this machine, and to one of
 // its own names. A page whose host name was rebound to 127.0.0.1 sends that name.
 func (d *Door) Local(r *http.Request) bool {
-	proxied := r.Header.Get("Forwarded") != "" || r.Header.Get("X-Forwarded-For") != ""
+	proxied := slices.ContainsFunc(proxyHeaders, func(name string) bool { return r.Header.Get(name) != "" })
 	return d.Loopback && !proxied && broker.IsLoopback(strings.ToLower((&url.URL{Host: r.Host}).Hostname()))
 }
 

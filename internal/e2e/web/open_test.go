@@ -67,7 +67,10 @@ func TestWithNoUsers(t *testing.T) {
 		anyone.with("Host", "rebound.test").want(t, "GET /metrics", "", http.StatusForbidden)
 		anyone.with("Origin", "null").want(t, "POST /v1/run", answer, http.StatusForbidden)
 		anyone.with("Sec-Fetch-Site", "same-site").want(t, "GET /v1/objects/x", "", http.StatusForbidden)
-		anyone.with("X-Forwarded-For", "192.0.2.1").want(t, "POST /v1/run", answer, http.StatusUnauthorized)
+		for _, header := range []string{"X-Forwarded-For", "X-Real-Ip", "Via"} {
+			anyone.with(header, "192.0.2.1").want(t, "POST /v1/run", answer, http.StatusUnauthorized)
+			anyone.with(header, "192.0.2.1").want(t, "GET /metrics", "", http.StatusForbidden)
+		}
 		anyone.want(t, "POST /v1/get", `{"id": "forged"}`, http.StatusOK, "not_found")
 
 		// The same attempt works from the server's own origin, so the guard is what stopped it.
