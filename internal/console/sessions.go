@@ -40,6 +40,8 @@ type session struct {
 	key   digest
 	conn  *nats.Conn
 	began time.Time
+	// expiry is guarded by the mutex of sessions.
+	expiry *time.Timer
 }
 
 type sessions struct {
@@ -51,7 +53,7 @@ func (all *sessions) begin(s *session) (token string) {
 	token = rand.Text()
 	s.key, s.began = digestOf(token), time.Now()
 	all.mu.Lock()
-	all.open[s.key] = s
+	all.open[s.key], s.expiry = s, time.AfterFunc(sessionLife, func() { all.end(s) })
 	var own []*session
 	for _, other := range all.open {
 		if other.Name == s.Name {
@@ -62,7 +64,6 @@ func (all *sessions) begin(s *session) (token string) {
 	if len(own) > maxSessions {
 		all.end(slices.MinFunc(own, func(a, b *session) int { return a.began.Compare(b.began) }))
 	}
-	time.AfterFunc(sessionLife, func() { all.end(s) })
 	return token
 }
 
@@ -70,6 +71,7 @@ func (all *sessions) end(s *session) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	delete(all.open, s.key)
+	s.expiry.Stop() // Or it would keep the connection's buffers.
 	s.conn.Close()
 }
 
