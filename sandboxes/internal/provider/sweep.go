@@ -1,9 +1,11 @@
 package provider
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -67,24 +69,27 @@ func (b *backend) deleteListed(ctx context.Context, orphaned func(tags map[strin
 	return err
 }
 
-// deleteRecorded needs no list, which not every provider has.
-func (b *backend) deleteRecorded(ctx context.Context, dir string) error {
+// deleteRecorded needs no list, which not every provider has. An instance that
+// cannot be deleted keeps its record, and holds up no other.
+func (b *backend) deleteRecorded(ctx context.Context, dir string) (failed error) {
 	records, _ := os.ReadDir(dir) // another sweep may just have removed it
 	for _, record := range records {
 		if b.wants(record.Name()) {
 			continue
 		}
 		file := filepath.Join(dir, record.Name())
-		if id, err := os.ReadFile(file); err == nil && len(id) > 0 {
-			if err := b.delete(ctx, string(id)); err != nil {
-				return err
-			}
+		id, err := os.ReadFile(file)
+		if len(id) > 0 {
+			err = b.delete(ctx, string(id))
 		}
-		if err := os.RemoveAll(file); err != nil {
-			return err
+		if err == nil || errors.Is(err, fs.ErrNotExist) && len(id) == 0 {
+			err = os.RemoveAll(file)
+		}
+		if failed = cmp.Or(failed, err); err != nil && ctx.Err() != nil {
+			break
 		}
 	}
-	return nil
+	return failed
 }
 
 func (b *backend) delete(ctx context.Context, id string) error {
