@@ -84,9 +84,9 @@ var queueRights = map[string]string{
 // operationRights lists who may call an operation of the operators. An admin may call all.
 var operationRights = map[string]string{
 	"approvals": "approver", "review": "approver", "approve": "approver", "reject": "approver",
-	"usage": "auditor", "audit-search": "auditor", "audit-export": "auditor", "status": "auditor", "list": "auditor", "policy-get": "auditor",
+	"usage": "auditor", "audit-search": "auditor", "audit-export": "auditor", "status": "auditor", "list": "auditor", "policy-get": "auditor", "executions": "auditor",
 	"blob-put": "", "blob-get": "", "blob-delete": "", "policy-push": "", "policy-replay": "", "plugin-push": "", "template-push": "",
-	"rollback": "", "remove": "", "halt": "", "purge": "",
+	"rollback": "", "remove": "", "halt": "", "purge": "", "inspect": "", "policy-check": "", "policy-eval": "",
 }
 
 // streamRights lists who may see a stream's size, read it, follow all of it, and take work from it.

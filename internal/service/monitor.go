@@ -2,16 +2,12 @@ package service
 
 import (
 	"context"
-	"crypto/subtle"
 	"fmt"
 	"net"
 	"net/http"
 	"slices"
 	"sync/atomic"
 
-	"github.com/prometheus/client_golang/prometheus/promhttp"
-
-	"github.com/sluice-run/sluice/internal/broker"
 	"github.com/sluice-run/sluice/internal/httpguard"
 	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/internal/telemetry"
@@ -72,22 +68,6 @@ func (s *Service) monitorRoutes(routes *http.ServeMux) {
 		}
 		fmt.Fprintln(w, "ready")
 	})
-	routes.Handle("GET /metrics", guardMetrics(s.HTTPAddr().String(), m.token, promhttp.HandlerFor(m.Registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4})))
-}
-
-// guardMetrics asks for the token, since metrics name every tenant. With none, they are served to this machine alone.
-func guardMetrics(listen, token string, metrics http.Handler) http.Handler {
-	host, _, _ := net.SplitHostPort(listen)
-	door := &httpguard.Door{Loopback: broker.IsLoopback(host)}
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		switch {
-		case token == "" && !door.Local(r):
-			http.Error(w, "off loopback or through a proxy, metrics need a token: set metrics.token_file or metrics.token_env", http.StatusForbidden)
-		case token != "" && subtle.ConstantTimeCompare([]byte(r.Header.Get("Authorization")), []byte("Bearer "+token)) != 1:
-			w.Header().Set("WWW-Authenticate", "Bearer")
-			http.Error(w, "send the metrics token as a bearer token", http.StatusUnauthorized)
-		default:
-			metrics.ServeHTTP(w, r)
-		}
-	})
+	door := &httpguard.Door{Loopback: s.web.addr.(*net.TCPAddr).IP.IsLoopback()}
+	routes.Handle("GET /metrics", m.Handler(m.token, door.Local))
 }

@@ -50,7 +50,7 @@ func flag(holds bool) float64 {
 func (r *Recorder) WatchProcess(ready func() bool, stores []*store.Store) {
 	isReady := gauge("sluice_ready", "1 while /readyz succeeds.")
 	reconnects := counter("sluice_nats_reconnects_total", "Times that a connection to NATS was made again.")
-	r.Registry.MustRegister(scrape(func(report report) {
+	r.registry.MustRegister(scrape(func(report report) {
 		var total uint64
 		for _, st := range stores {
 			total += st.Conn.Stats().Reconnects
@@ -64,7 +64,7 @@ func (r *Recorder) WatchProcess(ready func() bool, stores []*store.Store) {
 func (r *Recorder) WatchPool(warm *pool.Pool) {
 	ready := gauge("sluice_pool_ready", "Warm sandboxes that are waiting.", "backend")
 	starts := counter("sluice_pool_starts_total", "Starts that found a warm sandbox (hit), or did not (miss).", "backend", "result")
-	r.Registry.MustRegister(scrape(func(report report) {
+	r.registry.MustRegister(scrape(func(report report) {
 		stats, backend := warm.Stats(), warm.Info().Name
 		report(ready, float64(stats.Ready), backend)
 		report(starts, float64(stats.Hits), backend, "hit")
@@ -75,7 +75,7 @@ func (r *Recorder) WatchPool(warm *pool.Pool) {
 // WatchDeployment reports the queues, workers and streams of the whole deployment.
 // Every admission process reports the same, so a query takes their max.
 func (r *Recorder) WatchDeployment(st *store.Store, ledger *audit.Ledger, maxBacklog int) {
-	r.Registry.MustRegister(queues(st, ledger, maxBacklog), streams(st, ledger))
+	r.registry.MustRegister(queues(st, ledger, maxBacklog), streams(st, ledger))
 }
 
 func queues(st *store.Store, ledger *audit.Ledger, maxBacklog int) scrape {

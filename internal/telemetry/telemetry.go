@@ -24,7 +24,7 @@ const stepDLP = "dlp"
 
 // A Recorder is the telemetry of one process.
 type Recorder struct {
-	Registry *prometheus.Registry
+	registry *prometheus.Registry
 	// Tracer may be nil.
 	Tracer *Tracer
 	log    *slog.Logger
@@ -50,7 +50,7 @@ func New(log *slog.Logger) *Recorder {
 		return with.NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: prometheus.ExponentialBuckets(0.001, 2.5, 16)}, labels)
 	}
 	return &Recorder{
-		Registry: registry, log: log,
+		registry: registry, log: log,
 		handled:     seconds("sluice_stage_seconds", "Time that a stage spent on an execution, or DLP on a piece of output.", "step", "outcome"),
 		lasted:      seconds("sluice_execution_seconds", "Time from acceptance to the final result.", "backend"),
 		busy:        gauge("sluice_stage_busy", "Executions that this process is handling."),

@@ -2,6 +2,7 @@ package operate
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -12,6 +13,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -113,6 +115,20 @@ func TestOnACluster(t *testing.T) {
 				out, code := command(t, append([]string{"audit", "show", fault.name + "-during"}, c.Flags()...)...)
 				return code == 0 && strings.Contains(out, "succeeded")
 			})
+		})
+	}
+	if *everyFault {
+		t.Run("two nodes are down", func(t *testing.T) {
+			client := onNode(t, c, c.Nodes[0], "default")
+			c.Nodes[1].Kill()
+			c.Nodes[2].Kill()
+			ctx, cancel := context.WithTimeout(t.Context(), 15*time.Second)
+			defer cancel()
+			if result, err := client.Submit(ctx, echo("alone", "later")); err == nil && result.Status != sluicev1.Status_STATUS_ERROR {
+				t.Errorf("one node answered %v", result)
+			}
+			c.Nodes[1].Start()
+			mustEcho(t, client, "alone", "later")
 		})
 	}
 }

@@ -32,6 +32,7 @@ import (
 	"github.com/sluice-run/sluice/internal/config"
 	"github.com/sluice-run/sluice/internal/servicetest"
 	"github.com/sluice-run/sluice/internal/store"
+	"github.com/sluice-run/sluice/internal/telemetry"
 	"github.com/sluice-run/sluice/internal/testenv"
 	"github.com/sluice-run/sluice/pipeline"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
@@ -137,6 +138,12 @@ func TestAWatchedDeployment(t *testing.T) {
 		for token, want := range map[string]int{"": http.StatusUnauthorized, "wrong": http.StatusUnauthorized, metricsToken: http.StatusOK} {
 			if got, _ := fetch(t, w.HTTPURL()+"/metrics", token); got != want {
 				t.Errorf("with %q: %d", token, got)
+			}
+		}
+		for local, want := range map[bool]int{true: http.StatusOK, false: http.StatusForbidden} {
+			got := httptest.NewRecorder()
+			if telemetry.New(options.Log).Handler("", func(*http.Request) bool { return local }).ServeHTTP(got, httptest.NewRequest(http.MethodGet, "/metrics", nil)); got.Code != want {
+				t.Errorf("with no token, and local %v: %d", local, got.Code)
 			}
 		}
 	})

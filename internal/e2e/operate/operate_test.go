@@ -17,7 +17,7 @@ import (
 	"github.com/sluice-run/sluice/internal/testenv"
 )
 
-var everyFault = flag.Bool("faults", false, "also partition and freeze the leader, which takes a minute more")
+var everyFault = flag.Bool("faults", false, "also partition and freeze the leader, and lose two nodes, which takes over a minute")
 
 // patience bounds every wait. No test that passes comes near it.
 const patience = 3 * time.Minute
