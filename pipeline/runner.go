@@ -68,13 +68,13 @@ func Run(ctx context.Context, journal *Journal, config Config) {
 	}
 }
 
-// ConsumerName names the JetStream consumer of one tenant's queue.
-func ConsumerName(step, tenant string) string { return step + "_" + tenant }
+// consumerName names the JetStream consumer of one tenant's queue.
+func consumerName(step, tenant string) string { return step + "_" + tenant }
 
 func (r *runner) serve(ctx context.Context, tenant string) {
 	for ctx.Err() == nil {
 		queue, err := r.journal.stream.CreateOrUpdateConsumer(ctx, jetstream.ConsumerConfig{
-			Durable:       ConsumerName(r.Step, tenant),
+			Durable:       consumerName(r.Step, tenant),
 			FilterSubject: EntrySubject(r.Step, tenant, "*"),
 			AckPolicy:     jetstream.AckExplicitPolicy,
 			AckWait:       r.Lease,

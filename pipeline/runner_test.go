@@ -197,7 +197,7 @@ func TestABusyWorkerHandsWorkBack(t *testing.T) {
 	}, "a", "b")
 	var queue jetstream.Consumer
 	b.until(func() bool {
-		queue, _ = b.js.Consumer(b.ctx, pipeline.JournalStream, pipeline.ConsumerName(step, "b"))
+		queue, _ = b.js.Consumer(b.ctx, pipeline.JournalStream, step+"_b")
 		return queue != nil && queue.CachedInfo().NumWaiting > 0
 	})
 	b.check(b.Commit(b.ctx, queued("a", "long")))

@@ -85,7 +85,7 @@ func (e *evaluator) evaluate(ctx context.Context, policy *judge.Policy, sample *
 	isolation := map[string]string{"local": "namespaces", "docker": "container", "gvisor": "userspace-kernel", "firecracker": "microvm"}
 	for _, name := range e.backends {
 		setting.Backends = append(setting.Backends, store.Backend{
-			Name: name, Isolation: isolation[name], Hosted: isolation[name] == "", Price: store.Price(settings.Prices[name]), Up: true,
+			Name: name, Isolation: isolation[name], Hosted: isolation[name] == "", Price: settings.Prices[name], Up: true,
 		})
 	}
 	return setting.Try(ctx, policy, sample)

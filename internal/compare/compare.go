@@ -125,7 +125,7 @@ func (p Plan) Spending() (sentences []string) {
 			continue
 		}
 		cost := fmt.Sprintf("the configuration has no prices.%s, so the cost is not known", name)
-		if price := store.Price(p.Config.Prices[name]); price != (store.Price{}) {
+		if price := p.Config.Prices[name]; price != (store.Price{}) {
 			cost = fmt.Sprintf("at prices.%s they cost %s if each lasts its whole %v", name, dollars(float64(executions)*perExecution(price, timeout.Seconds(), 0)), timeout)
 		}
 		sentences = append(sentences, fmt.Sprintf("%s: up to %d executions, %d at a time; %s", p.column(name).Name, executions, p.Concurrency, cost))

@@ -89,7 +89,7 @@ func (r *Report) price(settings config.Config) {
 	names := slices.Concat(sortedKeys(settings.Prices), sortedKeys(r.Demand.MonthlyUSD))
 	slices.Sort(names)
 	for _, name := range slices.Compact(names) {
-		if cost, ok := r.costOf(name, store.Price(settings.Prices[name])); ok {
+		if cost, ok := r.costOf(name, settings.Prices[name]); ok {
 			cost.MonthlyUSD = cost.At(r.Demand.PerDay)
 			r.Costs = append(r.Costs, cost)
 		}

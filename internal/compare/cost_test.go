@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/sluice-run/sluice/internal/config"
-	"github.com/sluice-run/sluice/stages/dispatch"
+	"github.com/sluice-run/sluice/internal/store"
 )
 
 func TestCostsAndBreakEvenPoints(t *testing.T) {
@@ -21,8 +21,8 @@ func TestCostsAndBreakEvenPoints(t *testing.T) {
 			{backend: "daytona", held: 2, StandIn: true},
 		},
 	}
-	metered := dispatch.Price{CPUSecond: 1e-5, GBSecond: 1e-5}
-	report.price(config.Config{Prices: map[string]dispatch.Price{"e2b": {CPUSecond: 1e-5, Second: 1e-5}, "daytona": metered, "vercel": metered, "modal": {Execution: 1e-6}}})
+	metered := store.Price{CPUSecond: 1e-5, GBSecond: 1e-5}
+	report.price(config.Config{Prices: map[string]store.Price{"e2b": {CPUSecond: 1e-5, Second: 1e-5}, "daytona": metered, "vercel": metered, "modal": {Execution: 1e-6}}})
 	// A machine has 172,800 CPU seconds a day to give, and an execution takes 4 and 1 to start.
 	want := []Cost{
 		{Backend: "daytona", MonthlyUSD: 240}, {Backend: "e2b", MonthlyUSD: 300, Measured: true},
@@ -47,7 +47,7 @@ func TestAStandInIsNeverCalledByItsProvidersName(t *testing.T) {
 		"https://sandboxes.example.com": "e2b at sandboxes.example.com",
 	} {
 		plan := Plan{Backends: []string{"gvisor", "e2b"}, Runs: 5, Concurrency: 8}
-		plan.Config.Dispatch.E2B.URL, plan.Config.Prices = url, map[string]dispatch.Price{"e2b": {Second: 0.001}}
+		plan.Config.Dispatch.E2B.URL, plan.Config.Prices = url, map[string]store.Price{"e2b": {Second: 0.001}}
 		column := plan.column("e2b")
 		column.Figures[coldStart] = &Figure{Unit: "ms", Median: 5, Min: 5, Max: 5}
 		report, page := &Report{Backends: []*Column{column}}, new(strings.Builder)

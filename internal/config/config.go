@@ -17,27 +17,27 @@ import (
 	"github.com/sluice-run/sluice/internal/egress"
 	"github.com/sluice-run/sluice/internal/request"
 	"github.com/sluice-run/sluice/internal/signing"
+	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/internal/suggest"
 	"github.com/sluice-run/sluice/sandboxes/docker"
 	"github.com/sluice-run/sluice/sandboxes/firecracker"
-	"github.com/sluice-run/sluice/stages/dispatch"
 )
 
 // Config is the whole file. docs/configuration.md describes each field.
 type Config struct {
-	Access    egress.Config             `yaml:",inline"`
-	Tenants   map[string]Tenant         `yaml:"tenants"`
-	Operators []Operator                `yaml:"operators"`
-	NATS      NATS                      `yaml:"nats"`
-	HTTP      HTTP                      `yaml:"http"`
-	Dispatch  Dispatch                  `yaml:"dispatch"`
-	Prices    map[string]dispatch.Price `yaml:"prices"`
-	Sessions  Sessions                  `yaml:"sessions"`
-	Retention Retention                 `yaml:"retention"`
-	Previews  Previews                  `yaml:"previews"`
-	Tracing   Tracing                   `yaml:"tracing"`
-	Metrics   Metrics                   `yaml:"metrics"`
-	Signing   Signing                   `yaml:"signing"`
+	Access    egress.Config          `yaml:",inline"`
+	Tenants   map[string]Tenant      `yaml:"tenants"`
+	Operators []Operator             `yaml:"operators"`
+	NATS      NATS                   `yaml:"nats"`
+	HTTP      HTTP                   `yaml:"http"`
+	Dispatch  Dispatch               `yaml:"dispatch"`
+	Prices    map[string]store.Price `yaml:"prices"`
+	Sessions  Sessions               `yaml:"sessions"`
+	Retention Retention              `yaml:"retention"`
+	Previews  Previews               `yaml:"previews"`
+	Tracing   Tracing                `yaml:"tracing"`
+	Metrics   Metrics                `yaml:"metrics"`
+	Signing   Signing                `yaml:"signing"`
 	// MaxBacklog bounds each tenant's unfinished executions.
 	MaxBacklog int `yaml:"max_backlog"`
 	// MaxUploadMB bounds what each tenant uploads in a day.

@@ -38,7 +38,7 @@ func (a *announcer) describe(taking bool) (described []store.Backend) {
 		described = append(described, store.Backend{
 			Name: info.Name, Isolation: info.Isolation, Runtime: info.Runtime, SoftLimits: info.SoftLimits, Hosted: info.Hosted, Region: a.region(info),
 			MaxMemoryMB: info.MaxMemoryMB, MaxCPUs: info.MaxCPUs, MaxSeconds: info.MaxLifetime.Seconds(),
-			Price: store.Price(a.Config.Prices[info.Name]), Up: taking, Trouble: a.health[info.Name].Trouble(),
+			Price: a.Config.Prices[info.Name], Up: taking, Trouble: a.health[info.Name].Trouble(),
 		})
 	}
 	return described

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	innerv1 "github.com/sluice-run/sluice/internal/proto/sluice/inner/v1"
 	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/pipeline"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
@@ -19,8 +20,8 @@ func (b *Book) Close(ctx context.Context, tenant, name, actor string) (*sluicev1
 	return record.GetSession(), err
 }
 
-func (b *Book) close(ctx context.Context, tenant, name, generation, actor string) (closed *sluicev1.SessionRecord, err error) {
-	_, err = b.Store.Sessions.Update(ctx, tenant, name, func(record *sluicev1.SessionRecord) (*sluicev1.SessionRecord, error) {
+func (b *Book) close(ctx context.Context, tenant, name, generation, actor string) (closed *innerv1.SessionRecord, err error) {
+	_, err = b.Store.Sessions.Update(ctx, tenant, name, func(record *innerv1.SessionRecord) (*innerv1.SessionRecord, error) {
 		if closed = record; record == nil || (generation != "" && record.Generation != generation) {
 			return nil, store.ErrNotFound
 		}
@@ -58,8 +59,8 @@ func (b *Book) Discard(ctx context.Context, tenant, name, actor string) (*sluice
 	return record.GetSnapshot(), err
 }
 
-func (b *Book) discard(ctx context.Context, tenant, name, files, actor, outcome string) (gone *sluicev1.SnapshotRecord, err error) {
-	_, err = b.Store.Snapshots.Update(ctx, tenant, name, func(record *sluicev1.SnapshotRecord) (*sluicev1.SnapshotRecord, error) {
+func (b *Book) discard(ctx context.Context, tenant, name, files, actor, outcome string) (gone *innerv1.SnapshotRecord, err error) {
+	_, err = b.Store.Snapshots.Update(ctx, tenant, name, func(record *innerv1.SnapshotRecord) (*innerv1.SnapshotRecord, error) {
 		if gone = record; record == nil || (files != "" && record.Image.Files != files) {
 			return nil, store.ErrNotFound
 		}
@@ -101,8 +102,8 @@ func (b *Book) erase(ctx context.Context, x *pipeline.Execution, actor string) (
 		}
 		return i < 0
 	}
-	snapshots = slices.DeleteFunc(snapshots, func(s store.Shelved[*sluicev1.SnapshotRecord]) bool { return clean(s.Record.Lineage) })
-	sessions = slices.DeleteFunc(sessions, func(s store.Shelved[*sluicev1.SessionRecord]) bool {
+	snapshots = slices.DeleteFunc(snapshots, func(s store.Shelved[*innerv1.SnapshotRecord]) bool { return clean(s.Record.Lineage) })
+	sessions = slices.DeleteFunc(sessions, func(s store.Shelved[*innerv1.SessionRecord]) bool {
 		return clean(s.Record.Lineage) || s.Record.EndedAt != nil
 	})
 
@@ -145,7 +146,7 @@ func (b *Book) Halt(ctx context.Context, tenant, actor string) error {
 func ImageName(generation string) string { return generation + "-" + rand.Text() }
 
 // lose marks a session as lost, and tells its holder in case that can still hear.
-func (b *Book) lose(ctx context.Context, s store.Shelved[*sluicev1.SessionRecord], actor, cause string) error {
+func (b *Book) lose(ctx context.Context, s store.Shelved[*innerv1.SessionRecord], actor, cause string) error {
 	if err := End(ctx, b.Store, s.Tenant, s.Name, s.Record.Generation, s.Record.Holder, sluicev1.State_STATE_LOST, cause); err != nil {
 		return err
 	}
@@ -156,6 +157,6 @@ func (b *Book) lose(ctx context.Context, s store.Shelved[*sluicev1.SessionRecord
 	return err
 }
 
-func objectsOf(image *sluicev1.Image) []string {
+func objectsOf(image *innerv1.Image) []string {
 	return slices.DeleteFunc([]string{image.GetFiles(), image.GetMemory()}, func(name string) bool { return name == "" })
 }

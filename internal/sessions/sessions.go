@@ -15,6 +15,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	innerv1 "github.com/sluice-run/sluice/internal/proto/sluice/inner/v1"
 	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/pipeline"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
@@ -78,7 +79,7 @@ const (
 )
 
 // Over returns why a generation of a session takes no more turns, or nil if it does.
-func Over(record *sluicev1.SessionRecord, name, generation string) *Refusal {
+func Over(record *innerv1.SessionRecord, name, generation string) *Refusal {
 	switch session := record.GetSession(); {
 	case record.GetGeneration() != generation:
 		return Closed(name)
@@ -94,7 +95,7 @@ func Over(record *sluicev1.SessionRecord, name, generation string) *Refusal {
 // has that holder, and returns [ErrEnded] if not. The record stays, so that no
 // later turn is given an empty sandbox in its place.
 func End(ctx context.Context, st *store.Store, tenant, name, generation, holder string, state sluicev1.State, cause string) error {
-	_, err := st.Sessions.Update(ctx, tenant, name, func(record *sluicev1.SessionRecord) (*sluicev1.SessionRecord, error) {
+	_, err := st.Sessions.Update(ctx, tenant, name, func(record *innerv1.SessionRecord) (*innerv1.SessionRecord, error) {
 		if Over(record, name, generation) != nil || record.Holder != holder {
 			return nil, ErrEnded
 		}
@@ -126,7 +127,7 @@ const unwritten = 30 * time.Second
 
 // inLine reports whether later turns wait for a ticket's. A held turn has stepped
 // out of the line, and runs whenever it is approved.
-func inLine(ctx context.Context, journal *pipeline.Journal, tenant string, record *sluicev1.SessionRecord, ticket *sluicev1.Ticket) (bool, error) {
+func inLine(ctx context.Context, journal *pipeline.Journal, tenant string, record *innerv1.SessionRecord, ticket *innerv1.Ticket) (bool, error) {
 	x, err := journal.Head(ctx, tenant, ticket.Id)
 	if errors.Is(err, store.ErrNotFound) {
 		return time.Since(ticket.IssuedAt.AsTime()) < unwritten, nil
@@ -138,7 +139,7 @@ func inLine(ctx context.Context, journal *pipeline.Journal, tenant string, recor
 }
 
 // Waits reports whether a turn must wait for an earlier one. Those up to started need no look.
-func Waits(ctx context.Context, journal *pipeline.Journal, record *sluicev1.SessionRecord, x *pipeline.Execution, started uint64) (bool, error) {
+func Waits(ctx context.Context, journal *pipeline.Journal, record *innerv1.SessionRecord, x *pipeline.Execution, started uint64) (bool, error) {
 	for _, ticket := range record.GetTickets() {
 		if started < ticket.Turn && ticket.Turn < x.Result.Turn {
 			if waits, err := inLine(ctx, journal, x.Tenant, record, ticket); waits || err != nil {

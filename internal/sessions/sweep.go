@@ -7,8 +7,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	innerv1 "github.com/sluice-run/sluice/internal/proto/sluice/inner/v1"
 	"github.com/sluice-run/sluice/internal/store"
-	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
 // SaveTimeout bounds the saving of a sandbox. An image that no record has named
@@ -48,7 +48,7 @@ func (k *Keeper) sweep(ctx context.Context) error {
 }
 
 // forget deletes the record of a session that ended long ago, or that never opened.
-func (k *Keeper) forget(ctx context.Context, s store.Shelved[*sluicev1.SessionRecord]) error {
+func (k *Keeper) forget(ctx context.Context, s store.Shelved[*innerv1.SessionRecord]) error {
 	record := s.Record
 	if record.EndedAt != nil && time.Since(record.EndedAt.AsTime()) < k.Keep {
 		return nil
@@ -63,7 +63,7 @@ func (k *Keeper) forget(ctx context.Context, s store.Shelved[*sluicev1.SessionRe
 			}
 		}
 	}
-	_, err := k.Store.Sessions.Update(ctx, s.Tenant, s.Name, func(now *sluicev1.SessionRecord) (*sluicev1.SessionRecord, error) {
+	_, err := k.Store.Sessions.Update(ctx, s.Tenant, s.Name, func(now *innerv1.SessionRecord) (*innerv1.SessionRecord, error) {
 		if !proto.Equal(now, record) {
 			return nil, ErrEnded
 		}

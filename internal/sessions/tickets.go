@@ -15,6 +15,7 @@ import (
 
 	"github.com/sluice-run/sluice/internal/egress"
 	"github.com/sluice-run/sluice/internal/judge"
+	innerv1 "github.com/sluice-run/sluice/internal/proto/sluice/inner/v1"
 	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/pipeline"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
@@ -100,9 +101,9 @@ func (b *Book) Issue(ctx context.Context, x *pipeline.Execution, asked Shape) er
 	unlock, counted := b.issuing.lock(x.Tenant+"."+r.Session), func() {}
 	defer func() { counted() }()
 	startOpening := sync.OnceFunc(func() { counted = b.opening.lock(x.Tenant) })
-	var record *sluicev1.SessionRecord
+	var record *innerv1.SessionRecord
 	var shape Shape
-	_, err := b.Store.Sessions.Update(ctx, x.Tenant, r.Session, func(stored *sluicev1.SessionRecord) (_ *sluicev1.SessionRecord, err error) {
+	_, err := b.Store.Sessions.Update(ctx, x.Tenant, r.Session, func(stored *innerv1.SessionRecord) (_ *innerv1.SessionRecord, err error) {
 		if stored.GetSession().GetOpenedAt() == nil {
 			startOpening()
 		}
@@ -114,7 +115,7 @@ func (b *Book) Issue(ctx context.Context, x *pipeline.Execution, asked Shape) er
 		return err
 	}
 	shape.fill(r, asked)
-	ticket := record.Tickets[slices.IndexFunc(record.Tickets, func(t *sluicev1.Ticket) bool { return t.Id == r.Id })]
+	ticket := record.Tickets[slices.IndexFunc(record.Tickets, func(t *innerv1.Ticket) bool { return t.Id == r.Id })]
 	x.Result.Session, x.Result.Turn = r.Session, ticket.Turn
 	x.Turn = &sluicev1.Turn{Generation: record.Generation, Holder: record.Holder, OpenedAt: record.Session.OpenedAt}
 
@@ -135,10 +136,10 @@ func (b *Book) Issue(ctx context.Context, x *pipeline.Execution, asked Shape) er
 }
 
 // next returns the record with the turn's ticket in it, and the session's shape.
-func (b *Book) next(ctx context.Context, x *pipeline.Execution, record *sluicev1.SessionRecord, asked Shape) (*sluicev1.SessionRecord, Shape, error) {
+func (b *Book) next(ctx context.Context, x *pipeline.Execution, record *innerv1.SessionRecord, asked Shape) (*innerv1.SessionRecord, Shape, error) {
 	r, now := x.Request, timestamppb.Now()
 	if record == nil {
-		record = &sluicev1.SessionRecord{Generation: rand.Text(), Session: &sluicev1.Session{Name: r.Session, State: sluicev1.State_STATE_OPENING}}
+		record = &innerv1.SessionRecord{Generation: rand.Text(), Session: &sluicev1.Session{Name: r.Session, State: sluicev1.State_STATE_OPENING}}
 	}
 	if over := Over(record, r.Session, record.Generation); over != nil {
 		return nil, Shape{}, over
@@ -155,9 +156,9 @@ func (b *Book) next(ctx context.Context, x *pipeline.Execution, record *sluicev1
 		return nil, Shape{}, Refuse(sluicev1.Status_STATUS_INVALID, "resume", "session %s exists already, and `resume` opens a new one: use a new name, or `close` this one first", r.Session)
 	case len(record.Tickets) >= maxWaiting:
 		return nil, Shape{}, Refuse(sluicev1.Status_STATUS_DENIED, "queue-full", "session %s already has %d turns waiting: try again when some have ended", r.Session, maxWaiting)
-	case !slices.ContainsFunc(record.Tickets, func(t *sluicev1.Ticket) bool { return t.Id == r.Id }):
+	case !slices.ContainsFunc(record.Tickets, func(t *innerv1.Ticket) bool { return t.Id == r.Id }):
 		session.Turns, session.UsedAt = session.Turns+1, now
-		record.Tickets = append(record.Tickets, &sluicev1.Ticket{Turn: session.Turns, Id: r.Id, IssuedAt: now, Secrets: b.variables(x, record), Saves: r.Snapshot != ""})
+		record.Tickets = append(record.Tickets, &innerv1.Ticket{Turn: session.Turns, Id: r.Id, IssuedAt: now, Secrets: b.variables(x, record), Saves: r.Snapshot != ""})
 	}
 	return record, Shape{session.Backend, session.Template, session.Resume, session.MemoryMb, session.Cpus}, nil
 }
@@ -165,8 +166,8 @@ func (b *Book) next(ctx context.Context, x *pipeline.Execution, record *sluicev1
 // prune drops the tickets that have left the line. Behind the first that has
 // not, it looks only at those that would have a say in the next turn. A recent
 // ticket of the id in hand stays, so that a request sent twice at once has one number.
-func (b *Book) prune(ctx context.Context, tenant string, record *sluicev1.SessionRecord, id string) error {
-	var kept []*sluicev1.Ticket
+func (b *Book) prune(ctx context.Context, tenant string, record *innerv1.SessionRecord, id string) error {
+	var kept []*innerv1.Ticket
 	ended := b.lastEnded(record.Generation).Load()
 	for _, ticket := range record.Tickets {
 		switch {
@@ -190,9 +191,9 @@ func (b *Book) prune(ctx context.Context, tenant string, record *sluicev1.Sessio
 
 // shape lets the first turn in line decide what an unopened session will be.
 // Nothing stays of an earlier first turn that was refused.
-func (b *Book) shape(ctx context.Context, x *pipeline.Execution, record *sluicev1.SessionRecord, asked Shape) error {
+func (b *Book) shape(ctx context.Context, x *pipeline.Execution, record *innerv1.SessionRecord, asked Shape) error {
 	r := &sluicev1.Request{Backend: x.Request.Backend, Template: asked.Template, Resume: asked.Resume, MemoryMb: x.Request.MemoryMb, Cpus: x.Request.Cpus}
-	from := new(sluicev1.SnapshotRecord)
+	from := new(innerv1.SnapshotRecord)
 	if r.Resume != "" {
 		var err error
 		if from, _, err = b.Store.Snapshots.Get(ctx, x.Tenant, r.Resume); err != nil {
@@ -214,7 +215,7 @@ func (b *Book) shape(ctx context.Context, x *pipeline.Execution, record *sluicev
 }
 
 // variables returns the secrets that a turn would be the first to put in the sandbox.
-func (b *Book) variables(x *pipeline.Execution, record *sluicev1.SessionRecord) (names []string) {
+func (b *Book) variables(x *pipeline.Execution, record *innerv1.SessionRecord) (names []string) {
 	if len(x.Request.Secrets) == 0 {
 		return nil
 	}
@@ -235,7 +236,7 @@ func (b *Book) count(ctx context.Context, x *pipeline.Execution) error {
 		if err != nil {
 			return err
 		}
-		if slices.ContainsFunc(snapshots, func(s store.Shelved[*sluicev1.SnapshotRecord]) bool { return s.Name == name }) {
+		if slices.ContainsFunc(snapshots, func(s store.Shelved[*innerv1.SnapshotRecord]) bool { return s.Name == name }) {
 			return Taken(name)
 		}
 		x.Turn.Snapshots += int32(len(snapshots))
@@ -260,7 +261,7 @@ func (b *Book) count(ctx context.Context, x *pipeline.Execution) error {
 
 // Exists reports whether a record stands for a session: one that has opened, or
 // has a turn in line. Refused turns alone leave a record too, for a while.
-func (b *Book) Exists(ctx context.Context, tenant string, record *sluicev1.SessionRecord) (bool, error) {
+func (b *Book) Exists(ctx context.Context, tenant string, record *innerv1.SessionRecord) (bool, error) {
 	if record.Session.OpenedAt != nil || record.EndedAt != nil {
 		return true, nil
 	}
@@ -283,11 +284,11 @@ func (b *Book) Withdraw(ctx context.Context, x *pipeline.Execution) {
 	if err == nil && stored.Turn.GetGeneration() == x.Turn.Generation && stored.Result.Turn == x.Result.Turn || err != nil && !errors.Is(err, store.ErrNotFound) {
 		return
 	}
-	_, _ = b.Store.Sessions.Update(ctx, x.Tenant, x.Result.Session, func(record *sluicev1.SessionRecord) (*sluicev1.SessionRecord, error) {
+	_, _ = b.Store.Sessions.Update(ctx, x.Tenant, x.Result.Session, func(record *innerv1.SessionRecord) (*innerv1.SessionRecord, error) {
 		if record.GetGeneration() != x.Turn.Generation {
 			return nil, ErrEnded
 		}
-		record.Tickets = slices.DeleteFunc(record.Tickets, func(t *sluicev1.Ticket) bool { return t.Turn == x.Result.Turn })
+		record.Tickets = slices.DeleteFunc(record.Tickets, func(t *innerv1.Ticket) bool { return t.Turn == x.Result.Turn })
 		if record.Session.Turns == x.Result.Turn {
 			record.Session.Turns--
 		}

@@ -27,12 +27,15 @@ type Backend struct {
 	Trouble string `json:"trouble"`
 }
 
-// A Price is in US dollars.
+// A Price turns usage into cost, in US dollars.
 type Price struct {
-	Execution float64 `json:"execution"`
-	Second    float64 `json:"second"`
-	CPUSecond float64 `json:"cpu_second"`
-	GBSecond  float64 `json:"gb_second"`
+	Execution float64 `json:"execution" yaml:"execution"`
+	// Second is charged for as long as the sandbox is held, whatever its size.
+	Second float64 `json:"second" yaml:"second"`
+	// CPUSecond is charged for CPU time used.
+	CPUSecond float64 `json:"cpu_second" yaml:"cpu_second"`
+	// GBSecond is charged for granted memory, for as long as the sandbox is held.
+	GBSecond float64 `json:"gb_second" yaml:"gb_second"`
 }
 
 // Unfit says why the back end cannot enforce a grant, and is empty if it can.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	innerv1 "github.com/sluice-run/sluice/internal/proto/sluice/inner/v1"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 	"github.com/sluice-run/sluice/proto/wire"
 )
@@ -22,8 +23,8 @@ func eventSubject(tenant, id string) string { return "sluice.event." + tenant + 
 
 // Append stores output at a position and returns the next position. Appending
 // the same output there again, from any replica, stores nothing new.
-func (e *Events) Append(ctx context.Context, tenant, id, stream string, at *sluicev1.EventPosition, data []byte) (*sluicev1.EventPosition, error) {
-	next := &sluicev1.EventPosition{Attempt: at.Attempt, Offset: at.Offset + int64(len(data)), LastSeq: at.LastSeq + 1}
+func (e *Events) Append(ctx context.Context, tenant, id, stream string, at *innerv1.EventPosition, data []byte) (*innerv1.EventPosition, error) {
+	next := &innerv1.EventPosition{Attempt: at.Attempt, Offset: at.Offset + int64(len(data)), LastSeq: at.LastSeq + 1}
 	event := &sluicev1.Event{Seq: next.LastSeq, Attempt: at.Attempt, Type: "output", Stream: stream, Offset: at.Offset, Data: data}
 	body, err := wire.JSON.Marshal(event)
 	if err != nil {
@@ -44,7 +45,7 @@ func (e *Events) Append(ctx context.Context, tenant, id, stream string, at *slui
 	case stored == at.LastStored:
 		return nil, fmt.Errorf("storing an event: %w", err)
 	case last.GetAttempt() < at.Attempt: // Count on from the attempt before.
-		return e.Append(ctx, tenant, id, stream, &sluicev1.EventPosition{Attempt: at.Attempt, Offset: at.Offset, LastSeq: last.GetSeq(), LastStored: stored}, data)
+		return e.Append(ctx, tenant, id, stream, &innerv1.EventPosition{Attempt: at.Attempt, Offset: at.Offset, LastSeq: last.GetSeq(), LastStored: stored}, data)
 	case last.Attempt == at.Attempt && last.Stream == stream && last.Offset == at.Offset:
 		next.LastSeq, next.LastStored = last.Seq, stored
 		return next, nil

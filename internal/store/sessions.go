@@ -12,7 +12,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"google.golang.org/protobuf/proto"
 
-	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+	innerv1 "github.com/sluice-run/sluice/internal/proto/sluice/inner/v1"
 )
 
 // Where sessions and snapshots are kept.
@@ -44,8 +44,8 @@ type sessionBucket struct {
 
 func (s *Store) openSessions() {
 	bucket := &sessionBucket{Stream: s.Stream("KV_" + SessionBucket)}
-	s.Sessions = Shelf[*sluicev1.SessionRecord]{bucket, "session."}
-	s.Snapshots = Shelf[*sluicev1.SnapshotRecord]{bucket, "snapshot."}
+	s.Sessions = Shelf[*innerv1.SessionRecord]{bucket, "session."}
+	s.Snapshots = Shelf[*innerv1.SnapshotRecord]{bucket, "snapshot."}
 	s.Images = &Chunks{s.Stream(ImageStream), ImagePrefix}
 }
 

@@ -12,8 +12,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	innerv1 "github.com/sluice-run/sluice/internal/proto/sluice/inner/v1"
 	"github.com/sluice-run/sluice/pipeline"
-	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
 // The names of streams and buckets.
@@ -46,8 +46,8 @@ type Store struct {
 	Blobs     *Chunks
 	Registry  *Registry
 	Workers   *Workers
-	Sessions  Shelf[*sluicev1.SessionRecord]
-	Snapshots Shelf[*sluicev1.SnapshotRecord]
+	Sessions  Shelf[*innerv1.SessionRecord]
+	Snapshots Shelf[*innerv1.SnapshotRecord]
 	// Images holds saved sandboxes, each tenant's in a space of its own.
 	Images *Chunks
 }

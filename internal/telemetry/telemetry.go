@@ -15,6 +15,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"go.opentelemetry.io/otel/attribute"
 
+	innerv1 "github.com/sluice-run/sluice/internal/proto/sluice/inner/v1"
 	"github.com/sluice-run/sluice/pipeline"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
@@ -108,7 +109,7 @@ func (r *Recorder) Turned(x *pipeline.Execution, outcome string, began time.Time
 }
 
 // Scanned records one answer of the DLP stage.
-func (r *Recorder) Scanned(request *sluicev1.ScanRequest, response *sluicev1.ScanResponse, began time.Time) {
+func (r *Recorder) Scanned(request *innerv1.ScanRequest, response *innerv1.ScanResponse, began time.Time) {
 	outcome := "passed"
 	if response.Error != "" {
 		outcome = "retry"

@@ -32,34 +32,10 @@ type Config struct {
 	Health   *route.Health
 	// Holder keeps the sessions that open on the back end.
 	Holder *Holder
-	Price  Price
+	Price  store.Price
 	// Patience is how long a run waits for a DLP stage that does not answer. The default is 30 s.
 	Patience time.Duration
 	Log      *slog.Logger
-}
-
-// A Price turns usage into cost, in US dollars.
-type Price struct {
-	Execution float64 `yaml:"execution"`
-	// Second is charged for as long as the sandbox is held, whatever its size.
-	Second float64 `yaml:"second"`
-	// CPUSecond is charged for CPU time used.
-	CPUSecond float64 `yaml:"cpu_second"`
-	// GBSecond is charged for granted memory, for as long as the sandbox is held.
-	GBSecond float64 `yaml:"gb_second"`
-}
-
-// charge adds one attempt to a result's usage and cost.
-func (p Price) charge(result *sluicev1.Result, wall, cpu time.Duration) {
-	result.Usage = cmp.Or(result.Usage, new(sluicev1.Usage))
-	result.Usage.WallSeconds += wall.Seconds()
-	result.Usage.CpuSeconds += cpu.Seconds()
-	result.CostUsd += p.Execution + cpu.Seconds()*p.CPUSecond + p.holding(wall, result.Grant)
-}
-
-// holding is the cost of having a sandbox for a while, whatever runs in it.
-func (p Price) holding(wall time.Duration, grant *sluicev1.Grant) float64 {
-	return wall.Seconds() * (p.Second + float64(grant.MemoryMb)/1024*p.GBSecond)
 }
 
 // A Stage is a [pipeline.Stage] that has sandboxes to clear away.
@@ -88,7 +64,7 @@ func (s *Stage) Handle(ctx context.Context, x *pipeline.Execution) error {
 	}
 	if x.Step == pipeline.StepRunning || x.Step == pipeline.StepCanceling {
 		// Nobody measured the attempt that was lost, so it counts for as long as it could have run.
-		s.config.Price.charge(x.Result, min(time.Since(x.Time), x.Result.Grant.Timeout.AsDuration()), 0)
+		charge(s.config.Price, x.Result, min(time.Since(x.Time), x.Result.Grant.Timeout.AsDuration()), 0)
 	}
 	switch {
 	case x.Step == pipeline.StepCanceling:

@@ -8,6 +8,7 @@ import (
 	"runtime/debug"
 	"time"
 
+	innerv1 "github.com/sluice-run/sluice/internal/proto/sluice/inner/v1"
 	"github.com/sluice-run/sluice/internal/scan/known"
 	"github.com/sluice-run/sluice/internal/sessions"
 	"github.com/sluice-run/sluice/pipeline"
@@ -37,7 +38,7 @@ type held struct {
 	previews previews
 	// known holds every secret that the worker has had for the session.
 	known   *known.Set
-	memento *sluicev1.Memento
+	memento *innerv1.Memento
 	// limits and kind describe the sandbox, which its provider takes back soon after leaseEnds.
 	limits    sandboxes.Limits
 	kind      string
@@ -68,11 +69,11 @@ const (
 	verifyEvery = 10 * time.Second
 )
 
-func newHeld(s *Stage, x *pipeline.Execution, record *sluicev1.SessionRecord) *held {
+func newHeld(s *Stage, x *pipeline.Execution, record *innerv1.SessionRecord) *held {
 	h := &held{
 		Config: s.config, holder: s.config.Holder, tenant: x.Tenant, name: x.Result.Session, generation: record.Generation,
 		inbox: inbox{arrived: make(chan struct{}, 1)}, network: network{written: map[string][]byte{}},
-		known: known.NewSet(s.key), memento: new(sluicev1.Memento), previews: previews{},
+		known: known.NewSet(s.key), memento: new(innerv1.Memento), previews: previews{},
 		started: record.Started, grant: x.Result.Grant, lastID: x.ID(), paidUntil: time.Now(),
 	}
 	h.life, h.stop = context.WithCancelCause(context.Background())
@@ -203,8 +204,8 @@ func (h *held) verify() {
 }
 
 // change edits the record, as long as it names this worker.
-func (h *held) change(ctx context.Context, edit func(*sluicev1.SessionRecord)) error {
-	_, err := h.Store.Sessions.Update(ctx, h.tenant, h.name, func(record *sluicev1.SessionRecord) (*sluicev1.SessionRecord, error) {
+func (h *held) change(ctx context.Context, edit func(*innerv1.SessionRecord)) error {
+	_, err := h.Store.Sessions.Update(ctx, h.tenant, h.name, func(record *innerv1.SessionRecord) (*innerv1.SessionRecord, error) {
 		if over := sessions.Over(record, h.name, h.generation); over != nil {
 			h.stop(over)
 			return nil, over
@@ -228,7 +229,7 @@ func (h *held) note(outcome, cause string) *sluicev1.Note {
 func (h *held) settleUp() {
 	idle := cmp.Or(h.frozenAt, time.Now()).Sub(h.paidUntil)
 	note := h.note("released", "")
-	note.Id, note.HeldSeconds, note.MemoryMb, note.CostUsd = h.lastID, idle.Seconds(), int32(h.limits.MemoryMB), h.Price.holding(idle, h.grant)
+	note.Id, note.HeldSeconds, note.MemoryMb, note.CostUsd = h.lastID, idle.Seconds(), int32(h.limits.MemoryMB), holding(h.Price, idle, h.grant)
 	if err := h.Store.Journal.Note(context.WithoutCancel(h.life), note); err != nil {
 		h.Log.Error("cannot record what a session cost", "tenant", h.tenant, "session", h.name, "error", err)
 	}

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/encoding/protodelim"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	innerv1 "github.com/sluice-run/sluice/internal/proto/sluice/inner/v1"
 	"github.com/sluice-run/sluice/internal/sessions"
 	"github.com/sluice-run/sluice/pipeline"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
@@ -22,10 +23,10 @@ var errStorage = errors.New("storing a session failed")
 
 // save writes the sandbox as an image. The files are saved even beside its
 // memory, since only they can be restored on every host.
-func (h *held) save(ctx context.Context) (*sluicev1.Image, error) {
+func (h *held) save(ctx context.Context) (*innerv1.Image, error) {
 	ctx, cancel := context.WithTimeout(ctx, sessions.SaveTimeout)
 	defer cancel()
-	image := new(sluicev1.Image)
+	image := new(innerv1.Image)
 	write := func(object *string, content func(io.Writer) error) error {
 		var cause error
 		name := sessions.ImageName(h.generation)
@@ -61,7 +62,7 @@ func (h *held) save(ctx context.Context) (*sluicev1.Image, error) {
 }
 
 // restore starts a sandbox from an image: from its memory if that can be done here, or else from its files.
-func (h *held) restore(ctx context.Context, spec sandboxes.Spec, image *sluicev1.Image) error {
+func (h *held) restore(ctx context.Context, spec sandboxes.Spec, image *innerv1.Image) error {
 	return h.holder.vault.Read(ctx, h.tenant, image.Files, func(content io.Reader) error {
 		files := bufio.NewReader(content)
 		if err := (protodelim.UnmarshalOptions{MaxSize: -1}).UnmarshalFrom(files, h.memento); err != nil {
@@ -114,7 +115,7 @@ func (h *held) pause(why string, must bool) error {
 		return nil
 	}
 	if err == nil {
-		err = h.change(h.life, func(record *sluicev1.SessionRecord) {
+		err = h.change(h.life, func(record *innerv1.SessionRecord) {
 			record.Session.State, record.Holder, record.Image, record.Started = sluicev1.State_STATE_PAUSED, "", image, h.started
 		})
 		if errors.Is(err, sessions.ErrEnded) { // Only this write, tried twice, can have taken the session from its holder.
@@ -144,11 +145,11 @@ func (r *run) snapshot(ctx context.Context) error {
 		return cmp.Or(err, ctx.Err())
 	}
 	if err == nil {
-		_, err = r.Store.Snapshots.Update(ctx, h.tenant, name, func(other *sluicev1.SnapshotRecord) (*sluicev1.SnapshotRecord, error) {
+		_, err = r.Store.Snapshots.Update(ctx, h.tenant, name, func(other *innerv1.SnapshotRecord) (*innerv1.SnapshotRecord, error) {
 			if other != nil && other.Image.Files != image.Files {
 				return nil, sessions.Taken(name)
 			}
-			return &sluicev1.SnapshotRecord{
+			return &innerv1.SnapshotRecord{
 				Image: image, Secrets: h.secrets, Lineage: h.lineage, MemoryMb: h.session.MemoryMb, Cpus: h.session.Cpus,
 				Snapshot: &sluicev1.Snapshot{
 					Name: name, Session: h.name, Turn: result.Turn, Backend: h.session.Backend, Template: h.session.Template,
@@ -177,8 +178,8 @@ func (r *run) snapshot(ctx context.Context) error {
 }
 
 // unsave takes back the snapshot that the turn has just made of an image.
-func (r *run) unsave(ctx context.Context, image *sluicev1.Image) error {
-	_, err := r.Store.Snapshots.Update(ctx, r.x.Tenant, r.request.Snapshot, func(record *sluicev1.SnapshotRecord) (*sluicev1.SnapshotRecord, error) {
+func (r *run) unsave(ctx context.Context, image *innerv1.Image) error {
+	_, err := r.Store.Snapshots.Update(ctx, r.x.Tenant, r.request.Snapshot, func(record *innerv1.SnapshotRecord) (*innerv1.SnapshotRecord, error) {
 		if record.GetImage().GetFiles() == image.Files {
 			record = nil
 		}

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	innerv1 "github.com/sluice-run/sluice/internal/proto/sluice/inner/v1"
 	"github.com/sluice-run/sluice/internal/route"
 	"github.com/sluice-run/sluice/internal/sessions"
 	"github.com/sluice-run/sluice/internal/store"
@@ -73,7 +74,7 @@ func (s *Stage) place(ctx context.Context, x *pipeline.Execution, request *sluic
 }
 
 // open gives a session a sandbox in room that has been reserved for it.
-func (s *Stage) open(ctx context.Context, x *pipeline.Execution, request *sluicev1.Request, record *sluicev1.SessionRecord, later pipeline.Later) error {
+func (s *Stage) open(ctx context.Context, x *pipeline.Execution, request *sluicev1.Request, record *innerv1.SessionRecord, later pipeline.Later) error {
 	h := newHeld(s, x, record)
 	if !h.holder.add(h) {
 		h.holder.release()
@@ -105,7 +106,7 @@ func (s *Stage) open(ctx context.Context, x *pipeline.Execution, request *sluice
 }
 
 // start gets a sandbox, with what an image holds in it. It runs no turn.
-func (h *held) start(ctx context.Context, request *sluicev1.Request, image *sluicev1.Image) error {
+func (h *held) start(ctx context.Context, request *sluicev1.Request, image *innerv1.Image) error {
 	info := h.Backend.Info()
 	spec := specOf(request, h.grant, h.network.serve, h.grant.Session.MaxLifetime.AsDuration()+sessions.SaveTimeout, info)
 	if spec.Lifetime == info.MaxLifetime {
@@ -144,9 +145,9 @@ func (h *held) adopt(box sandboxes.Sandbox) error {
 }
 
 // register makes this worker the holder, unless the session has changed since it was read.
-func (h *held) register(ctx context.Context, x *pipeline.Execution, request *sluicev1.Request, read *sluicev1.SessionRecord) error {
+func (h *held) register(ctx context.Context, x *pipeline.Execution, request *sluicev1.Request, read *innerv1.SessionRecord) error {
 	id, now := h.holder.config.ID, time.Now()
-	_, err := h.Store.Sessions.Update(ctx, h.tenant, h.name, func(record *sluicev1.SessionRecord) (*sluicev1.SessionRecord, error) {
+	_, err := h.Store.Sessions.Update(ctx, h.tenant, h.name, func(record *innerv1.SessionRecord) (*innerv1.SessionRecord, error) {
 		if sessions.Over(record, h.name, h.generation) != nil ||
 			record.Holder != id && (record.Holder != "" || record.Image.GetFiles() != read.Image.GetFiles()) {
 			return nil, sessions.ErrEnded

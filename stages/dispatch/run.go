@@ -13,6 +13,7 @@ import (
 
 	"github.com/sluice-run/sluice/internal/egress"
 	"github.com/sluice-run/sluice/internal/judge"
+	innerv1 "github.com/sluice-run/sluice/internal/proto/sluice/inner/v1"
 	"github.com/sluice-run/sluice/internal/request"
 	"github.com/sluice-run/sluice/internal/scan/known"
 	"github.com/sluice-run/sluice/internal/workspace"
@@ -202,7 +203,7 @@ func (r *run) prepare(ctx context.Context) error {
 
 // checkOut fetches the repository, unless an earlier turn has.
 func (r *run) checkOut(ctx context.Context) error {
-	repo, has := r.request.Repo, cmp.Or(r.memento(), new(sluicev1.Memento))
+	repo, has := r.request.Repo, cmp.Or(r.memento(), new(innerv1.Memento))
 	if repo == nil {
 		return nil
 	}
@@ -218,7 +219,7 @@ func (r *run) checkOut(ctx context.Context) error {
 }
 
 // memento returns what earlier turns have left with the worker, or nil outside a session.
-func (r *run) memento() *sluicev1.Memento {
+func (r *run) memento() *innerv1.Memento {
 	if r.held == nil {
 		return nil
 	}

@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	innerv1 "github.com/sluice-run/sluice/internal/proto/sluice/inner/v1"
 	"github.com/sluice-run/sluice/internal/route"
 	"github.com/sluice-run/sluice/internal/sessions"
 	"github.com/sluice-run/sluice/internal/store"
@@ -99,7 +100,7 @@ func (r *run) turn(worker context.Context) error {
 	h.started, h.grant, h.lastID = max(h.started, result.Turn), result.Grant, result.Id
 	result.StateLost, h.stateLost = h.stateLost, h.stateLost && !hasProgram(r.request)
 	idle := r.began.Sub(h.paidUntil)
-	result.Usage.WallSeconds, result.CostUsd = idle.Seconds(), r.Price.holding(idle, result.Grant)
+	result.Usage.WallSeconds, result.CostUsd = idle.Seconds(), holding(r.Price, idle, result.Grant)
 
 	if err = r.enter(ctx); err == nil {
 		err = r.expose(ctx)
@@ -149,7 +150,7 @@ func (r *run) enter(ctx context.Context) error {
 		expires = latest
 	}
 	if at := timestamppb.New(expires); len(secrets) > len(h.secrets) || !expires.Equal(h.session.ExpiresAt.AsTime()) {
-		err := h.change(ctx, func(record *sluicev1.SessionRecord) { record.Secrets, record.Session.ExpiresAt = secrets, at })
+		err := h.change(ctx, func(record *innerv1.SessionRecord) { record.Secrets, record.Session.ExpiresAt = secrets, at })
 		if err != nil {
 			return errors.Join(errUnrecorded, err)
 		}

@@ -19,6 +19,7 @@ import (
 	"github.com/sluice-run/sluice/internal/caller"
 	"github.com/sluice-run/sluice/internal/detections"
 	"github.com/sluice-run/sluice/internal/judge"
+	innerv1 "github.com/sluice-run/sluice/internal/proto/sluice/inner/v1"
 	"github.com/sluice-run/sluice/internal/scan"
 	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/pipeline"
@@ -30,7 +31,7 @@ type Config struct {
 	Store    *store.Store
 	Policies *judge.Library
 	// Observe, if set, is told of each request and its answer.
-	Observe func(request *sluicev1.ScanRequest, response *sluicev1.ScanResponse, began time.Time)
+	Observe func(request *innerv1.ScanRequest, response *innerv1.ScanResponse, began time.Time)
 	Log     *slog.Logger
 }
 
@@ -55,15 +56,15 @@ func Start(ctx context.Context, config Config) (stop func(), err error) {
 }
 
 func (s *stage) answer(ctx context.Context, msg *nats.Msg) {
-	request, began := new(sluicev1.ScanRequest), time.Now()
+	request, began := new(innerv1.ScanRequest), time.Now()
 	err := proto.Unmarshal(msg.Data, request)
-	var response *sluicev1.ScanResponse
+	var response *innerv1.ScanResponse
 	if err == nil {
 		response, err = s.release(ctx, request)
 	}
 	if err != nil {
 		s.Log.Warn("nothing was released", "tenant", request.Tenant, "id", request.Id, "error", err)
-		response = &sluicev1.ScanResponse{Error: err.Error(), Temporary: errors.As(err, new(temporary))}
+		response = &innerv1.ScanResponse{Error: err.Error(), Temporary: errors.As(err, new(temporary))}
 	}
 	if s.Observe != nil {
 		s.Observe(request, response, began)
@@ -80,7 +81,7 @@ func (s *stage) answer(ctx context.Context, msg *nats.Msg) {
 // temporary marks a fault of the store, which another try may not meet.
 type temporary struct{ error }
 
-func (s *stage) release(ctx context.Context, request *sluicev1.ScanRequest) (response *sluicev1.ScanResponse, err error) {
+func (s *stage) release(ctx context.Context, request *innerv1.ScanRequest) (response *innerv1.ScanResponse, err error) {
 	defer func() {
 		if cause := recover(); cause != nil { // The value of a panic could hold raw output.
 			err = fmt.Errorf("the scanner failed with a %T", cause)
@@ -96,7 +97,7 @@ func (s *stage) release(ctx context.Context, request *sluicev1.ScanRequest) (res
 	if err != nil {
 		return nil, err
 	}
-	response = &sluicev1.ScanResponse{Released: step.Out, Consumed: int64(step.Consumed), Cursor: step.Cursor, Blocked: step.Blocked, Event: request.Event, Afresh: afresh}
+	response = &innerv1.ScanResponse{Released: step.Out, Consumed: int64(step.Consumed), Cursor: step.Cursor, Blocked: step.Blocked, Event: request.Event, Afresh: afresh}
 	for _, finding := range step.Findings {
 		if finding.Category != scan.Marker {
 			response.Detections = detections.Add(response.Detections, &sluicev1.Detection{
@@ -134,7 +135,7 @@ func (s *stage) release(ctx context.Context, request *sluicev1.ScanRequest) (res
 // A session's stream runs on from turn to turn, so the end of one turn's output
 // could hide a secret at the start of the next, as "x" hides "AKIA…" in
 // "xAKIA…". Such a turn's output is therefore scanned by itself as well.
-func advance(scanner *scan.Scanner, request *sluicev1.ScanRequest, options scan.Options) (step scan.Step, afresh *sluicev1.ScanPlace, err error) {
+func advance(scanner *scan.Scanner, request *innerv1.ScanRequest, options scan.Options) (step scan.Step, afresh *innerv1.ScanPlace, err error) {
 	if request.Final && request.Lasting {
 		step, err = scanner.Flush(request.Cursor, request.Data, options)
 	} else {
@@ -151,5 +152,5 @@ func advance(scanner *scan.Scanner, request *sluicev1.ScanRequest, options scan.
 			step.Findings = append(step.Findings, finding)
 		}
 	}
-	return step, &sluicev1.ScanPlace{Cursor: second.Cursor, Pending: pending[second.Consumed:]}, err
+	return step, &innerv1.ScanPlace{Cursor: second.Cursor, Pending: pending[second.Consumed:]}, err
 }

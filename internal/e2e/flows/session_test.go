@@ -21,9 +21,9 @@ import (
 	"github.com/sluice-run/sluice/internal/admin"
 	"github.com/sluice-run/sluice/internal/audit"
 	"github.com/sluice-run/sluice/internal/servicetest"
+	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/internal/testserver/githost"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
-	"github.com/sluice-run/sluice/stages/dispatch"
 )
 
 // byLabel lets one server stand for many policies: a turn's labels choose the rules that are in force.
@@ -171,7 +171,7 @@ git:
 egress: {private_hosts: [%q]}
 secrets: [{name: DB_PASSWORD, tenants: [default], value_file: %q, variable: true}]
 `, git.URL+"/acme/", file(t, git.Token), address, file(t, password)))
-	options.Config.Prices = map[string]dispatch.Price{"local": {GBSecond: 1}}
+	options.Config.Prices = map[string]store.Price{"local": {GBSecond: 1}}
 	s := servicetest.Start(t, options)
 	for name, test := range map[string]func(talk){
 		"state stays": stateStays, "order": turnsKeepOrder, "refused turns": refusedTurnsWedgeNothing, "sent twice": sentTwice,

@@ -15,8 +15,8 @@ import (
 	"github.com/sluice-run/sluice/internal/broker"
 	"github.com/sluice-run/sluice/internal/service"
 	"github.com/sluice-run/sluice/internal/servicetest"
+	"github.com/sluice-run/sluice/internal/store"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
-	"github.com/sluice-run/sluice/stages/dispatch"
 )
 
 func TestThreeReplicasAdmitExactlyTheQuota(t *testing.T) {
@@ -83,7 +83,7 @@ func TestASlotIsFreedHoweverTheRunEnds(t *testing.T) {
 
 func TestBudgetsAndRatesSayWhenToRetry(t *testing.T) {
 	s := start(t, `quotas contains {"per": "user", input.request.labels.quota: to_number(input.request.labels.most)}`, func(o *service.Options) {
-		o.Config.Prices = map[string]dispatch.Price{"local": {Execution: 1}}
+		o.Config.Prices = map[string]store.Price{"local": {Execution: 1}}
 	})
 	request := func(user, quota, most string) *sluice.Request {
 		return &sluice.Request{Language: "bash", Code: "for i in {1..20000}; do :; done", User: user, Labels: map[string]string{"quota": quota, "most": most}}

@@ -17,8 +17,8 @@ import (
 	"github.com/sluice-run/sluice/internal/browsertest"
 	"github.com/sluice-run/sluice/internal/compare"
 	"github.com/sluice-run/sluice/internal/servicetest"
+	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/internal/testenv"
-	"github.com/sluice-run/sluice/stages/dispatch"
 )
 
 func plan(t *testing.T, backends ...string) compare.Plan {
@@ -57,7 +57,7 @@ func TestCompare(t *testing.T) {
 	t.Parallel()
 	p := plan(t, "local", "gvisor")
 	p.Config.Dispatch.Runsc = filepath.Join(t.TempDir(), "<b>missing")
-	p.Config.Prices, p.Demand.MonthlyUSD = map[string]dispatch.Price{"e2b": {CPUSecond: 0.0001, GBSecond: 0.0001}}, map[string]float64{"local": 30, "gvisor": 30}
+	p.Config.Prices, p.Demand.MonthlyUSD = map[string]store.Price{"e2b": {CPUSecond: 0.0001, GBSecond: 0.0001}}, map[string]float64{"local": 30, "gvisor": 30}
 	if must(t, p.Check()); p.Spending() != nil {
 		t.Errorf("it would spend %v", p.Spending())
 	}

@@ -214,6 +214,86 @@ func (x *Entry) GetTurn() *Turn {
 	return nil
 }
 
+// A Turn ties an execution to its session, as that stood at acceptance.
+type Turn struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Generation string                 `protobuf:"bytes,1,opt,name=generation,proto3" json:"generation,omitempty"`
+	// The worker that is to run it, once that is known.
+	Holder string `protobuf:"bytes,2,opt,name=holder,proto3" json:"holder,omitempty"`
+	// Unset if the session had not opened yet.
+	OpenedAt *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=opened_at,json=openedAt,proto3" json:"opened_at,omitempty"`
+	// The tenant's other sessions if this one is opening, and its snapshots if the turn saves one.
+	Sessions      int32 `protobuf:"varint,4,opt,name=sessions,proto3" json:"sessions,omitempty"`
+	Snapshots     int32 `protobuf:"varint,5,opt,name=snapshots,proto3" json:"snapshots,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Turn) Reset() {
+	*x = Turn{}
+	mi := &file_sluice_v1_journal_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Turn) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Turn) ProtoMessage() {}
+
+func (x *Turn) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_v1_journal_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Turn.ProtoReflect.Descriptor instead.
+func (*Turn) Descriptor() ([]byte, []int) {
+	return file_sluice_v1_journal_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Turn) GetGeneration() string {
+	if x != nil {
+		return x.Generation
+	}
+	return ""
+}
+
+func (x *Turn) GetHolder() string {
+	if x != nil {
+		return x.Holder
+	}
+	return ""
+}
+
+func (x *Turn) GetOpenedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.OpenedAt
+	}
+	return nil
+}
+
+func (x *Turn) GetSessions() int32 {
+	if x != nil {
+		return x.Sessions
+	}
+	return 0
+}
+
+func (x *Turn) GetSnapshots() int32 {
+	if x != nil {
+		return x.Snapshots
+	}
+	return 0
+}
+
 // A Note is a fact for the audit log that is not a step of an execution.
 type Note struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -234,7 +314,7 @@ type Note struct {
 
 func (x *Note) Reset() {
 	*x = Note{}
-	mi := &file_sluice_v1_journal_proto_msgTypes[1]
+	mi := &file_sluice_v1_journal_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -246,7 +326,7 @@ func (x *Note) String() string {
 func (*Note) ProtoMessage() {}
 
 func (x *Note) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_journal_proto_msgTypes[1]
+	mi := &file_sluice_v1_journal_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -259,7 +339,7 @@ func (x *Note) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Note.ProtoReflect.Descriptor instead.
 func (*Note) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_journal_proto_rawDescGZIP(), []int{1}
+	return file_sluice_v1_journal_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Note) GetKind() string {
@@ -332,355 +412,11 @@ func (x *Note) GetCostUsd() float64 {
 	return 0
 }
 
-// A ScanRequest asks the DLP stage for as much of a stream as is safe to release.
-type ScanRequest struct {
-	state          protoimpl.MessageState `protogen:"open.v1"`
-	Tenant         string                 `protobuf:"bytes,1,opt,name=tenant,proto3" json:"tenant,omitempty"`
-	Id             string                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
-	PolicyRevision string                 `protobuf:"bytes,3,opt,name=policy_revision,json=policyRevision,proto3" json:"policy_revision,omitempty"`
-	Caller         string                 `protobuf:"bytes,4,opt,name=caller,proto3" json:"caller,omitempty"`
-	User           string                 `protobuf:"bytes,5,opt,name=user,proto3" json:"user,omitempty"`
-	Labels         map[string]string      `protobuf:"bytes,6,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	Destination    string                 `protobuf:"bytes,7,opt,name=destination,proto3" json:"destination,omitempty"`
-	// From the reply before.
-	Cursor []byte `protobuf:"bytes,8,opt,name=cursor,proto3" json:"cursor,omitempty"`
-	// All that has not been consumed yet.
-	Data  []byte `protobuf:"bytes,9,opt,name=data,proto3" json:"data,omitempty"`
-	Final bool   `protobuf:"varint,10,opt,name=final,proto3" json:"final,omitempty"`
-	// What dispatch found by itself, for policy to decide on.
-	Found []*Detection `protobuf:"bytes,11,rep,name=found,proto3" json:"found,omitempty"`
-	// If set, the released bytes are published as an event at this position.
-	Event            *EventPosition `protobuf:"bytes,12,opt,name=event,proto3" json:"event,omitempty"`
-	AcceptedUnixNano int64          `protobuf:"varint,13,opt,name=accepted_unix_nano,json=acceptedUnixNano,proto3" json:"accepted_unix_nano,omitempty"`
-	// With final: the stream goes on in a later turn, so what could begin a finding is released but not consumed.
-	Lasting bool `protobuf:"varint,14,opt,name=lasting,proto3" json:"lasting,omitempty"`
-	// If set, what is released is first scanned again, as a stream that begins with this turn.
-	Afresh        *ScanPlace `protobuf:"bytes,15,opt,name=afresh,proto3" json:"afresh,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *ScanRequest) Reset() {
-	*x = ScanRequest{}
-	mi := &file_sluice_v1_journal_proto_msgTypes[2]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *ScanRequest) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*ScanRequest) ProtoMessage() {}
-
-func (x *ScanRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_journal_proto_msgTypes[2]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use ScanRequest.ProtoReflect.Descriptor instead.
-func (*ScanRequest) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_journal_proto_rawDescGZIP(), []int{2}
-}
-
-func (x *ScanRequest) GetTenant() string {
-	if x != nil {
-		return x.Tenant
-	}
-	return ""
-}
-
-func (x *ScanRequest) GetId() string {
-	if x != nil {
-		return x.Id
-	}
-	return ""
-}
-
-func (x *ScanRequest) GetPolicyRevision() string {
-	if x != nil {
-		return x.PolicyRevision
-	}
-	return ""
-}
-
-func (x *ScanRequest) GetCaller() string {
-	if x != nil {
-		return x.Caller
-	}
-	return ""
-}
-
-func (x *ScanRequest) GetUser() string {
-	if x != nil {
-		return x.User
-	}
-	return ""
-}
-
-func (x *ScanRequest) GetLabels() map[string]string {
-	if x != nil {
-		return x.Labels
-	}
-	return nil
-}
-
-func (x *ScanRequest) GetDestination() string {
-	if x != nil {
-		return x.Destination
-	}
-	return ""
-}
-
-func (x *ScanRequest) GetCursor() []byte {
-	if x != nil {
-		return x.Cursor
-	}
-	return nil
-}
-
-func (x *ScanRequest) GetData() []byte {
-	if x != nil {
-		return x.Data
-	}
-	return nil
-}
-
-func (x *ScanRequest) GetFinal() bool {
-	if x != nil {
-		return x.Final
-	}
-	return false
-}
-
-func (x *ScanRequest) GetFound() []*Detection {
-	if x != nil {
-		return x.Found
-	}
-	return nil
-}
-
-func (x *ScanRequest) GetEvent() *EventPosition {
-	if x != nil {
-		return x.Event
-	}
-	return nil
-}
-
-func (x *ScanRequest) GetAcceptedUnixNano() int64 {
-	if x != nil {
-		return x.AcceptedUnixNano
-	}
-	return 0
-}
-
-func (x *ScanRequest) GetLasting() bool {
-	if x != nil {
-		return x.Lasting
-	}
-	return false
-}
-
-func (x *ScanRequest) GetAfresh() *ScanPlace {
-	if x != nil {
-		return x.Afresh
-	}
-	return nil
-}
-
-// An EventPosition says where the next event of an execution goes.
-type EventPosition struct {
-	state   protoimpl.MessageState `protogen:"open.v1"`
-	Attempt uint32                 `protobuf:"varint,1,opt,name=attempt,proto3" json:"attempt,omitempty"`
-	Offset  int64                  `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
-	// The seq of the event before, and its place in the stream of all events.
-	LastSeq       uint64 `protobuf:"varint,3,opt,name=last_seq,json=lastSeq,proto3" json:"last_seq,omitempty"`
-	LastStored    uint64 `protobuf:"varint,4,opt,name=last_stored,json=lastStored,proto3" json:"last_stored,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *EventPosition) Reset() {
-	*x = EventPosition{}
-	mi := &file_sluice_v1_journal_proto_msgTypes[3]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *EventPosition) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*EventPosition) ProtoMessage() {}
-
-func (x *EventPosition) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_journal_proto_msgTypes[3]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use EventPosition.ProtoReflect.Descriptor instead.
-func (*EventPosition) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_journal_proto_rawDescGZIP(), []int{3}
-}
-
-func (x *EventPosition) GetAttempt() uint32 {
-	if x != nil {
-		return x.Attempt
-	}
-	return 0
-}
-
-func (x *EventPosition) GetOffset() int64 {
-	if x != nil {
-		return x.Offset
-	}
-	return 0
-}
-
-func (x *EventPosition) GetLastSeq() uint64 {
-	if x != nil {
-		return x.LastSeq
-	}
-	return 0
-}
-
-func (x *EventPosition) GetLastStored() uint64 {
-	if x != nil {
-		return x.LastStored
-	}
-	return 0
-}
-
-// A ScanResponse carries what was released.
-type ScanResponse struct {
-	state      protoimpl.MessageState `protogen:"open.v1"`
-	Released   []byte                 `protobuf:"bytes,1,opt,name=released,proto3" json:"released,omitempty"`
-	Consumed   int64                  `protobuf:"varint,2,opt,name=consumed,proto3" json:"consumed,omitempty"`
-	Cursor     []byte                 `protobuf:"bytes,3,opt,name=cursor,proto3" json:"cursor,omitempty"`
-	Detections []*Detection           `protobuf:"bytes,4,rep,name=detections,proto3" json:"detections,omitempty"`
-	Blocked    bool                   `protobuf:"varint,5,opt,name=blocked,proto3" json:"blocked,omitempty"`
-	Event      *EventPosition         `protobuf:"bytes,6,opt,name=event,proto3" json:"event,omitempty"`
-	// Nothing was released, for this reason.
-	Error string `protobuf:"bytes,7,opt,name=error,proto3" json:"error,omitempty"`
-	// The same request may succeed later.
-	Temporary     bool       `protobuf:"varint,8,opt,name=temporary,proto3" json:"temporary,omitempty"`
-	Afresh        *ScanPlace `protobuf:"bytes,9,opt,name=afresh,proto3" json:"afresh,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *ScanResponse) Reset() {
-	*x = ScanResponse{}
-	mi := &file_sluice_v1_journal_proto_msgTypes[4]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *ScanResponse) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*ScanResponse) ProtoMessage() {}
-
-func (x *ScanResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_journal_proto_msgTypes[4]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use ScanResponse.ProtoReflect.Descriptor instead.
-func (*ScanResponse) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_journal_proto_rawDescGZIP(), []int{4}
-}
-
-func (x *ScanResponse) GetReleased() []byte {
-	if x != nil {
-		return x.Released
-	}
-	return nil
-}
-
-func (x *ScanResponse) GetConsumed() int64 {
-	if x != nil {
-		return x.Consumed
-	}
-	return 0
-}
-
-func (x *ScanResponse) GetCursor() []byte {
-	if x != nil {
-		return x.Cursor
-	}
-	return nil
-}
-
-func (x *ScanResponse) GetDetections() []*Detection {
-	if x != nil {
-		return x.Detections
-	}
-	return nil
-}
-
-func (x *ScanResponse) GetBlocked() bool {
-	if x != nil {
-		return x.Blocked
-	}
-	return false
-}
-
-func (x *ScanResponse) GetEvent() *EventPosition {
-	if x != nil {
-		return x.Event
-	}
-	return nil
-}
-
-func (x *ScanResponse) GetError() string {
-	if x != nil {
-		return x.Error
-	}
-	return ""
-}
-
-func (x *ScanResponse) GetTemporary() bool {
-	if x != nil {
-		return x.Temporary
-	}
-	return false
-}
-
-func (x *ScanResponse) GetAfresh() *ScanPlace {
-	if x != nil {
-		return x.Afresh
-	}
-	return nil
-}
-
 var File_sluice_v1_journal_proto protoreflect.FileDescriptor
 
 const file_sluice_v1_journal_proto_rawDesc = "" +
 	"\n" +
-	"\x17sluice/v1/journal.proto\x12\tsluice.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17sluice/v1/request.proto\x1a\x16sluice/v1/result.proto\x1a\x14sluice/v1/turn.proto\"\xab\x05\n" +
+	"\x17sluice/v1/journal.proto\x12\tsluice.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17sluice/v1/request.proto\x1a\x16sluice/v1/result.proto\"\xab\x05\n" +
 	"\x05Entry\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x12\n" +
@@ -703,7 +439,15 @@ const file_sluice_v1_journal_proto_rawDesc = "" +
 	"\x04turn\x18\x14 \x01(\v2\x0f.sluice.v1.TurnR\x04turn\x1aC\n" +
 	"\x15AnalyzerSettingsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\xf1\x02\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\xb1\x01\n" +
+	"\x04Turn\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x01 \x01(\tR\n" +
+	"generation\x12\x16\n" +
+	"\x06holder\x18\x02 \x01(\tR\x06holder\x127\n" +
+	"\topened_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\bopenedAt\x12\x1a\n" +
+	"\bsessions\x18\x04 \x01(\x05R\bsessions\x12\x1c\n" +
+	"\tsnapshots\x18\x05 \x01(\x05R\tsnapshots\"\xf1\x02\n" +
 	"\x04Note\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x0e\n" +
@@ -718,45 +462,7 @@ const file_sluice_v1_journal_proto_rawDesc = "" +
 	" \x01(\x01R\acostUsd\x1a:\n" +
 	"\fDetailsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb7\x04\n" +
-	"\vScanRequest\x12\x16\n" +
-	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x0e\n" +
-	"\x02id\x18\x02 \x01(\tR\x02id\x12'\n" +
-	"\x0fpolicy_revision\x18\x03 \x01(\tR\x0epolicyRevision\x12\x16\n" +
-	"\x06caller\x18\x04 \x01(\tR\x06caller\x12\x12\n" +
-	"\x04user\x18\x05 \x01(\tR\x04user\x12:\n" +
-	"\x06labels\x18\x06 \x03(\v2\".sluice.v1.ScanRequest.LabelsEntryR\x06labels\x12 \n" +
-	"\vdestination\x18\a \x01(\tR\vdestination\x12\x16\n" +
-	"\x06cursor\x18\b \x01(\fR\x06cursor\x12\x12\n" +
-	"\x04data\x18\t \x01(\fR\x04data\x12\x14\n" +
-	"\x05final\x18\n" +
-	" \x01(\bR\x05final\x12*\n" +
-	"\x05found\x18\v \x03(\v2\x14.sluice.v1.DetectionR\x05found\x12.\n" +
-	"\x05event\x18\f \x01(\v2\x18.sluice.v1.EventPositionR\x05event\x12,\n" +
-	"\x12accepted_unix_nano\x18\r \x01(\x03R\x10acceptedUnixNano\x12\x18\n" +
-	"\alasting\x18\x0e \x01(\bR\alasting\x12,\n" +
-	"\x06afresh\x18\x0f \x01(\v2\x14.sluice.v1.ScanPlaceR\x06afresh\x1a9\n" +
-	"\vLabelsEntry\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"}\n" +
-	"\rEventPosition\x12\x18\n" +
-	"\aattempt\x18\x01 \x01(\rR\aattempt\x12\x16\n" +
-	"\x06offset\x18\x02 \x01(\x03R\x06offset\x12\x19\n" +
-	"\blast_seq\x18\x03 \x01(\x04R\alastSeq\x12\x1f\n" +
-	"\vlast_stored\x18\x04 \x01(\x04R\n" +
-	"lastStored\"\xc0\x02\n" +
-	"\fScanResponse\x12\x1a\n" +
-	"\breleased\x18\x01 \x01(\fR\breleased\x12\x1a\n" +
-	"\bconsumed\x18\x02 \x01(\x03R\bconsumed\x12\x16\n" +
-	"\x06cursor\x18\x03 \x01(\fR\x06cursor\x124\n" +
-	"\n" +
-	"detections\x18\x04 \x03(\v2\x14.sluice.v1.DetectionR\n" +
-	"detections\x12\x18\n" +
-	"\ablocked\x18\x05 \x01(\bR\ablocked\x12.\n" +
-	"\x05event\x18\x06 \x01(\v2\x18.sluice.v1.EventPositionR\x05event\x12\x14\n" +
-	"\x05error\x18\a \x01(\tR\x05error\x12\x1c\n" +
-	"\ttemporary\x18\b \x01(\bR\ttemporary\x12,\n" +
-	"\x06afresh\x18\t \x01(\v2\x14.sluice.v1.ScanPlaceR\x06afreshB7Z5github.com/sluice-run/sluice/proto/sluice/v1;sluicev1b\x06proto3"
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B7Z5github.com/sluice-run/sluice/proto/sluice/v1;sluicev1b\x06proto3"
 
 var (
 	file_sluice_v1_journal_proto_rawDescOnce sync.Once
@@ -770,46 +476,34 @@ func file_sluice_v1_journal_proto_rawDescGZIP() []byte {
 	return file_sluice_v1_journal_proto_rawDescData
 }
 
-var file_sluice_v1_journal_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_sluice_v1_journal_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_sluice_v1_journal_proto_goTypes = []any{
 	(*Entry)(nil),                 // 0: sluice.v1.Entry
-	(*Note)(nil),                  // 1: sluice.v1.Note
-	(*ScanRequest)(nil),           // 2: sluice.v1.ScanRequest
-	(*EventPosition)(nil),         // 3: sluice.v1.EventPosition
-	(*ScanResponse)(nil),          // 4: sluice.v1.ScanResponse
-	nil,                           // 5: sluice.v1.Entry.AnalyzerSettingsEntry
-	nil,                           // 6: sluice.v1.Note.DetailsEntry
-	nil,                           // 7: sluice.v1.ScanRequest.LabelsEntry
-	(*Request)(nil),               // 8: sluice.v1.Request
-	(*Result)(nil),                // 9: sluice.v1.Result
-	(*Reason)(nil),                // 10: sluice.v1.Reason
-	(*durationpb.Duration)(nil),   // 11: google.protobuf.Duration
-	(*Turn)(nil),                  // 12: sluice.v1.Turn
-	(*timestamppb.Timestamp)(nil), // 13: google.protobuf.Timestamp
-	(*Detection)(nil),             // 14: sluice.v1.Detection
-	(*ScanPlace)(nil),             // 15: sluice.v1.ScanPlace
+	(*Turn)(nil),                  // 1: sluice.v1.Turn
+	(*Note)(nil),                  // 2: sluice.v1.Note
+	nil,                           // 3: sluice.v1.Entry.AnalyzerSettingsEntry
+	nil,                           // 4: sluice.v1.Note.DetailsEntry
+	(*Request)(nil),               // 5: sluice.v1.Request
+	(*Result)(nil),                // 6: sluice.v1.Result
+	(*Reason)(nil),                // 7: sluice.v1.Reason
+	(*durationpb.Duration)(nil),   // 8: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 9: google.protobuf.Timestamp
 }
 var file_sluice_v1_journal_proto_depIdxs = []int32{
-	8,  // 0: sluice.v1.Entry.request:type_name -> sluice.v1.Request
-	9,  // 1: sluice.v1.Entry.result:type_name -> sluice.v1.Result
-	5,  // 2: sluice.v1.Entry.analyzer_settings:type_name -> sluice.v1.Entry.AnalyzerSettingsEntry
-	10, // 3: sluice.v1.Entry.hold_reasons:type_name -> sluice.v1.Reason
-	11, // 4: sluice.v1.Entry.hold_for:type_name -> google.protobuf.Duration
-	12, // 5: sluice.v1.Entry.turn:type_name -> sluice.v1.Turn
-	6,  // 6: sluice.v1.Note.details:type_name -> sluice.v1.Note.DetailsEntry
-	13, // 7: sluice.v1.Note.time:type_name -> google.protobuf.Timestamp
-	7,  // 8: sluice.v1.ScanRequest.labels:type_name -> sluice.v1.ScanRequest.LabelsEntry
-	14, // 9: sluice.v1.ScanRequest.found:type_name -> sluice.v1.Detection
-	3,  // 10: sluice.v1.ScanRequest.event:type_name -> sluice.v1.EventPosition
-	15, // 11: sluice.v1.ScanRequest.afresh:type_name -> sluice.v1.ScanPlace
-	14, // 12: sluice.v1.ScanResponse.detections:type_name -> sluice.v1.Detection
-	3,  // 13: sluice.v1.ScanResponse.event:type_name -> sluice.v1.EventPosition
-	15, // 14: sluice.v1.ScanResponse.afresh:type_name -> sluice.v1.ScanPlace
-	15, // [15:15] is the sub-list for method output_type
-	15, // [15:15] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	5, // 0: sluice.v1.Entry.request:type_name -> sluice.v1.Request
+	6, // 1: sluice.v1.Entry.result:type_name -> sluice.v1.Result
+	3, // 2: sluice.v1.Entry.analyzer_settings:type_name -> sluice.v1.Entry.AnalyzerSettingsEntry
+	7, // 3: sluice.v1.Entry.hold_reasons:type_name -> sluice.v1.Reason
+	8, // 4: sluice.v1.Entry.hold_for:type_name -> google.protobuf.Duration
+	1, // 5: sluice.v1.Entry.turn:type_name -> sluice.v1.Turn
+	9, // 6: sluice.v1.Turn.opened_at:type_name -> google.protobuf.Timestamp
+	4, // 7: sluice.v1.Note.details:type_name -> sluice.v1.Note.DetailsEntry
+	9, // 8: sluice.v1.Note.time:type_name -> google.protobuf.Timestamp
+	9, // [9:9] is the sub-list for method output_type
+	9, // [9:9] is the sub-list for method input_type
+	9, // [9:9] is the sub-list for extension type_name
+	9, // [9:9] is the sub-list for extension extendee
+	0, // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_sluice_v1_journal_proto_init() }
@@ -819,14 +513,13 @@ func file_sluice_v1_journal_proto_init() {
 	}
 	file_sluice_v1_request_proto_init()
 	file_sluice_v1_result_proto_init()
-	file_sluice_v1_turn_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sluice_v1_journal_proto_rawDesc), len(file_sluice_v1_journal_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

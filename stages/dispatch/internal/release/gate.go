@@ -16,6 +16,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-run/sluice/internal/detections"
+	innerv1 "github.com/sluice-run/sluice/internal/proto/sluice/inner/v1"
 	"github.com/sluice-run/sluice/internal/scan"
 	"github.com/sluice-run/sluice/internal/scan/known"
 	"github.com/sluice-run/sluice/pipeline"
@@ -71,7 +72,7 @@ func (g *Gate) Report(result *sluicev1.Result) {
 }
 
 // ask sends a request until a replica answers it, and notes what was found at a place.
-func (g *Gate) ask(ctx context.Context, place string, request *sluicev1.ScanRequest) (*sluicev1.ScanResponse, error) {
+func (g *Gate) ask(ctx context.Context, place string, request *innerv1.ScanRequest) (*innerv1.ScanResponse, error) {
 	result := g.entry.Result
 	request.Tenant, request.Id, request.PolicyRevision = g.entry.Tenant, result.Id, result.PolicyRevision
 	request.Caller, request.User, request.Labels = result.Caller, result.User, result.Labels
@@ -99,7 +100,7 @@ func (g *Gate) ask(ctx context.Context, place string, request *sluicev1.ScanRequ
 	return response, nil
 }
 
-func (g *Gate) roundTrip(ctx context.Context, request *sluicev1.ScanRequest) (*sluicev1.ScanResponse, error) {
+func (g *Gate) roundTrip(ctx context.Context, request *innerv1.ScanRequest) (*innerv1.ScanResponse, error) {
 	g.mu.Lock()
 	failed := g.failed
 	g.mu.Unlock()
@@ -115,7 +116,7 @@ func (g *Gate) roundTrip(ctx context.Context, request *sluicev1.ScanRequest) (*s
 		try, cancel := context.WithTimeout(ctx, min(wait, g.patience))
 		msg, err := g.conn.RequestWithContext(try, pipeline.ScanSubject, data)
 		cancel()
-		response := new(sluicev1.ScanResponse)
+		response := new(innerv1.ScanResponse)
 		if err == nil {
 			err = proto.Unmarshal(msg.Data, response)
 		}
@@ -139,7 +140,7 @@ func (g *Gate) judge(ctx context.Context, destination, place string, found ...*s
 	if len(found) == 0 {
 		return nil, nil
 	}
-	response, err := g.ask(ctx, place, &sluicev1.ScanRequest{Destination: destination, Final: true, Found: found})
+	response, err := g.ask(ctx, place, &innerv1.ScanRequest{Destination: destination, Final: true, Found: found})
 	if err == nil && response.Blocked {
 		err = ErrBlocked
 	}

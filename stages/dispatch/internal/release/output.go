@@ -7,6 +7,7 @@ import (
 	"io"
 	"sync"
 
+	innerv1 "github.com/sluice-run/sluice/internal/proto/sluice/inner/v1"
 	"github.com/sluice-run/sluice/internal/store"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
@@ -44,15 +45,15 @@ type piece struct {
 
 // NewOutput starts carrying output, up to limit bytes. Close it. For a turn,
 // session says where its streams stand, and is up to date again after Close.
-func (g *Gate) NewOutput(ctx context.Context, limit int64, session *sluicev1.Memento) *Output {
+func (g *Gate) NewOutput(ctx context.Context, limit int64, session *innerv1.Memento) *Output {
 	o := &Output{gate: g, room: limit, done: make(chan struct{})}
 	o.changed.L = &o.mu
 	for i, name := range []string{"stdout", "stderr"} {
 		o.streams[i] = g.newStream(name, name)
-		o.streams[i].event = &sluicev1.EventPosition{Attempt: g.entry.Attempt}
+		o.streams[i].event = &innerv1.EventPosition{Attempt: g.entry.Attempt}
 	}
 	if session != nil {
-		session.Stdout, session.Stderr = cmp.Or(session.Stdout, new(sluicev1.StreamPlace)), cmp.Or(session.Stderr, new(sluicev1.StreamPlace))
+		session.Stdout, session.Stderr = cmp.Or(session.Stdout, new(innerv1.StreamPlace)), cmp.Or(session.Stderr, new(innerv1.StreamPlace))
 		o.streams[0].resume(session.Stdout)
 		o.streams[1].resume(session.Stderr)
 	}

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/sluice-run/sluice/internal/detections"
+	innerv1 "github.com/sluice-run/sluice/internal/proto/sluice/inner/v1"
 	"github.com/sluice-run/sluice/internal/scan"
 	"github.com/sluice-run/sluice/internal/scan/known"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
@@ -28,11 +29,11 @@ type stream struct {
 	reported map[string]int
 	found    []*sluicev1.Detection
 	// event is where released bytes are published, or nil.
-	event *sluicev1.EventPosition
+	event *innerv1.EventPosition
 
 	// A stream of a session has a place, which its final step leaves for the next turn.
-	at      *sluicev1.StreamPlace
-	afresh  *sluicev1.ScanPlace
+	at      *innerv1.StreamPlace
+	afresh  *innerv1.ScanPlace
 	touched bool
 }
 
@@ -43,12 +44,12 @@ func (g *Gate) newStream(destination, place string) *stream {
 }
 
 // resume carries a session's stream on from the turn before.
-func (s *stream) resume(at *sluicev1.StreamPlace) {
+func (s *stream) resume(at *innerv1.StreamPlace) {
 	s.at, s.cursor = at, at.Scanned.GetCursor()
 	s.pending.Write(at.Scanned.GetPending())
 	s.masker.Continue(at.Known.GetCursor(), at.Known.GetPending())
 	if at.MidLine {
-		s.afresh = new(sluicev1.ScanPlace)
+		s.afresh = new(innerv1.ScanPlace)
 	}
 }
 
@@ -60,7 +61,7 @@ func (s *stream) mask(raw []byte, final bool) error {
 	case s.at == nil:
 		err = s.masker.Close()
 	default:
-		s.at.Known = new(sluicev1.ScanPlace)
+		s.at.Known = new(innerv1.ScanPlace)
 		s.at.Known.Cursor, s.at.Known.Pending, err = s.masker.Flush()
 	}
 	return err
@@ -75,14 +76,14 @@ func (s *stream) step(ctx context.Context, raw []byte, final bool) ([]byte, erro
 		} else if !s.touched {
 			return nil, nil
 		}
-		defer func() { s.at.Scanned = &sluicev1.ScanPlace{Cursor: s.cursor, Pending: s.pending.Bytes()} }()
+		defer func() { s.at.Scanned = &innerv1.ScanPlace{Cursor: s.cursor, Pending: s.pending.Bytes()} }()
 	}
 	err := s.mask(raw, final)
 	found := s.newlyMasked()
 	if err != nil || (s.pending.Len()+len(s.afresh.GetPending()) == 0 && len(found) == 0) {
 		return nil, err
 	}
-	response, err := s.gate.ask(ctx, s.place, &sluicev1.ScanRequest{
+	response, err := s.gate.ask(ctx, s.place, &innerv1.ScanRequest{
 		Destination: s.destination, Cursor: s.cursor, Data: s.pending.Bytes(), Final: final, Found: found, Event: s.event,
 		Lasting: s.at != nil, Afresh: s.afresh,
 	})

@@ -2,11 +2,12 @@
 // versions:
 // 	protoc-gen-go v1.36.12
 // 	protoc        (unknown)
-// source: sluice/v1/turn.proto
+// source: sluice/inner/v1/session.proto
 
-package sluicev1
+package innerv1
 
 import (
+	v1 "github.com/sluice-run/sluice/proto/sluice/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
@@ -22,90 +23,10 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// A Turn ties an execution to its session, as that stood at acceptance.
-type Turn struct {
-	state      protoimpl.MessageState `protogen:"open.v1"`
-	Generation string                 `protobuf:"bytes,1,opt,name=generation,proto3" json:"generation,omitempty"`
-	// The worker that is to run it, once that is known.
-	Holder string `protobuf:"bytes,2,opt,name=holder,proto3" json:"holder,omitempty"`
-	// Unset if the session had not opened yet.
-	OpenedAt *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=opened_at,json=openedAt,proto3" json:"opened_at,omitempty"`
-	// The tenant's other sessions if this one is opening, and its snapshots if the turn saves one.
-	Sessions      int32 `protobuf:"varint,4,opt,name=sessions,proto3" json:"sessions,omitempty"`
-	Snapshots     int32 `protobuf:"varint,5,opt,name=snapshots,proto3" json:"snapshots,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Turn) Reset() {
-	*x = Turn{}
-	mi := &file_sluice_v1_turn_proto_msgTypes[0]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Turn) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Turn) ProtoMessage() {}
-
-func (x *Turn) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_turn_proto_msgTypes[0]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Turn.ProtoReflect.Descriptor instead.
-func (*Turn) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_turn_proto_rawDescGZIP(), []int{0}
-}
-
-func (x *Turn) GetGeneration() string {
-	if x != nil {
-		return x.Generation
-	}
-	return ""
-}
-
-func (x *Turn) GetHolder() string {
-	if x != nil {
-		return x.Holder
-	}
-	return ""
-}
-
-func (x *Turn) GetOpenedAt() *timestamppb.Timestamp {
-	if x != nil {
-		return x.OpenedAt
-	}
-	return nil
-}
-
-func (x *Turn) GetSessions() int32 {
-	if x != nil {
-		return x.Sessions
-	}
-	return 0
-}
-
-func (x *Turn) GetSnapshots() int32 {
-	if x != nil {
-		return x.Snapshots
-	}
-	return 0
-}
-
 // A SessionRecord is what every process knows of a session.
 type SessionRecord struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
-	Session *Session               `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
+	Session *v1.Session            `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
 	// Tells apart the sessions that have had one name.
 	Generation string `protobuf:"bytes,2,opt,name=generation,proto3" json:"generation,omitempty"`
 	// The worker that has its sandbox.
@@ -127,7 +48,7 @@ type SessionRecord struct {
 
 func (x *SessionRecord) Reset() {
 	*x = SessionRecord{}
-	mi := &file_sluice_v1_turn_proto_msgTypes[1]
+	mi := &file_sluice_inner_v1_session_proto_msgTypes[0]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -139,7 +60,7 @@ func (x *SessionRecord) String() string {
 func (*SessionRecord) ProtoMessage() {}
 
 func (x *SessionRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_turn_proto_msgTypes[1]
+	mi := &file_sluice_inner_v1_session_proto_msgTypes[0]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -152,10 +73,10 @@ func (x *SessionRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionRecord.ProtoReflect.Descriptor instead.
 func (*SessionRecord) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_turn_proto_rawDescGZIP(), []int{1}
+	return file_sluice_inner_v1_session_proto_rawDescGZIP(), []int{0}
 }
 
-func (x *SessionRecord) GetSession() *Session {
+func (x *SessionRecord) GetSession() *v1.Session {
 	if x != nil {
 		return x.Session
 	}
@@ -233,7 +154,7 @@ type Ticket struct {
 
 func (x *Ticket) Reset() {
 	*x = Ticket{}
-	mi := &file_sluice_v1_turn_proto_msgTypes[2]
+	mi := &file_sluice_inner_v1_session_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -245,7 +166,7 @@ func (x *Ticket) String() string {
 func (*Ticket) ProtoMessage() {}
 
 func (x *Ticket) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_turn_proto_msgTypes[2]
+	mi := &file_sluice_inner_v1_session_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -258,7 +179,7 @@ func (x *Ticket) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ticket.ProtoReflect.Descriptor instead.
 func (*Ticket) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_turn_proto_rawDescGZIP(), []int{2}
+	return file_sluice_inner_v1_session_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *Ticket) GetTurn() uint64 {
@@ -299,7 +220,7 @@ func (x *Ticket) GetSaves() bool {
 // A SnapshotRecord names an image.
 type SnapshotRecord struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Snapshot      *Snapshot              `protobuf:"bytes,1,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
+	Snapshot      *v1.Snapshot           `protobuf:"bytes,1,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
 	Image         *Image                 `protobuf:"bytes,2,opt,name=image,proto3" json:"image,omitempty"`
 	Secrets       []string               `protobuf:"bytes,3,rep,name=secrets,proto3" json:"secrets,omitempty"`
 	Lineage       []string               `protobuf:"bytes,4,rep,name=lineage,proto3" json:"lineage,omitempty"`
@@ -311,7 +232,7 @@ type SnapshotRecord struct {
 
 func (x *SnapshotRecord) Reset() {
 	*x = SnapshotRecord{}
-	mi := &file_sluice_v1_turn_proto_msgTypes[3]
+	mi := &file_sluice_inner_v1_session_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -323,7 +244,7 @@ func (x *SnapshotRecord) String() string {
 func (*SnapshotRecord) ProtoMessage() {}
 
 func (x *SnapshotRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_turn_proto_msgTypes[3]
+	mi := &file_sluice_inner_v1_session_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -336,10 +257,10 @@ func (x *SnapshotRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotRecord.ProtoReflect.Descriptor instead.
 func (*SnapshotRecord) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_turn_proto_rawDescGZIP(), []int{3}
+	return file_sluice_inner_v1_session_proto_rawDescGZIP(), []int{2}
 }
 
-func (x *SnapshotRecord) GetSnapshot() *Snapshot {
+func (x *SnapshotRecord) GetSnapshot() *v1.Snapshot {
 	if x != nil {
 		return x.Snapshot
 	}
@@ -395,7 +316,7 @@ type Image struct {
 
 func (x *Image) Reset() {
 	*x = Image{}
-	mi := &file_sluice_v1_turn_proto_msgTypes[4]
+	mi := &file_sluice_inner_v1_session_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -407,7 +328,7 @@ func (x *Image) String() string {
 func (*Image) ProtoMessage() {}
 
 func (x *Image) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_turn_proto_msgTypes[4]
+	mi := &file_sluice_inner_v1_session_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -420,7 +341,7 @@ func (x *Image) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Image.ProtoReflect.Descriptor instead.
 func (*Image) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_turn_proto_rawDescGZIP(), []int{4}
+	return file_sluice_inner_v1_session_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Image) GetFiles() string {
@@ -465,7 +386,7 @@ type Memento struct {
 
 func (x *Memento) Reset() {
 	*x = Memento{}
-	mi := &file_sluice_v1_turn_proto_msgTypes[5]
+	mi := &file_sluice_inner_v1_session_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -477,7 +398,7 @@ func (x *Memento) String() string {
 func (*Memento) ProtoMessage() {}
 
 func (x *Memento) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_turn_proto_msgTypes[5]
+	mi := &file_sluice_inner_v1_session_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -490,7 +411,7 @@ func (x *Memento) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Memento.ProtoReflect.Descriptor instead.
 func (*Memento) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_turn_proto_rawDescGZIP(), []int{5}
+	return file_sluice_inner_v1_session_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Memento) GetSecretValues() []string {
@@ -556,7 +477,7 @@ type StreamPlace struct {
 
 func (x *StreamPlace) Reset() {
 	*x = StreamPlace{}
-	mi := &file_sluice_v1_turn_proto_msgTypes[6]
+	mi := &file_sluice_inner_v1_session_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -568,7 +489,7 @@ func (x *StreamPlace) String() string {
 func (*StreamPlace) ProtoMessage() {}
 
 func (x *StreamPlace) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_turn_proto_msgTypes[6]
+	mi := &file_sluice_inner_v1_session_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -581,7 +502,7 @@ func (x *StreamPlace) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamPlace.ProtoReflect.Descriptor instead.
 func (*StreamPlace) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_turn_proto_rawDescGZIP(), []int{6}
+	return file_sluice_inner_v1_session_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *StreamPlace) GetKnown() *ScanPlace {
@@ -605,82 +526,21 @@ func (x *StreamPlace) GetMidLine() bool {
 	return false
 }
 
-// A ScanPlace is a scanner's cursor, and the bytes that it has yet to consume.
-type ScanPlace struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Cursor        []byte                 `protobuf:"bytes,1,opt,name=cursor,proto3" json:"cursor,omitempty"`
-	Pending       []byte                 `protobuf:"bytes,2,opt,name=pending,proto3" json:"pending,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
+var File_sluice_inner_v1_session_proto protoreflect.FileDescriptor
 
-func (x *ScanPlace) Reset() {
-	*x = ScanPlace{}
-	mi := &file_sluice_v1_turn_proto_msgTypes[7]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *ScanPlace) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*ScanPlace) ProtoMessage() {}
-
-func (x *ScanPlace) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_turn_proto_msgTypes[7]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use ScanPlace.ProtoReflect.Descriptor instead.
-func (*ScanPlace) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_turn_proto_rawDescGZIP(), []int{7}
-}
-
-func (x *ScanPlace) GetCursor() []byte {
-	if x != nil {
-		return x.Cursor
-	}
-	return nil
-}
-
-func (x *ScanPlace) GetPending() []byte {
-	if x != nil {
-		return x.Pending
-	}
-	return nil
-}
-
-var File_sluice_v1_turn_proto protoreflect.FileDescriptor
-
-const file_sluice_v1_turn_proto_rawDesc = "" +
+const file_sluice_inner_v1_session_proto_rawDesc = "" +
 	"\n" +
-	"\x14sluice/v1/turn.proto\x12\tsluice.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17sluice/v1/session.proto\"\xb1\x01\n" +
-	"\x04Turn\x12\x1e\n" +
-	"\n" +
-	"generation\x18\x01 \x01(\tR\n" +
-	"generation\x12\x16\n" +
-	"\x06holder\x18\x02 \x01(\tR\x06holder\x127\n" +
-	"\topened_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\bopenedAt\x12\x1a\n" +
-	"\bsessions\x18\x04 \x01(\x05R\bsessions\x12\x1c\n" +
-	"\tsnapshots\x18\x05 \x01(\x05R\tsnapshots\"\xcf\x02\n" +
+	"\x1dsluice/inner/v1/session.proto\x12\x0fsluice.inner.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1asluice/inner/v1/scan.proto\x1a\x17sluice/v1/session.proto\"\xdb\x02\n" +
 	"\rSessionRecord\x12,\n" +
 	"\asession\x18\x01 \x01(\v2\x12.sluice.v1.SessionR\asession\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x02 \x01(\tR\n" +
 	"generation\x12\x16\n" +
-	"\x06holder\x18\x03 \x01(\tR\x06holder\x12+\n" +
-	"\atickets\x18\x04 \x03(\v2\x11.sluice.v1.TicketR\atickets\x12\x18\n" +
+	"\x06holder\x18\x03 \x01(\tR\x06holder\x121\n" +
+	"\atickets\x18\x04 \x03(\v2\x17.sluice.inner.v1.TicketR\atickets\x12\x18\n" +
 	"\asecrets\x18\x05 \x03(\tR\asecrets\x12\x18\n" +
-	"\alineage\x18\x06 \x03(\tR\alineage\x12&\n" +
-	"\x05image\x18\a \x01(\v2\x10.sluice.v1.ImageR\x05image\x12\x18\n" +
+	"\alineage\x18\x06 \x03(\tR\alineage\x12,\n" +
+	"\x05image\x18\a \x01(\v2\x16.sluice.inner.v1.ImageR\x05image\x12\x18\n" +
 	"\astarted\x18\b \x01(\x04R\astarted\x125\n" +
 	"\bended_at\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\aendedAt\"\x95\x01\n" +
 	"\x06Ticket\x12\x12\n" +
@@ -688,10 +548,10 @@ const file_sluice_v1_turn_proto_rawDesc = "" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x127\n" +
 	"\tissued_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\bissuedAt\x12\x18\n" +
 	"\asecrets\x18\x04 \x03(\tR\asecrets\x12\x14\n" +
-	"\x05saves\x18\x05 \x01(\bR\x05saves\"\xce\x01\n" +
+	"\x05saves\x18\x05 \x01(\bR\x05saves\"\xd4\x01\n" +
 	"\x0eSnapshotRecord\x12/\n" +
-	"\bsnapshot\x18\x01 \x01(\v2\x13.sluice.v1.SnapshotR\bsnapshot\x12&\n" +
-	"\x05image\x18\x02 \x01(\v2\x10.sluice.v1.ImageR\x05image\x12\x18\n" +
+	"\bsnapshot\x18\x01 \x01(\v2\x13.sluice.v1.SnapshotR\bsnapshot\x12,\n" +
+	"\x05image\x18\x02 \x01(\v2\x16.sluice.inner.v1.ImageR\x05image\x12\x18\n" +
 	"\asecrets\x18\x03 \x03(\tR\asecrets\x12\x18\n" +
 	"\alineage\x18\x04 \x03(\tR\alineage\x12\x1b\n" +
 	"\tmemory_mb\x18\x05 \x01(\x05R\bmemoryMb\x12\x12\n" +
@@ -699,92 +559,87 @@ const file_sluice_v1_turn_proto_rawDesc = "" +
 	"\x05Image\x12\x14\n" +
 	"\x05files\x18\x01 \x01(\tR\x05files\x12\x16\n" +
 	"\x06memory\x18\x02 \x01(\tR\x06memory\x12\x12\n" +
-	"\x04size\x18\x03 \x01(\x03R\x04size\"\xf8\x01\n" +
+	"\x04size\x18\x03 \x01(\x03R\x04size\"\x84\x02\n" +
 	"\aMemento\x12#\n" +
-	"\rsecret_values\x18\x01 \x03(\tR\fsecretValues\x12.\n" +
-	"\x06stdout\x18\x02 \x01(\v2\x16.sluice.v1.StreamPlaceR\x06stdout\x12.\n" +
-	"\x06stderr\x18\x03 \x01(\v2\x16.sluice.v1.StreamPlaceR\x06stderr\x12\x1e\n" +
+	"\rsecret_values\x18\x01 \x03(\tR\fsecretValues\x124\n" +
+	"\x06stdout\x18\x02 \x01(\v2\x1c.sluice.inner.v1.StreamPlaceR\x06stdout\x124\n" +
+	"\x06stderr\x18\x03 \x01(\v2\x1c.sluice.inner.v1.StreamPlaceR\x06stderr\x12\x1e\n" +
 	"\n" +
 	"repository\x18\x04 \x01(\tR\n" +
 	"repository\x12\x16\n" +
 	"\x06commit\x18\x05 \x01(\tR\x06commit\x12\x12\n" +
 	"\x04kind\x18\x06 \x01(\tR\x04kind\x12\x1c\n" +
-	"\tauthority\x18\a \x01(\fR\tauthority\"\x84\x01\n" +
-	"\vStreamPlace\x12*\n" +
-	"\x05known\x18\x01 \x01(\v2\x14.sluice.v1.ScanPlaceR\x05known\x12.\n" +
-	"\ascanned\x18\x02 \x01(\v2\x14.sluice.v1.ScanPlaceR\ascanned\x12\x19\n" +
-	"\bmid_line\x18\x03 \x01(\bR\amidLine\"=\n" +
-	"\tScanPlace\x12\x16\n" +
-	"\x06cursor\x18\x01 \x01(\fR\x06cursor\x12\x18\n" +
-	"\apending\x18\x02 \x01(\fR\apendingB7Z5github.com/sluice-run/sluice/proto/sluice/v1;sluicev1b\x06proto3"
+	"\tauthority\x18\a \x01(\fR\tauthority\"\x90\x01\n" +
+	"\vStreamPlace\x120\n" +
+	"\x05known\x18\x01 \x01(\v2\x1a.sluice.inner.v1.ScanPlaceR\x05known\x124\n" +
+	"\ascanned\x18\x02 \x01(\v2\x1a.sluice.inner.v1.ScanPlaceR\ascanned\x12\x19\n" +
+	"\bmid_line\x18\x03 \x01(\bR\amidLineBEZCgithub.com/sluice-run/sluice/internal/proto/sluice/inner/v1;innerv1b\x06proto3"
 
 var (
-	file_sluice_v1_turn_proto_rawDescOnce sync.Once
-	file_sluice_v1_turn_proto_rawDescData []byte
+	file_sluice_inner_v1_session_proto_rawDescOnce sync.Once
+	file_sluice_inner_v1_session_proto_rawDescData []byte
 )
 
-func file_sluice_v1_turn_proto_rawDescGZIP() []byte {
-	file_sluice_v1_turn_proto_rawDescOnce.Do(func() {
-		file_sluice_v1_turn_proto_rawDescData = protoimpl.X.CompressGZIP(unsafe.Slice(unsafe.StringData(file_sluice_v1_turn_proto_rawDesc), len(file_sluice_v1_turn_proto_rawDesc)))
+func file_sluice_inner_v1_session_proto_rawDescGZIP() []byte {
+	file_sluice_inner_v1_session_proto_rawDescOnce.Do(func() {
+		file_sluice_inner_v1_session_proto_rawDescData = protoimpl.X.CompressGZIP(unsafe.Slice(unsafe.StringData(file_sluice_inner_v1_session_proto_rawDesc), len(file_sluice_inner_v1_session_proto_rawDesc)))
 	})
-	return file_sluice_v1_turn_proto_rawDescData
+	return file_sluice_inner_v1_session_proto_rawDescData
 }
 
-var file_sluice_v1_turn_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
-var file_sluice_v1_turn_proto_goTypes = []any{
-	(*Turn)(nil),                  // 0: sluice.v1.Turn
-	(*SessionRecord)(nil),         // 1: sluice.v1.SessionRecord
-	(*Ticket)(nil),                // 2: sluice.v1.Ticket
-	(*SnapshotRecord)(nil),        // 3: sluice.v1.SnapshotRecord
-	(*Image)(nil),                 // 4: sluice.v1.Image
-	(*Memento)(nil),               // 5: sluice.v1.Memento
-	(*StreamPlace)(nil),           // 6: sluice.v1.StreamPlace
-	(*ScanPlace)(nil),             // 7: sluice.v1.ScanPlace
-	(*timestamppb.Timestamp)(nil), // 8: google.protobuf.Timestamp
-	(*Session)(nil),               // 9: sluice.v1.Session
-	(*Snapshot)(nil),              // 10: sluice.v1.Snapshot
+var file_sluice_inner_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_sluice_inner_v1_session_proto_goTypes = []any{
+	(*SessionRecord)(nil),         // 0: sluice.inner.v1.SessionRecord
+	(*Ticket)(nil),                // 1: sluice.inner.v1.Ticket
+	(*SnapshotRecord)(nil),        // 2: sluice.inner.v1.SnapshotRecord
+	(*Image)(nil),                 // 3: sluice.inner.v1.Image
+	(*Memento)(nil),               // 4: sluice.inner.v1.Memento
+	(*StreamPlace)(nil),           // 5: sluice.inner.v1.StreamPlace
+	(*v1.Session)(nil),            // 6: sluice.v1.Session
+	(*timestamppb.Timestamp)(nil), // 7: google.protobuf.Timestamp
+	(*v1.Snapshot)(nil),           // 8: sluice.v1.Snapshot
+	(*ScanPlace)(nil),             // 9: sluice.inner.v1.ScanPlace
 }
-var file_sluice_v1_turn_proto_depIdxs = []int32{
-	8,  // 0: sluice.v1.Turn.opened_at:type_name -> google.protobuf.Timestamp
-	9,  // 1: sluice.v1.SessionRecord.session:type_name -> sluice.v1.Session
-	2,  // 2: sluice.v1.SessionRecord.tickets:type_name -> sluice.v1.Ticket
-	4,  // 3: sluice.v1.SessionRecord.image:type_name -> sluice.v1.Image
-	8,  // 4: sluice.v1.SessionRecord.ended_at:type_name -> google.protobuf.Timestamp
-	8,  // 5: sluice.v1.Ticket.issued_at:type_name -> google.protobuf.Timestamp
-	10, // 6: sluice.v1.SnapshotRecord.snapshot:type_name -> sluice.v1.Snapshot
-	4,  // 7: sluice.v1.SnapshotRecord.image:type_name -> sluice.v1.Image
-	6,  // 8: sluice.v1.Memento.stdout:type_name -> sluice.v1.StreamPlace
-	6,  // 9: sluice.v1.Memento.stderr:type_name -> sluice.v1.StreamPlace
-	7,  // 10: sluice.v1.StreamPlace.known:type_name -> sluice.v1.ScanPlace
-	7,  // 11: sluice.v1.StreamPlace.scanned:type_name -> sluice.v1.ScanPlace
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+var file_sluice_inner_v1_session_proto_depIdxs = []int32{
+	6,  // 0: sluice.inner.v1.SessionRecord.session:type_name -> sluice.v1.Session
+	1,  // 1: sluice.inner.v1.SessionRecord.tickets:type_name -> sluice.inner.v1.Ticket
+	3,  // 2: sluice.inner.v1.SessionRecord.image:type_name -> sluice.inner.v1.Image
+	7,  // 3: sluice.inner.v1.SessionRecord.ended_at:type_name -> google.protobuf.Timestamp
+	7,  // 4: sluice.inner.v1.Ticket.issued_at:type_name -> google.protobuf.Timestamp
+	8,  // 5: sluice.inner.v1.SnapshotRecord.snapshot:type_name -> sluice.v1.Snapshot
+	3,  // 6: sluice.inner.v1.SnapshotRecord.image:type_name -> sluice.inner.v1.Image
+	5,  // 7: sluice.inner.v1.Memento.stdout:type_name -> sluice.inner.v1.StreamPlace
+	5,  // 8: sluice.inner.v1.Memento.stderr:type_name -> sluice.inner.v1.StreamPlace
+	9,  // 9: sluice.inner.v1.StreamPlace.known:type_name -> sluice.inner.v1.ScanPlace
+	9,  // 10: sluice.inner.v1.StreamPlace.scanned:type_name -> sluice.inner.v1.ScanPlace
+	11, // [11:11] is the sub-list for method output_type
+	11, // [11:11] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
-func init() { file_sluice_v1_turn_proto_init() }
-func file_sluice_v1_turn_proto_init() {
-	if File_sluice_v1_turn_proto != nil {
+func init() { file_sluice_inner_v1_session_proto_init() }
+func file_sluice_inner_v1_session_proto_init() {
+	if File_sluice_inner_v1_session_proto != nil {
 		return
 	}
-	file_sluice_v1_session_proto_init()
+	file_sluice_inner_v1_scan_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
-			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sluice_v1_turn_proto_rawDesc), len(file_sluice_v1_turn_proto_rawDesc)),
+			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sluice_inner_v1_session_proto_rawDesc), len(file_sluice_inner_v1_session_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
-		GoTypes:           file_sluice_v1_turn_proto_goTypes,
-		DependencyIndexes: file_sluice_v1_turn_proto_depIdxs,
-		MessageInfos:      file_sluice_v1_turn_proto_msgTypes,
+		GoTypes:           file_sluice_inner_v1_session_proto_goTypes,
+		DependencyIndexes: file_sluice_inner_v1_session_proto_depIdxs,
+		MessageInfos:      file_sluice_inner_v1_session_proto_msgTypes,
 	}.Build()
-	File_sluice_v1_turn_proto = out.File
-	file_sluice_v1_turn_proto_goTypes = nil
-	file_sluice_v1_turn_proto_depIdxs = nil
+	File_sluice_inner_v1_session_proto = out.File
+	file_sluice_inner_v1_session_proto_goTypes = nil
+	file_sluice_inner_v1_session_proto_depIdxs = nil
 }
