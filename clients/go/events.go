@@ -45,12 +45,25 @@ func (b *backlog) add(msg *nats.Msg) {
 	}
 }
 
+// open reads a message that has been taken from the backlog. One that is unreadable has no seq.
+func (b *backlog) open(msg *nats.Msg) *Event {
+	b.bytes.Add(-int64(len(msg.Data)))
+	event := new(Event)
+	if wire.JSON.UnmarshalReply(msg.Data, event) != nil {
+		return new(Event)
+	}
+	return event
+}
+
 // A follower delivers events in order, and fetches those that it has missed.
 type follower struct {
 	client *Client
 	id     string
 	next   uint64
 	each   func(*Event) error
+	live   *backlog
+	// ended is set once the last event has been delivered.
+	ended bool
 }
 
 func (c *Client) follow(ctx context.Context, id string, begun bool, each func(*Event) error, wait func(context.Context) (*Result, error)) (*Result, error) {
@@ -73,15 +86,18 @@ func (c *Client) follow(ctx context.Context, id string, begun bool, each func(*E
 		result, err = wait(ctx)
 		ended <- err
 	}()
-	f := &follower{c, id, 1, each}
+	f := &follower{client: c, id: id, next: 1, each: each, live: live}
 	if begun {
 		err = f.catchUp(ctx)
 	}
 	for err == nil {
 		select {
 		case msg := <-live.events:
-			live.bytes.Add(-int64(len(msg.Data)))
-			err = f.receive(ctx, msg)
+			if event := live.open(msg); event.Seq > f.next {
+				err = f.catchUp(ctx)
+			} else {
+				err = f.deliver(event)
+			}
 		case <-live.missed:
 			err = f.catchUp(ctx)
 		case err = <-ended:
@@ -94,46 +110,45 @@ func (c *Client) follow(ctx context.Context, id string, begun bool, each func(*E
 	return nil, err
 }
 
-func (f *follower) receive(ctx context.Context, msg *nats.Msg) error {
-	event := new(Event)
-	switch err := wire.JSON.UnmarshalReply(msg.Data, event); {
-	case err != nil || event.Seq < f.next:
+// deliver passes on an event if it is the next one.
+func (f *follower) deliver(event *Event) error {
+	if event.Seq != f.next {
 		return nil
-	case event.Seq > f.next:
-		return f.catchUp(ctx)
 	}
-	f.next++
+	f.next, f.ended = f.next+1, event.Type == "end"
 	return f.each(event)
 }
 
+// catchUp rides out a short absence of the service. A server that has just
+// drained is gone for good, but has sent its last events.
 func (f *follower) catchUp(ctx context.Context) error {
-	for {
-		page, err := f.replay(ctx)
-		if err != nil {
-			return err
-		}
-		for _, event := range page.Events {
-			if err := f.each(event); err != nil {
-				return err
-			}
-		}
-		if f.next = page.Next; page.Done || len(page.Events) == 0 {
-			return nil
-		}
-	}
-}
-
-// replay rides out a short absence of the service. An id that is unknown or
-// invalid has no events, and its result says so.
-func (f *follower) replay(ctx context.Context) (*sluicev1.ReplayResponse, error) {
-	for giveUp := time.Now().Add(absence); ; time.Sleep(pause) {
+	for giveUp := time.Now().Add(absence); !f.ended; {
 		page := new(sluicev1.ReplayResponse)
 		err := f.client.ask(ctx, "replay", &sluicev1.ReplayRequest{Id: f.id, From: f.next}, page)
 		if page.Status == sluicev1.Status_STATUS_NOT_FOUND || page.Status == sluicev1.Status_STATUS_INVALID {
-			return &sluicev1.ReplayResponse{Next: f.next}, nil
+			return nil // Such an id has no events, and its result says why.
 		}
-		if err == nil || f.client.hopeless(ctx, err) || time.Now().After(giveUp) {
-			return page, err
+		if err == nil {
+			for _, event := range page.Events {
+				f.next = event.Seq // Earlier ones may have been erased.
+				if err := f.deliver(event); err != nil {
+					return err
+				}
+			}
+			if f.next, giveUp = page.Next, time.Now().Add(absence); page.Done || len(page.Events) == 0 {
+				return nil
+			}
+			continue
+		}
+		time.Sleep(pause)
+		for len(f.live.events) > 0 {
+			if err := f.deliver(f.live.open(<-f.live.events)); err != nil {
+				return err
+			}
+		}
+		if !f.ended && (f.client.hopeless(ctx, err) || time.Now().After(giveUp)) {
+			return err
 		}
 	}
+	return nil
 }

@@ -130,12 +130,21 @@ func TestSIGTERMFinishesTheRunsInHand(t *testing.T) {
 		result, err = client.Run(ctx, w.request("draining"))
 		return err
 	})
+	var streamed string
+	group.Go(func() error {
+		_, err := client.Stream(ctx, w.request("streaming"), func(event *sluice.Event) error {
+			streamed += string(event.Data)
+			return nil
+		})
+		return err
+	})
 	w.await("draining")
+	w.await("streaming")
 	check(t, server.cmd.Process.Signal(syscall.SIGTERM))
 	server.logged("draining")
-	w.release("draining")
-	if err := group.Wait(); expect(t, "succeeded")(result, err).Stdout != "before\nafter\n" {
-		t.Errorf("the output is %q", result.Stdout)
+	w.release("draining", "streaming")
+	if err := group.Wait(); expect(t, "succeeded")(result, err).Stdout != "before\nafter\n" || streamed != result.Stdout {
+		t.Errorf("the output is %q, and the stream's %q", result.Stdout, streamed)
 	}
 	if code := server.wait(); code != 0 {
 		t.Errorf("the server exited with %d", code)
