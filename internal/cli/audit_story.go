@@ -69,7 +69,13 @@ func particulars(r audit.Record) (all []string) {
 	added := addedBy(r)
 	switch r.Kind {
 	case audit.KindAccepted:
-		say("tenant %s, user %q, labels %v, request %s", r.Tenant, r.User, r.Labels, short(r.RequestDigest))
+		say("tenant %s, request %s", r.Tenant, short(r.RequestDigest))
+		if r.User != "" {
+			say("user %q", r.User)
+		}
+		for _, name := range sortedKeys(r.Labels) {
+			say("label %s=%q", name, r.Labels[name])
+		}
 		if r.Session != "" {
 			say("turn %d of session %s", r.Turn, r.Session)
 		}

@@ -49,7 +49,7 @@ func (f *requestFlags) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&f.timeout, "timeout", "", "a `DURATION` such as 30s or 2m (default 60s)")
 	flags.StringVar(&f.memory, "memory", "", "a `SIZE` in MB, or such as 2g (default 1024)")
 	flags.Float64Var(&r.Cpus, "cpus", 0, "how many CPUs (default 1)")
-	flags.StringVar(&r.Backend, "backend", "", "local, gvisor, docker or firecracker (default: the strongest there is)")
+	flags.StringVar(&r.Backend, "backend", "", "local, gvisor, docker, firecracker or a hosted one (default: as policy routes it)")
 	flags.StringVar(&r.Template, "template", "", "the environment's `NAME`")
 	flags.StringArrayVar(&r.Network, "network", nil, "ask to reach a `HOST`")
 	flags.StringArrayVar(&r.Secrets, "secret", nil, "ask for the secret of this `NAME`")
