@@ -24,9 +24,6 @@ type Option func(*suite)
 // Above 1 it also runs the cases one at a time.
 func TimeScale(factor float64) Option { return func(s *suite) { s.scale = factor } }
 
-// Template names the template to test, in place of the back end's default.
-func Template(name string) Option { return func(s *suite) { s.template = name } }
-
 // Warm prepares each sandbox as a pool would, with its interpreter waiting and
 // its limits assigned late, and adds the cases that compare warm with cold.
 // It adds those of the kernels too, which one run is enough for.
@@ -36,11 +33,10 @@ func Warm() Option { return func(s *suite) { s.warm = true } }
 func Only(groups ...string) Option { return func(s *suite) { s.only = groups } }
 
 type suite struct {
-	only     []string
-	backend  sandboxes.Backend
-	scale    float64
-	template string
-	warm     bool
+	only    []string
+	backend sandboxes.Backend
+	scale   float64
+	warm    bool
 }
 
 func newSuite(backend sandboxes.Backend, opts []Option) suite {
@@ -107,8 +103,8 @@ func (s suite) scaled(d time.Duration) time.Duration { return time.Duration(floa
 
 func (s suite) spec(language string) sandboxes.Spec {
 	return sandboxes.Spec{
-		Template: s.template, Language: language,
-		Limits: sandboxes.Limits{MemoryMB: 512, CPUs: 1, Processes: 128, DiskMB: 64, AllowSoft: true},
+		Language: language,
+		Limits:   sandboxes.Limits{MemoryMB: 512, CPUs: 1, Processes: 128, DiskMB: 64, AllowSoft: true},
 	}
 }
 

@@ -101,7 +101,7 @@ else console.log("worker");`)),
 		}
 	},
 	"many claims on a pool": func(c check) {
-		p, err := pool.New(borrowed{c.backend, c}, pool.Config{Min: 3, Max: 3, Template: c.template, Limits: c.spec("").Limits})
+		p, err := pool.New(borrowed{c.backend, c}, pool.Config{Min: 3, Max: 3, Limits: c.spec("").Limits})
 		c.must(err)
 		defer p.Close()
 		for p.Stats().Ready < 3 {
