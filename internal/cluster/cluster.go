@@ -168,6 +168,11 @@ func Open(dir string) (f *Folder, err error) {
 	case f.Format > format:
 		err = fmt.Errorf("%s has format %d, and this Sluice reads up to %d: upgrade it", f.path(stateFile), f.Format, format)
 	}
+	for _, login := range f.Logins {
+		if fault := checkLogin(login); err == nil && fault != nil && !builtin(login) {
+			err = fmt.Errorf("%s: %w", f.path(stateFile), fault)
+		}
+	}
 	if err != nil {
 		f.Close()
 		return nil, err
@@ -222,5 +227,5 @@ func writeFile(path string, content []byte) error {
 }
 
 func builtin(login broker.Login) bool {
-	return slices.Contains(broker.BuiltinRoles, login.Role) && login.Name == broker.LoginName(login.Role)
+	return login.Tenant == "" && slices.Contains(broker.BuiltinRoles, login.Role) && login.Name == broker.LoginName(login.Role)
 }

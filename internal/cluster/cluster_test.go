@@ -47,6 +47,13 @@ func TestAFolderRefusesWhatWouldHarmIt(t *testing.T) {
 	refused("not empty", Create(dir, nodes, nil))
 	_, err := Open(t.TempDir())
 	refused("not a cluster's folder", err)
+	state, _ := os.ReadFile(filepath.Join(dir, stateFile))
+	for edit, want := range map[string]string{`"role": "Admin"`: "no role", `"role": "owner"`: "no role", `"tenant": "*"`: "a tenant's name"} {
+		edited := t.TempDir()
+		_ = os.WriteFile(filepath.Join(edited, stateFile), []byte("\uFEFF"+strings.Replace(string(state), `"tenant": "globex"`, edit, 1)), 0o600)
+		_, err := Open(edited)
+		refused(want, err)
+	}
 	f, err := Open(dir)
 	if err != nil {
 		t.Fatal(err)

@@ -39,18 +39,26 @@ func (f *Folder) Add(login broker.Login) error {
 	return f.save()
 }
 
-func (f *Folder) admit(login broker.Login) error {
-	if login.Role == "" {
+// checkLogin checks a client or an operator. Any other role would be put in the stages' account.
+func checkLogin(login broker.Login) error {
+	if login.Role == "" || login.Tenant != "" {
 		if err := request.CheckName("a tenant's name", login.Tenant); err != nil {
 			return err
 		}
 	} else if !slices.Contains(admin.Roles, login.Role) {
 		return fmt.Errorf("there is no role %s: %s", suggest.Quote(login.Role), suggest.Hint(login.Role, admin.Roles))
 	}
-	switch person, _, _ := strings.Cut(login.Name, "+"); {
-	case !loginPattern.MatchString(login.Name) || person == caller.Anonymous || strings.HasPrefix(login.Name, "sluice-"):
+	if person, _, _ := strings.Cut(login.Name, "+"); !loginPattern.MatchString(login.Name) || person == caller.Anonymous || strings.HasPrefix(login.Name, "sluice-") {
 		return fmt.Errorf(`%s cannot be a login's name: use up to 128 letters, digits and "_.@+-", and neither "anonymous" nor "sluice-" at the start`, suggest.Quote(login.Name))
-	case slices.ContainsFunc(f.Logins, func(have broker.Login) bool { return strings.EqualFold(have.Name, login.Name) }):
+	}
+	return nil
+}
+
+func (f *Folder) admit(login broker.Login) error {
+	if err := checkLogin(login); err != nil {
+		return err
+	}
+	if slices.ContainsFunc(f.Logins, func(have broker.Login) bool { return strings.EqualFold(have.Name, login.Name) }) {
 		return fmt.Errorf(`the name %s is taken; a person's second login is written "%[1]s+something"`, login.Name)
 	}
 	if err := f.issue(&login); err != nil {
