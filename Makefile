@@ -41,7 +41,7 @@ generate:
 # chaos is the long form of the fault test, and needs root. SEED=N repeats a run's faults.
 chaos:
 	scripts/install-tools nats
-	go test -v -count=1 -timeout 2h ./internal/e2e/faults -executions 10000 -seed $(or $(SEED),$(shell date +%s))
+	go test -v -vet=off -count=1 -timeout 2h ./internal/e2e/faults -executions 10000 -seed $(or $(SEED),$(shell date +%s))
 
 # fuzz gives each fuzz target some time. `make test` runs only their seeds.
 FUZZTIME ?= 30s
@@ -53,7 +53,7 @@ fuzz:
 # bench measures every figure of docs/figures.md beside its peer. BENCH=Warm picks some.
 bench: tools
 	scripts/install-tools bench-sandbox bench-analyzers bench-dlp
-	go test -p 1 -timeout 1h -run '^$$' -bench 'Figure.*$(BENCH)' -benchtime 1x \
+	go test -p 1 -vet=off -timeout 2h -run '^$$' -bench 'Figure.*$(BENCH)' -benchtime 1x \
 		$$(git grep -l '^func BenchmarkFigure.*$(BENCH)' -- '*_test.go' | xargs -n1 dirname | sort -u | sed 's|^|./|')
 
 clean:

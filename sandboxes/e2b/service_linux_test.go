@@ -252,7 +252,9 @@ func (c *cloud) outage(ctx context.Context, t *testing.T, client *sluice.Client)
 					t.Error(err)
 					return
 				}
-				judge(result, n+"\n")
+				if judge(result, n+"\n"); result.Backend == "gvisor" && !down.Load() {
+					time.Sleep(2 * time.Second) // or overflow would take the CPU that the stand-in needs
+				}
 			}
 		})
 	}
