@@ -63,12 +63,20 @@ func (j *Janitor) settle(ctx context.Context) error {
 	for _, backend := range backends {
 		alive[backend.Name] = j.Store.Workers.Alive(backend.Name)
 	}
+	// An execution is in its queue until its sandbox has started. To move it then
+	// would waste the sandbox, and a slow back end would never get to run anything.
+	inHand := map[uint64]bool{}
+	for _, worker := range j.Store.Workers.All() {
+		for _, first := range worker.InHand {
+			inHand[first] = inHand[first] || worker.Up()
+		}
+	}
 	for _, run := range j.Ledger.Unfinished() {
 		var change func(*pipeline.Execution) bool
 		switch backend, queued := pipeline.BackendOf(run.Step); {
 		case run.Step == pipeline.StepHeld && time.Now().After(run.Expires):
 			change = expireHold
-		case queued:
+		case queued && !inHand[run.Journal]:
 			change = j.queues.move(run, backend)
 		case (run.Step == pipeline.StepRunning || run.Step == pipeline.StepCanceling) && !alive[run.Backend] && time.Since(j.listening) > 2*store.Heartbeat:
 			change = func(x *pipeline.Execution) bool { return j.interrupt(ctx, x) }

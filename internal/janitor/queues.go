@@ -10,7 +10,7 @@ import (
 )
 
 // overflowWait is how long an execution stays in the queue of a back end that is
-// only busy. One whose sandbox is starting is still in that queue.
+// only busy.
 const overflowWait = 3 * time.Second
 
 // A place is an execution's stay in one queue.

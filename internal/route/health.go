@@ -3,7 +3,9 @@ package route
 import (
 	"context"
 	"errors"
-	"sync/atomic"
+	"maps"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/sluice-run/sluice/internal/store"
@@ -30,13 +32,35 @@ type Health struct {
 	Wait time.Duration
 
 	breaker breaker
-	inHand  atomic.Int64
+	mu      sync.Mutex
+	inHand  map[*pipeline.Execution]uint64
+}
+
+// InHand returns the executions that have a slot, by the place of their first entry.
+func (h *Health) InHand() []uint64 {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return slices.Sorted(maps.Values(h.inHand))
+}
+
+func (h *Health) take(x *pipeline.Execution) (release func()) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.inHand == nil {
+		h.inHand = map[*pipeline.Execution]uint64{}
+	}
+	h.inHand[x] = x.RequestSeq
+	return func() {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		delete(h.inHand, x)
+	}
 }
 
 // Trouble is what the worker announces of the back end.
 func (h *Health) Trouble() string {
 	trouble, _ := h.breaker.trouble(time.Now())
-	if trouble == "" && h.inHand.Load() >= int64(h.Slots) {
+	if trouble == "" && len(h.InHand()) >= h.Slots {
 		return Full
 	}
 	return trouble
@@ -51,8 +75,7 @@ type guard struct {
 }
 
 func (g guard) Handle(ctx context.Context, x *pipeline.Execution) error {
-	g.inHand.Add(1)
-	defer g.inHand.Add(-1)
+	defer g.take(x)()
 	if x.Step != pipeline.DispatchStep(g.Backend) {
 		return g.stage.Handle(ctx, x)
 	}

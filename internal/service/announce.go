@@ -52,7 +52,18 @@ func (a *announcer) region(info sandboxes.Info) string {
 	return a.Config.Dispatch.Region
 }
 
+// inHand lists the work that must not be moved off a back end in trouble.
+func (a *announcer) inHand() (executions []uint64) {
+	for _, backend := range a.backends {
+		if health := a.health[backend.Info().Name]; health.Trouble() != "" {
+			executions = append(executions, health.InHand()...)
+		}
+	}
+	return executions
+}
+
 func (a *announcer) announce(ctx context.Context, taking bool) error {
+	a.worker.InHand = a.inHand()
 	a.worker.Backends, a.worker.Pools = a.describe(taking), map[string]store.Pool{}
 	for _, backend := range a.backends {
 		if warm, ok := backend.(*pool.Pool); ok {
@@ -69,7 +80,7 @@ func (a *announcer) follow(ctx context.Context, drained <-chan struct{}) {
 	for tick, closing, last := time.Tick(announceGap), ctx.Done(), time.Now(); !a.worker.Stopped; {
 		select {
 		case <-tick:
-			if time.Since(last) < store.Heartbeat && slices.Equal(a.worker.Backends, a.describe(ctx.Err() == nil)) {
+			if time.Since(last) < store.Heartbeat && slices.Equal(a.worker.Backends, a.describe(ctx.Err() == nil)) && slices.Equal(a.worker.InHand, a.inHand()) {
 				continue
 			}
 		case <-closing:

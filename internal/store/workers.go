@@ -33,6 +33,8 @@ type Worker struct {
 	Access json.RawMessage `json:"access,omitempty"`
 
 	seen time.Time
+	// InHand holds the executions that have a slot on a back end in trouble, by the place of their first entry.
+	InHand []uint64 `json:"in_hand,omitempty"`
 }
 
 // A Pool counts a back end's warm sandboxes, and the starts that found one or did not.

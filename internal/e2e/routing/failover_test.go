@@ -48,6 +48,8 @@ type moody struct {
 	name   string
 	fault  atomic.Pointer[error]
 	doomed atomic.Bool
+	// slow, while it is locked, holds every start back.
+	slow   sync.RWMutex
 	starts atomic.Int64
 }
 
@@ -69,6 +71,8 @@ func (m *moody) fail(err error) { m.fault.Store(&err) }
 
 func (m *moody) Start(ctx context.Context, spec sandboxes.Spec) (sandboxes.Sandbox, error) {
 	m.starts.Add(1)
+	m.slow.RLock()
+	defer m.slow.RUnlock()
 	if fault := m.fault.Load(); fault != nil && *fault != nil {
 		return nil, *fault
 	}
@@ -253,6 +257,16 @@ func TestWorkOverflowsWhileEverySlotIsTaken(t *testing.T) {
 	if starts := f.gvisor.starts.Load(); starts != 2 {
 		t.Errorf("gvisor started %d sandboxes for two executions", starts)
 	}
+}
+
+func TestWorkWhoseSandboxIsStartingDoesNotOverflow(t *testing.T) {
+	f := newFleet(t, func(o *service.Options) { o.Config.Dispatch.Slots = 1 })
+	f.gvisor.slow.Lock()
+	id := f.submit("true", "")
+	f.awaitTrouble("gvisor", "full")
+	time.Sleep(5 * time.Second) // Queued work would have moved by now.
+	f.gvisor.slow.Unlock()
+	f.want(id, "succeeded gvisor:started")
 }
 
 func TestWorkLeavesABackEndWithNoWorker(t *testing.T) {
