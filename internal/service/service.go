@@ -52,6 +52,7 @@ type Service struct {
 	policies  *judge.Library
 	host      *plugins.Host
 	templates *templates.Store
+	backends  []sandboxes.Backend
 	monitor   *monitor
 	web       web
 	previews  *preview.Front
@@ -103,7 +104,7 @@ func Start(ctx context.Context, options Options) (_ *Service, err error) {
 		return nil, err
 	}
 	if s.has(broker.Dispatch) { // Early, so that sandboxes start while the policy compiles.
-		if s.Backends, err = s.openBackends(); err != nil {
+		if s.backends, err = s.openBackends(); err != nil {
 			return nil, err
 		}
 	}

@@ -69,10 +69,7 @@ func (s *Service) startDispatch(ctx context.Context, st *store.Store) error {
 	if err != nil {
 		return err
 	}
-	backends, err := s.openBackends()
-	if err != nil {
-		return err
-	}
+	backends := s.backends
 	worker := store.Worker{ID: rand.Text(), Name: s.Config.Dispatch.Name, Started: time.Now()}
 	summary, err := s.Config.Access.Summary()
 	if err == nil {

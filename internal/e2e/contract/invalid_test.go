@@ -48,7 +48,7 @@ func testBadInput(t *testing.T, conn *nats.Conn) {
 		{"run", with(`"backend":"gvizor"`), `did you mean "gvisor"?`},
 		{"run", with(`"template":"nowhere"`), "template: "},
 		{"run", with(`"template":"../x.>"`), "template"},
-		{"run", with(`"session":"s"`), "session: "},
+		{"run", with(`"session":"a.b"`), "session"},
 		{"run", with(`"network":["http://a b"]`), "network[0]: "},
 		{"run", with(`"repo":{"url":"file:///etc"}`), "repo.url: "},
 		{"run", with(`"files":[{"path":"../x","text":""}]`), `files[0].path: "../x" must be inside`},
