@@ -31,8 +31,9 @@ func TestThreeReplicasAdmitExactlyTheQuota(t *testing.T) {
 		var sending sync.WaitGroup
 		for i := range 200 {
 			sending.Go(func() {
-				if _, err := s.Client.Submit(t.Context(), &sluice.Request{Id: fmt.Sprint(quota, i), Code: "pass", User: quota}); err != nil {
-					t.Error(err)
+				request := &sluice.Request{Id: fmt.Sprint(quota, i), Language: "python", Code: "pass", User: quota}
+				if result, err := s.Client.Submit(t.Context(), request); err != nil || result.Status != sluicev1.Status_STATUS_ACCEPTED {
+					t.Error(result, err)
 				}
 			})
 		}
