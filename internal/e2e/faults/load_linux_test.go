@@ -130,7 +130,8 @@ func (l *load) send(client *sluice.Client, request *sluice.Request) error {
 	accepted, began := false, time.Now()
 	for ; l.t.Context().Err() == nil; time.Sleep(50 * time.Millisecond) {
 		ctx, cancel := context.WithTimeout(l.t.Context(), 5*time.Second)
-		result, err := new(sluice.Result), error(nil)
+		var result *sluice.Result
+		var err error
 		if accepted {
 			result, err = client.Wait(ctx, request.Id)
 		} else {

@@ -81,8 +81,9 @@ func (d desk) executions(t *testing.T) {
 	page.Press("j\r")
 	page.Await("main", "As released by DLP\nfollowing the log.")
 	page.Press("6")
-	page.Await("main", "worker-1")
-	contains(t, page.Text("tbody"), "local", "held", "running")
+	for _, want := range []string{"held", "running", "worker-1", "local"} {
+		page.Await("tbody", want)
+	}
 	shoot(t, page, "workers")
 	as(d.Server, "build").want(t, "POST /v1/cancel", `{"id": "watch-logs"}`, http.StatusOK)
 
