@@ -67,9 +67,9 @@ func Open(ctx context.Context, s *store.Store, key ed25519.PrivateKey, mask Mask
 	records := make(chan Record, fullPage)
 	err = errors.Join(
 		l.follow(life, l.pages, 1, l.indexPage),
-		l.follow(life, l.journal, from, func(msg jetstream.Msg, meta *jetstream.MsgMetadata) {
+		l.follow(life, l.journal, from, func(msg *jetstream.RawStreamMsg) {
 			select {
-			case records <- l.record(msg, meta):
+			case records <- l.record(msg):
 			case <-life.Done():
 			}
 		}),
@@ -122,38 +122,18 @@ func (l *Ledger) Audited() uint64 {
 // Key returns the public key under which this ledger signs.
 func (l *Ledger) Key() string { return signing.Public(l.key) }
 
-func (l *Ledger) follow(ctx context.Context, source *store.Stream, from uint64, each func(jetstream.Msg, *jetstream.MsgMetadata)) error {
-	stream, err := source.Open(ctx)
-	if err != nil {
-		return err
-	}
-	consumer, err := stream.OrderedConsumer(ctx, jetstream.OrderedConsumerConfig{DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: from})
-	if err != nil {
-		return err
-	}
-	consuming, err := consumer.Consume(func(msg jetstream.Msg) {
-		if meta, err := msg.Metadata(); err == nil {
-			each(msg, meta)
-		}
-	}, jetstream.PullMaxBytes(32<<20), jetstream.PullHeartbeat(time.Second))
-	if err == nil {
-		context.AfterFunc(ctx, consuming.Stop)
-	}
-	return err
-}
-
-func (l *Ledger) record(msg jetstream.Msg, meta *jetstream.MsgMetadata) Record {
+func (l *Ledger) record(msg *jetstream.RawStreamMsg) Record {
 	record := Record{Kind: "unreadable"}
-	if note := new(sluicev1.Note); strings.HasPrefix(msg.Subject(), pipeline.NoteSubject("")) {
-		if proto.Unmarshal(msg.Data(), note) == nil {
+	if note := new(sluicev1.Note); strings.HasPrefix(msg.Subject, pipeline.NoteSubject("")) {
+		if proto.Unmarshal(msg.Data, note) == nil {
 			record = fromNote(note, l.mask)
 		}
-	} else if x, err := pipeline.Decode(msg.Data(), meta.Sequence.Stream, meta.Timestamp); err == nil {
+	} else if x, err := pipeline.Decode(msg.Data, msg.Sequence, msg.Time); err == nil {
 		if record = fromEntry(x, l.mask); l.mask(record.User) != record.User {
 			record.User = l.aliases.of(record.User)
 		}
 	}
-	record.Time, record.Journal = meta.Timestamp.UTC(), meta.Sequence.Stream
+	record.Time, record.Journal = msg.Time.UTC(), msg.Sequence
 	return record
 }
 
@@ -206,12 +186,12 @@ func (l *Ledger) gather(ctx context.Context, pending []Record, records <-chan Re
 	return pending
 }
 
-func (l *Ledger) indexPage(msg jetstream.Msg, meta *jetstream.MsgMetadata) {
-	records, hash, err := parsePage(msg.Data())
+func (l *Ledger) indexPage(msg *jetstream.RawStreamMsg) {
+	records, hash, err := parsePage(msg.Data)
 	if err != nil {
-		l.log.Error("a page of the audit log is damaged, and an export will not verify", "page", meta.Sequence.Stream, "error", err)
+		l.log.Error("a page of the audit log is damaged, and an export will not verify", "page", msg.Sequence, "error", err)
 	}
-	l.add(meta.Sequence.Stream, records, hash)
+	l.add(msg.Sequence, records, hash)
 }
 
 // parsePage returns a page's records and the hash of the last.
