@@ -107,9 +107,6 @@ func installed(program string) bool {
 
 func (s *Service) withPool(backend sandboxes.Backend, warm bool) (sandboxes.Backend, error) {
 	c := s.Config.Dispatch.Pool
-	if warm && s.Only != nil && suitsHeadStart(s.Only, backend.Info()) {
-		return startEarly(backend, s.Only), nil
-	}
 	// A hosted sandbox is paid for while it waits.
 	if s.Only != nil || c.Max == 0 || backend.Info().Hosted {
 		return backend, nil

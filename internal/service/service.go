@@ -103,7 +103,7 @@ func Start(ctx context.Context, options Options) (_ *Service, err error) {
 	if err := s.checkExposure(stores[broker.Admission]); err != nil {
 		return nil, err
 	}
-	if s.has(broker.Dispatch) { // Early, so that sandboxes start while the policy compiles.
+	if s.has(broker.Dispatch) { // Early, so that pools fill while the policy compiles.
 		if s.backends, err = s.openBackends(); err != nil {
 			return nil, err
 		}
