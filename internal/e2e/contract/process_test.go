@@ -158,11 +158,7 @@ func (p *process) wait() int {
 
 func eventually(t *testing.T, what string, holds func() bool) {
 	t.Helper()
-	for giveUp := time.Now().Add(patience); !holds(); time.Sleep(20 * time.Millisecond) {
-		if time.Now().After(giveUp) {
-			t.Fatalf("gave up waiting for %s", what)
-		}
-	}
+	testenv.Await(t, patience, what, holds)
 }
 
 func check(t *testing.T, err error) {

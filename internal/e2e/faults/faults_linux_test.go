@@ -12,6 +12,7 @@ import (
 
 	"github.com/sluice-run/sluice/internal/broker"
 	"github.com/sluice-run/sluice/internal/clustertest"
+	"github.com/sluice-run/sluice/internal/testenv"
 	"github.com/sluice-run/sluice/pipeline"
 )
 
@@ -128,11 +129,7 @@ func (s *site) fill(path string) string {
 
 func eventually(t *testing.T, what string, holds func() bool) {
 	t.Helper()
-	for giveUp := time.Now().Add(patience); !holds(); time.Sleep(50 * time.Millisecond) {
-		if time.Now().After(giveUp) {
-			t.Fatalf("gave up waiting for %s", what)
-		}
-	}
+	testenv.Await(t, patience, what, holds)
 }
 
 func check(t *testing.T, err error) {

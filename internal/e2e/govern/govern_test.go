@@ -9,6 +9,7 @@ import (
 	"github.com/sluice-run/sluice/internal/admin"
 	"github.com/sluice-run/sluice/internal/service"
 	"github.com/sluice-run/sluice/internal/servicetest"
+	"github.com/sluice-run/sluice/internal/testenv"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
@@ -85,11 +86,7 @@ func (s server) reaches(id string, want sluicev1.Status) *sluice.Result {
 
 func eventually(t *testing.T, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(2 * time.Minute); !holds(); time.Sleep(50 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting until %s", what)
-		}
-	}
+	testenv.Await(t, 2*time.Minute, what, holds)
 }
 
 func call[Request, Reply any](s server, op admin.Op[Request, Reply], request Request) Reply {

@@ -37,11 +37,7 @@ func within(t *testing.T) context.Context {
 
 func eventually(t *testing.T, what string, holds func() bool) {
 	t.Helper()
-	for giveUp := time.Now().Add(patience); !holds(); time.Sleep(50 * time.Millisecond) {
-		if time.Now().After(giveUp) {
-			t.Fatalf("gave up waiting for %s", what)
-		}
-	}
+	testenv.Await(t, patience, what, holds)
 }
 
 // command runs the real program, and returns all that it printed and its exit code.

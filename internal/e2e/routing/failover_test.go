@@ -35,11 +35,7 @@ func must(t *testing.T, err error) {
 
 func await(t *testing.T, what string, holds func() bool) {
 	t.Helper()
-	for giveUp := time.Now().Add(2 * time.Minute); !holds(); time.Sleep(20 * time.Millisecond) {
-		if time.Now().After(giveUp) {
-			t.Fatalf("gave up waiting until %s", what)
-		}
-	}
+	testenv.Await(t, 2*time.Minute, what, holds)
 }
 
 // A moody back end is `local` under another name, whose starts fail while it has a fault.
