@@ -6,6 +6,7 @@ from urllib.parse import quote
 
 import pytest
 from harness import Server, eventually
+from nats.aio.transport import TcpTransport
 
 import sluice
 from sluice import _link
@@ -51,6 +52,19 @@ def test_mistakes_are_named(guarded: Server) -> None:
         address = f"127.0.0.1:{silent.getsockname()[1]}"
         with pytest.raises(sluice.Unavailable, match="is `sluice serve` running"), sluice.Client(address):
             pass
+
+
+def test_a_refusal_is_named_when_a_reset_overtakes_it(guarded: Server, monkeypatch: pytest.MonkeyPatch) -> None:
+    write = TcpTransport.write
+
+    def reset_at_ping(transport: TcpTransport, payload: bytes) -> None:
+        if payload == b"PING\r\n":
+            raise ConnectionResetError
+        write(transport, payload)
+
+    monkeypatch.setattr(TcpTransport, "write", reset_at_ping)
+    with pytest.raises(sluice.Error, match="refused the login"), sluice.Client(f"ada:guess@{guarded.address}"):
+        pass
 
 
 def test_tls_is_never_given_up(guarded: Server) -> None:

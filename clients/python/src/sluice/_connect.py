@@ -33,6 +33,17 @@ async def connect(server: str | None, credentials: StrPath | None, ca: StrPath |
             options["token"] = unquote(url.username)
         urls.append(f"{url.scheme}://{url.netloc.rpartition('@')[2]}")
 
+    try:
+        return await _open(urls, options)
+    except Unavailable as error:
+        if not isinstance(error.__cause__, ConnectionResetError | BrokenPipeError):
+            raise
+    # A server hangs up on a wrong login. If the client's first PING crosses that, the reset takes the
+    # reason with it. A verbose client waits for the server's answer before it sends more.
+    return await _open(urls, options | {"verbose": True})
+
+
+async def _open(urls: list[str], options: dict[str, Any]) -> NATS:
     failures: list[Exception] = []
     conn = NATS()
 
