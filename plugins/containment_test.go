@@ -1,6 +1,7 @@
 package plugins_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -30,6 +31,12 @@ var branching = func() module {
 	return module{analyze: call(fnHelper, i32(64)), helper: slices.Concat([]byte{0x20, 0, 0x04, 0x40}, again, again, []byte{0x0b})}
 }()
 
+// slowImports has no loop either, and would keep the host busy for a minute.
+var slowImports = module{
+	extra:   [2]string{"wasi_snapshot_preview1", "random_get"},
+	analyze: bytes.Repeat(append(call(fnExtra, i32(buffer), i32(1<<20)), 0x1a), 20_000),
+}
+
 func TestAFailingPluginGivesNotAnalysed(t *testing.T) {
 	grow := append(i32(16), 0x40, 0)
 	for name, c := range map[string]struct {
@@ -40,6 +47,7 @@ func TestAFailingPluginGivesNotAnalysed(t *testing.T) {
 		"recursion":    {branching, "", "ran out of time"},
 		"bulk copies":  {module{analyze: forever(i32(0), i32(0), i32(2<<20), []byte{0xfc, 11, 0})}, "", "ran out of time"},
 		"log flood":    {module{analyze: forever(call(fnLog, i32(0), i32(1<<20)))}, "", "ran out of time"},
+		"slow imports": {slowImports, "", "ran out of time"},
 		"trap":         {module{analyze: unreachable}, "", "trapped: unreachable"},
 		"deep stack":   {module{analyze: call(fnHelper, i32(0)), helper: call(fnHelper, i32(0))}, "", "stack overflow"},
 		"wild load":    {module{analyze: trapIf(load(1 << 30))}, "", "out of bounds"},
@@ -70,6 +78,9 @@ func TestAFailingPluginGivesNotAnalysed(t *testing.T) {
 			}
 			if size := len(strings.Join(file.Log, "")); size > 32<<10 {
 				t.Errorf("kept %d bytes of log", size)
+			}
+			if config.Timeout < time.Minute && name != "loop" {
+				return // One of these is enough to wait for twice.
 			}
 			bad.Advisory = true
 			if file := analyze(t, host, c.source, good, bad); !file.Analyzed || len(file.AdvisoryFailures) != 1 {

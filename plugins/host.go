@@ -18,7 +18,7 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
-	"github.com/sluice-run/sluice/plugins/builtin"
+	"github.com/sluice-run/sluice/plugins/internal/builtin"
 )
 
 // Limits that are the same for every host.
@@ -76,6 +76,14 @@ func NewHost(_ context.Context, config Config) (*Host, error) {
 		h.builtins, h.plugins[p] = append(h.builtins, p), true
 	}
 	return h, nil
+}
+
+// BuiltinNames returns the names of the built-in analyzers.
+func BuiltinNames() (names []string) {
+	for _, analyzer := range builtin.All() {
+		names = append(names, analyzer.Name)
+	}
+	return names
 }
 
 // Builtin returns the built-in analyzer of that name, or nil. It is compiled

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode/utf16"
@@ -61,7 +62,8 @@ func DetectLanguage(name string, content []byte) string {
 	switch {
 	case base == "package.json":
 		return "npm-manifest"
-	case strings.Contains(base, "requirements") && strings.HasSuffix(base, ".txt"):
+	case path.Ext(base) != ".txt" && path.Ext(base) != ".in":
+	case strings.Contains(base, "requirements") || path.Base(path.Dir(name)) == "requirements":
 		return "pip-requirements"
 	}
 	return ""
@@ -112,16 +114,38 @@ func canonicalLanguage(name string) string {
 	return name
 }
 
+// valued matches, for each language, an interpreter's options whose value is the next argument.
+var valued = map[string]*regexp.Regexp{
+	"python":     regexp.MustCompile(`^(-[bBdEiIOPqsSuvx]*[WX]|--check-hash-based-pycs)$`),
+	"bash":       regexp.MustCompile(`^([-+][a-zA-Z]*[oO]|--rcfile|--init-file)$`),
+	"javascript": nodeValued,
+	"typescript": nodeValued,
+}
+
+var nodeValued = regexp.MustCompile(`^(-r|-C|--require|--import|--loader|--conditions|--env-file|--tsconfig)$`)
+
+// withoutOptions drops the arguments that come before an interpreter's script.
+func withoutOptions(language string, args []string) []string {
+	for len(args) > 0 {
+		switch {
+		case len(args) > 1 && valued[language].MatchString(args[0]):
+			args = args[2:]
+		case strings.HasPrefix(args[0], "-"), language == "bash" && strings.HasPrefix(args[0], "+"):
+			args = args[1:]
+		default:
+			return args
+		}
+	}
+	return nil
+}
+
 // markEntry makes an entry of the file that a command runs. In "python job.txt"
 // the interpreter, not the file's name, says what language it is read as.
 func markEntry(files []File, command []string) {
 	command = withoutEnv(command)
 	language := interpreterLanguage(command)
 	if language != "" {
-		command = command[1:]
-		for len(command) > 0 && strings.HasPrefix(command[0], "-") {
-			command = command[1:]
-		}
+		command = withoutOptions(language, command[1:])
 	} else if len(command) > 0 && !strings.Contains(command[0], "/") {
 		return
 	}

@@ -13,7 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sluice-run/sluice/plugins/builtin"
+	"github.com/sluice-run/sluice/plugins/internal/builtin"
 	"github.com/sluice-run/sluice/plugins/internal/guest"
 )
 

@@ -55,7 +55,9 @@ func fill(b *testing.B, s *store.Store, executions int) {
 
 func heap() float64 {
 	var stats runtime.MemStats
-	runtime.GC()
+	for range 3 { // A pool gives up its buffers only at the second collection.
+		runtime.GC()
+	}
 	runtime.ReadMemStats(&stats)
 	return float64(stats.HeapAlloc) / (1 << 20)
 }

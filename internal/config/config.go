@@ -30,6 +30,7 @@ type Config struct {
 	Operators []Operator             `yaml:"operators"`
 	NATS      NATS                   `yaml:"nats"`
 	HTTP      HTTP                   `yaml:"http"`
+	Analysis  Analysis               `yaml:"analysis"`
 	Dispatch  Dispatch               `yaml:"dispatch"`
 	Prices    map[string]store.Price `yaml:"prices"`
 	Sessions  Sessions               `yaml:"sessions"`
@@ -68,6 +69,12 @@ type NATS struct {
 	KeyFile  string `yaml:"key_file"`
 	CAFile   string `yaml:"ca_file"`
 	Replicas int    `yaml:"replicas"`
+}
+
+// Analysis limits each plugin. Zero means the plugin host's default.
+type Analysis struct {
+	Timeout  Duration `yaml:"timeout"`
+	MemoryMB int      `yaml:"memory_mb"`
 }
 
 // Dispatch sets up the back ends of this worker.

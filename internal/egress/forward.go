@@ -71,6 +71,8 @@ func (s *Session) forward(x *exchange, origin target.Origin, rawPath string) err
 	if mask {
 		req.Header.Del("Accept-Encoding")
 		req.Header.Del("Range")
+	} else if req.Header.Get("Accept-Encoding") == "" { // Or the transport would unpack a file that is stored packed.
+		req.Header.Set("Accept-Encoding", "identity")
 	}
 	for name, values := range added {
 		req.Header[name] = values

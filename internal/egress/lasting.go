@@ -10,11 +10,14 @@ import (
 
 // What follows is for a sandbox that outlasts one execution.
 
-// Renew gives the session a new allowance of bytes and calls.
+// Renew gives the session a new allowance of bytes, calls and LFS files.
 func (s *Session) Renew() {
 	s.bytes.Store(0)
 	s.calls.Store(0)
 	s.recent.Store(new(atomic.Int64))
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.downloads = nil
 }
 
 // track counts a call as under way until the result is called.

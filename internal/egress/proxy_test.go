@@ -3,6 +3,7 @@ package egress_test
 import (
 	"bufio"
 	"bytes"
+	"compress/gzip"
 	"crypto/tls"
 	"encoding/base64"
 	"errors"
@@ -253,6 +254,17 @@ func TestStreamedRepliesStayLive(t *testing.T) {
 	if _, err := io.ReadAll(resp.Body); err == nil {
 		t.Error("a reply that Close cut short ended as if it were whole")
 	}
+}
+
+func TestADownloadKeepsItsCoding(t *testing.T) {
+	w := newWorld(t, `{}`)
+	w.serve(api, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Encoding", "gzip")
+		packed := gzip.NewWriter(w)
+		fmt.Fprint(packed, "stored packed")
+		packed.Close()
+	}))
+	w.has(w.open(inspected("api.example.test")).sh("curl -sSf "+api+" | gunzip"), "stored packed")
 }
 
 func TestCaps(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sluice-run/sluice/internal/egress/gitpack"
 	"github.com/sluice-run/sluice/internal/egress/gitpush"
+	"github.com/sluice-run/sluice/internal/unpack"
 )
 
 const (
@@ -65,7 +66,7 @@ func (s *pushScanner) add(ctx context.Context, piece gitpush.Piece) error {
 	if len(s.marked) < maxReported && bytes.Contains(piece.Content, []byte(redactionMark)) {
 		s.marked = append(s.marked, piece.Place)
 	}
-	if piece.Binary || len(piece.Content) >= batchBytes {
+	if piece.Binary || !unpack.IsPlain(piece.Content) || len(piece.Content) >= batchBytes {
 		return s.inspect(ctx, piece)
 	}
 	piece.Content = bytes.Clone(piece.Content)

@@ -14,12 +14,15 @@ import (
 	"github.com/sluice-run/sluice/internal/unpack"
 )
 
-// useRealScanner refuses secrets as the DLP stage finds them.
+// useRealScanner refuses secrets and encrypted files as the DLP stage finds them.
 func (w *world) useRealScanner() {
 	scanner, err := scan.New(nil)
 	w.must(err)
 	w.scan = func(data []byte) (verdict egress.Verdict, err error) {
 		_, err = unpack.Walk("content", bytes.NewReader(data), int64(len(data)), unpack.Limits{}, func(part unpack.Part) error {
+			if part.Opaque == unpack.Encrypted {
+				verdict.Refused, verdict.Findings = true, append(verdict.Findings, egress.Finding{Class: "opaque", Count: 1})
+			}
 			if part.Text == nil {
 				return nil
 			}
@@ -59,4 +62,5 @@ func TestTheRealScannerKnowsWhatAPushAdds(t *testing.T) {
 	const push = "; git add -A; git commit -qm key; git push"
 	w.has(r.fails("cp ~/key fixture"+push), "private-key in fixture (commit")
 	w.has(r.fails("git reset -q --hard HEAD~1; tar czf backup.tgz -C ~ key"+push), "private-key in backup.tgz (commit")
+	w.has(r.fails("git reset -q --hard HEAD~1; echo -----BEGIN PGP MESSAGE----- >a.asc"+push), "opaque in a.asc (commit")
 }

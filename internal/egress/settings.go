@@ -101,6 +101,8 @@ func (c Config) compile() (*settings, error) {
 			set.indexes = append(set.indexes, x)
 		}
 	}
+	// On one host, the index with the longer path is meant.
+	slices.SortStableFunc(set.indexes, func(a, b *index) int { return len(b.root) - len(a.root) })
 	var err error
 	if set.network, err = c.Egress.compile(); err != nil {
 		return nil, fmt.Errorf("egress.%w", err)

@@ -32,21 +32,33 @@ const (
 
 // A Job is one request to examine.
 type Job struct {
-	Host      *plugins.Host
-	Scanner   *scan.Scanner
-	Tenant    string
-	Request   *sluicev1.Request
-	Analyzers []plugins.Use
-	// Turn is the request's number in its session, or zero.
-	Turn uint64
+	Shelf   *Shelf
+	Scanner *scan.Scanner
+	// Entry has the tenant, the turn, and the analyzers that admission chose.
+	Entry   *sluicev1.Entry
+	Request *sluicev1.Request
 	// Open reads an uploaded object.
 	Open func(object string) (io.Reader, error)
 }
 
-// Run returns the analysis, but for its back ends, and the analyzers that judged.
-func Run(ctx context.Context, job Job) (*judge.Analysis, []*sluicev1.Analyzer, error) {
+// A Report is what [Run] found.
+type Report struct {
+	// Analysis lacks only its back ends.
+	*judge.Analysis
+	// Analyzers are those that judged.
+	Analyzers []*sluicev1.Analyzer
+	// Warnings tell of advisory analyzers that failed.
+	Warnings []*sluicev1.Reason
+}
+
+// Run examines a request.
+func Run(ctx context.Context, job Job) (none Report, err error) {
+	analyzers, failed, err := job.Shelf.pick(ctx, job.Entry)
+	if err != nil {
+		return none, err
+	}
 	r := job.Request
-	e := &examination{Job: job, classes: map[string]string{}, budget: maxObjectSource, unread: map[string]bool{}}
+	e := &examination{Job: job, classes: newClassifier(job.Scanner), budget: maxObjectSource, unread: map[string]bool{}}
 	var command []string
 	if len(r.Command) > 0 {
 		command = slices.Concat(r.Command, r.Args)
@@ -56,36 +68,41 @@ func Run(ctx context.Context, job Job) (*judge.Analysis, []*sluicev1.Analyzer, e
 	}
 	for _, file := range programsFirst(r.Files, command) {
 		if err := e.addFile(file); err != nil {
-			return nil, nil, err
+			return none, err
 		}
 	}
 	inline := slices.Concat([]string{r.Code, r.Stdin, string(r.StdinBase64)}, r.Command, r.Args)
 	for name, value := range r.Env {
 		inline = append(inline, name+"="+value)
 	}
-	if err := e.classify(strings.NewReader(strings.Join(inline, "\n"))); err != nil {
-		return nil, nil, err
+	if err := e.classes.text(strings.NewReader(strings.Join(inline, "\n"))); err != nil {
+		return none, err
 	}
-	report, err := job.Host.Analyze(ctx, plugins.Job{Tenant: job.Tenant, Files: e.files, Command: command, Analyzers: job.Analyzers})
+	report, err := job.Shelf.Host.Analyze(ctx, plugins.Job{Tenant: job.Entry.Tenant, Files: e.files, Command: command, Analyzers: analyzers})
 	if err != nil {
-		return nil, nil, err
+		return none, err
 	}
 	for _, file := range report.Files {
 		e.addReport(file)
+		for _, cause := range file.AdvisoryFailures {
+			if cause.Kind == plugins.PluginFailed && failed[cause.Analyzer] == "" {
+				failed[cause.Analyzer] = cause.Message
+			}
+		}
 	}
 	e.addUnanalyzable()
 	var judges []*sluicev1.Analyzer
 	for _, analyzer := range report.Analyzers {
 		judges = append(judges, &sluicev1.Analyzer{Name: analyzer.Name, Digest: analyzer.Digest, Advisory: analyzer.Advisory})
 	}
-	return e.finish(), judges, nil
+	return Report{e.finish(), judges, warnings(failed)}, nil
 }
 
 type examination struct {
 	Job
 	judge.Analysis
 	files   []plugins.File
-	classes map[string]string
+	classes *classifier
 	budget  int
 	// unread holds the paths of uploaded files that are too large to analyse.
 	unread map[string]bool
@@ -110,9 +127,12 @@ func (e *examination) addFile(file *sluicev1.File) error {
 	if file.GetObject() == "" {
 		content := request.Content(file)
 		e.files = append(e.files, plugins.File{Path: file.Path, Content: content})
-		return e.classify(bytes.NewReader(content))
+		return e.classes.file(file.Path, bytes.NewReader(content))
 	}
 	object, err := e.Open(file.GetObject())
+	if err == nil {
+		object, err = request.Uploaded(file.Path, object)
+	}
 	if err != nil {
 		return err
 	}
@@ -128,17 +148,7 @@ func (e *examination) addFile(file *sluicev1.File) error {
 		e.unread[file.Path] = true
 		e.files = append(e.files, plugins.File{Path: file.Path, Language: plugins.DetectLanguage(file.Path, start)})
 	}
-	return e.classify(io.MultiReader(bytes.NewReader(start), object))
-}
-
-func (e *examination) classify(content io.Reader) error {
-	w := e.Scanner.NewWriter(io.Discard, scan.Options{}, func(finding scan.Finding) {
-		if finding.Category != scan.Marker {
-			e.classes[finding.Class] = finding.Category
-		}
-	})
-	_, err := io.Copy(w, content)
-	return cmp.Or(err, w.Close())
+	return e.classes.file(file.Path, io.MultiReader(bytes.NewReader(start), object))
 }
 
 func (e *examination) addReport(file plugins.FileReport) {
@@ -180,7 +190,7 @@ func (e *examination) addUnanalyzable() {
 	add := func(kind, name, message string) {
 		e.Unanalyzed = append(e.Unanalyzed, judge.Unanalyzed{Kind: kind, Path: name, Message: message})
 	}
-	if e.Turn > 1 || r.Resume != "" {
+	if e.Entry.Result.Turn > 1 || r.Resume != "" {
 		add("session", r.Session, "the files, packages, variables and processes that earlier turns left are not analysed again")
 	}
 	if r.Repo != nil {
@@ -188,7 +198,11 @@ func (e *examination) addUnanalyzable() {
 	}
 	for _, wanted := range r.Packages {
 		add("packages", wanted, "installed packages are not analysed")
-		e.Packages = append(e.Packages, judge.Package{Manager: workspace.Installer(r.Language), Name: packageName.FindString(wanted)})
+		manager, name := workspace.Installer(r.Language), packageName.FindString(wanted)
+		if manager == "pip" { // To pip, Foo_Bar and foo-bar are one package.
+			name = strings.NewReplacer("_", "-", ".", "-").Replace(strings.ToLower(name))
+		}
+		e.Packages = append(e.Packages, judge.Package{Manager: manager, Name: name})
 	}
 	for _, name := range slices.Sorted(maps.Keys(r.Env)) {
 		if startup.MatchString(name) {
@@ -214,8 +228,6 @@ func (e *examination) finish() *judge.Analysis {
 	e.Capabilities = slices.Compact(slices.Sorted(slices.Values(e.Capabilities)))
 	e.Imports = slices.Compact(slices.Sorted(slices.Values(e.Imports)))
 	e.Packages = slices.Compact(e.Packages)
-	for _, class := range slices.Sorted(maps.Keys(e.classes)) {
-		e.Classes = append(e.Classes, judge.Class{Class: class, Category: e.classes[class]})
-	}
+	e.Classes = e.classes.found()
 	return &e.Analysis
 }

@@ -2,6 +2,7 @@ package examine
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/sluice-run/sluice/internal/judge"
@@ -17,6 +18,14 @@ func explain(cause *plugins.Cause) string {
 		return fmt.Sprintf("line %d, column %d: %s", cause.Line, cause.Column, cause.Message)
 	}
 	return cause.Message
+}
+
+// warnings reports why each advisory analyzer failed.
+func warnings(failed map[string]string) (all []*sluicev1.Reason) {
+	for _, name := range slices.Sorted(maps.Keys(failed)) {
+		all = append(all, &sluicev1.Reason{Stage: "analysis", Rule: "advisory-failed", Message: failed[name]})
+	}
+	return all
 }
 
 // Trim bounds an analysis for storing, once policy has seen all of it.

@@ -36,13 +36,14 @@ type shelved struct {
 // the one that is dropped is not in use.
 const maxShelved = 64
 
-// Pick returns the analyzers that admission chose. An advisory one that cannot
-// be had is left out.
-func (s *Shelf) Pick(ctx context.Context, entry *sluicev1.Entry) ([]plugins.Use, error) {
-	var uses []plugins.Use
+// pick returns the analyzers that admission chose. An advisory one that cannot
+// be had is in failed instead, with the cause.
+func (s *Shelf) pick(ctx context.Context, entry *sluicev1.Entry) (uses []plugins.Use, failed map[string]string, _ error) {
+	failed = map[string]string{}
 	for _, analyzer := range entry.Result.Grant.Analyzers {
 		plugin, err := s.get(ctx, analyzer.Name, analyzer.Digest)
 		if errors.As(err, new(Unusable)) && analyzer.Advisory {
+			failed[analyzer.Name] = err.Error()
 			continue
 		}
 		use := plugins.Use{Plugin: plugin, Advisory: analyzer.Advisory}
@@ -50,11 +51,11 @@ func (s *Shelf) Pick(ctx context.Context, entry *sluicev1.Entry) ([]plugins.Use,
 			err = json.Unmarshal(settings, &use.Settings)
 		}
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		uses = append(uses, use)
 	}
-	return uses, nil
+	return uses, failed, nil
 }
 
 func (s *Shelf) get(ctx context.Context, name, digest string) (*plugins.Plugin, error) {

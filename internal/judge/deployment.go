@@ -7,13 +7,13 @@ import (
 
 	"github.com/sluice-run/sluice/internal/egress"
 	"github.com/sluice-run/sluice/internal/store"
-	"github.com/sluice-run/sluice/plugins/builtin"
+	"github.com/sluice-run/sluice/plugins"
 )
 
 // Plugins lists the analyzers that policy may pick. A pushed plugin replaces
 // the built-in one of its name.
 func Plugins(pushed map[string]store.Revision) (all []Plugin) {
-	for _, name := range builtin.Names() {
+	for _, name := range plugins.BuiltinNames() {
 		if _, replaced := pushed[name]; !replaced {
 			all = append(all, Plugin{Name: name, Builtin: true})
 		}

@@ -1,8 +1,12 @@
 package request
 
 import (
+	"bufio"
+	"bytes"
 	"cmp"
+	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"path"
 	"slices"
@@ -78,6 +82,23 @@ func Script(name string, content []byte) []byte {
 		return content
 	}
 	return plugins.Normalize(content)
+}
+
+// Uploaded is [Script] for an object. Analysis and dispatch both read through it.
+func Uploaded(name string, object io.Reader) (io.Reader, error) {
+	content := bufio.NewReader(object)
+	start, err := content.Peek(content.Size())
+	if err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	if plugins.DetectLanguage(name, start) == "" {
+		return content, nil
+	}
+	script, err := io.ReadAll(io.LimitReader(content, plugins.MaxFileSize+1))
+	if len(script) <= plugins.MaxFileSize { // A larger one is not analysed.
+		script = plugins.Normalize(script)
+	}
+	return io.MultiReader(bytes.NewReader(script), content), err
 }
 
 func artifacts(r *sluicev1.Request) (err error) {

@@ -4,6 +4,7 @@ package service
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"net"
 	"slices"
@@ -74,8 +75,9 @@ func Start(ctx context.Context, options Options) (_ *Service, err error) {
 	if err := s.startMonitor(ctx); err != nil {
 		return nil, err
 	}
-	if s.host, err = plugins.NewHost(ctx, plugins.Config{}); err != nil {
-		return nil, err
+	limits := s.Config.Analysis
+	if s.host, err = plugins.NewHost(ctx, plugins.Config{Timeout: time.Duration(limits.Timeout), MemoryMB: limits.MemoryMB}); err != nil {
+		return nil, fmt.Errorf("analysis: %w", err)
 	}
 	s.onClose(s.host.Close)
 	s.warmAnalyzers(ctx)

@@ -14,7 +14,7 @@ import (
 	"github.com/sluice-run/sluice/internal/egress"
 	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/pipeline"
-	"github.com/sluice-run/sluice/plugins/builtin"
+	"github.com/sluice-run/sluice/plugins"
 	"github.com/sluice-run/sluice/sandboxes"
 	"github.com/sluice-run/sluice/stages/analysis"
 	"github.com/sluice-run/sluice/stages/dispatch"
@@ -32,7 +32,7 @@ func (s *Service) warmAnalyzers(ctx context.Context) {
 	if !s.has(broker.Analysis) {
 		return
 	}
-	names := slices.Concat([]string{"python"}, builtin.Names())
+	names := slices.Concat([]string{"python"}, plugins.BuiltinNames())
 	if s.Only != nil {
 		names = []string{analyzerOf(s.Only.Language), "secrets", "packages"}
 	}

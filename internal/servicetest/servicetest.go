@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -34,6 +35,7 @@ func Options(tb testing.TB) service.Options {
 	settings := config.Default()
 	settings.Dispatch.Backends, settings.Dispatch.Pool.Max = []string{"local"}, 0
 	settings.Dispatch.Agent, settings.Dispatch.Templates = testenv.Agent(tb), tb.TempDir()
+	settings.Analysis.Timeout = config.Duration(time.Minute) // The race detector slows an instance's start.
 	return service.Options{
 		Config: settings, Stages: broker.Stages, Listen: "127.0.0.1:0", DataDir: tb.TempDir(),
 		Log: slog.New(slog.NewTextHandler(tb.Output(), nil)),

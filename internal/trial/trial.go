@@ -80,24 +80,20 @@ func (s Setting) Try(ctx context.Context, policy *judge.Policy, sample *sluicev1
 }
 
 func (s Setting) analyze(ctx context.Context, policy *judge.Policy, admission judge.Admission, sample *sluicev1.Request) (*judge.Analysis, error) {
-	entry := &sluicev1.Entry{Result: new(sluicev1.Result)}
+	entry := &sluicev1.Entry{Tenant: s.Origin.Tenant, Result: new(sluicev1.Result)}
 	if err := admission.Record(entry); err != nil {
 		return nil, err
 	}
 	entry.Result.Grant = &sluicev1.Grant{Analyzers: slices.DeleteFunc(slices.Clone(admission.Grant.Analyzers), func(a *sluicev1.Analyzer) bool {
 		return s.Shelf.Fetch == nil && s.Shelf.Host.Builtin(a.Name) == nil
 	})}
-	analyzers, err := s.Shelf.Pick(ctx, entry)
-	if err != nil {
-		return nil, err
-	}
-	analysis, _, err := examine.Run(ctx, examine.Job{
-		Host: s.Shelf.Host, Scanner: policy.Scanner, Tenant: s.Origin.Tenant, Request: sample, Analyzers: analyzers,
+	report, err := examine.Run(ctx, examine.Job{
+		Shelf: s.Shelf, Scanner: policy.Scanner, Entry: entry, Request: sample,
 		Open: func(string) (io.Reader, error) { return nil, errors.New("a sample's files must be inline") },
 	})
 	if err != nil {
 		return nil, err
 	}
-	analysis.Backends = s.Backends
-	return analysis, nil
+	report.Backends = s.Backends
+	return report.Analysis, nil
 }

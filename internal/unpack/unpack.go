@@ -6,6 +6,7 @@ package unpack
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"errors"
 	"io"
@@ -54,23 +55,39 @@ type Limits struct {
 	Bytes int64
 	// Members is how many members all the archives may have: 20,000.
 	Members int
-	// Buffer is how much memory may hold zip files that lie inside other
-	// archives, and so cannot be read in place: 32 MiB.
+	// Buffer is how much memory may hold zip files and UTF-16 texts that lie
+	// inside archives, and so cannot be read in place: 32 MiB.
 	Buffer int64
 }
 
 // Walk calls visit for each part of a file. It returns an error only if visit
 // does, or if r cannot be read.
 func Walk(name string, r io.ReaderAt, size int64, limits Limits, visit func(Part) error) (Kind, error) {
-	w := &walker{visit: visit, left: Limits{
+	w := newWalker(limits, visit)
+	file := io.NewSectionReader(source{r, w}, 0, size)
+	kind := w.file(name, io.NewSectionReader(file, 0, size), file)
+	return kind, w.err
+}
+
+// Series returns a [Walk] for files that can be read only once. They share the limits.
+func Series(limits Limits, visit func(Part) error) (walk func(name string, r io.Reader) error) {
+	w := newWalker(limits, visit)
+	return func(name string, r io.Reader) error {
+		w.file(name, stream{r, w}, nil)
+		return w.err
+	}
+}
+
+// IsPlain reports whether a file that starts so is of the kind [Plain].
+func IsPlain(start []byte) bool { return sniff(start[:min(len(start), sniffLen)]) == formatText }
+
+func newWalker(limits Limits, visit func(Part) error) *walker {
+	return &walker{visit: visit, left: Limits{
 		Depth:   cmp.Or(limits.Depth, 8),
 		Bytes:   cmp.Or(limits.Bytes, 1<<30),
 		Members: cmp.Or(limits.Members, 20000),
 		Buffer:  cmp.Or(limits.Buffer, 32<<20),
 	}}
-	file := io.NewSectionReader(source{r, w}, 0, size)
-	kind := w.file(name, io.NewSectionReader(file, 0, size), file)
-	return kind, w.err
 }
 
 type walker struct {
@@ -93,6 +110,20 @@ func (s source) ReadAt(p []byte, off int64) (int, error) {
 		if s.w.err = err; errors.Is(err, io.EOF) {
 			s.w.err = io.ErrUnexpectedEOF
 		}
+	}
+	return n, err
+}
+
+// stream is a [source] that is read in order.
+type stream struct {
+	r io.Reader
+	w *walker
+}
+
+func (s stream) Read(p []byte) (int, error) {
+	n, err := s.r.Read(p)
+	if err != nil && !errors.Is(err, io.EOF) {
+		s.w.err = cmp.Or(s.w.err, err)
 	}
 	return n, err
 }
@@ -141,13 +172,37 @@ func (w *walker) file(path string, r io.Reader, at *io.SectionReader) Kind {
 	case formatBzip2:
 		w.bzip2(path, in)
 	case formatUTF16LE, formatUTF16BE:
-		w.text(path, fromUTF16(in, f))
+		w.utf16(path, in, at, f)
 	default:
 		// Strings in it can still be found, though finding none proves nothing.
 		w.text(path, in)
 		w.opaque(path, f.reason())
 	}
 	return Packed
+}
+
+// utf16 gives the raw bytes too, since text in another encoding may have been appended.
+func (w *walker) utf16(path string, in io.Reader, at *io.SectionReader, f format) {
+	if at == nil {
+		w.whole(path, in, func(at *io.SectionReader) { w.utf16(path, nil, at, f) })
+		return
+	}
+	w.text(path, fromUTF16(io.NewSectionReader(at, 0, at.Size()), f))
+	w.text(path, io.NewSectionReader(at, 0, at.Size()))
+}
+
+// whole keeps a stream in memory while it is used, or reports that it does not fit.
+func (w *walker) whole(path string, in io.Reader, use func(*io.SectionReader)) {
+	kept, _ := io.ReadAll(io.LimitReader(in, w.left.Buffer+1)) // Inner readers only end.
+	size := int64(len(kept))
+	if size > w.left.Buffer {
+		w.text(path, io.MultiReader(bytes.NewReader(kept), in))
+		w.opaque(path, Limit)
+		return
+	}
+	w.left.Buffer -= size
+	use(io.NewSectionReader(bytes.NewReader(kept), 0, size))
+	w.left.Buffer += size
 }
 
 // member walks what an archive or a decompressor gives, within the limits.

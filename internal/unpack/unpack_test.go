@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/iotest"
 
 	"github.com/sluice-run/sluice/internal/testenv"
 )
@@ -119,6 +120,8 @@ func TestEveryPartIsFound(t *testing.T) {
 		{string(must(bzip2.Output())), "f", "squeezed"},
 		{"\xFF\xFEh\x00\xe9\x00", "f", "hé"},
 		{"\xFE\xFF\x00h\x00\xe9", "f", "hé"},
+		{"\xFF\xFEh\x00i\x00appended", "f", "appended"},
+		{gzipOf("", "\xFF\xFEh\x00i\x00appended"), "f", "appended"},
 		{"n\x00o\x00 \x00m\x00a\x00r\x00k\x00", "f", "no mark"},
 	} {
 		if got := walk(t, c.file, Limits{}); got.kind != Packed || !strings.Contains(got.text[c.path], c.want) || got.opaque != nil {
@@ -200,4 +203,25 @@ func FuzzWalk(f *testing.F) {
 			t.Errorf("a plain file is not its one part: %+v", got)
 		}
 	})
+}
+
+func TestASeriesSharesItsLimits(t *testing.T) {
+	var got []string
+	walk := Series(Limits{Bytes: 6}, func(p Part) error {
+		if p.Text == nil {
+			got = append(got, p.Path+" "+p.Opaque)
+		} else if text := string(must(io.ReadAll(p.Text))); text != "" {
+			got = append(got, p.Path+" "+text)
+		}
+		return nil
+	})
+	for i, file := range []string{gzipOf("", "four"), gzipOf("", "more"), "plain"} {
+		check(walk("abc"[i:i+1], strings.NewReader(file)))
+	}
+	if want := []string{"a four", "b more", "b limit", "c plain"}; !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+	if err := walk("d", iotest.ErrReader(io.ErrClosedPipe)); !errors.Is(err, io.ErrClosedPipe) {
+		t.Errorf("a file that cannot be read gave %v", err)
+	}
 }

@@ -2,7 +2,6 @@ package unpack
 
 import (
 	"archive/zip"
-	"bytes"
 	"cmp"
 	"errors"
 	"io"
@@ -14,17 +13,9 @@ import (
 const maxDirectory = 8 << 20
 
 func (w *walker) zip(path string, in io.Reader, at *io.SectionReader) {
-	if at == nil {
-		// A zip file's directory is at its end, so a stream has to be kept whole.
-		whole, _ := io.ReadAll(io.LimitReader(in, w.left.Buffer+1)) // Inner readers only end.
-		size := int64(len(whole))
-		if size > w.left.Buffer {
-			w.opaque(path, Limit)
-			return
-		}
-		w.left.Buffer -= size
-		defer func() { w.left.Buffer += size }()
-		at = io.NewSectionReader(bytes.NewReader(whole), 0, size)
+	if at == nil { // A zip file's directory is at its end.
+		w.whole(path, in, func(at *io.SectionReader) { w.zip(path, nil, at) })
+		return
 	}
 	rationed := &rationed{r: at, left: maxDirectory}
 	archive, err := zip.NewReader(rationed, at.Size())

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/sluice-run/sluice/plugins"
-	"github.com/sluice-run/sluice/plugins/builtin"
+	"github.com/sluice-run/sluice/plugins/internal/builtin"
 )
 
 // sharedHost uses the user's cache of compiled code, since compiling under the

@@ -41,6 +41,8 @@ func TestPackages(t *testing.T) {
 		{"a.sh", `for p in a b; do python3.12 -m pip install $p; done`, "pip a , pip b , "},
 		{"a.sh", `sudo apt-get -y install jq=1.6 && npm i -D @types/node@22 alias@npm:real`, "apt jq 1.6, npm @types/node 22, npm real , "},
 		{"a.sh", `bash -c 'npx cowsay hello'; uv pip install -r requirements.txt -r other.txt`, "pip ? , npm cowsay , "},
+		{"a.sh", `pip install --progress-bar off -r requirements/dev.txt -rrequirements.in --requirement=x.txt`, "pip ? , "},
+		{"requirements/dev.txt", "six\n", "pip six , "},
 		{"a.sh", `pip install -i https://index.example git+https://me:pw@git.example/a/b.git`, "pip git.example/a/b.git , package-source"},
 		{"a.sh", `echo pip install x; pip list; npm run install; python tool.py pip install y`, ""},
 		{"a.py", "import subprocess, sys\nsubprocess.run([sys.executable, '-m', 'pip', 'install', 'numpy'])", "pip numpy , "},

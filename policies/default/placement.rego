@@ -45,6 +45,15 @@ deny contains {"rule": "not-analyzed", "message": message} if {
 deny contains {"rule": "package", "message": message} if {
 	count(data.settings.packages.allow) > 0
 	some wanted in input.packages
-	not wanted.name in data.settings.packages.allow
+	not allowed_package(wanted)
 	message := sprintf("package %s is not allowed: do without it, or have it added to settings.packages.allow", [wanted.name])
+}
+
+allowed_package(wanted) if wanted.name in data.settings.packages.allow
+
+# A pip package's name comes in lower case, with "-" for "_" and ".".
+allowed_package(wanted) if {
+	wanted.manager == "pip"
+	some name in data.settings.packages.allow
+	wanted.name == strings.replace_n({"_": "-", ".": "-"}, lower(name))
 }

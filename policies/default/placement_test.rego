@@ -41,4 +41,6 @@ test_a_language_with_no_analyzer_can_be_allowed if {
 test_packages_keep_to_the_list if {
 	"package" in fixtures.rules(placement.deny) with input as fixtures.request({"packages": [{"name": "leftpad"}]})
 		with data.settings.packages.allow as ["numpy"]
+	not "package" in fixtures.rules(placement.deny) with input as fixtures.request({"packages": [{"manager": "pip", "name": "ruamel-yaml"}]})
+		with data.settings.packages.allow as ["ruamel.YAML"]
 }

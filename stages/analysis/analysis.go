@@ -91,17 +91,15 @@ func (s *stage) decide(ctx context.Context, x *pipeline.Execution) (none judge.P
 	if err != nil {
 		return none, err
 	}
-	analyzers, err := s.shelf.Pick(ctx, x.Entry)
-	if err != nil {
-		return none, err
-	}
-	facts.Analysis, x.Result.Analyzers, err = examine.Run(ctx, examine.Job{
-		Host: s.Host, Scanner: policy.Scanner, Tenant: x.Tenant, Request: request, Analyzers: analyzers, Turn: x.Result.Turn,
+	report, err := examine.Run(ctx, examine.Job{
+		Shelf: s.shelf, Scanner: policy.Scanner, Entry: x.Entry, Request: request,
 		Open: func(object string) (io.Reader, error) { return s.Store.Objects.Read(ctx, x.Tenant, object) },
 	})
 	if err != nil {
 		return none, err
 	}
+	facts.Analysis, x.Result.Analyzers = report.Analysis, report.Analyzers
+	x.Result.Warnings = append(x.Result.Warnings, report.Warnings...)
 	facts.Analysis.Backends = s.Store.Workers.Backends()
 	decision := policy.Place(ctx, judge.OriginOf(x.Entry), request, x.Result.Grant, facts)
 

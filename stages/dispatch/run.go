@@ -186,11 +186,7 @@ func (r *run) prepare(ctx context.Context) error {
 		}
 	}
 	for _, file := range r.request.Files {
-		var content io.Reader = bytes.NewReader(request.Content(file))
-		var err error
-		if object := file.GetObject(); object != "" {
-			content, err = r.Store.Objects.Read(ctx, r.x.Tenant, object)
-		}
+		content, err := r.content(ctx, file)
 		if err == nil {
 			err = r.box.WriteFile(ctx, file.Path, fs.FileMode(file.Mode), content)
 		}
@@ -199,6 +195,18 @@ func (r *run) prepare(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// content returns a file's bytes as they were analysed.
+func (r *run) content(ctx context.Context, file *sluicev1.File) (io.Reader, error) {
+	if file.GetObject() == "" {
+		return bytes.NewReader(request.Content(file)), nil
+	}
+	object, err := r.Store.Objects.Read(ctx, r.x.Tenant, file.GetObject())
+	if err != nil {
+		return nil, err
+	}
+	return request.Uploaded(file.Path, object)
 }
 
 // checkOut fetches the repository, unless an earlier turn has.

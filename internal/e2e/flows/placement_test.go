@@ -1,6 +1,10 @@
 package flows_test
 
 import (
+	"bytes"
+	"compress/gzip"
+	"errors"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -34,6 +38,7 @@ func TestPlacement(t *testing.T) {
 	must(t, os.Chmod(options.Config.Dispatch.Runsc, 0o755))
 	withServer(t, servicetest.Start(t, options), map[string]func(*testing.T, *servicetest.Server){
 		"failover": failover, "card data": cardData, "packages are off": packagesOff, "a large program": largeProgram,
+		"an uploaded script": uploadedScript,
 	})
 }
 
@@ -54,7 +59,12 @@ func cardData(t *testing.T, s *servicetest.Server) {
 	const card = "card 4539 1488 0343 6467\n"
 	object, err := s.Client.Upload(t.Context(), strings.NewReader(card))
 	must(t, err)
+	var packed bytes.Buffer
+	archive := gzip.NewWriter(&packed)
+	_, err = io.WriteString(archive, strings.Repeat(card, 9))
+	must(t, errors.Join(err, archive.Close()))
 	for _, request := range []*sluice.Request{
+		{Code: "ls", Files: []*sluicev1.File{{Path: "a.csv.gz", Content: &sluicev1.File_Base64{Base64: packed.Bytes()}}}},
 		{Code: "# " + card}, {Code: "cat", Stdin: card}, {Code: "env", Env: map[string]string{"NOTE": card}},
 		{Code: "ls", Files: []*sluicev1.File{{Path: "a.csv", Content: &sluicev1.File_Text{Text: card}}}},
 		{Code: "ls", Files: []*sluicev1.File{{Path: "a.csv", Content: &sluicev1.File_Object{Object: object}}}},
@@ -74,6 +84,17 @@ func largeProgram(t *testing.T, s *servicetest.Server) {
 	run(t, s, request, "denied").wantReason("analysis", "large: it is too large to analyse")
 	request.Id, request.Command = "", []string{"tail", "-n1"}
 	run(t, s, request, "succeeded").wantOutput("print('ran')\n")
+}
+
+func uploadedScript(t *testing.T, s *servicetest.Server) {
+	object, err := s.Client.Upload(t.Context(), strings.NewReader("\ufeffecho one\r\nexit\r\n"))
+	must(t, err)
+	content := &sluicev1.File_Object{Object: object}
+	request := &sluice.Request{
+		Command: []string{"bash", "-c", "bash a.sh; wc -c <data"}, User: "flexible",
+		Files: []*sluicev1.File{{Path: "a.sh", Content: content}, {Path: "data", Content: content}},
+	}
+	run(t, s, request, "succeeded").wantOutput("one\n19\n")
 }
 
 func packagesOff(t *testing.T, s *servicetest.Server) {

@@ -52,6 +52,7 @@ func (a *analyzer) interpret(c command, i interpreter) string {
 	operands, isShell := options.operands, i.language == "bash"
 	code, inline := options.value(i.inline)
 	switch {
+	case i.language == "python" && options.first(" -m -c ") == "-m": // What follows is the module's.
 	case inline:
 		if code == "e" && len(operands) > 0 { // node -pe
 			code = operands[0]

@@ -82,6 +82,16 @@ func (o options) has(names wordList) bool {
 	return ok
 }
 
+// first returns whichever of the names was given first.
+func (o options) first(names wordList) string {
+	for _, option := range o.given {
+		if names.has(option.name) {
+			return option.name
+		}
+	}
+	return ""
+}
+
 func (o options) value(names wordList) (string, bool) {
 	for _, option := range o.given {
 		if names.has(option.name) {

@@ -272,6 +272,12 @@ func TestFacts(t *testing.T) {
 	}
 }
 
+func TestAModulesOptionsAreNotPythons(t *testing.T) {
+	if scripts := run(t, "python -m pytest -c /dev/null; python -c 'print(1)' -m x").Scripts; len(scripts) != 1 || scripts[0].Code != "print(1)" {
+		t.Errorf("got %v", scripts)
+	}
+}
+
 func TestWorkIsBounded(t *testing.T) {
 	calls := "f0() { x=$x$x; }\n"
 	for i := range 60 {

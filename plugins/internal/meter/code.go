@@ -51,6 +51,8 @@ const (
 type meter struct {
 	fuel, stop    uint32
 	yield, charge uint32
+	// imported is how many functions are the host's.
+	imported uint32
 }
 
 // code instruments every function, and appends the bodies of yield and charge.
@@ -70,7 +72,8 @@ func (m meter) code(code vector) (vector, error) {
 }
 
 // function spends fuel at the head of each loop, on entering a function that
-// calls another, and before each bulk operation. Nothing else can repeat.
+// calls another, and before each bulk operation. Nothing else can repeat. A call
+// to the host spends none but can be slow, so the time is checked after it.
 func (m meter) function(out, body []byte) ([]byte, error) {
 	r := reader{data: body}
 	var locals uint64
@@ -81,23 +84,25 @@ func (m meter) function(out, body []byte) ([]byte, error) {
 	if locals > maxLocals {
 		return nil, fmt.Errorf("it has more than %d locals", maxLocals)
 	}
-	check := m.spend(nil, constant(nil, 1+uint32(len(body))>>unitShift))
+	pay := m.spend(nil, constant(nil, 1+uint32(len(body))>>unitShift))
 	entry, copied, calls := r.pos, r.pos, false
-	out = append(append(out, body[:entry]...), check...)
+	out = append(append(out, body[:entry]...), pay...)
 
 	for r.more() {
 		start := r.pos
 		switch op := r.byte(); op {
 		case opLoop:
 			r.blockType()
-			out, copied = append(append(out, body[copied:r.pos]...), check...), r.pos
-		case opCall:
+			out, copied = append(append(out, body[copied:r.pos]...), pay...), r.pos
+		case opCall, opCallIndirect:
 			calls = true
-			r.skipInt()
-		case opCallIndirect:
-			calls = true
-			r.skipInt()
-			r.skipInt()
+			callee := r.u32()
+			if op == opCallIndirect {
+				r.skipInt()
+			}
+			if op == opCallIndirect || callee < m.imported {
+				out, copied = m.check(append(out, body[copied:r.pos]...)), r.pos
+			}
 		case opGlobalSet:
 			if r.u32() >= m.fuel {
 				return nil, errors.New("it sets a global that it does not define")
@@ -119,15 +124,19 @@ func (m meter) function(out, body []byte) ([]byte, error) {
 	out = append(out, body[copied:]...)
 	if !calls && len(body) < 1<<(unitShift+3) {
 		// A short leaf cannot recur, and its caller has paid for about this much.
-		out = append(out[:entry], out[entry+len(check):]...)
+		out = append(out[:entry], out[entry+len(pay):]...)
 	}
 	return out, r.err()
 }
 
-// spend appends: fuel -= cost; if fuel < stop { yield() }.
+// spend appends: fuel -= cost, and a check.
 func (m meter) spend(out, cost []byte) []byte {
 	out = append(uleb(append(out, opGlobalGet), m.fuel), cost...)
-	out = uleb(append(out, opI32Sub, opGlobalSet), m.fuel)
+	return m.check(uleb(append(out, opI32Sub, opGlobalSet), m.fuel))
+}
+
+// check appends: if fuel < stop { yield() }.
+func (m meter) check(out []byte) []byte {
 	out = uleb(append(out, opGlobalGet), m.fuel)
 	out = uleb(append(out, opGlobalGet), m.stop)
 	return append(uleb(append(out, opI32LessThan, opIf, typeNone, opCall), m.yield), opEnd)

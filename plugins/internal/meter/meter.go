@@ -82,10 +82,11 @@ func Instrument(wasm []byte) ([]byte, error) {
 	types, functions, globals := &sections[secType], &sections[secFunction], &sections[secGlobal]
 	counter := []byte{typeI32, 1, opI32Const, 0, opEnd}
 	m := meter{
-		fuel:   globals.add(counter...),
-		stop:   globals.add(counter...),
-		yield:  imported + functions.add(uleb(nil, types.add(typeFunc, 0, 0))...),
-		charge: imported + functions.add(uleb(nil, types.add(typeFunc, 1, typeI32, 1, typeI32))...),
+		imported: imported,
+		fuel:     globals.add(counter...),
+		stop:     globals.add(counter...),
+		yield:    imported + functions.add(uleb(nil, types.add(typeFunc, 0, 0))...),
+		charge:   imported + functions.add(uleb(nil, types.add(typeFunc, 1, typeI32, 1, typeI32))...),
 	}
 	sections[secExport].add(uleb(append(sized(nil, []byte(StopGlobal)), kindGlobal), m.stop)...)
 	if sections[secCode], err = m.code(sections[secCode]); err != nil {

@@ -58,6 +58,16 @@ const TAKES_A_VALUE: &[&str] = &[
     "--no-binary",
     "--version",
     "--features",
+    "--progress-bar",
+    "--root-user-action",
+    "--upgrade-strategy",
+    "--platform",
+    "--python-version",
+    "--proxy",
+    "--cert",
+    "--log",
+    "--loglevel",
+    "--omit",
 ];
 const UNKNOWN: &str = "?";
 
@@ -123,14 +133,21 @@ fn operands<'a>(mut args: impl Iterator<Item = &'a str>, like_pip: bool) -> Oper
         result.other_registry |= names_registry;
         if !arg.starts_with('-') {
             result.names.push(arg);
-        } else if matches!(arg, "-r" | "--requirement") {
-            // A file with the usual name is read by this plugin in its own right.
-            result.names.extend(args.next().filter(|name| !name.contains("requirements")).map(|_| UNKNOWN));
+        } else if let Some(attached) = arg.strip_prefix("--requirement").or(arg.strip_prefix("-r")) {
+            let file = if attached.is_empty() { args.next() } else { Some(attached) };
+            result.names.extend(file.filter(|file| !is_requirements(file)).map(|_| UNKNOWN));
         } else if option == arg && (names_registry || TAKES_A_VALUE.contains(&arg)) {
             args.next();
         }
     }
     result
+}
+
+/// Whether the host gives a file to this plugin in its own right, as its `DetectLanguage` decides.
+fn is_requirements(path: &str) -> bool {
+    let mut parts = path.trim_start_matches('=').rsplit('/');
+    let named = parts.next().is_some_and(|name| name.contains("requirements")) || parts.next() == Some("requirements");
+    named && (path.ends_with(".txt") || path.ends_with(".in")) && !path.contains("://")
 }
 
 impl Operands<'_> {

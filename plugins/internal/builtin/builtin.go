@@ -1,5 +1,5 @@
 // Package builtin holds the analyzers that ship with Sluice. They are ordinary
-// plugins, built by scripts/build-plugins from the folders beside this file and
+// plugins, built by scripts/build-plugins from the folders of plugins/builtin and
 // embedded, so that building Sluice needs Go alone. It imports nothing of Sluice.
 package builtin
 
@@ -29,15 +29,6 @@ func All() []Analyzer {
 		{Name: "secrets", Languages: []string{"*"}},
 		{Name: "packages", Languages: []string{"bash", "pip-requirements", "npm-manifest"}, NeedsFacts: true},
 	}
-}
-
-// Names returns the names of the built-in analyzers.
-func Names() []string {
-	var names []string
-	for _, analyzer := range All() {
-		names = append(names, analyzer.Name)
-	}
-	return names
 }
 
 // Wasm returns the analyzer's module.
