@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"time"
 )
 
 // ErrRefused means that nothing in the sandbox listens on the port.
@@ -66,6 +67,13 @@ type Dialer interface {
 	// with [ErrRefused]. It may be called at any time, alongside other methods.
 	// The connection has deadlines and a CloseWrite method.
 	Dial(ctx context.Context, port int) (net.Conn, error)
+}
+
+// A Meter is a [Sandbox] that is measured from outside.
+type Meter interface {
+	// CPUTime is all that the sandbox has used since its start, during commands and
+	// between them, or zero if that is not known.
+	CPUTime() time.Duration
 }
 
 // A Saver is a [Sandbox] whose files can move to another, on any back end.

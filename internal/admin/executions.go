@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -164,16 +165,20 @@ func (s *Server) halt(ctx context.Context, actor string, target Target) (count C
 	if err := errors.Join(s.Store.Journal.Note(ctx, note), s.Ledger.Sync(ctx)); err != nil {
 		return count, err
 	}
-	for _, run := range s.Ledger.Unfinished() {
+	// Sessions end first, or canceling a turn would start the next, and again last, for any that opened meanwhile.
+	book, runs := &sessions.Book{Store: s.Store}, s.Ledger.Unfinished()
+	fault := book.Halt(ctx, target.Tenant, actor)
+	for _, run := range runs {
 		if run.Tenant != target.Tenant {
 			continue
 		}
 		if _, err := lifecycle.Cancel(ctx, s.Store.Journal, run.Tenant, run.ID, actor); err != nil && !errors.Is(err, store.ErrNotFound) {
-			return count, err
+			fault = cmp.Or(fault, err)
+		} else {
+			count.Executions++
 		}
-		count.Executions++
 	}
-	return count, (&sessions.Book{Store: s.Store}).Halt(ctx, target.Tenant, actor)
+	return count, cmp.Or(fault, book.Halt(ctx, target.Tenant, actor))
 }
 
 func (s *Server) purge(ctx context.Context, actor string, target Target) (count Count, err error) {

@@ -7,8 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
+	"sync/atomic"
 
 	"github.com/nats-io/nats.go"
+	"golang.org/x/time/rate"
 
 	"github.com/sluice-run/sluice/internal/audit"
 	"github.com/sluice-run/sluice/internal/judge"
@@ -129,8 +132,17 @@ func (s *Server) compare(ctx context.Context, candidate *judge.Policy, x *pipeli
 	return judge.Compare(ctx, governing, candidate, x.Entry, request)
 }
 
+// shadows is the line of executions that wait for the shadow policy.
+type shadows struct {
+	turn     sync.Mutex
+	waiting  atomic.Int32
+	stopped  atomic.Bool
+	complain rate.Sometimes
+}
+
 // shadow records where the shadow policy differs on an execution that has just
-// ended. It comes after the result, so a slow or broken candidate harms nobody.
+// ended. It comes after the result, and one at a time, so that a slow or broken
+// candidate harms nobody.
 func (s *Server) shadow(msg *nats.Msg) {
 	revision, ok := s.Store.Registry.History(store.KindPolicy, store.PolicyShadow).Current()
 	if !ok {
@@ -138,6 +150,17 @@ func (s *Server) shadow(msg *nats.Msg) {
 	}
 	x, err := pipeline.DecodeSeen(msg)
 	if err != nil || x.Decision == audit.KindPurge {
+		return
+	}
+	const mostWaiting = 1000
+	defer s.shadows.waiting.Add(-1)
+	if s.shadows.waiting.Add(1) > mostWaiting {
+		s.shadows.complain.Do(func() { s.Log.Warn("the shadow policy cannot keep up, so some executions are not compared") })
+		return
+	}
+	s.shadows.turn.Lock()
+	defer s.shadows.turn.Unlock()
+	if s.shadows.stopped.Load() {
 		return
 	}
 	ctx := context.Background()

@@ -39,6 +39,7 @@ type Server struct {
 	Log         *slog.Logger
 
 	looks    looks
+	shadows  shadows
 	shelving sync.Once
 	shelf    *examine.Shelf
 }
@@ -56,7 +57,9 @@ func (s *Server) Start() (stop func(), err error) {
 		Executions.with(s.executions), Inspect.with(s.inspect), CheckPolicy.with(s.checkPolicy), EvaluatePolicy.with(s.evaluatePolicy),
 	}
 	var services []*caller.Service
+	s.shadows.complain.Interval = time.Minute
 	stop = func() {
+		s.shadows.stopped.Store(true)
 		for _, service := range services {
 			service.Wait()
 		}

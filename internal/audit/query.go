@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sluice-run/sluice/internal/store"
+	"github.com/sluice-run/sluice/pipeline"
 )
 
 // A Filter selects what matches every field that is set.
@@ -26,6 +27,8 @@ type Filter struct {
 	// Kind and Actor apply to records only.
 	Kind  string `json:"kind,omitempty"`
 	Actor string `json:"actor,omitempty"`
+	// EndedSince leaves out the runs that ended before it.
+	EndedSince time.Time `json:"-"`
 
 	// alias is the other name under which User can be recorded.
 	alias string
@@ -36,6 +39,9 @@ func is(want, got string) bool { return want == "" || want == got }
 func (f *Filter) matches(run *Run, outcome string, at time.Time) bool {
 	if !is(f.Tenant, run.Tenant) || !is(f.ID, run.ID) || !is(f.Caller, run.Caller) || (!is(f.User, run.User) && f.alias != run.User) ||
 		!is(f.Backend, run.Backend) || !is(f.Outcome, outcome) || at.Before(f.Since) || (!f.Until.IsZero() && !at.Before(f.Until)) {
+		return false
+	}
+	if run.Step == pipeline.StepDone && run.Since.Before(f.EndedSince) {
 		return false
 	}
 	for key, want := range f.Labels {

@@ -75,7 +75,7 @@ func (u *Used) add(more Used) {
 func fromNote(note *sluicev1.Note, mask Mask) Record {
 	record := Record{Kind: note.Kind, Outcome: note.Outcome, Actor: note.Actor, Tenant: note.Tenant, ID: note.Id, Details: mask.values(note.Details)}
 	if note.HeldSeconds > 0 {
-		record.Used = &Used{WallSeconds: note.HeldSeconds, MemoryGBSeconds: float64(note.MemoryMb) / 1024 * note.HeldSeconds, USD: note.CostUsd}
+		record.Used = &Used{CPUSeconds: note.CpuSeconds, WallSeconds: note.HeldSeconds, MemoryGBSeconds: float64(note.MemoryMb) / 1024 * note.HeldSeconds, USD: note.CostUsd}
 	}
 	return record
 }

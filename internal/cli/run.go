@@ -86,7 +86,7 @@ func (r *runner) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	if everything {
-		dropInputs(result, request)
+		r.dropInputs(result, request)
 	}
 	if r.outDir != "" || !r.out.json {
 		ctx := context.WithoutCancel(ctx) // A canceled run may have left something too.

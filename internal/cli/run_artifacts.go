@@ -2,26 +2,35 @@ package cli
 
 import (
 	"context"
-	"crypto/sha256"
-	"fmt"
 	"path"
 	"slices"
 
 	sluice "github.com/sluice-run/sluice/clients/go"
 	"github.com/sluice-run/sluice/internal/attend"
-	"github.com/sluice-run/sluice/internal/request"
 	"github.com/sluice-run/sluice/internal/transfer"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 	"github.com/sluice-run/sluice/sandboxes"
 )
 
-// dropInputs leaves out of a result the program itself, and the inline files that it did not change.
-func dropInputs(result *sluice.Result, r *sluice.Request) {
-	language, _ := sandboxes.Template{}.Language(r.Language)
+// dropInputs leaves out of a result the program itself, and the files that it did not change.
+func (r *runner) dropInputs(result *sluice.Result, sent *sluice.Request) {
+	language, _ := sandboxes.Template{}.Language(sent.Language)
 	result.Artifacts = slices.DeleteFunc(result.Artifacts, func(artifact *sluicev1.Artifact) bool {
-		return (r.Code != "" && artifact.Path == language.File) || slices.ContainsFunc(r.Files, func(file *sluicev1.File) bool {
-			return file.Path == artifact.Path && fmt.Sprintf("%x", sha256.Sum256(request.Content(file))) == artifact.Sha256
-		})
+		at := slices.IndexFunc(sent.Files, func(file *sluicev1.File) bool { return file.Path == artifact.Path })
+		switch {
+		case at < 0:
+			return sent.Code != "" && artifact.Path == language.File
+		case isMasked(result, artifact): // Whether it changed cannot be told, and it must not replace the original.
+			r.out.remark("%s was sent in and came back masked, so it is not saved: ask for it with --artifact", artifact.Path)
+			return true
+		}
+		return artifact.Sha256 != "" && artifact.Sha256 == r.digestOf(sent.Files[at])
+	})
+}
+
+func isMasked(result *sluice.Result, artifact *sluicev1.Artifact) bool {
+	return artifact.GetWithheld() == "" && slices.ContainsFunc(result.Redactions, func(found *sluicev1.Detection) bool {
+		return found.Destination == "artifact" && found.Place == artifact.Path
 	})
 }
 
@@ -47,6 +56,11 @@ func saveArtifacts(ctx context.Context, client *sluice.Client, result *sluice.Re
 	defer root.Close()
 	c := transfer.New(attend.Caller{Client: client})
 	err = c.Save(ctx, root, artifacts, path.Clean)
+	for _, artifact := range artifacts {
+		if isMasked(result, artifact) {
+			out.remark("DLP masked data in %s, so it is not as the program wrote it", artifact.Path)
+		}
+	}
 	for _, name := range sortedKeys(c.Withheld) {
 		out.remark("%s was withheld: %s", name, c.Withheld[name])
 	}

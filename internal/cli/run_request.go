@@ -2,13 +2,11 @@ package cli
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
-	"path"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -17,11 +15,11 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
 
 	sluice "github.com/sluice-run/sluice/clients/go"
 	"github.com/sluice-run/sluice/internal/request"
-	"github.com/sluice-run/sluice/internal/transfer"
 	"github.com/sluice-run/sluice/pipeline"
 	"github.com/sluice-run/sluice/plugins"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
@@ -35,6 +33,8 @@ type requestFlags struct {
 	file, timeout, memory string
 	files, env, labels    []string
 	noStdin               bool
+	// sources says where each file of --file was read, by its path in the sandbox.
+	sources map[string]string
 }
 
 func (f *requestFlags) addFlags(flags *pflag.FlagSet) {
@@ -208,8 +208,20 @@ func readInput(cmd *cobra.Command, name string, limit int64) ([]byte, error) {
 	}
 }
 
+// hasStdin reports whether standard input is meant for the program. A socket is what
+// Node gives a child for a pipe, but also what a service inherits and never hears from.
+func hasStdin() bool {
+	info, err := os.Stdin.Stat()
+	if err == nil && info.Mode().Type() == fs.ModeSocket {
+		const patienceMS = 100
+		ready, _ := unix.Poll([]unix.PollFd{{Events: unix.POLLIN}}, patienceMS)
+		return ready > 0
+	}
+	return err == nil && info.Mode().Type()&^fs.ModeNamedPipe == 0
+}
+
 func takeStdin(cmd *cobra.Command, r *sluice.Request, out *printer) error {
-	if info, err := os.Stdin.Stat(); err != nil || info.Mode()&(fs.ModeType&^fs.ModeNamedPipe) != 0 {
+	if !hasStdin() {
 		return nil
 	}
 	hint := time.AfterFunc(3*time.Second, func() { out.remark("waiting for the end of standard input; --no-stdin skips it") })
@@ -221,58 +233,4 @@ func takeStdin(cmd *cobra.Command, r *sluice.Request, out *printer) error {
 		r.StdinBase64 = data
 	}
 	return err
-}
-
-// attachFiles adds the files of --file, uploading those that would crowd the
-// request if there is a client.
-func (f *requestFlags) attachFiles(ctx context.Context, client *sluice.Client, r *sluice.Request) error {
-	room := int64(transfer.Inline)
-	for _, given := range f.files {
-		name, source, renamed := strings.Cut(given, "=")
-		if _, err := os.Stat(given); !renamed || err == nil {
-			if name, source = filepath.ToSlash(given), given; !filepath.IsLocal(given) {
-				name = filepath.Base(given)
-			}
-		}
-		source, err := filepath.EvalSymlinks(source)
-		if err != nil {
-			return fmt.Errorf("--file: %w", err)
-		}
-		err = filepath.WalkDir(source, func(found string, entry fs.DirEntry, err error) error {
-			if err == nil && entry.IsDir() && entry.Name() == ".git" {
-				return fs.SkipDir
-			}
-			if err != nil || !entry.Type().IsRegular() { // A link in a folder could lead anywhere.
-				return err
-			}
-			within, _ := filepath.Rel(source, found)
-			file, err := attach(ctx, client, path.Join(name, filepath.ToSlash(within)), found, &room)
-			r.Files = append(r.Files, file)
-			return err
-		})
-		if err != nil {
-			return fmt.Errorf("--file %s: %w", given, err)
-		}
-	}
-	return nil
-}
-
-func attach(ctx context.Context, client *sluice.Client, name, source string, room *int64) (*sluicev1.File, error) {
-	content, err := os.Open(source)
-	if err != nil {
-		return nil, err
-	}
-	defer content.Close()
-	info, err := content.Stat()
-	if err != nil {
-		return nil, err
-	}
-	if client == nil {
-		*room = info.Size()
-	}
-	file, err := transfer.Attach(ctx, client, name, info, content, *room)
-	if file.GetObject() == "" {
-		*room -= info.Size()
-	}
-	return file, err
 }

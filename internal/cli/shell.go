@@ -188,7 +188,7 @@ func (s *shell) turn(ctx context.Context, request *sluice.Request) error {
 	if err != nil {
 		return err
 	}
-	if result.Status == sluicev1.Status_STATUS_HELD { // Nobody can approve it, and the next turn would wait behind it.
+	if result.Status == sluicev1.Status_STATUS_HELD { // Nobody can approve it.
 		_, err = s.caller.Cancel(ctx, result.Id)
 		return cmp.Or[error](err, exit.Status(1))
 	}

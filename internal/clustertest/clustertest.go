@@ -153,7 +153,8 @@ func (n *Node) Start() {
 	process.Dir, process.SysProcAttr = n.Dir, withParent()
 	started, exited := make(chan error), make(chan struct{})
 	go func() {
-		runtime.LockOSThread() // The parent that the node dies with is a thread.
+		runtime.LockOSThread()         // The parent that the node dies with is a thread.
+		defer runtime.UnlockOSThread() // Ending it would kill whatever else it has started.
 		defer close(exited)
 		started <- process.Start()
 		_ = process.Wait()

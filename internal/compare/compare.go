@@ -4,12 +4,14 @@
 package compare
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
 	"net/url"
+	"os"
 	"runtime"
 	"slices"
 	"time"
@@ -140,7 +142,11 @@ func (p Plan) column(backend string) *Column {
 	if provider == nil {
 		return c
 	}
-	if endpoint, err := url.Parse(provider.URL); err == nil && endpoint.Host != "" {
+	address := provider.URL
+	if backend == "modal" { // Its SDK reads this too.
+		address = cmp.Or(address, os.Getenv("MODAL_SERVER_URL"))
+	}
+	if endpoint, err := url.Parse(address); err == nil && endpoint.Host != "" {
 		if c.StandIn = broker.IsLoopback(endpoint.Hostname()); c.StandIn {
 			c.Name = "stand-in for " + backend
 		} else {

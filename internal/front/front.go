@@ -11,6 +11,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"google.golang.org/protobuf/proto"
@@ -38,8 +40,10 @@ type Config struct {
 	MaxBacklog int
 	// MaxUploadMB bounds what each tenant uploads through this replica in a day.
 	MaxUploadMB int
-	Observer    Observer
-	Log         *slog.Logger
+	// Kept is how long results are kept.
+	Kept     time.Duration
+	Observer Observer
+	Log      *slog.Logger
 }
 
 // An Observer is told what becomes of requests. One replica's is told of each ending.
@@ -53,6 +57,7 @@ type Observer interface {
 type Front struct {
 	Config
 	requests, endings *caller.Service
+	draining          []*caller.Service
 	shares            shares
 	// open ends when those who wait for a result must be answered with what there is.
 	open  context.Context
@@ -70,14 +75,27 @@ func Start(config Config) (f *Front, err error) {
 	return f, err
 }
 
-// Stop takes no new requests. Those who wait for a result go on waiting.
-func (f *Front) Stop() { f.requests.Stop() }
+// Stop takes no new requests. The work in hand can still be awaited, read and canceled.
+func (f *Front) Stop() {
+	for _, operation := range []string{"get", "replay", "download", "cancel"} {
+		if !f.Store.Conn.IsConnected() {
+			break
+		}
+		if service, _ := caller.Serve(f.Store.Conn, wire.Subject("*", operation), "front", f.answer); service != nil {
+			f.draining = append(f.draining, service)
+		}
+	}
+	f.requests.Stop()
+}
 
 // Close answers everyone who is still waiting.
 func (f *Front) Close() {
 	f.close()
-	f.requests.Wait()
-	f.endings.Wait()
+	var waiting sync.WaitGroup
+	for _, service := range append(f.draining, f.requests, f.endings) {
+		waiting.Go(service.Wait)
+	}
+	waiting.Wait()
 }
 
 // A call is one message from a client. Its tenant comes from the subject, which
@@ -165,11 +183,15 @@ func (f *Front) serve(c call, msg *nats.Msg) (reply proto.Message, err error) {
 		return nil, invalid(err)
 	}
 	c.share = f.shares.of(c.tenant)
-	if !c.share.enter(len(c.data)) {
+	size := len(c.data)
+	if tokens[3] == "download" || tokens[3] == "replay" { // It is their replies that are large.
+		size += 2 * store.ChunkSize
+	}
+	if !c.share.enter(size) {
 		f.Observer.Refused(c.tenant, "busy")
 		return busy(tokens[3])
 	}
-	defer c.share.leave(len(c.data))
+	defer c.share.leave(size)
 	return serve(f, c)
 }
 

@@ -22,12 +22,14 @@ func (f *Front) upload(c call) (proto.Message, error) {
 	if err := c.read(r); err != nil {
 		return nil, err
 	}
-	if r.Object == "" && r.Offset == 0 {
+	// An object's first chunk expires first. If it could be sent again, the object could change.
+	renamed := r.Object != "" && r.Offset == 0
+	if r.Offset == 0 {
 		r.Object = uploadPrefix + rand.Text()
 	}
 	reply := &sluicev1.UploadResponse{Object: r.Object, Size: r.Offset + int64(len(r.Data))}
 	switch {
-	case request.CheckName("object", r.Object) != nil || !strings.HasPrefix(r.Object, uploadPrefix):
+	case renamed || request.CheckName("object", r.Object) != nil || !strings.HasPrefix(r.Object, uploadPrefix):
 		return nil, invalid(errors.New("object must be empty at offset 0, and after that the name that the first reply gave"))
 	case r.Offset < 0 || r.Offset > request.MaxObject || reply.Size > request.MaxObject:
 		return nil, invalid(fmt.Errorf("offset: an object is at most %d bytes", request.MaxObject))

@@ -131,7 +131,9 @@ func (f *Front) list(c call) (proto.Message, error) {
 	page := new(sluicev1.ListResponse)
 	// JSON is at most six times as long as protobuf, when every byte needs an escape.
 	room := int(f.Store.Conn.MaxPayload()-store.Headroom) / 6
-	for i, run := range f.Ledger.Runs(filterOf(c.tenant, r), before, limit+1) {
+	filter := filterOf(c.tenant, r)
+	filter.EndedSince = time.Now().Add(-f.Kept) // The audit log remembers for longer.
+	for i, run := range f.Ledger.Runs(filter, before, limit+1) {
 		x, err := f.Store.Journal.Head(ctx, c.tenant, run.ID)
 		if err != nil && !errors.Is(err, store.ErrNotFound) {
 			return nil, err

@@ -14,6 +14,8 @@ import (
 const (
 	// maxWait is a little more than the longest that `get` waits.
 	maxWait = 65 * time.Minute
+	// callWait bounds the other operations, whose replica may have died.
+	callWait = 5 * time.Minute
 	// keepAlive is below the idle limit of common proxies.
 	keepAlive = 15 * time.Second
 )
@@ -27,7 +29,11 @@ type message struct {
 
 // relay sends a message to one of the tenant's subjects, and returns the reply.
 func (l *login) relay(ctx context.Context, operation string, m message) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(ctx, maxWait)
+	patience := callWait
+	if operation == "get" {
+		patience = maxWait
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	reply, err := l.conn.RequestMsgWithContext(ctx, &nats.Msg{
 		Subject: wire.Subject(l.tenant, operation), Data: m.data, Header: nats.Header{"Content-Type": {string(m.format)}},

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"sync"
 	"time"
 
 	"github.com/sluice-run/sluice/internal/audit"
@@ -35,18 +36,22 @@ type Janitor struct {
 // Run works until ctx ends.
 func (j *Janitor) Run(ctx context.Context) {
 	shortest := min(j.Retention.Requests, j.Retention.Output, j.Retention.Audit)
-	settle, expire := time.Tick(time.Second), time.Tick(min(max(shortest/4, time.Second), time.Minute))
-	for {
-		var err error
+	var expiring sync.WaitGroup // Erasing can take long, and must not hold up the rest.
+	expiring.Go(func() {
+		j.every(ctx, min(max(shortest/4, time.Second), time.Minute), func(ctx context.Context) error { return j.expire(ctx, time.Now()) })
+	})
+	j.every(ctx, time.Second, j.settle)
+	expiring.Wait()
+}
+
+func (j *Janitor) every(ctx context.Context, period time.Duration, chore func(context.Context) error) {
+	for tick := time.Tick(period); ; {
 		select {
-		case <-settle:
-			err = j.settle(ctx)
-		case <-expire:
-			err = j.expire(ctx, time.Now())
+		case <-tick:
 		case <-ctx.Done():
 			return
 		}
-		if err != nil && ctx.Err() == nil {
+		if err := chore(ctx); err != nil && ctx.Err() == nil {
 			j.Log.Warn("housekeeping failed; it will be tried again", "error", err)
 		}
 	}
@@ -109,5 +114,6 @@ func (j *Janitor) interrupt(ctx context.Context, x *pipeline.Execution) bool {
 	} else {
 		x.Finish("result", sluicev1.Status_STATUS_INTERRUPTED, route.Lost())
 	}
+	j.Store.Workers.Price(x.Result.Backend).ChargeLost(x)
 	return j.Store.Events.FillOutput(ctx, x.Tenant, x.Attempt, x.Result) == nil
 }

@@ -53,9 +53,9 @@ func (j *Janitor) expire(ctx context.Context, now time.Time) error {
 		needed := waited[tenant]
 		purge(pipeline.JournalStream, pipeline.EntrySubject(pipeline.StepAdmission, tenant, "*"), max(keep.Requests, needed), audited)
 		purge(pipeline.JournalStream, pipeline.EntrySubject("*", tenant, "*"), max(longest, needed), audited)
-		purge(store.EventStream, "sluice.event."+tenant+".*", max(keep.Output, needed), math.MaxUint64)
+		purge(store.EventStream, j.Store.Events.Of(tenant), max(keep.Output, needed), math.MaxUint64)
 		// An upload comes before the request that names it.
-		purge(store.ObjectStream, "sluice.object."+tenant+".>", max(longest, needed)+min(longest, 24*time.Hour), math.MaxUint64)
+		purge(store.ObjectStream, j.Store.Objects.Of(tenant), max(longest, needed)+min(longest, 24*time.Hour), math.MaxUint64)
 	}
 	purge(pipeline.JournalStream, pipeline.NoteSubject("*"), longest, audited)
 	return errors.Join(append(faults, j.eraseOutput(ctx, now), j.Ledger.Expire(ctx, now.Add(-max(keep.Audit, longest, waited[everyTenant]))))...)

@@ -74,7 +74,7 @@ func (s *server) run(ctx context.Context, in runInput) (*mcp.CallToolResult, err
 	return s.reply(ctx, result), nil
 }
 
-// abandon cancels a held run that nobody could approve, since later turns would wait behind it.
+// abandon cancels a held run that nobody could approve.
 func (s *server) abandon(ctx context.Context, held *sluice.Result) error {
 	_, err := s.Client.Cancel(ctx, held.Id)
 	return errors.Join(fmt.Errorf("%s\nnote: this needs a person's approval, which only a Sluice server can ask for, so it was not run. Do it another way, or tell the user", verdict(held)), err)
@@ -106,7 +106,7 @@ func (s *server) reply(ctx context.Context, result *sluice.Result) *mcp.CallTool
 	text := verdict(result)
 	if !result.Status.Final() {
 		s.held.Store(result.Id, true)
-		text += fmt.Sprintf("\nnote: it has not finished, and later calls in its session wait behind it. Tell the user, and call wait_for_approval with the id %q", result.Id)
+		text += fmt.Sprintf("\nnote: it has not finished, and later calls in its session run before it. Tell the user, and call wait_for_approval with the id %q", result.Id)
 	}
 	text += section("stdout", result.Stdout) + section("stderr", result.Stderr)
 	if failure := result.Error; failure != nil && !strings.Contains(result.Stderr, failure.Name) { // As a rule the traceback is on stderr too.
@@ -116,8 +116,11 @@ func (s *server) reply(ctx context.Context, result *sluice.Result) *mcp.CallTool
 	for _, display := range result.Displays {
 		form := func(mediaType string) []byte {
 			var content bytes.Buffer
-			if s.Client.WriteDisplay(ctx, display, mediaType, &content) != nil {
-				return nil // It has no such form, or the form is among those withheld.
+			if err := s.Client.WriteDisplay(ctx, display, mediaType, &content); err != nil {
+				if display.Objects[mediaType] != "" {
+					text += fmt.Sprintf("\nnote: a display's %s could not be fetched: %v", mediaType, err)
+				}
+				return nil // As a rule it has no such form, or the form is among those withheld.
 			}
 			return content.Bytes()
 		}

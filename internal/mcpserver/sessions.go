@@ -54,7 +54,7 @@ func (s *server) caller(in inSession) (attend.Caller, error) {
 		s.used.Store(defaults.Session, true)
 	}
 	return attend.Caller{Client: s.Client, Defaults: defaults, Held: func(held *sluice.Result) bool {
-		if !s.Shared { // Nobody can approve it, and later turns would wait behind it.
+		if !s.Shared { // Nobody can approve it.
 			_, _ = s.Client.Cancel(s.serving, held.Id)
 		}
 		return s.Shared

@@ -196,7 +196,8 @@ func (k *Keeper) take(ctx context.Context, c *counts, claim Claim, quotas []judg
 		if q.Concurrency == nil {
 			continue
 		}
-		if needsSlot = true; len(c.Slots) >= *q.Concurrency {
+		// Slots are also freed now and then, or a high limit would make every write large.
+		if needsSlot = true; len(c.Slots) >= *q.Concurrency || (len(c.Slots)+1)%remembered == 0 {
 			if err := k.ledger.Sync(ctx); err != nil {
 				return err
 			}

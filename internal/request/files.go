@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/bmatcuk/doublestar/v4"
+
 	"github.com/sluice-run/sluice/internal/suggest"
 	"github.com/sluice-run/sluice/plugins"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
@@ -110,7 +112,7 @@ func artifacts(r *sluicev1.Request) (err error) {
 		if r.Artifacts[i], err = relative(field, glob); err != nil {
 			return err
 		}
-		if _, err := path.Match(glob, ""); err != nil {
+		if !doublestar.ValidatePattern(r.Artifacts[i]) {
 			return fmt.Errorf("%s: %s is not a valid glob", field, suggest.Quote(glob))
 		}
 	}

@@ -64,11 +64,14 @@ func (s *Service) startAdmission(ctx context.Context, st *store.Store, loadPolic
 	clients, err := front.Start(front.Config{
 		Store: st, Ledger: ledger, Sessions: s.startSessions(st, ledger), Languages: s.languages,
 		MaxBacklog: s.Config.MaxBacklog, MaxUploadMB: s.Config.MaxUploadMB, Observer: s.monitor, Log: s.Log,
+		Kept: time.Duration(max(s.Config.Retention.Requests, s.Config.Retention.Output)),
 	})
 	if err != nil {
 		return err
 	}
-	s.refuse = clients.Stop
+	if s.Only == nil {
+		s.refuse = clients.Stop
+	}
 	s.onClose(clients.Close)
 	s.background(func(ctx context.Context) { s.runner(ctx, st, pipeline.StepAdmission, stage, admissionSlots) })
 	return nil

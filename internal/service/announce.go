@@ -21,10 +21,12 @@ type announcer struct {
 	worker   store.Worker
 	backends []sandboxes.Backend
 	health   map[string]*route.Health
+	// poolFaults holds what was last logged of each pool.
+	poolFaults map[string]string
 }
 
 func (s *Service) newAnnouncer(st *store.Store, worker store.Worker, backends []sandboxes.Backend) *announcer {
-	a := &announcer{s, st, worker, backends, map[string]*route.Health{}}
+	a := &announcer{s, st, worker, backends, map[string]*route.Health{}, map[string]string{}}
 	for _, backend := range backends {
 		name := backend.Info().Name
 		a.health[name] = &route.Health{Backend: name, Store: st, Slots: s.Config.Dispatch.Slots, Wait: time.Duration(s.Config.Dispatch.WorkerWait)}
@@ -68,6 +70,11 @@ func (a *announcer) announce(ctx context.Context, taking bool) error {
 	for _, backend := range a.backends {
 		if warm, ok := backend.(*pool.Pool); ok {
 			stats := warm.Stats()
+			if name := warm.Info().Name; stats.LastError != a.poolFaults[name] {
+				if a.poolFaults[name] = stats.LastError; stats.LastError != "" {
+					a.Log.Warn("the warm pool cannot be kept filled", "backend", name, "error", stats.LastError)
+				}
+			}
 			a.worker.Pools[warm.Info().Name] = store.Pool{Ready: stats.Ready, Hits: stats.Hits, Misses: stats.Misses}
 		}
 	}

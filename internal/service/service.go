@@ -4,7 +4,6 @@ package service
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"net"
 	"slices"
@@ -43,7 +42,9 @@ type Options struct {
 	Private bool
 	// Backends, if set, take the place of the configured ones. No flag or setting reaches it.
 	Backends []sandboxes.Backend
-	Log      *slog.Logger
+	// Host, if set, runs the analyzers, and stays the caller's to close.
+	Host *plugins.Host
+	Log  *slog.Logger
 }
 
 // A Service is a running process.
@@ -75,12 +76,9 @@ func Start(ctx context.Context, options Options) (_ *Service, err error) {
 	if err := s.startMonitor(ctx); err != nil {
 		return nil, err
 	}
-	limits := s.Config.Analysis
-	if s.host, err = plugins.NewHost(ctx, plugins.Config{Timeout: time.Duration(limits.Timeout), MemoryMB: limits.MemoryMB}); err != nil {
-		return nil, fmt.Errorf("analysis: %w", err)
+	if err := s.openAnalyzers(ctx); err != nil {
+		return nil, err
 	}
-	s.onClose(s.host.Close)
-	s.warmAnalyzers(ctx)
 	loadPolicy := sync.OnceValues(func() (loaded, error) { return load(ctx, s.PolicyDir) })
 	if s.has(broker.Admission) {
 		go loadPolicy() //nolint:errcheck // It is called again for its result; this overlaps it with starting NATS.
@@ -135,6 +133,7 @@ func Start(ctx context.Context, options Options) (_ *Service, err error) {
 func (s *Service) Close() {
 	s.monitor.draining.Store(true)
 	s.refuse()
+	s.refuse = func() {}
 	for _, undo := range slices.Backward(s.undo) {
 		undo()
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"fmt"
 	"runtime"
 	"runtime/debug"
 	"slices"
@@ -24,6 +25,19 @@ import (
 func (s *Service) startAnalysis(_ context.Context, st *store.Store) error {
 	stage := analysis.New(analysis.Config{Store: st, Policies: s.policies, Host: s.host, TrustedKeys: s.Config.Signing.PluginKeys})
 	s.background(func(ctx context.Context) { s.runner(ctx, st, pipeline.StepAnalysis, stage, 4*runtime.GOMAXPROCS(0)) })
+	return nil
+}
+
+func (s *Service) openAnalyzers(ctx context.Context) (err error) {
+	if s.host = s.Host; s.host != nil {
+		return nil
+	}
+	limits := s.Config.Analysis
+	if s.host, err = plugins.NewHost(ctx, plugins.Config{Timeout: time.Duration(limits.Timeout), MemoryMB: limits.MemoryMB}); err != nil {
+		return fmt.Errorf("analysis: %w", err)
+	}
+	s.onClose(s.host.Close)
+	s.warmAnalyzers(ctx)
 	return nil
 }
 

@@ -3,9 +3,11 @@
 package servicetest
 
 import (
+	"context"
 	"log/slog"
 	"os"
 	"path/filepath"
+	"sync"
 	"testing"
 	"time"
 
@@ -17,6 +19,7 @@ import (
 	"github.com/sluice-run/sluice/internal/config"
 	"github.com/sluice-run/sluice/internal/service"
 	"github.com/sluice-run/sluice/internal/testenv"
+	"github.com/sluice-run/sluice/plugins"
 	"github.com/sluice-run/sluice/policies"
 )
 
@@ -29,15 +32,24 @@ type Server struct {
 	Admin  *nats.Conn
 }
 
+// sharedHost loads each analyzer once for all of a package's tests, since that takes
+// seconds under the race detector.
+var sharedHost = sync.OnceValues(func() (*plugins.Host, error) {
+	return plugins.NewHost(context.Background(), plugins.Config{Timeout: time.Minute})
+})
+
 // Options returns those of a server on loopback with the `local` back end and no pool.
 func Options(tb testing.TB) service.Options {
 	tb.Helper()
 	settings := config.Default()
 	settings.Dispatch.Backends, settings.Dispatch.Pool.Max = []string{"local"}, 0
 	settings.Dispatch.Agent, settings.Dispatch.Templates = testenv.Agent(tb), tb.TempDir()
-	settings.Analysis.Timeout = config.Duration(time.Minute) // The race detector slows an instance's start.
+	host, err := sharedHost()
+	if err != nil {
+		tb.Fatal(err)
+	}
 	return service.Options{
-		Config: settings, Stages: broker.Stages, Listen: "127.0.0.1:0", DataDir: tb.TempDir(),
+		Config: settings, Stages: broker.Stages, Listen: "127.0.0.1:0", DataDir: tb.TempDir(), Host: host,
 		Log: slog.New(slog.NewTextHandler(tb.Output(), nil)),
 	}
 }

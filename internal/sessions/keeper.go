@@ -136,6 +136,7 @@ func (k *Keeper) rescue(ctx context.Context, run audit.Run) error {
 	switch over := Over(record, name, x.Turn.Generation); {
 	case x.Attempt > 0:
 		Lost(name, CauseWorker).Finish(x)
+		k.Store.Workers.Price(x.Result.Backend).ChargeLost(x)
 		err = k.Store.Events.FillOutput(ctx, x.Tenant, x.Attempt, x.Result)
 	case over != nil:
 		over.Finish(x)

@@ -27,17 +27,6 @@ type Backend struct {
 	Trouble string `json:"trouble"`
 }
 
-// A Price turns usage into cost, in US dollars.
-type Price struct {
-	Execution float64 `json:"execution" yaml:"execution"`
-	// Second is charged for as long as the sandbox is held, whatever its size.
-	Second float64 `json:"second" yaml:"second"`
-	// CPUSecond is charged for CPU time used.
-	CPUSecond float64 `json:"cpu_second" yaml:"cpu_second"`
-	// GBSecond is charged for granted memory, for as long as the sandbox is held.
-	GBSecond float64 `json:"gb_second" yaml:"gb_second"`
-}
-
 // Unfit says why the back end cannot enforce a grant, and is empty if it can.
 func (b Backend) Unfit(grant *sluicev1.Grant) string {
 	switch seconds := grant.Timeout.AsDuration().Seconds(); {

@@ -55,6 +55,9 @@ func (c *Chunks) writeOnce(ctx context.Context, subject string, data []byte) err
 	return err
 }
 
+// Of returns the subjects of a space, which may be a wildcard.
+func (c *Chunks) Of(space string) string { return c.prefix + "." + space + ".>" }
+
 // Put stores one chunk. Storing the same chunk again is harmless.
 func (c *Chunks) Put(ctx context.Context, space, name string, offset int64, data []byte) error {
 	if len(data) > ChunkSize {
@@ -78,6 +81,9 @@ func (c *Chunks) Get(ctx context.Context, space, name string, offset int64) ([]b
 // Complete seals an object that was put chunk by chunk, after reading it through.
 // If digest is not empty the content must have it.
 func (c *Chunks) Complete(ctx context.Context, space, name string, size int64, digest string) (Seal, error) {
+	if seal, err := c.Stat(ctx, space, name); err == nil && seal.Size == size && (digest == "" || digest == seal.SHA256) {
+		return seal, nil
+	}
 	hash := sha256.New()
 	read, err := io.Copy(hash, &chunkReader{ctx: ctx, chunks: c, space: space, name: name, size: size})
 	if errors.Is(err, ErrNotFound) || (err == nil && read != size) {

@@ -21,6 +21,9 @@ var ErrSuperseded = errors.New("a later attempt has taken over")
 
 func eventSubject(tenant, id string) string { return "sluice.event." + tenant + "." + id }
 
+// Of returns the subjects of a tenant's events. The tenant may be a wildcard.
+func (*Events) Of(tenant string) string { return eventSubject(tenant, "*") }
+
 // Append stores output at a position and returns the next position. Appending
 // the same output there again, from any replica, stores nothing new.
 func (e *Events) Append(ctx context.Context, tenant, id, stream string, at *innerv1.EventPosition, data []byte) (*innerv1.EventPosition, error) {

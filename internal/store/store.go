@@ -76,7 +76,7 @@ func Open(ctx context.Context, conn *nats.Conn) (*Store, error) {
 		registry.close()
 		return nil, err
 	}
-	s.Workers = &Workers{workers}
+	s.Workers = &Workers{mirror: workers}
 	return s, nil
 }
 

@@ -65,8 +65,9 @@ func (s *Stream) State(ctx context.Context) (jetstream.StreamState, error) {
 	return stream.CachedInfo().State, nil
 }
 
-// Erase overwrites and removes the messages on a subject, except the one at keep.
-func (s *Stream) Erase(ctx context.Context, subject string, keep uint64) error {
+// Erase overwrites and removes the messages on a subject that come before end, or
+// all if end is zero. Several processes may erase the same ones at once.
+func (s *Stream) Erase(ctx context.Context, subject string, end uint64) error {
 	stream, err := s.Open(ctx)
 	if err != nil {
 		return err
@@ -79,11 +80,13 @@ func (s *Stream) Erase(ctx context.Context, subject string, keep uint64) error {
 		if err != nil {
 			return err
 		}
-		if seq = msg.Sequence; seq == keep {
-			continue
+		if seq = msg.Sequence; end != 0 && seq >= end {
+			return nil
 		}
 		if err := stream.SecureDeleteMsg(ctx, seq); err != nil {
-			return fmt.Errorf("erasing from %s: %w", s.name, err)
+			if _, gone := stream.GetMsg(ctx, seq); !errors.Is(gone, jetstream.ErrMsgNotFound) {
+				return fmt.Errorf("erasing from %s: %w", s.name, err)
+			}
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"slices"
+	"sync"
 	"time"
 )
 
@@ -17,7 +18,14 @@ const (
 )
 
 // Workers is what the dispatch workers say of themselves.
-type Workers struct{ *mirror }
+type Workers struct {
+	*mirror
+
+	decoding sync.Mutex
+	// decoded is the mirror as it was while current was its [mirror.Changed].
+	decoded []Worker
+	current <-chan struct{}
+}
 
 // A Worker is one dispatch process.
 type Worker struct {
@@ -32,9 +40,11 @@ type Worker struct {
 	// Access is the secret-free summary of the worker's credentials.
 	Access json.RawMessage `json:"access,omitempty"`
 
-	seen time.Time
 	// InHand holds the executions that have a slot on a back end in trouble, by the place of their first entry.
 	InHand []uint64 `json:"in_hand,omitempty"`
+
+	seen     time.Time
+	replaced bool
 }
 
 // A Pool counts a back end's warm sandboxes, and the starts that found one or did not.
@@ -64,17 +74,31 @@ func (w *Workers) Announce(ctx context.Context, worker Worker) error {
 // All returns the workers that are up or expected back, newest first. One that
 // is down is forgotten when a worker of its name, with all its back ends, starts in its place.
 func (w *Workers) All() []Worker {
+	return slices.DeleteFunc(slices.Clone(w.known()), func(old Worker) bool {
+		return time.Since(old.seen) >= workerMemory || old.replaced && !old.Up()
+	})
+}
+
+// known decodes the workers once for each change, since every execution asks for them.
+func (w *Workers) known() []Worker {
+	w.decoding.Lock()
+	defer w.decoding.Unlock()
+	changed := w.Changed()
+	if changed == w.current && w.decoded != nil {
+		return w.decoded
+	}
 	var all []Worker
 	for _, value := range w.under("") {
-		worker := Worker{seen: value.seen}
-		if json.Unmarshal(value.data, &worker) == nil && time.Since(value.seen) < workerMemory {
+		if worker := (Worker{seen: value.seen}); json.Unmarshal(value.data, &worker) == nil {
 			all = append(all, worker)
 		}
 	}
 	slices.SortFunc(all, func(a, b Worker) int { return b.Started.Compare(a.Started) })
-	return slices.DeleteFunc(slices.Clone(all), func(old Worker) bool {
-		return !old.Up() && slices.ContainsFunc(all, func(next Worker) bool { return next.replaces(old) })
-	})
+	for i, old := range all {
+		all[i].replaced = slices.ContainsFunc(all, func(next Worker) bool { return next.replaces(old) })
+	}
+	w.decoded, w.current = all, changed
+	return all
 }
 
 // WorkerPoll is how soon to ask [Workers.Awaited] again.
@@ -83,7 +107,7 @@ const WorkerPoll = 500 * time.Millisecond
 // Awaited reports whether a decision that depends on the dispatch workers
 // should wait, because none has ever announced itself and one may be starting.
 func (w *Workers) Awaited(since time.Time) bool {
-	return len(w.under("")) == 0 && time.Since(since) < workerSilence
+	return len(w.known()) == 0 && time.Since(since) < workerSilence
 }
 
 // Alive reports whether any worker that has a back end is still there, if only to finish its runs.

@@ -103,7 +103,7 @@ func readSavedImage(ctx context.Context, tree *rootfs.Tree, open opener) ([]stri
 	var images []savedImage
 	err := open.decode("manifest.json", &images)
 	if errors.Is(err, fs.ErrNotExist) {
-		images, err = layoutImages(open, "index.json", maxIndexDepth)
+		images, err = layoutImages(open, "index.json", maxIndexDepth, map[v1.Hash]bool{})
 	}
 	if err != nil {
 		return nil, err
@@ -122,14 +122,13 @@ func readSavedImage(ctx context.Context, tree *rootfs.Tree, open opener) ([]stri
 
 // layoutImages finds the images for this platform below an index. It stops at
 // the second, which is already one too many.
-func layoutImages(open opener, file string, depth int) ([]savedImage, error) {
+func layoutImages(open opener, file string, depth int, seen map[v1.Hash]bool) ([]savedImage, error) {
 	blob := func(d v1.Descriptor) string { return path.Join("blobs", d.Digest.Algorithm, d.Digest.Hex) }
 	var index v1.IndexManifest
 	if err := open.decode(file, &index); err != nil {
 		return nil, err
 	}
 	var images []savedImage
-	seen := map[v1.Hash]bool{}
 	for _, d := range index.Manifests {
 		if seen[d.Digest] || d.Platform != nil && !d.Platform.Satisfies(platform()) {
 			continue
@@ -140,8 +139,8 @@ func layoutImages(open opener, file string, depth int) ([]savedImage, error) {
 			if depth == 0 {
 				return nil, fmt.Errorf("its indexes are nested over %d deep", maxIndexDepth)
 			}
-			nested, err := layoutImages(open, blob(d), depth-1)
-			if err != nil || len(nested) == 0 {
+			nested, err := layoutImages(open, blob(d), depth-1, seen)
+			if err != nil {
 				return nil, err
 			}
 			images = append(images, nested...)

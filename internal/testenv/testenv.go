@@ -80,6 +80,9 @@ func build(name string) (string, error) {
 		return "", err
 	}
 	path := filepath.Join(dir, "bin", name)
+	if os.Getenv("SLUICE_TEST_BUILT") != "" { // scripts/test has just built both.
+		return path, nil
+	}
 	cmd := exec.Command("go", "build", "-o", path, "./cmd/"+name)
 	cmd.Dir = dir
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")

@@ -24,7 +24,7 @@ func (b *backend) Start(ctx context.Context, spec sandboxes.Spec) (sandboxes.San
 	if b.life.Err() != nil {
 		return nil, remote.ErrClosed
 	}
-	if err := checkLimits(spec.Limits); err != nil {
+	if err := remote.CheckLimits(spec.Limits); err != nil {
 		return nil, err
 	}
 	source, err := b.find(ctx, cmp.Or(spec.Template, b.config.DefaultTemplate))
@@ -80,7 +80,7 @@ func (b *backend) launch(ctx context.Context, source source, limits sandboxes.Li
 		}
 	}
 	if err != nil {
-		_ = stop() // Close and Sweep try again.
+		_ = stop() // Close tries again.
 		return remote.Machine{}, err
 	}
 
@@ -93,7 +93,7 @@ func (b *backend) launch(ctx context.Context, source source, limits sandboxes.Li
 }
 
 func (b *backend) resize(name string, limits sandboxes.Limits) error {
-	if err := checkLimits(limits); err != nil {
+	if err := remote.CheckLimits(limits); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(b.life, engineTimeout)

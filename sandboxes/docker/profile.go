@@ -6,7 +6,6 @@ import (
 	"github.com/docker/docker/api/types/container"
 
 	"github.com/sluice-run/sluice/sandboxes"
-	"github.com/sluice-run/sluice/sandboxes/internal/remote"
 	"github.com/sluice-run/sluice/sandboxes/internal/wire"
 )
 
@@ -16,21 +15,7 @@ const (
 	gvisorMemoryMB = 160
 )
 
-// The engine's quota cannot be under a millisecond of each period.
-const (
-	cpuPeriod = 100_000
-	minCPUs   = 0.01
-)
-
-func checkLimits(limits sandboxes.Limits) error {
-	if err := remote.CheckLimits(limits); err != nil {
-		return err
-	}
-	if limits.CPUs < minCPUs {
-		return fmt.Errorf("%w: Docker cannot give under %v CPUs", sandboxes.ErrUnsupported, minCPUs)
-	}
-	return nil
-}
+const cpuPeriod = 100_000
 
 // profile is all that confines a container.
 func (b *backend) profile(image string, limits sandboxes.Limits) (*container.Config, *container.HostConfig, wire.Setup) {

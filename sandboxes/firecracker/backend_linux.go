@@ -3,7 +3,6 @@ package firecracker
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -27,10 +26,8 @@ import (
 )
 
 const (
-	// cgroupsFile records where a back end makes groups, for whoever sweeps up after it.
-	cgroupsFile = "cgroups.json"
-	initrdFile  = "initrd"
-	users       = 1 << 16
+	initrdFile = "initrd"
+	users      = 1 << 16
 	// oldestMinor is the first version 1.x that describes its devices by ACPI, and
 	// tells a guest that it has been restored.
 	oldestMinor = 8
@@ -109,10 +106,9 @@ func (b *backend) setUp() (err error) {
 	if b.dir, err = state.Open(filepath.Join(b.config.Dir, runDir), "firecracker"); err != nil {
 		return err
 	}
-	record, err := json.Marshal(b.cgroups)
 	initrd := filepath.Join(b.dir.Path, initrdFile)
-	return errors.Join(err,
-		os.WriteFile(filepath.Join(b.dir.Path, cgroupsFile), record, 0o600),
+	return errors.Join(
+		b.cgroups.Record(b.dir.Path),
 		// The agent goes in now, so that it is always this release's. The link
 		// keeps the kernel that the modules belong to.
 		os.WriteFile(initrd, images.Initrd(modules, agent), 0o600), os.Chmod(initrd, 0o444),
@@ -223,14 +219,11 @@ func (b *backend) Warnings(ctx context.Context) (warnings []string) {
 // Sweep ends the machines that had not been connected when their worker died.
 // The others have ended themselves, and left a jail and an empty cgroup.
 func (b *backend) Sweep(context.Context) error {
-	return b.dir.Sweep(func(dead string) error {
-		var cgroups cgroup.Parent
-		// A worker that left no whole record died before it made a group.
-		if record, _ := os.ReadFile(filepath.Join(dead, cgroupsFile)); json.Unmarshal(record, &cgroups) == nil {
-			return cgroups.Sweep(machinePrefix(dead))
-		}
-		return nil
-	})
+	return b.dir.Sweep(sweepGroups)
+}
+
+func sweepGroups(stateDir string) error {
+	return cgroup.SweepRecorded(stateDir, machinePrefix(stateDir))
 }
 
 // machinePrefix begins the names of a back end's jails and cgroups.
@@ -242,7 +235,7 @@ func (b *backend) destroy() error {
 	b.end()
 	b.working.Lock()
 	defer b.working.Unlock()
-	if err := b.open.Close(); err != nil {
+	if err := errors.Join(b.open.Close(), sweepGroups(b.dir.Path)); err != nil {
 		return err // The folder stays, for a later sweep to find.
 	}
 	return b.dir.Close()

@@ -72,8 +72,8 @@ func (p *Pool) plan(now time.Time) (surplus []sandboxes.Standby, short *shelf) {
 		for len(s.ready) > s.target {
 			surplus = append(surplus, s.pop())
 		}
-		// The old are replaced one at a time, so that the shelf is not emptied.
-		if len(s.ready) == s.target && s.target > 0 && now.Sub(s.ready[0].since) > maxAge {
+		// The old are replaced one at a time, so that the shelf is not emptied, unless none can be.
+		if len(s.ready) > 0 && (len(s.ready) == s.target || s.failures > 0) && now.Sub(s.ready[0].since) > maxAge {
 			surplus = append(surplus, s.pop())
 		}
 		if s.least == 0 && s.peak == 0 {

@@ -128,6 +128,10 @@ for folder in ".", os.environ["HOME"], "/tmp", "/dev/shm":
 	"files count once towards memory": func(c check) {
 		b := c.start("bash", func(s *sandboxes.Spec) { s.Limits.MemoryMB, s.Limits.DiskMB = 128, 128 })
 		b.prints(bash("dd if=/dev/zero of=file bs=1M count=72 status=none; sleep 0.3; echo alive"), "alive\n")
+		b.prints(python(`
+import mmap, os, time
+mapped = mmap.mmap(os.open("file", os.O_RDWR), 0)
+print(sum(mapped[::4096]), time.sleep(0.3))`), "0 None\n")
 	},
 	"CPU": func(c check) {
 		// gVisor's CPU clock runs on while it is held back, so the program times

@@ -69,6 +69,12 @@ const {Worker, isMainThread} = require("worker_threads");
 if (isMainThread) new Worker(__filename).on("exit", () => require("child_process").fork("-e", ["console.log('child')"]));
 else console.log("worker");`)),
 	"Node's modules": asCold(javascript(`console.log(import.meta.url, await 1); process.exitCode = 3`)),
+	"Node's package.json": func(c check) {
+		b := c.start("javascript")
+		b.write("package.json", `{"imports": {"#answer": "./answer.js"}}`)
+		b.write("answer.js", "module.exports = 42")
+		b.prints(javascript(`console.log(require("#answer"))`), "42\n")
+	},
 	"fresh randomness": func(c check) {
 		for _, cmd := range []sandboxes.Command{
 			python("import os, random; print(random.random(), hash('a'), os.urandom(8).hex())"),

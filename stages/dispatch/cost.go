@@ -1,22 +1,32 @@
 package dispatch
 
 import (
-	"cmp"
 	"time"
 
-	"github.com/sluice-run/sluice/internal/store"
-	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+	"github.com/sluice-run/sluice/sandboxes"
 )
 
-// charge adds one attempt to a result's usage and cost.
-func charge(p store.Price, result *sluicev1.Result, wall, cpu time.Duration) {
-	result.Usage = cmp.Or(result.Usage, new(sluicev1.Usage))
-	result.Usage.WallSeconds += wall.Seconds()
-	result.Usage.CpuSeconds += cpu.Seconds()
-	result.CostUsd += p.Execution + cpu.Seconds()*p.CPUSecond + holding(p, wall, result.Grant)
+// A meter tells what a sandbox has used of the CPU outside its programs too: for a
+// checkout, for packages, and in a session's background.
+type meter struct {
+	source sandboxes.Meter
+	read   time.Duration
 }
 
-// holding is the cost of having a sandbox for a while, whatever runs in it.
-func holding(p store.Price, wall time.Duration, grant *sluicev1.Grant) float64 {
-	return wall.Seconds() * (p.Second + float64(grant.MemoryMb)/1024*p.GBSecond)
+// newMeter starts from now, since starting a sandbox is not the caller's cost.
+func newMeter(box sandboxes.Sandbox) *meter {
+	m := new(meter)
+	m.source, _ = box.(sandboxes.Meter)
+	m.take()
+	return m
+}
+
+// take returns the CPU time since the last call, or zero if that is not known.
+func (m *meter) take() time.Duration {
+	if m == nil || m.source == nil {
+		return 0
+	}
+	before := m.read
+	m.read = max(before, m.source.CPUTime())
+	return m.read - before
 }

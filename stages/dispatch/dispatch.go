@@ -63,8 +63,7 @@ func (s *Stage) Handle(ctx context.Context, x *pipeline.Execution) error {
 		return err
 	}
 	if x.Step == pipeline.StepRunning || x.Step == pipeline.StepCanceling {
-		// Nobody measured the attempt that was lost, so it counts for as long as it could have run.
-		charge(s.config.Price, x.Result, min(time.Since(x.Time), x.Result.Grant.Timeout.AsDuration()), 0)
+		s.config.Price.ChargeLost(x)
 	}
 	switch {
 	case x.Step == pipeline.StepCanceling:

@@ -43,7 +43,7 @@ func (r *run) finish(ctx context.Context, cause error) error {
 	if r.exit != nil {
 		cpu, result.Usage.PeakMemoryBytes, result.Warm = r.exit.CPUTime, r.exit.PeakMemoryBytes, r.exit.Warm
 	}
-	charge(r.Price, result, time.Since(r.began), cpu)
+	r.Price.Charge(result, time.Since(r.began), max(cpu, r.meter.take()))
 	store.Fit(result, func() bool { return int64(proto.Size(x.Entry)) < r.Store.Conn.MaxPayload()-store.Headroom })
 	return r.commit(ctx)
 }

@@ -34,6 +34,7 @@ type held struct {
 	stop context.CancelCauseFunc
 
 	box      lastingBox
+	meter    *meter
 	network  network
 	previews previews
 	// known holds every secret that the worker has had for the session.
@@ -53,6 +54,8 @@ type held struct {
 	started uint64
 	grant   *sluicev1.Grant
 	lastID  string
+	// failures counts the turns in a row that could not be handled.
+	failures int
 	// paidUntil is how far the time that the sandbox is held has been charged.
 	paidUntil time.Time
 	// frozenAt is set while the provider has the sandbox paused.
@@ -93,6 +96,7 @@ func (h *held) serve() {
 	h.expiry = time.AfterFunc(time.Until(h.session.ExpiresAt.AsTime()), func() { h.end(sluicev1.State_STATE_EXPIRED, sessions.CauseLifetime) })
 	defer h.expiry.Stop()
 	go h.keepVerifying()
+	h.meter = newMeter(h.box)
 
 	for idleSince := time.Now(); h.life.Err() == nil; {
 		wait := max(h.grant.Session.Idle.AsDuration()-time.Since(idleSince), h.previews.left())
@@ -227,9 +231,10 @@ func (h *held) note(outcome, cause string) *sluicev1.Note {
 
 // settleUp charges the last turn for the time that the sandbox was held after it.
 func (h *held) settleUp() {
-	idle := cmp.Or(h.frozenAt, time.Now()).Sub(h.paidUntil)
+	idle, cpu := cmp.Or(h.frozenAt, time.Now()).Sub(h.paidUntil), h.meter.take()
 	note := h.note("released", "")
-	note.Id, note.HeldSeconds, note.MemoryMb, note.CostUsd = h.lastID, idle.Seconds(), int32(h.limits.MemoryMB), holding(h.Price, idle, h.grant)
+	note.Id, note.HeldSeconds, note.CpuSeconds = h.lastID, idle.Seconds(), cpu.Seconds()
+	note.MemoryMb, note.CostUsd = int32(h.limits.MemoryMB), h.Price.Holding(idle, cpu, h.grant)
 	if err := h.Store.Journal.Note(context.WithoutCancel(h.life), note); err != nil {
 		h.Log.Error("cannot record what a session cost", "tenant", h.tenant, "session", h.name, "error", err)
 	}

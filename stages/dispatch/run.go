@@ -35,6 +35,8 @@ type run struct {
 	calls   *calls
 	session *egress.Session
 	box     sandboxes.Sandbox
+	// meter is nil if the program is all that will run.
+	meter *meter
 	// exit is nil until the program has run.
 	exit    *sandboxes.Exit
 	outcome sandboxes.Outcome
@@ -104,6 +106,9 @@ func (r *run) start(ctx context.Context) (err error) {
 	spec := specOf(r.request, grant, r.session.Serve, grant.Timeout.AsDuration()+2*sideTimeout, r.Backend.Info())
 	if r.box, err = r.Health.Start(starting, r.Backend, spec); err != nil {
 		return errors.Join(err, r.session.Close())
+	}
+	if r.request.Repo != nil || len(r.request.Packages) > 0 {
+		r.meter = newMeter(r.box)
 	}
 	return nil
 }

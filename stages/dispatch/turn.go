@@ -31,10 +31,32 @@ func (h *held) take(x *pipeline.Execution) {
 	} else if err != nil {
 		outcome = "retry"
 		h.Log.Error("handling a turn failed", "tenant", x.Tenant, "id", x.ID(), "error", err)
+		if h.failures++; h.failures >= maxFailures && h.giveUp(x) == nil {
+			outcome = "dead-letter"
+		}
+	}
+	if outcome != "retry" {
+		h.failures = 0
 	}
 	if config.Observe != nil {
 		config.Observe(x, outcome, began)
 	}
+}
+
+// maxFailures is how often a turn may fail to be handled before it is given up.
+const maxFailures = 5
+
+// giveUp ends a turn that has not started, so that those after it can.
+func (h *held) giveUp(x *pipeline.Execution) error {
+	_, err := h.Store.Journal.Update(h.holder.work, x.Tenant, x.ID(), func(head *pipeline.Execution) bool {
+		if head.Step != pipeline.StepTurn {
+			return false
+		}
+		head.Actor = x.Actor
+		head.Finish("dead-letter", sluicev1.Status_STATUS_ERROR, pipeline.Reason(stage, "internal", "Sluice could not handle this turn; the operator's log has the cause"))
+		return true
+	})
+	return err
 }
 
 func (h *held) handle(worker context.Context, x *pipeline.Execution, began time.Time) error {
@@ -54,7 +76,7 @@ func (h *held) handle(worker context.Context, x *pipeline.Execution, began time.
 	if err != nil {
 		return err
 	}
-	r := &run{Config: h.Config, x: x, request: request, policy: policy, began: began, box: h.box, held: h}
+	r := &run{Config: h.Config, x: x, request: request, policy: policy, began: began, box: h.box, meter: h.meter, held: h}
 	return r.turn(worker)
 }
 
@@ -100,7 +122,7 @@ func (r *run) turn(worker context.Context) error {
 	h.started, h.grant, h.lastID = max(h.started, result.Turn), result.Grant, result.Id
 	result.StateLost, h.stateLost = h.stateLost, h.stateLost && !hasProgram(r.request)
 	idle := r.began.Sub(h.paidUntil)
-	result.Usage.WallSeconds, result.CostUsd = idle.Seconds(), holding(r.Price, idle, result.Grant)
+	result.Usage.WallSeconds, result.CostUsd = idle.Seconds(), r.Price.Holding(idle, 0, result.Grant)
 
 	if err = r.enter(ctx); err == nil {
 		err = r.expose(ctx)

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"golang.org/x/sync/errgroup"
@@ -13,6 +14,7 @@ import (
 
 	sluice "github.com/sluice-run/sluice/clients/go"
 	"github.com/sluice-run/sluice/internal/broker"
+	"github.com/sluice-run/sluice/internal/testenv"
 	"github.com/sluice-run/sluice/pipeline"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
@@ -142,6 +144,11 @@ func TestSIGTERMFinishesTheRunsInHand(t *testing.T) {
 	w.await("streaming")
 	check(t, server.cmd.Process.Signal(syscall.SIGTERM))
 	server.logged("draining")
+	testenv.Await(t, time.Minute, "new work is refused", func() bool {
+		_, err := client.List(ctx, new(sluicev1.ListRequest))
+		return err != nil
+	})
+	expect(t, "running")(client.Get(ctx, "draining"))
 	w.release("draining", "streaming")
 	if err := group.Wait(); expect(t, "succeeded")(result, err).Stdout != "before\nafter\n" || streamed != result.Stdout {
 		t.Errorf("the output is %q, and the stream's %q", result.Stdout, streamed)

@@ -163,7 +163,7 @@ func testList(t *testing.T, client *sluice.Client) {
 func testSeal(t *testing.T, server *servicetest.Server) {
 	object, err := server.Client.Upload(within(t), strings.NewReader("abc"))
 	check(t, err)
-	for chunk, want := range map[string]string{`"data":"YWJj"`: "", `"data":"eHl6"`: "invalid", `"offset":3,"data":"eHl6"`: "invalid"} {
+	for chunk, want := range map[string]string{`"offset":3`: "", `"data":"YWJj"`: "invalid", `"data":"eHl6"`: "invalid", `"offset":3,"data":"eHl6"`: "invalid"} {
 		if r := ask(t, server.Conn, subject("upload"), `{"last":true,"object":"`+object+`",`+chunk+`}`); r.Status != want {
 			t.Errorf("%s: %+v", chunk, r)
 		}

@@ -23,6 +23,9 @@ func TestDataAnalysisExample(t *testing.T) {
 	if len(commands) != 4 {
 		t.Fatalf("the README has these commands: %q", commands)
 	}
+	for i := range commands { // Importing pandas under gVisor is slow on a busy machine.
+		commands[i] = strings.Replace(commands[i], "sluice run ", "sluice run --timeout 5m ", 1)
+	}
 	script := file(t, strings.Join([]string{
 		"serve data",
 		"exec " + commands[0], `stdout '^36 rows, 1 without a count$'`, `stdout '^2 2025-01-01 +University +\d+'`,

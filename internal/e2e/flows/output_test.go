@@ -70,8 +70,11 @@ func exactBytes(t *testing.T, s *servicetest.Server) {
 
 func timeout(t *testing.T, s *servicetest.Server) {
 	request := python(emit + "import time\nprint('started')\nprint(token[:30], end='', flush=True)\ntime.sleep(3000)")
-	request.Timeout = durationpb.New(5 * time.Second)
-	o := run(t, s, request, "timeout")
+	var o outcome
+	for limit := time.Second; limit < time.Minute && (o.Result == nil || !o.Truncated); limit *= 3 { // A busy machine may not get so far.
+		request.Id, request.Timeout = "", durationpb.New(limit)
+		o = run(t, s, request, "timeout")
+	}
 	o.wantOutput("started\n")
 	o.wantReason("dispatch", "raise timeout")
 	if !o.Truncated {

@@ -81,6 +81,24 @@ func costWhileHeld(k talk) {
 	})
 }
 
+func costInTheBackground(k talk) {
+	first := k.run(&sluice.Request{Command: []string{"bash", "-c", `(while [ ! -e go ]; do sleep 0.05; done; python3 -c 'import time
+while time.process_time() < 0.5: pass'; touch done) >/dev/null 2>&1 &`}}, "succeeded")
+	if first.SoftLimits {
+		k.t.Skip("only a cgroup counts this")
+	}
+	spent := k.run(&sluice.Request{Files: []*sluicev1.File{{Path: "go", Content: new(sluicev1.File_Text)}}}, "succeeded").Usage.CpuSeconds
+	// No turn has a program, so none has CPU time of its own.
+	soon(k.t, "the job has ended", func() bool {
+		o := k.run(&sluice.Request{Artifacts: []string{"done"}}, "succeeded")
+		spent += o.Usage.CpuSeconds
+		return len(o.Artifacts) == 1
+	})
+	if spent < 0.4 {
+		k.t.Errorf("half a second of CPU time was counted as %v", spent)
+	}
+}
+
 func forks(k talk) {
 	saving := func(r *sluice.Request) *sluice.Request {
 		r.Snapshot = k.name

@@ -50,7 +50,10 @@ func TestSnapshotsExpireAndAWorkerHasLimitedRoom(t *testing.T) {
 		return err == nil && len(left) == 0 && len(images(t, s)) == 0
 	})
 	k.close()
-	newTalk(t, s).run(bash("true"), "succeeded")
+	soon(t, "there is room again", func() bool {
+		result, err := s.Client.Run(t.Context(), &sluice.Request{Session: newTalk(t, s).name})
+		return err == nil && result.Status.Name() == "succeeded"
+	})
 }
 
 func TestGVisorKeepsMemoryThroughPausesAndForks(t *testing.T) {
@@ -64,6 +67,12 @@ func TestGVisorKeepsMemoryThroughPausesAndForks(t *testing.T) {
 	first.Snapshot = "six"
 	k.run(first, "succeeded")
 	k.becomes("paused")
+	if os.Geteuid() != 0 { // Only root can save memory.
+		if o := k.prints(bash(list), "kept\n"); !o.StateLost {
+			t.Errorf("got %s", o.json())
+		}
+		return
+	}
 	fork, resumed := newTalk(t, s), python("x += 1\nprint(x)")
 	resumed.Resume = "six"
 	for _, o := range []outcome{fork.prints(resumed, "7\n"), k.prints(python("print(x)"), "6\n")} {

@@ -12,6 +12,7 @@ import (
 	"github.com/sluice-run/sluice/internal/admin"
 	"github.com/sluice-run/sluice/internal/audit"
 	"github.com/sluice-run/sluice/internal/servicetest"
+	"github.com/sluice-run/sluice/internal/testenv"
 )
 
 // A talk is one session of a test.
@@ -98,9 +99,5 @@ func only[T ~[]byte](lines []T, word string) (kept [][]byte) {
 
 func soon(t *testing.T, what string, holds func() bool) {
 	t.Helper()
-	for giveUp := time.Now().Add(2 * time.Minute); !holds(); time.Sleep(50 * time.Millisecond) {
-		if time.Now().After(giveUp) {
-			t.Fatalf("gave up waiting until %s", what)
-		}
-	}
+	testenv.Await(t, 2*time.Minute, what, holds)
 }

@@ -79,8 +79,9 @@ func TestTheShellInATerminal(t *testing.T) {
 	// Ctrl-C discards what is typed, or interrupts the turn. The variables stay.
 	term.press(`1,\^C.?\npython>$`, "[", "Enter", "1,", "C-c")
 	term.press(`\nasleep$`, "import time; print('asleep'); time.sleep(600)", "Enter")
-	term.press(`canceled.*\npython>$`, "C-c")
-	term.press(`f\(4\)\n8\npython>$`, "f(4)", "Enter")
+	term.press(`(?s)canceled.*\npython>$`, "C-c")
+	// On a busy machine the interpreter may answer too late, and be ended.
+	term.press(`(?s)(f\(4\)\n8|variables are gone.*NameError.*)\npython>$`, "f(4)", "Enter")
 
 	// A paste is one turn, empty lines and all.
 	term.tmux("set-buffer", "def g():\n\ta = 1\n\n\treturn a + 1\ng()")

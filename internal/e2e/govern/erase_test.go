@@ -3,6 +3,7 @@ package govern
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -10,6 +11,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	sluice "github.com/sluice-run/sluice/clients/go"
 	"github.com/sluice-run/sluice/internal/admin"
@@ -128,6 +131,25 @@ func (s server) replayable() int {
 		s.t.Fatal(err)
 	}
 	return call(s, admin.ReplayPolicy, admin.Replay{Bundle: bundle}).Compared
+}
+
+func TestPurgesAtOnceLeaveTheResult(t *testing.T) {
+	s := start(t, "")
+	request := &sluice.Request{Language: "bash", Code: "true"}
+	first, err := s.Client.Run(t.Context(), request)
+	var purges errgroup.Group
+	for range 8 {
+		purges.Go(func() error {
+			_, err := admin.Purge.Call(t.Context(), s.Admin, admin.Target{Tenant: broker.DefaultTenant, ID: request.Id})
+			return err
+		})
+	}
+	if err := errors.Join(err, purges.Wait()); err != nil {
+		t.Fatal(err)
+	}
+	if again, err := s.Client.Run(t.Context(), request); err != nil || !again.Purged || !again.FinishedAt.AsTime().Equal(first.FinishedAt.AsTime()) {
+		t.Errorf("the same request now gives %v, %v", again, err)
+	}
 }
 
 func TestRequestsExpireApartFromOutput(t *testing.T) {

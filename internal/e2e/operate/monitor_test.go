@@ -118,12 +118,14 @@ func TestAWatchedDeployment(t *testing.T) {
 	options.HTTP, options.Stages = "127.0.0.1:0", []string{broker.Admission}
 	options.Log = slog.New(slog.NewJSONHandler(&w.logs, &slog.HandlerOptions{Level: slog.LevelDebug}))
 	options.Config.Tracing.Endpoint, options.Config.Metrics, options.Config.MaxBacklog = receiver.URL, config.Metrics{TokenFile: tokenFile}, 2
-	options.Config.Dispatch.Name, options.Config.Dispatch.Pool, options.Config.Dispatch.Lease = broker.Admission, config.Pool{Min: 1, Max: 1}, config.Duration(3*time.Second)
+	options.Config.Dispatch.Name, options.Config.Dispatch.Pool = broker.Admission, config.Pool{Min: 1, Max: 1}
 	w.Server = servicetest.Start(t, options)
 	w.stages[broker.Admission] = w.Server
 	join := func(stage string) {
 		options := w.Join(stage)
-		options.Config.Dispatch.Name = stage
+		if options.Config.Dispatch.Name = stage; stage == broker.Analysis { // A dead letter's tries then follow quickly.
+			options.Config.Dispatch.Lease = config.Duration(3 * time.Second)
+		}
 		w.stages[stage] = servicetest.Start(t, options)
 	}
 	join(broker.DLP)

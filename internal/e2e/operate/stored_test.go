@@ -184,7 +184,7 @@ func checkContents(t *testing.T, client *sluice.Client, operator *nats.Conn, hel
 	ctx := within(t)
 	const output = "card [REDACTED:card]\n"
 	result := expect(t, "succeeded")(client.Run(ctx, withUpload(printed(), held.Upload)))
-	if result.Stdout != output || string(result.Artifacts[0].GetBase64()) != "uploaded\n" || time.Since(result.FinishedAt.AsTime()) < time.Since(began) {
+	if result.Stdout != output || string(result.Artifacts[0].GetBase64()) != "uploaded\n" || ranAgain(result) {
 		t.Errorf("the same request now gives %v", result)
 	}
 	var replayed, uploaded, export bytes.Buffer
@@ -214,8 +214,14 @@ func checkContents(t *testing.T, client *sluice.Client, operator *nats.Conn, hel
 	}
 }
 
-// began is before anything that these tests run, and after all that a committed folder holds.
+// began is before anything that these tests run.
 var began = time.Now()
+
+// ranAgain reports whether a result was made by these tests, whatever this machine takes the date to be.
+func ranAgain(result *sluice.Result) bool {
+	finished := result.FinishedAt.AsTime()
+	return finished.After(began) && finished.Before(time.Now())
+}
 
 func TestDataOfANewerFormatIsRefused(t *testing.T) {
 	t.Parallel()

@@ -308,6 +308,7 @@ type Note struct {
 	HeldSeconds   float64 `protobuf:"fixed64,8,opt,name=held_seconds,json=heldSeconds,proto3" json:"held_seconds,omitempty"`
 	MemoryMb      int32   `protobuf:"varint,9,opt,name=memory_mb,json=memoryMb,proto3" json:"memory_mb,omitempty"`
 	CostUsd       float64 `protobuf:"fixed64,10,opt,name=cost_usd,json=costUsd,proto3" json:"cost_usd,omitempty"`
+	CpuSeconds    float64 `protobuf:"fixed64,11,opt,name=cpu_seconds,json=cpuSeconds,proto3" json:"cpu_seconds,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -412,6 +413,13 @@ func (x *Note) GetCostUsd() float64 {
 	return 0
 }
 
+func (x *Note) GetCpuSeconds() float64 {
+	if x != nil {
+		return x.CpuSeconds
+	}
+	return 0
+}
+
 var File_sluice_v1_journal_proto protoreflect.FileDescriptor
 
 const file_sluice_v1_journal_proto_rawDesc = "" +
@@ -447,7 +455,7 @@ const file_sluice_v1_journal_proto_rawDesc = "" +
 	"\x06holder\x18\x02 \x01(\tR\x06holder\x127\n" +
 	"\topened_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\bopenedAt\x12\x1a\n" +
 	"\bsessions\x18\x04 \x01(\x05R\bsessions\x12\x1c\n" +
-	"\tsnapshots\x18\x05 \x01(\x05R\tsnapshots\"\xf1\x02\n" +
+	"\tsnapshots\x18\x05 \x01(\x05R\tsnapshots\"\x92\x03\n" +
 	"\x04Note\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x0e\n" +
@@ -459,7 +467,9 @@ const file_sluice_v1_journal_proto_rawDesc = "" +
 	"\fheld_seconds\x18\b \x01(\x01R\vheldSeconds\x12\x1b\n" +
 	"\tmemory_mb\x18\t \x01(\x05R\bmemoryMb\x12\x19\n" +
 	"\bcost_usd\x18\n" +
-	" \x01(\x01R\acostUsd\x1a:\n" +
+	" \x01(\x01R\acostUsd\x12\x1f\n" +
+	"\vcpu_seconds\x18\v \x01(\x01R\n" +
+	"cpuSeconds\x1a:\n" +
 	"\fDetailsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B7Z5github.com/sluice-run/sluice/proto/sluice/v1;sluicev1b\x06proto3"

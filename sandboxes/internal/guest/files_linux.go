@@ -20,8 +20,8 @@ var (
 )
 
 func (a *agent) write(op *operation, request wire.Write) error {
-	if request.Dir == wire.HomeDir {
-		// An interpreter looks for the user's packages as it starts.
+	if request.Dir == wire.HomeDir || string(request.Path) == "package.json" && a.waiting != nil && a.waiting.command[0] == "node" {
+		// An interpreter looks for the user's packages as it starts, and Node for the project's.
 		a.discard()
 	}
 	return a.create(request.Dir, string(request.Path), request.Mode, func(w io.Writer) error {

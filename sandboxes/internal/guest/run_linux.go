@@ -131,11 +131,27 @@ func spareCheckout(run *wire.Run) {
 	if script := run.Turn && run.File == shellEntry; !script && unix.Access(wire.WorkDir+"/.git", unix.F_OK) != nil {
 		return
 	}
-	renamed := sparePrefix + run.File
+	file := run.File
 	for i, word := range run.Command {
-		run.Command[i] = strings.ReplaceAll(word, run.File, renamed)
+		// A command that does not name the file, such as make, has to find it under its own name.
+		if run.Command[i] = prefixName(word, file); run.Command[i] != word {
+			run.File = sparePrefix + file
+		}
 	}
-	run.File = renamed
+}
+
+// prefixName puts sparePrefix before a name wherever that is not part of a longer one.
+func prefixName(text, name string) string {
+	inName := func(c byte) bool {
+		return c == '.' || c == '-' || c == '_' || c >= '0' && c <= '9' || c|32 >= 'a' && c|32 <= 'z'
+	}
+	for at := len(text) - len(name); at >= 0; at-- {
+		rest, found := strings.CutPrefix(text[at:], name)
+		if found && (at == 0 || !inName(text[at-1])) && (rest == "" || !inName(rest[0])) {
+			text = text[:at] + sparePrefix + text[at:]
+		}
+	}
+	return text
 }
 
 // notStarted ends a command that could not be executed, as a shell would.

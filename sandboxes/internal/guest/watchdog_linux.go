@@ -2,6 +2,7 @@ package guest
 
 import (
 	"bytes"
+	"fmt"
 	"os"
 	"strconv"
 	"time"
@@ -85,7 +86,7 @@ func processMemory(exact bool) int64 {
 		if exact {
 			// A process can make this file unreadable, but not its status.
 			if text := slurp(procFile(pid, "smaps_rollup")); len(text) > 0 {
-				total += (field(text, "Pss_Anon:") + field(text, "Pss_Shmem:")) << 10
+				total += (field(text, "Pss_Anon:") + max(field(text, "Pss_Shmem:")-mappedFromDisk(pid), 0)) << 10
 				continue
 			}
 		}
@@ -93,6 +94,25 @@ func processMemory(exact bool) int64 {
 		total += (field(text, "RssAnon:") + field(text, "RssShmem:")) << 10
 	}
 	return total
+}
+
+// mappedFromDisk returns a process's share, in kB, of the files that it has mapped
+// from the sandbox's disk. They count as that already.
+func mappedFromDisk(pid int) (kB int64) {
+	var disk unix.Stat_t
+	if unix.Stat(wire.WorkDir, &disk) != nil {
+		return 0
+	}
+	device, onDisk := fmt.Sprintf("%02x:%02x", unix.Major(disk.Dev), unix.Minor(disk.Dev)), false
+	for line := range bytes.Lines(slurp(procFile(pid, "smaps"))) {
+		switch words := bytes.Fields(line); {
+		case len(words) > 4 && !bytes.HasSuffix(words[0], []byte(":")): // A mapping begins.
+			onDisk = string(words[3]) == device && bytes.HasSuffix(words[1], []byte("s"))
+		case onDisk:
+			kB += field(line, "Pss:")
+		}
+	}
+	return kB
 }
 
 // A throttle stands in for a CPU cgroup: it pauses the programs for as long as

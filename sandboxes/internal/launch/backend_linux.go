@@ -2,7 +2,6 @@ package launch
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -56,20 +55,18 @@ type Backend struct {
 	runtime   Runtime
 	templates sandboxes.Templates
 	dir       *state.Dir
-	host      func() (rootfs.Root, error)
 	cgroups   *cgroup.Parent
 	noCgroups error
 	serial    atomic.Int64
 	open      remote.Set
 
+	hosting sync.Mutex
+	host    *rootfs.Root
+
 	// life is held for reading by each start, so that Close can wait them out.
 	life   sync.RWMutex
 	closed bool
 }
-
-// cgroupsFile records where a back end makes groups. Whoever sweeps up after it
-// may be running in another.
-const cgroupsFile = "cgroups.json"
 
 // New returns a back end. It sets the SoftLimits of its info itself.
 func New(info sandboxes.Info, runtime Runtime, stateDir string, templates sandboxes.Templates) (sandboxes.Backend, error) {
@@ -78,12 +75,10 @@ func New(info sandboxes.Info, runtime Runtime, stateDir string, templates sandbo
 		return nil, fmt.Errorf("%w: %w", sandboxes.ErrUnavailable, err)
 	}
 	b := &Backend{info: info, runtime: runtime, templates: templates, dir: dir}
-	b.host = sync.OnceValues(func() (rootfs.Root, error) { return rootfs.Host(filepath.Join(dir.Path, "host")) })
 	b.cgroups, b.noCgroups = cgroup.Find()
 	b.info.SoftLimits = b.cgroups == nil
 	if b.cgroups != nil {
-		record, err := json.Marshal(b.cgroups)
-		if err = errors.Join(err, os.WriteFile(filepath.Join(dir.Path, cgroupsFile), record, 0o600)); err != nil {
+		if err := b.cgroups.Record(dir.Path); err != nil {
 			return nil, errors.Join(fmt.Errorf("%w: %w", sandboxes.ErrUnavailable, err), dir.Close())
 		}
 	}
@@ -157,11 +152,7 @@ func (b *Backend) start(ctx context.Context, spec sandboxes.Spec, checkpoint io.
 
 func (b *Backend) root(ctx context.Context, name string) (rootfs.Root, error) {
 	if name == "" || name == sandboxes.HostTemplate {
-		root, err := b.host()
-		if err != nil {
-			err = fmt.Errorf("%w: %w", sandboxes.ErrUnavailable, err)
-		}
-		return root, err
+		return b.hostRoot()
 	}
 	if b.templates == nil {
 		return rootfs.Root{}, fmt.Errorf("%w: there is no template %q here, only %q", sandboxes.ErrUnsupported, name, sandboxes.HostTemplate)
@@ -170,16 +161,26 @@ func (b *Backend) root(ctx context.Context, name string) (rootfs.Root, error) {
 	return rootfs.Root{Template: template}, err
 }
 
+// hostRoot makes the host template at its first use, or the next if that fails.
+func (b *Backend) hostRoot() (rootfs.Root, error) {
+	b.hosting.Lock()
+	defer b.hosting.Unlock()
+	if b.host == nil {
+		dir := filepath.Join(b.dir.Path, "host")
+		root, err := rootfs.Host(dir)
+		if err != nil {
+			return root, fmt.Errorf("%w: %w", sandboxes.ErrUnavailable, errors.Join(err, os.RemoveAll(dir)))
+		}
+		b.host = &root
+	}
+	return *b.host, nil
+}
+
 // Sweep implements [sandboxes.Backend]. Sandboxes end themselves when their
 // worker dies, so it mostly finds empty cgroups and folders.
 func (b *Backend) Sweep(context.Context) error {
 	return b.dir.Sweep(func(dead string) error {
-		var errs []error
-		var cgroups cgroup.Parent
-		// A worker that left no whole record died before it made a group.
-		if record, err := os.ReadFile(filepath.Join(dead, cgroupsFile)); err == nil && json.Unmarshal(record, &cgroups) == nil {
-			errs = append(errs, cgroups.Sweep(prefix(dead)))
-		}
+		errs := []error{cgroup.SweepRecorded(dead, prefix(dead))}
 		entries, _ := os.ReadDir(dead) // another sweep may just have removed it
 		for _, entry := range entries {
 			if ok, _ := filepath.Match(prefix(dead)+"*", entry.Name()); ok {
@@ -198,7 +199,7 @@ func (b *Backend) Close() error {
 		return nil
 	}
 	b.closed = true
-	if err := b.open.Close(); err != nil {
+	if err := errors.Join(b.open.Close(), cgroup.SweepRecorded(b.dir.Path, prefix(b.dir.Path))); err != nil {
 		return err // the folder stays, so that a later sweep tries again
 	}
 	return b.dir.Close()

@@ -40,6 +40,8 @@ type rental struct {
 	ctx context.Context
 	end context.CancelFunc
 
+	ordered time.Time
+
 	// mu guards detached, which is nil while no channel is kept open.
 	mu       sync.Mutex
 	detached func()
@@ -52,7 +54,7 @@ type rental struct {
 func (b *backend) rent(ctx context.Context, image string, spec sandboxes.Spec) (*rental, error) {
 	lifetime := cmp.Or(spec.Lifetime, min(time.Hour, cmp.Or(b.Info().MaxLifetime, time.Hour)))
 	deadline := time.Now().Add(lifetime)
-	r := &rental{backend: b, name: strings.ToLower((rand.Text() + rand.Text())[:32]), conn: link.New(link.Host)}
+	r := &rental{backend: b, name: strings.ToLower((rand.Text() + rand.Text())[:32]), conn: link.New(link.Host), ordered: time.Now()}
 	r.ctx, r.end = context.WithDeadline(context.Background(), deadline)
 	order := Order{Name: r.name, Image: image, Limits: spec.Limits, Lifetime: r.term(), Tags: map[string]string{
 		Marker: "1", tagName: r.name, tagOwner: b.dir.ID, tagExpires: strconv.FormatInt(deadline.Unix(), 10),
@@ -124,7 +126,9 @@ func (r *rental) term() time.Duration {
 
 // renew extends the lease until the context ends. Several tries fit in one lease.
 func (r *rental) renew(ctx context.Context) {
-	for every := r.backend.lease / 5; sleep(ctx, every); {
+	every := r.backend.lease / 5
+	// The first lease has been running since it was asked for, however slow the start was.
+	for wait := every - time.Since(r.ordered); sleep(ctx, wait); wait = every {
 		bounded, cancel := context.WithTimeout(ctx, 2*every)
 		_ = r.instance.(Extender).Extend(bounded, r.term()) // if they all fail, the link reports the loss
 		cancel()

@@ -7,10 +7,14 @@ import (
 	"strings"
 
 	"github.com/sluice-run/sluice/sandboxes"
+	"github.com/sluice-run/sluice/sandboxes/internal/wire"
 )
 
+// ownPrograms is where pip puts commands, and comes first on any template's PATH.
+const ownPrograms = sandboxes.HomeDir + "/.local/bin:"
+
 var defaultEnv = []string{
-	"PATH=" + sandboxes.HomeDir + "/.local/bin:/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin:/opt/sluice/bin",
+	"PATH=/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin:/opt/sluice/bin",
 	"HOME=" + sandboxes.HomeDir,
 	"USER=sandbox",
 	"LANG=C.UTF-8",
@@ -19,6 +23,11 @@ var defaultEnv = []string{
 	// Debian would otherwise refuse pip even the user's own folder.
 	"PIP_BREAK_SYSTEM_PACKAGES=1",
 	"NODE_PATH=" + sandboxes.HomeDir + "/node_modules",
+}
+
+func environment(template sandboxes.Template) []string {
+	env := wire.MergeEnv(defaultEnv, template.Env)
+	return wire.MergeEnv(env, []string{"PATH=" + ownPrograms + strings.TrimPrefix(wire.Getenv(env, "PATH"), ownPrograms)})
 }
 
 // startUp lists the variables that are read before the entry file is: by the

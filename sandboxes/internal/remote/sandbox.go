@@ -77,6 +77,7 @@ var _ interface {
 	sandboxes.Standby
 	sandboxes.Session
 	sandboxes.Dialer
+	sandboxes.Meter
 	sandboxes.Saver
 	sandboxes.Checkpointer
 } = (*Sandbox)(nil)
@@ -113,7 +114,7 @@ func connect(ctx context.Context, m Machine, spec sandboxes.Spec, template sandb
 }
 
 func (s *Sandbox) hello(ctx context.Context, language string) error {
-	hello := wire.Hello{Version: wire.Version, Setup: s.machine.Setup, Env: wire.MergeEnv(defaultEnv, s.template.Env)}
+	hello := wire.Hello{Version: wire.Version, Setup: s.machine.Setup, Env: environment(s.template)}
 	if language != "" {
 		l, err := s.language(language)
 		if err != nil {
@@ -192,6 +193,9 @@ func (s *Sandbox) destroy() error {
 	}
 	return err
 }
+
+// CPUTime implements [sandboxes.Meter].
+func (s *Sandbox) CPUTime() time.Duration { return s.measure().CPUTime }
 
 func (s *Sandbox) measure() Usage {
 	s.measuring.Lock()

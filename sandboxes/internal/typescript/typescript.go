@@ -18,6 +18,7 @@ import (
 	"runtime/debug"
 	"runtime/metrics"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/evanw/esbuild/pkg/api"
@@ -64,13 +65,14 @@ func transpile(ctx context.Context, source []byte, name string) ([]byte, error) 
 	cmd := exec.CommandContext(ctx, self)
 	cmd.Args, cmd.Env = []string{name}, []string{"GOMAXPROCS=1", "GORACE=atexit_sleep_ms=0"}
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(source), &stdout, &stderr
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // Ctrl-C is for the worker, which may want to drain.
 
 	var exit *exec.ExitError
 	switch err := cmd.Run(); {
 	case err == nil:
 		return stdout.Bytes(), nil
-	case !errors.As(err, &exit):
-		return nil, fmt.Errorf("starting the TypeScript transpiler: %w", err)
+	case !errors.As(err, &exit) || !exit.Exited():
+		return nil, fmt.Errorf("running the TypeScript transpiler: %w", err)
 	case exit.ExitCode() == exitRejected:
 		return nil, &Error{Text: stderr.String()}
 	}

@@ -61,8 +61,8 @@ func Run(t *testing.T, s Subject) {
 // Live runs the conformance suite on the real service, which costs money, if
 // the variable holds a key.
 func Live(t *testing.T, variable string, open Opener) {
-	if os.Getenv(variable) == "" {
-		t.Skipf("set %s to run the suite on the live service", variable)
+	if os.Getenv(variable) == "" || testing.Short() {
+		t.Skipf("set %s, and leave out -short, to run the suite on the live service", variable)
 	}
 	// One at a time keeps within the smallest plan's rate.
 	sandboxtest.Run(t, open.Backend(t, hosted.Config{}), sandboxtest.TimeScale(3))
