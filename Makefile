@@ -19,6 +19,10 @@ demo: build
 tools:
 	scripts/install-tools gvisor git nats lint rust docker qemu chromium providers python-client terminal data-analysis
 
+# wazero names its cache of compiled code after its version, which a test binary does not record.
+wazero = github.com/tetratelabs/wazero
+test test-quick: export GOFLAGS += -ldflags=-X=$(wazero)/internal/version.version=$(shell go list -m -f '{{.Version}}' $(wazero))
+
 test: tools
 	scripts/test
 

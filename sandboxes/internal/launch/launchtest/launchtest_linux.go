@@ -35,9 +35,11 @@ func (open Opener) Open(tb testing.TB, dir string, templates sandboxes.Templates
 	return backend
 }
 
+const scaleVariable = "SLUICE_TEST_TIME_SCALE"
+
 // timeScale stretches the deadlines on an emulated machine.
 func timeScale() sandboxtest.Option {
-	factor, _ := strconv.ParseFloat(os.Getenv("SLUICE_TEST_TIME_SCALE"), 64)
+	factor, _ := strconv.ParseFloat(os.Getenv(scaleVariable), 64)
 	return sandboxtest.TimeScale(max(factor, 1))
 }
 
@@ -158,7 +160,7 @@ func Rootless(t *testing.T, tools ...string) {
 
 	cmd := exec.CommandContext(t.Context(), dir+"/rootless.test", "-test.v", "-test.short",
 		"-test.timeout="+flag.Lookup("test.timeout").Value.String(), "-test.run=^TestCrash$")
-	cmd.Dir, cmd.Env = dir, []string{toolsVariable + "=" + dir, "PATH=/usr/bin:/bin"}
+	cmd.Dir, cmd.Env = dir, []string{toolsVariable + "=" + dir, "PATH=/usr/bin:/bin", scaleVariable + "=" + os.Getenv(scaleVariable)}
 	if os.Geteuid() == 0 {
 		cmd.Args[len(cmd.Args)-1] = "-test.run=^Test(Checkpoints|Conformance|Crash|Leaks)$"
 		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 54321, Gid: 54321}}
