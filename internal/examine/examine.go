@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"fmt"
 	"io"
 	"maps"
 	"path"
@@ -85,8 +86,8 @@ func Run(ctx context.Context, job Job) (none Report, err error) {
 	for _, file := range report.Files {
 		e.addReport(file)
 		for _, cause := range file.AdvisoryFailures {
-			if cause.Kind == plugins.PluginFailed && failed[cause.Analyzer] == "" {
-				failed[cause.Analyzer] = cause.Message
+			if failed[cause.Analyzer] == "" {
+				failed[cause.Analyzer] = fmt.Sprintf("the analyzer %s could not read %s: %s", cause.Analyzer, file.Path, cause.Message)
 			}
 		}
 	}

@@ -126,12 +126,22 @@ for folder in ".", os.environ["HOME"], "/tmp", "/dev/shm":
 		b.prints(bash("head -c 4M /dev/zero >fits && ls"), "fits\nmain.py\nmain.sh\n")
 	},
 	"files count once towards memory": func(c check) {
-		b := c.start("bash", func(s *sandboxes.Spec) { s.Limits.MemoryMB, s.Limits.DiskMB = 128, 128 })
+		b := c.start("bash", func(s *sandboxes.Spec) { s.Limits.MemoryMB, s.Limits.DiskMB = 128, 160 })
 		b.prints(bash("dd if=/dev/zero of=file bs=1M count=72 status=none; sleep 0.3; echo alive"), "alive\n")
 		b.prints(python(`
 import mmap, os, time
 mapped = mmap.mmap(os.open("file", os.O_RDWR), 0)
 print(sum(mapped[::4096]), time.sleep(0.3))`), "0 None\n")
+	},
+	"forks share their memory": func(c check) {
+		c.start("python", func(s *sandboxes.Spec) { s.Limits.MemoryMB = 128 }).prints(python(`
+import os, time
+shared = b"x" * (48 << 20)
+for _ in range(3):
+    if os.fork() == 0:
+        time.sleep(0.3)
+        os._exit(0)
+print([os.wait()[1] for _ in range(3)])`), "[0, 0, 0]\n")
 	},
 	"CPU": func(c check) {
 		// gVisor's CPU clock runs on while it is held back, so the program times

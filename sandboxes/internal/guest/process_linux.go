@@ -4,7 +4,6 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"runtime"
 	"strconv"
 	"strings"
 	"syscall"
@@ -63,13 +62,14 @@ func (a *agent) forkExec(args, env []string, fds []int) (int, error) {
 	if a.separate {
 		attr.Sys.Credential = &syscall.Credential{Uid: wire.UserID, Gid: wire.GroupID}
 	}
-	// The flag belongs to a thread, so the same thread has to fork.
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
-		return 0, err
-	}
-	return syscall.ForkExec(path, args, attr)
+	var pid int
+	asParent(func() {
+		// The flag belongs to a thread, so the same thread has to fork.
+		if err = unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err == nil {
+			pid, err = syscall.ForkExec(path, args, attr)
+		}
+	})
+	return pid, err
 }
 
 func (p *process) ended() bool {

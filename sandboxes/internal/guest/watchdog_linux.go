@@ -84,9 +84,9 @@ func processMemory(exact bool) int64 {
 	}
 	for _, pid := range programs() {
 		if exact {
-			// A process can make this file unreadable, but not its status.
-			if text := slurp(procFile(pid, "smaps_rollup")); len(text) > 0 {
-				total += (field(text, "Pss_Anon:") + max(field(text, "Pss_Shmem:")-mappedFromDisk(pid), 0)) << 10
+			// A process can make its map unreadable, but not its status.
+			if kB, ok := share(pid); ok {
+				total += kB << 10
 				continue
 			}
 		}
@@ -94,6 +94,20 @@ func processMemory(exact bool) int64 {
 		total += (field(text, "RssAnon:") + field(text, "RssShmem:")) << 10
 	}
 	return total
+}
+
+// share returns what a process holds, in kB, with shared pages divided among their users.
+func share(pid int) (kB int64, ok bool) {
+	asParent(func() {
+		before := mappedFromDisk(pid)
+		text := slurp(procFile(pid, "smaps_rollup"))
+		shared := field(text, "Pss_Shmem:")
+		if shared > before { // A file may be mapped or unmapped between the readings.
+			kB = max(shared-max(before, mappedFromDisk(pid)), 0)
+		}
+		kB, ok = kB+field(text, "Pss_Anon:"), len(text) > 0
+	})
+	return kB, ok
 }
 
 // mappedFromDisk returns a process's share, in kB, of the files that it has mapped
