@@ -42,11 +42,14 @@ type Server struct {
 	passwords map[string]string
 	release   func()
 	stopped   sync.Once
+	// private says that it has no listener and no data folder.
+	private bool
 }
 
 // Start starts the server and returns when it takes connections.
 func Start(options Options) (_ *Server, err error) {
 	s := &Server{passwords: map[string]string{Owner: rand.Text(), caller.Anonymous: rand.Text()}, release: func() {}}
+	s.private = options.Listen == "" && options.DataDir == ""
 	if options.DataDir != "" {
 		if s.release, err = lockDir(options.DataDir); err != nil {
 			return nil, err
@@ -155,6 +158,9 @@ func (s *Server) Connect(role string, options ...nats.Option) (*nats.Conn, error
 func (s *Server) Close() {
 	s.stopped.Do(func() {
 		if s.nats != nil {
+			if s.private { // Shutdown would pause, to tell clients that are waiting for work.
+				_ = s.nats.DisableJetStream()
+			}
 			s.nats.Shutdown()
 			s.nats.WaitForShutdown()
 		}

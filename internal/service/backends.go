@@ -108,8 +108,16 @@ func installed(program string) bool {
 func (s *Service) withPool(backend sandboxes.Backend, warm bool) (sandboxes.Backend, error) {
 	c := s.Config.Dispatch.Pool
 	// A hosted sandbox is paid for while it waits.
-	if s.Only != nil || c.Max == 0 || backend.Info().Hosted {
+	if c.Max == 0 || backend.Info().Hosted {
 		return backend, nil
+	}
+	if only := s.Only; only != nil {
+		// Its sandbox starts while the policy compiles. A template is not touched before admission.
+		if !warm || only.Template != "" {
+			return backend, nil
+		}
+		known, _ := (sandboxes.Template{}).Language(only.Language)
+		return pool.New(backend, pool.Config{Min: 1, Once: true, Languages: []string{known.Name}})
 	}
 	if !warm {
 		c.Min = 0

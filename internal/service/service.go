@@ -36,7 +36,7 @@ type Options struct {
 	// HTTP is where the HTTP API, the console, health and metrics are served, if anywhere.
 	HTTP string
 	// Only, if set, is the one request that the process exists for. It then
-	// listens nowhere, stores nothing and keeps no pool.
+	// listens nowhere, stores nothing and starts only that request's sandbox.
 	Only *sluicev1.Request
 	// Private says that the process listens nowhere, and serves only whoever started it.
 	Private bool

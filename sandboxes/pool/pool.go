@@ -33,6 +33,9 @@ type Config struct {
 	Limits   sandboxes.Limits
 	// IdleTimeout is how long demand is remembered. It defaults to a minute.
 	IdleTimeout time.Duration
+	// Once is for a process that serves one request. The pool starts one sandbox
+	// and no other, and a start that it suits waits for it.
+	Once bool
 }
 
 // A Pool is a [sandboxes.Backend] in front of another.
@@ -43,6 +46,8 @@ type Pool struct {
 	wake    chan struct{}
 	stop    context.CancelFunc
 	working sync.WaitGroup
+	// tended is closed when the pool will start no more sandboxes.
+	tended chan struct{}
 
 	mu      sync.Mutex
 	shelves map[key]*shelf
@@ -77,7 +82,7 @@ func New(backend sandboxes.Backend, cfg Config) (*Pool, error) {
 	ctx, stop := context.WithCancel(context.Background())
 	p := &Pool{
 		backend: backend, cfg: cfg, soft: backend.Info().SoftLimits,
-		wake: make(chan struct{}, 1), stop: stop, shelves: map[key]*shelf{},
+		wake: make(chan struct{}, 1), tended: make(chan struct{}), stop: stop, shelves: map[key]*shelf{},
 	}
 	for _, language := range cfg.Languages {
 		p.shelf(sandboxes.Spec{Template: cfg.Template, Language: language, Limits: cfg.Limits}).least = cfg.Min
@@ -97,6 +102,13 @@ func (p *Pool) Start(ctx context.Context, spec sandboxes.Spec) (sandboxes.Sandbo
 	}
 	if p.soft && !spec.Limits.AllowSoft {
 		return p.backend.Start(ctx, spec) // which says why it cannot
+	}
+	if p.cfg.Once && p.stocks(spec) {
+		select {
+		case <-p.tended:
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
 	}
 	limits := spec.Limits
 	limits.AllowSoft = true
@@ -119,6 +131,12 @@ func (p *Pool) Start(ctx context.Context, spec sandboxes.Spec) (sandboxes.Sandbo
 		p.served(spec, false)
 	}
 	return s, err
+}
+
+func (p *Pool) stocks(spec sandboxes.Spec) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.shelves[p.key(spec)] != nil
 }
 
 // take removes the oldest sandbox from the spec's shelf.

@@ -115,6 +115,17 @@ func TestLearnsAKindAndForgetsIt(t *testing.T) {
 	}
 }
 
+func TestOnceWaitsForItsSandboxAndStartsNoOther(t *testing.T) {
+	p := open(t, Config{Min: 1, Once: true}, nil)
+	if !run(t, p, defaults, "").Warm {
+		t.Error("the first run was cold")
+	}
+	<-p.tended
+	if run(t, p, defaults, "").Warm {
+		t.Error("the second run was warm")
+	}
+}
+
 func TestReplacesTheOldOneAtATime(t *testing.T) {
 	p := open(t, Config{Min: 2}, nil)
 	await(t, p, ready(2))

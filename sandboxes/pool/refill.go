@@ -28,6 +28,7 @@ func (p *Pool) poke() {
 // tend moves the shelves towards their targets. It starts one sandbox at a
 // time, so that refilling never takes the machine from running programs.
 func (p *Pool) tend(ctx context.Context) {
+	defer close(p.tended)
 	ticker := time.NewTicker(min(time.Second, p.cfg.IdleTimeout))
 	defer ticker.Stop()
 	for ctx.Err() == nil {
@@ -37,6 +38,10 @@ func (p *Pool) tend(ctx context.Context) {
 		}
 		if short != nil {
 			p.refill(ctx, short)
+		}
+		if p.cfg.Once {
+			return
+		} else if short != nil {
 			continue
 		}
 		select {
