@@ -32,6 +32,9 @@ func (zeroed mappings) reserve(limit int) (m *memory, err error) {
 	default:
 		m.mapped, err = syscall.Mmap(-1, 0, limit, syscall.PROT_READ|syscall.PROT_WRITE,
 			syscall.MAP_PRIVATE|syscall.MAP_ANON|syscall.MAP_NORESERVE)
+		if err == nil {
+			keepFromForks(m.mapped)
+		}
 	}
 	return m, err
 }
