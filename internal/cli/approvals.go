@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/sluice-run/sluice/internal/admin"
 	"github.com/sluice-run/sluice/internal/request"
+	"github.com/sluice-run/sluice/internal/suggest"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 	"github.com/sluice-run/sluice/proto/wire"
 )
@@ -76,12 +78,16 @@ func review(ctx context.Context, conn *nats.Conn, out *printer, target admin.Tar
 			listing("code", held.Code)
 		}
 		for _, file := range held.Files {
-			if content := request.Content(file); len(content) > 0 && utf8.Valid(content) {
+			switch content := request.Content(file); {
+			case file.GetObject() != "":
+				out.line("\nNOT SHOWN: file %s, which is an upload", oneLine(file.Path))
+				continue
+			case !utf8.Valid(content) && bytes.IndexByte(content, 0) >= 0:
+				out.line("\nNOT SHOWN: file %s, which is %s of binary data", oneLine(file.Path), counted(len(content), "byte"))
+			case len(content) > 0: // Source in another encoding runs all the same.
 				listing("file "+file.Path, string(content))
-				file.Content = nil
-			} else if len(content) > 0 {
-				file.Content = &sluicev1.File_Text{Text: "(" + counted(len(content), "byte") + " that are not text)"}
 			}
+			file.Content = nil
 		}
 		held.Code = ""
 		rest, _ := wire.JSON.Marshal(held)
@@ -125,6 +131,9 @@ func haltCommand() *cobra.Command {
 		count, err := admin.Halt.Call(ctx, conn, target)
 		if err != nil {
 			return err
+		}
+		if count.Executions == 0 {
+			out.remark("no execution of %s was under way: if you expected some, check the tenant's name", suggest.Quote(target.Tenant))
 		}
 		return out.report(count, func() { out.line("canceled %s", counted(count.Executions, "execution")) })
 	})

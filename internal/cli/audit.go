@@ -32,7 +32,7 @@ func search(ctx context.Context, conn *nats.Conn, out *printer, query audit.Sear
 		err = printRecords(out, found.Records, text)
 	}
 	if found.More {
-		out.remark("earlier records match too: raise --limit, or set --until")
+		out.remark("earlier records match too: `sluice audit search` shows them with a higher --limit, or with --until")
 	}
 	return err
 }
@@ -65,7 +65,11 @@ func auditSearch() *cobra.Command {
 	filter := recordFilter(cmd)
 	limit := cmd.Flags().Int("limit", 100, "how many records at most")
 	return forOperator(cmd, func(ctx context.Context, conn *nats.Conn, out *printer, _ []string) error {
-		return search(ctx, conn, out, audit.Search{Filter: *filter, Limit: *limit}, func(records []audit.Record) { printLog(out, records) })
+		return search(ctx, conn, out, audit.Search{Filter: *filter, Limit: *limit}, func(records []audit.Record) {
+			if printLog(out, records); len(records) == 0 {
+				out.remark("no record matches: each value has to be spelt as in the log")
+			}
+		})
 	})
 }
 

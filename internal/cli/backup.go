@@ -53,7 +53,7 @@ and holds every tenant's code and output. It holds no password, and not the audi
 		// Only a whole backup gets the name.
 		file, err := os.CreateTemp(filepath.Dir(args[0]), ".sluice-backup-*")
 		if err != nil {
-			return err
+			return fmt.Errorf("cannot write in %s: %w", filepath.Dir(args[0]), cmp.Or(errors.Unwrap(err), err))
 		}
 		defer os.Remove(file.Name())
 		manifest, err := backup.Write(ctx, conn, file)

@@ -90,8 +90,12 @@ func forFolder(cmd *cobra.Command, changed string, act func(folder *cluster.Fold
 		if err != nil {
 			return err
 		}
+		then := "run `sluice cluster reload " + args[0] + "`"
+		if len(logins) == 1 && logins[0].Role == broker.System {
+			then = "send its nats-server SIGHUP, since `sluice cluster reload` needs this login"
+		}
 		if changed != "" {
-			defer out.remark("not in force yet: copy %s to each node, and run `sluice cluster reload %s`", filepath.Join(args[0], "nodes", "*", changed), args[0])
+			defer out.remark("not in force yet: copy %s to each node, and %s", filepath.Join(args[0], "nodes", "*", changed), then)
 		}
 		return printLogins(out, folder, logins)
 	}

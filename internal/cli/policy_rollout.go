@@ -74,8 +74,10 @@ func policyShadow() *cobra.Command {
 			return errors.New("no policy is in shadow mode: `sluice policy push DIR --shadow` starts one")
 		}
 		if stop {
-			_, err := admin.Remove.Call(ctx, conn, ref)
-			return err
+			if _, err := admin.Remove.Call(ctx, conn, ref); err != nil {
+				return err
+			}
+			return out.report(shadow, func() { out.line("%s has left shadow mode", short(shadow.Digest)) })
 		}
 		return search(ctx, conn, out, audit.Search{Filter: audit.Filter{Kind: "shadow", Since: shadow.Time}, Limit: 1000}, func(records []audit.Record) {
 			for _, record := range records {
@@ -140,6 +142,10 @@ func revisionOf(ctx context.Context, conn *nats.Conn, name string) (policies.Bun
 	if _, err := os.Stat(name); err == nil {
 		return policies.Load(name)
 	}
+	return stored(ctx, conn, name)
+}
+
+func stored(ctx context.Context, conn *nats.Conn, name string) (policies.Bundle, error) {
 	files, err := admin.GetPolicy.Call(ctx, conn, admin.Ref{Digest: name})
 	if err != nil {
 		return nil, err
@@ -153,10 +159,11 @@ func policyDiff() *cobra.Command {
 		Example: "  sluice policy diff policy\n  sluice policy diff 3f9a1c live",
 	}
 	return forOperator(cmd, func(ctx context.Context, conn *nats.Conn, out *printer, args []string) error {
+		older := revisionOf
 		if len(args) == 1 {
-			args = []string{store.PolicyLive, args[0]}
+			args, older = []string{store.PolicyLive, args[0]}, stored
 		}
-		was, wasErr := revisionOf(ctx, conn, args[0])
+		was, wasErr := older(ctx, conn, args[0])
 		now, nowErr := revisionOf(ctx, conn, args[1])
 		if err := cmp.Or(wasErr, nowErr); err != nil {
 			return err
@@ -181,7 +188,7 @@ func policyPull() *cobra.Command {
 		Example: "  sluice policy pull policy",
 	}
 	return forOperator(cmd, func(ctx context.Context, conn *nats.Conn, out *printer, args []string) error {
-		bundle, err := revisionOf(ctx, conn, append(args, store.PolicyLive)[1])
+		bundle, err := stored(ctx, conn, append(args, store.PolicyLive)[1])
 		if err == nil {
 			err = writeBundle(args[0], bundle)
 		}

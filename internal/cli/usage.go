@@ -75,7 +75,7 @@ func usageRows(by []string, totals []audit.Total, text func(string) string) [][]
 func spreadsheetText(cell string) string {
 	var safe strings.Builder
 	begins := true
-	for _, r := range cell {
+	for _, r := range printable(cell) {
 		if begins && strings.ContainsRune("=+-@＝＋－＠", r) {
 			safe.WriteByte('\'')
 		}

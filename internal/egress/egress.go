@@ -122,6 +122,9 @@ const (
 type Verdict struct {
 	Refused  bool
 	Findings []Finding
+	// Retract, if set, takes the findings out of the execution's counts, for
+	// content that has since been scanned again in pieces.
+	Retract func()
 }
 
 // A Finding counts what was found of one class. Its Action is "allow" when it

@@ -79,7 +79,7 @@ func (s *pushScanner) add(ctx context.Context, piece gitpush.Piece) error {
 
 // flush scans the batch. If it is refused each piece is scanned again, to
 // find the places and to drop what only arose from joining pieces.
-func (s *pushScanner) flush(ctx context.Context) error {
+func (s *pushScanner) flush(ctx context.Context) (err error) {
 	batch := s.batch
 	s.batch, s.size = nil, 0
 	if len(batch) > 1 {
@@ -87,10 +87,17 @@ func (s *pushScanner) flush(ctx context.Context) error {
 		for _, piece := range batch {
 			all = append(append(all, piece.Content...), "\n\n"...)
 		}
-		err := s.session.inspect(ctx, ToGitPush, "the pushed commits", bytes.NewReader(all))
-		if err == nil || errors.Is(err, errScanner) {
-			return err
+		verdict, failure := s.session.exec.Inspect(ctx, ToGitPush, "the pushed commits", bytes.NewReader(all))
+		if failure != nil {
+			return errScanner
+		} else if !verdict.Refused {
+			return nil
 		}
+		defer func() {
+			if verdict.Retract != nil && !errors.Is(err, errScanner) {
+				verdict.Retract()
+			}
+		}()
 	}
 	for _, piece := range batch {
 		if err := s.inspect(ctx, piece); err != nil {

@@ -80,7 +80,6 @@ func bareRunsc(b *testing.B) launchtest.Peer {
 
 func BenchmarkFigureGVisorCold(b *testing.B)         { backend.Cold(b, bareRunsc(b)) }
 func BenchmarkFigureGVisorWarm(b *testing.B)         { backend.Warm(b) }
-func BenchmarkFigureGVisorThroughput(b *testing.B)   { backend.Throughput(b, bareRunsc(b)) }
 func BenchmarkFigureGVisorTurn(b *testing.B)         { backend.Turn(b) }
 func BenchmarkFigureGVisorIdleSessions(b *testing.B) { backend.IdleSessions(b, *idleSessions) }
 func BenchmarkFigureGVisorLargeFile(b *testing.B)    { backend.LargeFile(b) }

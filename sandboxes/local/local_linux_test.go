@@ -149,8 +149,6 @@ func bubblewrap(b *testing.B) launchtest.Peer {
 		"--unshare-all --ro-bind /usr /usr --symlink usr/lib /lib --symlink usr/lib64 /lib64 --proc /proc --dev /dev --tmpfs /tmp")...)}
 }
 
-func BenchmarkFigureLocalCold(b *testing.B)       { backend.Cold(b, bubblewrap(b)) }
-func BenchmarkFigureLocalWarm(b *testing.B)       { backend.Warm(b) }
-func BenchmarkFigureLocalThroughput(b *testing.B) { backend.Throughput(b, bubblewrap(b)) }
-
+func BenchmarkFigureLocalCold(b *testing.B) { backend.Cold(b, bubblewrap(b)) }
+func BenchmarkFigureLocalWarm(b *testing.B) { backend.Warm(b) }
 func BenchmarkFigureLocalTurn(b *testing.B) { backend.Turn(b) }

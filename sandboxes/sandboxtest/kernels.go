@@ -77,6 +77,13 @@ var kernelCases = cases{
 		b.gives(python("\uFEFFimport helper, os, sys\r\nx = 20\r\ndef f(): return x * helper.n\r\nprint('é')"), "é\n")
 		b.gives(python("x += 1\nf()"), "42")
 		b.gives(python("_ + 1;"), "")
+		b.gives(python("'é';  # hidden"), "")
+		b.gives(python("(42)  # shown;"), "42")
+		for range 2 {
+			b.gives(python("import io\nsys.stdout = io.TextIOWrapper(sys.stdout.buffer)\nprint(1)"), "1\n")
+		}
+		b.gives(python("sys.stdout.close()"), "")
+		b.gives(python("print(2)"), "2\n")
 		b.gives(python("__name__, sys.modules['__main__'].x, sorted(os.listdir())"), "('__main__', 21, ['__pycache__', 'helper.py', 'traceback.py'])")
 		b.gives(python(""), "")
 		b.gives(python("import asyncio\nawait asyncio.sleep(0)\nawait asyncio.sleep(0, x)"), "21")
@@ -120,6 +127,10 @@ ValueError: boom
 		b.raises(python("class Bad:\n    __repr__ = lambda _: fail()\nBad()"), "ValueError", "boom")
 		b.raises(python("def again(): again()\nagain()"), "RecursionError", "depth")
 		b.raises(python("raise KeyError('\\udc80' + ' x' * 999_999)"), "KeyError", " x ... x")
+		b.raises(python("raise ValueError('値' * 70_000)"), "ValueError", "値 ... 値")
+		if r := b.turn(python("display({'application/json': [float('nan'), 3e-12]}, raw=True)")).Results; len(r) != 1 || string(r[0].Data["application/json"]) != "[null,3e-12]" {
+			c.Errorf("got %v", r)
+		}
 		b.gives(python("y"), "1")
 	},
 	"JavaScript's state": func(c check) {
@@ -135,6 +146,7 @@ ValueError: boom
 			{"let got; try { await Promise.reject(1) } catch (e) { got = await (await e) + 1 }\ngot // two", "2"},
 			{"const crypto = 1, process = require('process'); async function main() { await 0; return crypto } main()", "1"},
 			{"", ""},
+			{"if (require.main === module) {\n  void 0\n  new Promise(r => setTimeout(r, 50)).then(() => console.log(1))\n} else await 0", "1\n"},
 			{"{main: require.main === module}", "{ main: true }"},
 			{"const kept = globalThis.Array, Array = null", ""},
 			{"{ Array = kept; void 0 }", ""},
@@ -175,6 +187,8 @@ ValueError: boom
 		b.raises(javascript("throw 'text'"), "Error", "text")
 		b.raises(javascript("void Promise.reject(new RangeError('unhandled'))"), "RangeError", "unhandled")
 		b.raises(javascript("await new Promise(() => setTimeout(fail))"), "TypeError", "boom")
+		b.raises(javascript("throw new Error('ab\\n'.repeat(70_000))"), "Error", "ab ... ab")
+		b.gives(javascript("await new Promise(r => { process.once('unhandledRejection', r); Promise.reject(7) })"), "7")
 		b.gives(javascript("y"), "1")
 	},
 }

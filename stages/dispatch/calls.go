@@ -84,7 +84,7 @@ func (c *calls) inspect(ctx context.Context, destination, _ string, content io.R
 	}
 	defer body.Close()
 	found, err := c.gate.Inspect(ctx, destination, destination, body)
-	verdict.Refused = len(found.Objections()) > 0
+	verdict.Refused, verdict.Retract = len(found.Objections()) > 0, func() { c.gate.Retract(found) }
 	for _, detection := range found.Found {
 		verdict.Findings = append(verdict.Findings, egress.Finding{Class: detection.Class, Action: detection.Action, Count: int(detection.Count)})
 	}

@@ -52,8 +52,10 @@ export function listing(text, { findings = [], output = false } = {}) {
 /** Returns a file's text, or undefined if it has none that can be shown. @param {RequestFile} file */
 function textOf(file) {
   if (file.base64 === undefined) return file.object ? undefined : (file.text ?? "");
+  const data = Uint8Array.from(atob(file.base64), (c) => c.charCodeAt(0));
   try {
-    return new TextDecoder("utf-8", { fatal: true, ignoreBOM: true }).decode(Uint8Array.from(atob(file.base64), (c) => c.charCodeAt(0)));
+    // Source in another encoding runs all the same, so only binary data is left out.
+    return new TextDecoder("utf-8", { fatal: data.includes(0), ignoreBOM: true }).decode(data);
   } catch {
     return undefined;
   }

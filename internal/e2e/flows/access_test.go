@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -123,6 +124,9 @@ exit(os.system("git add --all && git commit -qm 'Add settings' && git push") != 
 		t.Errorf("git said: %s", o.Stderr)
 	}
 	o.wantReason("egress", "github-pat")
+	if i := slices.IndexFunc(o.Redactions, func(d *sluicev1.Detection) bool { return d.Destination == "git-push" }); i < 0 || o.Redactions[i].Count != 1 {
+		t.Errorf("the token is not counted once: %v", o.Redactions)
+	}
 	if out.git.Ref("acme/app", "refs/heads/sluice/dirty") != "" || o.Repo.Diff != "" || !strings.Contains(o.Repo.DiffWithheld, "github-pat") {
 		t.Errorf("the secret left: %v", o.Repo)
 	}

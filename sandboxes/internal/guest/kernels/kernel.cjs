@@ -17,6 +17,8 @@ const [CELL, INTERRUPT, RESEED] = [1, 2, 3];
 const [DATA, RESULT, DISPLAY, VALUE, EXCEPTION, PART] = [64, 68, 69, 70, 71, 72];
 const [CHUNK, MAX_RESULTS, MAX_RESULT_BYTES, MAX_TEXT] = [60 << 10, 64, 16 << 20, 64 << 10];
 const BINARY = /^(image\/(png|jpeg|gif|webp)|application\/pdf)$/;
+// What a token is made of. Half of one would pass DLP unmasked.
+const WORD = /(?![,\\])[!-~]/;
 const OWN_FRAME = /<kernel>|\[eval\]|node:(internal\/)?vm|node:internal\/process\/(execution|task_queues)|\b(next|throw) \(<anonymous>\)/;
 const ENTRY = `${self.cwd()}/main.js`;
 
@@ -42,8 +44,10 @@ const say = (text) => writeAll(2, Buffer.from(`${text}\n`));
  */
 function clip(text) {
   if (text.length <= MAX_TEXT) return text;
-  const [head, tail] = [text.slice(0, MAX_TEXT / 2), text.slice(-MAX_TEXT / 2)];
-  return `${head.slice(0, head.lastIndexOf(' ') + 1)}...${tail.includes(' ') ? tail.slice(tail.indexOf(' ')) : ''}`;
+  let [end, start] = [MAX_TEXT / 2, text.length - MAX_TEXT / 2];
+  while (end > 0 && WORD.test(text[end - 1])) end--;
+  while (start < text.length && WORD.test(text[start])) start++;
+  return `${text.slice(0, end).trimEnd()} ... ${text.slice(start).trimStart()}`;
 }
 
 /** @type {(media: string, content: any) => Buffer} */
@@ -352,8 +356,12 @@ function setUp() {
   self.exit = (/** @type {unknown} */ status) => {
     throw new Exit(Number(status ?? self.exitCode ?? 0));
   };
-  self.on('uncaughtException', fail);
-  self.on('unhandledRejection', fail);
+  for (const event of ['uncaughtException', 'unhandledRejection']) {
+    self.on(event, (/** @type {unknown} */ error) => {
+      const handled = self.listenerCount(event) > 1;
+      if (!handled || error instanceof Exit) fail(error);
+    });
+  }
 
   // With its watchdog always up, SIGINT stops a running step and does nothing
   // between steps. A listener for the signal would displace the watchdog.
@@ -364,6 +372,8 @@ function setUp() {
     }
   }
 }
+
+const interruption = () => Object.assign(new Error('The turn was interrupted'), { stack: 'Error: The turn was interrupted' });
 
 function serve() {
   /** @type {Buffer[]} */
@@ -380,7 +390,7 @@ function serve() {
       [chunks, held, needed] = [[data.subarray(needed)], held - needed, 5];
       if (data[0] === CELL) void turn(payload);
       else if (data[0] === RESEED) reseed();
-      else if (data[0] === INTERRUPT && current?.number === payload.toString()) fail(new Error('The turn was interrupted'));
+      else if (data[0] === INTERRUPT && current?.number === payload.toString()) fail(interruption());
     }
   });
 }

@@ -47,6 +47,8 @@ REPR_METHODS = {
     "application/json": "_repr_json_",
 }
 BINARY = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
+# What a token is made of. Half of one would pass DLP unmasked.
+WORD = "".join(chr(c) for c in range(33, 127) if chr(c) not in ",\\")
 
 
 def say(text: str) -> None:
@@ -62,7 +64,7 @@ def clip(text: str) -> str:
     if len(text) <= MAX_TEXT:
         return text
     head, tail = text[: MAX_TEXT // 2], text[-MAX_TEXT // 2 :]
-    return head.rpartition(" ")[0] + " ... " + tail.partition(" ")[2]
+    return head.rstrip(WORD).rstrip() + " ... " + tail.lstrip(WORD).lstrip()
 
 
 def encode(media: str, content: object) -> bytes:
@@ -71,7 +73,9 @@ def encode(media: str, content: object) -> bytes:
     if not isinstance(content, str):
         import json
 
-        content = json.dumps(content, default=str)
+        # JSON has no NaN or infinity.
+        finite = json.loads(json.dumps(content, default=str), parse_constant=lambda _: None)
+        content = json.dumps(finite, separators=(",", ":"))
     elif media in BINARY:
         import binascii
 
@@ -96,6 +100,17 @@ def call_repr(value: object, name: str, **arguments: None) -> Any:
     return content[0] if isinstance(content, tuple) and content else content
 
 
+def table_of(frame: Any) -> object:
+    import json
+
+    head = frame.head(MAX_ROWS)
+    table = json.loads(head.to_json(orient="split", date_format="iso", default_handler=str, double_precision=15))
+    # pandas rounds to a number of decimal places, which turns a small number into zero.
+    for row, cells in zip(table["data"], head.itertuples(index=False, name=None)):
+        row[:] = [cell if isinstance(cell, float) else written for written, cell in zip(row, cells)]
+    return {**table, "total_rows": len(frame)}
+
+
 def forms(value: Any) -> dict[str, object]:
     """Returns a value in each form that it offers, by media type."""
     found: dict[str, object] = {"text/plain": repr(value)}
@@ -111,8 +126,7 @@ def forms(value: Any) -> dict[str, object]:
         value = value.to_frame()
     if is_a(value, "pandas", "DataFrame"):
         try:
-            table = value.head(MAX_ROWS).to_json(orient="split", date_format="iso", default_handler=str)
-            found["application/json"] = f'{table[:-1]},"total_rows":{len(value)}}}'
+            found["application/json"] = table_of(value)
         except (ValueError, OverflowError) as error:
             say(f"sluice: the table has no JSON form: {error}\n")
     for media, method in REPR_METHODS.items():
@@ -230,6 +244,8 @@ class Kernel:
         self.running = False
         self.had_input = False
         self.loop: Any = None
+        # A wrapper of standard output closes it when collected, so each is kept.
+        self.wrappers: set[object] = set()
 
     def serve(self) -> None:
         os.set_inheritable(REQUESTS, False)
@@ -307,10 +323,23 @@ class Kernel:
                 os.dup2(fd, 0)
                 os.close(fd)
             sys.stdin = open(0, encoding="utf-8", errors="surrogateescape", closefd=False)
+        self.mend_output("stdout", 1)
+        self.mend_output("stderr", 2)
         # The last cell may have set a handler of its own, or written a module.
         signal.signal(signal.SIGINT, self.interrupt)
         sys.path_importer_cache.pop(WORK_DIR, None)
         return name, code
+
+    def mend_output(self, name: str, fd: int) -> None:
+        stream = getattr(sys, name, None)
+        try:
+            if isinstance(stream, io.TextIOWrapper) and stream.closed:
+                fresh = open(fd, "w", buffering=1, encoding="utf-8", errors="backslashreplace", closefd=False)
+                vars(sys).update({name: fresh, f"__{name}__": fresh})
+            elif isinstance(stream, io.TextIOWrapper) and stream.fileno() == fd:
+                self.wrappers.add(stream)
+        except (OSError, ValueError):  # it has no descriptor
+            pass
 
     def execute(self, name: str, code: bytes) -> None:
         source = code.decode("utf-8-sig", "replace")
@@ -318,7 +347,7 @@ class Kernel:
         flags = TOP_LEVEL_AWAIT
         tree: Any = compile(code, name, "exec", flags | ONLY_AST, dont_inherit=True)
         last = None
-        if tree.body and isinstance(tree.body[-1], _ast.Expr) and not source.rstrip().endswith(";"):
+        if tree.body and isinstance(tree.body[-1], _ast.Expr) and not silenced(source, tree.body[-1]):
             last = compile(_ast.Expression(tree.body.pop().value), name, "eval", flags, dont_inherit=True)
         try:
             if tree.body:
@@ -350,6 +379,12 @@ class Kernel:
             if task.cancel():
                 self.loop.run_until_complete(asyncio.wait([task]))
             raise
+
+
+def silenced(source: str, statement: Any) -> bool:
+    """Tells whether a semicolon follows a statement."""
+    line = b"".join(source.encode().splitlines()[statement.end_lineno - 1 : statement.end_lineno])
+    return line[statement.end_col_offset :].lstrip().startswith(b";")
 
 
 def reseed() -> None:

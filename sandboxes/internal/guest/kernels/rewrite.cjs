@@ -30,6 +30,16 @@ function boundNames(node) {
 }
 
 /**
+ * Marks the expression that ends each branch to be awaited, for `if (require.main === module) main()`.
+ * @param {any} node
+ */
+function markEnds(node) {
+  if (node?.type === 'ExpressionStatement') node.awaited = true;
+  else if (node?.type === 'BlockStatement') markEnds(node.body.at(-1));
+  else if (node?.type === 'IfStatement') [node.consequent, node.alternate].forEach(markEnds);
+}
+
+/**
  * Splits a cell into two scripts, in which each line stays where it was.
  *
  * `functions` declares its functions. `body` is all the rest, as an asynchronous
@@ -93,6 +103,11 @@ function rewrite(source, checkImports) {
       return insert(node.end, '])');
     }
     if (!inFunction && node.type === 'VariableDeclaration' && node.kind === 'var') return assign(node, node.inLoopHead);
+    if (node.awaited) {
+      insert(node.start, 'void __sluice.same(yield[(');
+      visit(node.expression, false);
+      return insert(node.expression.end, ')])');
+    }
     if (node.type === 'ForStatement' && node.init) node.init.inFor = true;
     if (/^For(In|Of)/.test(node.type)) node.left.inLoopHead = true;
     const gated = !inFunction && node.type === 'ForOfStatement' && node.await;
@@ -144,6 +159,7 @@ function rewrite(source, checkImports) {
       visit(node, false);
       return insert(node.end, ';');
     }
+    if (last && node.type === 'IfStatement') markEnds(node);
     if (!last || node.type !== 'ExpressionStatement') return visit(node, false);
     insert(node.start, ';return __sluice.same(yield[(');
     visit(node.expression, false);

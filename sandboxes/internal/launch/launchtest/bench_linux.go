@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os/exec"
 	"slices"
-	"sync"
 	"testing"
 	"time"
 
@@ -94,28 +93,4 @@ func (open Opener) Warm(b *testing.B) {
 		time.Sleep(10 * time.Millisecond)
 	}
 	latency(b, p, Peer{Name: "python"}, 500*time.Millisecond)
-}
-
-// Throughput reports single-use sandboxes a second, eight at a time, with their destruction.
-func (open Opener) Throughput(b *testing.B, peer Peer) {
-	backend := open.Open(b, b.TempDir(), nil)
-	rate := func(run func(int) (time.Duration, error)) float64 {
-		const workers, each = 8, 8
-		start := time.Now()
-		var all sync.WaitGroup
-		for range workers {
-			all.Go(func() {
-				for n := range each {
-					if _, err := run(n); err != nil {
-						b.Error(err)
-					}
-				}
-			})
-		}
-		all.Wait()
-		return workers * each / time.Since(start).Seconds()
-	}
-	for b.Loop() {
-		report(b, peer, "runs/s", rate(func(n int) (time.Duration, error) { return execute(b, backend, n) }), rate(peer.run))
-	}
 }

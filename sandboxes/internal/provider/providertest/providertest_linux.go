@@ -2,7 +2,6 @@ package providertest
 
 import (
 	"bytes"
-	"context"
 	"flag"
 	"os"
 	"testing"
@@ -117,11 +116,5 @@ const patience = 2 * time.Minute
 // Await waits for a condition.
 func Await(t *testing.T, what string, holds func() bool) {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
-	defer cancel()
-	for !holds() {
-		if time.Sleep(10 * time.Millisecond); ctx.Err() != nil {
-			t.Fatalf("waited in vain for %s", what)
-		}
-	}
+	testenv.Await(t, patience, what, holds)
 }

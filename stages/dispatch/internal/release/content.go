@@ -6,6 +6,7 @@ import (
 	"io"
 	"slices"
 
+	"github.com/sluice-run/sluice/internal/detections"
 	"github.com/sluice-run/sluice/internal/judge"
 	"github.com/sluice-run/sluice/internal/scan"
 	"github.com/sluice-run/sluice/internal/unpack"
@@ -55,6 +56,16 @@ func (g *Gate) Inspect(ctx context.Context, destination, place string, content *
 		err = nil // The verdict says so, and the run has been halted.
 	}
 	return verdict, err
+}
+
+// Retract undoes the counting of what [Gate.Inspect] found.
+func (g *Gate) Retract(verdict Verdict) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, d := range verdict.Found {
+		g.found = detections.Add(g.found, &sluicev1.Detection{Class: d.Class, Action: d.Action, Destination: d.Destination, Place: d.Place, Count: -d.Count})
+	}
+	g.found = slices.DeleteFunc(g.found, func(d *sluicev1.Detection) bool { return d.Count <= 0 })
 }
 
 // Mask copies text that [Gate.Inspect] has already reported on, with its findings masked.
