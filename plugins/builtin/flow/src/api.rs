@@ -79,6 +79,7 @@ pub enum Role {
     Worker,
     /// Ends the process, or waits for another.
     Brake,
+    Sleep,
     /// Makes its first argument another descriptor.
     Redirect,
 
@@ -99,7 +100,7 @@ pub enum Role {
 
     // The network.
     Fetch,
-    /// Saves the URL in its first argument to the file in its second.
+    /// Saves the URL in its first argument to the file in its second, and gives a list that starts with the path.
     FetchToFile,
     Connect,
 

@@ -9,7 +9,7 @@ use crate::function::Effects;
 use crate::rules::{DYNAMIC_IMPORT, REMOTE_DESERIALIZATION, REMOTE_IMPORT, UNSAFE_DESERIALIZATION};
 use crate::trace::Tracer;
 use crate::tree::{Call, Node, Offset};
-use crate::value::{Marks, Shape, Value};
+use crate::value::{HOLE, Marks, Shape, Value};
 
 /// The name of a Python path object, whose methods get it as their first argument.
 pub const PATH_OBJECT: &str = "pathlib.Path()";
@@ -165,12 +165,14 @@ impl<'a> Tracer<'a> {
     fn perform(&mut self, name: &str, role: Role, args: &Arguments) -> Value {
         let (first, at) = (args.get(0), args.at);
         match role {
-            Role::Launch(how) => return self.launch(name, how, args),
+            Role::Launch(how) => return self.launch(name, how, args, false),
             Role::Replace(how) => {
                 self.effects.brakes = true;
-                return self.launch(name, how, args);
+                return self.launch(name, how, args, true);
             }
-            Role::Fork => self.effects.forks = Some(at),
+            Role::Fork => (self.effects.forks, self.effects.doubles) = (Some(at), !self.effects.branches),
+            // A pause paces a loop that spawns, but only delays one that doubles.
+            Role::Sleep => self.effects.calls |= !self.effects.doubles,
             Role::Worker => self.effects.spawns = Some(at),
             Role::Brake => self.effects.brakes = true,
             Role::Digest => self.hashed_download |= args.marks().has(Marks::DOWNLOADED),
@@ -189,13 +191,17 @@ impl<'a> Tracer<'a> {
             Role::RunFile => self.run_file(name, self.dialect.language, &first, at),
             Role::Import => return self.import_value(name, &first, at),
             Role::Deserialize => return self.deserialize(name, args),
-            Role::Fetch | Role::FetchToFile | Role::Connect => {
+            Role::Fetch | Role::Connect => {
                 self.check_leak(name, args);
-                let marks = if role == Role::Connect { Marks::SOCKET } else { Marks::DOWNLOADED };
-                if role == Role::FetchToFile {
-                    self.save(&args.get(1), marks.into());
-                }
-                return marks.into();
+                return if role == Role::Connect { Marks::SOCKET } else { Marks::DOWNLOADED }.into();
+            }
+            Role::FetchToFile => {
+                self.check_leak(name, args);
+                // A file whose name is not known gets one, so that it can be followed.
+                let path = Some(args.get(1)).filter(|path| path.text().is_some_and(|text| !text.ends_with(HOLE)));
+                let path = path.unwrap_or_else(|| Value::string(&[HOLE, "/", name].concat(), Marks::NONE));
+                self.save(&path, Marks::DOWNLOADED.into());
+                return Value::list(vec![path, Marks::DOWNLOADED.into()]);
             }
             Role::Open | Role::Read | Role::Write | Role::Copy => return self.access(name, role, args),
             Role::List if name.starts_with("pathlib.") && !name.ends_with("walk") => {
@@ -203,7 +209,7 @@ impl<'a> Tracer<'a> {
                 return Value::list(vec![entry]);
             }
             Role::Remove | Role::RemoveTree | Role::List => return self.clear(name, role, args),
-            Role::Probe => self.probed = true,
+            Role::Probe if first.marks.has(Marks::LISTED) => return Marks::KIND.into(),
             Role::Unpack => self.check_unpacking(name, args),
             Role::Other => return args.marks().only(Marks::CREDENTIAL).into(),
             _ => {}

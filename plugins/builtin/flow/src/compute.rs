@@ -29,7 +29,7 @@ impl Tracer<'_> {
                 };
                 Value { shape: Shape::Api(PATH_OBJECT.into()), ..path }
             }
-            Role::Split => fold::split_command(&first),
+            Role::Split => fold::split_command(&first, false),
             Role::Unsplit => fold::join(" ", &first),
             Role::GetMember => self.member(&first, &args.get(1)),
             Role::GetVariable if first.text() == Some("HOME") => Value::string(HOME, Marks::NONE),

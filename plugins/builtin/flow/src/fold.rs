@@ -34,12 +34,17 @@ pub fn split(text: &str, separator: Option<&Value>, marks: Marks) -> Value {
     })
 }
 
-/// Splits at spaces outside quotes, as `shlex.split` does.
-pub fn split_command(line: &Value) -> Value {
+/// Splits at spaces outside quotes, as `shlex.split` does. For a shell, the end of a command becomes the word `;`.
+pub fn split_command(line: &Value, for_shell: bool) -> Value {
     let Some(text) = line.text() else { return line.marks.into() };
     let (mut words, mut quote) = (vec![String::new()], None);
+    // The lines of a here-document or an array are not commands.
+    let separates = for_shell && !text.contains("<<") && !text.contains("=(");
     for c in text.chars() {
         match (c, quote) {
+            (';' | '\n', None) if separates && !words.last().is_some_and(|word| word.ends_with('\\')) => {
+                words.extend([";".into(), String::new()])
+            }
             ('"' | '\'', None) => quote = Some(c),
             _ if quote == Some(c) => quote = None,
             (' ' | '\t' | '\n', None) => words.push(String::new()),
@@ -101,8 +106,8 @@ pub fn format(mut rest: &str, args: &Arguments) -> Value {
 
 /// Joins parts of a path. It never starts again at a later absolute part, which only one language does.
 pub fn join_path(parts: &[Value]) -> Value {
-    let texts: Vec<&str> =
-        parts.iter().map(|part| part.text().unwrap_or(HOLE)).filter(|text| !text.is_empty()).collect();
+    let texts = parts.iter().map(|part| part.text().filter(|_| !matches!(part.shape, Shape::Placeholder)));
+    let texts: Vec<&str> = texts.map(|text| text.unwrap_or(HOLE)).filter(|text| !text.is_empty()).collect();
     let (path, mut marks) = (texts.join("/"), marks_of(parts));
     if parts.len() > 1 {
         marks = marks - Marks::FOREIGN;

@@ -17,6 +17,8 @@ const SMALL: u32 = 400;
 #[derive(Clone, Copy, Default)]
 pub struct Effects {
     pub forks: Option<Offset>,
+    /// It forked before any branch, so children fork too.
+    pub doubles: bool,
     /// Where it starts a process and does not wait for it.
     pub spawns: Option<Offset>,
     /// It can leave the loop, end the process or wait for a child.
@@ -51,6 +53,7 @@ impl Effects {
         self.recurses |= outer.recurses;
         self.early |= outer.early;
         self.guarded = outer.guarded;
+        self.doubles = outer.doubles;
     }
 }
 

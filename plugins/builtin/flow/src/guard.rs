@@ -55,9 +55,12 @@ impl Tracer<'_> {
             .keywords
             .iter()
             .filter(|(key, _)| !matches!(&**key, "headers" | "auth" | "cert" | "pkey" | "password"));
-        let marks =
-            args.positional.iter().chain(sent.map(|(_, value)| value)).fold(Marks::NONE, |all, arg| all | arg.marks);
-        if name.ends_with(".login")
+        // In `http.client`, the headers are the fourth argument.
+        let positional =
+            args.positional.iter().take(if name.ends_with("Connection().request") { 3 } else { usize::MAX });
+        let marks = positional.chain(sent.map(|(_, value)| value)).fold(Marks::NONE, |all, arg| all | arg.marks);
+        if [".login", ".putheader", "Auth"].iter().any(|end| name.ends_with(end))
+            || name.contains(".headers.")
             || self.option(args, "privateKey").is_some()
             || self.option(args, "cert").is_some() && args.keywords.is_empty()
         {
@@ -139,11 +142,9 @@ impl Tracer<'_> {
         let path = args.get(0);
         let vital = path.text().and_then(paths::vital);
         if role == Role::List {
-            let takes_all = args
-                .positional
-                .get(1)
-                .and_then(Value::text)
-                .is_none_or(|glob| glob.trim_matches(['*', '/']).is_empty());
+            let has_pattern = name.starts_with("pathlib.") && name.ends_with("glob");
+            let takes_all =
+                !has_pattern || args.get(1).text().is_some_and(|glob| glob.trim_matches(['*', '/']).is_empty());
             if vital.is_some() && takes_all {
                 self.unfiltered = true;
                 return Marks::LISTED.into();
@@ -152,8 +153,12 @@ impl Tracer<'_> {
         }
         let is_recursive =
             role == Role::RemoveTree || self.option(args, "recursive").is_some_and(|flag| flag.is_true());
-        let listed = (path.marks.has(Marks::LISTED) && self.unfiltered)
-            .then(|| "everything in the root, home or a system folder".into());
+        let only_if_empty = !is_recursive && (name.contains("rmdir") || name.ends_with("removedirs"));
+        let is_listed = path.marks.has(Marks::LISTED) && !only_if_empty;
+        if is_listed {
+            self.deleted_after = self.tests;
+        }
+        let listed = (is_listed && self.unfiltered).then(|| "everything in the root, home or a system folder".into());
         if let Some(what) = vital.filter(|_| is_recursive).or(listed) {
             let advice = ": delete only what the program made, by its path in the working directory";
             self.out.finding(&WIPE_FILESYSTEM, args.at, &[name, " deletes ", &what, advice]);

@@ -25,8 +25,43 @@ fn interpreter(program: &Value) -> Option<&'static str> {
     }
 }
 
+/// What an option tells an interpreter.
+enum Flag {
+    /// The next word is code.
+    Code,
+    /// The next word is a file to run first.
+    Preload,
+    /// The next word is the option's own.
+    Valued,
+    /// The code is on standard input, whatever follows.
+    Input,
+    /// It runs an installed module, or only checks syntax.
+    Inert,
+    Other,
+}
+
+fn flag(language: &str, word: &str) -> Flag {
+    // Short options can be joined, as in `-ec`.
+    let letters = if word[1..].bytes().all(|b| b.is_ascii_alphabetic()) && word.len() <= 6 { &word[1..] } else { "" };
+    match (language, word) {
+        (_, "-") => Flag::Input,
+        (SHELL, _) if letters.contains('n') => Flag::Inert,
+        (SHELL, _) if letters.contains('c') => Flag::Code,
+        (SHELL, _) if letters.contains('s') => Flag::Input,
+        (SHELL, _) if letters.ends_with(['o', 'O']) || word == "-ExecutionPolicy" => Flag::Valued,
+        ("python", _) if word.starts_with("-m") || letters.ends_with('m') => Flag::Inert,
+        ("python", _) if letters.ends_with('c') => Flag::Code,
+        ("python", "-W" | "-X") | ("", "-I") => Flag::Valued,
+        ("javascript", "-e" | "--eval" | "-p" | "--print" | "-pe") => Flag::Code,
+        ("javascript", "-r" | "--require" | "--import") => Flag::Preload,
+        ("javascript" | "", "-c" | "--check") => Flag::Inert,
+        ("", _) if letters.ends_with(['e', 'E']) && !letters.starts_with(['M', 'I', 'r']) => Flag::Code,
+        _ => Flag::Other,
+    }
+}
+
 impl Tracer<'_> {
-    pub fn launch(&mut self, name: &str, how: Launch, args: &Arguments) -> Value {
+    pub fn launch(&mut self, name: &str, how: Launch, args: &Arguments, replaces: bool) -> Value {
         let at = args.at;
         let mut words = self.words(how, args);
         if how.waits {
@@ -37,7 +72,7 @@ impl Tracer<'_> {
         if how.shell || self.option(args, "shell").is_some_and(|shell| shell.is_true()) {
             let line = fold::join(" ", &Value::list(words));
             self.run_code(name, SHELL, &line, at);
-            words = fold::split_command(&Value { marks: Marks::NONE, ..line }).elements();
+            words = fold::split_command(&Value { marks: Marks::NONE, ..line }, true).elements();
         } else if let Some(program) = words.first() {
             if program.text.is_some() {
                 self.out.script(SHELL, script::command(&words), at);
@@ -50,7 +85,8 @@ impl Tracer<'_> {
             [program, script] => interpreter(program).is_some() && names_self(script),
             _ => false,
         };
-        if runs_self && !self.effects.guarded && !self.effects.branches {
+        let always = !self.effects.guarded && !self.effects.branches;
+        if runs_self && always && !replaces && !std::mem::take(&mut self.may_restart) {
             let problem = " starts this same program, which then does so again without end: run a different file";
             self.out.finding(&FORK_BOMB, at, &[name, problem]);
         }
@@ -80,30 +116,47 @@ impl Tracer<'_> {
         let at = args.at;
         let commands = words.split(|word| matches!(word.text(), Some("&&" | ";" | "||" | "|")));
         let mut result = Value::default();
-        for (i, command) in commands.enumerate() {
-            let start = command.iter().take_while(|word| matches!(word.text(), Some("sudo" | "env" | "nohup"))).count();
-            let [program, rest @ ..] = &command[start..] else { continue };
-            let flag = rest.iter().position(|word| matches!(word.text(), Some("-c" | "-lc" | "-e" | "--eval" | "-m")));
-            let operand = rest.iter().find(|word| !word.text().is_some_and(|text| text.starts_with('-')));
-            match (interpreter(program), flag, operand) {
-                (Some(_), Some(flag), _) if rest[flag].text() == Some("-m") => {}
-                (Some(language), Some(flag), _) => {
-                    let marks = rest.get(flag + 1).map_or(Marks::NONE, |code| code.marks);
-                    self.check_origin(name, language == SHELL, marks, at);
+        for (i, command) in commands.filter(|command| !command.is_empty()).enumerate() {
+            let is_wrapper = |word: &&Value| matches!(word.text().map(paths::base), Some("sudo" | "env" | "nohup"));
+            let [program, rest @ ..] = &command[command.iter().take_while(is_wrapper).count()..] else { continue };
+            match (interpreter(program), program.text()) {
+                (Some(language), _) => {
+                    if self.run_operands(name, language, rest, at) && i == 0 {
+                        result = self.start_interpreter(name, language, args);
+                    }
                 }
-                (Some(language), None, Some(script)) => self.run_file(name, language, script, at),
-                (Some(language), None, None) if i == 0 => result = self.start_interpreter(name, language, args),
-                (None, ..) if matches!(program.text(), Some("curl" | "wget")) => {
-                    result = self.run_downloader(program, rest, at)
-                }
-                (None, ..) if program.text() == Some("cat") => {
+                (_, Some("curl" | "wget")) => result = self.run_downloader(program, rest, at),
+                (_, Some("cat")) => {
                     result = rest.iter().fold(Marks::NONE, |marks, path| marks | self.contents(path).marks).into();
                 }
-                (None, ..) => self.run_file(name, "", program, at),
-                _ => {}
+                _ => self.run_file(name, "", program, at),
             }
         }
         result
+    }
+
+    /// Follows the code that an interpreter's words name, and says whether it takes code from its input instead.
+    /// Options after the script's name are the script's own.
+    fn run_operands(&mut self, name: &str, language: &'static str, words: &[Value], at: Offset) -> bool {
+        let mut words = words.iter();
+        while let Some(word) = words.next() {
+            let Some(option) = word.text().filter(|text| text.starts_with('-')) else {
+                self.run_file(name, language, word, at);
+                return false;
+            };
+            match flag(language, option) {
+                Flag::Code => {
+                    self.check_origin(name, language == SHELL, words.next().map_or(Marks::NONE, |code| code.marks), at);
+                    return false;
+                }
+                Flag::Preload => words.next().into_iter().for_each(|file| self.run_file(name, language, file, at)),
+                Flag::Valued => _ = words.next(),
+                Flag::Input => break,
+                Flag::Inert => return false,
+                Flag::Other => {}
+            }
+        }
+        true
     }
 
     fn run_downloader(&mut self, program: &Value, words: &[Value], at: Offset) -> Value {

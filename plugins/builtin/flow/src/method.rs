@@ -88,6 +88,8 @@ impl<'a> Tracer<'a> {
                 self.check_leak(method, args);
             }
             "wait" | "waitpid" | "accept" | "join" if args.positional.is_empty() => self.effects.brakes = true,
+            // Reading a child's output waits for it.
+            "read" | "readlines" => self.effects.calls = true,
             // These names are `pathlib`'s alone, and path objects often come from where they cannot be traced.
             "read_text" | "read_bytes" | "write_text" | "write_bytes" => {
                 self.out.capability(Some(Capability::Filesystem))

@@ -105,7 +105,9 @@ pub fn escape(text: &str, writing: bool) -> Option<&'static str> {
     let path = clean(text);
     let under =
         |prefix: &&&str| path.strip_prefix(**prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
-    if SOCKETS.iter().any(|socket| path.contains(socket)) {
+    // In a URL, the path of the request follows the socket's.
+    let names = |socket: &&str| path.split(socket).skip(1).any(|rest| rest.is_empty() || rest.starts_with(['/', ':']));
+    if SOCKETS.iter().any(names) {
         Some("the container engine's socket")
     } else if writing && matches!(base(&path), "release_agent" | "notify_on_release") {
         Some("a cgroup's release agent")

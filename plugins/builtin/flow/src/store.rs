@@ -20,8 +20,14 @@ pub struct Object {
 impl<'a> Tracer<'a> {
     pub fn load(&mut self, id: u32) -> Value {
         if let Some(value) = &self.variables[id as usize] {
-            self.unfiltered &= !(self.testing && value.marks.has(Marks::LISTED));
-            return value.clone();
+            if value.marks.has(Marks::LISTED | Marks::ABOUT_LISTED) {
+                self.looks += 1;
+                self.unfiltered &= !self.testing;
+            }
+            let is_outer =
+                |(function, _): &(u32, Value)| !self.program.functions[*function as usize].locals.contains(&id);
+            let is_shared = value.text() == Some("") && self.stack.last().is_some_and(is_outer);
+            return if is_shared { value.clone().shared() } else { value.clone() };
         }
         let variable = &self.program.variables[id as usize];
         if variable.declared && !self.stack.is_empty() {
@@ -82,7 +88,10 @@ impl<'a> Tracer<'a> {
         match (&owner.shape, &key.shape, key.constant()) {
             (Shape::Api(name), Shape::Int(index), _) => self.api(format!("{name}.{index}")).marked(inherited),
             (Shape::Api(name), _, key) => self.api([name, ".", key.unwrap_or("?")].concat()).marked(inherited),
-            (Shape::Object(id), _, Some(key)) => self.field(*id, key).unwrap_or_else(|| inherited.into()),
+            (Shape::Object(id), _, Some(key)) => match self.field(*id, key) {
+                Some(value) if !self.stack.is_empty() => value.shared(),
+                value => value.unwrap_or_else(|| inherited.into()),
+            },
             (Shape::List(items), Shape::Int(index @ 0..), _) if (*index as u64) < items.len() as u64 => {
                 items[*index as usize].clone()
             }
@@ -120,8 +129,10 @@ impl<'a> Tracer<'a> {
         for (key, value) in fields {
             let (key, value) = (self.eval(key), self.eval(value));
             // A credential in a header is how a program logs in.
-            if key.text() != Some("headers") {
-                marks |= value.marks;
+            match key.text() {
+                Some("headers") => {}
+                Some("auth") if self.dialect.language == "javascript" => marks |= value.marks - Marks::SETTINGS,
+                _ => marks |= value.marks,
             }
             if let Some(key) = &key.text {
                 self.set_field(id, key, value);

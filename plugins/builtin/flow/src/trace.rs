@@ -37,14 +37,19 @@ pub struct Tracer<'a> {
 
     /// The marks of `this` in the callback being traced.
     pub receiver: Marks,
-    /// Whether a test is being traced, and whether it asked what kind of file something is.
+    /// Whether a test is being traced, and how many have been.
     pub testing: bool,
-    pub probed: bool,
+    pub tests: u32,
+    /// How often a listed name has been read, and the count of tests when one was last deleted.
+    pub looks: u32,
+    pub deleted_after: u32,
     /// Whether no test has looked at the names of the last listing.
     pub unfiltered: bool,
     /// Where a socket became a standard stream, and whether a shell is started anywhere.
     pub redirected: Option<Offset>,
     pub starts_shell: bool,
+    /// Whether the program may start itself once more, as a way to restart.
+    pub may_restart: bool,
     /// Whether something downloaded has been hashed.
     pub hashed_download: bool,
 }
@@ -70,10 +75,13 @@ impl<'a> Tracer<'a> {
             depth: 0,
             receiver: Marks::NONE,
             testing: false,
-            probed: false,
+            tests: 0,
+            looks: 0,
+            deleted_after: 0,
             unfiltered: false,
             redirected: None,
             starts_shell: false,
+            may_restart: false,
             hashed_download: false,
         }
     }
@@ -101,7 +109,11 @@ impl<'a> Tracer<'a> {
                 self.member(&owner, &key)
             }
             Node::Assign(parts) => {
-                let value = self.eval(&parts[1]);
+                let looks = self.looks;
+                let mut value = self.eval(&parts[1]);
+                if self.looks != looks {
+                    value.marks |= Marks::ABOUT_LISTED;
+                }
                 self.assign(&parts[0], value.clone());
                 value
             }
@@ -134,14 +146,17 @@ impl<'a> Tracer<'a> {
             Node::List(items) => return Value::list(self.eval_all(items)),
             Node::Object(fields) => return self.object(fields),
             Node::Class => return Shape::Object(self.allocate(true)).into(),
-            Node::Either(operands) => {
-                self.effects.branches = true;
-                return operands.iter().fold(Shape::Nothing.into(), |any: Value, node| any.join(self.maybe(node)));
-            }
+            Node::Either(operands) => return self.either(operands),
             Node::If(arms) => return self.choose(arms),
+            Node::Main(body) => {
+                self.may_restart = true;
+                self.maybe(body);
+                self.effects.branches = true;
+            }
             Node::Handler(body) => {
                 // A loop that stops only when the system refuses more is still endless.
                 let before = self.effects;
+                self.effects.guarded = true;
                 self.maybe(body);
                 self.effects = before;
             }
@@ -203,17 +218,38 @@ impl<'a> Tracer<'a> {
         value
     }
 
+    /// Traces, with `trace`, a node that decides whether other code runs.
+    fn test(&mut self, node: &'a Node, trace: fn(&mut Self, &'a Node) -> Value) -> Value {
+        let (outer, unfiltered) = (std::mem::replace(&mut self.testing, true), self.unfiltered);
+        let value = trace(self, node);
+        self.testing = outer;
+        self.tests += 1;
+        // Telling files from folders spares none of them.
+        let asks_kind = value.marks.has(Marks::KIND) && matches!(node, Node::Call(_) | Node::Name(_));
+        self.unfiltered |= unfiltered && asks_kind && !outer;
+        value
+    }
+
+    fn either(&mut self, operands: &'a [Node]) -> Value {
+        let Some((last, tests)) = operands.split_last() else { return Value::default() };
+        // A constant to fall back on keeps nothing from running.
+        self.effects.branches |= !matches!(operands, [_, Node::Int(_) | Node::Text(_)]);
+        let any = tests.iter().fold(Shape::Nothing.into(), |any: Value, node| any.join(self.test(node, Self::maybe)));
+        let any = any.join(self.maybe(last));
+        Value { marks: any.marks - Marks::KIND, ..any }
+    }
+
     fn choose(&mut self, arms: &'a [(Node, Node)]) -> Value {
-        let mut any = Value::from(Shape::Nothing);
+        let (mut any, mut spared_none) = (Value::from(Shape::Nothing), false);
         for (test, arm) in arms {
-            let (outer, unfiltered) = (std::mem::replace(&mut self.testing, true), self.unfiltered);
-            self.probed = false;
-            self.eval(test);
-            self.testing = outer;
-            // Telling files from folders spares none of them.
-            self.unfiltered |= unfiltered && self.probed && matches!(test, Node::Call(_));
+            self.unfiltered |= spared_none;
+            let unfiltered = self.unfiltered;
+            self.test(test, Self::eval);
             self.effects.branches = true;
+            let tests = self.tests;
             any = any.join(self.maybe(arm));
+            // An arm that deletes all that it takes is no filter for the next.
+            spared_none = unfiltered && self.deleted_after == tests;
         }
         any
     }
@@ -224,12 +260,14 @@ impl<'a> Tracer<'a> {
         let passes = match how {
             Repeat::While(test) => {
                 self.eval(test);
+                self.effects.guarded |= !matches!(test, Node::Int(1..));
                 self.maybe(body);
                 if matches!(test, Node::Int(1..)) { i64::MAX } else { 0 }
             }
             Repeat::Each { target, of } => {
                 let of = self.eval(of);
-                self.effects = Effects { guarded: self.effects.guarded, ..Effects::default() };
+                let may_be_empty = !matches!(of.shape, Shape::Range(1..) | Shape::List(_));
+                self.effects = Effects { guarded: self.effects.guarded || may_be_empty, ..Effects::default() };
                 let is_short = of.items().is_some_and(|items| (1..=16).contains(&items.len()));
                 let items = if is_short && self.has_time(rounds) { of.elements() } else { vec![of.element()] };
                 for item in items {

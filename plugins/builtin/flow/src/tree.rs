@@ -48,6 +48,8 @@ pub enum Node {
     Either(Vec<Node>),
     /// Tests, each with what it guards.
     If(Vec<(Node, Node)>),
+    /// Code that runs only when the file is the program, and not a module of one.
+    Main(Box<Node>),
     /// Code that runs only after an exception.
     Handler(Box<Node>),
     /// How it repeats, and the body, whose value is an element of the loop's own.

@@ -39,6 +39,10 @@ impl Marks {
     pub const CODES: Marks = Marks(1 << 7);
     /// A shell or interpreter that runs what is written to it.
     pub const INTERPRETER: Marks = Marks(1 << 8);
+    /// Something worked out from a listed name, so that testing it filters the listing.
+    pub const ABOUT_LISTED: Marks = Marks(1 << 9);
+    /// Whether a listed name exists, or what kind of file it is.
+    pub const KIND: Marks = Marks(1 << 10);
 
     /// Code that the reader of the file cannot see.
     pub const FOREIGN: Marks = Marks(Self::DOWNLOADED.0 | Self::SOCKET.0 | Self::DECODED.0);
@@ -83,6 +87,8 @@ pub enum Shape {
     #[default]
     Plain,
     Nothing,
+    /// An empty text that other code may have replaced by the time it is read.
+    Placeholder,
     Int(i64),
     /// A range of so many numbers.
     Range(i64),
@@ -139,6 +145,8 @@ impl Value {
     /// Joins values as text.
     pub fn concat(parts: &[Value]) -> Value {
         let (mut text, mut marks) = (String::new(), Marks::NONE);
+        // Foreign code is often gathered by adding to an empty text.
+        let gathers = marks_of(parts).has(Marks::FOREIGN);
         for part in parts {
             // A foreign value in the middle of a statement is data in it, as in `git checkout <sha>`.
             let is_data = part.marks.has(Marks::FOREIGN) && !starts_statement(&text);
@@ -147,8 +155,9 @@ impl Value {
             if !part.marks.has(Marks::LISTED) && !matches!(part.text(), Some("" | "/")) {
                 marks = marks - Marks::LISTED;
             }
+            let is_known = gathers || !matches!(part.shape, Shape::Placeholder);
             match (&part.text, &part.shape) {
-                (Some(known), _) if text.len() <= MAX_TEXT => text.push_str(known),
+                (Some(known), _) if is_known && text.len() <= MAX_TEXT => text.push_str(known),
                 (_, Shape::Int(number)) => text.push_str(&number.to_string()),
                 _ if text.ends_with(HOLE) => {}
                 _ => text.push_str(HOLE),
@@ -160,6 +169,11 @@ impl Value {
     pub fn marked(mut self, marks: Marks) -> Value {
         self.marks |= marks;
         self
+    }
+
+    /// The value as a function sees it that shares it with other code.
+    pub fn shared(self) -> Value {
+        if self.constant() == Some("") { Value { shape: Shape::Placeholder, ..self } } else { self }
     }
 
     pub fn text(&self) -> Option<&str> {

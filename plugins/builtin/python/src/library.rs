@@ -169,6 +169,7 @@ fn builtin(name: &str) -> Api {
 fn pure(module: &str, member: &str) -> Role {
     match (module, member) {
         ("sys", "exit") => Brake,
+        ("time", "sleep") => Sleep,
         ("sys", "executable") => Constant("python3"),
         ("sys", "argv.0") => OwnPath,
         ("base64", "b64decode" | "standard_b64decode" | "urlsafe_b64decode" | "decodebytes")

@@ -2,13 +2,20 @@
 
 use ruff_python_ast::{self as ast, Expr, Pattern, Stmt};
 use ruff_text_size::Ranged;
-use sluice_flow::{Builder, Node, Parameter, Repeat, ScopeKind};
+use sluice_flow::{Builder, Call, Node, Parameter, Repeat, ScopeKind};
 
 #[derive(Default)]
 pub struct Lowering {
     pub builder: Builder,
     /// For each open class, a variable name that no program can write, which holds the class.
     classes: Vec<String>,
+}
+
+/// Whether a test is `__name__ == "__main__"`.
+fn is_main(test: &Expr) -> bool {
+    let Expr::Compare(it) = test else { return false };
+    it.left.as_name_expr().is_some_and(|name| name.id == "__name__")
+        && matches!((&*it.ops, &*it.comparators), ([ast::CmpOp::Eq], [Expr::StringLiteral(name)]) if name.value == *"__main__")
 }
 
 impl Lowering {
@@ -72,6 +79,9 @@ impl Lowering {
             Stmt::Break(_) => Node::Leave,
             Stmt::Assert(it) => Node::If(vec![(self.expression(&it.test), self.optional(it.msg.as_deref()))]),
             Stmt::Delete(it) => Node::Opaque(self.expressions(&it.targets)),
+            Stmt::If(it) if is_main(&it.test) && it.elif_else_clauses.is_empty() => {
+                Node::Main(self.block(&it.body).into())
+            }
             Stmt::If(it) => {
                 let mut arms = vec![(self.expression(&it.test), self.block(&it.body))];
                 arms.extend(
@@ -96,7 +106,10 @@ impl Lowering {
                         None => value,
                     });
                 }
-                nodes.push(self.block(&it.body));
+                // Leaving calls `__exit__`, which for a process waits.
+                let exit =
+                    Call { callee: Node::Unknown, args: Vec::new(), keywords: Vec::new(), at: it.start().to_u32() };
+                nodes.extend([self.block(&it.body), Node::Call(exit.into())]);
                 Node::Block(nodes)
             }
             Stmt::Try(it) => {
