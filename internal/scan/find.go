@@ -167,7 +167,12 @@ func (f *finder) try(t *target, text []byte, pos int, final bool) (from, reach i
 func (f *finder) attempt(id int, text []byte, pos int, final bool) (reach int) {
 	rule := f.rules[id]
 	r := f.matcher.At(rule.Program, pos, final)
+	seen := r.To
+	if r.Outcome == match.Undecided {
+		seen = len(text)
+	}
 	switch {
+	case rule.Glance > 0 && seen-pos >= rule.Glance && !rule.Check(rules.Match{Value: text[pos : pos+rule.Glance]}):
 	case r.Outcome == match.Undecided:
 		f.hits = append(f.hits, hit{start: pos, from: r.From, rule: undecided})
 	case r.Outcome == match.Yes && r.From < r.To:

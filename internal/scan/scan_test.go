@@ -63,6 +63,12 @@ func TestClasses(t *testing.T) {
 		{"private-key", `{"private_key": "%s\n", "n": 1}`, strings.ReplaceAll(g.privateKey(3), "\n", `\n`)},
 		{"private-key", "web | %s\nweb | up", strings.ReplaceAll(g.privateKey(3), "\n", "\n2026-01-02 web-1 | ")},
 		{"private-key", "Private-Lines: 2\n%s\nPrivate-MAC: 0", g.like(`[A-Za-z0-9+/]{64}\n[A-Za-z0-9+/]{20}`)},
+		{"private-key", "%s\n", strings.ReplaceAll(g.privateKey(3), "\n", "\n/home/runner/work/myproject/myproject/src/keys/id.pem:")},
+		{"private-key", "%s\n", strings.Replace(g.privateKey(3), "\n", "\nProc-Type: 4,ENCRYPTED\n\n", 1)},
+		{"url-password", "smtp://me@corp.com:%s@smtp:587", "Xk9mP2vLq8"},
+		{"authorization-header", "map[Authorization:[Basic %s]]", toBase64("admin:admin")},
+		{"authorization-header", `{"Authorization":["Basic %s"]}`, toBase64("admin:admin")},
+		{"authorization-header", "('Authorization', 'Basic %s')", toBase64("admin:admin")},
 		{"url-password", "amqp://guest:%s@mq:5672", "hunter2"},
 		{"url-password", "mysql://root:%s@10/x", "p@ss%2Fword"},
 		{"authorization-header", "Authorization: Basic %s\n", toBase64("admin:admin")},
@@ -70,6 +76,28 @@ func TestClasses(t *testing.T) {
 		{"curl-auth-user", "curl -s \\\n  -u bob:%s localhost", "letmein"},
 		{"kubernetes-secret-yaml", "kind: Secret\nmetadata:\n  name: db\ndata:\n  %s\n", "user: YWRtaW4=\n  pw: bGV0bWVpbg=="},
 		{"kubernetes-secret-yaml", "apiVersion: v1\ndata:\n  %s\nkind: Secret\n", "pw: bGV0bWVpbg=="},
+		{"kubernetes-secret-yaml", "apiVersion: v1\ndata:\n  %s\nimmutable: true\nkind: Secret\n", "pw: bGV0bWVpbg=="},
+		{"kubernetes-secret-yaml", "apiVersion: v1\n# db\ndata:\n  %s\n  b: \"\"\nkind: Secret\n", "pw: bGV0bWVpbg=="},
+		{"kubernetes-secret-yaml", "kind: Secret\n\n# db\ndata:\n  # old\n  %s\n", "a: 'YWRtaW4='\n  # new\n  b: 'bGV0bWVpbg=='"},
+		{"kubernetes-secret-yaml", "{\n \"apiVersion\": \"v1\",\n \"data\": {\n  \"a\": \"%s\"\n },\n \"kind\": \"Secret\"\n}", "YWRtaW4=\",\n  \"b\": \"bGV0bWVpbg=="},
+		{"kubernetes-secret-yaml", `{"kind":"Secret","apiVersion":"v1","metadata":{"name":"db"},"data":{"a":"%s"}}`, "bGV0bWVpbg=="},
+		{"curl-auth-user", "cat q | curl -d 'a | b' -u bob:%s localhost", "letmein"},
+		{"password", "DB_PASSWORD=%s\n", "Xk9mP2vL&q8wZr77"},
+		{"password", "DB_PASSWORD=%s\n", "Xk9;mP2vLq8wZr"},
+		{"password", "?password=%s&page=2", "Xk9mP2vL"},
+		{"password", `DB_PASSWORD="%s"`, "$uperS3cret99x"},
+		{"password", `DB_PASSWORD="%s"`, "(Xk9mP2vLq8wZr"},
+		{"password", `DB_PASSWORD="%s"`, "correct h0rse Xk9mP2vL"},
+		{"password", "DB_PASSWORD=%s\n", "83749201754"},
+		{"password", `password: str = "%s"`, "Xk9mP2vLq8wZr"},
+		{"password", "DB_PASSWORD              = %s\n", "Xk9mP2vLq8wZr"},
+		{"password", "PASSWORD_UPDATE=%s\n", "Xk9mP2vLq8wZr"},
+		{"generic-api-key", `api_key: str = "%s"`, random},
+		{"generic-api-key", `const apiKey: string = "%s";`, random},
+		{"generic-api-key", "API_KEY_SHARED=%s\n", random},
+		{"generic-api-key", "SECRET_RUNTIME=%s\n", random},
+		{"generic-api-key", "myapikey=%s\n", random},
+		{"generic-api-key", "x-api-key:%s\n", "3f9a1c7e2b4d"},
 		{"password", "Server=x;Password=%s;", "Tr0ub4dor!"},
 		{"password", `{"password": "%s"}`, "c0rrect,horse"},
 		{"generic-api-key", "API key: %s\n", random},
@@ -105,6 +133,7 @@ func TestClasses(t *testing.T) {
 		if got, want := masked(t, text), fmt.Sprintf(c.text, "[REDACTED:"+c.class+"]"); got != want {
 			t.Errorf("%q became %q, want %q", text, got, want)
 		}
+		checkCuts(t, []byte(text), Options{}, func() int { return 1 }, standard)
 		if checked := !slices.Contains([]string{"us-ssn", "uk-nino"}, c.class); checked {
 			checkWrongDigit(t, c)
 		}
@@ -158,6 +187,8 @@ func TestPrivateKeyIsMaskedToItsEnd(t *testing.T) {
 	}
 }
 
+const keyMention = "ValueError: key must start with -----BEGIN PRIVATE" + " KEY-----\n"
+
 func TestOrdinaryOutputIsUntouched(t *testing.T) {
 	t.Parallel()
 	g := seeded(6)
@@ -171,6 +202,14 @@ func TestOrdinaryOutputIsUntouched(t *testing.T) {
 		"Authorization: Bearer YOUR_ACCESS_TOKEN", "PWD=/home/build/app-2024", "pWd=k\x81\x027\xfeQ\x90z4\xaa", "ghp_" + strings.Repeat("x", 36), "sin(130692544)",
 		"\xd3Pwd>}#>\xe6\xa1\x92B\xdc0\x08\x9aDC?\xda\xaa%B\x85\x12\x83\x12;",
 		`if s.startswith("-----BEGIN RSA PRIVATE` + ` KEY-----"):` + "\n\treturn parse(s)\n", "100% \\ %zz \x1b[2J \xff\x00 \\u12",
+		keyMention + "  File \"/home/runner/work/myproject/myproject/src/keys.py\", line 3\n42 tests passed\n",
+		keyMention + "at\ncommit " + g.like(`[a-f0-9]{40}`) + "\nok\n", keyMention + "/usr/local/lib/python3.11/ssl.py\n", keyMention + "NotImplementedError: no\n",
+		"forward_pass=12.345ms backward_pass=103.221ms", `"PasswordLastUsed": "2024-01-15T10:30:00+00:00"`, "password_changed_at: 2024-01-15T10:30:00Z",
+		"tests/test_auth.py::test_password_reset::test_case1 PASSED", "OLDPWD=~/src/project2024", "password_changed=1705314600",
+		`"password": "Must have at least 8 characters"`, `password="$dbPassword2"`, "password=null;return",
+		`"Key": "data/2024-01-15/part-00000.csv"`, `"Key": "IMG_20240115_103045.jpg"`, `key: str = "9f86d081884c7d659a2feaa0c55ad015"`,
+		"auth-service:v1.2.3-a1b2c3d", "api-gateway:3f9a1c7e2b4d", "capital: Xk9mP2vLq8wZ", "curl -s https://example.com && docker run -u 1000:1000 img",
+		`[{"kind":"Secret","metadata":{"name":"a"}},{"apiVersion":"v1","data":{"mode":"fast"},"kind":"ConfigMap"}]`,
 	}
 	var numbers, floats, hashes []string
 	for i := range 1000 {

@@ -133,6 +133,7 @@ func TestLongSpansAreTheSameHoweverCut(t *testing.T) {
 		"ghp_" + long("\x1b[0m") + g.like(`[a-zA-Z0-9]{36}`),
 		wrap(toBase64(long("some words and "+g.token()+"\n"+strings.Repeat(".", 900))), 76, "\n"),
 		"kind: Secret\n " + long("x") + g.card(),
+		keyMention + long("/usr/local/lib/python3.11/ssl.py\n") + g.privateKey(3),
 		string(g.medley(600)),
 	} {
 		checkCuts(t, []byte(text), Options{}, func() int { return g.IntN(window) }, standard)
@@ -213,6 +214,7 @@ func TestPromptsShowAtOnce(t *testing.T) {
 		"Password: ", "Enter your API key: ", "Password:", ">>> ", "Continue? [y/N] ", "name?", "$ ", "Loading...", "........",
 		"\r 45%|████▌     | 45/100 [00:04<00:05, 9.8it/s]", "[=====>    ]", "####", "\x1b[32mok\x1b[0m\n", "42\n", "done\n",
 		"Authorization: ", "total 1234 \n", "3.14159\n", "a line of text\r\n",
+		keyMention + strings.Repeat("/usr/local/lib/python3.11/ssl.py\n", 40) + "$ ",
 	} {
 		step, err := standard.Step(nil, []byte(prompt), false, Options{})
 		if err != nil || string(step.Out) != prompt {

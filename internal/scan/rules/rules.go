@@ -43,6 +43,10 @@ type Rule struct {
 	Check func(Match) bool
 	// Context is how many bytes Check reads beyond Lookbehind.
 	Context int
+	// Glance, if set, has Check read only that many bytes from where the attempt
+	// began, so that a refusal need not wait for the match to end. Check must
+	// then refuse every prefix of a value that it refuses.
+	Glance int
 	// Until, if set, ends a span that is too long to be held back whole. It
 	// matches at most MaxUntil bytes.
 	Until *match.Program
@@ -82,7 +86,7 @@ func Compile() ([]*Rule, error) {
 		return nil, fmt.Errorf("reading the gitleaks rules: %w", err)
 	}
 	marker := &Rule{Category: Marker, Program: compile(`\[REDACTED:[a-z0-9][a-z0-9._-]{0,63}\]`)}
-	return slices.Concat(keyRules(), vendors, personalRules(), nationalRules(), contextRules(), []*Rule{marker}), nil
+	return slices.Concat(keyRules(), vendors, personalRules(), nationalRules(), kubernetesRules(), contextRules(), []*Rule{marker}), nil
 }
 
 // IsClass reports whether name can stand in a marker.
