@@ -84,6 +84,8 @@ func TestClasses(t *testing.T) {
 		{"curl-auth-user", "cat q | curl -d 'a | b' -u bob:%s localhost", "letmein"},
 		{"password", "DB_PASSWORD=%s\n", "Xk9mP2vL&q8wZr77"},
 		{"password", "DB_PASSWORD=%s\n", "Xk9;mP2vLq8wZr"},
+		{"password", "PASS=%s\n", "Xk9mP2vLq8wZr"},
+		{"curl-auth-user", "curl -su ada:%s https://example.com\n", "Xk9mP2vLq8wZr"},
 		{"password", "?password=%s&page=2", "Xk9mP2vL"},
 		{"password", `DB_PASSWORD="%s"`, "$uperS3cret99x"},
 		{"password", `DB_PASSWORD="%s"`, "(Xk9mP2vLq8wZr"},

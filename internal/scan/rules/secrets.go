@@ -97,7 +97,7 @@ func contextRules() []*Rule {
 		header   = `(?i:authorization)(?:` + assign + `\[?|["'], ?)` + quote
 		token    = `([\w+/][\w+/.~-]{9,}={0,3})(?:[^\w+/.~(\[=-]|\z)`
 		keyword  = `(?i:key|token|secret|credential|creds|auth|access|api|passw(?:or)?d)`
-		password = `(?i:passw(?:or)?d|passphrase|pwd|_pass)\w{0,12}` + assign
+		password = `(?:(?i:passw(?:or)?d|passphrase|pwd|_pass)\w{0,12}` + assign + `|\bPASS=)`
 		bare     = `[^\s"'\x60,;&\\]`
 		bareEnd  = `(?:[\s"'\x60,;&\\]|\z)`
 	)
@@ -106,7 +106,7 @@ func contextRules() []*Rule {
 		secret("authorization-header", header+scheme+`([\w+/.~=:-]{8,})`, onValue(isCredential)),
 		secret("authorization-header", header+token, onValue(isRandom)),
 		secret("authorization-header", `\bBearer `+token, onValue(isRandom)),
-		secret("curl-auth-user", `\bcurl\b[^\n]{0,300}?(?:\\\r?\n[^\n]{0,120}?){0,8}[ \t](?:-u|--user)[ =]{0,4}["']?[^\s:"']{0,128}:([^\s"']{3,256})`, isCurlPassword),
+		secret("curl-auth-user", `\bcurl\b[^\n]{0,300}?(?:\\\r?\n[^\n]{0,120}?){0,8}[ \t](?:-[fiksvLS]{0,4}u|--user)[ =]{0,4}["']?[^\s:"']{0,128}:([^\s"']{3,256})`, isCurlPassword),
 		secret("password", password+`(?:[bru]?"([^\s"]{8,128}|\w[^\n"]{7,127})"|[bru]?'([^\s']{8,128}|\w[^\n']{7,127})'|(`+bare+`{8,128})`+bareEnd+`)`, isPassword),
 		// "&" and ";" are part of a password unless another field or a call follows.
 		secret("password", password+`(`+bare+`{1,64}(?:[;&][^\s"'\x60,;&\\=:.()]{1,64}){1,4})`+bareEnd, isPassword),
