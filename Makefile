@@ -17,7 +17,7 @@ demo: build
 	@scripts/demo
 
 tools:
-	scripts/install-tools gvisor git nats lint rust docker qemu chromium providers python-client terminal data-analysis
+	scripts/install-tools gvisor git lint rust docker qemu chromium providers python-client terminal data-analysis nats
 
 # wazero names its cache of compiled code after its version, which a test binary does not record.
 wazero = github.com/tetratelabs/wazero
