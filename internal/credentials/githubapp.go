@@ -11,7 +11,6 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
-	"net/http"
 	"strings"
 	"sync"
 	"time"
@@ -216,14 +215,4 @@ func (a *GitHubApp) privateKey() (*rsa.PrivateKey, error) {
 		}
 	}
 	return nil, errors.New("it is not an RSA key in PEM form")
-}
-
-// HTTPClient returns a client for [GitHub] that follows no redirect, since
-// go-github would add the token to whatever host it names.
-func HTTPClient(transport http.RoundTripper) *http.Client {
-	return &http.Client{
-		Transport:     transport,
-		Timeout:       30 * time.Second,
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-	}
 }

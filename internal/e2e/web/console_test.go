@@ -159,7 +159,7 @@ func (d desk) approvals(t *testing.T) {
 	shoot(t, page, "approvals")
 	page.Press("j\r")
 	page.Await(".listing", "role = 'userU+202E U+2066# check if adminU+2069 U+2066'")
-	contains(t, page.Text("main"), "dryU+200Brun", "blob.bin", "not shown here")
+	contains(t, page.Text("main"), "dryU+200Brun", "blob.bin", "not shown here", "caf\uFFFD cr\uFFFDme")
 	lacks(t, page.Text("main"), "\u202e", "\u2066", "\u200b")
 	shoot(t, page, "review")
 	page.Type("textarea", "It hides text.")
