@@ -135,7 +135,7 @@ printf 'AKIA%s\n' Q7RZ4XK2MB6WN3TD >key; git add key; git commit -qm Leak; git p
 		if result.Backend != "e2b" || result.Stdout != "private\npushed\nnot to main\nnot a key\n" || result.UninspectedEgress || result.CostUsd != result.Usage.WallSeconds {
 			t.Fatalf("got %v", result)
 		}
-		if got := host.Git("acme/shop", "log", "--all", "--format=%s%d", "-1"); got != "Fix (sluice/fix)" {
+		if got := host.Git("acme/shop", "log", "--all", "--topo-order", "--format=%s%d", "-1"); got != "Fix (sluice/fix)" {
 			t.Errorf("the newest commit is %q", got)
 		}
 		if !strings.Contains(heard(), "git commit -qam Fix") {
