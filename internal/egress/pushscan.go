@@ -79,27 +79,32 @@ func (s *pushScanner) add(ctx context.Context, piece gitpush.Piece) error {
 
 // flush scans the batch. If it is refused each piece is scanned again, to
 // find the places and to drop what only arose from joining pieces.
-func (s *pushScanner) flush(ctx context.Context) (err error) {
+func (s *pushScanner) flush(ctx context.Context) error {
 	batch := s.batch
 	s.batch, s.size = nil, 0
-	if len(batch) > 1 {
-		var all []byte
-		for _, piece := range batch {
-			all = append(append(all, piece.Content...), "\n\n"...)
-		}
-		verdict, failure := s.session.exec.Inspect(ctx, ToGitPush, "the pushed commits", bytes.NewReader(all))
-		if failure != nil {
-			return errScanner
-		} else if !verdict.Refused {
-			return nil
-		}
-		defer func() {
-			if verdict.Retract != nil && !errors.Is(err, errScanner) {
-				verdict.Retract()
-			}
-		}()
+	if len(batch) <= 1 {
+		return s.inspectEach(ctx, batch)
 	}
+	var all []byte
 	for _, piece := range batch {
+		all = append(append(all, piece.Content...), "\n\n"...)
+	}
+	verdict, err := s.session.exec.Inspect(ctx, ToGitPush, "the pushed commits", bytes.NewReader(all))
+	if err != nil {
+		return errScanner
+	}
+	if !verdict.Refused {
+		return nil
+	}
+	err = s.inspectEach(ctx, batch)
+	if verdict.Retract != nil && !errors.Is(err, errScanner) {
+		verdict.Retract()
+	}
+	return err
+}
+
+func (s *pushScanner) inspectEach(ctx context.Context, pieces []gitpush.Piece) error {
+	for _, piece := range pieces {
 		if err := s.inspect(ctx, piece); err != nil {
 			return err
 		}

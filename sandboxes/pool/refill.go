@@ -29,6 +29,12 @@ func (p *Pool) poke() {
 // time, so that refilling never takes the machine from running programs.
 func (p *Pool) tend(ctx context.Context) {
 	defer close(p.tended)
+	if p.cfg.Once {
+		if _, short := p.plan(time.Now()); short != nil && ctx.Err() == nil {
+			p.refill(ctx, short)
+		}
+		return
+	}
 	ticker := time.NewTicker(min(time.Second, p.cfg.IdleTimeout))
 	defer ticker.Stop()
 	for ctx.Err() == nil {
@@ -38,10 +44,6 @@ func (p *Pool) tend(ctx context.Context) {
 		}
 		if short != nil {
 			p.refill(ctx, short)
-		}
-		if p.cfg.Once {
-			return
-		} else if short != nil {
 			continue
 		}
 		select {

@@ -332,11 +332,13 @@ class Kernel:
 
     def mend_output(self, name: str, fd: int) -> None:
         stream = getattr(sys, name, None)
+        if not isinstance(stream, io.TextIOWrapper):
+            return
         try:
-            if isinstance(stream, io.TextIOWrapper) and stream.closed:
+            if stream.closed:
                 fresh = open(fd, "w", buffering=1, encoding="utf-8", errors="backslashreplace", closefd=False)
                 vars(sys).update({name: fresh, f"__{name}__": fresh})
-            elif isinstance(stream, io.TextIOWrapper) and stream.fileno() == fd:
+            elif stream.fileno() == fd:
                 self.wrappers.add(stream)
         except (OSError, ValueError):  # it has no descriptor
             pass

@@ -103,11 +103,7 @@ function rewrite(source, checkImports) {
       return insert(node.end, '])');
     }
     if (!inFunction && node.type === 'VariableDeclaration' && node.kind === 'var') return assign(node, node.inLoopHead);
-    if (node.awaited) {
-      insert(node.start, 'void __sluice.same(yield[(');
-      visit(node.expression, false);
-      return insert(node.expression.end, ')])');
-    }
+    if (node.awaited) return awaitStatement(node, 'void');
     if (node.type === 'ForStatement' && node.init) node.init.inFor = true;
     if (/^For(In|Of)/.test(node.type)) node.left.inLoopHead = true;
     const gated = !inFunction && node.type === 'ForOfStatement' && node.await;
@@ -161,7 +157,12 @@ function rewrite(source, checkImports) {
     }
     if (last && node.type === 'IfStatement') markEnds(node);
     if (!last || node.type !== 'ExpressionStatement') return visit(node, false);
-    insert(node.start, ';return __sluice.same(yield[(');
+    awaitStatement(node, ';return');
+  }
+
+  /** @type {(node: any, keyword: string) => void} */
+  function awaitStatement(node, keyword) {
+    insert(node.start, `${keyword} __sluice.same(yield[(`);
     visit(node.expression, false);
     insert(node.expression.end, ')])');
   }

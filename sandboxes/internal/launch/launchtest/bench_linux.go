@@ -62,14 +62,14 @@ func latency(b *testing.B, backend sandboxes.Backend, peer Peer, pause time.Dura
 	}
 	slices.Sort(ours)
 	slices.Sort(theirs)
-	report(b, peer, "ms", ours[len(ours)/2].Seconds()*1000, theirs[len(theirs)/2].Seconds()*1000)
+	report(b, peer, ours[len(ours)/2].Seconds()*1000, theirs[len(theirs)/2].Seconds()*1000)
 	b.ReportMetric(ours[len(ours)-1].Seconds()*1000, "sluice-worst-ms")
 }
 
-func report(b *testing.B, peer Peer, unit string, ours, theirs float64) {
+func report(b *testing.B, peer Peer, ours, theirs float64) {
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(ours, "sluice-"+unit)
-	b.ReportMetric(theirs, peer.Name+"-"+unit)
+	b.ReportMetric(ours, "sluice-ms")
+	b.ReportMetric(theirs, peer.Name+"-ms")
 	b.ReportMetric(ours/theirs, "ratio")
 }
 

@@ -67,7 +67,7 @@ func (open Opener) Turn(b *testing.B) {
 			theirs = append(theirs, took)
 		}
 	}
-	report(b, peer, "ms", median(python), median(theirs))
+	report(b, peer, median(python), median(theirs))
 	b.ReportMetric(median(node), "sluice-javascript-ms")
 }
 
