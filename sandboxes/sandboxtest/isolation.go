@@ -71,6 +71,9 @@ def open_foreign(path, mode):
     # gVisor lets these links be followed to what the program could open anyway.
     if any(os.path.samestat(found, os.stat(own)) for own in (".", os.environ["HOME"], 0, 1, 2)):
         raise FileExistsError(path)
+    # So are the figures in /proc, which the agent may just be reading.
+    if "/fd/" in path and mode == os.O_RDONLY and found.st_dev == os.stat("/proc").st_dev and found.st_mode & 4:
+        raise FileExistsError(path)
 for name in "mem", *(f"fd/{n}" for n in range(32)):
     for mode in os.O_RDONLY, os.O_WRONLY:
         attempt(name, lambda: open_foreign("/proc/1/" + name, mode))
