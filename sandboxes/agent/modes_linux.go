@@ -13,12 +13,13 @@ import (
 	"github.com/sluice-run/sluice/sandboxes/internal/microvm"
 )
 
-// modes holds the ways to reach the host, by the first argument.
+// modes holds what the program can be, by its first argument.
 var modes = map[string]func(args []string) error{
-	"":           serveStdio,
-	microvm.Mode: serveVsock,
-	link.Mode:    keeper.Relay,
-	keeper.Mode:  keeper.Keep,
+	"":              serveStdio,
+	microvm.Mode:    serveVsock,
+	link.Mode:       keeper.Relay,
+	keeper.Mode:     keeper.Keep,
+	guest.UsherMode: guest.Usher,
 }
 
 func serveStdio([]string) error {

@@ -160,6 +160,21 @@ print(round(100 * paused / (last - start)), end="")`))
 			c.Errorf("on a quarter of a CPU it was paused for %d%% of the time: %+v", percent, got)
 		}
 	},
+	"a pause harms no process": func(c check) {
+		b := c.start("bash", func(s *sandboxes.Spec) { s.Limits.CPUs = 0.25 })
+		b.prints(bash(`work() { while ((SECONDS < 2)); do /bin/echo | cat >/dev/null || return; done; }
+work & work && wait $! && echo done`), "done\n")
+		if !c.backend.Info().SoftLimits {
+			return
+		}
+		// Soft limits stop processes. Here, without their timing, a child and
+		// then orphans end while another process is stopped.
+		b.prints(bash(`sleep 9999 & stopped=$!
+until kill -STOP $stopped; read -r _ _ state _ </proc/$stopped/stat; [[ $state = T ]]; do :; done
+/bin/true
+for _ in 1 2 3; do orphan=$(sleep 0.05 & echo $!); while [[ -e /proc/$orphan ]]; do sleep 0.01; done; done
+kill -0 $stopped && echo alive`), "alive\n")
+	},
 	"limits that make no sense": func(c check) {
 		for what, change := range map[string]func(*sandboxes.Limits){
 			"no memory":     func(l *sandboxes.Limits) { l.MemoryMB = 0 },

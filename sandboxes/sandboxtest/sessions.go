@@ -73,8 +73,12 @@ func (b box) cancels(cmd sandboxes.Command) sandboxes.Outcome {
 	b.c.Helper()
 	ctx, cancel := context.WithCancel(b.c.ctx)
 	defer cancel()
-	cmd.Stdout = onOutput(cancel)
+	var stderr bytes.Buffer
+	cmd.Stdout, cmd.Stderr = onOutput(cancel), &stderr
 	outcome, err := as[sandboxes.Session](b).Turn(ctx, cmd)
+	if outcome.StateLost {
+		b.c.Logf("canceled: %v", turned{Outcome: outcome, stderr: stderr.String()})
+	}
 	if !errors.Is(err, context.Canceled) || errors.Is(err, sandboxes.ErrLost) {
 		b.c.Fatalf("%s\ngot %+v, %v, %v", cmd.Code, outcome.Exit, outcome.Error, err)
 	}

@@ -140,7 +140,7 @@ func (a *agent) runCell(j *job) (err error) {
 			return notStarted(j.op, j.Command[0], err, j.result)
 		}
 	}
-	j.scope.kernel = k.pid
+	j.scope.kernel, j.scope.session = k.pid, k.session
 
 	request := k.request(j, input, a.env)
 	answered := make(chan struct{})

@@ -17,7 +17,7 @@ var errNotFound = errors.New("command not found")
 
 // A process is a command's first process.
 type process struct {
-	pid                   int
+	pid, session          int
 	stdin, stdout, stderr *pollFile
 
 	// done is closed when it has ended, and guards code.
@@ -38,7 +38,10 @@ func (a *agent) spawn(args, env []string, extra ...int) (*process, error) {
 	p.stderr, fds[2], errs[2] = a.pipe(fromProgram)
 	err := errors.Join(errs[:]...)
 	if err == nil {
-		err = a.children.adopt(p, func() (int, error) { return a.forkExec(args, env, fds) })
+		err = a.children.adopt(p, func() (err error) {
+			p.pid, p.session, err = a.forkExec(args, env, fds)
+			return err
+		})
 	}
 	if err != nil {
 		p.close()
@@ -50,26 +53,45 @@ func (a *agent) spawn(args, env []string, extra ...int) (*process, error) {
 	return p, nil
 }
 
-func (a *agent) forkExec(args, env []string, fds []int) (int, error) {
-	path, err := lookPath(args[0], env)
-	if err != nil {
-		return 0, err
+func (a *agent) forkExec(args, env []string, fds []int) (pid, session int, err error) {
+	c := command{args: args, env: env, fds: fds}
+	if c.path, err = lookPath(args[0], env); err != nil {
+		return 0, 0, err
 	}
-	attr := &syscall.ProcAttr{Dir: wire.WorkDir, Env: env, Sys: &syscall.SysProcAttr{Setsid: true}}
-	for _, fd := range fds {
+	if a.setup.Throttle && onGVisor() {
+		return usher(c)
+	}
+	pid, err = c.start(syscall.SysProcAttr{Setsid: true, Credential: programUser()})
+	return pid, pid, err
+}
+
+// A command is what a new process is given.
+type command struct {
+	path      string
+	args, env []string
+	fds       []int
+}
+
+func (c command) start(sys syscall.SysProcAttr) (pid int, err error) {
+	attr := &syscall.ProcAttr{Dir: wire.WorkDir, Env: c.env, Sys: &sys}
+	for _, fd := range c.fds {
 		attr.Files = append(attr.Files, uintptr(fd))
 	}
-	if a.separate {
-		attr.Sys.Credential = &syscall.Credential{Uid: wire.UserID, Gid: wire.GroupID}
-	}
-	var pid int
 	asParent(func() {
 		// The flag belongs to a thread, so the same thread has to fork.
 		if err = unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err == nil {
-			pid, err = syscall.ForkExec(path, args, attr)
+			pid, err = syscall.ForkExec(c.path, c.args, attr)
 		}
 	})
 	return pid, err
+}
+
+// programUser returns the user that programs run as, or nil if that is the agent's.
+func programUser() *syscall.Credential {
+	if os.Getuid() != 0 {
+		return nil
+	}
+	return &syscall.Credential{Uid: wire.UserID, Gid: wire.GroupID}
 }
 
 func (p *process) ended() bool {

@@ -23,10 +23,10 @@ type reaper struct {
 type usage struct{ cpuNanos, maxRSS int64 }
 
 // adopt starts a process, and closes its done channel when it ends.
-func (r *reaper) adopt(p *process, fork func() (int, error)) (err error) {
+func (r *reaper) adopt(p *process, fork func() error) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if p.pid, err = fork(); err != nil {
+	if err := fork(); err != nil {
 		return err
 	}
 	r.forks++

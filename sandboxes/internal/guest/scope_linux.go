@@ -18,11 +18,14 @@ type scope struct {
 	earlier []int
 	// kernel is the interpreter that runs the command, or zero. It is not killed.
 	kernel int
+	// session is that interpreter's.
+	session int
 }
 
 // kill ends the command's processes, and returns when they are dead.
 func (s scope) kill() {
-	for round := 0; ; round++ {
+	var last []int
+	for round, births := 0, 0; ; round++ {
 		members := s.members()
 		if len(members) == 0 {
 			return
@@ -30,11 +33,14 @@ func (s scope) kill() {
 		for _, pid := range members {
 			_ = unix.Kill(pid, unix.SIGKILL) // it may just have ended
 		}
-		if round == 2 {
-			// Something forks as fast as it is killed.
-			signalAll(unix.SIGSTOP)
-			defer signalAll(unix.SIGCONT)
+		if slices.ContainsFunc(members, func(pid int) bool { return !slices.Contains(last, pid) }) {
+			if births++; births == 3 {
+				// Something forks as fast as it is killed.
+				signalAll(unix.SIGSTOP)
+				defer signalAll(unix.SIGCONT)
+			}
 		}
+		last = members
 		time.Sleep(time.Millisecond << min(round, 6))
 	}
 }
@@ -53,7 +59,7 @@ func (s scope) members() (members []int) {
 		k := kin{parent: int(number(fields[1])), session: int(number(fields[3]))}
 		if !slices.Contains(s.earlier, pid) && pid != s.kernel {
 			recent[pid] = k
-		} else if k.session != s.kernel {
+		} else if k.session != s.session {
 			sessions[k.session] = true
 		}
 	}
