@@ -3,15 +3,16 @@ package gvisor
 import (
 	"context"
 	"fmt"
-	"os"
 	"os/exec"
 
-	"github.com/sluice-run/sluice/sandboxes"
 	"github.com/sluice-run/sluice/sandboxes/internal/launch"
 )
 
+// A freezer is a runsc that can save memory.
+type freezer struct{ *runsc }
+
 // Freeze implements [launch.Freezer].
-func (r *runsc) Freeze(ctx context.Context, job launch.Job, dir string) error {
+func (r freezer) Freeze(ctx context.Context, job launch.Job, dir string) error {
 	// Its output is left out of the error: it would name files that a program chose.
 	if err := r.command(ctx, job, "checkpoint", "--leave-running", "--image-path="+dir).Run(); err != nil {
 		return fmt.Errorf("runsc checkpoint: %w", err)
@@ -20,10 +21,7 @@ func (r *runsc) Freeze(ctx context.Context, job launch.Job, dir string) error {
 }
 
 // Identity implements [launch.Freezer]. runsc itself checks the processor's features.
-func (r *runsc) Identity(ctx context.Context, job launch.Job) (string, error) {
-	if os.Geteuid() != 0 {
-		return "", fmt.Errorf("%w: runsc restores memory only as root", sandboxes.ErrUnsupported)
-	}
+func (r freezer) Identity(ctx context.Context, job launch.Job) (string, error) {
 	if _, err := r.stageAgent(job.Shared); err != nil {
 		return "", err
 	}

@@ -35,7 +35,11 @@ func open(cfg Config) (sandboxes.Backend, error) {
 		return nil, err
 	}
 	info := sandboxes.Info{Name: "gvisor", Isolation: "userspace-kernel", Runtime: "runsc"}
-	return launch.New(info, &runsc{path: path, agent: agent}, cfg.StateDir, cfg.Templates)
+	r := &runsc{path: path, agent: agent}
+	if os.Geteuid() != 0 { // runsc restores memory only as root
+		return launch.New(info, r, cfg.StateDir, cfg.Templates)
+	}
+	return launch.New(info, freezer{r}, cfg.StateDir, cfg.Templates)
 }
 
 // runsc is the [launch.Runtime].

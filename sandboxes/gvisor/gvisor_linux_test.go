@@ -33,11 +33,27 @@ func TestCheckpoints(t *testing.T) {
 		return
 	}
 	s, err := from.Start(t.Context(), sandboxes.Spec{Limits: launchtest.Limits})
-	if err == nil {
-		err = s.(sandboxes.Checkpointer).Checkpoint(t.Context(), io.Discard)
+	if err != nil {
+		t.Fatal(err)
 	}
-	if !errors.Is(err, sandboxes.ErrUnsupported) {
+	cell := sandboxes.Command{Language: "python", Code: []byte("import socket; server = socket.create_server(('', 8000))")}
+	if _, err := s.(sandboxes.Session).Turn(t.Context(), cell); err != nil {
+		t.Fatal(err)
+	}
+	conn, err := s.(sandboxes.Dialer).Dial(t.Context(), 8000)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	if err := s.(sandboxes.Checkpointer).Checkpoint(t.Context(), io.Discard); !errors.Is(err, sandboxes.ErrUnsupported) {
 		t.Errorf("without root: %v", err)
+	}
+	cell.Code = []byte("with server.accept()[0] as conn: conn.sendall(b'open')")
+	if _, err := s.(sandboxes.Session).Turn(t.Context(), cell); err != nil {
+		t.Fatal(err)
+	}
+	if got, err := io.ReadAll(conn); err != nil || string(got) != "open" {
+		t.Errorf("after the refusal, a connection gave %q, %v", got, err)
 	}
 }
 
