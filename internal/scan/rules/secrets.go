@@ -97,7 +97,8 @@ func contextRules() []*Rule {
 		header   = `(?i:authorization)(?:` + assign + `\[?|["'], ?)` + quote
 		token    = `([\w+/][\w+/.~-]{9,}={0,3})(?:[^\w+/.~(\[=-]|\z)`
 		keyword  = `(?i:key|token|secret|credential|creds|auth|access|api|passw(?:or)?d)`
-		password = `(?:(?i:passw(?:or)?d|passphrase|pwd|_pass)\w{0,12}` + assign + `|\bPASS=)`
+		owners   = `(?:db|sql|user|admin|root|mail|smtp|ftp|store|key)` // "pass" after most other words is a round
+		password = `(?:(?i:(?:passw(?:or)?d|passphrase|pwd|_pass)\w{0,12}|` + owners + `pass)` + assign + `|\bPASS=)`
 		bare     = `[^\s"'\x60,;&\\]`
 		bareEnd  = `(?:[\s"'\x60,;&\\]|\z)`
 	)
