@@ -1,7 +1,7 @@
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 export CGO_ENABLED := 0
 
-.PHONY: build dist demo tools test test-quick lint generate chaos fuzz bench clean
+.PHONY: build dist demo tools test test-quick lint generate chaos leaks fuzz bench clean
 
 # build puts sluice and its agent in bin/. Sandboxes are always Linux, so on
 # another system the agent is built for that.
@@ -46,6 +46,11 @@ generate:
 chaos:
 	scripts/install-tools nats
 	go test -v -vet=off -count=1 -timeout 2h ./internal/e2e/faults -executions 10000 -seed $(or $(SEED),$(shell date +%s))
+
+# leaks is the long form of the leak tests, and needs root.
+leaks:
+	scripts/install-tools gvisor docker
+	SLUICE_TEST_LEAK_RUNS=500 go test -v -p 1 -vet=off -count=1 -timeout 1h ./sandboxes/local ./sandboxes/gvisor ./sandboxes/docker -run '^TestLeaks$$|^TestDocker$$/^leaks$$'
 
 # fuzz gives each fuzz target some time. `make test` runs only their seeds.
 FUZZTIME ?= 30s

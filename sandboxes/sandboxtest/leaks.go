@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"regexp"
 	"runtime"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -21,7 +22,14 @@ import (
 // Leaks performs many runs, most of which end badly, and checks that nothing is
 // left. Leftovers lists the processes, mounts, cgroups, containers and files
 // that sandboxes hold on the host. Nothing else may use the back end meanwhile.
+// The variable SLUICE_TEST_LEAK_RUNS overrides the number of runs.
 func Leaks(t *testing.T, backend sandboxes.Backend, runs int, leftovers func() []string, opts ...Option) {
+	if text := os.Getenv("SLUICE_TEST_LEAK_RUNS"); text != "" {
+		var err error
+		if runs, err = strconv.Atoi(text); err != nil || runs < 1 {
+			t.Fatalf("SLUICE_TEST_LEAK_RUNS is %q, and not a count", text)
+		}
+	}
 	c := newSuite(backend, opts).check(t)
 	first := c.open(c.spec("bash"))
 	if len(leftovers()) == 0 {
