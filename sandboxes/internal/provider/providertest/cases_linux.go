@@ -6,11 +6,13 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/sluice-run/sluice/sandboxes"
 	"github.com/sluice-run/sluice/sandboxes/hosted"
+	"github.com/sluice-run/sluice/sandboxes/internal/standin"
 )
 
 func refusals(t *testing.T, s Subject) {
@@ -78,9 +80,9 @@ func vanishing(t *testing.T, s Subject) {
 func deadWorker(t *testing.T, s Subject) {
 	here, elsewhere := t.TempDir(), t.TempDir()
 	worker := s.Open.Backend(t, hosted.Config{StateDir: here})
-	box := Start(t, worker, Spec())
-	Start(t, worker, Spec())
-	Start(t, worker, Spec()) // so that a list has pages
+	// Three, so that a list has pages.
+	boxes := []sandboxes.Sandbox{Start(t, worker, Spec()), Start(t, worker, Spec()), Start(t, worker, Spec())}
+	rented := s.Fleet.List()
 	// A folder that nobody has locked is what a killed worker leaves.
 	remains := t.TempDir()
 	if err := os.CopyFS(remains, os.DirFS(here)); err != nil {
@@ -96,14 +98,20 @@ func deadWorker(t *testing.T, s Subject) {
 
 	sweep := func(dir string, want int) {
 		t.Helper()
-		if err := s.Open.Backend(t, hosted.Config{StateDir: dir}).Sweep(t.Context()); err != nil || len(s.Fleet.List()) != want {
-			t.Fatalf("the sweep gave %v and left %d instances, want %d", err, len(s.Fleet.List()), want)
+		err := s.Open.Backend(t, hosted.Config{StateDir: dir}).Sweep(t.Context())
+		// This worker is not really dead, and its next call may make a provider replace an instance.
+		left := slices.DeleteFunc(s.Fleet.List(), func(m *standin.Machine) bool { return !slices.Contains(rented, m) })
+		if err != nil || len(left) != want {
+			t.Fatalf("the sweep gave %v and left %d instances, want %d", err, len(left), want)
 		}
 	}
 	sweep(here, 3)
 	sweep(elsewhere, 3)
-	Prints(t, box, "echo alive", "alive\n")
+	Prints(t, boxes[0], "echo alive", "alive\n")
 	sweep(remains, 0)
+	if err := errors.Join(boxes[0].Close(), boxes[1].Close(), boxes[2].Close()); err != nil || len(s.Fleet.List()) != 0 {
+		t.Errorf("Close: got %v, and %d instances are left", err, len(s.Fleet.List()))
+	}
 }
 
 func lifetime(t *testing.T, s Subject) {
