@@ -100,7 +100,7 @@ func TestForbiddenUserNamespaces(t *testing.T) {
 	const inside = "SLUICE_TEST_NO_NAMESPACES"
 	if os.Getenv(inside) == "" {
 		// In a user namespace of its own, the setting touches nobody else.
-		cmd := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$")
+		cmd := exec.Command("/proc/self/exe", "-test.run=^"+t.Name()+"$")
 		cmd.Env = append(os.Environ(), inside+"="+launchtest.Tool(t, "sluice-agent"))
 		cmd.SysProcAttr = &syscall.SysProcAttr{
 			Cloneflags:  unix.CLONE_NEWUSER,
