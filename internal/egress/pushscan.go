@@ -9,7 +9,7 @@ import (
 
 	"github.com/sluice-run/sluice/internal/egress/gitpack"
 	"github.com/sluice-run/sluice/internal/egress/gitpush"
-	"github.com/sluice-run/sluice/internal/unpack"
+	"github.com/sluice-run/sluice/internal/scan/unpack"
 )
 
 const (

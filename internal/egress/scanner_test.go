@@ -11,7 +11,7 @@ import (
 
 	"github.com/sluice-run/sluice/internal/egress"
 	"github.com/sluice-run/sluice/internal/scan"
-	"github.com/sluice-run/sluice/internal/unpack"
+	"github.com/sluice-run/sluice/internal/scan/unpack"
 )
 
 // useRealScanner refuses secrets and encrypted files as the DLP stage finds them.

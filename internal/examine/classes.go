@@ -8,7 +8,7 @@ import (
 
 	"github.com/sluice-run/sluice/internal/judge"
 	"github.com/sluice-run/sluice/internal/scan"
-	"github.com/sluice-run/sluice/internal/unpack"
+	"github.com/sluice-run/sluice/internal/scan/unpack"
 )
 
 // A classifier gathers the classes of data that a request holds.

@@ -6,10 +6,10 @@ import (
 	"io"
 	"slices"
 
-	"github.com/sluice-run/sluice/internal/detections"
 	"github.com/sluice-run/sluice/internal/judge"
 	"github.com/sluice-run/sluice/internal/scan"
-	"github.com/sluice-run/sluice/internal/unpack"
+	"github.com/sluice-run/sluice/internal/scan/detections"
+	"github.com/sluice-run/sluice/internal/scan/unpack"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 	"github.com/sluice-run/sluice/stages/dispatch/internal/spool"
 )

@@ -6,9 +6,9 @@ import (
 	"io"
 	"strings"
 
-	"github.com/sluice-run/sluice/internal/detections"
 	innerv1 "github.com/sluice-run/sluice/internal/proto/sluice/inner/v1"
 	"github.com/sluice-run/sluice/internal/scan"
+	"github.com/sluice-run/sluice/internal/scan/detections"
 	"github.com/sluice-run/sluice/internal/scan/known"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
