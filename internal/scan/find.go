@@ -180,6 +180,11 @@ func (f *finder) attempt(id int, text []byte, pos int, final bool) (reach int) {
 			Before: text[max(0, pos-rules.Lookbehind-rule.Context):r.From],
 			Name:   text[pos:r.From], Value: text[r.From:r.To], After: text[r.To:r.End],
 		}
+		if rule.Verify != nil {
+			if _, valid := rule.Verify(m.Value); !valid {
+				break
+			}
+		}
 		if rule.Check == nil || rule.Check(m) {
 			f.hits = append(f.hits, hit{start: pos, from: r.From, to: r.To, rule: id, value: m.Value})
 		}

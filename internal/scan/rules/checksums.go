@@ -7,7 +7,7 @@ var Validators = map[string]func([]byte) bool{
 	"luhn":     onDigits(luhn),
 	"verhoeff": onDigits(verhoeff),
 	"mod97":    func(v []byte) bool { return mod97(0, v) == 1 },
-	"card":     onDigits(isCardNumber),
+	"card":     onDigits(isNamedCard),
 	"iban":     isIBAN,
 	"entropy":  isRandom,
 }
@@ -15,14 +15,19 @@ var Validators = map[string]func([]byte) bool{
 // onDigits hands check the numeric values of the digits alone.
 func onDigits(check func(digits []byte) bool) func([]byte) bool {
 	return func(value []byte) bool {
-		digits := make([]byte, 0, len(value))
-		for _, b := range value {
-			if isDigit(b) {
-				digits = append(digits, b-'0')
-			}
-		}
+		digits := digitValues(value)
 		return len(digits) > 1 && check(digits)
 	}
+}
+
+func digitValues(value []byte) []byte {
+	digits := make([]byte, 0, len(value))
+	for _, b := range value {
+		if isDigit(b) {
+			digits = append(digits, b-'0')
+		}
+	}
+	return digits
 }
 
 func number(digits []byte) (n int) {
@@ -83,32 +88,6 @@ func mod97(rest int, value []byte) int {
 
 func isIBAN(value []byte) bool {
 	return len(value) >= 15 && mod97(mod97(0, value[4:]), value[:4]) == 1
-}
-
-// issuers holds ranges of the first four digits, and the lengths in use.
-var issuers = []struct{ from, to, minLen, maxLen int }{
-	{4000, 4999, 16, 16}, {4000, 4999, 13, 13}, {4000, 4999, 19, 19}, // Visa
-	{5100, 5599, 16, 16}, {2221, 2720, 16, 16}, // Mastercard
-	{3400, 3499, 15, 15}, {3700, 3799, 15, 15}, // American Express
-	{6011, 6011, 16, 19}, {6440, 6599, 16, 19}, // Discover
-	{3000, 3059, 14, 14}, {3600, 3699, 14, 14}, {3800, 3999, 14, 14}, // Diners Club
-	{3528, 3589, 16, 19},                                                                   // JCB
-	{6200, 6299, 16, 19},                                                                   // UnionPay
-	{2200, 2204, 16, 19},                                                                   // Mir
-	{5018, 5020, 16, 19}, {5038, 5038, 16, 19}, {6304, 6304, 16, 19}, {6759, 6763, 16, 19}, // Maestro
-}
-
-func isCardNumber(digits []byte) bool {
-	if len(digits) < 13 {
-		return false
-	}
-	prefix := number(digits[:4])
-	for _, i := range issuers {
-		if i.from <= prefix && prefix <= i.to && i.minLen <= len(digits) && len(digits) <= i.maxLen {
-			return luhn(digits)
-		}
-	}
-	return false
 }
 
 // isDay reports whether a month has such a day in any year.

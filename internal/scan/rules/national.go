@@ -9,21 +9,25 @@ import (
 // nationalRules find national identity numbers. A checksum passes one random
 // number in ten or so, so a form that is only digits needs its keyword.
 func nationalRules() []*Rule {
+	const gap = `(?:` + space + `|` + dash + `|\.)?`
 	ssn, cpf, nir := onDigits(isSSN), onDigits(isCPF), onDigits(isNIR)
 	after := func(class, keywords, pattern string, check func([]byte) bool) *Rule {
 		return labelled(class, NationalID, keywords, pattern, check)
 	}
 	return []*Rule{
-		bare("us-ssn", NationalID, `\d{3}-\d\d-\d{4}`, ssn),
-		after("us-ssn", `(?i:ssn|social[ _-]?security)`, `\d{3}[ .]?\d\d[ .]?\d{4}`, ssn),
+		bare("us-ssn", NationalID, `\d{3}`+dash+`\d\d`+dash+`\d{4}`, ssn),
+		after("us-ssn", `(?i:ssn|social[ _-]?security)`, `\d{3}`+gap+`\d\d`+gap+`\d{4}`, ssn),
 		bare("br-cpf", NationalID, `\d{3}\.\d{3}\.\d{3}-\d\d`, cpf),
 		after("br-cpf", `(?i:cpf)`, `\d{11}`, cpf),
 		bare("cn-resident-id", NationalID, `[1-6]\d{5}(?:19|20)\d{9}[\dXx]`, isResidentID),
 		bare("fr-nir", NationalID, `[12] \d\d [01]\d \d\d \d{3} \d{3} \d\d`, nir),
 		after("fr-nir", `(?i:nir\b|insee|sociale)`, `[12]\d{12} ?\d\d`, nir),
-		// These letters are no unit of size and no suffix of a number in C.
-		bare("es-dni", NationalID, `\d{8}[ACEHJNPQRSVWXY]`, isDNI),
-		after("es-dni", `(?i:dni|nif\b)`, `\d{8}-?[A-Z]`, isDNI),
+		{
+			Class: "es-dni", Category: NationalID, Lead: numberLead(), Check: startsDNI,
+			Program: compile(`\b((?:\d{8}|\d\d\.\d{3}\.\d{3}-?)[A-Z])` + numberEnd),
+			Verify:  func(value []byte) (checksum, valid bool) { return isDNI(value), isDNI(value) },
+		},
+		after("es-dni", `(?i:dni|nif\b)`, `\d\d\.?\d{3}\.?\d{3}[ -]?[A-Za-z]`, isDNI),
 		{Class: "es-nie", Category: NationalID, Lead: codeLead(), Program: compile(`\b[XYZ]-?\d{7}-?[A-Z]\b`), Check: onValue(isDNI)},
 		{
 			Class: "it-fiscal-code", Category: NationalID, Check: onValue(isFiscalCode),
@@ -33,10 +37,10 @@ func nationalRules() []*Rule {
 			Class: "uk-nino", Category: NationalID, Lead: codeLead(), Check: onValue(isNINO),
 			Program: compile(`\b[A-CEGHJ-PR-TW-Z][A-CEGHJ-NPR-TW-Z](?:\d{6}| \d\d \d\d \d\d )[A-D]\b`),
 		},
-		after("uk-nhs", `(?i:nhs)`, `\d{3}[ -]?\d{3}[ -]?\d{4}`,
+		after("uk-nhs", `(?i:nhs)`, `\d{3}`+gap+`\d{3}`+gap+`\d{4}`,
 			onDigits(func(d []byte) bool { return weighted(d, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1)%11 == 0 })),
-		after("ca-sin", `SIN\b|\bsin["':=]|(?i:social[ _-]?insurance)`, `[1-79]\d\d[ -]?\d{3}[ -]?\d{3}`, onDigits(luhn)),
-		after("in-aadhaar", `(?i:aadhaa?r|uidai)`, `[2-9]\d{3}[ -]?\d{4}[ -]?\d{4}`, onDigits(verhoeff)),
+		after("ca-sin", `SIN\b|\bsin["':=]|(?i:social[ _-]?insurance)`, `[1-79]\d\d`+gap+`\d{3}`+gap+`\d{3}`, onDigits(luhn)),
+		after("in-aadhaar", `(?i:aadhaa?r|uidai)`, `[2-9]\d{3}`+gap+`\d{4}`+gap+`\d{4}`, onDigits(verhoeff)),
 		after("nl-bsn", `(?i:bsn|burgerservice)`, `\d{9}`,
 			onDigits(func(d []byte) bool { return weighted(d, 9, 8, 7, 6, 5, 4, 3, 2, -1)%11 == 0 })),
 		after("pl-pesel", `(?i:pesel)`, `\d{11}`,
@@ -69,6 +73,16 @@ func isResidentID(value []byte) bool {
 	})(value)
 }
 
+// startsDNI refuses a number with a unit or a type's suffix, where source code or a size would have one.
+func startsDNI(m Match) bool {
+	before := bytes.TrimRight(m.Before, " ")
+	suffix := strings.IndexByte("BDFGKLMTZ", last(m.Value, 1)) >= 0
+	operand := strings.IndexByte("=(*+<%{", last(before, 1)) >= 0 || bytes.HasSuffix(m.Before, []byte(", ")) || hasSuffix(before, sizeWords)
+	return startsNumber(m.Before) && (!suffix || !operand)
+}
+
+var sizeWords = words("return", "size", "size:")
+
 // isDNI also takes a foreigner's number, whose X, Y or Z stands for 0, 1 or 2.
 func isDNI(value []byte) bool {
 	return onDigits(func(d []byte) bool {
@@ -76,7 +90,7 @@ func isDNI(value []byte) bool {
 		if isLetter(value[0]) {
 			n += int(value[0]-'X') * 1e7
 		}
-		return "TRWAGMYFPDXBNJZSQVHLCKE"[n%23] == last(value, 1)
+		return "TRWAGMYFPDXBNJZSQVHLCKE"[n%23] == last(value, 1)&^0x20
 	})(value)
 }
 

@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
+	"sync"
 
 	"github.com/sluice-run/sluice/internal/scan/match"
 )
@@ -13,8 +15,29 @@ const (
 	// numberEnd refuses a number that goes on as a word, a fraction or an id.
 	numberEnd = `(?:[^\w.-]|[.-](?:\D|\z)|\z)`
 	// label is what may stand between a keyword and its number.
-	label = `[^\d\n]{0,24}\b`
+	label = `(?:[^\d\n]{0,23}[^\da-zA-Z\n]|[a-zA-Z]{0,6})`
+	// zeroFraction is what a whole number gains when its column is turned into floats.
+	zeroFraction = `(?:\.0(?:0(?:0000)?)?)?`
+	// space and dash include the kinds that word processors and web pages use.
+	space = `[ \x{A0}\x{2007}\x{2009}\x{202F}]`
+	dash  = `[\x{2010}-\x{2015}\x{2212}-]`
 )
+
+// numberLead is shared by all that opens with a digit, so that a timestamp
+// costs one look and not one for each rule.
+var numberLead = sync.OnceValue(func() *Lead {
+	return &Lead{Program: compile(`\d[\d .,'/_\x{80}-\x{10FFFF}-]{6}`), Width: 7, WordStart: true, WholeNumber: true}
+})
+
+// codeLead is shared by all that opens with a letter or two and then digits.
+var codeLead = sync.OnceValue(func() *Lead {
+	return &Lead{Program: compile(`[A-Za-z][A-Za-z\d-][\d ]\d`), Width: 4, WordStart: true}
+})
+
+// signLead is shared by all that opens with a sign and then digits.
+var signLead = sync.OnceValue(func() *Lead {
+	return &Lead{Program: compile(`[+(_]\d[\d ().\x{80}-\x{10FFFF}-]{2}`), Width: 4}
+})
 
 // bare makes a rule for a number whose form alone says what it is.
 func bare(class, category, pattern string, check func([]byte) bool) *Rule {
@@ -30,11 +53,11 @@ func bare(class, category, pattern string, check func([]byte) bool) *Rule {
 func labelled(class, category, keywords, pattern string, check func([]byte) bool) *Rule {
 	return &Rule{
 		Class: class, Category: category,
-		Program: compile(`(?:` + keywords + `)` + label + `(` + pattern + `)` + numberEnd),
+		Program: compile(`(?:` + keywords + `)` + label + `((?:` + pattern + `)` + zeroFraction + `)` + numberEnd),
 		Check: func(m Match) bool {
 			// The keyword starts a word, or a hump of a camelCase name.
 			before := last(m.Before, len(m.Name)+1)
-			return (!isLetter(before) || isLower(before) && isUpper(m.Name[0])) && check(m.Value)
+			return (!isLetter(before) || isLower(before) && isUpper(m.Name[0])) && check(withoutZeroFraction(m.Value))
 		},
 	}
 }
@@ -52,20 +75,9 @@ func startsNumber(before []byte) bool {
 }
 
 func personalRules() []*Rule {
-	card := onDigits(isCardNumber)
-	grouped := bare("card", Card, `[2-6]\d{3} \d{4} \d{4} \d{4}`, card)
-	grouped.Program = compile(`\b([2-6]\d{3} \d{4} \d{4} \d{4})(?: \d{4}\b|` + numberEnd + `)`)
-	grouped.Check = func(m Match) bool { return startsNumber(m.Before) && card(m.Value) && !inTable(m) }
-	nanp := func([]byte) bool { return true }
-	phoneLead := &Lead{Program: compile(`[+(]\d[\d ().-]{2}`), Width: 4}
 	const local = `a-zA-Z0-9_%+'.-`
-	return []*Rule{
-		bare("card", Card, `[2-6]\d{15}|3\d{13,14}`, card),
-		grouped,
-		bare("card", Card, `[2-6]\d{3}-\d{4}-\d{4}-\d{4}`, card),
-		bare("card", Card, `3\d{3}[ -]\d{6}[ -]\d{4,5}`, card),
-		labelled("card", Card, `(?i:card|visa|maestro|unionpay)|PAN`, `\d{13,19}|\d{4}(?:[ .-]\d{4}){3}(?:[ .-]\d{3})?`, card),
-		{Class: "iban", Category: BankAccount, Lead: codeLead(), Program: compile(ibanPattern()), Check: onValue(isIBAN)},
+	return slices.Concat(cardRules(), phoneRules(), []*Rule{
+		{Class: "iban", Category: BankAccount, Lead: codeLead(), Program: compile(ibanPattern()), Check: onValue(isBareIBAN)},
 		labelled("us-bank-routing", BankAccount, `(?i:routing[ _-]?n)|ABA\b`, `[0-3]\d{8}`,
 			onDigits(func(d []byte) bool { return weighted(d, 3, 7, 1, 3, 7, 1, 3, 7, 1)%10 == 0 })),
 		{
@@ -73,15 +85,6 @@ func personalRules() []*Rule {
 			Lead:    &Lead{Program: compile(`@`), Width: 1, WordStart: true, Back: match.SetOf(local), MaxBack: 64},
 			Program: compile(`\b(\w[\w%+-]{0,63}(?:['.][\w%+-]{1,63}){0,8}@(?:[a-zA-Z0-9][a-zA-Z0-9-]{0,62}\.){1,8}[a-zA-Z]{2,24})(?:[^\w(.-]|[.-](?:\W|\z)|\z)`),
 		},
-		{
-			Class: "phone", Category: Phone, Lead: phoneLead, Check: isInternationalPhone,
-			Program: compile(`(\+[1-9]\d{0,2}[ .-]?(?:\(\d{1,4}\)[ .-]?)?\d{1,12}(?:[ .-]\d{2,8}){0,5})` + numberEnd),
-		},
-		{Class: "phone", Category: Phone, Lead: phoneLead, Program: compile(`(\([2-9]\d\d\) ?[2-9]\d\d[ .-]\d{4})` + numberEnd)},
-		bare("phone", Phone, `[2-9]\d\d-[2-9]\d\d-\d{4}|[2-9]\d\d\.[2-9]\d\d\.\d{4}`, nanp),
-		bare("phone", Phone, `1-[2-9]\d\d-[2-9]\d\d-\d{4}`, nanp),
-		labelled("phone", Phone, `(?i:phone|telephone|mobile|tel\b|fax\b|cell\b)`, `\d{2,5}\)?(?:[ .-]?\d{2,4}){2,4}`,
-			onDigits(func(d []byte) bool { return len(d) >= 10 && len(d) <= 12 })),
 		{
 			Class: "ipv4", Category: IPAddress, Lead: numberLead(), Check: isIPv4,
 			Program: compile(`\b(\d{1,3}\.\d{1,3}\.\d{1,3}\.\d{1,3})(?:[^\w.]|\.(?:\W|\z)|\z)`),
@@ -91,15 +94,7 @@ func personalRules() []*Rule {
 			Lead:    &Lead{Program: compile(`(?i)[23f][\da-f]{3}:`), Width: 5, WordStart: true},
 			Program: compile(`(?i)\b([23f][\da-f]{3}:[\da-f:]{1,33}[\da-f])(?:[^\w:]|:\W|\z)`),
 		},
-	}
-}
-
-// inTable reports whether four groups of four digits are part of a longer row.
-func inTable(m Match) bool {
-	before := last(m.Before, 1) == ' ' && isDigit(last(m.Before, 2)) && isDigit(last(m.Before, 5))
-	after := len(m.After) == 5
-	a, b, c := number(m.Value[:4]), number(m.Value[5:9]), number(m.Value[10:14])
-	return before && after || a != b && b-a == c-b
+	})
 }
 
 // ibanLengths lists the countries that use each length.
@@ -111,18 +106,28 @@ var ibanLengths = [...]string{
 }
 
 func ibanPattern() string {
+	const gap = `(?:` + space + `|-)?`
 	var forms []string
 	for length, countries := range ibanLengths {
 		if countries == "" {
 			continue
 		}
-		form := fmt.Sprintf(`(?:%s)\d\d(?:[ -]?[A-Z\d]{4}){%d}`, strings.ReplaceAll(countries, " ", "|"), length/4-1)
+		form := fmt.Sprintf(`(?:%s)\d\d(?:%s[A-Z\d]{4}){%d}`, strings.ReplaceAll(countries, " ", "|"), gap, length/4-1)
 		if length%4 > 0 {
-			form += fmt.Sprintf(`[ -]?[A-Z\d]{%d}`, length%4)
+			form += fmt.Sprintf(`%s[A-Z\d]{%d}`, gap, length%4)
 		}
 		forms = append(forms, form)
 	}
-	return `\b(?:` + strings.Join(forms, "|") + `)\b`
+	return `\b(?i:` + strings.Join(forms, "|") + `)\b`
+}
+
+// isBareIBAN refuses the hashes and random ids that pass the checksum once in 97 times.
+func isBareIBAN(value []byte) bool {
+	c := count(value)
+	if c.lower > 0 && (c.upper > 0 && c.lower > 2 || c.letters() > 7 || c.hex == c.letters() && c.hex > 2) {
+		return false
+	}
+	return isIBAN(value)
 }
 
 // notDomains end the names of files and units, as in "logo@2x.png".
@@ -134,20 +139,6 @@ func isEmail(m Match) bool {
 	login := bytes.HasSuffix(m.Before, []byte("//")) || bytes.HasPrefix(m.Value, []byte("git@"))
 	tail := strings.IndexByte(".'%+-", last(m.Before, 1)) >= 0 && match.Word.Has(last(m.Before, 2))
 	return at <= 64 && !login && !tail && !hasSuffix(m.Value, notDomains)
-}
-
-func isInternationalPhone(m Match) bool {
-	c := count(m.Value)
-	if before := last(m.Before, 1); match.Word.Has(before) || before == '+' || before == ')' {
-		return false
-	}
-	if bytes.Count(m.Value, []byte(".")) == 1 { // a signed float
-		return false
-	}
-	if m.Value[1] == '1' || m.Value[1] == '7' {
-		return c.digits == 11
-	}
-	return c.digits >= 10 && c.digits <= 14 && (c.other > 1 || c.digits >= 11 && c.digits <= 13)
 }
 
 func isIPv4(m Match) bool {

@@ -41,6 +41,9 @@ type Rule struct {
 	Lead *Lead
 	// Check, if set, must accept each match.
 	Check func(Match) bool
+	// Verify, if set, is for a number whose checksum one random number in ten or so passes. It tells
+	// whether a match passes that, and whether it is valid. Those that are not show what a column holds.
+	Verify func(value []byte) (checksum, valid bool)
 	// Context is how many bytes Check reads beyond Lookbehind.
 	Context int
 	// Glance, if set, has Check read only that many bytes from where the attempt
@@ -107,17 +110,6 @@ func compile(pattern string) *match.Program {
 	}
 	return p
 }
-
-// numberLead is shared by all that opens with a digit, so that a timestamp
-// costs one look and not one for each rule.
-var numberLead = sync.OnceValue(func() *Lead {
-	return &Lead{Program: compile(`\d[\d .-]{6}`), Width: 7, WordStart: true, WholeNumber: true}
-})
-
-// codeLead is shared by all that opens with a capital or two and then digits.
-var codeLead = sync.OnceValue(func() *Lead {
-	return &Lead{Program: compile(`[A-Z][A-Z\d-][\d ]\d`), Width: 4, WordStart: true}
-})
 
 // AfterDecimalPoint reports whether a text ends in a digit and a dot.
 func AfterDecimalPoint(text []byte) bool { return last(text, 1) == '.' && isDigit(last(text, 2)) }
