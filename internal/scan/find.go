@@ -185,8 +185,15 @@ func (f *finder) attempt(id int, text []byte, pos int, final bool) (reach int) {
 				break
 			}
 		}
-		if rule.Check == nil || rule.Check(m) {
-			f.hits = append(f.hits, hit{start: pos, from: r.From, to: r.To, rule: id, value: m.Value})
+		if rule.Check != nil && !rule.Check(m) {
+			break
+		}
+		parts := []rules.Part{{To: len(m.Value)}}
+		if rule.Parts != nil {
+			parts = rule.Parts(m)
+		}
+		for _, p := range parts {
+			f.hits = append(f.hits, hit{start: pos, from: r.From + p.From, to: r.From + p.To, rule: id, value: m.Value[p.From:p.To]})
 		}
 	}
 	return r.Reach

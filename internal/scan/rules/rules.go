@@ -44,6 +44,9 @@ type Rule struct {
 	// Verify, if set, is for a number whose checksum one random number in ten or so passes. It tells
 	// whether a match passes that, and whether it is valid. Those that are not show what a column holds.
 	Verify func(value []byte) (checksum, valid bool)
+	// Parts, if set, returns the parts of a match's value that are findings, in
+	// order. It is for values whose ends a pattern cannot tell.
+	Parts func(Match) []Part
 	// Context is how many bytes Check reads beyond Lookbehind.
 	Context int
 	// Glance, if set, has Check read only that many bytes from where the attempt
@@ -78,6 +81,9 @@ type Match struct {
 	Before, Name []byte
 	Value, After []byte
 }
+
+// Part is the range From:To of a match's value.
+type Part struct{ From, To int }
 
 // Builtin returns the rules that every scanner has. Callers must not change them.
 var Builtin = sync.OnceValues(Compile)
