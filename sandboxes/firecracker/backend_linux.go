@@ -157,7 +157,7 @@ func (b *backend) Start(ctx context.Context, spec sandboxes.Spec) (sandboxes.San
 		Setup:   wire.Setup{Loopback: true, Processes: spec.Limits.Processes, Watch: wire.WatchKernel},
 		Stop:    vm.stop,
 		Explain: vm.console.String,
-		Grace:   b.config.grace,
+		Grace:   b.config.killTimeout,
 		Measure: func() remote.Usage {
 			usage := vm.group.Usage()
 			usage.PeakMemoryBytes = 0 // The host's figure would include the guest's kernel and cache.
@@ -173,7 +173,8 @@ func (b *backend) Start(ctx context.Context, spec sandboxes.Spec) (sandboxes.San
 	return sandbox, nil
 }
 
-// resumeOrBoot returns a machine whose init has been greeted.
+// resumeOrBoot returns a machine whose init has been greeted. If resuming a
+// snapshot fails or times out, the snapshot is dropped and the machine boots.
 func (b *backend) resumeOrBoot(ctx context.Context, shape shape) (*machine, error) {
 	if dir := b.snapshotFor(shape); dir != "" {
 		vm, err := b.launch(ctx, shape, dir, microvm.Greet)

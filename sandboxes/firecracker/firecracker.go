@@ -35,8 +35,9 @@ type Config struct {
 
 	Templates sandboxes.Templates `yaml:"-"`
 
-	// grace is how long a guest may take to obey a kill. Tests under emulation set it.
-	grace time.Duration
+	// killTimeout is how long a guest may take to obey a kill, and bootTimeout how
+	// long one boot or resume may take. Tests under emulation raise both.
+	killTimeout, bootTimeout time.Duration
 }
 
 // New returns the back end, which is also a [sandboxes.Advisor]. Whether KVM
@@ -53,6 +54,7 @@ func (c Config) withDefaults() (_ Config, err error) {
 	c.DefaultTemplate = cmp.Or(c.DefaultTemplate, "base")
 	c.FirstUser = cmp.Or(c.FirstUser, 1_900_000_000)
 	c.MaxSnapshots = cmp.Or(c.MaxSnapshots, 4)
+	c.bootTimeout = cmp.Or(c.bootTimeout, time.Minute)
 	c.Dir, err = filepath.Abs(cmp.Or(c.Dir, DefaultDir))
 	return c, err
 }

@@ -145,6 +145,11 @@ func TestFailedStartsLeaveNothing(t *testing.T) {
 	config.Jailer = "/bin/false"
 	fails(t.Context(), mustOpen(t, config), limits, sandboxes.ErrUnavailable, "ended before it was ready")
 
+	// A machine that neither answers nor ends is given up, though the caller would wait for ever.
+	config.Jailer, config.bootTimeout = filepath.Join(t.TempDir(), "jailer"), 100*time.Millisecond
+	must(t, os.WriteFile(config.Jailer, []byte("#!/bin/sh\nexec /bin/sleep 9999\n"), 0o755))
+	fails(t.Context(), mustOpen(t, config), limits, sandboxes.ErrUnavailable, "not ready within 100ms")
+
 	config.Dir = t.TempDir()
 	if _, err := New(config); !errors.Is(err, sandboxes.ErrUnavailable) || !strings.Contains(err.Error(), "sluice firecracker prepare") {
 		t.Errorf("without a kernel: %v", err)

@@ -55,7 +55,8 @@ func prepared(tb testing.TB, dir string) Config {
 		Dir:       filepath.Join(testenv.Root(tb), ".tools", "firecracker"),
 		Templates: templatetest.Store(tb), DefaultTemplate: templatetest.Name,
 		Agent: launchtest.Tool(tb, "sluice-agent"), Firecracker: os.Getenv(realVariable),
-		grace: time.Duration(timeScale() * float64(10*time.Second)),
+		killTimeout: time.Duration(timeScale() * float64(10*time.Second)),
+		bootTimeout: time.Duration(timeScale() * float64(15*time.Second)),
 	}
 	var log bytes.Buffer
 	if err := Prepare(tb.Context(), config, Kernel{}, []string{templatetest.Name}, &log); err != nil {

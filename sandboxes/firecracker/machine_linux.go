@@ -42,15 +42,20 @@ type machine struct {
 	conn net.Conn
 }
 
-// launch boots a machine, or resumes the snapshot in a folder, and has hail speak
-// to its init. After an error nothing is left.
-func (b *backend) launch(ctx context.Context, shape shape, snapshot string, hail func(io.ReadWriter) error) (*machine, error) {
+// launch boots a machine, or resumes the snapshot in a folder, and runs handshake
+// on a connection to its init. It gives up after the boot timeout. After an error
+// nothing is left.
+func (b *backend) launch(ctx context.Context, shape shape, snapshot string, handshake func(io.ReadWriter) error) (*machine, error) {
+	timeout := b.config.bootTimeout
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("the microVM was not ready within %s", timeout))
+	defer cancel()
+
 	serial := b.serial.Add(1)
 	id := machinePrefix(b.dir.Path) + strconv.FormatInt(serial, 10)
 	user := b.config.FirstUser + int(serial%users)
 	vm := &machine{shape: shape, jail: filepath.Join(b.dir.Path, filepath.Base(b.config.Firecracker), id, "root")}
 	vm.api.dial = func(ctx context.Context) (net.Conn, error) {
-		return vm.retry(ctx, func() (net.Conn, error) { return vm.dial(ctx, apiSocket) })
+		return vm.retry(ctx, func(ctx context.Context) (net.Conn, error) { return vm.dial(ctx, apiSocket) })
 	}
 
 	shared, begin := []string{filepath.Join(b.dir.Path, kernelFile), filepath.Join(b.dir.Path, initrdFile)}, vm.boot
@@ -58,7 +63,7 @@ func (b *backend) launch(ctx context.Context, shape shape, snapshot string, hail
 		shared = []string{filepath.Join(snapshot, stateFile), filepath.Join(snapshot, memoryFile)}
 		begin = func(ctx context.Context) error { return vm.api.resumeSnapshot(ctx, stateFile, memoryFile) }
 	}
-	err := vm.furnish(ctx, user, shared)
+	err := vm.fillJail(ctx, user, shared)
 	if err == nil {
 		vm.group, err = b.cgroups.New(id, shape.hostLimits(float64(shape.VCPUs+1)))
 	}
@@ -71,10 +76,10 @@ func (b *backend) launch(ctx context.Context, shape shape, snapshot string, hail
 		err = begin(ctx)
 	}
 	if err == nil {
-		vm.conn, err = vm.retry(ctx, func() (net.Conn, error) { return vm.dialInit(ctx) })
+		vm.conn, err = vm.retry(ctx, vm.dialInit)
 	}
 	if err == nil {
-		err = within(ctx, vm.conn, func() error { return hail(vm.conn) })
+		err = within(ctx, vm.conn, func() error { return handshake(vm.conn) })
 	}
 	if err != nil {
 		return nil, vm.abandon(ctx, err)
@@ -82,9 +87,9 @@ func (b *backend) launch(ctx context.Context, shape shape, snapshot string, hail
 	return vm, nil
 }
 
-// furnish fills the jail. Its user owns the scratch disk, and can only read the
-// files that it shares with other machines.
-func (vm *machine) furnish(ctx context.Context, user int, shared []string) error {
+// fillJail puts the disks and the shared files in the jail. Its user owns the
+// scratch disk, and can only read the files that it shares with other machines.
+func (vm *machine) fillJail(ctx context.Context, user int, shared []string) error {
 	if err := os.MkdirAll(vm.jail, 0o700); err != nil {
 		return err
 	}

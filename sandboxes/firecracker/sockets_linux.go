@@ -55,9 +55,14 @@ func (vm *machine) dialInit(ctx context.Context) (net.Conn, error) {
 
 // retry connects to something that is still starting. Pauses grow with the time
 // waited, so that a quick start is noticed at once and a slow one is not hindered.
-func (vm *machine) retry(ctx context.Context, connect func() (net.Conn, error)) (net.Conn, error) {
+//
+// Each attempt has a timeout of its own, which grows in the same way. A vsock request
+// that arrives while the guest's driver is starting may be neither accepted nor refused.
+func (vm *machine) retry(ctx context.Context, connect func(context.Context) (net.Conn, error)) (net.Conn, error) {
 	for start := time.Now(); ; {
-		conn, err := connect()
+		attempt, cancel := context.WithTimeout(ctx, time.Second+time.Since(start)/2)
+		conn, err := connect(attempt)
+		cancel()
 		if err == nil {
 			return conn, nil
 		}

@@ -5,15 +5,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"log"
 	"net/http"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync"
 	"syscall"
-	"time"
 )
 
 // A monitor serves the API. Its exported fields are what a snapshot holds.
@@ -112,14 +109,15 @@ func (m *monitor) load(state string) error {
 	return m.start()
 }
 
-// start boots QEMU's nearest likeness of a Firecracker machine: virtio over MMIO,
+// start boots the QEMU machine that is most like Firecracker's: virtio over MMIO,
 // described by ACPI. Its clock starts in 2001, so a guest has to be told the time.
 func (m *monitor) start() error {
 	if m.Machine == nil || m.Boot == nil || m.Vsock == nil {
 		return errors.New("the machine is not set up")
 	}
 	// Emulation cannot keep time well enough for the kernel to measure the clock.
-	args := "tsc_early_khz=2000000 tsc=reliable no_timer_check " + strings.Replace(m.Boot["boot_args"].(string), "reboot=k", "reboot=t", 1)
+	args := "tsc_early_khz=2000000 tsc=reliable no_timer_check "
+	args += strings.Replace(m.Boot["boot_args"].(string), "reboot=k", "reboot=t", 1)
 	qemu := []string{
 		"-M", "microvm,acpi=on,memory-backend=ram", "-accel", "tcg,tb-size=32", "-cpu", "max", "-rtc", "base=2001-01-01",
 		"-nodefaults", "-no-reboot", "-display", "none", "-serial", "stdio", "-global", "virtio-mmio.force-legacy=false",
@@ -133,25 +131,11 @@ func (m *monitor) start() error {
 			return err
 		}
 		qemu = append(qemu,
-			"-drive", fmt.Sprintf("if=none,format=raw,cache=unsafe,id=%s,file=%s,readonly=%t", d["drive_id"], inJail(d["path_on_host"]), d["is_read_only"]),
+			"-drive", fmt.Sprintf("if=none,format=raw,cache=unsafe,id=%s,file=%s,readonly=%t",
+				d["drive_id"], inJail(d["path_on_host"]), d["is_read_only"]),
 			"-device", fmt.Sprintf("virtio-blk-device,drive=%s", d["drive_id"]))
 	}
 	m.phase = running
-	go run("vhost-device-vsock", "--socket", "vhost.sock", "--uds-path", "device.sock", "--guest-cid", fmt.Sprint(m.Vsock["guest_cid"]))
-	go func() {
-		for _, err := os.Stat("vhost.sock"); err != nil; _, err = os.Stat("vhost.sock") {
-			time.Sleep(5 * time.Millisecond)
-		}
-		run("qemu-system-x86_64", qemu...)
-	}()
-	return os.Symlink("device.sock", inJail(m.Vsock["uds_path"]))
-}
-
-// run runs a program from beside this one, and ends when it does. This process
-// is the first of its namespace, so the other program ends with it.
-func run(name string, args ...string) {
-	self, _ := os.Executable()
-	cmd := exec.Command(filepath.Join(filepath.Dir(self), name), args...)
-	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
-	log.Fatalf("%s ended: %v", name, cmd.Run())
+	go runMachine(qemu, m.Vsock)
+	return nil
 }
