@@ -38,8 +38,8 @@ lint:
 generate:
 	scripts/install-tools lint
 	buf generate
-	go run ./internal/cli/reference >docs/cli.md
-	go test ./internal/judge -run Schemas -update
+	go run ./cmd/sluice/internal/cli/reference >docs/cli.md
+	go test ./internal/policy -run Schemas -update
 	scripts/build-plugins
 
 # chaos is the long form of the fault test, and needs root. SEED=N repeats a run's faults.

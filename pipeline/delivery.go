@@ -27,7 +27,6 @@ var errContested = errors.New("the execution may be another worker's")
 // deliver has the stage handle one message, and settles the message.
 func (r *runner) deliver(msg jetstream.Msg) {
 	began := time.Now()
-	growStack(0)
 	defer r.keepLease(msg)()
 	outcome, err := r.handle(msg)
 	var later Later
@@ -48,16 +47,6 @@ func (r *runner) deliver(msg jetstream.Msg) {
 	if r.Observe != nil {
 		r.Observe(r.Step, outcome, time.Since(began))
 	}
-}
-
-// growStack enlarges a new goroutine's stack while there is little on it to move.
-// Rego recurses deeply, and would otherwise have it moved several times.
-//
-//go:noinline
-func growStack(i int) byte {
-	var frame [40 << 10]byte
-	frame[i] = 1
-	return frame[0]
 }
 
 // keepLease tells the server that work goes on, until the result is called.

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/sluice-run/sluice/plugins/scripts"
 )
 
 // CommandPath stands for [Job.Command] in a report.
@@ -30,7 +32,7 @@ type Job struct {
 // A File is one file of a job.
 type File struct {
 	Path     string
-	Language string // if empty, [DetectLanguage] decides
+	Language string // if empty, [scripts.DetectLanguage] decides
 	Content  []byte
 	Entry    bool // it is the program that is started
 }
@@ -60,7 +62,7 @@ func (h *Host) Analyze(ctx context.Context, job Job) (*Report, error) {
 	files := slices.Clone(job.Files)
 	for i, file := range files {
 		if files[i].Language = canonicalLanguage(file.Language); file.Language == "" {
-			files[i].Language = DetectLanguage(file.Path, file.Content)
+			files[i].Language = scripts.DetectLanguage(file.Path, file.Content)
 		}
 	}
 	if len(job.Command) > 0 {
@@ -111,9 +113,9 @@ func (a analysis) file(ctx context.Context, file File, depth int, isCommand bool
 	if !understood {
 		report.Cause = &Cause{Kind: NoAnalyzer, Message: "there is no analyzer for " + cmp.Or(file.Language, "this type of file")}
 	}
-	if len(file.Content) > MaxFileSize {
+	if len(file.Content) > scripts.MaxFileSize {
 		if understood {
-			report.Cause = &Cause{Kind: Unparsable, Message: fmt.Sprintf("it is larger than %d MiB", MaxFileSize>>20)}
+			report.Cause = &Cause{Kind: Unparsable, Message: fmt.Sprintf("it is larger than %d MiB", scripts.MaxFileSize>>20)}
 		}
 		return report
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/sluice-run/sluice/plugins"
+	"github.com/sluice-run/sluice/plugins/scripts"
 )
 
 // parrot replies with the file that it is given, so a test writes the reply.
@@ -72,7 +73,7 @@ func TestOnlyARequiredParserMakesAFileAnalysed(t *testing.T) {
 			t.Errorf("got %+v", file)
 		}
 	}
-	if file := analyze(t, host, strings.Repeat(" ", plugins.MaxFileSize)+"{}", parrot.use(t, host)); file.Analyzed || file.Cause.Kind != plugins.Unparsable {
+	if file := analyze(t, host, strings.Repeat(" ", scripts.MaxFileSize)+"{}", parrot.use(t, host)); file.Analyzed || file.Cause.Kind != plugins.Unparsable {
 		t.Errorf("too large: got %+v", file.Cause)
 	}
 }
@@ -191,7 +192,7 @@ func TestDetectLanguage(t *testing.T) {
 		{"sub/requirements-dev.txt", "", "pip-requirements"},
 		{"data.csv", "a,b", ""},
 	} {
-		if got := plugins.DetectLanguage(c[0], []byte(c[1])); got != c[2] {
+		if got := scripts.DetectLanguage(c[0], []byte(c[1])); got != c[2] {
 			t.Errorf("%q: got %q", c, got)
 		}
 	}
@@ -199,11 +200,11 @@ func TestDetectLanguage(t *testing.T) {
 
 func TestNormalize(t *testing.T) {
 	for _, saved := range []string{"é\n", "\ufeffé\r\n", "é\r", "\xff\xfe\xe9\x00\r\x00\n\x00", "\xfe\xff\x00\xe9\x00\n"} {
-		if got := plugins.Normalize([]byte(saved)); string(got) != "é\n" {
+		if got := scripts.Normalize([]byte(saved)); string(got) != "é\n" {
 			t.Errorf("%q: got %q", saved, got)
 		}
 	}
-	if got := plugins.Normalize([]byte("printf 'a\rb'")); string(got) != "printf 'a\rb'" {
+	if got := scripts.Normalize([]byte("printf 'a\rb'")); string(got) != "printf 'a\rb'" {
 		t.Errorf("a carriage return that is data: got %q", got)
 	}
 }

@@ -1,7 +1,7 @@
 // Package plugins runs analyzers: WebAssembly modules that read a program and
 // report what it can do. A [Host] loads them and applies them to the files of
 // one execution, each in a fresh instance with limits on time, memory and
-// output. docs/plugin-abi.md is the contract with the modules.
+// output. docs/plugins/plugin-abi.md is the contract with the modules.
 //
 // It imports nothing of Sluice outside this folder, and knows no NATS or Rego.
 package plugins
@@ -25,8 +25,6 @@ import (
 const (
 	// MaxModuleSize is the size of the largest plugin that can be loaded.
 	MaxModuleSize = 64 << 20
-	// MaxFileSize is the size of the largest file that is analysed.
-	MaxFileSize = 16 << 20
 )
 
 // Config sets a host's limits. The zero value is ready to use.

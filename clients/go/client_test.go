@@ -15,11 +15,11 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	sluice "github.com/sluice-run/sluice/clients/go"
-	"github.com/sluice-run/sluice/internal/servicetest"
+	"github.com/sluice-run/sluice/internal/testutil/servertest"
 )
 
 func TestClient(t *testing.T) {
-	server := servicetest.Start(t, servicetest.Options(t))
+	server := servertest.Start(t, servertest.Options(t))
 	client, ctx := server.Client, t.Context()
 
 	t.Run("the example", func(t *testing.T) {

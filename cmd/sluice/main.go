@@ -4,7 +4,7 @@ package main
 import (
 	"os"
 
-	"github.com/sluice-run/sluice/internal/cli"
+	"github.com/sluice-run/sluice/cmd/sluice/internal/cli"
 )
 
 func main() { os.Exit(cli.Main()) }

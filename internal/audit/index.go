@@ -8,7 +8,7 @@ import (
 	"time"
 	"unique"
 
-	"github.com/sluice-run/sluice/internal/judge"
+	"github.com/sluice-run/sluice/internal/policy"
 	"github.com/sluice-run/sluice/pipeline"
 )
 
@@ -65,11 +65,11 @@ type account struct{ tenant, per, name string }
 
 type tally struct {
 	latest time.Time
-	judge.Periods
+	policy.Periods
 }
 
 // at returns the spending of the day and month that hold a time.
-func (t *tally) at(now time.Time) (periods judge.Periods) {
+func (t *tally) at(now time.Time) (periods policy.Periods) {
 	if now = now.UTC(); t != nil && t.latest.Year() == now.Year() && t.latest.Month() == now.Month() {
 		if periods.Month = t.Month; t.latest.Day() == now.Day() {
 			periods.Day = t.Day
@@ -144,7 +144,7 @@ func (x *Index) apply(record Record) *Run {
 func (x *Index) charge(run *Run, at time.Time, executions int, used Used) {
 	for _, owner := range []account{{run.Tenant, "tenant", ""}, {run.Tenant, "caller", run.Caller}, {run.Tenant, "user", run.User}} {
 		periods := x.spent[owner].at(at)
-		for _, spent := range []*judge.Spent{&periods.Day, &periods.Month} {
+		for _, spent := range []*policy.Spent{&periods.Day, &periods.Month} {
 			spent.Executions += executions
 			spent.CPUSeconds += used.CPUSeconds
 			spent.USD += used.USD
@@ -154,13 +154,13 @@ func (x *Index) charge(run *Run, at time.Time, executions int, used Used) {
 }
 
 // Spent returns what the finished executions of a tenant, caller and user have used.
-func (x *Index) Spent(tenant, caller, user string, now time.Time) judge.Usage {
+func (x *Index) Spent(tenant, caller, user string, now time.Time) policy.Usage {
 	x.mu.RLock()
 	defer x.mu.RUnlock()
 	if alias := x.aliases.of(user); x.spent[account{tenant, "user", alias}] != nil {
 		user = alias
 	}
-	return judge.Usage{
+	return policy.Usage{
 		Tenant: x.spent[account{tenant, "tenant", ""}].at(now),
 		Caller: x.spent[account{tenant, "caller", caller}].at(now),
 		User:   x.spent[account{tenant, "user", user}].at(now),
@@ -214,7 +214,7 @@ func (x *Index) forget(page uint64) {
 	x.runs = slices.DeleteFunc(x.runs, expired)
 	maps.DeleteFunc(x.newest, func(_ runKey, run *Run) bool { return expired(run) })
 	for owner, spent := range x.spent {
-		if spent.at(time.Now()) == (judge.Periods{}) {
+		if spent.at(time.Now()) == (policy.Periods{}) {
 			delete(x.spent, owner)
 		}
 	}

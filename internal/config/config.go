@@ -13,32 +13,32 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sluice-run/sluice/internal/admin"
-	"github.com/sluice-run/sluice/internal/egress"
+	"github.com/sluice-run/sluice/internal/execution/pricing"
 	"github.com/sluice-run/sluice/internal/request"
+	"github.com/sluice-run/sluice/internal/server/adminapi"
 	"github.com/sluice-run/sluice/internal/signing"
-	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/internal/suggest"
 	"github.com/sluice-run/sluice/sandboxes/docker"
 	"github.com/sluice-run/sluice/sandboxes/firecracker"
+	"github.com/sluice-run/sluice/stages/dispatch/egress"
 )
 
-// Config is the whole file. docs/configuration.md describes each field.
+// Config is the whole file. docs/operators/configuration.md describes each field.
 type Config struct {
-	Access    egress.Config          `yaml:",inline"`
-	Tenants   map[string]Tenant      `yaml:"tenants"`
-	Operators []Operator             `yaml:"operators"`
-	NATS      NATS                   `yaml:"nats"`
-	HTTP      HTTP                   `yaml:"http"`
-	Analysis  Analysis               `yaml:"analysis"`
-	Dispatch  Dispatch               `yaml:"dispatch"`
-	Prices    map[string]store.Price `yaml:"prices"`
-	Sessions  Sessions               `yaml:"sessions"`
-	Retention Retention              `yaml:"retention"`
-	Previews  Previews               `yaml:"previews"`
-	Tracing   Tracing                `yaml:"tracing"`
-	Metrics   Metrics                `yaml:"metrics"`
-	Signing   Signing                `yaml:"signing"`
+	Access    egress.Config            `yaml:",inline"`
+	Tenants   map[string]Tenant        `yaml:"tenants"`
+	Operators []Operator               `yaml:"operators"`
+	NATS      NATS                     `yaml:"nats"`
+	HTTP      HTTP                     `yaml:"http"`
+	Analysis  Analysis                 `yaml:"analysis"`
+	Dispatch  Dispatch                 `yaml:"dispatch"`
+	Prices    map[string]pricing.Price `yaml:"prices"`
+	Sessions  Sessions                 `yaml:"sessions"`
+	Retention Retention                `yaml:"retention"`
+	Previews  Previews                 `yaml:"previews"`
+	Tracing   Tracing                  `yaml:"tracing"`
+	Metrics   Metrics                  `yaml:"metrics"`
+	Signing   Signing                  `yaml:"signing"`
 	// MaxBacklog bounds each tenant's unfinished executions.
 	MaxBacklog int `yaml:"max_backlog"`
 	// MaxUploadMB bounds what each tenant uploads in a day.
@@ -230,7 +230,7 @@ func (c Config) validateLogins() error {
 	}
 	for _, operator := range c.Operators {
 		check("operators", operator.Login)
-		faults = append(faults, oneOf("operators: role", operator.Role, admin.Roles))
+		faults = append(faults, oneOf("operators: role", operator.Role, adminapi.Roles))
 	}
 	return errors.Join(faults...)
 }

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sluice-run/sluice/internal/testenv"
+	"github.com/sluice-run/sluice/internal/testutil/testenv"
 )
 
 func load(t *testing.T, text string) (Config, error) {
@@ -67,7 +67,7 @@ func TestMistakesAreNamed(t *testing.T) {
 }
 
 func TestTheManualIsComplete(t *testing.T) {
-	page, err := os.ReadFile(filepath.Join(testenv.Root(t), "docs", "configuration.md"))
+	page, err := os.ReadFile(filepath.Join(testenv.Root(t), "docs", "operators", "configuration.md"))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -80,7 +80,7 @@ func TestTheManualIsComplete(t *testing.T) {
 		names, _ := fieldsOf(reflect.TypeOf(section))
 		for _, name := range names {
 			if !strings.Contains(string(page), name+"`") {
-				t.Errorf("docs/configuration.md does not describe %s of %T", name, section)
+				t.Errorf("docs/operators/configuration.md does not describe %s of %T", name, section)
 			}
 		}
 	}

@@ -4,14 +4,15 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"strings"
 
-	"github.com/sluice-run/sluice/internal/egress"
-	"github.com/sluice-run/sluice/internal/workspace"
+	"github.com/sluice-run/sluice/internal/access"
+	"github.com/sluice-run/sluice/internal/access/target"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
-// access checks what a request wants to reach.
-func access(r *sluicev1.Request) (err error) {
+// checkAccess checks what a request wants to reach.
+func checkAccess(r *sluicev1.Request) (err error) {
 	if err := cmp.Or(
 		texts("network", r.Network, maxList, maxName+10),
 		texts("secrets", r.Secrets, maxList, maxName),
@@ -20,12 +21,12 @@ func access(r *sluicev1.Request) (err error) {
 		return err
 	}
 	for i, host := range r.Network {
-		if r.Network[i], err = egress.CanonicalHost(host); err != nil {
+		if r.Network[i], err = access.CanonicalHost(host); err != nil {
 			return fmt.Errorf("network[%d]: %w", i, err)
 		}
 	}
 	if len(r.Packages) > 0 {
-		if err := workspace.ValidatePackages(r.Language, r.Packages); err != nil {
+		if err := ValidatePackages(r.Language, r.Packages); err != nil {
 			return err
 		}
 	}
@@ -39,10 +40,10 @@ func repository(repo *sluicev1.Repo) (err error) {
 	if err := cmp.Or(text("repo.url", repo.Url, maxPath), text("repo.ref", repo.Ref, maxName), text("repo.push", repo.Push, maxName)); err != nil {
 		return err
 	}
-	if repo.Url, err = egress.CanonicalRepository(repo.Url); err != nil {
+	if repo.Url, err = access.CanonicalRepository(repo.Url); err != nil {
 		return fmt.Errorf("repo.url: %w", err)
 	}
-	if err := (workspace.Repo{URL: repo.Url, Ref: repo.Ref, Push: repo.Push, Depth: int(repo.Depth)}).Validate(); err != nil {
+	if err := ValidateRepo(repo); err != nil {
 		return err
 	}
 	switch pr := repo.PullRequest; {
@@ -59,4 +60,24 @@ func repository(repo *sluicev1.Repo) (err error) {
 			text("repo.pull_request.base", pr.Base, maxName),
 		)
 	}
+}
+
+// ValidateRepo checks the fields of a repository that become arguments of git.
+func ValidateRepo(r *sluicev1.Repo) error {
+	if _, err := target.ParseRepository(r.Url); err != nil {
+		return fmt.Errorf("repo.url: %w", err)
+	}
+	if err := target.CheckRef(r.Ref); r.Ref != "" && err != nil {
+		return fmt.Errorf("repo.ref: %w", err)
+	}
+	if err := target.CheckRef(r.Push); r.Push != "" && err != nil {
+		return fmt.Errorf("repo.push: %w", err)
+	}
+	if r.Push == "HEAD" || strings.HasPrefix(r.Push, "refs/") {
+		return errors.New("repo.push: give the branch's short name, such as sluice/fix")
+	}
+	if r.Depth < 0 {
+		return errors.New("repo.depth: may not be negative")
+	}
+	return nil
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/bmatcuk/doublestar/v4"
 
 	"github.com/sluice-run/sluice/internal/suggest"
-	"github.com/sluice-run/sluice/plugins"
+	"github.com/sluice-run/sluice/plugins/scripts"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
@@ -80,10 +80,10 @@ func oneFile(field string, file *sluicev1.File) (err error) {
 
 // Script normalises a file that an analyzer reads. Data is left as it is.
 func Script(name string, content []byte) []byte {
-	if plugins.DetectLanguage(name, content) == "" {
+	if scripts.DetectLanguage(name, content) == "" {
 		return content
 	}
-	return plugins.Normalize(content)
+	return scripts.Normalize(content)
 }
 
 // Uploaded is [Script] for an object. Analysis and dispatch both read through it.
@@ -93,12 +93,12 @@ func Uploaded(name string, object io.Reader) (io.Reader, error) {
 	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
 	}
-	if plugins.DetectLanguage(name, start) == "" {
+	if scripts.DetectLanguage(name, start) == "" {
 		return content, nil
 	}
-	script, err := io.ReadAll(io.LimitReader(content, plugins.MaxFileSize+1))
-	if len(script) <= plugins.MaxFileSize { // A larger one is not analysed.
-		script = plugins.Normalize(script)
+	script, err := io.ReadAll(io.LimitReader(content, scripts.MaxFileSize+1))
+	if len(script) <= scripts.MaxFileSize { // A larger one is not analysed.
+		script = scripts.Normalize(script)
 	}
 	return io.MultiReader(bytes.NewReader(script), content), err
 }

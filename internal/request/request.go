@@ -18,7 +18,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/sluice-run/sluice/internal/suggest"
-	"github.com/sluice-run/sluice/plugins"
+	"github.com/sluice-run/sluice/plugins/scripts"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 	"github.com/sluice-run/sluice/sandboxes"
 )
@@ -71,7 +71,7 @@ func Normalize(r *sluicev1.Request, languages Languages) error {
 	if err := program(r, languages); err != nil {
 		return err
 	}
-	for _, check := range []func(*sluicev1.Request) error{turn, process, resources, files, artifacts, access, claims} {
+	for _, check := range []func(*sluicev1.Request) error{turn, process, resources, files, artifacts, checkAccess, claims} {
 		if err := check(r); err != nil {
 			return err
 		}
@@ -115,7 +115,7 @@ func program(r *sluicev1.Request, languages Languages) error {
 	case len(r.Command) > 0 && r.Command[0] == "":
 		return errors.New("command[0] is empty: it must name the program")
 	}
-	r.Language, r.Code = wanted, string(plugins.Normalize([]byte(r.Code)))
+	r.Language, r.Code = wanted, string(scripts.Normalize([]byte(r.Code)))
 	return size("code", len(r.Code), maxCode)
 }
 

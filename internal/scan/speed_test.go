@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/sluice-run/sluice/internal/scan/rules"
-	"github.com/sluice-run/sluice/internal/testenv"
+	"github.com/sluice-run/sluice/internal/testutil/testenv"
 )
 
 func cpuTime(tb testing.TB) time.Duration {

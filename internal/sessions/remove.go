@@ -15,12 +15,12 @@ import (
 
 // Close ends a session, cancels its unfinished turns and frees its name. It
 // returns [store.ErrNotFound] if there is none.
-func (b *Book) Close(ctx context.Context, tenant, name, actor string) (*sluicev1.Session, error) {
+func (b *Manager) Close(ctx context.Context, tenant, name, actor string) (*sluicev1.Session, error) {
 	record, err := b.close(ctx, tenant, name, "", actor)
 	return record.GetSession(), err
 }
 
-func (b *Book) close(ctx context.Context, tenant, name, generation, actor string) (closed *innerv1.SessionRecord, err error) {
+func (b *Manager) close(ctx context.Context, tenant, name, generation, actor string) (closed *innerv1.SessionRecord, err error) {
 	_, err = b.Store.Sessions.Update(ctx, tenant, name, func(record *innerv1.SessionRecord) (*innerv1.SessionRecord, error) {
 		if closed = record; record == nil || (generation != "" && record.Generation != generation) {
 			return nil, store.ErrNotFound
@@ -39,7 +39,7 @@ func (b *Book) close(ctx context.Context, tenant, name, generation, actor string
 				return false // The holder stops the one that is running.
 			}
 			x.Actor = actor
-			Closed(name).Finish(x)
+			x.Refuse(Closed(name))
 			return true
 		})
 		if !errors.Is(err, store.ErrNotFound) {
@@ -54,12 +54,12 @@ func (b *Book) close(ctx context.Context, tenant, name, generation, actor string
 
 // Discard deletes a snapshot, or returns [store.ErrNotFound]. Its image goes
 // once no session is waiting to open from it.
-func (b *Book) Discard(ctx context.Context, tenant, name, actor string) (*sluicev1.Snapshot, error) {
+func (b *Manager) Discard(ctx context.Context, tenant, name, actor string) (*sluicev1.Snapshot, error) {
 	record, err := b.discard(ctx, tenant, name, "", actor, "discarded")
 	return record.GetSnapshot(), err
 }
 
-func (b *Book) discard(ctx context.Context, tenant, name, files, actor, outcome string) (gone *innerv1.SnapshotRecord, err error) {
+func (b *Manager) discard(ctx context.Context, tenant, name, files, actor, outcome string) (gone *innerv1.SnapshotRecord, err error) {
 	_, err = b.Store.Snapshots.Update(ctx, tenant, name, func(record *innerv1.SnapshotRecord) (*innerv1.SnapshotRecord, error) {
 		if gone = record; record == nil || (files != "" && record.Image.Files != files) {
 			return nil, store.ErrNotFound
@@ -74,7 +74,7 @@ func (b *Book) discard(ctx context.Context, tenant, name, files, actor, outcome 
 
 // Erase removes all that may hold what a turn wrote: its session, that
 // session's snapshots, and whatever was forked from those.
-func (b *Book) Erase(ctx context.Context, x *pipeline.Execution, actor string) error {
+func (b *Manager) Erase(ctx context.Context, x *pipeline.Execution, actor string) error {
 	// Until they have ended, sessions can be saved, paused and forked, so it looks again.
 	for {
 		found, err := b.erase(ctx, x, actor)
@@ -84,8 +84,8 @@ func (b *Book) Erase(ctx context.Context, x *pipeline.Execution, actor string) e
 	}
 }
 
-// erase is one pass of [Book.Erase]. It reports whether it found a session or a snapshot.
-func (b *Book) erase(ctx context.Context, x *pipeline.Execution, actor string) (found bool, err error) {
+// erase is one pass of [Manager.Erase]. It reports whether it found a session or a snapshot.
+func (b *Manager) erase(ctx context.Context, x *pipeline.Execution, actor string) (found bool, err error) {
 	snapshots, err := b.Store.Snapshots.List(ctx, x.Tenant)
 	if err != nil {
 		return false, err
@@ -102,8 +102,8 @@ func (b *Book) erase(ctx context.Context, x *pipeline.Execution, actor string) (
 		}
 		return i < 0
 	}
-	snapshots = slices.DeleteFunc(snapshots, func(s store.Shelved[*innerv1.SnapshotRecord]) bool { return clean(s.Record.Lineage) })
-	sessions = slices.DeleteFunc(sessions, func(s store.Shelved[*innerv1.SessionRecord]) bool {
+	snapshots = slices.DeleteFunc(snapshots, func(s store.Row[*innerv1.SnapshotRecord]) bool { return clean(s.Record.Lineage) })
+	sessions = slices.DeleteFunc(sessions, func(s store.Row[*innerv1.SessionRecord]) bool {
 		return clean(s.Record.Lineage) || s.Record.EndedAt != nil
 	})
 
@@ -129,7 +129,7 @@ func (b *Book) erase(ctx context.Context, x *pipeline.Execution, actor string) (
 
 // Halt ends each of a tenant's sessions that has a sandbox, since processes run
 // there between turns. A paused one runs nothing, and stays.
-func (b *Book) Halt(ctx context.Context, tenant, actor string) error {
+func (b *Manager) Halt(ctx context.Context, tenant, actor string) error {
 	all, err := b.Store.Sessions.List(ctx, tenant)
 	for _, s := range all {
 		if s.Record.Holder == "" {
@@ -146,7 +146,7 @@ func (b *Book) Halt(ctx context.Context, tenant, actor string) error {
 func ImageName(generation string) string { return generation + "-" + rand.Text() }
 
 // lose marks a session as lost, and tells its holder in case that can still hear.
-func (b *Book) lose(ctx context.Context, s store.Shelved[*innerv1.SessionRecord], actor, cause string) error {
+func (b *Manager) lose(ctx context.Context, s store.Row[*innerv1.SessionRecord], actor, cause string) error {
 	if err := End(ctx, b.Store, s.Tenant, s.Name, s.Record.Generation, s.Record.Holder, sluicev1.State_STATE_LOST, cause); err != nil {
 		return err
 	}

@@ -16,6 +16,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	innerv1 "github.com/sluice-run/sluice/internal/proto/sluice/inner/v1"
+	"github.com/sluice-run/sluice/internal/refusal"
 	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/pipeline"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
@@ -39,36 +40,25 @@ func EndSubject(holder string) string { return "sluice.holder.end." + holder }
 // ErrEnded means that the session has ended, or is in other hands.
 var ErrEnded = errors.New("the session has ended")
 
-// A Refusal says why a turn cannot run, in words for its caller.
-type Refusal struct {
-	Status sluicev1.Status
-	Reason *sluicev1.Reason
-}
-
-func (r *Refusal) Error() string { return r.Reason.Message }
-
 // Refuse makes a refusal with a formatted message.
-func Refuse(status sluicev1.Status, rule, format string, args ...any) *Refusal {
-	return &Refusal{status, pipeline.Reason("session", rule, format, args...)}
+func Refuse(status sluicev1.Status, rule, format string, args ...any) *refusal.Error {
+	return refusal.New(status, "session", rule, format, args...)
 }
-
-// Finish ends an execution with the refusal.
-func (r *Refusal) Finish(x *pipeline.Execution) { x.Finish("result", r.Status, r.Reason) }
 
 const startAgain = "use a new name, or `close` this one to open it afresh"
 
 // Lost is the answer to each turn of a session whose sandbox is gone.
-func Lost(name, cause string) *Refusal {
+func Lost(name, cause string) *refusal.Error {
 	return Refuse(sluicev1.Status_STATUS_INTERRUPTED, "session-lost", "session %s is lost with its files and variables, because %s: %s", name, cause, startAgain)
 }
 
 // Expired is the answer to each turn of a session that has outlived its time.
-func Expired(name, cause string) *Refusal {
+func Expired(name, cause string) *refusal.Error {
 	return Refuse(sluicev1.Status_STATUS_INVALID, "session-expired", "session %s has expired, because %s: %s", name, cause, startAgain)
 }
 
 // Closed is the answer to a turn that was accepted before its session was closed.
-func Closed(name string) *Refusal {
+func Closed(name string) *refusal.Error {
 	return Refuse(sluicev1.Status_STATUS_CANCELED, "session-closed", "session %s was closed before this turn ended", name)
 }
 
@@ -79,7 +69,7 @@ const (
 )
 
 // Over returns why a generation of a session takes no more turns, or nil if it does.
-func Over(record *innerv1.SessionRecord, name, generation string) *Refusal {
+func Over(record *innerv1.SessionRecord, name, generation string) *refusal.Error {
 	switch session := record.GetSession(); {
 	case record.GetGeneration() != generation:
 		return Closed(name)

@@ -16,7 +16,7 @@ import (
 const SaveTimeout = 10 * time.Minute
 
 // sweep applies retention to records, and then removes the images that none names.
-func (k *Keeper) sweep(ctx context.Context) error {
+func (k *Reconciler) sweep(ctx context.Context) error {
 	images, err := k.Store.Images.Names(ctx)
 	if err != nil {
 		return err
@@ -48,7 +48,7 @@ func (k *Keeper) sweep(ctx context.Context) error {
 }
 
 // forget deletes the record of a session that ended long ago, or that never opened.
-func (k *Keeper) forget(ctx context.Context, s store.Shelved[*innerv1.SessionRecord]) error {
+func (k *Reconciler) forget(ctx context.Context, s store.Row[*innerv1.SessionRecord]) error {
 	record := s.Record
 	if record.EndedAt != nil && time.Since(record.EndedAt.AsTime()) < k.Keep {
 		return nil
@@ -75,12 +75,12 @@ func (k *Keeper) forget(ctx context.Context, s store.Shelved[*innerv1.SessionRec
 	return err
 }
 
-// inUse marks an image in [Keeper.unused] that a record has named.
+// inUse marks an image in [Reconciler.unused] that a record has named.
 var inUse time.Time
 
 // removeUnused removes an image that has lost its record. One that was never
 // seen to have one may still be being written, so it is given time.
-func (k *Keeper) removeUnused(ctx context.Context, images map[string][]string, named []string) (err error) {
+func (k *Reconciler) removeUnused(ctx context.Context, images map[string][]string, named []string) (err error) {
 	unused := map[string]time.Time{}
 	for _, name := range named {
 		unused[name] = inUse

@@ -13,9 +13,10 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/sluice-run/sluice/internal/egress"
-	"github.com/sluice-run/sluice/internal/judge"
+	"github.com/sluice-run/sluice/internal/access"
+	"github.com/sluice-run/sluice/internal/policy"
 	innerv1 "github.com/sluice-run/sluice/internal/proto/sluice/inner/v1"
+	"github.com/sluice-run/sluice/internal/refusal"
 	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/pipeline"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
@@ -24,8 +25,8 @@ import (
 // maxWaiting bounds the unfinished turns of one session.
 const maxWaiting = 1000
 
-// A Book is the front's side of sessions. Any number may share a store.
-type Book struct {
+// A Manager is the front's side of sessions. Any number may share a store.
+type Manager struct {
 	Store *store.Store
 	// Keep is how long a snapshot stays, and the record of a lost or expired session.
 	Keep time.Duration
@@ -43,12 +44,12 @@ type place struct {
 	turn       uint64
 }
 
-func (b *Book) lastEnded(generation string) *atomic.Pointer[place] {
+func (b *Manager) lastEnded(generation string) *atomic.Pointer[place] {
 	return &b.ended[maphash.String(seed, generation)%uint64(len(b.ended))]
 }
 
 // Saw takes note of an execution that a caller has been waiting for.
-func (b *Book) Saw(x *pipeline.Execution) {
+func (b *Manager) Saw(x *pipeline.Execution) {
 	if x.Turn != nil && x.Done() {
 		b.lastEnded(x.Turn.Generation).Store(&place{x.Turn.Generation, x.Result.Turn})
 	}
@@ -84,7 +85,7 @@ func (s Shape) fill(r *sluicev1.Request, asked Shape) {
 }
 
 // Template returns the template that a turn will inherit, for checking its language.
-func (b *Book) Template(ctx context.Context, tenant, session, resume string) (string, error) {
+func (b *Manager) Template(ctx context.Context, tenant, session, resume string) (string, error) {
 	record, _, err := b.Store.Sessions.Get(ctx, tenant, session)
 	if err != nil || resume == "" || record.GetSession().GetOpenedAt() != nil {
 		return record.GetSession().GetTemplate(), err
@@ -95,8 +96,8 @@ func (b *Book) Template(ctx context.Context, tenant, session, resume string) (st
 
 // Issue numbers a new execution as its session's next turn. It fills in what the
 // request inherits, so that policy judges the sandbox that the turn will really
-// have. Its error may be a [Refusal].
-func (b *Book) Issue(ctx context.Context, x *pipeline.Execution, asked Shape) error {
+// have. Its error may be a [refusal.Error].
+func (b *Manager) Issue(ctx context.Context, x *pipeline.Execution, asked Shape) error {
 	r := x.Request
 	unlock, counted := b.issuing.lock(x.Tenant+"."+r.Session), func() {}
 	defer func() { counted() }()
@@ -136,7 +137,7 @@ func (b *Book) Issue(ctx context.Context, x *pipeline.Execution, asked Shape) er
 }
 
 // next returns the record with the turn's ticket in it, and the session's shape.
-func (b *Book) next(ctx context.Context, x *pipeline.Execution, record *innerv1.SessionRecord, asked Shape) (*innerv1.SessionRecord, Shape, error) {
+func (b *Manager) next(ctx context.Context, x *pipeline.Execution, record *innerv1.SessionRecord, asked Shape) (*innerv1.SessionRecord, Shape, error) {
 	r, now := x.Request, timestamppb.Now()
 	if record == nil {
 		record = &innerv1.SessionRecord{Generation: rand.Text(), Session: &sluicev1.Session{Name: r.Session, State: sluicev1.State_STATE_OPENING}}
@@ -166,7 +167,7 @@ func (b *Book) next(ctx context.Context, x *pipeline.Execution, record *innerv1.
 // prune drops the tickets that have left the line. Behind the first that has
 // not, it looks only at those that would have a say in the next turn. A recent
 // ticket of the id in hand stays, so that a request sent twice at once has one number.
-func (b *Book) prune(ctx context.Context, tenant string, record *innerv1.SessionRecord, id string) error {
+func (b *Manager) prune(ctx context.Context, tenant string, record *innerv1.SessionRecord, id string) error {
 	var kept []*innerv1.Ticket
 	ended := b.lastEnded(record.Generation).Load()
 	for _, ticket := range record.Tickets {
@@ -191,7 +192,7 @@ func (b *Book) prune(ctx context.Context, tenant string, record *innerv1.Session
 
 // shape lets the first turn in line decide what an unopened session will be.
 // Nothing stays of an earlier first turn that was refused.
-func (b *Book) shape(ctx context.Context, x *pipeline.Execution, record *innerv1.SessionRecord, asked Shape) error {
+func (b *Manager) shape(ctx context.Context, x *pipeline.Execution, record *innerv1.SessionRecord, asked Shape) error {
 	r := &sluicev1.Request{Backend: x.Request.Backend, Template: asked.Template, Resume: asked.Resume, MemoryMb: x.Request.MemoryMb, Cpus: x.Request.Cpus}
 	from := new(innerv1.SnapshotRecord)
 	if r.Resume != "" {
@@ -215,13 +216,13 @@ func (b *Book) shape(ctx context.Context, x *pipeline.Execution, record *innerv1
 }
 
 // variables returns the secrets that a turn would be the first to put in the sandbox.
-func (b *Book) variables(x *pipeline.Execution, record *innerv1.SessionRecord) (names []string) {
+func (b *Manager) variables(x *pipeline.Execution, record *innerv1.SessionRecord) (names []string) {
 	if len(x.Request.Secrets) == 0 {
 		return nil
 	}
-	configured := judge.Credentials(b.Store.Workers.All(), x.Tenant).Secrets
+	configured := policy.Credentials(b.Store.Workers.All(), x.Tenant).Secrets
 	for _, name := range x.Request.Secrets {
-		if !slices.Contains(record.Secrets, name) && slices.ContainsFunc(configured, func(s egress.SecretSummary) bool { return s.Name == name && s.Variable }) {
+		if !slices.Contains(record.Secrets, name) && slices.ContainsFunc(configured, func(s access.SecretSummary) bool { return s.Name == name && s.Variable }) {
 			names = append(names, name)
 		}
 	}
@@ -230,13 +231,13 @@ func (b *Book) variables(x *pipeline.Execution, record *innerv1.SessionRecord) (
 
 // count notes for policy how much the tenant has of what the turn adds. Sessions
 // that open at once through different fronts may each count the other, but never neither.
-func (b *Book) count(ctx context.Context, x *pipeline.Execution) error {
+func (b *Manager) count(ctx context.Context, x *pipeline.Execution) error {
 	if name := x.Request.Snapshot; name != "" {
 		snapshots, err := b.Store.Snapshots.List(ctx, x.Tenant)
 		if err != nil {
 			return err
 		}
-		if slices.ContainsFunc(snapshots, func(s store.Shelved[*innerv1.SnapshotRecord]) bool { return s.Name == name }) {
+		if slices.ContainsFunc(snapshots, func(s store.Row[*innerv1.SnapshotRecord]) bool { return s.Name == name }) {
 			return Taken(name)
 		}
 		x.Turn.Snapshots += int32(len(snapshots))
@@ -261,7 +262,7 @@ func (b *Book) count(ctx context.Context, x *pipeline.Execution) error {
 
 // Exists reports whether a record stands for a session: one that has opened, or
 // has a turn in line. Refused turns alone leave a record too, for a while.
-func (b *Book) Exists(ctx context.Context, tenant string, record *innerv1.SessionRecord) (bool, error) {
+func (b *Manager) Exists(ctx context.Context, tenant string, record *innerv1.SessionRecord) (bool, error) {
 	if record.Session.OpenedAt != nil || record.EndedAt != nil {
 		return true, nil
 	}
@@ -273,13 +274,13 @@ func (b *Book) Exists(ctx context.Context, tenant string, record *innerv1.Sessio
 }
 
 // Taken refuses to save over a snapshot.
-func Taken(snapshot string) *Refusal {
+func Taken(snapshot string) *refusal.Error {
 	return Refuse(sluicev1.Status_STATUS_INVALID, "snapshot", "snapshot: there is one named %s already: use a new name, or `discard` that one first", snapshot)
 }
 
 // Withdraw gives back the ticket of an execution that could not be stored, unless
 // the same request, sent twice, was. If that fails, later turns wait for a while.
-func (b *Book) Withdraw(ctx context.Context, x *pipeline.Execution) {
+func (b *Manager) Withdraw(ctx context.Context, x *pipeline.Execution) {
 	stored, err := b.Store.Journal.Head(ctx, x.Tenant, x.ID())
 	if err == nil && stored.Turn.GetGeneration() == x.Turn.Generation && stored.Result.Turn == x.Result.Turn || err != nil && !errors.Is(err, store.ErrNotFound) {
 		return

@@ -2,10 +2,9 @@ package store
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 
-	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+	"github.com/sluice-run/sluice/internal/execution/pricing"
 )
 
 // A Backend is one back end of a worker, or of all workers together.
@@ -17,29 +16,14 @@ type Backend struct {
 	Hosted     bool   `json:"hosted"`
 	Region     string `json:"region"`
 	// The largest grant that it can enforce. Zero means that no bound is known.
-	MaxMemoryMB int     `json:"max_memory_mb"`
-	MaxCPUs     float64 `json:"max_cpus"`
-	MaxSeconds  float64 `json:"max_seconds"`
-	Price       Price   `json:"price"`
+	MaxMemoryMB int           `json:"max_memory_mb"`
+	MaxCPUs     float64       `json:"max_cpus"`
+	MaxSeconds  float64       `json:"max_seconds"`
+	Price       pricing.Price `json:"price"`
 	// Up means that a worker is taking work for it.
 	Up bool `json:"up"`
 	// Trouble is "full", "rate-limited" or "circuit-open" while it cannot start work at once.
 	Trouble string `json:"trouble"`
-}
-
-// Unfit says why the back end cannot enforce a grant, and is empty if it can.
-func (b Backend) Unfit(grant *sluicev1.Grant) string {
-	switch seconds := grant.Timeout.AsDuration().Seconds(); {
-	case b.SoftLimits && !grant.SoftLimits:
-		return "it has no cgroup for a sandbox, and policy does not accept rlimits and a watchdog in its place (settings.soft_limits)"
-	case b.MaxMemoryMB > 0 && int(grant.MemoryMb) > b.MaxMemoryMB:
-		return fmt.Sprintf("memory_mb is %d, and it has at most %d", grant.MemoryMb, b.MaxMemoryMB)
-	case b.MaxCPUs > 0 && grant.Cpus > b.MaxCPUs:
-		return fmt.Sprintf("cpus is %v, and it has at most %v", grant.Cpus, b.MaxCPUs)
-	case b.MaxSeconds > 0 && seconds > b.MaxSeconds:
-		return fmt.Sprintf("timeout is %v seconds, and its sandboxes last at most %v", seconds, b.MaxSeconds)
-	}
-	return ""
 }
 
 // Backends returns every back end that a worker has, by name. A back end that
@@ -76,9 +60,11 @@ func (b *Backend) merge(other Backend) {
 	}
 	b.SoftLimits, b.Hosted = b.SoftLimits || other.SoftLimits, b.Hosted || other.Hosted
 	b.MaxMemoryMB, b.MaxCPUs, b.MaxSeconds = tighter(b.MaxMemoryMB, other.MaxMemoryMB), tighter(b.MaxCPUs, other.MaxCPUs), tighter(b.MaxSeconds, other.MaxSeconds)
-	b.Price = Price{
-		max(b.Price.Execution, other.Price.Execution), max(b.Price.Second, other.Price.Second),
-		max(b.Price.CPUSecond, other.Price.CPUSecond), max(b.Price.GBSecond, other.Price.GBSecond),
+	b.Price = pricing.Price{
+		Execution: max(b.Price.Execution, other.Price.Execution),
+		Second:    max(b.Price.Second, other.Price.Second),
+		CPUSecond: max(b.Price.CPUSecond, other.Price.CPUSecond),
+		GBSecond:  max(b.Price.GBSecond, other.Price.GBSecond),
 	}
 }
 
@@ -92,4 +78,14 @@ func (w *Workers) Count(backend string) (count int) {
 		}
 	}
 	return count
+}
+
+// Price returns what the workers charge for a back end.
+func (w *Workers) Price(backend string) pricing.Price {
+	for _, b := range w.Backends() {
+		if b.Name == backend {
+			return b.Price
+		}
+	}
+	return pricing.Price{}
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/sluice-run/sluice/internal/execution/results"
 	innerv1 "github.com/sluice-run/sluice/internal/proto/sluice/inner/v1"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 	"github.com/sluice-run/sluice/proto/wire"
@@ -102,12 +103,12 @@ func (e *Events) Remove(ctx context.Context, tenant, id string) error {
 // FillOutput sets a result's stdout and stderr from the events of one attempt,
 // for a run whose worker cannot.
 func (e *Events) FillOutput(ctx context.Context, tenant string, attempt uint32, result *sluicev1.Result) error {
-	var output Output
+	var output results.Output
 	err := e.Each(ctx, tenant, result.Id, 1, func(event *sluicev1.Event) bool {
 		if event.Attempt == attempt {
 			output.Add(event.Stream, event.Data)
 		}
-		return !output.truncated
+		return !output.Truncated()
 	})
 	output.Fill(result)
 	return err

@@ -23,14 +23,14 @@ const (
 	ImagePrefix = "sluice.image"
 )
 
-// A Shelf holds one kind of record of the session bucket, by tenant and name.
-type Shelf[R proto.Message] struct {
+// A Table holds one kind of record of the session bucket, by tenant and name.
+type Table[R proto.Message] struct {
 	bucket *sessionBucket
 	kind   string
 }
 
-// A Shelved is a record and its key.
-type Shelved[R proto.Message] struct {
+// A Row is a record and its key.
+type Row[R proto.Message] struct {
 	Tenant, Name string
 	Record       R
 }
@@ -44,8 +44,8 @@ type sessionBucket struct {
 
 func (s *Store) openSessions() {
 	bucket := &sessionBucket{Stream: s.Stream("KV_" + SessionBucket)}
-	s.Sessions = Shelf[*innerv1.SessionRecord]{bucket, "session."}
-	s.Snapshots = Shelf[*innerv1.SnapshotRecord]{bucket, "snapshot."}
+	s.Sessions = Table[*innerv1.SessionRecord]{bucket, "session."}
+	s.Snapshots = Table[*innerv1.SnapshotRecord]{bucket, "snapshot."}
 	s.Images = &Chunks{s.Stream(ImageStream), ImagePrefix}
 }
 
@@ -66,12 +66,12 @@ func (b *sessionBucket) close() {
 	}
 }
 
-func (s Shelf[R]) subject(tenant, name string) string {
+func (s Table[R]) subject(tenant, name string) string {
 	return keyPrefix(SessionBucket) + s.kind + tenant + "." + name
 }
 
 // Get returns a record, which is nil if there is none, and its revision.
-func (s Shelf[R]) Get(ctx context.Context, tenant, name string) (record R, revision uint64, err error) {
+func (s Table[R]) Get(ctx context.Context, tenant, name string) (record R, revision uint64, err error) {
 	msg, err := s.bucket.Last(ctx, s.subject(tenant, name))
 	switch {
 	case errors.Is(err, ErrNotFound):
@@ -85,7 +85,7 @@ func (s Shelf[R]) Get(ctx context.Context, tenant, name string) (record R, revis
 	return record, msg.Sequence, err
 }
 
-func (Shelf[R]) decode(data []byte) (record R, err error) {
+func (Table[R]) decode(data []byte) (record R, err error) {
 	record, _ = record.ProtoReflect().New().Interface().(R)
 	return record, proto.Unmarshal(data, record)
 }
@@ -93,7 +93,7 @@ func (Shelf[R]) decode(data []byte) (record R, err error) {
 // Update stores what change makes of a record, and starts again if another writer
 // comes between. Nil stands for no record, both ways. An error from change is
 // returned, and nothing is written.
-func (s Shelf[R]) Update(ctx context.Context, tenant, name string, change func(R) (R, error)) (revision uint64, err error) {
+func (s Table[R]) Update(ctx context.Context, tenant, name string, change func(R) (R, error)) (revision uint64, err error) {
 	for {
 		record, revision, err := s.Get(ctx, tenant, name)
 		if err == nil {
@@ -121,7 +121,7 @@ func (s Shelf[R]) Update(ctx context.Context, tenant, name string, change func(R
 
 // List returns a tenant's records, or with "" every tenant's, in no order. It
 // shows every write that was acknowledged before the call.
-func (s Shelf[R]) List(ctx context.Context, tenant string) (all []Shelved[R], err error) {
+func (s Table[R]) List(ctx context.Context, tenant string) (all []Row[R], err error) {
 	mirror, err := s.bucket.follow(ctx)
 	if err != nil {
 		return nil, err
@@ -137,7 +137,7 @@ func (s Shelf[R]) List(ctx context.Context, tenant string) (all []Shelved[R], er
 		tenant += "."
 	}
 	for key, value := range mirror.under(s.kind + tenant) {
-		var item Shelved[R]
+		var item Row[R]
 		item.Tenant, item.Name, _ = strings.Cut(tenant+key, ".")
 		if item.Record, err = s.decode(value.data); err != nil {
 			return nil, err
@@ -148,7 +148,7 @@ func (s Shelf[R]) List(ctx context.Context, tenant string) (all []Shelved[R], er
 }
 
 // Compact forgets the records that were deleted more than half an hour ago.
-func (s Shelf[R]) Compact(ctx context.Context) error {
+func (s Table[R]) Compact(ctx context.Context) error {
 	for seq := uint64(1); ; seq++ {
 		msg, err := s.bucket.Next(ctx, ">", seq)
 		if errors.Is(err, ErrNotFound) || (err == nil && time.Since(msg.Time) < 30*time.Minute) {

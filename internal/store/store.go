@@ -46,8 +46,8 @@ type Store struct {
 	Blobs     *Chunks
 	Registry  *Registry
 	Workers   *Workers
-	Sessions  Shelf[*innerv1.SessionRecord]
-	Snapshots Shelf[*innerv1.SnapshotRecord]
+	Sessions  Table[*innerv1.SessionRecord]
+	Snapshots Table[*innerv1.SnapshotRecord]
 	// Images holds saved sandboxes, each tenant's in a space of its own.
 	Images *Chunks
 }
@@ -119,3 +119,6 @@ func IsConflict(err error) bool {
 	return errors.As(err, &api) && (api.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence ||
 		api.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequenceConstant)
 }
+
+// Headroom is what a message needs besides its body.
+const Headroom = 4 << 10

@@ -40,8 +40,8 @@ type Worker struct {
 	// Access is the secret-free summary of the worker's credentials.
 	Access json.RawMessage `json:"access,omitempty"`
 
-	// InHand holds the executions that have a slot on a back end in trouble, by the place of their first entry.
-	InHand []uint64 `json:"in_hand,omitempty"`
+	// InFlight holds the executions that have a slot on a back end in trouble, by the place of their first entry.
+	InFlight []uint64 `json:"in_hand,omitempty"`
 
 	seen     time.Time
 	replaced bool

@@ -83,13 +83,13 @@ func (r *Recorder) Stage(step string, stage pipeline.Stage, slots int) pipeline.
 type watched struct {
 	pipeline.Stage
 	*Recorder
-	step   string
-	inHand prometheus.Gauge
+	step     string
+	inFlight prometheus.Gauge
 }
 
 func (w *watched) Handle(ctx context.Context, x *pipeline.Execution) error {
-	w.inHand.Inc()
-	defer w.inHand.Dec()
+	w.inFlight.Inc()
+	defer w.inFlight.Dec()
 	began, queued := time.Now(), x.Time
 	err := w.Stage.Handle(ctx, x)
 	if w.Tracer != nil {

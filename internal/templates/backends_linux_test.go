@@ -14,8 +14,8 @@ import (
 	"testing"
 
 	"github.com/sluice-run/sluice/internal/templates"
-	"github.com/sluice-run/sluice/internal/templates/templatetest"
-	"github.com/sluice-run/sluice/internal/testenv"
+	"github.com/sluice-run/sluice/internal/testutil/templatetest"
+	"github.com/sluice-run/sluice/internal/testutil/testenv"
 	"github.com/sluice-run/sluice/sandboxes"
 	"github.com/sluice-run/sluice/sandboxes/gvisor"
 	"github.com/sluice-run/sluice/sandboxes/local"

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sluice-run/sluice/internal/templates/templatetest"
+	"github.com/sluice-run/sluice/internal/testutil/templatetest"
 )
 
 func TestBuildRecordsWhatItInstalled(t *testing.T) {

@@ -28,7 +28,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/sluice-run/sluice/internal/templates"
-	"github.com/sluice-run/sluice/internal/testenv"
+	"github.com/sluice-run/sluice/internal/testutil/testenv"
 )
 
 func image(t *testing.T, layers ...[]byte) v1.Image {

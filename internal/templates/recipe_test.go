@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/sluice-run/sluice/internal/templates"
-	"github.com/sluice-run/sluice/internal/testenv"
+	"github.com/sluice-run/sluice/internal/testutil/testenv"
 )
 
 func TestShippedRecipesAddToTheBaseHoweverTheyAreSaved(t *testing.T) {

@@ -8,8 +8,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice-run/sluice/internal/testenv"
+	"github.com/sluice-run/sluice/internal/testutil/testenv"
 	"github.com/sluice-run/sluice/plugins"
+	"github.com/sluice-run/sluice/plugins/scripts"
 )
 
 // The analyzer's rules are tested natively, in its own folder. These tests are
@@ -55,20 +56,20 @@ func TestDeepShellIsNotAnalysed(t *testing.T) {
 func BenchmarkFigureShellCorpus(b *testing.B) {
 	bash := testenv.Tool(b, "bash")
 	paths, _ := filepath.Glob("/usr/bin/*")
-	var scripts []plugins.File
+	var files []plugins.File
 	var size int
 	var peer time.Duration
 	for _, path := range paths {
 		content, _ := os.ReadFile(path)
-		if plugins.DetectLanguage("", content) != "bash" {
+		if scripts.DetectLanguage("", content) != "bash" {
 			continue
 		}
 		if start := time.Now(); exec.Command(bash, "-O", "extglob", "-n", path).Run() == nil {
 			peer += time.Since(start)
-			scripts, size = append(scripts, plugins.File{Path: path, Content: content}), size+len(content)
+			files, size = append(files, plugins.File{Path: path, Content: content}), size+len(content)
 		}
 	}
-	if len(scripts) == 0 {
+	if len(files) == 0 {
 		b.Fatal("there are no shell scripts in /usr/bin")
 	}
 	for _, use := range sharedHost().Builtins() {
@@ -77,14 +78,14 @@ func BenchmarkFigureShellCorpus(b *testing.B) {
 		}
 	}
 	for b.Loop() {
-		for _, script := range scripts {
+		for _, script := range files {
 			if file := judge(b, plugins.Job{Files: []plugins.File{script}}); !file.Analyzed || criticalRules(file) != "" {
 				b.Errorf("%s: %+v %+v", script.Path, file.Cause, file.Findings)
 			}
 		}
 	}
 	ours := b.Elapsed().Seconds() / float64(b.N)
-	b.ReportMetric(float64(len(scripts)), "scripts")
+	b.ReportMetric(float64(len(files)), "scripts")
 	b.ReportMetric(float64(size)/1e6, "MB")
 	b.ReportMetric(ours, "sluice-s")
 	b.ReportMetric(peer.Seconds(), "bash-n-s")

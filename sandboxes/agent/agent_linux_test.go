@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sluice-run/sluice/internal/testenv"
+	"github.com/sluice-run/sluice/internal/testutil/testenv"
 )
 
 // A plain "go install" has cgo on, and must still give an agent that runs in any root.

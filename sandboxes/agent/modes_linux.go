@@ -8,18 +8,18 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice-run/sluice/sandboxes/internal/guest"
-	"github.com/sluice-run/sluice/sandboxes/internal/keeper"
 	"github.com/sluice-run/sluice/sandboxes/internal/link"
 	"github.com/sluice-run/sluice/sandboxes/internal/microvm"
+	"github.com/sluice-run/sluice/sandboxes/internal/supervisor"
 )
 
 // modes holds what the program can be, by its first argument.
 var modes = map[string]func(args []string) error{
-	"":              serveStdio,
-	microvm.Mode:    serveVsock,
-	link.Mode:       keeper.Relay,
-	keeper.Mode:     keeper.Keep,
-	guest.UsherMode: guest.Usher,
+	"":                    serveStdio,
+	microvm.Mode:          serveVsock,
+	link.Mode:             supervisor.Relay,
+	supervisor.Mode:       supervisor.Run,
+	guest.SpawnHelperMode: guest.SpawnHelper,
 }
 
 func serveStdio([]string) error {

@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice-run/sluice/internal/dockertest"
-	"github.com/sluice-run/sluice/internal/testenv"
+	"github.com/sluice-run/sluice/internal/testutil/dockertest"
+	"github.com/sluice-run/sluice/internal/testutil/testenv"
 	"github.com/sluice-run/sluice/sandboxes"
 	"github.com/sluice-run/sluice/sandboxes/docker"
 )

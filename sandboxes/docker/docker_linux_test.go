@@ -19,9 +19,9 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/random"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 
-	"github.com/sluice-run/sluice/internal/dockertest"
-	"github.com/sluice-run/sluice/internal/templates/templatetest"
-	"github.com/sluice-run/sluice/internal/testenv"
+	"github.com/sluice-run/sluice/internal/testutil/dockertest"
+	"github.com/sluice-run/sluice/internal/testutil/templatetest"
+	"github.com/sluice-run/sluice/internal/testutil/testenv"
 	"github.com/sluice-run/sluice/sandboxes"
 	"github.com/sluice-run/sluice/sandboxes/docker"
 	"github.com/sluice-run/sluice/sandboxes/sandboxtest"

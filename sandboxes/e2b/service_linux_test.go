@@ -24,8 +24,8 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	sluice "github.com/sluice-run/sluice/clients/go"
-	"github.com/sluice-run/sluice/internal/testenv"
-	"github.com/sluice-run/sluice/internal/testserver/githost"
+	"github.com/sluice-run/sluice/internal/testutil/testenv"
+	"github.com/sluice-run/sluice/internal/testutil/testserver/githost"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 	"github.com/sluice-run/sluice/sandboxes/internal/provider/providertest"
 	"github.com/sluice-run/sluice/sandboxes/internal/standin"

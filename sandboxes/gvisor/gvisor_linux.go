@@ -146,8 +146,8 @@ func (*runsc) Overhead(l sandboxes.Limits) cgroup.Limits {
 	return l
 }
 
-// Restless is true because systrap wakes every 400 µs, in releases before June 2026.
-func (*runsc) Restless() bool { return true }
+// BusyWhenIdle is true because systrap wakes every 400 µs, in releases before June 2026.
+func (*runsc) BusyWhenIdle() bool { return true }
 
 func (*runsc) Clean(dir string) error {
 	// Later releases pin a network namespace in their root.

@@ -89,7 +89,7 @@ func (namespaces) Overhead(l sandboxes.Limits) cgroup.Limits {
 	return l
 }
 
-func (namespaces) Restless() bool { return false }
+func (namespaces) BusyWhenIdle() bool { return false }
 
 // Clean has nothing to do: the mounts end with their namespace.
 func (namespaces) Clean(string) error { return nil }

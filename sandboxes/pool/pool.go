@@ -50,7 +50,7 @@ type Pool struct {
 	tended chan struct{}
 
 	mu      sync.Mutex
-	shelves map[key]*shelf
+	buckets map[key]*bucket
 	// fixedSize is set once the back end has refused to resize a sandbox.
 	fixedSize bool
 	// passThrough is set once its sandboxes have proved unable to wait.
@@ -82,10 +82,10 @@ func New(backend sandboxes.Backend, cfg Config) (*Pool, error) {
 	ctx, stop := context.WithCancel(context.Background())
 	p := &Pool{
 		backend: backend, cfg: cfg, soft: backend.Info().SoftLimits,
-		wake: make(chan struct{}, 1), tended: make(chan struct{}), stop: stop, shelves: map[key]*shelf{},
+		wake: make(chan struct{}, 1), tended: make(chan struct{}), stop: stop, buckets: map[key]*bucket{},
 	}
 	for _, language := range cfg.Languages {
-		p.shelf(sandboxes.Spec{Template: cfg.Template, Language: language, Limits: cfg.Limits}).least = cfg.Min
+		p.bucket(sandboxes.Spec{Template: cfg.Template, Language: language, Limits: cfg.Limits}).least = cfg.Min
 	}
 	p.working.Go(func() { p.tend(ctx) })
 	return p, nil
@@ -136,14 +136,14 @@ func (p *Pool) Start(ctx context.Context, spec sandboxes.Spec) (sandboxes.Sandbo
 func (p *Pool) stocks(spec sandboxes.Spec) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.shelves[p.key(spec)] != nil
+	return p.buckets[p.key(spec)] != nil
 }
 
-// take removes the oldest sandbox from the spec's shelf.
-func (p *Pool) take(spec sandboxes.Spec) (*shelf, waiting) {
+// take removes the oldest sandbox from the spec's bucket.
+func (p *Pool) take(spec sandboxes.Spec) (*bucket, waiting) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	from := p.shelves[p.key(spec)]
+	from := p.buckets[p.key(spec)]
 	if from == nil || len(from.ready) == 0 {
 		return nil, waiting{}
 	}
@@ -152,7 +152,7 @@ func (p *Pool) take(spec sandboxes.Spec) (*shelf, waiting) {
 
 // putBack deals with a sandbox that could not be assigned, and reports whether
 // the limits were at fault, so that no other would do.
-func (p *Pool) putBack(from *shelf, s waiting, limits sandboxes.Limits, cause error) bool {
+func (p *Pool) putBack(from *bucket, s waiting, limits sandboxes.Limits, cause error) bool {
 	refused := errors.Is(cause, sandboxes.ErrUnsupported)
 	// If its own limits are still good, it is the change that was refused.
 	healthy := refused && s.Assign(from.spec.Limits, nil) == nil
@@ -161,7 +161,7 @@ func (p *Pool) putBack(from *shelf, s waiting, limits sandboxes.Limits, cause er
 	if !healthy {
 		p.stats.Lost++
 	}
-	if healthy && p.shelves[p.key(from.spec)] == from {
+	if healthy && p.buckets[p.key(from.spec)] == from {
 		from.ready = slices.Insert(from.ready, 0, s)
 		from.refused = limits
 	} else if !p.closed { // else the back end destroys it
@@ -170,7 +170,7 @@ func (p *Pool) putBack(from *shelf, s waiting, limits sandboxes.Limits, cause er
 	return refused
 }
 
-// served records demand. Only a spec that has worked gets a shelf.
+// served records demand. Only a spec that has worked gets a bucket.
 func (p *Pool) served(spec sandboxes.Spec, hit bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -183,16 +183,16 @@ func (p *Pool) served(spec sandboxes.Spec, hit bool) {
 		return
 	}
 	spec.Egress, spec.Limits.AllowSoft = nil, true
-	if s := p.shelves[p.key(spec)]; s != nil && !hit && s.refused == spec.Limits {
+	if s := p.buckets[p.key(spec)]; s != nil && !hit && s.refused == spec.Limits {
 		// The limits were valid after all, so this back end cannot resize.
 		p.fixedSize = true
-		old := p.shelves
-		p.shelves = map[key]*shelf{}
+		old := p.buckets
+		p.buckets = map[key]*bucket{}
 		for _, s := range old {
-			p.shelves[p.key(s.spec)] = s
+			p.buckets[p.key(s.spec)] = s
 		}
 	}
-	p.shelf(spec).claimed(time.Now())
+	p.bucket(spec).claimed(time.Now())
 	// Starting the next sandbox at once would take the CPU from this one.
 	time.AfterFunc(refillDelay, p.poke)
 }
@@ -214,7 +214,7 @@ func (p *Pool) Warnings(ctx context.Context) []string {
 // Close stops refilling and closes the back end, which destroys every sandbox.
 func (p *Pool) Close() error {
 	p.mu.Lock()
-	p.closed, p.shelves = true, nil
+	p.closed, p.buckets = true, nil
 	p.mu.Unlock()
 	p.stop()
 	p.working.Wait()
@@ -249,7 +249,7 @@ func (p *Pool) Stats() Stats {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	stats := p.stats
-	for _, s := range p.shelves {
+	for _, s := range p.buckets {
 		stats.Ready += len(s.ready)
 		stats.Kinds = append(stats.Kinds, Kind{Template: s.spec.Template, Language: s.spec.Language, Ready: len(s.ready), Target: s.target})
 	}

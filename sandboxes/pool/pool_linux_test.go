@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice-run/sluice/internal/testenv"
+	"github.com/sluice-run/sluice/internal/testutil/testenv"
 	"github.com/sluice-run/sluice/sandboxes"
 	"github.com/sluice-run/sluice/sandboxes/local"
 )
@@ -130,15 +130,15 @@ func TestReplacesTheOldOneAtATime(t *testing.T) {
 	p := open(t, Config{Min: 2}, nil)
 	await(t, p, ready(2))
 	if surplus, short := p.plan(time.Now().Add(2 * maxAge)); len(surplus) != 1 || short == nil {
-		t.Errorf("%d are surplus, and the shelf to refill is %v", len(surplus), short != nil)
+		t.Errorf("%d are surplus, and the bucket to refill is %v", len(surplus), short != nil)
 	}
 }
 
 func TestTargetsFollowDemandWithinBounds(t *testing.T) {
-	p := &Pool{cfg: Config{Max: 6, IdleTimeout: time.Minute}, shelves: map[key]*shelf{}}
+	p := &Pool{cfg: Config{Max: 6, IdleTimeout: time.Minute}, buckets: map[key]*bucket{}}
 	now := time.Now()
-	kind := func(language string, claims int) *shelf {
-		s := p.shelf(sandboxes.Spec{Language: language})
+	kind := func(language string, claims int) *bucket {
+		s := p.bucket(sandboxes.Spec{Language: language})
 		for range claims {
 			s.claimed(now)
 		}

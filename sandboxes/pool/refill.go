@@ -25,7 +25,7 @@ func (p *Pool) poke() {
 	}
 }
 
-// tend moves the shelves towards their targets. It starts one sandbox at a
+// tend moves the buckets towards their targets. It starts one sandbox at a
 // time, so that refilling never takes the machine from running programs.
 func (p *Pool) tend(ctx context.Context) {
 	defer close(p.tended)
@@ -54,14 +54,14 @@ func (p *Pool) tend(ctx context.Context) {
 	}
 }
 
-// plan sets the targets. It returns the sandboxes to destroy, and the shelf
+// plan sets the targets. It returns the sandboxes to destroy, and the bucket
 // that most needs another.
-func (p *Pool) plan(now time.Time) (surplus []sandboxes.Standby, short *shelf) {
+func (p *Pool) plan(now time.Time) (surplus []sandboxes.Standby, short *bucket) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	shelves := slices.SortedFunc(maps.Values(p.shelves), func(a, b *shelf) int { return b.lastClaim().Compare(a.lastClaim()) })
+	buckets := slices.SortedFunc(maps.Values(p.buckets), func(a, b *bucket) int { return b.lastClaim().Compare(a.lastClaim()) })
 	room := p.cfg.Max
-	for _, s := range shelves {
+	for _, s := range buckets {
 		s.forget(now, p.cfg.IdleTimeout)
 		s.target = s.least
 		room -= s.least
@@ -69,22 +69,22 @@ func (p *Pool) plan(now time.Time) (surplus []sandboxes.Standby, short *shelf) {
 	// What is left goes round in turns, so that no kind can crowd out another.
 	for given := true; given; {
 		given = false
-		for _, s := range shelves {
+		for _, s := range buckets {
 			if room > 0 && s.target < s.peak {
 				s.target, room, given = s.target+1, room-1, true
 			}
 		}
 	}
-	for _, s := range shelves {
+	for _, s := range buckets {
 		for len(s.ready) > s.target {
 			surplus = append(surplus, s.pop())
 		}
-		// The old are replaced one at a time, so that the shelf is not emptied, unless none can be.
+		// The old are replaced one at a time, so that the bucket is not emptied, unless none can be.
 		if len(s.ready) > 0 && (len(s.ready) == s.target || s.failures > 0) && now.Sub(s.ready[0].since) > maxAge {
 			surplus = append(surplus, s.pop())
 		}
 		if s.least == 0 && s.peak == 0 {
-			delete(p.shelves, p.key(s.spec))
+			delete(p.buckets, p.key(s.spec))
 		}
 		if len(s.ready) < s.target && !now.Before(s.retryAt) && (short == nil || len(s.ready) < len(short.ready)) {
 			short = s
@@ -93,7 +93,7 @@ func (p *Pool) plan(now time.Time) (surplus []sandboxes.Standby, short *shelf) {
 	return surplus, short
 }
 
-func (p *Pool) refill(ctx context.Context, to *shelf) {
+func (p *Pool) refill(ctx context.Context, to *bucket) {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	s, err := p.backend.Start(ctx, to.spec)
@@ -116,7 +116,7 @@ func (p *Pool) refill(ctx context.Context, to *shelf) {
 		p.stats.LastError = err.Error()
 	case !canWait:
 		p.passThrough = true
-		clear(p.shelves)
+		clear(p.buckets)
 	default:
 		to.ready = append(to.ready, waiting{standby, time.Now()})
 		to.failures, p.stats.LastError = 0, ""

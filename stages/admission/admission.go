@@ -12,17 +12,18 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/sluice-run/sluice/internal/audit"
-	"github.com/sluice-run/sluice/internal/judge"
-	"github.com/sluice-run/sluice/internal/quota"
+	"github.com/sluice-run/sluice/internal/policy"
+	"github.com/sluice-run/sluice/internal/refusal"
 	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/pipeline"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+	"github.com/sluice-run/sluice/stages/admission/internal/quota"
 )
 
 // Config is what the stage works with.
 type Config struct {
 	Store    *store.Store
-	Policies *judge.Library
+	Policies *policy.Cache
 	Ledger   *audit.Ledger
 	// Development is policy's input.server.development.
 	Development bool
@@ -30,7 +31,7 @@ type Config struct {
 
 type stage struct {
 	Config
-	quotas *quota.Keeper
+	quotas *quota.Limiter
 }
 
 // New returns the stage.
@@ -47,28 +48,28 @@ func (s *stage) Handle(ctx context.Context, x *pipeline.Execution) error {
 		return pipeline.Later(store.WorkerPoll)
 	}
 	// This revision governs the execution to its end, whatever is pushed meanwhile.
-	policy, err := s.Policies.Live(ctx)
+	compiled, err := s.Policies.Live(ctx)
 	if err != nil {
 		return err
 	}
-	x.Result.PolicyRevision = policy.Revision
-	deployment := judge.Deployment{
-		Server:      judge.Server{Development: s.Development},
+	x.Result.PolicyRevision = compiled.Revision
+	deployment := policy.Deployment{
+		Server:      policy.Server{Development: s.Development},
 		Usage:       s.Ledger.Spent(x.Tenant, x.Result.Caller, request.User, began),
-		Session:     judge.SessionOf(x.Entry),
-		Plugins:     judge.Plugins(s.Store.Registry.Current(store.KindPlugin)),
-		Credentials: judge.Credentials(s.Store.Workers.All(), x.Tenant),
+		Session:     policy.SessionOf(x.Entry),
+		Plugins:     policy.Plugins(s.Store.Registry.Current(store.KindPlugin)),
+		Credentials: policy.Credentials(s.Store.Workers.All(), x.Tenant),
 	}
-	if x.Facts, err = json.Marshal(judge.Facts{Deployment: deployment}); err != nil {
+	if x.Facts, err = json.Marshal(policy.Facts{Deployment: deployment}); err != nil {
 		return err
 	}
 
-	decision := policy.Admit(ctx, judge.OriginOf(x.Entry), request, deployment)
+	decision := compiled.Admit(ctx, policy.OriginOf(x.Entry), request, deployment)
 	if len(decision.Deny) == 0 {
 		err := s.quotas.Take(ctx, quota.Claim{Tenant: x.Tenant, Caller: x.Result.Caller, User: request.User, ID: x.ID(), Journal: x.RequestSeq, Now: began}, decision.Quotas)
-		if refusal := (*quota.Refusal)(nil); errors.As(err, &refusal) {
-			decision.Deny = append(decision.Deny, pipeline.Reason(pipeline.StepAdmission, "quota-"+refusal.Rule, "%s", refusal.Message))
-			x.Result.RetryAfter = durationpb.New(refusal.RetryAfter)
+		if refused, ok := errors.AsType[*refusal.Error](err); ok {
+			decision.Deny = append(decision.Deny, refused.Reason())
+			x.Result.RetryAfter = durationpb.New(refused.RetryAfter)
 		} else if err != nil {
 			return err
 		}

@@ -14,21 +14,21 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/sluice-run/sluice/internal/examine"
-	"github.com/sluice-run/sluice/internal/judge"
-	"github.com/sluice-run/sluice/internal/route"
+	"github.com/sluice-run/sluice/internal/execution/failover"
+	"github.com/sluice-run/sluice/internal/policy"
 	"github.com/sluice-run/sluice/internal/sessions"
 	"github.com/sluice-run/sluice/internal/signing"
 	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/pipeline"
 	"github.com/sluice-run/sluice/plugins"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+	"github.com/sluice-run/sluice/stages/analysis/analyze"
 )
 
 // Config is what the stage works with.
 type Config struct {
 	Store    *store.Store
-	Policies *judge.Library
+	Policies *policy.Cache
 	Host     *plugins.Host
 	// TrustedKeys, if there are any, must have signed each pushed plugin.
 	TrustedKeys []string
@@ -36,13 +36,13 @@ type Config struct {
 
 type stage struct {
 	Config
-	shelf *examine.Shelf
+	cache *analyze.PluginCache
 }
 
 // New returns the stage.
 func New(config Config) pipeline.Stage {
 	s := &stage{Config: config}
-	s.shelf = &examine.Shelf{Host: config.Host, Fetch: s.fetch}
+	s.cache = &analyze.PluginCache{Host: config.Host, Fetch: s.fetch}
 	return s
 }
 
@@ -52,11 +52,11 @@ func (s *stage) Handle(ctx context.Context, x *pipeline.Execution) error {
 		return pipeline.Later(store.WorkerPoll)
 	}
 	decision, err := s.decide(ctx, x)
-	switch unusable := examine.Unusable(""); {
+	switch unusable := analyze.Unusable(""); {
 	case errors.As(err, &unusable):
 		decision.Deny = append(decision.Deny, pipeline.Reason(pipeline.StepAnalysis, "not-analyzed", "%s", unusable))
 	case errors.Is(err, store.ErrNotFound):
-		x.Finish("placement", sluicev1.Status_STATUS_ERROR, route.Erased(pipeline.StepAnalysis))
+		x.Finish("placement", sluicev1.Status_STATUS_ERROR, failover.Erased(pipeline.StepAnalysis))
 		return nil
 	case err != nil:
 		return err
@@ -73,26 +73,26 @@ func (s *stage) Handle(ctx context.Context, x *pipeline.Execution) error {
 	case x.Turn.GetHolder() != "":
 		sessions.Pass(x, "placement", x.Turn.Holder)
 	default:
-		route.Queue(x, "placement", s.Store.Workers.Backends())
+		failover.Queue(x, "placement", s.Store.Workers.Backends())
 	}
 	return ctx.Err() // A decision cut short by a shutdown is not a denial.
 }
 
-func (s *stage) decide(ctx context.Context, x *pipeline.Execution) (none judge.Placement, err error) {
+func (s *stage) decide(ctx context.Context, x *pipeline.Execution) (none policy.Placement, err error) {
 	request, err := s.Store.Journal.Request(ctx, x)
 	if err != nil {
 		return none, err
 	}
-	policy, err := s.Policies.Get(ctx, x.Result.PolicyRevision)
+	compiled, err := s.Policies.Get(ctx, x.Result.PolicyRevision)
 	if err != nil {
 		return none, err
 	}
-	facts, err := judge.FactsOf(x.Entry)
+	facts, err := policy.FactsOf(x.Entry)
 	if err != nil {
 		return none, err
 	}
-	report, err := examine.Run(ctx, examine.Job{
-		Shelf: s.shelf, Scanner: policy.Scanner, Entry: x.Entry, Request: request,
+	report, err := analyze.Run(ctx, analyze.Job{
+		PluginCache: s.cache, Scanner: compiled.Scanner, Entry: x.Entry, Request: request,
 		Open: func(object string) (io.Reader, error) { return s.Store.Objects.Read(ctx, x.Tenant, object) },
 	})
 	if err != nil {
@@ -101,10 +101,10 @@ func (s *stage) decide(ctx context.Context, x *pipeline.Execution) (none judge.P
 	facts.Analysis, x.Result.Analyzers = report.Analysis, report.Analyzers
 	x.Result.Warnings = append(x.Result.Warnings, report.Warnings...)
 	facts.Analysis.Backends = s.Store.Workers.Backends()
-	decision := policy.Place(ctx, judge.OriginOf(x.Entry), request, x.Result.Grant, facts)
+	decision := compiled.Place(ctx, policy.OriginOf(x.Entry), request, x.Result.Grant, facts)
 
-	examine.Trim(facts.Analysis)
-	x.Result.Findings, x.Result.Capabilities = examine.Findings(facts.Analysis), facts.Analysis.Capabilities
+	analyze.Trim(facts.Analysis)
+	x.Result.Findings, x.Result.Capabilities = analyze.Findings(facts.Analysis), facts.Analysis.Capabilities
 	x.Facts, err = json.Marshal(facts)
 	return decision, err
 }
@@ -114,13 +114,13 @@ func (s *stage) decide(ctx context.Context, x *pipeline.Execution) (none judge.P
 func (s *stage) fetch(ctx context.Context, name, digest string) ([]byte, error) {
 	revision, err := s.Store.Registry.Find(ctx, store.KindPlugin, name, digest)
 	if errors.Is(err, store.ErrNotFound) {
-		return nil, examine.Unusable(fmt.Sprintf("analyzer %s has never been pushed with the digest %s", name, digest))
+		return nil, analyze.Unusable(fmt.Sprintf("analyzer %s has never been pushed with the digest %s", name, digest))
 	}
 	if err != nil {
 		return nil, err
 	}
 	if err := signing.Trusted(s.TrustedKeys).Verify(store.KindPlugin, digest, revision.Signature); err != nil {
-		return nil, examine.Unusable(fmt.Sprintf("analyzer %s: %v", name, err))
+		return nil, analyze.Unusable(fmt.Sprintf("analyzer %s: %v", name, err))
 	}
 	return s.Store.Blobs.ReadAll(ctx, store.KindPlugin, store.BlobName(digest))
 }

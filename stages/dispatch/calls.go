@@ -11,10 +11,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sluice-run/sluice/internal/egress"
-	"github.com/sluice-run/sluice/internal/judge"
+	"github.com/sluice-run/sluice/internal/access"
+	"github.com/sluice-run/sluice/internal/policy"
 	"github.com/sluice-run/sluice/pipeline"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+	"github.com/sluice-run/sluice/stages/dispatch/egress"
 	"github.com/sluice-run/sluice/stages/dispatch/internal/release"
 	"github.com/sluice-run/sluice/stages/dispatch/internal/spool"
 )
@@ -32,10 +33,10 @@ type calls struct {
 	ctx     context.Context
 	halt    func(error)
 	journal *pipeline.Journal
-	policy  *judge.Policy
-	gate    *release.Gate
-	origin  judge.Origin
-	claims  judge.Claims
+	policy  *policy.Policy
+	dlp     *release.Client
+	origin  policy.Origin
+	claims  policy.Claims
 	grant   *sluicev1.Grant
 	worker  string
 	// cut closes a session's network, which halting its turn leaves open.
@@ -50,8 +51,8 @@ type calls struct {
 func newCalls(ctx context.Context, r *run, halt func(error)) *calls {
 	result := r.x.Result
 	return &calls{
-		ctx: context.WithoutCancel(ctx), halt: halt, journal: r.Store.Journal, policy: r.policy, gate: r.gate, worker: r.x.Actor,
-		origin: judge.OriginOf(r.x.Entry), claims: judge.NewClaims(result.Id, result.User, result.Labels), grant: result.Grant, cut: func() {},
+		ctx: context.WithoutCancel(ctx), halt: halt, journal: r.Store.Journal, policy: r.policy, dlp: r.dlp, worker: r.x.Actor,
+		origin: policy.OriginOf(r.x.Entry), claims: policy.NewClaims(result.Id, result.User, result.Labels), grant: result.Grant, cut: func() {},
 	}
 }
 
@@ -65,13 +66,13 @@ func (c *calls) execution() egress.Execution {
 	}
 	return egress.Execution{
 		Tenant: c.origin.Tenant, ID: c.claims.ID, Grant: grant, Inspect: c.inspect, Record: c.record,
-		Judge: func(ctx context.Context, call egress.Call) ([]string, error) {
+		Judge: func(ctx context.Context, call access.Call) ([]string, error) {
 			return c.policy.Egress(ctx, c.origin, c.claims, call)
 		},
 		OnSecret: func(class, value string) {
-			if err := c.gate.Known.Add(class, value); err != nil {
+			if err := c.dlp.Known.Add(class, value); err != nil {
 				c.cut()
-				c.halt(refusal{pipeline.Reason(stage, "secret", "a secret of class %s cannot be masked, so it is not used: %v", class, err)})
+				c.halt(deny("secret", "a secret of class %s cannot be masked, so it is not used: %v", class, err))
 			}
 		},
 	}
@@ -83,8 +84,8 @@ func (c *calls) inspect(ctx context.Context, destination, _ string, content io.R
 		return verdict, err
 	}
 	defer body.Close()
-	found, err := c.gate.Inspect(ctx, destination, destination, body)
-	verdict.Refused, verdict.Retract = len(found.Objections()) > 0, func() { c.gate.Retract(found) }
+	found, err := c.dlp.Inspect(ctx, destination, destination, body)
+	verdict.Refused, verdict.Retract = len(found.Objections()) > 0, func() { c.dlp.Retract(found) }
 	for _, detection := range found.Found {
 		verdict.Findings = append(verdict.Findings, egress.Finding{Class: detection.Class, Action: detection.Action, Count: int(detection.Count)})
 	}
@@ -111,13 +112,13 @@ func (c *calls) record(record egress.Record) {
 
 // scanned returns a call with every string that the sandbox chose passed through DLP.
 func (c *calls) scanned(record egress.Record) *sluicev1.Call {
-	text := func(chosen string) string { return c.gate.Text(c.ctx, chosen) }
+	text := func(chosen string) string { return c.dlp.Text(c.ctx, chosen) }
 	call := &sluicev1.Call{
 		Kind: record.Call.Kind, Host: text(record.Call.Host), Port: int32(record.Call.Port), Method: text(record.Call.Method),
 		Path: text(record.Call.Path), Repository: text(record.Call.Repository), Allowed: record.Allowed, Reason: text(record.Reason),
 		Status: int32(record.Status), BytesSent: record.BytesOut, BytesReceived: record.BytesIn, Uninspected: record.Uninspected,
 	}
-	if ref := record.Call.Ref; ref != (egress.Ref{}) {
+	if ref := record.Call.Ref; ref != (access.Ref{}) {
 		call.Ref = &sluicev1.Ref{Name: text(ref.Name), Old: text(ref.Old), New: text(ref.New), Force: ref.Force, Delete: ref.Delete, Tag: ref.Tag}
 	}
 	return call
@@ -141,7 +142,7 @@ func details(call *sluicev1.Call) map[string]string {
 func (c *calls) list(call *sluicev1.Call, record egress.Record) {
 	warnings := make([]string, len(record.Warnings))
 	for i, warning := range record.Warnings {
-		warnings[i] = c.gate.Text(c.ctx, warning)
+		warnings[i] = c.dlp.Text(c.ctx, warning)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -12,11 +12,12 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/sluice-run/sluice/internal/egress"
-	"github.com/sluice-run/sluice/internal/workspace"
+	"github.com/sluice-run/sluice/internal/refusal"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 	"github.com/sluice-run/sluice/sandboxes"
+	"github.com/sluice-run/sluice/stages/dispatch/egress"
 	"github.com/sluice-run/sluice/stages/dispatch/internal/spool"
+	"github.com/sluice-run/sluice/stages/dispatch/internal/workspace"
 )
 
 // Limits on what a result holds itself. The rest is stored as objects.
@@ -43,7 +44,7 @@ func (r *run) collect(ctx context.Context) error {
 	}
 	if pr := repo.GetPullRequest(); pr != nil && r.exit.Code == 0 && ctx.Err() == nil {
 		url, err := r.session.PullRequest(ctx, egress.PullRequest{Repository: repo.Url, Title: pr.Title, Body: pr.Body, Base: pr.Base, Draft: pr.Draft})
-		if err != nil && !errors.As(err, new(*egress.Refusal)) { // A refusal is among the reasons already.
+		if err != nil && !errors.As(err, new(*refusal.Error)) { // A refusal is among the reasons already.
 			return err
 		}
 		r.x.Result.Repo.PullRequestUrl = url
@@ -61,7 +62,7 @@ func (r *run) artifacts(ctx context.Context) error {
 		if len(result.Artifacts) == maxArtifacts {
 			return errTooMany
 		}
-		artifact := &sluicev1.Artifact{Path: r.gate.Text(ctx, file.Path), Mode: uint32(file.Mode.Perm())}
+		artifact := &sluicev1.Artifact{Path: r.dlp.Text(ctx, file.Path), Mode: uint32(file.Mode.Perm())}
 		switch {
 		case !file.Mode.IsRegular():
 			withhold(artifact, "it is not a regular file")
@@ -97,7 +98,7 @@ func (r *run) release(ctx context.Context, destination string, artifact *sluicev
 		return err
 	}
 	defer file.Close()
-	verdict, err := r.gate.Inspect(ctx, destination, artifact.Path, file)
+	verdict, err := r.dlp.Inspect(ctx, destination, artifact.Path, file)
 	if err != nil {
 		return err
 	}
@@ -107,7 +108,7 @@ func (r *run) release(ctx context.Context, destination string, artifact *sluicev
 			return nil
 		}
 		raw := file.Reader()
-		if file, err = spoolFrom(func(w io.Writer) error { return r.gate.Mask(ctx, destination, w, raw) }); err != nil {
+		if file, err = spoolFrom(func(w io.Writer) error { return r.dlp.Mask(ctx, destination, w, raw) }); err != nil {
 			return err
 		}
 		defer file.Close()
@@ -146,14 +147,14 @@ func (r *run) diff(ctx context.Context) error {
 		return workspace.Diff(ctx, r.box, r.session.Env(), repo.Commit, &limited{w, r.x.Result.Grant.ArtifactBytes})
 	})
 	if step := (*workspace.Error)(nil); errors.As(err, &step) || errors.Is(err, errTooLarge) {
-		repo.DiffWithheld = r.gate.Text(ctx, err.Error())
+		repo.DiffWithheld = r.dlp.Text(ctx, err.Error())
 		return nil
 	}
 	if err != nil {
 		return err
 	}
 	defer patch.Close()
-	verdict, err := r.gate.Inspect(ctx, "diff", "diff", patch)
+	verdict, err := r.dlp.Inspect(ctx, "diff", "diff", patch)
 	if objections := verdict.Objections(); err != nil || len(objections) > 0 {
 		repo.DiffWithheld = holds(objections)
 		return err

@@ -1,4 +1,4 @@
-// Package dispatch is the third gate: it starts a sandbox, claims the execution,
+// Package dispatch is the third dlp: it starts a sandbox, claims the execution,
 // runs the code with the egress gateway beside it, and sends all that comes out
 // through the DLP stage. It imports no other stage.
 //
@@ -14,28 +14,29 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sluice-run/sluice/internal/egress"
-	"github.com/sluice-run/sluice/internal/judge"
-	"github.com/sluice-run/sluice/internal/route"
+	"github.com/sluice-run/sluice/internal/execution/failover"
+	"github.com/sluice-run/sluice/internal/execution/pricing"
+	"github.com/sluice-run/sluice/internal/policy"
 	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/pipeline"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 	"github.com/sluice-run/sluice/sandboxes"
+	"github.com/sluice-run/sluice/stages/dispatch/egress"
 )
 
 // Config is what the stage works with. It serves one back end.
 type Config struct {
 	Store    *store.Store
-	Policies *judge.Library
+	Policies *policy.Cache
 	Gateway  *egress.Gateway
 	Backend  sandboxes.Backend
-	Health   *route.Health
-	// Holder keeps the sessions that open on the back end.
-	Holder *Holder
-	Price  store.Price
-	// Patience is how long a run waits for a DLP stage that does not answer. The default is 30 s.
-	Patience time.Duration
-	Log      *slog.Logger
+	Health   *failover.Health
+	// Sessions keeps the sessions that open on the back end.
+	Sessions *SessionManager
+	Price    pricing.Price
+	// DLPTimeout is how long a run waits for a DLP stage that does not answer. The default is 30 s.
+	DLPTimeout time.Duration
+	Log        *slog.Logger
 }
 
 // A Stage is a [pipeline.Stage] that has sandboxes to clear away.
@@ -47,7 +48,7 @@ type Stage struct {
 
 // New returns the stage.
 func New(ctx context.Context, config Config) (*Stage, error) {
-	config.Patience = cmp.Or(config.Patience, 30*time.Second)
+	config.DLPTimeout = cmp.Or(config.DLPTimeout, 30*time.Second)
 	key, err := config.Store.FingerprintKey(ctx)
 	return &Stage{config: config, key: key}, err
 }
@@ -69,9 +70,9 @@ func (s *Stage) Handle(ctx context.Context, x *pipeline.Execution) error {
 	case x.Step == pipeline.StepCanceling:
 		return s.abandon(ctx, x, sluicev1.Status_STATUS_CANCELED)
 	case x.Step == pipeline.StepRunning && (!request.GetRetry() || x.Attempt >= maxAttempts):
-		return s.abandon(ctx, x, sluicev1.Status_STATUS_INTERRUPTED, route.Lost())
+		return s.abandon(ctx, x, sluicev1.Status_STATUS_INTERRUPTED, failover.Lost())
 	case request == nil:
-		x.Finish("result", sluicev1.Status_STATUS_ERROR, route.Erased(stage))
+		x.Finish("result", sluicev1.Status_STATUS_ERROR, failover.Erased(stage))
 		return nil
 	case x.Turn != nil:
 		return s.place(ctx, x, request)

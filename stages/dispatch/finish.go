@@ -8,20 +8,21 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/sluice-run/sluice/internal/route"
-	"github.com/sluice-run/sluice/internal/sessions"
+	"github.com/sluice-run/sluice/internal/execution/failover"
+	"github.com/sluice-run/sluice/internal/execution/results"
+	"github.com/sluice-run/sluice/internal/refusal"
 	"github.com/sluice-run/sluice/internal/store"
-	"github.com/sluice-run/sluice/internal/workspace"
 	"github.com/sluice-run/sluice/pipeline"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 	"github.com/sluice-run/sluice/sandboxes"
 	"github.com/sluice-run/sluice/stages/dispatch/internal/release"
+	"github.com/sluice-run/sluice/stages/dispatch/internal/workspace"
 )
 
-// A refusal ends a run as denied, with a reason that is safe to show.
-type refusal struct{ *sluicev1.Reason }
-
-func (r refusal) Error() string { return r.Message }
+// deny ends a run as denied.
+func deny(rule, format string, args ...any) error {
+	return refusal.New(sluicev1.Status_STATUS_DENIED, stage, rule, format, args...)
+}
 
 // finish turns the way that a run ended into its final result.
 func (r *run) finish(ctx context.Context, cause error) error {
@@ -38,13 +39,13 @@ func (r *run) finish(ctx context.Context, cause error) error {
 		result.Reasons = append(result.Reasons, reason)
 	}
 	r.calls.report(result)
-	r.gate.Report(result)
+	r.dlp.Report(result)
 	var cpu time.Duration
 	if r.exit != nil {
 		cpu, result.Usage.PeakMemoryBytes, result.Warm = r.exit.CPUTime, r.exit.PeakMemoryBytes, r.exit.Warm
 	}
 	r.Price.Charge(result, time.Since(r.began), max(cpu, r.meter.take()))
-	store.Fit(result, func() bool { return int64(proto.Size(x.Entry)) < r.Store.Conn.MaxPayload()-store.Headroom })
+	results.Fit(result, func() bool { return int64(proto.Size(x.Entry)) < r.Store.Conn.MaxPayload()-store.Headroom })
 	return r.commit(ctx)
 }
 
@@ -52,7 +53,7 @@ func (r *run) finish(ctx context.Context, cause error) error {
 // is tried again for a while, and a cancel that came too late is stepped over.
 func (r *run) commit(ctx context.Context) error {
 	x := r.x
-	for giveUp := time.Now().Add(r.Patience); ; {
+	for giveUp := time.Now().Add(r.DLPTimeout); ; {
 		err := r.Store.Journal.Commit(ctx, x)
 		if errors.Is(err, pipeline.ErrConflict) {
 			var head *pipeline.Execution
@@ -74,12 +75,11 @@ func (r *run) commit(ctx context.Context) error {
 func (r *run) ending(ctx context.Context, cause error) (sluicev1.Status, *sluicev1.Reason) {
 	grant := r.x.Result.Grant
 	outOfMemory := pipeline.Reason(stage, "memory", "the program used more than %d MB: use less, or raise memory_mb", grant.MemoryMb)
-	var refused refusal
 	var step *workspace.Error
-	var ofSession *sessions.Refusal
+	var refused *refusal.Error
 	switch {
-	case errors.As(cause, &ofSession):
-		return ofSession.Status, ofSession.Reason
+	case errors.As(cause, &refused):
+		return refused.Status, refused.Reason()
 	case cause == nil && r.exit.OutOfMemory, errors.As(cause, &step) && step.Exit.OutOfMemory:
 		return sluicev1.Status_STATUS_OUT_OF_MEMORY, outOfMemory
 	case cause == nil && r.exit.TimedOut:
@@ -95,18 +95,16 @@ func (r *run) ending(ctx context.Context, cause error) (sluicev1.Status, *sluice
 		return sluicev1.Status_STATUS_CANCELED, nil
 	case errors.Is(cause, release.ErrOutputLimit):
 		return sluicev1.Status_STATUS_OUTPUT_LIMIT, pipeline.Reason(stage, "output", "the program wrote more than %d bytes: print less, or write a file and ask for it in artifacts", grant.OutputBytes)
-	case errors.As(cause, &refused):
-		return sluicev1.Status_STATUS_DENIED, refused.Reason
 	case step != nil:
-		return sluicev1.Status_STATUS_FAILED, pipeline.Reason(stage, step.Step, "%v: %s", step, r.gate.Text(ctx, step.Output))
+		return sluicev1.Status_STATUS_FAILED, pipeline.Reason(stage, step.Step, "%v: %s", step, r.dlp.Text(ctx, step.Output))
 	case errors.Is(cause, sandboxes.ErrDiskFull):
 		return sluicev1.Status_STATUS_FAILED, pipeline.Reason(stage, "disk", "the files do not fit in the sandbox's %d MB of disk", grant.DiskMb)
 	case errors.Is(cause, fs.ErrInvalid):
-		return sluicev1.Status_STATUS_FAILED, pipeline.Reason(stage, "files", "%s", r.gate.Text(ctx, cause.Error()))
+		return sluicev1.Status_STATUS_FAILED, pipeline.Reason(stage, "files", "%s", r.dlp.Text(ctx, cause.Error()))
 	case errors.Is(cause, context.DeadlineExceeded):
 		return sluicev1.Status_STATUS_TIMEOUT, pipeline.Reason(stage, "timeout", "preparing the sandbox or collecting its files took longer than %s", sideTimeout)
 	case errors.Is(cause, store.ErrNotFound):
-		return sluicev1.Status_STATUS_ERROR, route.Erased(stage)
+		return sluicev1.Status_STATUS_ERROR, failover.Erased(stage)
 	}
 	// The error may quote the sandbox, so it is scanned even for the log.
 	r.Log.Error("a run was cut short", "tenant", r.x.Tenant, "id", r.x.ID(), "error", r.describe(ctx, cause))
@@ -118,12 +116,12 @@ func (r *run) ending(ctx context.Context, cause error) (sluicev1.Status, *sluice
 	case errors.Is(cause, sandboxes.ErrUnsupported):
 		return sluicev1.Status_STATUS_DENIED, pipeline.Reason(stage, "unsupported", "%v", cause)
 	}
-	return sluicev1.Status_STATUS_INTERRUPTED, route.Lost()
+	return sluicev1.Status_STATUS_INTERRUPTED, failover.Lost()
 }
 
 func (r *run) describe(ctx context.Context, err error) string {
 	if errors.Is(err, release.ErrUnavailable) || errors.Is(err, pipeline.ErrShutdown) || errors.Is(err, sandboxes.ErrLost) {
 		return err.Error()
 	}
-	return r.gate.Text(ctx, err.Error())
+	return r.dlp.Text(ctx, err.Error())
 }

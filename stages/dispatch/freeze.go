@@ -14,7 +14,7 @@ const freezeTimeout = 2 * time.Minute
 
 // freeze has a provider pause an idle session where it is, which unlike saving it
 // keeps its variables and processes. It reports whether the session is frozen.
-func (h *held) freeze() bool {
+func (h *liveSession) freeze() bool {
 	box, ok := h.box.(sandboxes.Pauser)
 	if !ok || !h.frozenAt.IsZero() {
 		return ok
@@ -33,7 +33,7 @@ func (h *held) freeze() bool {
 }
 
 // thaw reports whether the sandbox is awake. If it cannot be woken, the session is lost.
-func (h *held) thaw() bool {
+func (h *liveSession) thaw() bool {
 	if h.frozenAt.IsZero() {
 		return true
 	}

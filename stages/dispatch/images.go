@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	innerv1 "github.com/sluice-run/sluice/internal/proto/sluice/inner/v1"
+	"github.com/sluice-run/sluice/internal/refusal"
 	"github.com/sluice-run/sluice/internal/sessions"
 	"github.com/sluice-run/sluice/pipeline"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
@@ -23,14 +24,14 @@ var errStorage = errors.New("storing a session failed")
 
 // save writes the sandbox as an image. The files are saved even beside its
 // memory, since only they can be restored on every host.
-func (h *held) save(ctx context.Context) (*innerv1.Image, error) {
+func (h *liveSession) save(ctx context.Context) (*innerv1.Image, error) {
 	ctx, cancel := context.WithTimeout(ctx, sessions.SaveTimeout)
 	defer cancel()
 	image := new(innerv1.Image)
 	write := func(object *string, content func(io.Writer) error) error {
 		var cause error
 		name := sessions.ImageName(h.generation)
-		size, err := h.holder.vault.Write(ctx, h.tenant, name, func(w io.Writer) error {
+		size, err := h.manager.vault.Write(ctx, h.tenant, name, func(w io.Writer) error {
 			cause = content(w)
 			return cause
 		})
@@ -41,9 +42,9 @@ func (h *held) save(ctx context.Context) (*innerv1.Image, error) {
 		}
 		return err
 	}
-	h.memento.Kind = h.kind
+	h.state.Kind = h.kind
 	err := write(&image.Files, func(w io.Writer) error {
-		if _, err := protodelim.MarshalTo(w, h.memento); err != nil {
+		if _, err := protodelim.MarshalTo(w, h.state); err != nil {
 			return err
 		}
 		return h.box.Save(ctx, w)
@@ -62,19 +63,19 @@ func (h *held) save(ctx context.Context) (*innerv1.Image, error) {
 }
 
 // restore starts a sandbox from an image: from its memory if that can be done here, or else from its files.
-func (h *held) restore(ctx context.Context, spec sandboxes.Spec, image *innerv1.Image) error {
-	return h.holder.vault.Read(ctx, h.tenant, image.Files, func(content io.Reader) error {
+func (h *liveSession) restore(ctx context.Context, spec sandboxes.Spec, image *innerv1.Image) error {
+	return h.manager.vault.Read(ctx, h.tenant, image.Files, func(content io.Reader) error {
 		files := bufio.NewReader(content)
-		if err := (protodelim.UnmarshalOptions{MaxSize: -1}).UnmarshalFrom(files, h.memento); err != nil {
+		if err := (protodelim.UnmarshalOptions{MaxSize: -1}).UnmarshalFrom(files, h.state); err != nil {
 			return err
 		}
-		for _, value := range h.memento.SecretValues {
+		for _, value := range h.state.SecretValues {
 			if err := h.known.Add("secret", value); err != nil {
 				return err
 			}
 		}
-		if backend, ok := h.Backend.(sandboxes.Resumer); ok && image.Memory != "" && h.memento.Kind == h.kind {
-			err := h.holder.vault.Read(ctx, h.tenant, image.Memory, func(memory io.Reader) error {
+		if backend, ok := h.Backend.(sandboxes.Resumer); ok && image.Memory != "" && h.state.Kind == h.kind {
+			err := h.manager.vault.Read(ctx, h.tenant, image.Memory, func(memory io.Reader) error {
 				box, err := backend.Resume(ctx, spec, memory)
 				if err != nil {
 					return err
@@ -95,13 +96,13 @@ func (h *held) restore(ctx context.Context, spec sandboxes.Spec, image *innerv1.
 }
 
 // pause saves the session and lets go of it. Unless it must, it gives way to a turn that has arrived meanwhile.
-func (h *held) pause(why string, must bool) error {
+func (h *liveSession) pause(why string, must bool) error {
 	if !h.thaw() {
 		return sandboxes.ErrLost
 	}
 	for waiting := true; waiting; {
 		select {
-		case h.holder.pausing <- struct{}{}:
+		case h.manager.pausing <- struct{}{}:
 			waiting = false
 		case <-h.inbox.arrived:
 			if !must {
@@ -109,7 +110,7 @@ func (h *held) pause(why string, must bool) error {
 			}
 		}
 	}
-	defer func() { <-h.holder.pausing }()
+	defer func() { <-h.manager.pausing }()
 	image, err := h.save(h.life)
 	if err == nil && !must && h.inbox.first() != nil {
 		return nil
@@ -135,7 +136,7 @@ func (h *held) pause(why string, must bool) error {
 
 // snapshot saves the session under the name that the request gives, if the turn has succeeded.
 func (r *run) snapshot(ctx context.Context) error {
-	h, result, name := r.held, r.x.Result, r.request.Snapshot
+	h, result, name := r.live, r.x.Result, r.request.Snapshot
 	if r.exit.Code != 0 || r.exit.TimedOut || r.exit.OutOfMemory {
 		result.Warnings = append(result.Warnings, pipeline.Reason(stage, "snapshot", "snapshot %s was not saved, because the turn did not succeed", name))
 		return nil
@@ -158,7 +159,7 @@ func (r *run) snapshot(ctx context.Context) error {
 			}, nil
 		})
 	}
-	if errors.As(err, new(*sessions.Refusal)) {
+	if errors.As(err, new(*refusal.Error)) {
 		return err
 	}
 	if err != nil {

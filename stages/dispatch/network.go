@@ -10,8 +10,9 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/sluice-run/sluice/internal/egress"
+	"github.com/sluice-run/sluice/internal/access"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+	"github.com/sluice-run/sluice/stages/dispatch/egress"
 )
 
 // settleWait is how long a turn's result waits for the calls that it began.
@@ -61,7 +62,7 @@ func (n *network) keeps(r *run, inherited int) bool {
 
 // follow puts the network under a turn's grant, and gives the turn its gateway.
 func (n *network) follow(life context.Context, r *run, inherited int) error {
-	exec, memento := r.calls.execution(), r.memento()
+	exec, state := r.calls.execution(), r.state()
 	if n.keeps(r, inherited) {
 		n.gateway.Load().Renew()
 	} else {
@@ -76,8 +77,8 @@ func (n *network) follow(life context.Context, r *run, inherited int) error {
 		return nil
 	}
 	gateway, err := r.Gateway.Open(n.open, egress.Execution{
-		Tenant: exec.Tenant, ID: exec.ID, Grant: exec.Grant, Lasting: true, Authority: memento.Authority,
-		Judge: func(ctx context.Context, call egress.Call) ([]string, error) { return n.turn.Load().Judge(ctx, call) },
+		Tenant: exec.Tenant, ID: exec.ID, Grant: exec.Grant, Lasting: true, Authority: state.Authority,
+		Judge: func(ctx context.Context, call access.Call) ([]string, error) { return n.turn.Load().Judge(ctx, call) },
 		Inspect: func(ctx context.Context, destination, place string, content io.Reader) (egress.Verdict, error) {
 			return n.turn.Load().Inspect(ctx, destination, place, content)
 		},
@@ -89,7 +90,7 @@ func (n *network) follow(life context.Context, r *run, inherited int) error {
 	}
 	n.gateway.Store(gateway)
 	r.session, n.terms = gateway, &sluicev1.Result{PolicyRevision: r.x.Result.PolicyRevision, Caller: r.x.Result.Caller, Grant: r.x.Result.Grant}
-	memento.Authority, err = gateway.Authority()
+	state.Authority, err = gateway.Authority()
 	return err
 }
 

@@ -11,8 +11,9 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/sluice-run/sluice/internal/execution/failover"
 	innerv1 "github.com/sluice-run/sluice/internal/proto/sluice/inner/v1"
-	"github.com/sluice-run/sluice/internal/route"
+	"github.com/sluice-run/sluice/internal/refusal"
 	"github.com/sluice-run/sluice/internal/sessions"
 	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/pipeline"
@@ -27,7 +28,7 @@ const roomWait = 5 * time.Second
 // place takes a turn from the back end's queue and passes it to its session's
 // holder. If there is none, this worker opens or resumes the session.
 func (s *Stage) place(ctx context.Context, x *pipeline.Execution, request *sluicev1.Request) error {
-	st, holder, backend := s.config.Store, s.config.Holder, s.config.Backend.Info().Name
+	st, manager, backend := s.config.Store, s.config.Sessions, s.config.Backend.Info().Name
 	// Waiting grows with the turn's age, so that a long wait costs few deliveries.
 	later := pipeline.Later(min(max(time.Since(x.Time)/8, 10*time.Millisecond), 30*time.Second))
 	record, _, err := st.Sessions.Get(ctx, x.Tenant, request.Session)
@@ -35,7 +36,7 @@ func (s *Stage) place(ctx context.Context, x *pipeline.Execution, request *sluic
 		return err
 	}
 	if over := sessions.Over(record, request.Session, x.Turn.Generation); over != nil {
-		over.Finish(x)
+		x.Refuse(over)
 		return nil
 	}
 	if record.Holder != "" {
@@ -46,8 +47,8 @@ func (s *Stage) place(ctx context.Context, x *pipeline.Execution, request *sluic
 		return cmp.Or(err, error(later))
 	}
 	if session := record.Session; session.OpenedAt != nil {
-		if refused := misfit(x, request, session); refused != nil {
-			refused.Finish(x)
+		if refused := checkShape(x, request, session); refused != nil {
+			x.Refuse(refused)
 			return nil
 		}
 		if x.Backends = []string{session.Backend}; session.Backend != backend {
@@ -55,19 +56,19 @@ func (s *Stage) place(ctx context.Context, x *pipeline.Execution, request *sluic
 			return nil
 		}
 	} else if request.Resume != session.Resume {
-		setUpOtherwise(session).Finish(x)
+		x.Refuse(setUpOtherwise(session))
 		return nil
 	}
 	switch {
-	case holder.reserve():
-	case holder.isDraining() || time.Since(x.Time) < roomWait:
+	case manager.reserve():
+	case manager.isDraining() || time.Since(x.Time) < roomWait:
 		return later
 	case len(x.Backends) > 1:
-		route.Next(x, route.Passed(backend, route.Full), st.Workers.Backends())
+		failover.Next(x, failover.Passed(backend, failover.Full), st.Workers.Backends())
 		return nil
 	default:
 		x.Result.RetryAfter = durationpb.New(roomWait)
-		sessions.Refuse(sluicev1.Status_STATUS_DENIED, "no-room", "no worker has room for another session on %s: try again later, close one, or have sessions.per_worker raised", backend).Finish(x)
+		x.Refuse(sessions.Refuse(sluicev1.Status_STATUS_DENIED, "no-room", "no worker has room for another session on %s: try again later, close one, or have sessions.per_worker raised", backend))
 		return nil
 	}
 	return s.open(ctx, x, request, record, later)
@@ -75,9 +76,9 @@ func (s *Stage) place(ctx context.Context, x *pipeline.Execution, request *sluic
 
 // open gives a session a sandbox in room that has been reserved for it.
 func (s *Stage) open(ctx context.Context, x *pipeline.Execution, request *sluicev1.Request, record *innerv1.SessionRecord, later pipeline.Later) error {
-	h := newHeld(s, x, record)
-	if !h.holder.add(h) {
-		h.holder.release()
+	h := newLiveSession(s, x, record)
+	if !h.manager.add(h) {
+		h.manager.release()
 		return later
 	}
 	starting, cancel := context.WithTimeout(ctx, sideTimeout)
@@ -87,18 +88,18 @@ func (s *Stage) open(ctx context.Context, x *pipeline.Execution, request *sluice
 	if started {
 		if err = h.register(ctx, x, request, record); err == nil {
 			go h.serve()
-			sessions.Pass(x, "handover", h.holder.config.ID)
+			sessions.Pass(x, "handover", h.manager.config.ID)
 			return nil
 		}
 	}
 	h.destroy()
-	switch refused, isRefusal := errors.AsType[*sessions.Refusal](err); {
+	switch refused, isRefusal := errors.AsType[*refusal.Error](err); {
 	case errors.Is(err, sessions.ErrEnded):
 		return later
 	case started || ctx.Err() != nil:
 		return err
 	case isRefusal:
-		refused.Finish(x)
+		x.Refuse(refused)
 		return nil
 	}
 	s.config.Log.Warn("a session's sandbox did not start", "tenant", x.Tenant, "id", x.ID(), "error", h.describe(err))
@@ -106,7 +107,7 @@ func (s *Stage) open(ctx context.Context, x *pipeline.Execution, request *sluice
 }
 
 // start gets a sandbox, with what an image holds in it. It runs no turn.
-func (h *held) start(ctx context.Context, request *sluicev1.Request, image *innerv1.Image) error {
+func (h *liveSession) start(ctx context.Context, request *sluicev1.Request, image *innerv1.Image) error {
 	info := h.Backend.Info()
 	spec := specOf(request, h.grant, h.network.serve, h.grant.Session.MaxLifetime.AsDuration()+sessions.SaveTimeout, info)
 	if spec.Lifetime == info.MaxLifetime {
@@ -128,7 +129,7 @@ func (h *held) start(ctx context.Context, request *sluicev1.Request, image *inne
 	}
 }
 
-func (h *held) startEmpty(ctx context.Context, spec sandboxes.Spec) error {
+func (h *liveSession) startEmpty(ctx context.Context, spec sandboxes.Spec) error {
 	box, err := h.Health.Start(ctx, h.Backend, spec)
 	if err != nil {
 		return err
@@ -136,7 +137,7 @@ func (h *held) startEmpty(ctx context.Context, spec sandboxes.Spec) error {
 	return h.adopt(box)
 }
 
-func (h *held) adopt(box sandboxes.Sandbox) error {
+func (h *liveSession) adopt(box sandboxes.Sandbox) error {
 	var ok bool
 	if h.box, ok = box.(lastingBox); !ok {
 		return errors.Join(fmt.Errorf("sessions are %w", sandboxes.ErrUnsupported), box.Close())
@@ -145,8 +146,8 @@ func (h *held) adopt(box sandboxes.Sandbox) error {
 }
 
 // register makes this worker the holder, unless the session has changed since it was read.
-func (h *held) register(ctx context.Context, x *pipeline.Execution, request *sluicev1.Request, read *innerv1.SessionRecord) error {
-	id, now := h.holder.config.ID, time.Now()
+func (h *liveSession) register(ctx context.Context, x *pipeline.Execution, request *sluicev1.Request, read *innerv1.SessionRecord) error {
+	id, now := h.manager.config.ID, time.Now()
 	_, err := h.Store.Sessions.Update(ctx, h.tenant, h.name, func(record *innerv1.SessionRecord) (*innerv1.SessionRecord, error) {
 		if sessions.Over(record, h.name, h.generation) != nil ||
 			record.Holder != id && (record.Holder != "" || record.Image.GetFiles() != read.Image.GetFiles()) {
@@ -177,9 +178,9 @@ func (h *held) register(ctx context.Context, x *pipeline.Execution, request *slu
 	return nil
 }
 
-// misfit says why a turn, as it was judged, does not describe its session.
-func misfit(x *pipeline.Execution, request *sluicev1.Request, session *sluicev1.Session) *sessions.Refusal {
-	fixed := func(field string, value any) *sessions.Refusal {
+// checkShape says why a turn, as it was judged, does not describe its session.
+func checkShape(x *pipeline.Execution, request *sluicev1.Request, session *sluicev1.Session) *refusal.Error {
+	fixed := func(field string, value any) *refusal.Error {
 		return sessions.Refuse(sluicev1.Status_STATUS_INVALID, "session", "session %s has %s %v for as long as it lasts: leave %[2]s out, or use a new session", session.Name, field, value)
 	}
 	switch {
@@ -200,6 +201,6 @@ func misfit(x *pipeline.Execution, request *sluicev1.Request, session *sluicev1.
 }
 
 // setUpOtherwise refuses a turn that was accepted for a session with other contents, as a held one can have been.
-func setUpOtherwise(session *sluicev1.Session) *sessions.Refusal {
+func setUpOtherwise(session *sluicev1.Session) *refusal.Error {
 	return sessions.Refuse(sluicev1.Status_STATUS_INVALID, "resume", "another turn set up session %s while this one waited: send it again", session.Name)
 }

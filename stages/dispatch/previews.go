@@ -10,9 +10,8 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/sluice-run/sluice/internal/judge"
+	"github.com/sluice-run/sluice/internal/policy"
 	"github.com/sluice-run/sluice/internal/preview"
-	"github.com/sluice-run/sluice/pipeline"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 	"github.com/sluice-run/sluice/sandboxes"
 	"github.com/sluice-run/sluice/stages/dispatch/internal/expose"
@@ -41,20 +40,20 @@ func (p previews) close() {
 // expose brings the session's previews under the turn's policy, opens or renews
 // those that it asks for, and lists them all in the result.
 func (r *run) expose(ctx context.Context) error {
-	h, grant := r.held, r.x.Result.Grant.Previews
+	h, grant := r.live, r.x.Result.Grant.Previews
 	if len(h.previews)+len(r.request.Expose) == 0 {
 		return nil
 	}
 	entry := proto.CloneOf(r.x.Entry)
-	terms := expose.Terms{ID: r.x.ID(), Revision: r.x.Result.PolicyRevision, NewGate: func() *release.Gate {
-		return release.NewGate(h.Store.Conn, entry, h.known, h.Patience, func(error) {}) // A block withholds one response.
+	terms := expose.Terms{ID: r.x.ID(), Revision: r.x.Result.PolicyRevision, NewClient: func() *release.Client {
+		return release.NewClient(h.Store.Conn, entry, h.known, h.DLPTimeout, func(error) {}) // A block withholds one response.
 	}}
 	latest := time.Now().Add(min(grant.GetLifetime().AsDuration(), time.Until(h.session.ExpiresAt.AsTime())))
 	for port, open := range h.previews {
 		if terms.Expires = open.Terms().Expires; slices.Contains(r.request.Expose, port) || terms.Expires.After(latest) {
 			terms.Expires = latest
 		}
-		if !judge.MayExpose(grant, port) {
+		if !policy.MayExpose(grant, port) {
 			open.Close()
 		}
 		if renewed, err := open.Renew(ctx, terms); err != nil {
@@ -80,20 +79,20 @@ func (r *run) expose(ctx context.Context) error {
 	return nil
 }
 
-func (h *held) openPreview(ctx context.Context, port int32, terms expose.Terms) error {
+func (h *liveSession) openPreview(ctx context.Context, port int32, terms expose.Terms) error {
 	box, ok := h.box.(sandboxes.Dialer)
 	switch {
 	case !ok:
-		return refusal{pipeline.Reason(stage, "previews", "back end %s cannot serve a port", h.Backend.Info().Name)}
+		return deny("previews", "back end %s cannot serve a port", h.Backend.Info().Name)
 	case len(h.previews) == maxPreviews:
-		return refusal{pipeline.Reason(stage, "previews", "a session may have %d previews at once", maxPreviews)}
+		return deny("previews", "a session may have %d previews at once", maxPreviews)
 	}
 	open, err := expose.Open(ctx, expose.Config{
-		Store: h.Store, Box: box, Port: int(port), Tenant: h.tenant, Session: h.name, Worker: h.holder.config.Name, Log: h.Log,
+		Store: h.Store, Box: box, Port: int(port), Tenant: h.tenant, Session: h.name, Worker: h.manager.config.Name, Log: h.Log,
 	}, terms)
 	switch {
 	case errors.Is(err, preview.ErrNoFront):
-		return refusal{pipeline.Reason(stage, "previews", "no server takes requests for previews: they need `sluice serve` with --http, and previews.url in its configuration unless that is on loopback")}
+		return deny("previews", "no server takes requests for previews: they need `sluice serve` with --http, and previews.url in its configuration unless that is on loopback")
 	case err != nil:
 		return errors.Join(errUnrecorded, err)
 	}

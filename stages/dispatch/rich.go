@@ -30,7 +30,7 @@ func (r *run) cell(ctx context.Context, command sandboxes.Command) (sandboxes.Ex
 	}
 	outcome, err := box.Turn(ctx, command)
 	r.outcome = outcome
-	r.x.Result.StateLost = r.held != nil && (r.x.Result.StateLost || outcome.StateLost)
+	r.x.Result.StateLost = r.live != nil && (r.x.Result.StateLost || outcome.StateLost)
 	return outcome.Exit, err
 }
 
@@ -39,9 +39,9 @@ func (r *run) show(ctx context.Context) error {
 	result := r.x.Result
 	if raised := r.outcome.Error; raised != nil {
 		result.Error = &sluicev1.Exception{
-			Name:      r.gate.TextTo(ctx, toDisplay, raised.Name, 256),
-			Message:   r.gate.TextTo(ctx, toDisplay, raised.Message, maxTraceback/4),
-			Traceback: r.gate.TextTo(ctx, toDisplay, raised.Traceback, maxTraceback),
+			Name:      r.dlp.TextTo(ctx, toDisplay, raised.Name, 256),
+			Message:   r.dlp.TextTo(ctx, toDisplay, raised.Message, maxTraceback/4),
+			Traceback: r.dlp.TextTo(ctx, toDisplay, raised.Traceback, maxTraceback),
 		}
 	}
 	inline := int64(maxInlineTotal)
@@ -51,7 +51,7 @@ func (r *run) show(ctx context.Context) error {
 		for _, mediaType := range types[max(len(types)-maxForms, 0):] { // Text sorts last.
 			content := bundle.Data[mediaType]
 			if !slices.Contains(usualTypes, mediaType) {
-				mediaType = r.gate.Text(ctx, mediaType)
+				mediaType = r.dlp.Text(ctx, mediaType)
 			}
 			if sluicev1.IsText(mediaType) {
 				content = bytes.ToValidUTF8(content, []byte("\uFFFD"))

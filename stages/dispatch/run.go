@@ -11,16 +11,16 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sluice-run/sluice/internal/egress"
-	"github.com/sluice-run/sluice/internal/judge"
+	"github.com/sluice-run/sluice/internal/policy"
 	innerv1 "github.com/sluice-run/sluice/internal/proto/sluice/inner/v1"
 	"github.com/sluice-run/sluice/internal/request"
 	"github.com/sluice-run/sluice/internal/scan/known"
-	"github.com/sluice-run/sluice/internal/workspace"
 	"github.com/sluice-run/sluice/pipeline"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 	"github.com/sluice-run/sluice/sandboxes"
+	"github.com/sluice-run/sluice/stages/dispatch/egress"
 	"github.com/sluice-run/sluice/stages/dispatch/internal/release"
+	"github.com/sluice-run/sluice/stages/dispatch/internal/workspace"
 )
 
 // A run is one attempt at one execution.
@@ -28,10 +28,10 @@ type run struct {
 	Config
 	x       *pipeline.Execution
 	request *sluicev1.Request
-	policy  *judge.Policy
+	policy  *policy.Policy
 	began   time.Time
 
-	gate    *release.Gate
+	dlp     *release.Client
 	calls   *calls
 	session *egress.Session
 	box     sandboxes.Sandbox
@@ -40,8 +40,8 @@ type run struct {
 	// exit is nil until the program has run.
 	exit    *sandboxes.Exit
 	outcome sandboxes.Outcome
-	// held is the session that the run is a turn of, or nil.
-	held *held
+	// live is the session that the run is a turn of, or nil.
+	live *liveSession
 }
 
 // sideTimeout bounds the work before the program, and again the work after it.
@@ -55,7 +55,7 @@ func (r *run) execute(worker context.Context, key []byte) error {
 	defer halt(nil)
 	retrying := r.x.Step == pipeline.StepRunning
 	r.x.Attempt++
-	r.gate = release.NewGate(r.Store.Conn, r.x.Entry, known.NewSet(key), r.Patience, halt)
+	r.dlp = release.NewClient(r.Store.Conn, r.x.Entry, known.NewSet(key), r.DLPTimeout, halt)
 	r.calls = newCalls(worker, r, halt)
 
 	if err := r.start(ctx); err != nil {
@@ -168,14 +168,14 @@ func (r *run) prepare(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, sideTimeout)
 	defer cancel()
 	for _, file := range r.session.Files() {
-		if r.held != nil && bytes.Equal(r.held.network.written[file.Path], file.Content) {
+		if r.live != nil && bytes.Equal(r.live.network.written[file.Path], file.Content) {
 			continue
 		}
 		if err := r.box.WriteFile(ctx, file.Path, 0o644, bytes.NewReader(file.Content)); err != nil {
 			return err
 		}
-		if r.held != nil {
-			r.held.network.written[file.Path] = file.Content
+		if r.live != nil {
+			r.live.network.written[file.Path] = file.Content
 		}
 	}
 	if err := r.checkOut(ctx); err != nil {
@@ -183,8 +183,8 @@ func (r *run) prepare(ctx context.Context) error {
 	}
 	// Packages come before the files, which no installer can then read or change.
 	if packages := r.request.Packages; len(packages) > 0 {
-		if installer := workspace.Installer(r.request.Language); !r.session.HasIndex(installer) {
-			return refusal{pipeline.Reason(stage, "packages", "this server has no %s index: the operator sets packages.%[1]s.url in the configuration", installer)}
+		if installer := request.Installer(r.request.Language); !r.session.HasIndex(installer) {
+			return deny("packages", "this server has no %s index: the operator sets packages.%[1]s.url in the configuration", installer)
 		}
 		if err := workspace.Install(ctx, r.box, r.session.Env(), r.request.Language, packages); err != nil {
 			return err
@@ -216,7 +216,7 @@ func (r *run) content(ctx context.Context, file *sluicev1.File) (io.Reader, erro
 
 // checkOut fetches the repository, unless an earlier turn has.
 func (r *run) checkOut(ctx context.Context) error {
-	repo, has := r.request.Repo, cmp.Or(r.memento(), new(innerv1.Memento))
+	repo, has := r.request.Repo, cmp.Or(r.state(), new(innerv1.SessionState))
 	if repo == nil {
 		return nil
 	}
@@ -231,12 +231,12 @@ func (r *run) checkOut(ctx context.Context) error {
 	return nil
 }
 
-// memento returns what earlier turns have left with the worker, or nil outside a session.
-func (r *run) memento() *innerv1.Memento {
-	if r.held == nil {
+// state returns what earlier turns have left with the worker, or nil outside a session.
+func (r *run) state() *innerv1.SessionState {
+	if r.live == nil {
 		return nil
 	}
-	return r.held.memento
+	return r.live.state
 }
 
 func hasProgram(request *sluicev1.Request) bool {
@@ -250,7 +250,7 @@ func (r *run) program(ctx, worker context.Context) error {
 		r.exit = new(sandboxes.Exit)
 		return nil
 	}
-	output := r.gate.NewOutput(worker, result.Grant.OutputBytes, r.memento())
+	output := r.dlp.NewOutput(worker, result.Grant.OutputBytes, r.state())
 	command := sandboxes.Command{
 		Args: slices.Concat(r.request.Command, r.request.Args), Env: r.session.Env(),
 		Stdout: output.Stdout(), Stderr: output.Stderr(), Timeout: result.Grant.Timeout.AsDuration(),
@@ -265,7 +265,7 @@ func (r *run) program(ctx, worker context.Context) error {
 		command.Stdin = bytes.NewReader(stdin)
 	}
 	began, launch := time.Now(), r.box.Run
-	if r.held != nil || r.request.Rich {
+	if r.live != nil || r.request.Rich {
 		launch = r.cell
 	}
 	exit, err := launch(ctx, command)
@@ -277,8 +277,6 @@ func (r *run) clear() {
 	if r.box == nil {
 		return
 	}
-	// Destroying a sandbox takes far more CPU than the reply that is on its way.
-	time.Sleep(5 * time.Millisecond)
 	if err := r.box.Close(); err != nil {
 		r.Log.Error("cannot destroy a sandbox", "error", err)
 	}

@@ -9,8 +9,9 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/sluice-run/sluice/internal/execution/failover"
 	innerv1 "github.com/sluice-run/sluice/internal/proto/sluice/inner/v1"
-	"github.com/sluice-run/sluice/internal/route"
+	"github.com/sluice-run/sluice/internal/refusal"
 	"github.com/sluice-run/sluice/internal/sessions"
 	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/pipeline"
@@ -20,11 +21,11 @@ import (
 )
 
 // take runs a turn, or refuses it. After an error there will be a reminder.
-func (h *held) take(x *pipeline.Execution) {
+func (h *liveSession) take(x *pipeline.Execution) {
 	defer h.inbox.take(x)()
-	began, config := time.Now(), h.holder.config
+	began, config := time.Now(), h.manager.config
 	x.Actor = config.Name
-	err := h.handle(h.holder.work, x, began)
+	err := h.handle(h.manager.work, x, began)
 	outcome := x.Result.Status.Name()
 	if errors.Is(err, pipeline.ErrConflict) {
 		outcome = "stale"
@@ -47,8 +48,8 @@ func (h *held) take(x *pipeline.Execution) {
 const maxFailures = 5
 
 // giveUp ends a turn that has not started, so that those after it can.
-func (h *held) giveUp(x *pipeline.Execution) error {
-	_, err := h.Store.Journal.Update(h.holder.work, x.Tenant, x.ID(), func(head *pipeline.Execution) bool {
+func (h *liveSession) giveUp(x *pipeline.Execution) error {
+	_, err := h.Store.Journal.Update(h.manager.work, x.Tenant, x.ID(), func(head *pipeline.Execution) bool {
 		if head.Step != pipeline.StepTurn {
 			return false
 		}
@@ -59,31 +60,31 @@ func (h *held) giveUp(x *pipeline.Execution) error {
 	return err
 }
 
-func (h *held) handle(worker context.Context, x *pipeline.Execution, began time.Time) error {
+func (h *liveSession) handle(worker context.Context, x *pipeline.Execution, began time.Time) error {
 	request, err := h.Store.Journal.Request(worker, x)
 	if errors.Is(err, store.ErrNotFound) {
-		x.Finish("result", sluicev1.Status_STATUS_ERROR, route.Erased(stage))
+		x.Finish("result", sluicev1.Status_STATUS_ERROR, failover.Erased(stage))
 		return h.Store.Journal.Commit(worker, x)
 	}
 	if err != nil {
 		return err
 	}
-	if refused := cmp.Or(misfit(x, request, h.session), h.outgrown(x)); refused != nil {
-		refused.Finish(x)
+	if refused := cmp.Or(checkShape(x, request, h.session), h.checkGrant(x)); refused != nil {
+		x.Refuse(refused)
 		return h.Store.Journal.Commit(worker, x)
 	}
 	policy, err := h.Policies.Get(worker, x.Result.PolicyRevision)
 	if err != nil {
 		return err
 	}
-	r := &run{Config: h.Config, x: x, request: request, policy: policy, began: began, box: h.box, meter: h.meter, held: h}
+	r := &run{Config: h.Config, x: x, request: request, policy: policy, began: began, box: h.box, meter: h.meter, live: h}
 	return r.turn(worker)
 }
 
-// outgrown says why the session, as it is now, is more than policy allowed a turn.
-func (h *held) outgrown(x *pipeline.Execution) *sessions.Refusal {
+// checkGrant says why the session, as it is now, is more than policy allowed a turn.
+func (h *liveSession) checkGrant(x *pipeline.Execution) *refusal.Error {
 	grant := x.Result.Grant
-	deny := func(has string, args ...any) *sessions.Refusal {
+	deny := func(has string, args ...any) *refusal.Error {
 		return sessions.Refuse(sluicev1.Status_STATUS_DENIED, "session-grant", "session "+h.name+" has "+has+", which policy does not allow this turn: use a new session", args...)
 	}
 	switch {
@@ -106,12 +107,12 @@ func (h *held) outgrown(x *pipeline.Execution) *sessions.Refusal {
 
 // turn is [run.execute] in a sandbox that is there already, and that stays.
 func (r *run) turn(worker context.Context) error {
-	h, result := r.held, r.x.Result
+	h, result := r.live, r.x.Result
 	ctx, halt := context.WithCancelCause(worker)
 	defer halt(nil)
 	defer context.AfterFunc(h.life, func() { halt(context.Cause(h.life)) })()
 	r.x.Attempt++
-	r.gate = release.NewGate(r.Store.Conn, r.x.Entry, h.known, r.Patience, halt)
+	r.dlp = release.NewClient(r.Store.Conn, r.x.Entry, h.known, r.DLPTimeout, halt)
 	r.calls = newCalls(worker, r, halt)
 
 	unwatch, err := r.claim(ctx, halt)
@@ -151,7 +152,7 @@ func (r *run) turn(worker context.Context) error {
 
 // enter brings the session under the turn's grant: its network, its secrets and its end.
 func (r *run) enter(ctx context.Context) error {
-	h := r.held
+	h := r.live
 	if err := h.network.follow(h.life, r, len(h.secrets)); err != nil {
 		return sessions.Refuse(sluicev1.Status_STATUS_ERROR, "unavailable", "the code did not start: %.1000v", err)
 	}
@@ -160,8 +161,8 @@ func (r *run) enter(ctx context.Context) error {
 		if !slices.Contains(secrets, name) {
 			secrets = append(secrets, name)
 		}
-		if !slices.Contains(h.memento.SecretValues, value) {
-			h.memento.SecretValues = append(h.memento.SecretValues, value)
+		if !slices.Contains(h.state.SecretValues, value) {
+			h.state.SecretValues = append(h.state.SecretValues, value)
 		}
 	}
 	expires := h.session.ExpiresAt.AsTime()

@@ -16,8 +16,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/sluice-run/sluice/internal/caller"
-	"github.com/sluice-run/sluice/internal/judge"
+	"github.com/sluice-run/sluice/internal/nats/rpc"
+	"github.com/sluice-run/sluice/internal/policy"
 	innerv1 "github.com/sluice-run/sluice/internal/proto/sluice/inner/v1"
 	"github.com/sluice-run/sluice/internal/scan"
 	"github.com/sluice-run/sluice/internal/scan/detections"
@@ -29,7 +29,7 @@ import (
 // Config is what the stage works with.
 type Config struct {
 	Store    *store.Store
-	Policies *judge.Library
+	Policies *policy.Cache
 	// Observe, if set, is told of each request and its answer.
 	Observe func(request *innerv1.ScanRequest, response *innerv1.ScanResponse, began time.Time)
 	Log     *slog.Logger
@@ -48,7 +48,7 @@ func Start(ctx context.Context, config Config) (stop func(), err error) {
 	}
 	s := &stage{config, key}
 	// Each run has few requests out at once, so dispatch's slots bound the work here.
-	service, err := caller.Serve(config.Store.Conn, pipeline.ScanSubject, "dlp", func(msg *nats.Msg) { s.answer(context.WithoutCancel(ctx), msg) })
+	service, err := rpc.Serve(config.Store.Conn, pipeline.ScanSubject, "dlp", func(msg *nats.Msg) { s.answer(context.WithoutCancel(ctx), msg) })
 	if err != nil {
 		return nil, err
 	}
@@ -87,13 +87,13 @@ func (s *stage) release(ctx context.Context, request *innerv1.ScanRequest) (resp
 			err = fmt.Errorf("the scanner failed with a %T", cause)
 		}
 	}()
-	policy, err := s.Policies.Get(ctx, request.PolicyRevision)
+	compiled, err := s.Policies.Get(ctx, request.PolicyRevision)
 	if err != nil {
 		return nil, temporary{err}
 	}
-	origin := judge.Origin{Tenant: request.Tenant, Caller: judge.Caller{Name: request.Caller}, Time: time.Unix(0, request.AcceptedUnixNano)}
-	decide := policy.Release(ctx, origin, judge.NewClaims(request.Id, request.User, request.Labels), request.Destination)
-	step, afresh, err := advance(policy.Scanner, request, scan.Options{Key: s.key, Decide: decide})
+	origin := policy.Origin{Tenant: request.Tenant, Caller: policy.Caller{Name: request.Caller}, Time: time.Unix(0, request.AcceptedUnixNano)}
+	decide := compiled.Release(ctx, origin, policy.NewClaims(request.Id, request.User, request.Labels), request.Destination)
+	step, afresh, err := advance(compiled.Scanner, request, scan.Options{Key: s.key, Decide: decide})
 	if err != nil {
 		return nil, err
 	}
@@ -114,7 +114,7 @@ func (s *stage) release(ctx context.Context, request *innerv1.ScanRequest) (resp
 		if err != nil {
 			return nil, err
 		}
-		if action == scan.Allow && found.Class != judge.Opaque {
+		if action == scan.Allow && found.Class != policy.Opaque {
 			action = scan.Redact // A secret that Sluice holds has been masked already.
 		}
 		found.Action = string(action)

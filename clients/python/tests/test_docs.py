@@ -8,7 +8,7 @@ import pytest
 from harness import ROOT, Server
 
 
-@pytest.mark.parametrize("page", ["python.md", "developers.md"])
+@pytest.mark.parametrize("page", ["developers/python.md", "developers/guide.md"])
 def test_the_examples_run(server: Server, tmp_path: Path, page: str) -> None:
     blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.MULTILINE | re.DOTALL)
     env = os.environ | {"PYTHONPATH": str(ROOT / "clients/python/src"), "SLUICE_SERVER": server.address}

@@ -16,7 +16,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	sluice "github.com/sluice-run/sluice/clients/go"
-	"github.com/sluice-run/sluice/internal/servicetest"
+	"github.com/sluice-run/sluice/internal/testutil/servertest"
 	"github.com/sluice-run/sluice/policies"
 	"github.com/sluice-run/sluice/proto/wire"
 )
@@ -100,7 +100,7 @@ func (w *witness) policy(files map[string]string) string {
 	for name, text := range files {
 		all[name] = text
 	}
-	return servicetest.Policy(w.t, all)
+	return servertest.Policy(w.t, all)
 }
 
 // request prints "before", calls the witness, and prints "after".

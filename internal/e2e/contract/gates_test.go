@@ -12,10 +12,10 @@ import (
 	"github.com/nats-io/nats.go"
 
 	sluice "github.com/sluice-run/sluice/clients/go"
-	"github.com/sluice-run/sluice/internal/admin"
-	"github.com/sluice-run/sluice/internal/broker"
 	"github.com/sluice-run/sluice/internal/config"
-	"github.com/sluice-run/sluice/internal/servicetest"
+	"github.com/sluice-run/sluice/internal/nats/broker"
+	"github.com/sluice-run/sluice/internal/server/adminapi"
+	"github.com/sluice-run/sluice/internal/testutil/servertest"
 	"github.com/sluice-run/sluice/pipeline"
 )
 
@@ -32,7 +32,7 @@ var quiet = nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {})
 
 func logIn(t *testing.T, url, name string) login {
 	t.Helper()
-	return login{servicetest.Connect(t, broker.Remote{URL: url}, "client", nats.UserInfo(name, password), quiet), t}
+	return login{servertest.Connect(t, broker.Remote{URL: url}, "client", nats.UserInfo(name, password), quiet), t}
 }
 
 func (l login) refused(subject string) bool {
@@ -91,15 +91,15 @@ var (
 
 func TestNoGateCanBeSkipped(t *testing.T) {
 	t.Parallel()
-	options, file := servicetest.Options(t), filepath.Join(t.TempDir(), "password")
+	options, file := servertest.Options(t), filepath.Join(t.TempDir(), "password")
 	check(t, os.WriteFile(file, []byte(password+"\r\n"), 0o600))
 	user := func(name string) config.Login { return config.Login{Name: name, PasswordFile: file} }
 	options.Config.Tenants = map[string]config.Tenant{"acme": {Users: []config.Login{user("ada"), user("bob")}}, "globex": {Users: []config.Login{user("gus")}}}
-	for _, role := range admin.Roles {
+	for _, role := range adminapi.Roles {
 		options.Config.Operators = append(options.Config.Operators, config.Operator{Login: user("the-" + role), Role: role})
 	}
-	options.PolicyDir = servicetest.Policy(t, softLimits)
-	server := servicetest.Start(t, options)
+	options.PolicyDir = servertest.Policy(t, softLimits)
+	server := servertest.Start(t, options)
 	url := server.URL()
 
 	t.Run("a client must log in", func(t *testing.T) {
@@ -110,7 +110,7 @@ func TestNoGateCanBeSkipped(t *testing.T) {
 		}
 	})
 	t.Run("a client publishes its own requests only", func(t *testing.T) {
-		logIn(t, url, "ada").mayNotPublish(append(slices.Clone(inner), "sluice.v1.globex.run", admin.Subject("approve"))...)
+		logIn(t, url, "ada").mayNotPublish(append(slices.Clone(inner), "sluice.v1.globex.run", adminapi.Subject("approve"))...)
 	})
 	t.Run("the payload cannot name a tenant or a caller", func(t *testing.T) {
 		for _, field := range []string{"tenant", "caller"} {
@@ -174,7 +174,7 @@ func testTenantsApart(t *testing.T, url string) {
 	}
 }
 
-func testReplySubjects(t *testing.T, server *servicetest.Server) {
+func testReplySubjects(t *testing.T, server *servertest.Server) {
 	owner, err := server.Embedded().Connect(broker.Owner)
 	check(t, err)
 	defer owner.Close()
@@ -209,7 +209,7 @@ func testReplySubjects(t *testing.T, server *servicetest.Server) {
 	}
 }
 
-func testStageRoles(t *testing.T, server *servicetest.Server) {
+func testStageRoles(t *testing.T, server *servertest.Server) {
 	admissionOnly := []string{
 		toAnalysis, pipeline.EntrySubject(pipeline.StepAdmission, "acme", "x"), "$KV.SLUICE_REGISTRY.policy.live", "$KV.SLUICE_QUOTAS.x", "sluice.blob.policy.x.0",
 		"sluice.audit", "$JS.API.STREAM.PURGE.MISSING", "sluice.v1.acme.events.x",
@@ -222,8 +222,8 @@ func testStageRoles(t *testing.T, server *servicetest.Server) {
 		broker.DLP:       append([]string{toDispatch, toRunning, toDone, worker, "$JS.API.STREAM.MSG.GET." + pipeline.JournalStream}, admissionOnly...),
 	} {
 		t.Run(stage, func(t *testing.T) {
-			role := login{servicetest.Connect(t, broker.Remote{URL: server.URL(), DataDir: server.DataDir}, stage, quiet), t}
-			role.mayNotPublish(append(others, "sluice.v1.acme.run", admin.Subject("approve"), pipeline.SeenSubject("done", "acme", "x"))...)
+			role := login{servertest.Connect(t, broker.Remote{URL: server.URL(), DataDir: server.DataDir}, stage, quiet), t}
+			role.mayNotPublish(append(others, "sluice.v1.acme.run", adminapi.Subject("approve"), pipeline.SeenSubject("done", "acme", "x"))...)
 			for _, other := range broker.Stages {
 				if other != stage {
 					role.mayNotSubscribe("_INBOX_" + other + ".>")
@@ -233,7 +233,7 @@ func testStageRoles(t *testing.T, server *servicetest.Server) {
 				role.mayNotSubscribe(pipeline.ScanSubject)
 			}
 			if stage != broker.Admission {
-				role.mayNotSubscribe("sluice.v1.acme.run", admin.Subject("approve"))
+				role.mayNotSubscribe("sluice.v1.acme.run", adminapi.Subject("approve"))
 			}
 		})
 	}
@@ -241,12 +241,12 @@ func testStageRoles(t *testing.T, server *servicetest.Server) {
 
 func testOperatorRoles(t *testing.T, url string) {
 	operations := []string{"approvals", "approve", "reject", "audit-search", "audit-export", "usage", "status", "policy-push", "plugin-push", "rollback", "halt", "purge"}
-	for role, allowed := range map[string][]string{admin.Admin: operations, admin.Approver: operations[:3], admin.Auditor: operations[3:7]} {
+	for role, allowed := range map[string][]string{adminapi.Admin: operations, adminapi.Approver: operations[:3], adminapi.Auditor: operations[3:7]} {
 		operator := logIn(t, url, "the-"+role)
-		operator.mayNotPublish(append(slices.Clone(inner), "sluice.v1.acme.run", admin.HeldSubject("acme"))...)
+		operator.mayNotPublish(append(slices.Clone(inner), "sluice.v1.acme.run", adminapi.HeldSubject("acme"))...)
 		for _, operation := range operations {
 			// The body is broken, so that an operation that is reached does nothing.
-			_, err := operator.RequestWithContext(within(t), admin.Subject(operation), []byte("{"))
+			_, err := operator.RequestWithContext(within(t), adminapi.Subject(operation), []byte("{"))
 			if want := slices.Contains(allowed, operation); (want && err != nil) || (!want && !errors.Is(err, nats.ErrNoResponders)) {
 				t.Errorf("%s sent %s: allowed should be %v, and the error is %v", role, operation, want, err)
 			}

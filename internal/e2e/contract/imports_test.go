@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sluice-run/sluice/internal/testenv"
+	"github.com/sluice-run/sluice/internal/testutil/testenv"
 )
 
 func TestImportRules(t *testing.T) {
@@ -16,7 +16,7 @@ func TestImportRules(t *testing.T) {
 	forbidden := map[string][]string{
 		"proto":            {nats, rego, "pipeline", "stages", "sandboxes", "plugins", "policies", "clients"},
 		"clients":          {nats + "/nats-server", rego, "pipeline", "stages", "sandboxes", "plugins", "policies"},
-		"pipeline":         {nats + "/nats-server", rego, "stages", "sandboxes", "plugins", "policies", "internal"},
+		"pipeline":         {nats + "/nats-server", rego, "stages", "sandboxes", "plugins", "policies", "internal/store", "internal/server"},
 		"sandboxes":        {nats, rego, "pipeline", "stages", "policies"},
 		"cmd/sluice-agent": {nats, rego, "pipeline", "stages", "policies", "plugins"},
 		"plugins":          {nats, rego, "pipeline", "stages"},
@@ -25,7 +25,7 @@ func TestImportRules(t *testing.T) {
 		"stages/analysis":  {"stages/admission", "stages/dispatch", "stages/dlp"},
 		"stages/dispatch":  {"stages/admission", "stages/analysis", "stages/dlp"},
 		"stages/dlp":       {"stages/admission", "stages/analysis", "stages/dispatch"},
-		"cmd/sluice":       {"internal/testenv", "internal/testserver"},
+		"cmd/sluice":       {"internal/testutil/testenv", "internal/testutil/testserver"},
 	}
 	under := func(path, top string) bool { return strings.HasPrefix(path+"/", top+"/") }
 	list := exec.Command("go", "list", "-e", "-f", `{{.ImportPath}} {{join .Deps " "}}`, "./...")

@@ -8,7 +8,8 @@ import (
 	"testing"
 
 	sluice "github.com/sluice-run/sluice/clients/go"
-	"github.com/sluice-run/sluice/internal/admin"
+	"github.com/sluice-run/sluice/internal/server/admin"
+	"github.com/sluice-run/sluice/internal/server/adminapi"
 	"github.com/sluice-run/sluice/policies"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
@@ -45,7 +46,7 @@ func TestOneRevisionGovernsAnExecutionToItsEnd(t *testing.T) {
 	}
 	packed, err := bundle.Pack()
 	check(t, err)
-	second, err := admin.PushPolicy.Call(ctx, s.connect(admin.Admin), admin.PolicyPush{Bundle: packed})
+	second, err := admin.PushPolicy.Call(ctx, s.connect(adminapi.Admin), admin.PolicyPush{Bundle: packed})
 	check(t, err)
 
 	// These stages have never known a time when the first revision was live.

@@ -14,17 +14,17 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	sluice "github.com/sluice-run/sluice/clients/go"
-	"github.com/sluice-run/sluice/internal/broker"
-	"github.com/sluice-run/sluice/internal/servicetest"
+	"github.com/sluice-run/sluice/internal/nats/broker"
+	"github.com/sluice-run/sluice/internal/testutil/servertest"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
 func TestTheSubjectsOfAnUnconfiguredServer(t *testing.T) {
 	t.Parallel()
-	options := servicetest.Options(t)
-	options.PolicyDir = servicetest.Policy(t, map[string]string{"unanalyzed.rego": unanalyzedPolicy})
+	options := servertest.Options(t)
+	options.PolicyDir = servertest.Policy(t, map[string]string{"unanalyzed.rego": unanalyzedPolicy})
 	options.Config.MaxUploadMB = 2
-	server := servicetest.Start(t, options)
+	server := servertest.Start(t, options)
 	t.Run("JSON", func(t *testing.T) { testJSON(t, server.Conn) })
 	t.Run("protobuf", func(t *testing.T) { testProtobuf(t, server.Conn) })
 	t.Run("bad input", func(t *testing.T) { testBadInput(t, server.Conn) })
@@ -38,7 +38,7 @@ func TestTheSubjectsOfAnUnconfiguredServer(t *testing.T) {
 		}
 	})
 	t.Run("an anonymous client has a client's rights", func(t *testing.T) {
-		anonymous := login{servicetest.Connect(t, broker.Remote{URL: server.URL()}, "client", quiet), t}
+		anonymous := login{servertest.Connect(t, broker.Remote{URL: server.URL()}, "client", quiet), t}
 		anonymous.mayNotPublish(append(slices.Clone(inner), "sluice.v1.acme.run", "sluice.v1.default.events.x", "sluice.admin.v1.status")...)
 	})
 }
@@ -160,7 +160,7 @@ func testList(t *testing.T, client *sluice.Client) {
 	}
 }
 
-func testSeal(t *testing.T, server *servicetest.Server) {
+func testSeal(t *testing.T, server *servertest.Server) {
 	object, err := server.Client.Upload(within(t), strings.NewReader("abc"))
 	check(t, err)
 	for chunk, want := range map[string]string{`"offset":3`: "", `"data":"YWJj"`: "invalid", `"data":"eHl6"`: "invalid", `"offset":3,"data":"eHl6"`: "invalid"} {

@@ -15,9 +15,9 @@ import (
 	"github.com/nats-io/nats.go"
 
 	sluice "github.com/sluice-run/sluice/clients/go"
-	"github.com/sluice-run/sluice/internal/broker"
-	"github.com/sluice-run/sluice/internal/servicetest"
-	"github.com/sluice-run/sluice/internal/testenv"
+	"github.com/sluice-run/sluice/internal/nats/broker"
+	"github.com/sluice-run/sluice/internal/testutil/servertest"
+	"github.com/sluice-run/sluice/internal/testutil/testenv"
 )
 
 // patience bounds every wait. No test that passes comes near it.
@@ -94,7 +94,7 @@ func (s *site) connect(role string) *nats.Conn {
 	if role != "client" {
 		remote.DataDir = s.data
 	}
-	return servicetest.Connect(s.t, remote, role, nats.NoReconnect())
+	return servertest.Connect(s.t, remote, role, nats.NoReconnect())
 }
 
 func (s *site) client() *sluice.Client { return sluice.New(s.connect("client"), "default") }

@@ -15,8 +15,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/sluice-run/sluice/internal/testenv"
-	"github.com/sluice-run/sluice/internal/testserver/githost"
+	"github.com/sluice-run/sluice/internal/testutil/testenv"
+	"github.com/sluice-run/sluice/internal/testutil/testserver/githost"
 )
 
 // The suite looks for the token itself and prints where it was. Printing the

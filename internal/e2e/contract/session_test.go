@@ -12,8 +12,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	sluice "github.com/sluice-run/sluice/clients/go"
-	"github.com/sluice-run/sluice/internal/admin"
-	"github.com/sluice-run/sluice/internal/servicetest"
+	"github.com/sluice-run/sluice/internal/server/admin"
+	"github.com/sluice-run/sluice/internal/server/adminapi"
+	"github.com/sluice-run/sluice/internal/testutil/servertest"
 )
 
 func TestSessionsOutliveADrainedWorkerAndAreToldOfAKilledOne(t *testing.T) {
@@ -96,7 +97,7 @@ func TestSessionsBelongToATenantAndAreBoundedForEach(t *testing.T) {
 	s, ctx := newSite(t, "local", "tenants:\n  acme: {users: [{name: ada, password_env: PASSWORD}, {name: bob, password_env: PASSWORD}]}\n"+
 		"  globex: {users: [{name: gus, password_env: PASSWORD}]}\n"), within(t)
 	s.env = []string{"PASSWORD=" + password}
-	s.embed(allStages, "--policy", servicetest.Policy(t, map[string]string{"few.rego": softLimits["soft.rego"] + "\nsessions contains {\"per_tenant\": 3}\n"}))
+	s.embed(allStages, "--policy", servertest.Policy(t, map[string]string{"few.rego": softLimits["soft.rego"] + "\nsessions contains {\"per_tenant\": 3}\n"}))
 	as := func(name, tenant string) *sluice.Client { return sluice.New(logIn(t, s.url, name).Conn, tenant) }
 	ada, bob, gus := as("ada", "acme"), as("bob", "acme"), as("gus", "globex")
 
@@ -125,7 +126,7 @@ func TestSessionsBelongToATenantAndAreBoundedForEach(t *testing.T) {
 		t.Errorf("with room for two more, %d opened; listed: %v, %v", opened.Load(), listed, err)
 	}
 
-	_, err := admin.Halt.Call(ctx, s.connect(admin.Admin), admin.Target{Tenant: "acme"})
+	_, err := admin.Halt.Call(ctx, s.connect(adminapi.Admin), admin.Target{Tenant: "acme"})
 	check(t, err)
 	if halted := expect(t, "interrupted")(ada.Run(ctx, read())); !strings.Contains(halted.Reasons[0].Message, "halted") {
 		t.Errorf("after a halt: %v", halted.Reasons)

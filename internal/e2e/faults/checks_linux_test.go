@@ -15,10 +15,10 @@ import (
 
 	sluice "github.com/sluice-run/sluice/clients/go"
 	"github.com/sluice-run/sluice/internal/audit"
-	"github.com/sluice-run/sluice/internal/broker"
-	"github.com/sluice-run/sluice/internal/servicetest"
+	"github.com/sluice-run/sluice/internal/nats/broker"
 	"github.com/sluice-run/sluice/internal/store"
-	"github.com/sluice-run/sluice/internal/testenv"
+	"github.com/sluice-run/sluice/internal/testutil/servertest"
+	"github.com/sluice-run/sluice/internal/testutil/testenv"
 	"github.com/sluice-run/sluice/pipeline"
 )
 
@@ -61,7 +61,7 @@ func checkResults(t *testing.T, s *site, w *witness, outcomes []outcome) {
 
 // checkStreams reads every message of every stream.
 func checkStreams(t *testing.T, s *site, w *witness, outcomes []outcome) {
-	st, err := store.Open(t.Context(), servicetest.Connect(t, s.Remote, broker.Admission))
+	st, err := store.Open(t.Context(), servertest.Connect(t, s.Remote, broker.Admission))
 	check(t, err)
 	defer st.Close()
 	steps := map[string][]string{}

@@ -17,7 +17,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	sluice "github.com/sluice-run/sluice/clients/go"
-	"github.com/sluice-run/sluice/internal/servicetest"
+	"github.com/sluice-run/sluice/internal/testutil/servertest"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 	"github.com/sluice-run/sluice/proto/wire"
 )
@@ -97,7 +97,7 @@ type load struct {
 }
 
 func (s *site) client() *nats.Conn {
-	return servicetest.Connect(s.t, s.As("default"), "client", nats.MaxReconnects(-1), nats.ReconnectWait(100*time.Millisecond))
+	return servertest.Connect(s.t, s.As("default"), "client", nats.MaxReconnects(-1), nats.ReconnectWait(100*time.Millisecond))
 }
 
 func startLoad(t *testing.T, s *site, w *witness) *load {

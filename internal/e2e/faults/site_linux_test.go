@@ -12,10 +12,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice-run/sluice/internal/broker"
-	"github.com/sluice-run/sluice/internal/clustertest"
-	"github.com/sluice-run/sluice/internal/servicetest"
-	"github.com/sluice-run/sluice/internal/testenv"
+	"github.com/sluice-run/sluice/internal/nats/broker"
+	"github.com/sluice-run/sluice/internal/testutil/clustertest"
+	"github.com/sluice-run/sluice/internal/testutil/servertest"
+	"github.com/sluice-run/sluice/internal/testutil/testenv"
 	"github.com/sluice-run/sluice/policies"
 )
 
@@ -54,7 +54,7 @@ egress: {private_hosts: [%q]}
 secrets: [{name: GRANTED, tenants: [default], value_file: %q, variable: true}]
 `, lease, s.path("agent"), s.path("state"), s.path("templates"), w.host, s.path("secret")), 0o600))
 	settings := strings.NewReplacer(" hosts: []", fmt.Sprintf(" hosts: [%q]", w.host), "soft_limits: false", "soft_limits: true")
-	policy := servicetest.Policy(t, map[string]string{"data.yaml": settings.Replace(string(policies.Default()["data.yaml"]))})
+	policy := servertest.Policy(t, map[string]string{"data.yaml": settings.Replace(string(policies.Default()["data.yaml"]))})
 
 	t.Cleanup(s.stop)
 	for i := range replicas {

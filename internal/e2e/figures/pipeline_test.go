@@ -14,9 +14,9 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/sluice-run/sluice/internal/broker"
-	"github.com/sluice-run/sluice/internal/service"
-	"github.com/sluice-run/sluice/internal/servicetest"
+	"github.com/sluice-run/sluice/internal/nats/broker"
+	"github.com/sluice-run/sluice/internal/server"
+	"github.com/sluice-run/sluice/internal/testutil/servertest"
 	"github.com/sluice-run/sluice/sandboxes"
 )
 
@@ -41,8 +41,8 @@ func (i idler) Run(_ context.Context, cmd sandboxes.Command) (sandboxes.Exit, er
 	return sandboxes.Exit{}, err
 }
 
-func idleOptions(b *testing.B, backend idler) service.Options {
-	options := servicetest.Options(b)
+func idleOptions(b *testing.B, backend idler) server.Options {
+	options := servertest.Options(b)
 	options.Backends = []sandboxes.Backend{backend}
 	options.Log = slog.New(slog.NewTextHandler(b.Output(), &slog.HandlerOptions{Level: slog.LevelWarn}))
 	return options
@@ -72,7 +72,7 @@ func BenchmarkFigurePipeline(b *testing.B) {
 	const runs, atOnce = 3000, 32
 	options := idleOptions(b, 0)
 	options.Config.Dispatch.Slots = atOnce
-	server, s := servicetest.Start(b, options), samples{}
+	server, s := servertest.Start(b, options), samples{}
 	owner, err := server.Embedded().Connect(broker.Owner)
 	must(b, err)
 	defer owner.Close()
@@ -109,10 +109,10 @@ func BenchmarkFigurePipeline(b *testing.B) {
 func BenchmarkFigureSecondReplica(b *testing.B) {
 	options := idleOptions(b, idler(100*time.Millisecond))
 	options.Config.Dispatch.Slots = 4
-	server := servicetest.Start(b, options)
+	server := servertest.Start(b, options)
 	rate(b, 16, 16, sender(server.Conn, "run"))
 	one := rate(b, 300, 32, sender(server.Conn, "run"))
-	servicetest.Start(b, server.Join(broker.Dispatch))
+	servertest.Start(b, server.Join(broker.Dispatch))
 	two := rate(b, 600, 32, sender(server.Conn, "run"))
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(one, "one-runs/s")
@@ -152,7 +152,7 @@ func growth(b *testing.B, configuration string) {
 	options := idleOptions(b, 0)
 	options.Stages, options.Listen, options.Remote = []string{broker.Dispatch}, "", broker.Remote{URL: server.conn.ConnectedUrl(), DataDir: server.data}
 	options.Config.Dispatch.Slots = atOnce
-	worker := servicetest.Start(b, options)
+	worker := servertest.Start(b, options)
 	run := sender(server.conn, "run")
 	measure := func(when string) {
 		time.Sleep(10 * time.Second)
@@ -176,7 +176,7 @@ func growth(b *testing.B, configuration string) {
 	rate(b, backlog, atOnce, sender(server.conn, "submit"))
 	all, _ := residentMB(b, server.pid)
 	b.ReportMetric(all, "backlog-MB")
-	servicetest.Start(b, options)
+	servertest.Start(b, options)
 	must(b, run(0)) // The queue is in order, so this one ends last.
 	measure("last")
 }

@@ -13,8 +13,8 @@ import (
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 
-	"github.com/sluice-run/sluice/internal/dockertest"
-	"github.com/sluice-run/sluice/internal/testenv"
+	"github.com/sluice-run/sluice/internal/testutil/dockertest"
+	"github.com/sluice-run/sluice/internal/testutil/testenv"
 )
 
 // A peer returns the command that runs a Python program without Sluice.

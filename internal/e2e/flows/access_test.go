@@ -11,9 +11,9 @@ import (
 	"testing"
 
 	sluice "github.com/sluice-run/sluice/clients/go"
-	"github.com/sluice-run/sluice/internal/servicetest"
-	"github.com/sluice-run/sluice/internal/testserver/githost"
-	"github.com/sluice-run/sluice/internal/testserver/pkgindex"
+	"github.com/sluice-run/sluice/internal/testutil/servertest"
+	"github.com/sluice-run/sluice/internal/testutil/testserver/githost"
+	"github.com/sluice-run/sluice/internal/testutil/testserver/pkgindex"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
@@ -46,7 +46,7 @@ func TestAccess(t *testing.T) {
 	out.index.AddNPM("answer", "module.exports = 42")
 
 	address := out.api.Listener.Addr().String()
-	options := servicetest.Options(t)
+	options := servertest.Options(t)
 	options.PolicyDir = policy(t, blockOnRequest, " hosts: []", fmt.Sprintf(" hosts: [%q]", address),
 		"configured.\n    enabled: false", "configured.\n    enabled: true")
 	configure(t, &options, fmt.Sprintf(`
@@ -61,7 +61,7 @@ packages:
   npm: {url: %q, tenants: [default], token_file: %[7]q}
 `, out.git.URL+"/acme/", file(t, out.git.Token), address, file(t, apiKey), file(t, password),
 		out.index.URL+pkgindex.PipPath, file(t, out.index.Token), out.index.URL+pkgindex.NPMPath))
-	withServer(t, servicetest.Start(t, options), map[string]func(*testing.T, *servicetest.Server){
+	withServer(t, servertest.Start(t, options), map[string]func(*testing.T, *servertest.Server){
 		"credentials stay outside": out.credentials, "a denied host": out.deniedHost, "a push with a secret": out.dirtyPush,
 		"a forced push": out.forcedPush, "a shallow clone": out.shallow, "a failed checkout": out.badRef, "pip": out.pip, "npm": out.npm,
 	})
@@ -72,7 +72,7 @@ func (out *outside) inRepository(request *sluice.Request, push string) *sluice.R
 	return request
 }
 
-func (out *outside) credentials(t *testing.T, s *servicetest.Server) {
+func (out *outside) credentials(t *testing.T, s *servertest.Server) {
 	tap := listen(t, s)
 	request := out.inRepository(bash(`echo "$DB_PASSWORD"; printf %s "$DB_PASSWORD" | base64 | tee note.txt >&2
 echo "$DB_PASSWORD" > "$DB_PASSWORD.txt"
@@ -102,7 +102,7 @@ curl -sS -o /dev/null -w '%{http_code}\n' -d "$DB_PASSWORD" `+out.api.URL+`/"$DB
 }
 
 // The gateway judges a host in lower case, in which a secret must still be recognised.
-func (out *outside) deniedHost(t *testing.T, s *servicetest.Server) {
+func (out *outside) deniedHost(t *testing.T, s *servertest.Server) {
 	key := "AKIA" + "QX7T2M5RV3LZ6WNB"
 	_, port, _ := strings.Cut(out.api.Listener.Addr().String(), ":")
 	request := bash(fmt.Sprintf(`for name in %s''%s %s''%s "$DB_PASSWORD"; do curl -sS --noproxy '' "http://$name.localhost:%s/"; done`, token[:9], token[9:], key[:9], key[9:], port))
@@ -116,7 +116,7 @@ func (out *outside) deniedHost(t *testing.T, s *servicetest.Server) {
 	wantHidden(t, "the audit log", audited(t, s), maskedToken+".localhost", token, key, password)
 }
 
-func (out *outside) dirtyPush(t *testing.T, s *servicetest.Server) {
+func (out *outside) dirtyPush(t *testing.T, s *servertest.Server) {
 	o := run(t, s, out.inRepository(python(emit+`import os
 open("settings.ini", "w").write(token)
 exit(os.system("git add --all && git commit -qm 'Add settings' && git push") != 0)`), "sluice/dirty"), "failed")
@@ -132,14 +132,14 @@ exit(os.system("git add --all && git commit -qm 'Add settings' && git push") != 
 	}
 }
 
-func (out *outside) forcedPush(t *testing.T, s *servicetest.Server) {
+func (out *outside) forcedPush(t *testing.T, s *servertest.Server) {
 	o := run(t, s, out.inRepository(bash(`set -e; echo third > app.py; git commit -qam Third; git push -q; git rev-parse HEAD
 git commit -q --amend -m Other; git push --force`), "sluice/forced"), "failed")
 	o.wantReason("egress", "settings.git.force_push")
 	o.wantOutput(out.git.Ref("acme/app", "refs/heads/sluice/forced") + "\n")
 }
 
-func (out *outside) shallow(t *testing.T, s *servicetest.Server) {
+func (out *outside) shallow(t *testing.T, s *servertest.Server) {
 	request := out.inRepository(python("import os\nos.system('git rev-list --count HEAD; cat main.py')"), "")
 	run(t, s, request, "succeeded").wantOutput("2\nthe repository's own\n")
 	request.Id, request.Repo.Depth = "", 1
@@ -150,7 +150,7 @@ func (out *outside) shallow(t *testing.T, s *servicetest.Server) {
 	}
 }
 
-func (out *outside) badRef(t *testing.T, s *servicetest.Server) {
+func (out *outside) badRef(t *testing.T, s *servertest.Server) {
 	request := out.inRepository(bash("echo ran"), "")
 	request.Repo.Ref = "no-such-branch"
 	o := run(t, s, request, "failed")
@@ -158,13 +158,13 @@ func (out *outside) badRef(t *testing.T, s *servicetest.Server) {
 	o.wantReason("dispatch", "no-such-branch")
 }
 
-func (out *outside) pip(t *testing.T, s *servicetest.Server) {
+func (out *outside) pip(t *testing.T, s *servertest.Server) {
 	request := python("import early, os\nos.system('pip install -q later')\nimport later\nprint(early.answer * later.answer)")
 	request.Packages = []string{"early==1.0.0"}
 	run(t, s, request, "succeeded").wantOutput("42\n")
 }
 
-func (out *outside) npm(t *testing.T, s *servicetest.Server) {
+func (out *outside) npm(t *testing.T, s *servertest.Server) {
 	request := &sluice.Request{Language: "javascript", Code: "console.log(require('answer'))", Packages: []string{"answer"}}
 	run(t, s, request, "succeeded").wantOutput("42\n")
 }

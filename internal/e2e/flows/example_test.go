@@ -7,9 +7,9 @@ import (
 	"testing"
 
 	sluice "github.com/sluice-run/sluice/clients/go"
-	"github.com/sluice-run/sluice/internal/testenv"
-	"github.com/sluice-run/sluice/internal/testserver/githost"
-	"github.com/sluice-run/sluice/internal/testserver/githubapi"
+	"github.com/sluice-run/sluice/internal/testutil/testenv"
+	"github.com/sluice-run/sluice/internal/testutil/testserver/githost"
+	"github.com/sluice-run/sluice/internal/testutil/testserver/githubapi"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 	"github.com/sluice-run/sluice/proto/wire"
 )

@@ -12,8 +12,8 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/sluice-run/sluice/internal/admin"
-	"github.com/sluice-run/sluice/internal/servicetest"
+	"github.com/sluice-run/sluice/internal/server/admin"
+	"github.com/sluice-run/sluice/internal/testutil/servertest"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
@@ -119,9 +119,9 @@ func TestMCPWithNoServer(t *testing.T) {
 
 func TestMCPOnAServer(t *testing.T) {
 	t.Parallel()
-	options := servicetest.Options(t)
+	options := servertest.Options(t)
 	options.PolicyDir = policy(t, holdOnRequest)
-	s := servicetest.Start(t, options)
+	s := servertest.Start(t, options)
 	private := file(t, "private")
 	in, out := t.TempDir(), t.TempDir()
 	must(t, os.WriteFile(filepath.Join(in, "data.txt"), []byte("data"), 0o644))

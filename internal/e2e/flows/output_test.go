@@ -11,12 +11,12 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/sluice-run/sluice/internal/servicetest"
+	"github.com/sluice-run/sluice/internal/testutil/servertest"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
 // withServer runs tests side by side on one server, which is slow to start under the race detector.
-func withServer(t *testing.T, s *servicetest.Server, tests map[string]func(*testing.T, *servicetest.Server)) {
+func withServer(t *testing.T, s *servertest.Server, tests map[string]func(*testing.T, *servertest.Server)) {
 	for name, test := range tests {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -27,16 +27,16 @@ func withServer(t *testing.T, s *servicetest.Server, tests map[string]func(*test
 
 func TestWhatLeaves(t *testing.T) {
 	t.Parallel()
-	options := servicetest.Options(t)
+	options := servertest.Options(t)
 	options.PolicyDir = policy(t, blockOnRequest, "output_mb: 16", "output_mb: 1", "artifacts_mb: 1024", "artifacts_mb: 8")
-	withServer(t, servicetest.Start(t, options), map[string]func(*testing.T, *servicetest.Server){
+	withServer(t, servertest.Start(t, options), map[string]func(*testing.T, *servertest.Server){
 		"a secret split by a pause": splitSecret, "a block": block, "exact bytes": exactBytes, "timeout": timeout,
 		"output limit": outputLimit, "out of memory": outOfMemory,
 		"artifacts": artifacts, "a blocked artifact": blockedArtifact, "binary files": binaryFiles,
 	})
 }
 
-func splitSecret(t *testing.T, s *servicetest.Server) {
+func splitSecret(t *testing.T, s *servertest.Server) {
 	o := run(t, s, python(emit+`import sys, time
 for stream in sys.stdout, sys.stderr:
     print("key", token[:20], end="", file=stream, flush=True)
@@ -53,7 +53,7 @@ for stream in sys.stdout, sys.stderr:
 	wantHidden(t, "the data folder", stored(t, s), maskedToken, token[:20])
 }
 
-func block(t *testing.T, s *servicetest.Server) {
+func block(t *testing.T, s *servertest.Server) {
 	request := python(emit + "import time\nprint('before', token, 'after', flush=True)\ntime.sleep(3000)")
 	request.User, request.Timeout = "strict", durationpb.New(time.Hour)
 	o := run(t, s, request, "blocked")
@@ -61,14 +61,14 @@ func block(t *testing.T, s *servicetest.Server) {
 	o.wantReason("dlp", "github-pat")
 }
 
-func exactBytes(t *testing.T, s *servicetest.Server) {
+func exactBytes(t *testing.T, s *servertest.Server) {
 	o := run(t, s, bash(`printf 'a\n\n\0\xff\xe2\x82'; sleep 0.3; printf '\xacb'`), "succeeded")
 	if o.events != "a\n\n\x00\xff€b" || o.Stdout != "a\n\n\x00\uFFFD€b" {
 		t.Errorf("events %q, result %q", o.events, o.Stdout)
 	}
 }
 
-func timeout(t *testing.T, s *servicetest.Server) {
+func timeout(t *testing.T, s *servertest.Server) {
 	request := python(emit + "import time\nprint('started')\nprint(token[:30], end='', flush=True)\ntime.sleep(3000)")
 	var o outcome
 	for limit := time.Second; limit < time.Minute && (o.Result == nil || !o.Truncated); limit *= 3 { // A busy machine may not get so far.
@@ -82,7 +82,7 @@ func timeout(t *testing.T, s *servicetest.Server) {
 	}
 }
 
-func outputLimit(t *testing.T, s *servicetest.Server) {
+func outputLimit(t *testing.T, s *servertest.Server) {
 	o := run(t, s, bash("yes 'one line of many'"), "output_limit")
 	if len(o.events) > 1<<20 || len(o.events) < 1<<20-100 || len(o.Stdout) != 256<<10 || !o.Truncated {
 		t.Errorf("%d bytes in events, %d in the result, truncated %v", len(o.events), len(o.Stdout), o.Truncated)
@@ -91,7 +91,7 @@ func outputLimit(t *testing.T, s *servicetest.Server) {
 	run(t, s, python("print(' ' * (1 << 20), end='')"), "succeeded")
 }
 
-func outOfMemory(t *testing.T, s *servicetest.Server) {
+func outOfMemory(t *testing.T, s *servertest.Server) {
 	request := python("print('started')\ndata = [bytes(range(256)) * 4096 for _ in range(1024)]")
 	request.MemoryMb = 128
 	o := run(t, s, request, "out_of_memory")
@@ -107,7 +107,7 @@ func byPath(o outcome) map[string]*sluicev1.Artifact {
 	return all
 }
 
-func artifacts(t *testing.T, s *servicetest.Server) {
+func artifacts(t *testing.T, s *servertest.Server) {
 	request := python(emit + `import os, zipfile
 os.mkdir("out")
 os.chdir("out")
@@ -150,7 +150,7 @@ for name, text in ("dirty.zip", token), ("clean.zip", "nothing"):
 	wantHidden(t, "the data folder", stored(t, s), maskedToken, token)
 }
 
-func blockedArtifact(t *testing.T, s *servicetest.Server) {
+func blockedArtifact(t *testing.T, s *servertest.Server) {
 	request := python(emit + "open('note.txt', 'w').write(token)")
 	request.User, request.Artifacts = "strict", []string{"*.txt"}
 	o := run(t, s, request, "blocked")
@@ -160,7 +160,7 @@ func blockedArtifact(t *testing.T, s *servicetest.Server) {
 	}
 }
 
-func binaryFiles(t *testing.T, s *servicetest.Server) {
+func binaryFiles(t *testing.T, s *servertest.Server) {
 	content := make([]byte, 1200<<10)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(content)
 	object, err := s.Client.Upload(t.Context(), bytes.NewReader(content))

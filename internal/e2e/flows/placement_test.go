@@ -13,9 +13,9 @@ import (
 	"testing"
 
 	sluice "github.com/sluice-run/sluice/clients/go"
-	"github.com/sluice-run/sluice/internal/servicetest"
-	"github.com/sluice-run/sluice/internal/templates/templatetest"
-	"github.com/sluice-run/sluice/plugins"
+	"github.com/sluice-run/sluice/internal/testutil/servertest"
+	"github.com/sluice-run/sluice/internal/testutil/templatetest"
+	"github.com/sluice-run/sluice/plugins/scripts"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
@@ -31,18 +31,18 @@ deny contains "card data may not be sent" if {
 
 func TestPlacement(t *testing.T) {
 	t.Parallel()
-	options := servicetest.Options(t)
+	options := servertest.Options(t)
 	options.PolicyDir = policy(t, placement)
 	// This runsc is installed, and cannot start a sandbox.
 	options.Config.Dispatch.Backends, options.Config.Dispatch.Runsc = []string{"gvisor", "local"}, file(t, "#!/bin/sh\nexit 1\n")
 	must(t, os.Chmod(options.Config.Dispatch.Runsc, 0o755))
-	withServer(t, servicetest.Start(t, options), map[string]func(*testing.T, *servicetest.Server){
+	withServer(t, servertest.Start(t, options), map[string]func(*testing.T, *servertest.Server){
 		"failover": failover, "card data": cardData, "packages are off": packagesOff, "a large program": largeProgram,
 		"an uploaded script": uploadedScript,
 	})
 }
 
-func failover(t *testing.T, s *servicetest.Server) {
+func failover(t *testing.T, s *servertest.Server) {
 	request := bash("echo ran")
 	o := run(t, s, request, "error")
 	o.wantOutput("")
@@ -55,7 +55,7 @@ func failover(t *testing.T, s *servicetest.Server) {
 	}
 }
 
-func cardData(t *testing.T, s *servicetest.Server) {
+func cardData(t *testing.T, s *servertest.Server) {
 	const card = "card 4539 1488 0343 6467\n"
 	object, err := s.Client.Upload(t.Context(), strings.NewReader(card))
 	must(t, err)
@@ -74,8 +74,8 @@ func cardData(t *testing.T, s *servicetest.Server) {
 	}
 }
 
-func largeProgram(t *testing.T, s *servicetest.Server) {
-	object, err := s.Client.Upload(t.Context(), strings.NewReader(strings.Repeat(" ", plugins.MaxFileSize)+"\nprint('ran')\n"))
+func largeProgram(t *testing.T, s *servertest.Server) {
+	object, err := s.Client.Upload(t.Context(), strings.NewReader(strings.Repeat(" ", scripts.MaxFileSize)+"\nprint('ran')\n"))
 	must(t, err)
 	request := &sluice.Request{
 		Command: []string{"python3"}, Args: []string{"large"}, User: "flexible",
@@ -86,7 +86,7 @@ func largeProgram(t *testing.T, s *servicetest.Server) {
 	run(t, s, request, "succeeded").wantOutput("print('ran')\n")
 }
 
-func uploadedScript(t *testing.T, s *servicetest.Server) {
+func uploadedScript(t *testing.T, s *servertest.Server) {
 	object, err := s.Client.Upload(t.Context(), strings.NewReader("\ufeffecho one\r\nexit\r\n"))
 	must(t, err)
 	content := &sluicev1.File_Object{Object: object}
@@ -97,7 +97,7 @@ func uploadedScript(t *testing.T, s *servicetest.Server) {
 	run(t, s, request, "succeeded").wantOutput("one\n19\n")
 }
 
-func packagesOff(t *testing.T, s *servicetest.Server) {
+func packagesOff(t *testing.T, s *servertest.Server) {
 	request := python("import early")
 	request.Packages = []string{"early"}
 	run(t, s, request, "denied").wantReason("admission", "settings.packages.enabled")
@@ -106,9 +106,9 @@ func packagesOff(t *testing.T, s *servicetest.Server) {
 func TestTemplates(t *testing.T) {
 	t.Parallel()
 	templatetest.Store(t)
-	options := servicetest.Options(t)
+	options := servertest.Options(t)
 	options.Config.Dispatch.Templates = templatetest.Dir(t)
-	s := servicetest.Start(t, options)
+	s := servertest.Start(t, options)
 
 	// The default policy wants a language that no analyzer reads to be named.
 	compiled := &sluice.Request{Template: templatetest.Name, Language: "c", Code: "#include <stdio.h>\nint main(void) { printf(\"%d\\n\", 6 * 7); }"}
@@ -121,7 +121,7 @@ func TestTemplates(t *testing.T) {
 
 func TestATemplateIsSharedThroughTheServer(t *testing.T) {
 	t.Parallel()
-	s := servicetest.Start(t, servicetest.Options(t))
+	s := servertest.Start(t, servertest.Options(t))
 	operate := func(args ...string) {
 		t.Helper()
 		must(t, command(t, append(args, "--server", s.URL(), "--data", s.DataDir)...).Run())

@@ -9,17 +9,17 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice-run/sluice/internal/broker"
 	"github.com/sluice-run/sluice/internal/config"
-	"github.com/sluice-run/sluice/internal/servicetest"
+	"github.com/sluice-run/sluice/internal/nats/broker"
+	"github.com/sluice-run/sluice/internal/testutil/servertest"
 )
 
 func TestNothingLeavesWhileDLPIsDown(t *testing.T) {
 	t.Parallel()
-	options := servicetest.Options(t)
+	options := servertest.Options(t)
 	options.Stages = []string{broker.Admission, broker.Analysis, broker.Dispatch}
 	options.Config.Dispatch.DLPWait = config.Duration(time.Second)
-	s := servicetest.Start(t, options)
+	s := servertest.Start(t, options)
 
 	printing, saving := bash("echo $((111111 * 111111))"), bash("echo $((111111 * 111111)) > note.txt")
 	saving.Artifacts = []string{"note.txt"}
@@ -46,12 +46,12 @@ func TestAnotherDLPReplicaTakesOverInsideASecret(t *testing.T) {
 	t.Cleanup(barrier.Close)
 	address := barrier.Listener.Addr().String()
 
-	options := servicetest.Options(t)
+	options := servertest.Options(t)
 	options.Stages = []string{broker.Admission, broker.Analysis, broker.Dispatch}
 	options.PolicyDir = policy(t, blockOnRequest, " hosts: []", fmt.Sprintf(" hosts: [%q]", address))
 	configure(t, &options, fmt.Sprintf("egress: {private_hosts: [%q]}", address))
-	s := servicetest.Start(t, options)
-	first := servicetest.Start(t, s.Join(broker.DLP))
+	s := servertest.Start(t, options)
+	first := servertest.Start(t, s.Join(broker.DLP))
 
 	request := python(emit + fmt.Sprintf(`import os, urllib.request
 os.write(1, ("one\nkey " + token[:20]).encode())
@@ -60,7 +60,7 @@ os.write(1, (token[20:] + "\ntwo\n").encode())`, barrier.URL))
 	request.Network = []string{address}
 	change := sync.OnceFunc(func() {
 		first.Close()
-		servicetest.Start(t, s.Join(broker.DLP))
+		servertest.Start(t, s.Join(broker.DLP))
 		close(changed)
 	})
 	o := run(t, s, request, "succeeded", func(output string) {

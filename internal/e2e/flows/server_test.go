@@ -13,10 +13,10 @@ import (
 	"github.com/nats-io/nats.go"
 
 	sluice "github.com/sluice-run/sluice/clients/go"
-	"github.com/sluice-run/sluice/internal/broker"
 	"github.com/sluice-run/sluice/internal/config"
-	"github.com/sluice-run/sluice/internal/service"
-	"github.com/sluice-run/sluice/internal/servicetest"
+	"github.com/sluice-run/sluice/internal/nats/broker"
+	"github.com/sluice-run/sluice/internal/server"
+	"github.com/sluice-run/sluice/internal/testutil/servertest"
 	"github.com/sluice-run/sluice/policies"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 	"github.com/sluice-run/sluice/proto/wire"
@@ -44,11 +44,11 @@ func policy(t *testing.T, rego string, edits ...string) string {
 		}
 		data = strings.Replace(data, pair[0], pair[1], 1)
 	}
-	return servicetest.Policy(t, map[string]string{"data.yaml": data, "test.rego": rego})
+	return servertest.Policy(t, map[string]string{"data.yaml": data, "test.rego": rego})
 }
 
 // configure reads the access settings of a configuration into options.
-func configure(t *testing.T, options *service.Options, yaml string) {
+func configure(t *testing.T, options *server.Options, yaml string) {
 	t.Helper()
 	settings, err := config.Load(file(t, yaml))
 	must(t, err)
@@ -74,7 +74,7 @@ type outcome struct {
 }
 
 // run fails the test unless the request ends with the status. It calls live with the output so far.
-func run(t *testing.T, s *servicetest.Server, request *sluice.Request, status string, live ...func(string)) outcome {
+func run(t *testing.T, s *servertest.Server, request *sluice.Request, status string, live ...func(string)) outcome {
 	t.Helper()
 	var events strings.Builder
 	result, err := s.Client.Stream(t.Context(), request, func(event *sluice.Event) error {
@@ -129,7 +129,7 @@ type tap struct {
 	seen []byte
 }
 
-func listen(t *testing.T, s *servicetest.Server) *tap {
+func listen(t *testing.T, s *servertest.Server) *tap {
 	t.Helper()
 	conn, err := s.Embedded().Connect(broker.Owner)
 	must(t, err)
@@ -158,7 +158,7 @@ func (tap *tap) messages(t *testing.T) string {
 }
 
 // stored returns all that is in the server's data folder.
-func stored(t *testing.T, s *servicetest.Server) string {
+func stored(t *testing.T, s *servertest.Server) string {
 	t.Helper()
 	var all bytes.Buffer
 	must(t, filepath.WalkDir(s.DataDir, func(path string, _ fs.DirEntry, _ error) error {
@@ -170,7 +170,7 @@ func stored(t *testing.T, s *servicetest.Server) string {
 }
 
 // audited returns the audit log, as an auditor exports it.
-func audited(t *testing.T, s *servicetest.Server) string {
+func audited(t *testing.T, s *servertest.Server) string {
 	t.Helper()
 	log, err := command(t, "audit", "export", "--server", s.URL(), "--data", s.DataDir).Output()
 	must(t, err)

@@ -10,8 +10,8 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	sluice "github.com/sluice-run/sluice/clients/go"
-	"github.com/sluice-run/sluice/internal/admin"
 	"github.com/sluice-run/sluice/internal/audit"
+	"github.com/sluice-run/sluice/internal/server/admin"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 

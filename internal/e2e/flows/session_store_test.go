@@ -7,11 +7,11 @@ import (
 	"time"
 
 	sluice "github.com/sluice-run/sluice/clients/go"
-	"github.com/sluice-run/sluice/internal/broker"
 	"github.com/sluice-run/sluice/internal/config"
-	"github.com/sluice-run/sluice/internal/servicetest"
+	"github.com/sluice-run/sluice/internal/nats/broker"
 	"github.com/sluice-run/sluice/internal/store"
-	"github.com/sluice-run/sluice/internal/testenv"
+	"github.com/sluice-run/sluice/internal/testutil/servertest"
+	"github.com/sluice-run/sluice/internal/testutil/testenv"
 )
 
 func addPolicy(t *testing.T, dir string, files map[string]string) {
@@ -22,7 +22,7 @@ func addPolicy(t *testing.T, dir string, files map[string]string) {
 }
 
 // images lists the saved sandboxes in the server's store.
-func images(t *testing.T, s *servicetest.Server) []string {
+func images(t *testing.T, s *servertest.Server) []string {
 	t.Helper()
 	conn, err := s.Embedded().Connect(broker.Owner)
 	must(t, err)
@@ -37,9 +37,9 @@ func images(t *testing.T, s *servicetest.Server) []string {
 
 func TestSnapshotsExpireAndAWorkerHasLimitedRoom(t *testing.T) {
 	t.Parallel()
-	options := servicetest.Options(t)
+	options := servertest.Options(t)
 	options.Config.Retention.Snapshots, options.Config.Sessions.PerWorker = config.Duration(4*time.Second), 1
-	s := servicetest.Start(t, options)
+	s := servertest.Start(t, options)
 	k := newTalk(t, s)
 	k.run(&sluice.Request{Snapshot: "brief"}, "succeeded")
 	if refused := newTalk(t, s).run(bash("true"), "denied"); refused.Reasons[0].Rule != "no-room" || refused.RetryAfter == nil {
@@ -58,10 +58,10 @@ func TestSnapshotsExpireAndAWorkerHasLimitedRoom(t *testing.T) {
 
 func TestGVisorKeepsMemoryThroughPausesAndForks(t *testing.T) {
 	t.Parallel()
-	options := servicetest.Options(t)
+	options := servertest.Options(t)
 	options.PolicyDir = policy(t, byLabel)
 	options.Config.Dispatch.Backends, options.Config.Dispatch.Runsc = []string{"gvisor", "local"}, testenv.Tool(t, "runsc")
-	s := servicetest.Start(t, options)
+	s := servertest.Start(t, options)
 	k := newTalk(t, s)
 	first := labelled(python("x = 6\nopen('kept', 'w').close()"), "bound", "idle_seconds", "value", "1")
 	first.Snapshot = "six"

@@ -9,20 +9,20 @@ import (
 	"time"
 
 	sluice "github.com/sluice-run/sluice/clients/go"
-	"github.com/sluice-run/sluice/internal/admin"
 	"github.com/sluice-run/sluice/internal/audit"
-	"github.com/sluice-run/sluice/internal/servicetest"
-	"github.com/sluice-run/sluice/internal/testenv"
+	"github.com/sluice-run/sluice/internal/server/admin"
+	"github.com/sluice-run/sluice/internal/testutil/servertest"
+	"github.com/sluice-run/sluice/internal/testutil/testenv"
 )
 
 // A talk is one session of a test.
 type talk struct {
 	t    *testing.T
-	s    *servicetest.Server
+	s    *servertest.Server
 	name string
 }
 
-func newTalk(t *testing.T, s *servicetest.Server) talk { return talk{t, s, "s-" + rand.Text()[:8]} }
+func newTalk(t *testing.T, s *servertest.Server) talk { return talk{t, s, "s-" + rand.Text()[:8]} }
 
 func labelled(r *sluice.Request, pairs ...string) *sluice.Request {
 	r.Labels = map[string]string{}

@@ -16,10 +16,10 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	sluice "github.com/sluice-run/sluice/clients/go"
-	"github.com/sluice-run/sluice/internal/admin"
-	"github.com/sluice-run/sluice/internal/servicetest"
-	"github.com/sluice-run/sluice/internal/store"
-	"github.com/sluice-run/sluice/internal/testserver/githost"
+	"github.com/sluice-run/sluice/internal/execution/pricing"
+	"github.com/sluice-run/sluice/internal/server/admin"
+	"github.com/sluice-run/sluice/internal/testutil/servertest"
+	"github.com/sluice-run/sluice/internal/testutil/testserver/githost"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
@@ -68,7 +68,7 @@ func TestSessions(t *testing.T) {
 	git := githost.New(t)
 	git.Commit("acme/app", map[string]string{"app.py": "first\n"})
 	address := host.Listener.Addr().String()
-	options := servicetest.Options(t)
+	options := servertest.Options(t)
 	options.PolicyDir = policy(t, byLabel, " hosts: []", fmt.Sprintf(" hosts: [%q]", address))
 	addPolicy(t, options.PolicyDir, map[string]string{"place.rego": placeByLabel, "block.rego": blockOnRequest})
 	configure(t, &options, fmt.Sprintf(`
@@ -77,8 +77,8 @@ git:
 egress: {private_hosts: [%q]}
 secrets: [{name: DB_PASSWORD, tenants: [default], value_file: %q, variable: true}]
 `, git.URL+"/acme/", file(t, git.Token), address, file(t, password)))
-	options.Config.Prices = map[string]store.Price{"local": {GBSecond: 1}}
-	s := servicetest.Start(t, options)
+	options.Config.Prices = map[string]pricing.Price{"local": {GBSecond: 1}}
+	s := servertest.Start(t, options)
 	for name, test := range map[string]func(talk){
 		"state stays": stateStays, "order": turnsKeepOrder, "refused turns": refusedTurnsWedgeNothing, "sent twice": sentTwice,
 		"policy in force": policyInForce, "interruptions": interruptions, "files": filesInAndOut, "rich results": richResults,

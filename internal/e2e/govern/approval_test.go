@@ -6,18 +6,19 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice-run/sluice/internal/admin"
 	"github.com/sluice-run/sluice/internal/audit"
-	"github.com/sluice-run/sluice/internal/broker"
 	"github.com/sluice-run/sluice/internal/config"
-	"github.com/sluice-run/sluice/internal/service"
-	"github.com/sluice-run/sluice/internal/servicetest"
+	"github.com/sluice-run/sluice/internal/nats/broker"
+	"github.com/sluice-run/sluice/internal/server"
+	"github.com/sluice-run/sluice/internal/server/admin"
+	"github.com/sluice-run/sluice/internal/server/adminapi"
+	"github.com/sluice-run/sluice/internal/testutil/servertest"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
 func TestAHoldIsAnnouncedAndExpires(t *testing.T) {
 	s := start(t, "")
-	announcements, err := s.Admin.SubscribeSync(admin.HeldSubject(broker.DefaultTenant))
+	announcements, err := s.Admin.SubscribeSync(adminapi.HeldSubject(broker.DefaultTenant))
 	if err != nil || s.Admin.Flush() != nil {
 		t.Fatal(err)
 	}
@@ -48,7 +49,7 @@ func TestAHoldAndTheLogSurviveARestart(t *testing.T) {
 	s.run(own, held)
 	s.Close()
 
-	s = server{servicetest.Start(t, s.Options), t}
+	s = site{servertest.Start(t, s.Options), t}
 	if _, err := admin.Approve.Call(t.Context(), s.Admin, admin.Target{ID: "own"}); err == nil || !strings.Contains(err.Error(), "someone else") {
 		t.Errorf("the request's user approved it: %v", err)
 	}
@@ -60,7 +61,7 @@ func TestAHoldAndTheLogSurviveARestart(t *testing.T) {
 }
 
 func TestHaltCancelsRunningQueuedAndHeldWork(t *testing.T) {
-	s := start(t, "", func(o *service.Options) { o.Config.Dispatch.Slots = 1 })
+	s := start(t, "", func(o *server.Options) { o.Config.Dispatch.Slots = 1 })
 	s.submit(shell("running", "sleep 600"))
 	s.reaches("running", running)
 	s.submit(shell("queued", "sleep 600"))
@@ -82,11 +83,11 @@ func TestHaltCancelsRunningQueuedAndHeldWork(t *testing.T) {
 
 func TestWaitingForAWorkerIsCountedFromWhenItLeft(t *testing.T) {
 	const wait = 3 * time.Second
-	s := start(t, "", func(o *service.Options) {
+	s := start(t, "", func(o *server.Options) {
 		o.Stages, o.Config.Dispatch.WorkerWait = []string{broker.Admission, broker.Analysis, broker.DLP}, config.Duration(wait)
 		o.Config.Dispatch.Slots, o.Config.Dispatch.Drain = 1, config.Duration(time.Millisecond)
 	})
-	worker := servicetest.Start(t, s.Join(broker.Dispatch))
+	worker := servertest.Start(t, s.Join(broker.Dispatch))
 	s.submit(shell("running", "sleep 600"))
 	s.reaches("running", running)
 	s.submit(shell("queued", "true"))

@@ -15,17 +15,17 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	sluice "github.com/sluice-run/sluice/clients/go"
-	"github.com/sluice-run/sluice/internal/admin"
 	"github.com/sluice-run/sluice/internal/audit"
-	"github.com/sluice-run/sluice/internal/broker"
 	"github.com/sluice-run/sluice/internal/config"
-	"github.com/sluice-run/sluice/internal/service"
-	"github.com/sluice-run/sluice/internal/servicetest"
+	"github.com/sluice-run/sluice/internal/nats/broker"
+	"github.com/sluice-run/sluice/internal/server"
+	"github.com/sluice-run/sluice/internal/server/admin"
+	"github.com/sluice-run/sluice/internal/testutil/servertest"
 	"github.com/sluice-run/sluice/policies"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
-func (s server) records(filter audit.Filter) []audit.Record {
+func (s site) records(filter audit.Filter) []audit.Record {
 	s.t.Helper()
 	lines := call(s, admin.SearchAudit, audit.Search{Filter: filter, Limit: 1000}).Records
 	records := make([]audit.Record, len(lines))
@@ -38,7 +38,7 @@ func (s server) records(filter audit.Filter) []audit.Record {
 }
 
 // verify exports the log, checks it and returns it.
-func (s server) verify() string {
+func (s site) verify() string {
 	s.t.Helper()
 	var export []byte
 	for next := new(audit.Export); next != nil; {
@@ -52,7 +52,7 @@ func (s server) verify() string {
 }
 
 // onDisk returns those of the words that any file of the data folder holds.
-func (s server) onDisk(words []string) (found []string) {
+func (s site) onDisk(words []string) (found []string) {
 	s.t.Helper()
 	var all []byte
 	err := filepath.WalkDir(s.DataDir, func(path string, entry fs.DirEntry, err error) error {
@@ -117,14 +117,14 @@ func TestPurgeLeavesTheContentNowhereAndTheLogWhole(t *testing.T) {
 	s.verify()
 }
 
-func retention(requests, output, log time.Duration) func(*service.Options) {
-	return func(o *service.Options) {
+func retention(requests, output, log time.Duration) func(*server.Options) {
+	return func(o *server.Options) {
 		o.Config.Retention = config.Retention{Requests: config.Duration(requests), Output: config.Duration(output), Audit: config.Duration(log)}
 	}
 }
 
 // replayable counts the executions whose request is still stored.
-func (s server) replayable() int {
+func (s site) replayable() int {
 	s.t.Helper()
 	bundle, err := policies.Default().Pack()
 	if err != nil {
@@ -186,16 +186,16 @@ func TestAHoldKeepsItsOwnRequestAndNoOtherTenants(t *testing.T) {
 	if err := os.WriteFile(password, []byte("pw"), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	s := start(t, "accept_soft_limits := true", retention(time.Second, time.Second, time.Hour), func(o *service.Options) {
+	s := start(t, "accept_soft_limits := true", retention(time.Second, time.Second, time.Hour), func(o *server.Options) {
 		o.Config.Tenants = map[string]config.Tenant{}
 		for _, name := range []string{"a", "b"} {
 			o.Config.Tenants[name] = config.Tenant{Users: []config.Login{{Name: name, PasswordFile: password}}}
 		}
 	})
-	as := func(name string) server {
+	as := func(name string) site {
 		own := *s.Server
-		own.Client = sluice.New(servicetest.Connect(t, broker.Remote{URL: strings.Replace(s.URL(), "//", "//"+name+":pw@", 1)}, "client"), name)
-		return server{&own, t}
+		own.Client = sluice.New(servertest.Connect(t, broker.Remote{URL: strings.Replace(s.URL(), "//", "//"+name+":pw@", 1)}, "client"), name)
+		return site{&own, t}
 	}
 	a, b := as("a"), as("b")
 	a.run(onHold("waits"), held)

@@ -6,10 +6,10 @@ import (
 	"time"
 
 	sluice "github.com/sluice-run/sluice/clients/go"
-	"github.com/sluice-run/sluice/internal/admin"
-	"github.com/sluice-run/sluice/internal/service"
-	"github.com/sluice-run/sluice/internal/servicetest"
-	"github.com/sluice-run/sluice/internal/testenv"
+	"github.com/sluice-run/sluice/internal/server"
+	"github.com/sluice-run/sluice/internal/server/admin"
+	"github.com/sluice-run/sluice/internal/testutil/servertest"
+	"github.com/sluice-run/sluice/internal/testutil/testenv"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
@@ -29,20 +29,20 @@ hold contains "asked for" if input.request.labels.hold
 hold_minutes contains to_number(input.request.labels.hold)
 `
 
-type server struct {
-	*servicetest.Server
+type site struct {
+	*servertest.Server
 	t *testing.T
 }
 
 // start runs a service whose admission has the given rules too.
-func start(t *testing.T, rules string, changes ...func(*service.Options)) server {
+func start(t *testing.T, rules string, changes ...func(*server.Options)) site {
 	t.Parallel()
-	options := servicetest.Options(t)
-	options.PolicyDir = servicetest.Policy(t, map[string]string{"test.rego": holds + rules})
+	options := servertest.Options(t)
+	options.PolicyDir = servertest.Policy(t, map[string]string{"test.rego": holds + rules})
 	for _, change := range changes {
 		change(&options)
 	}
-	return server{servicetest.Start(t, options), t}
+	return site{servertest.Start(t, options), t}
 }
 
 func shell(id, code string) *sluice.Request {
@@ -53,7 +53,7 @@ func onHold(id string) *sluice.Request {
 	return &sluice.Request{Id: id, Language: "bash", Code: "true", Labels: map[string]string{"hold": "60"}}
 }
 
-func (s server) run(request *sluice.Request, want sluicev1.Status) *sluice.Result {
+func (s site) run(request *sluice.Request, want sluicev1.Status) *sluice.Result {
 	s.t.Helper()
 	result, err := s.Client.Run(s.t.Context(), request)
 	if err != nil || result.Status != want {
@@ -62,14 +62,14 @@ func (s server) run(request *sluice.Request, want sluicev1.Status) *sluice.Resul
 	return result
 }
 
-func (s server) submit(request *sluice.Request) {
+func (s site) submit(request *sluice.Request) {
 	s.t.Helper()
 	if _, err := s.Client.Submit(s.t.Context(), request); err != nil {
 		s.t.Fatal(err)
 	}
 }
 
-func (s server) get(id string) *sluice.Result {
+func (s site) get(id string) *sluice.Result {
 	s.t.Helper()
 	result, err := s.Client.Get(s.t.Context(), id)
 	if err != nil {
@@ -78,7 +78,7 @@ func (s server) get(id string) *sluice.Result {
 	return result
 }
 
-func (s server) reaches(id string, want sluicev1.Status) *sluice.Result {
+func (s site) reaches(id string, want sluicev1.Status) *sluice.Result {
 	s.t.Helper()
 	eventually(s.t, id+" is "+want.Name(), func() bool { return s.get(id).Status == want })
 	return s.get(id)
@@ -89,7 +89,7 @@ func eventually(t *testing.T, what string, holds func() bool) {
 	testenv.Await(t, 2*time.Minute, what, holds)
 }
 
-func call[Request, Reply any](s server, op admin.Op[Request, Reply], request Request) Reply {
+func call[Request, Reply any](s site, op admin.Op[Request, Reply], request Request) Reply {
 	s.t.Helper()
 	reply, err := op.Call(s.t.Context(), s.Admin, request)
 	if err != nil {

@@ -6,17 +6,17 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/sluice-run/sluice/internal/admin"
 	"github.com/sluice-run/sluice/internal/audit"
-	"github.com/sluice-run/sluice/internal/broker"
-	"github.com/sluice-run/sluice/internal/servicetest"
+	"github.com/sluice-run/sluice/internal/nats/broker"
+	"github.com/sluice-run/sluice/internal/server/admin"
 	"github.com/sluice-run/sluice/internal/store"
+	"github.com/sluice-run/sluice/internal/testutil/servertest"
 	"github.com/sluice-run/sluice/pipeline"
 )
 
 func TestCodeDoesNotRunWhileItsStartCannotBeRecorded(t *testing.T) {
 	s := start(t, "")
-	js, err := jetstream.New(servicetest.Connect(t, broker.Remote{URL: s.URL(), DataDir: s.DataDir}, broker.Admission))
+	js, err := jetstream.New(servertest.Connect(t, broker.Remote{URL: s.URL(), DataDir: s.DataDir}, broker.Admission))
 	if err != nil {
 		t.Fatal(err)
 	}

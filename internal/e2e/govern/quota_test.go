@@ -10,22 +10,22 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	sluice "github.com/sluice-run/sluice/clients/go"
-	"github.com/sluice-run/sluice/internal/admin"
 	"github.com/sluice-run/sluice/internal/audit"
-	"github.com/sluice-run/sluice/internal/broker"
-	"github.com/sluice-run/sluice/internal/service"
-	"github.com/sluice-run/sluice/internal/servicetest"
-	"github.com/sluice-run/sluice/internal/store"
+	"github.com/sluice-run/sluice/internal/execution/pricing"
+	"github.com/sluice-run/sluice/internal/nats/broker"
+	"github.com/sluice-run/sluice/internal/server"
+	"github.com/sluice-run/sluice/internal/server/admin"
+	"github.com/sluice-run/sluice/internal/testutil/servertest"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
 func TestThreeReplicasAdmitExactlyTheQuota(t *testing.T) {
 	// With no analysis stage, what is admitted stays unfinished and keeps its slot.
-	s := start(t, `quotas contains {"per": "user", input.request.user: 50} if input.request.user != ""`, func(o *service.Options) { o.Stages = []string{broker.Admission} })
+	s := start(t, `quotas contains {"per": "user", input.request.user: 50} if input.request.user != ""`, func(o *server.Options) { o.Stages = []string{broker.Admission} })
 	for i := range 2 {
 		replica := s.Join(broker.Admission)
 		replica.Config.Dispatch.Name = fmt.Sprint("replica-", i)
-		servicetest.Start(t, replica)
+		servertest.Start(t, replica)
 	}
 	for _, quota := range []string{"concurrency", "executions_per_month"} {
 		var sending sync.WaitGroup
@@ -83,8 +83,8 @@ func TestASlotIsFreedHoweverTheRunEnds(t *testing.T) {
 }
 
 func TestBudgetsAndRatesSayWhenToRetry(t *testing.T) {
-	s := start(t, `quotas contains {"per": "user", input.request.labels.quota: to_number(input.request.labels.most)}`, func(o *service.Options) {
-		o.Config.Prices = map[string]store.Price{"local": {Execution: 1}}
+	s := start(t, `quotas contains {"per": "user", input.request.labels.quota: to_number(input.request.labels.most)}`, func(o *server.Options) {
+		o.Config.Prices = map[string]pricing.Price{"local": {Execution: 1}}
 	})
 	request := func(user, quota, most string) *sluice.Request {
 		return &sluice.Request{Language: "bash", Code: "for i in {1..20000}; do :; done", User: user, Labels: map[string]string{"quota": quota, "most": most}}

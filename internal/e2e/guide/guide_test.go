@@ -1,4 +1,4 @@
-// Package guide walks docs/policy-guide.md against a running `sluice serve`.
+// Package guide walks docs/compliance/policy-guide.md against a running `sluice serve`.
 package guide
 
 import (
@@ -12,7 +12,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
-	"github.com/sluice-run/sluice/internal/testenv"
+	"github.com/sluice-run/sluice/internal/testutil/testenv"
 )
 
 func read(t *testing.T, path ...string) string {
@@ -26,7 +26,7 @@ func read(t *testing.T, path ...string) string {
 
 func TestTheScriptsRunEveryCommandOfTheGuide(t *testing.T) {
 	scripts := read(t, "testdata", "guide.txtar") + read(t, "testdata", "signed.txtar")
-	commands := regexp.MustCompile(`(?m)^sluice [^>\n]*[^>\s]`).FindAllString(read(t, testenv.Root(t), "docs", "policy-guide.md"), -1)
+	commands := regexp.MustCompile(`(?m)^sluice [^>\n]*[^>\s]`).FindAllString(read(t, testenv.Root(t), "docs", "compliance", "policy-guide.md"), -1)
 	if len(commands) == 0 {
 		t.Fatal("the guide has no commands")
 	}
@@ -38,7 +38,7 @@ func TestTheScriptsRunEveryCommandOfTheGuide(t *testing.T) {
 }
 
 func TestScripts(t *testing.T) {
-	guide, bin := read(t, testenv.Root(t), "docs", "policy-guide.md"), filepath.Dir(testenv.Sluice(t))
+	guide, bin := read(t, testenv.Root(t), "docs", "compliance", "policy-guide.md"), filepath.Dir(testenv.Sluice(t))
 	cache, err := os.UserCacheDir()
 	if err != nil {
 		t.Fatal(err)

@@ -10,11 +10,12 @@ import (
 	"testing"
 
 	sluice "github.com/sluice-run/sluice/clients/go"
-	"github.com/sluice-run/sluice/internal/admin"
-	"github.com/sluice-run/sluice/internal/broker"
-	"github.com/sluice-run/sluice/internal/clustertest"
-	"github.com/sluice-run/sluice/internal/servicetest"
+	"github.com/sluice-run/sluice/internal/nats/broker"
+	"github.com/sluice-run/sluice/internal/server/admin"
+	"github.com/sluice-run/sluice/internal/server/adminapi"
 	"github.com/sluice-run/sluice/internal/store"
+	"github.com/sluice-run/sluice/internal/testutil/clustertest"
+	"github.com/sluice-run/sluice/internal/testutil/servertest"
 )
 
 // One server's data goes to a cluster, and from there into a new data folder.
@@ -23,7 +24,7 @@ func TestBackUpAndRestore(t *testing.T) {
 	c := clustertest.Start(t)
 	options, held := openFolder(t, "testdata/data/format-1")
 	options.Stages = []string{broker.Admission}
-	source, dir := servicetest.Start(t, options), t.TempDir()
+	source, dir := servertest.Start(t, options), t.TempDir()
 	first, second := filepath.Join(dir, "first.zip"), filepath.Join(dir, "second.zip")
 	large := make([]byte, 9<<20) // More than the server sends before it waits for an acknowledgement.
 	rand.Read(large)
@@ -60,8 +61,8 @@ func TestBackUpAndRestore(t *testing.T) {
 	}
 	onCluster := timeless(t)
 	onCluster.Listen, onCluster.Remote = "", c.Remote
-	stages := servicetest.Start(t, onCluster)
-	client, operator := sluice.New(servicetest.Connect(t, c.As("default"), "client"), "default"), servicetest.Connect(t, c.Remote, admin.Admin)
+	stages := servertest.Start(t, onCluster)
+	client, operator := sluice.New(servertest.Connect(t, c.As("default"), "client"), "default"), servertest.Connect(t, c.Remote, adminapi.Admin)
 	if result := expect(t, "interrupted")(client.Wait(within(t), "queued")); result.Reasons[0].Rule != "restored" || result.Stdout != "" {
 		t.Errorf("what was queued: %v", result)
 	}
@@ -76,7 +77,7 @@ func TestBackUpAndRestore(t *testing.T) {
 
 	last := timeless(t)
 	succeed(t, "restore", second, "--data", last.DataDir)
-	restored := servicetest.Start(t, last)
+	restored := servertest.Start(t, last)
 	checkContents(t, restored.Client, restored.Admin, held)
 	expect(t, "succeeded")(restored.Client.Wait(within(t), "on-the-cluster"))
 	var downloaded bytes.Buffer

@@ -18,12 +18,13 @@ import (
 	"github.com/nats-io/nats.go"
 
 	sluice "github.com/sluice-run/sluice/clients/go"
-	"github.com/sluice-run/sluice/internal/admin"
-	"github.com/sluice-run/sluice/internal/broker"
-	"github.com/sluice-run/sluice/internal/clustertest"
-	"github.com/sluice-run/sluice/internal/service"
-	"github.com/sluice-run/sluice/internal/servicetest"
+	"github.com/sluice-run/sluice/internal/nats/broker"
+	"github.com/sluice-run/sluice/internal/server"
+	"github.com/sluice-run/sluice/internal/server/admin"
+	"github.com/sluice-run/sluice/internal/server/adminapi"
 	"github.com/sluice-run/sluice/internal/store"
+	"github.com/sluice-run/sluice/internal/testutil/clustertest"
+	"github.com/sluice-run/sluice/internal/testutil/servertest"
 	"github.com/sluice-run/sluice/pipeline"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
@@ -34,7 +35,7 @@ var quiet = nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {})
 func onNode(t *testing.T, c *clustertest.Cluster, node *clustertest.Node, tenant string) *sluice.Client {
 	remote := c.As(tenant)
 	remote.URL = node.URL()
-	return sluice.New(servicetest.Connect(t, remote, "client", quiet), tenant)
+	return sluice.New(servertest.Connect(t, remote, "client", quiet), tenant)
 }
 
 func TestOnACluster(t *testing.T) {
@@ -46,7 +47,7 @@ func TestOnACluster(t *testing.T) {
 	for _, stages := range [][]string{{broker.Analysis, broker.Dispatch, broker.DLP}, {broker.Admission}} {
 		options, ctx := joining(t, c.Remote, stages...), within(t)
 		starting.Go(func() {
-			running, err := service.Start(ctx, options)
+			running, err := server.Start(ctx, options)
 			if err != nil {
 				t.Error(err)
 				return
@@ -60,7 +61,7 @@ func TestOnACluster(t *testing.T) {
 	if starting.Wait(); t.Failed() {
 		return
 	}
-	st, err := store.Open(within(t), servicetest.Connect(t, c.Remote, broker.Admission))
+	st, err := store.Open(within(t), servertest.Connect(t, c.Remote, broker.Admission))
 	check(t, err)
 	t.Cleanup(st.Close)
 
@@ -185,8 +186,8 @@ func testRivals(t *testing.T, st *store.Store) {
 }
 
 func testRevoke(t *testing.T, c *clustertest.Cluster) {
-	bystander := servicetest.Connect(t, c.As("default"), "client", nats.NoReconnect())
-	operator := servicetest.Connect(t, c.Remote, admin.Admin, nats.NoReconnect())
+	bystander := servertest.Connect(t, c.As("default"), "client", nats.NoReconnect())
+	operator := servertest.Connect(t, c.Remote, adminapi.Admin, nats.NoReconnect())
 	// This request is answered only after all the reloads.
 	pending, err := bystander.SubscribeSync(nats.NewInbox())
 	check(t, err)
@@ -197,7 +198,7 @@ func testRevoke(t *testing.T, c *clustertest.Cluster) {
 	var open []*nats.Conn
 	for _, node := range c.Nodes {
 		kept.URL = node.URL()
-		open = append(open, servicetest.Connect(t, kept, "client", nats.NoReconnect(), quiet))
+		open = append(open, servertest.Connect(t, kept, "client", nats.NoReconnect(), quiet))
 	}
 	mustEcho(t, sluice.New(open[0], "acme"), "first", "welcome")
 	login, err := os.ReadFile(kept.Credentials)

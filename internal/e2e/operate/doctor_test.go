@@ -4,11 +4,11 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/nats-io/nats-server/v2/server"
+	natsserver "github.com/nats-io/nats-server/v2/server"
 
-	"github.com/sluice-run/sluice/internal/broker"
-	"github.com/sluice-run/sluice/internal/service"
-	"github.com/sluice-run/sluice/internal/servicetest"
+	"github.com/sluice-run/sluice/internal/nats/broker"
+	"github.com/sluice-run/sluice/internal/server"
+	"github.com/sluice-run/sluice/internal/testutil/servertest"
 )
 
 func TestDoctorReportsAServerThatWouldLoseWork(t *testing.T) {
@@ -25,10 +25,10 @@ func TestDoctorReportsAServerThatWouldLoseWork(t *testing.T) {
 		{"jetstream {}", "", "by default NATS does not", 1},
 		{"jetstream {}\nmax_payload: 65536", "", "its max_payload is 65536 bytes", 1},
 	} {
-		options := &server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, NoSigs: true}
+		options := &natsserver.Options{Host: "127.0.0.1", Port: natsserver.RANDOM_PORT, NoSigs: true}
 		check(t, options.ProcessConfigString(c.settings))
 		options.StoreDir = t.TempDir()
-		stock, err := server.NewServer(options)
+		stock, err := natsserver.NewServer(options)
 		check(t, err)
 		stock.Start()
 		t.Cleanup(func() { stock.Shutdown(); stock.WaitForShutdown() })
@@ -43,7 +43,7 @@ func TestDoctorReportsAServerThatWouldLoseWork(t *testing.T) {
 			refusesToListen(t, joining(t, broker.Remote{URL: url}, broker.Admission), "asks for no login")
 		}
 		if options.MaxPayload == 65536 {
-			if _, err := service.Start(within(t), joining(t, broker.Remote{URL: url}, broker.DLP)); err == nil || !strings.Contains(err.Error(), c.want) {
+			if _, err := server.Start(within(t), joining(t, broker.Remote{URL: url}, broker.DLP)); err == nil || !strings.Contains(err.Error(), c.want) {
 				t.Errorf("a stage started on it: %v", err)
 			}
 		}
@@ -52,15 +52,15 @@ func TestDoctorReportsAServerThatWouldLoseWork(t *testing.T) {
 
 func TestHTTPOffLoopbackNeedsLogins(t *testing.T) {
 	t.Parallel()
-	options := servicetest.Options(t)
+	options := servertest.Options(t)
 	options.Stages = nil
 	refusesToListen(t, options, "there are no logins")
 }
 
 // The address is one for documentation, which no host has, so nothing is bound even if this fails.
-func refusesToListen(t *testing.T, options service.Options, want string) {
+func refusesToListen(t *testing.T, options server.Options, want string) {
 	options.HTTP = "192.0.2.1:0"
-	if _, err := service.Start(within(t), options); err == nil || !strings.Contains(err.Error(), want) {
+	if _, err := server.Start(within(t), options); err == nil || !strings.Contains(err.Error(), want) {
 		t.Errorf("want %q, got %v", want, err)
 	}
 }

@@ -27,13 +27,13 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	sluice "github.com/sluice-run/sluice/clients/go"
-	"github.com/sluice-run/sluice/internal/admin"
-	"github.com/sluice-run/sluice/internal/broker"
 	"github.com/sluice-run/sluice/internal/config"
-	"github.com/sluice-run/sluice/internal/servicetest"
+	"github.com/sluice-run/sluice/internal/nats/broker"
+	"github.com/sluice-run/sluice/internal/server/admin"
 	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/internal/telemetry"
-	"github.com/sluice-run/sluice/internal/testenv"
+	"github.com/sluice-run/sluice/internal/testutil/servertest"
+	"github.com/sluice-run/sluice/internal/testutil/testenv"
 	"github.com/sluice-run/sluice/pipeline"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
@@ -79,8 +79,8 @@ func fetch(t *testing.T, url, token string) (int, string) {
 
 // A watched deployment has each stage in a service of its own, with its own exporter and metrics.
 type watched struct {
-	*servicetest.Server
-	stages     map[string]*servicetest.Server
+	*servertest.Server
+	stages     map[string]*servertest.Server
 	otlp, logs transcript
 }
 
@@ -105,7 +105,7 @@ func (w *watched) command(t *testing.T, args ...string) string {
 
 func TestAWatchedDeployment(t *testing.T) {
 	t.Parallel()
-	w := &watched{stages: map[string]*servicetest.Server{}}
+	w := &watched{stages: map[string]*servertest.Server{}}
 	receiver := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		// Requests that are joined end to end read as one.
 		if body, err := io.ReadAll(r.Body); err == nil && r.URL.Path == "/v1/traces" {
@@ -113,20 +113,20 @@ func TestAWatchedDeployment(t *testing.T) {
 		}
 	}))
 	t.Cleanup(receiver.Close)
-	options, tokenFile := servicetest.Options(t), filepath.Join(t.TempDir(), "token")
+	options, tokenFile := servertest.Options(t), filepath.Join(t.TempDir(), "token")
 	check(t, os.WriteFile(tokenFile, []byte("\uFEFF"+metricsToken+"\r\n"), 0o600))
 	options.HTTP, options.Stages = "127.0.0.1:0", []string{broker.Admission}
 	options.Log = slog.New(slog.NewJSONHandler(&w.logs, &slog.HandlerOptions{Level: slog.LevelDebug}))
 	options.Config.Tracing.Endpoint, options.Config.Metrics, options.Config.MaxBacklog = receiver.URL, config.Metrics{TokenFile: tokenFile}, 2
 	options.Config.Dispatch.Name, options.Config.Dispatch.Pool = broker.Admission, config.Pool{Min: 1, Max: 1}
-	w.Server = servicetest.Start(t, options)
+	w.Server = servertest.Start(t, options)
 	w.stages[broker.Admission] = w.Server
 	join := func(stage string) {
 		options := w.Join(stage)
 		if options.Config.Dispatch.Name = stage; stage == broker.Analysis { // A dead letter's tries then follow quickly.
 			options.Config.Dispatch.Lease = config.Duration(3 * time.Second)
 		}
-		w.stages[stage] = servicetest.Start(t, options)
+		w.stages[stage] = servertest.Start(t, options)
 	}
 	join(broker.DLP)
 	join(broker.Dispatch)
@@ -284,10 +284,10 @@ func testMetricNames(t *testing.T, scraped string) {
 		}
 		return err
 	}))
-	documented := named(filepath.Join(testenv.Root(t), "docs", "operations.md"))
+	documented := named(filepath.Join(testenv.Root(t), "docs", "operators", "operations.md"))
 	for _, name := range exported {
 		if !slices.Contains(documented, name) {
-			t.Errorf("docs/operations.md does not describe %s", name)
+			t.Errorf("docs/operators/operations.md does not describe %s", name)
 		}
 	}
 	if !slices.Contains(used, "sluice_queue_depth") {

@@ -11,10 +11,10 @@ import (
 	"time"
 
 	sluice "github.com/sluice-run/sluice/clients/go"
-	"github.com/sluice-run/sluice/internal/broker"
-	"github.com/sluice-run/sluice/internal/service"
-	"github.com/sluice-run/sluice/internal/servicetest"
-	"github.com/sluice-run/sluice/internal/testenv"
+	"github.com/sluice-run/sluice/internal/nats/broker"
+	"github.com/sluice-run/sluice/internal/server"
+	"github.com/sluice-run/sluice/internal/testutil/servertest"
+	"github.com/sluice-run/sluice/internal/testutil/testenv"
 )
 
 var everyFault = flag.Bool("faults", false, "also partition and freeze the leader, and lose two nodes, which takes over a minute")
@@ -66,10 +66,10 @@ func succeed(t *testing.T, args ...string) string {
 const softLimits = "package sluice.admission\n\naccept_soft_limits := true\n"
 
 // joining returns the options of a process that runs stages on other servers.
-func joining(t *testing.T, remote broker.Remote, stages ...string) service.Options {
-	options := servicetest.Options(t)
+func joining(t *testing.T, remote broker.Remote, stages ...string) server.Options {
+	options := servertest.Options(t)
 	options.Listen, options.Remote, options.Stages = "", remote, stages
-	options.PolicyDir = servicetest.Policy(t, map[string]string{"soft.rego": softLimits})
+	options.PolicyDir = servertest.Policy(t, map[string]string{"soft.rego": softLimits})
 	return options
 }
 

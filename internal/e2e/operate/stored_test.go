@@ -14,13 +14,13 @@ import (
 	"github.com/nats-io/nats.go"
 
 	sluice "github.com/sluice-run/sluice/clients/go"
-	"github.com/sluice-run/sluice/internal/admin"
 	"github.com/sluice-run/sluice/internal/audit"
-	"github.com/sluice-run/sluice/internal/broker"
 	"github.com/sluice-run/sluice/internal/config"
-	"github.com/sluice-run/sluice/internal/service"
-	"github.com/sluice-run/sluice/internal/servicetest"
+	"github.com/sluice-run/sluice/internal/nats/broker"
+	"github.com/sluice-run/sluice/internal/server"
+	"github.com/sluice-run/sluice/internal/server/admin"
 	"github.com/sluice-run/sluice/internal/store"
+	"github.com/sluice-run/sluice/internal/testutil/servertest"
 	"github.com/sluice-run/sluice/pipeline"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
@@ -40,8 +40,8 @@ type contents struct {
 const century = config.Duration(100 * 365 * 24 * time.Hour)
 
 // timeless returns options under which nothing stored expires, and nothing names this machine.
-func timeless(t *testing.T) service.Options {
-	options := servicetest.Options(t)
+func timeless(t *testing.T) server.Options {
+	options := servertest.Options(t)
 	options.Config.Dispatch.Name = "worker"
 	options.Config.Retention = config.Retention{Requests: century, Output: century, Audit: century, Snapshots: century}
 	return options
@@ -71,11 +71,11 @@ func expect(t *testing.T, status string) func(*sluice.Result, error) *sluice.Res
 //	go test ./internal/e2e/operate -run WriteADataFolder -write-data NAME
 func TestWriteADataFolder(t *testing.T) {
 	ctx, options := within(t), timeless(t)
-	options.PolicyDir = servicetest.Policy(t, map[string]string{"soft.rego": softLimits, "stored.rego": `package sluice.admission
+	options.PolicyDir = servertest.Policy(t, map[string]string{"soft.rego": softLimits, "stored.rego": `package sluice.admission
 
 quotas contains {"per": "tenant", "executions_per_month": 1000}
 `})
-	server := servicetest.Start(t, options)
+	server := servertest.Start(t, options)
 	var held contents
 	var err error
 	held.Upload, err = server.Client.Upload(ctx, strings.NewReader("uploaded\n"))
@@ -89,7 +89,7 @@ quotas contains {"per": "tenant", "executions_per_month": 1000}
 
 	// With no analysis stage, this one stays in its queue.
 	options.Stages = []string{broker.Admission}
-	server = servicetest.Start(t, options)
+	server = servertest.Start(t, options)
 	expect(t, "accepted")(server.Client.Submit(ctx, echo("queued", "at last")))
 	eventually(t, "admission", func() bool {
 		status, err := admin.GetStatus.Call(ctx, server.Admin, admin.None{})
@@ -100,7 +100,7 @@ quotas contains {"per": "tenant", "executions_per_month": 1000}
 	server.Close()
 
 	options.Stages, held.Messages = nil, map[string]uint64{}
-	server = servicetest.Start(t, options)
+	server = servertest.Start(t, options)
 	for _, stream := range openStore(t, server).Health(ctx) {
 		held.Messages[stream.Name] = stream.Messages
 	}
@@ -134,12 +134,12 @@ func TestEveryCommittedDataFolderOpens(t *testing.T) {
 		t.Run(filepath.Base(folder), func(t *testing.T) {
 			options, held := openFolder(t, folder)
 			options.Stages = nil
-			server := servicetest.Start(t, options)
+			server := servertest.Start(t, options)
 			readEveryMessage(t, openStore(t, server), held)
 			server.Close()
 
 			options.Stages = broker.Stages
-			server = servicetest.Start(t, options)
+			server = servertest.Start(t, options)
 			if result := expect(t, "succeeded")(server.Client.Wait(within(t), "queued")); result.Stdout != "at last\n" || result.PolicyRevision != held.Policy {
 				t.Errorf("the queued execution: %v", result)
 			}
@@ -148,7 +148,7 @@ func TestEveryCommittedDataFolderOpens(t *testing.T) {
 	}
 }
 
-func openFolder(t *testing.T, folder string) (options service.Options, held contents) {
+func openFolder(t *testing.T, folder string) (options server.Options, held contents) {
 	options = timeless(t)
 	check(t, os.CopyFS(options.DataDir, os.DirFS(folder)))
 	text, err := os.ReadFile(filepath.Join(folder, "contents.json"))
@@ -157,8 +157,8 @@ func openFolder(t *testing.T, folder string) (options service.Options, held cont
 	return options, held
 }
 
-func openStore(t *testing.T, server *servicetest.Server) *store.Store {
-	st, err := store.Open(within(t), servicetest.Connect(t, broker.Remote{URL: server.URL(), DataDir: server.DataDir}, broker.Admission))
+func openStore(t *testing.T, server *servertest.Server) *store.Store {
+	st, err := store.Open(within(t), servertest.Connect(t, broker.Remote{URL: server.URL(), DataDir: server.DataDir}, broker.Admission))
 	check(t, err)
 	t.Cleanup(st.Close)
 	return st
@@ -241,7 +241,7 @@ func TestDataOfANewerFormatIsRefused(t *testing.T) {
 	_, err = js.UpdateStream(within(t), newer)
 	check(t, err)
 	embedded.Close()
-	if _, err := service.Start(within(t), options); err == nil || !strings.Contains(err.Error(), "upgrade it") {
+	if _, err := server.Start(within(t), options); err == nil || !strings.Contains(err.Error(), "upgrade it") {
 		t.Error(err)
 	}
 }

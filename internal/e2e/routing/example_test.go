@@ -8,17 +8,17 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sluice-run/sluice/internal/browsertest"
-	"github.com/sluice-run/sluice/internal/servicetest"
-	"github.com/sluice-run/sluice/internal/testenv"
+	"github.com/sluice-run/sluice/internal/testutil/browsertest"
+	"github.com/sluice-run/sluice/internal/testutil/servertest"
+	"github.com/sluice-run/sluice/internal/testutil/testenv"
 )
 
 // TestWebAppExample types the commands of the example's README.
 func TestWebAppExample(t *testing.T) {
 	t.Parallel()
-	options := servicetest.Options(t)
+	options := servertest.Options(t)
 	options.HTTP, options.Config.Dispatch.Backends, options.Config.Dispatch.Runsc = "127.0.0.1:0", []string{"gvisor"}, testenv.Tool(t, "runsc")
-	s := servicetest.Start(t, options)
+	s := servertest.Start(t, options)
 	example := filepath.Join(testenv.Root(t), "examples", "web-app")
 	readme, err := os.ReadFile(filepath.Join(example, "README.md"))
 	must(t, err)

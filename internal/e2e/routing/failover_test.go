@@ -15,12 +15,12 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	sluice "github.com/sluice-run/sluice/clients/go"
-	"github.com/sluice-run/sluice/internal/admin"
-	"github.com/sluice-run/sluice/internal/broker"
 	"github.com/sluice-run/sluice/internal/config"
-	"github.com/sluice-run/sluice/internal/service"
-	"github.com/sluice-run/sluice/internal/servicetest"
-	"github.com/sluice-run/sluice/internal/testenv"
+	"github.com/sluice-run/sluice/internal/nats/broker"
+	"github.com/sluice-run/sluice/internal/server"
+	"github.com/sluice-run/sluice/internal/server/admin"
+	"github.com/sluice-run/sluice/internal/testutil/servertest"
+	"github.com/sluice-run/sluice/internal/testutil/testenv"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 	"github.com/sluice-run/sluice/sandboxes"
 	"github.com/sluice-run/sluice/sandboxes/local"
@@ -92,18 +92,18 @@ func (d dying) Run(context.Context, sandboxes.Command) (sandboxes.Exit, error) {
 
 // A fleet is a server with the default policy and three back ends.
 type fleet struct {
-	*servicetest.Server
+	*servertest.Server
 	t                     *testing.T
 	gvisor, docker, local *moody
 }
 
-func newFleet(t *testing.T, change func(*service.Options)) fleet {
+func newFleet(t *testing.T, change func(*server.Options)) fleet {
 	t.Parallel()
 	f := fleet{t: t, gvisor: newMoody(t, "gvisor"), docker: newMoody(t, "docker"), local: newMoody(t, "local")}
-	options := servicetest.Options(t)
+	options := servertest.Options(t)
 	options.Backends = []sandboxes.Backend{f.gvisor, f.docker, f.local}
 	change(&options)
-	f.Server = servicetest.Start(t, options)
+	f.Server = servertest.Start(t, options)
 	t.Cleanup(func() {
 		if f.local.starts.Load() > 0 {
 			t.Error("work fell back to local")
@@ -160,7 +160,7 @@ func (f fleet) awaitTrouble(backend, trouble string) {
 }
 
 func TestABrokenBackEndIsLeftAloneUntilItMends(t *testing.T) {
-	f := newFleet(t, func(*service.Options) {})
+	f := newFleet(t, func(*server.Options) {})
 	f.gvisor.fail(errors.New("the daemon at /run/private is gone"))
 	for range 3 {
 		f.want(f.submit("true", ""), "succeeded gvisor:unavailable docker:started")
@@ -186,7 +186,7 @@ func TestABrokenBackEndIsLeftAloneUntilItMends(t *testing.T) {
 }
 
 func TestABusyProviderIsLeftOrWaitedFor(t *testing.T) {
-	f := newFleet(t, func(*service.Options) {})
+	f := newFleet(t, func(*server.Options) {})
 	f.gvisor.fail(sandboxes.ErrFull)
 	f.want(f.submit("true", ""), "succeeded gvisor:full docker:started")
 	patient := f.submit("true", "gvisor")
@@ -206,7 +206,7 @@ func TestABusyProviderIsLeftOrWaitedFor(t *testing.T) {
 }
 
 func TestCodeThatMayHaveStartedMovesOnlyIfItsRequestAllowsRetries(t *testing.T) {
-	f := newFleet(t, func(*service.Options) {})
+	f := newFleet(t, func(*server.Options) {})
 	f.gvisor.doomed.Store(true)
 	f.want(f.submit("true", ""), "interrupted gvisor:started")
 	f.gvisor.fail(nil)
@@ -217,13 +217,13 @@ func TestCodeThatMayHaveStartedMovesOnlyIfItsRequestAllowsRetries(t *testing.T) 
 }
 
 func TestWaitingForRoomEnds(t *testing.T) {
-	f := newFleet(t, func(o *service.Options) { o.Config.Dispatch.WorkerWait = config.Duration(time.Second) })
+	f := newFleet(t, func(o *server.Options) { o.Config.Dispatch.WorkerWait = config.Duration(time.Second) })
 	f.gvisor.fail(sandboxes.ErrFull)
 	f.want(f.submit("true", "gvisor"), "error gvisor:full")
 }
 
 func TestWorkOverflowsWhileEverySlotIsTaken(t *testing.T) {
-	f := newFleet(t, func(o *service.Options) { o.Config.Dispatch.Slots = 1 })
+	f := newFleet(t, func(o *server.Options) { o.Config.Dispatch.Slots = 1 })
 	occupy := func(backend string) (release func()) {
 		id := f.submit("sleep 500", backend)
 		await(t, backend+" runs it", func() bool {
@@ -256,7 +256,7 @@ func TestWorkOverflowsWhileEverySlotIsTaken(t *testing.T) {
 }
 
 func TestWorkWhoseSandboxIsStartingDoesNotOverflow(t *testing.T) {
-	f := newFleet(t, func(o *service.Options) { o.Config.Dispatch.Slots = 1 })
+	f := newFleet(t, func(o *server.Options) { o.Config.Dispatch.Slots = 1 })
 	f.gvisor.slow.Lock()
 	id := f.submit("true", "")
 	f.awaitTrouble("gvisor", "full")
@@ -266,21 +266,21 @@ func TestWorkWhoseSandboxIsStartingDoesNotOverflow(t *testing.T) {
 }
 
 func TestWorkLeavesABackEndWithNoWorker(t *testing.T) {
-	f := newFleet(t, func(o *service.Options) { o.Backends = o.Backends[1:] })
+	f := newFleet(t, func(o *server.Options) { o.Backends = o.Backends[1:] })
 	options := f.Join(broker.Dispatch)
 	options.Backends, options.Config.Dispatch.Name = []sandboxes.Backend{f.gvisor}, "other"
-	worker := servicetest.Start(t, options)
+	worker := servertest.Start(t, options)
 	await(t, "work goes to the new worker", func() bool { return f.story(f.submit("true", "")) == "succeeded gvisor:started" })
 	worker.Close()
 	f.want(f.submit("true", ""), "succeeded gvisor:no-worker docker:started")
 }
 
 func TestABrokenWorkerLeavesWorkToAHealthyOne(t *testing.T) {
-	f := newFleet(t, func(*service.Options) {})
+	f := newFleet(t, func(*server.Options) {})
 	f.gvisor.fail(sandboxes.ErrUnavailable)
 	options, healthy := f.Join(broker.Dispatch), newMoody(t, "gvisor")
 	options.Backends, options.Config.Dispatch.Name = []sandboxes.Backend{healthy}, "other"
-	servicetest.Start(t, options)
+	servertest.Start(t, options)
 	await(t, "the broken one has failed three times", func() bool {
 		f.story(f.submit("true", "gvisor"))
 		return f.gvisor.starts.Load() >= 3

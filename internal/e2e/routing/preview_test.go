@@ -24,15 +24,15 @@ import (
 	"github.com/nats-io/nats.go"
 
 	sluice "github.com/sluice-run/sluice/clients/go"
-	"github.com/sluice-run/sluice/internal/admin"
-	"github.com/sluice-run/sluice/internal/broker"
 	"github.com/sluice-run/sluice/internal/config"
-	"github.com/sluice-run/sluice/internal/egress"
+	"github.com/sluice-run/sluice/internal/nats/broker"
 	"github.com/sluice-run/sluice/internal/preview"
-	"github.com/sluice-run/sluice/internal/servicetest"
-	"github.com/sluice-run/sluice/internal/testenv"
+	"github.com/sluice-run/sluice/internal/server/admin"
+	"github.com/sluice-run/sluice/internal/testutil/servertest"
+	"github.com/sluice-run/sluice/internal/testutil/testenv"
 	"github.com/sluice-run/sluice/policies"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+	"github.com/sluice-run/sluice/stages/dispatch/egress"
 )
 
 const (
@@ -55,28 +55,28 @@ block if { input.destination == "preview"; input.category == "card" }`,
 // A site is a deployment in three parts, and a viewer of it. The viewer reaches a
 // front that holds neither the session nor the DLP stage.
 type site struct {
-	*servicetest.Server
-	dlp    *servicetest.Server
+	*servertest.Server
+	dlp    *servertest.Server
 	viewer *http.Client
 	url    string
 }
 
 func newSite(t *testing.T) *site {
-	options := servicetest.Options(t)
-	options.Stages, options.PolicyDir = []string{broker.Admission, broker.Analysis, broker.Dispatch}, servicetest.Policy(t, previewRules)
+	options := servertest.Options(t)
+	options.Stages, options.PolicyDir = []string{broker.Admission, broker.Analysis, broker.Dispatch}, servertest.Policy(t, previewRules)
 	options.Config.Previews.URL = "http://*.preview.test"
 	secret := egress.SecretConfig{Name: "API_KEY", Tenants: []string{"*"}, ValueFile: filepath.Join(t.TempDir(), "key"), Variable: true}
 	must(t, os.WriteFile(secret.ValueFile, []byte(granted), 0o600))
 	options.Config.Access.Secrets, options.Config.Dispatch.DLPWait = []egress.SecretConfig{secret}, config.Duration(10*time.Second)
-	s := &site{Server: servicetest.Start(t, options)}
-	s.dlp = servicetest.Start(t, s.Join(broker.DLP))
+	s := &site{Server: servertest.Start(t, options)}
+	s.dlp = servertest.Start(t, s.Join(broker.DLP))
 
 	if result := s.turn(t, &sluice.Request{Session: "early", Expose: []int32{8000}}); !strings.Contains(result.String(), "previews.url") {
 		t.Errorf("with no front: %v", result)
 	}
 	options = s.Join(broker.Admission)
 	options.HTTP = "127.0.0.1:0"
-	front := servicetest.Start(t, options).HTTPAddr().String()
+	front := servertest.Start(t, options).HTTPAddr().String()
 	transport := &http.Transport{DisableCompression: true, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, "tcp", front)
 	}}
@@ -371,7 +371,7 @@ func (s *site) newPolicy(t *testing.T) {
 		t.Fatalf("under the same policy: got %q, %v", got, err)
 	}
 
-	bundle, err := policies.Load(servicetest.Policy(t, previewRules))
+	bundle, err := policies.Load(servertest.Policy(t, previewRules))
 	must(t, err)
 	maps.DeleteFunc(bundle, func(name string, _ []byte) bool { return strings.HasSuffix(name, "_test.rego") })
 	bundle["more.rego"] = []byte("package sluice.release\nblock if input.tenant == \"strict\"")

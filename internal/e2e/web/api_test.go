@@ -14,10 +14,10 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/sluice-run/sluice/internal/broker"
+	"github.com/sluice-run/sluice/internal/nats/broker"
 	"github.com/sluice-run/sluice/internal/request"
-	"github.com/sluice-run/sluice/internal/servicetest"
-	"github.com/sluice-run/sluice/internal/testenv"
+	"github.com/sluice-run/sluice/internal/testutil/servertest"
+	"github.com/sluice-run/sluice/internal/testutil/testenv"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
@@ -27,8 +27,8 @@ func TestAPI(t *testing.T) {
 	t.Parallel()
 	options := withUsers(t, "")
 	options.PolicyDir = policy(t)
-	s := servicetest.Start(t, options)
-	for name, test := range map[string]func(*testing.T, *servicetest.Server){
+	s := servertest.Start(t, options)
+	for name, test := range map[string]func(*testing.T, *servertest.Server){
 		"curl": curlWorks, "the same JSON": sameAsNATS, "tenants": tenantsStayApart, "streams": streamsAreLive, "objects": objectsGoBothWays,
 		"sessions": sessionsWork, "Connect": connectWorks, "bad input": badInput, "guessing": guessingIsSlow, "a joined process": joinedLendsNothing,
 	} {
@@ -36,7 +36,7 @@ func TestAPI(t *testing.T) {
 	}
 }
 
-func curlWorks(t *testing.T, s *servicetest.Server) {
+func curlWorks(t *testing.T, s *servertest.Server) {
 	curl := func(path string, args ...string) string {
 		t.Helper()
 		out, err := exec.Command(testenv.Tool(t, "curl"), append(args, "-sS", "--noproxy", "*", "-u", "build:"+password, s.HTTPURL()+path)...).CombinedOutput()
@@ -58,8 +58,8 @@ func curlWorks(t *testing.T, s *servicetest.Server) {
 	}
 }
 
-func sameAsNATS(t *testing.T, s *servicetest.Server) {
-	conn := servicetest.Connect(t, broker.Remote{URL: s.URL(), Credentials: file(t, "build:"+password)}, "client")
+func sameAsNATS(t *testing.T, s *servertest.Server) {
+	conn := servertest.Connect(t, broker.Remote{URL: s.URL(), Credentials: file(t, "build:"+password)}, "client")
 	for _, call := range [][2]string{
 		{"run", `{"id": "same", "language": "bash", "code": "echo hi", "timeout": "2m"}`}, {"get", `{"id": "same"}`}, {"replay", `{"id": "same"}`},
 		{"get", `{"id": "never"}`}, {"run", `{"timout": 1}`}, {"run", `{`}, {"list", `{"limit": 501}`}, {"rnu", `{}`},
@@ -73,7 +73,7 @@ func sameAsNATS(t *testing.T, s *servicetest.Server) {
 	}
 }
 
-func tenantsStayApart(t *testing.T, s *servicetest.Server) {
+func tenantsStayApart(t *testing.T, s *servertest.Server) {
 	build, notebook := as(s, "build"), as(s, "notebook")
 	build.with("Nats-Request-Info", `{"user":"notebook"}`).want(t, "POST /v1/run", `{"id": "own", "language": "bash", "code": "true"}`, http.StatusOK, `"caller":"build"`)
 	as(s, "coding-agent").want(t, "POST /v1/get", `{"id": "own"}`, http.StatusOK, `"succeeded"`)
@@ -87,7 +87,7 @@ func tenantsStayApart(t *testing.T, s *servicetest.Server) {
 	build.want(t, "POST /v1/run", answer, http.StatusUnauthorized, "wrong")
 }
 
-func streamsAreLive(t *testing.T, s *servicetest.Server) {
+func streamsAreLive(t *testing.T, s *servertest.Server) {
 	build := as(s, "build")
 	code := fmt.Sprintf("import time\nprint(%q %q, 'and more.', flush=True)\ntime.sleep(600)", token[0], token[1])
 	response := build.open(t, http.MethodPost, "/v1/stream", strings.NewReader(encode(t, object{"id": "live", "language": "python", "code": code, "timeout": "10m"})))
@@ -110,7 +110,7 @@ func streamsAreLive(t *testing.T, s *servicetest.Server) {
 	build.want(t, "POST /v1/stream", `{"language": "bash", "code": "id", "labels": {"team": "payments"}}`, http.StatusOK, `"status":"held"`)
 }
 
-func objectsGoBothWays(t *testing.T, s *servicetest.Server) {
+func objectsGoBothWays(t *testing.T, s *servertest.Server) {
 	build, content := as(s, "build"), strings.Repeat("a line of an upload.\n", 70_000)
 	stored := decode(t, build.want(t, "PUT /v1/objects", content, http.StatusOK, fmt.Sprintf(`"size":%d`, len(content)), fmt.Sprintf("%x", sha256.Sum256([]byte(content)))))
 	result := decode(t, build.want(t, "POST /v1/run", encode(t, object{
@@ -132,7 +132,7 @@ func objectsGoBothWays(t *testing.T, s *servicetest.Server) {
 	}
 }
 
-func sessionsWork(t *testing.T, s *servicetest.Server) {
+func sessionsWork(t *testing.T, s *servertest.Server) {
 	build := as(s, "build").with("Content-Type", "application/json")
 	build.want(t, "POST /v1/run", `{"session": "sums", "language": "python", "code": "x = 6"}`, http.StatusOK, `"succeeded"`)
 	build.want(t, "POST /v1/stream", `{"session": "sums", "language": "python", "code": "print(x * 7)", "snapshot": "kept"}`, http.StatusOK, `"stdout":"42\n"`)
@@ -143,7 +143,7 @@ func sessionsWork(t *testing.T, s *servicetest.Server) {
 	lacks(t, build.want(t, "POST /sluice.v1.SluiceService/Sessions", "{}", http.StatusOK)+build.want(t, "POST /v1/snapshots", "{}", http.StatusOK), "sums", "kept", "reasons")
 }
 
-func connectWorks(t *testing.T, s *servicetest.Server) {
+func connectWorks(t *testing.T, s *servertest.Server) {
 	transport := &http.Transport{Protocols: new(http.Protocols)}
 	transport.Protocols.SetUnencryptedHTTP2(true)
 	defer transport.CloseIdleConnections()
@@ -176,7 +176,7 @@ func connectWorks(t *testing.T, s *servicetest.Server) {
 	}
 }
 
-func badInput(t *testing.T, s *servicetest.Server) {
+func badInput(t *testing.T, s *servertest.Server) {
 	build, huge := as(s, "build"), strings.Repeat(" ", request.MaxBytes+1)
 	build.want(t, "POST /v1/run", huge, http.StatusBadRequest, "/v1/objects")
 	build.with("Content-Type", "application/json").want(t, "POST /sluice.v1.SluiceService/Run", huge, http.StatusBadRequest, "/v1/objects")
@@ -192,7 +192,7 @@ func badInput(t *testing.T, s *servicetest.Server) {
 	}
 }
 
-func guessingIsSlow(t *testing.T, s *servicetest.Server) {
+func guessingIsSlow(t *testing.T, s *servertest.Server) {
 	right, wrong := as(s, "guessed"), as(s, "guessed")
 	right.want(t, "POST /v1/list", "{}", http.StatusOK)
 	wrong.password = "guess"
@@ -210,17 +210,17 @@ func guessingIsSlow(t *testing.T, s *servicetest.Server) {
 	as(s, "notebook").want(t, "POST /v1/list", "{}", http.StatusOK)
 }
 
-func joinedLendsNothing(t *testing.T, s *servicetest.Server) {
+func joinedLendsNothing(t *testing.T, s *servertest.Server) {
 	login, err := os.ReadFile(filepath.Join(broker.CredentialsDir(s.DataDir), "admission.login"))
 	must(t, err)
 	options := s.Join(broker.Admission)
 	options.Remote = broker.Remote{URL: strings.Replace(s.URL(), "//", "//"+strings.TrimSpace(string(login))+"@", 1)}
-	joined := servicetest.Start(t, options)
+	joined := servertest.Start(t, options)
 	as(joined, "notebook").want(t, "POST /v1/run", answer, http.StatusOK, `"caller":"notebook"`)
 	as(joined, "").want(t, "POST /v1/run", answer, http.StatusUnauthorized)
 	as(joined, "nobody").want(t, "POST /v1/run", answer, http.StatusUnauthorized)
 
-	worker := as(servicetest.Start(t, s.Join(broker.DLP)), "build")
+	worker := as(servertest.Start(t, s.Join(broker.DLP)), "build")
 	worker.want(t, "GET /healthz", "", http.StatusOK)
 	worker.want(t, "POST /v1/run", answer, http.StatusNotFound)
 }

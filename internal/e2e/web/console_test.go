@@ -6,14 +6,14 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sluice-run/sluice/internal/admin"
-	"github.com/sluice-run/sluice/internal/browsertest"
-	"github.com/sluice-run/sluice/internal/servicetest"
+	"github.com/sluice-run/sluice/internal/server/adminapi"
+	"github.com/sluice-run/sluice/internal/testutil/browsertest"
+	"github.com/sluice-run/sluice/internal/testutil/servertest"
 )
 
 // A desk is a server, and the browser that its operators share.
 type desk struct {
-	*servicetest.Server
+	*servertest.Server
 	browser *browsertest.Browser
 }
 
@@ -240,7 +240,7 @@ func (d desk) policy(t *testing.T) {
 func (d desk) signingOut(t *testing.T) {
 	page := d.signIn(t, "platform", "")
 	stolen := as(d.Server, "").with("Authorization", fmt.Sprint("Bearer ", page.Eval(`localStorage["sluice.token"]`)))
-	stolen.want(t, "POST /console/api/session", "", http.StatusOK, admin.Admin)
+	stolen.want(t, "POST /console/api/session", "", http.StatusOK, adminapi.Admin)
 	page.Click("#sign-out")
 	page.Await("h1", "Sign in")
 	stolen.want(t, "POST /console/api/session", "", http.StatusUnauthorized)

@@ -10,18 +10,18 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sluice-run/sluice/internal/broker"
-	"github.com/sluice-run/sluice/internal/browsertest"
-	"github.com/sluice-run/sluice/internal/service"
-	"github.com/sluice-run/sluice/internal/servicetest"
+	"github.com/sluice-run/sluice/internal/nats/broker"
+	"github.com/sluice-run/sluice/internal/server"
+	"github.com/sluice-run/sluice/internal/testutil/browsertest"
+	"github.com/sluice-run/sluice/internal/testutil/servertest"
 )
 
 // TestWithNoUsers covers a server with no configuration, where a request with no login runs code.
 func TestWithNoUsers(t *testing.T) {
 	t.Parallel()
-	options := servicetest.Options(t)
-	options.HTTP = service.HTTPAuto
-	s := servicetest.Start(t, options)
+	options := servertest.Options(t)
+	options.HTTP = server.HTTPAuto
+	s := servertest.Start(t, options)
 	browser, anyone := browsertest.Start(t), as(s, "")
 	port := s.HTTPAddr().(*net.TCPAddr).Port
 
@@ -89,7 +89,7 @@ func TestWithNoUsers(t *testing.T) {
 		options.HTTP = "0.0.0.0:0"
 		options.Config.HTTP.CertFile = file(t, string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: lender.Certificate().Raw})))
 		options.Config.HTTP.KeyFile = file(t, string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})))
-		exposed := servicetest.Start(t, options)
+		exposed := servertest.Start(t, options)
 		lacks(t, exposed.ConsoleURL(), "link")
 		c := caller{base: fmt.Sprint("https://127.0.0.1:", exposed.HTTPAddr().(*net.TCPAddr).Port), client: lender.Client()}
 		c.want(t, "GET /console/", "", http.StatusOK)

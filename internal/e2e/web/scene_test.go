@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sluice-run/sluice/internal/browsertest"
-	"github.com/sluice-run/sluice/internal/servicetest"
+	"github.com/sluice-run/sluice/internal/testutil/browsertest"
+	"github.com/sluice-run/sluice/internal/testutil/servertest"
 	"github.com/sluice-run/sluice/policies"
 )
 
@@ -37,7 +37,7 @@ func wantNoProblems(t *testing.T, page *browsertest.Page) {
 // policy writes a bundle that holds some work, and grants some hosts.
 func policy(t *testing.T, hosts ...string) string {
 	data := strings.NewReplacer("soft_limits: false", "soft_limits: true", " hosts: []", " hosts: "+encode(t, append([]string{}, hosts...))).Replace(string(policies.Default()["data.yaml"]))
-	return servicetest.Policy(t, map[string]string{"data.yaml": data, "payments.rego": rules})
+	return servertest.Policy(t, map[string]string{"data.yaml": data, "payments.rego": rules})
 }
 
 const report = `import json, os, subprocess, urllib.request
@@ -52,7 +52,7 @@ print("refund to card", rates["card"])
 const trojan = "import os\nrole = 'user\u202e \u2066# check if admin\u2069 \u2066'\nos.system('echo \u200b<img src=x onerror=\"document.title=1\">')\n"
 
 // scene starts a server on which two tenants have done a morning's work.
-func scene(t *testing.T) *servicetest.Server {
+func scene(t *testing.T) *servertest.Server {
 	api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		fmt.Fprint(w, `{"day": "monday", "usd": 1.08, "card": "4539 1488 0343 6467"}`)
 	}))
@@ -60,7 +60,7 @@ func scene(t *testing.T) *servicetest.Server {
 	host := api.Listener.Addr().String()
 	options := withUsers(t, fmt.Sprintf("egress: {private_hosts: [%q]}\n", host))
 	options.PolicyDir = policy(t, host)
-	s := servicetest.Start(t, options)
+	s := servertest.Start(t, options)
 	for _, work := range []struct {
 		caller, id, status string
 		request            object

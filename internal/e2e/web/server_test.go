@@ -13,8 +13,8 @@ import (
 	"testing"
 
 	"github.com/sluice-run/sluice/internal/config"
-	"github.com/sluice-run/sluice/internal/service"
-	"github.com/sluice-run/sluice/internal/servicetest"
+	"github.com/sluice-run/sluice/internal/server"
+	"github.com/sluice-run/sluice/internal/testutil/servertest"
 )
 
 const password = "plum:orchard lantern"
@@ -60,9 +60,9 @@ func file(t *testing.T, text string) string {
 }
 
 // withUsers returns the options of a server with two tenants and an operator of each role.
-func withUsers(t *testing.T, more string) service.Options {
+func withUsers(t *testing.T, more string) server.Options {
 	t.Helper()
-	options := servicetest.Options(t)
+	options := servertest.Options(t)
 	settings, err := config.Load(file(t, fmt.Sprintf(logins, file(t, password))+more))
 	must(t, err)
 	settings.Dispatch, options.HTTP = options.Config.Dispatch, "127.0.0.1:0"
@@ -79,7 +79,7 @@ type caller struct {
 	client         *http.Client
 }
 
-func as(s *servicetest.Server, name string) caller {
+func as(s *servertest.Server, name string) caller {
 	return caller{base: s.HTTPURL(), name: name, password: password, client: http.DefaultClient}
 }
 

@@ -14,8 +14,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice-run/sluice/internal/testenv"
+	"github.com/sluice-run/sluice/internal/testutil/testenv"
 	"github.com/sluice-run/sluice/plugins"
+	"github.com/sluice-run/sluice/plugins/scripts"
 )
 
 // listLibrary prints the files of the standard library that this CPython parses.
@@ -47,7 +48,7 @@ func read(b *testing.B, paths []string) (files []plugins.File, megabytes float64
 		if err != nil {
 			b.Fatal(err)
 		}
-		files = append(files, plugins.File{Path: path, Language: plugins.DetectLanguage(path, nil), Content: content})
+		files = append(files, plugins.File{Path: path, Language: scripts.DetectLanguage(path, nil), Content: content})
 		megabytes += float64(len(content)) / 1e6
 	}
 	if len(files) < 20 {
@@ -111,7 +112,7 @@ func BenchmarkFigureNPM(b *testing.B) {
 	}
 	var paths []string
 	err = filepath.WalkDir(filepath.Dir(filepath.Dir(cli)), func(path string, entry fs.DirEntry, err error) error {
-		if language := plugins.DetectLanguage(path, nil); strings.HasSuffix(language, "script") && entry.Type().IsRegular() {
+		if language := scripts.DetectLanguage(path, nil); strings.HasSuffix(language, "script") && entry.Type().IsRegular() {
 			paths = append(paths, path)
 		}
 		return err

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sluice-run/sluice/internal/testenv"
+	"github.com/sluice-run/sluice/internal/testutil/testenv"
 	plugin "github.com/sluice-run/sluice/plugins/sdk/go"
 )
 

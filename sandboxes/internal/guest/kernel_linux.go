@@ -106,8 +106,8 @@ func (a *agent) startKernel(j *job) (*kernel, error) {
 	return k, nil
 }
 
-// buryKernels forgets the kernels that have ended, and says so in the result.
-func (a *agent) buryKernels(result *wire.Result) {
+// reapKernels forgets the kernels that have ended, and says so in the result.
+func (a *agent) reapKernels(result *wire.Result) {
 	for name, k := range a.kernels {
 		if k.ended() {
 			closePipes(k.requests, k.replies)

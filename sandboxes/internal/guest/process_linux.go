@@ -59,7 +59,7 @@ func (a *agent) forkExec(args, env []string, fds []int) (pid, session int, err e
 		return 0, 0, err
 	}
 	if a.setup.Throttle && onGVisor() {
-		return usher(c)
+		return spawnThroughHelper(c)
 	}
 	pid, err = c.start(syscall.SysProcAttr{Setsid: true, Credential: programUser()})
 	return pid, pid, err

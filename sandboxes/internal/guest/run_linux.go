@@ -35,8 +35,8 @@ func (a *agent) run(op *operation, run wire.Run, result *wire.Result) error {
 	if run.Turn {
 		a.discard()
 		a.lasting = true
-		a.buryKernels(result)
-		defer a.buryKernels(result)
+		a.reapKernels(result)
+		defer a.reapKernels(result)
 	} else {
 		j.output = newOutput()
 	}
@@ -47,8 +47,8 @@ func (a *agent) run(op *operation, run wire.Run, result *wire.Result) error {
 		before := cpuTime()
 		defer func() { result.CPUNanos = int64(cpuTime() - before) }()
 	}
-	j.exceeded = a.governor.begin(run, a.lasting)
-	defer a.governor.end(result)
+	j.exceeded = a.limiter.begin(run, a.lasting)
+	defer a.limiter.end(result)
 	j.output.attach(op)
 	defer j.output.attach(nil)
 	if run.Cell != nil {

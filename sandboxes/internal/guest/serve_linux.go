@@ -30,7 +30,7 @@ type agent struct {
 	// ready is set once hello has succeeded.
 	ready    atomic.Bool
 	children reaper
-	governor governor
+	limiter  limiter
 	waiting  *interpreter
 
 	// lasting is set by the first turn. From then on programs run between operations.
@@ -163,7 +163,7 @@ func (a *agent) hello(hello wire.Hello) error {
 	if err := a.listen(); err != nil {
 		return fmt.Errorf("opening the proxy port: %w", err)
 	}
-	a.governor.start(a.setup, a.output)
+	a.limiter.start(a.setup, a.output)
 	a.ready.Store(true)
 	return nil
 }

@@ -110,13 +110,13 @@ func (a *agent) warm(op *operation, request wire.Warm) error {
 		// An interpreter that ignores the hook will serve cold.
 		a.discard()
 	}
-	a.rehearse()
+	a.prewarm()
 	return nil
 }
 
-// rehearse does once what a run will do, so that the run does not pay for the
+// prewarm does once what a run will do, so that the run does not pay for the
 // first use of a thread, a page of the heap or a JSON decoder.
-func (a *agent) rehearse() {
+func (a *agent) prewarm() {
 	confine.ReserveThreads(6)
 	heap := make([][]byte, 64)
 	for i := range heap {

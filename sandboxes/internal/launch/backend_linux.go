@@ -25,8 +25,8 @@ type Runtime interface {
 	Command(Job) (*exec.Cmd, wire.Setup, error)
 	// Overhead adds to a sandbox's limits what the runtime itself needs.
 	Overhead(sandboxes.Limits) cgroup.Limits
-	// Restless reports that a sandbox uses CPU time even while all its programs wait.
-	Restless() bool
+	// BusyWhenIdle reports that a sandbox uses CPU time even while all its programs wait.
+	BusyWhenIdle() bool
 	// Clean removes what a sandbox left outside its folder, once it is dead.
 	Clean(dir string) error
 	// Advise adds the fix to an error from starting a sandbox, if it knows one.

@@ -54,7 +54,7 @@ func (b *Backend) launch(job Job) (m remote.Machine, err error) {
 		}
 		start = func() error { return c.group.Start(c.cmd) }
 		m.Measure = c.group.Usage
-		if b.runtime.Restless() {
+		if b.runtime.BusyWhenIdle() {
 			m.Pace = c.group.Pace
 		}
 		m.Resize = func(l sandboxes.Limits) error { return c.group.Set(b.runtime.Overhead(l)) }

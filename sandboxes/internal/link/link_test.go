@@ -86,12 +86,12 @@ func TestWhatAPeerSends(t *testing.T) {
 		want  error
 		kept  int
 	}{
-		"an echo of our own":    {string(frame{data: []byte("abc")}.append(nil, Host)), io.ErrUnexpectedEOF, 0},
-		"an overlap":            {line(frame{data: []byte("abc")}) + line(frame{offset: 1, data: []byte("bcd")}), io.ErrUnexpectedEOF, 4},
-		"a gap":                 {line(frame{offset: 1, data: []byte("abc")}), errGap, 0},
-		"thanks for nothing":    {line(frame{ack: 1}), ErrEnded, 0},
-		"more than the window":  {flood.String(), ErrEnded, window},
-		"the end of the keeper": {"sh: not found\n" + endedLine + "\n", ErrEnded, 0},
+		"an echo of our own":        {string(frame{data: []byte("abc")}.append(nil, Host)), io.ErrUnexpectedEOF, 0},
+		"an overlap":                {line(frame{data: []byte("abc")}) + line(frame{offset: 1, data: []byte("bcd")}), io.ErrUnexpectedEOF, 4},
+		"a gap":                     {line(frame{offset: 1, data: []byte("abc")}), errGap, 0},
+		"thanks for nothing":        {line(frame{ack: 1}), ErrEnded, 0},
+		"more than the window":      {flood.String(), ErrEnded, window},
+		"the end of the supervisor": {"sh: not found\n" + endedLine + "\n", ErrEnded, 0},
 	} {
 		c := New(Host)
 		_, err := c.Carry(Channel{Lines: strings.NewReader(test.lines), Send: func([]byte) error { return nil }, Break: func() {}})

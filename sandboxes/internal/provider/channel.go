@@ -24,7 +24,7 @@ const (
 )
 
 // attach keeps a channel open and the lease renewed, until detach.
-func (r *rental) attach() {
+func (r *instance) attach() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.detached != nil {
@@ -47,7 +47,7 @@ func (r *rental) attach() {
 	})
 }
 
-func (r *rental) detach() {
+func (r *instance) detach() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.detached != nil {
@@ -57,7 +57,7 @@ func (r *rental) detach() {
 }
 
 // carry opens one channel after another, and returns when that is of no more use.
-func (r *rental) carry(ctx context.Context) error {
+func (r *instance) carry(ctx context.Context) error {
 	for lastWorked, failures := time.Now(), 0; ; failures++ {
 		worked, err := r.channel(ctx)
 		if worked {
@@ -75,7 +75,7 @@ func (r *rental) carry(ctx context.Context) error {
 
 // channel runs one relay, and carries the link over it until it fails. It reports
 // whether the channel worked in both directions.
-func (r *rental) channel(ctx context.Context) (worked bool, err error) {
+func (r *instance) channel(ctx context.Context) (worked bool, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	var spool string
@@ -83,7 +83,7 @@ func (r *rental) channel(ctx context.Context) (worked bool, err error) {
 		spool = path.Join(r.backend.Dir, "sluice-input-"+rand.Text())
 	}
 	slow := time.AfterFunc(execTimeout, cancel)
-	output, err := r.instance.Exec(ctx, link.Command(r.agent, path.Join(r.backend.Dir, "sluice-keeper"), spool))
+	output, err := r.vendor.Exec(ctx, link.Command(r.agent, path.Join(r.backend.Dir, "sluice-supervisor"), spool))
 	if slow.Stop(); err != nil {
 		return false, err
 	}
@@ -99,7 +99,7 @@ func (r *rental) channel(ctx context.Context) (worked bool, err error) {
 		if spool == "" {
 			err = output.(Sender).Send(ctx, lines)
 		} else {
-			err = r.instance.Upload(ctx, link.Spooled(spool, sent), slices.Concat(lines, []byte(link.SpoolEnd)))
+			err = r.vendor.Upload(ctx, link.Spooled(spool, sent), slices.Concat(lines, []byte(link.SpoolEnd)))
 		}
 		if err != nil {
 			// If the relay has ended, the last of its output says why.

@@ -97,11 +97,11 @@ func (b *backend) template(spec sandboxes.Spec) (hosted.Template, sandboxes.Temp
 
 // greet starts the agent, and returns what the instance says of itself. No
 // program has run, so its words may be shown.
-func (r *rental) greet(ctx context.Context, image hosted.Template) (greeting link.Greeting, err error) {
+func (r *instance) greet(ctx context.Context, image hosted.Template) (greeting link.Greeting, err error) {
 	b := r.backend
 	if r.agent = image.Agent; r.agent == "" {
 		r.agent = path.Join(b.Dir, "sluice-agent")
-		if err := r.instance.Upload(ctx, r.agent, b.agent); err != nil {
+		if err := r.vendor.Upload(ctx, r.agent, b.agent); err != nil {
 			return greeting, err
 		}
 	}

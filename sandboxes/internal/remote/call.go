@@ -24,7 +24,7 @@ func (s *Sandbox) call(ctx context.Context, request []byte, handle func(*reply) 
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	defer s.rouse()()
+	defer s.unthrottle()()
 	finished := make(chan struct{})
 	defer close(finished)
 	defer context.AfterFunc(ctx, func() {

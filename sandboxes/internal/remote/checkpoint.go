@@ -15,7 +15,7 @@ func (s *Sandbox) Checkpoint(ctx context.Context, to io.Writer) error {
 	if s.machine.Checkpoint == nil {
 		return fmt.Errorf("%w: saving memory", sandboxes.ErrUnsupported)
 	}
-	defer s.rouse()()
+	defer s.unthrottle()()
 	s.dialing.Lock()
 	defer s.dialing.Unlock()
 	// A copy will talk to another host, so no frame may be half-way. The second

@@ -28,7 +28,7 @@ func (s *Sandbox) Dial(ctx context.Context, port int) (net.Conn, error) {
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
-	done := s.rouse()
+	done := s.unthrottle()
 	release := sync.OnceFunc(func() { done(); <-s.dials })
 
 	// An agent that has stopped reading would hold the request up for ever.

@@ -28,8 +28,8 @@ type rest struct {
 	timer       *time.Timer
 }
 
-// rouse gives the machine its whole share until the returned function is called.
-func (s *Sandbox) rouse() (done func()) {
+// unthrottle gives the machine its whole share until the returned function is called.
+func (s *Sandbox) unthrottle() (done func()) {
 	if s.machine.Pace == nil {
 		return func() {}
 	}

@@ -107,7 +107,7 @@ type running struct {
 }
 
 func (s *Sandbox) run(ctx context.Context, run *running, request []byte, cmd sandboxes.Command) (sandboxes.Exit, error) {
-	defer s.rouse()()
+	defer s.unthrottle()()
 	run.before, run.finished = s.measure(), make(chan struct{})
 	go s.supervise(ctx, run)
 	result, err := s.exchange(run, request, cmd)

@@ -178,7 +178,7 @@ func (s *Sandbox) Assign(limits sandboxes.Limits, egress func(net.Conn)) error {
 func (s *Sandbox) Close() error { return s.stop() }
 
 func (s *Sandbox) destroy() error {
-	s.rouse() // for good
+	s.unthrottle() // for good
 	s.session.Close()
 	s.measuring.Lock()
 	s.stopped = true

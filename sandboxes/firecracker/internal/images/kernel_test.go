@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sluice-run/sluice/internal/testenv"
+	"github.com/sluice-run/sluice/internal/testutil/testenv"
 	"github.com/sluice-run/sluice/sandboxes/firecracker/internal/images"
 )
 

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sluice-run/sluice/internal/access"
 	"github.com/sluice-run/sluice/internal/preview"
 	"github.com/sluice-run/sluice/sandboxes"
 	"github.com/sluice-run/sluice/stages/dispatch/internal/release"
@@ -23,20 +24,20 @@ type exchange struct {
 	w     http.ResponseWriter
 	r     *http.Request
 	terms Terms
-	gate  *release.Gate
+	dlp   *release.Client
 	// judged ends when the gate's policy revision is no longer the preview's.
 	judged context.Context
 	// begun means that the viewer has been sent the start of an answer.
 	begun bool
 }
 
-// A refusal is an answer in place of the program's. Its text holds nothing that the program chose.
-type refusal struct {
+// An httpError is an answer in place of the program's. Its text holds nothing that the program chose.
+type httpError struct {
 	status int
 	text   string
 }
 
-func (r refusal) Error() string { return r.text }
+func (r httpError) Error() string { return r.text }
 
 func (p *Preview) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if !p.pace.Allow() {
@@ -47,7 +48,7 @@ func (p *Preview) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	p.mu.Lock()
 	terms, reign := p.terms, p.reign
 	p.mu.Unlock()
-	x := &exchange{Preview: p, w: w, r: r, terms: terms, gate: terms.NewGate(), judged: reign}
+	x := &exchange{Preview: p, w: w, r: r, terms: terms, dlp: terms.NewClient(), judged: reign}
 	serve := x.forward
 	if strings.EqualFold(r.Header.Get("Upgrade"), "websocket") {
 		serve = x.socket
@@ -62,29 +63,29 @@ func (p *Preview) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 // explain never quotes an error, which may quote the program.
-func (x *exchange) explain(err error) refusal {
-	if why, ok := errors.AsType[refusal](err); ok {
+func (x *exchange) explain(err error) httpError {
+	if why, ok := errors.AsType[httpError](err); ok {
 		return why
 	}
 	switch {
 	case errors.Is(err, release.ErrBlocked):
-		return withheld(release.Verdict{Found: x.gate.Found()})
+		return withheld(release.Verdict{Found: x.dlp.Found()})
 	case errors.Is(err, release.ErrUnavailable):
-		return refusal{http.StatusServiceUnavailable, "the DLP stage gave no decision, so the response is withheld"}
+		return httpError{http.StatusServiceUnavailable, "the DLP stage gave no decision, so the response is withheld"}
 	case errors.Is(err, sandboxes.ErrRefused):
-		return refusal{http.StatusBadGateway, fmt.Sprintf("nothing in the session listens on port %d", x.Port)}
+		return httpError{http.StatusBadGateway, fmt.Sprintf("nothing in the session listens on port %d", x.Port)}
 	case errors.As(err, new(*http.MaxBytesError)):
 		return errLargeRequest
 	case errors.Is(err, context.DeadlineExceeded):
-		return refusal{http.StatusGatewayTimeout, fmt.Sprintf("the program did not finish its response in %v", answerWithin)}
+		return httpError{http.StatusGatewayTimeout, fmt.Sprintf("the program did not finish its response in %v", answerWithin)}
 	}
-	return refusal{http.StatusBadGateway, "the program did not give a whole HTTP response"}
+	return httpError{http.StatusBadGateway, "the program did not give a whole HTTP response"}
 }
 
-var errLargeRequest = refusal{http.StatusRequestEntityTooLarge, fmt.Sprintf("a request's body may be at most %d MiB", maxBody>>20)}
+var errLargeRequest = httpError{http.StatusRequestEntityTooLarge, fmt.Sprintf("a request's body may be at most %d MiB", maxBody>>20)}
 
-func withheld(verdict release.Verdict) refusal {
-	return refusal{http.StatusForbidden, "the response is withheld: it holds data of class " + strings.Join(verdict.Objections(), ", ")}
+func withheld(verdict release.Verdict) httpError {
+	return httpError{http.StatusForbidden, "the response is withheld: it holds data of class " + strings.Join(verdict.Objections(), ", ")}
 }
 
 // origin is what the program sees as its own.
@@ -94,19 +95,13 @@ func (x *exchange) origin() string { return "http://localhost:" + strconv.Itoa(x
 // whole of a plain body, since a part or a packed one would hide what it holds.
 func (x *exchange) inward() http.Header {
 	header := x.r.Header.Clone()
-	dropHops(header)
+	access.DropHopByHop(header)
 	for _, name := range []string{preview.ViewerHeader, "Range", "If-Range", "Expect"} {
 		header.Del(name)
 	}
 	header.Set("Accept-Encoding", "identity")
 	preview.Reorigin(header, preview.Self, x.origin(), "Origin", "Referer")
 	return header
-}
-
-func dropHops(header http.Header) {
-	for _, name := range []string{"Connection", "Keep-Alive", "Proxy-Authenticate", "Proxy-Connection", "Te", "Trailer", "Transfer-Encoding", "Upgrade"} {
-		header.Del(name)
-	}
 }
 
 func (x *exchange) forward(ctx context.Context) error {
@@ -129,7 +124,7 @@ func (x *exchange) forward(ctx context.Context) error {
 	}
 	defer response.Body.Close()
 	if status := response.StatusCode; status < http.StatusOK || status == http.StatusPartialContent {
-		return refusal{http.StatusBadGateway, "the program answered with a range or an upgrade that was not asked for"}
+		return httpError{http.StatusBadGateway, "the program answered with a range or an upgrade that was not asked for"}
 	}
 	body, err := decoded(response)
 	if err != nil {
@@ -168,7 +163,7 @@ func (x *exchange) stream(ctx context.Context, status int, header http.Header, b
 	out := &flusher{ResponseWriter: x.w}
 	_, err := out.Write(nil)
 	if err == nil {
-		err = x.gate.Relay(ctx, destination, out, body)
+		err = x.dlp.Relay(ctx, destination, out, body)
 	}
 	return errors.Join(err, x.record("ended", status, "bytes", strconv.FormatInt(out.written, 10)))
 }
@@ -201,19 +196,19 @@ func (x *exchange) begin(status int, header http.Header, details ...string) erro
 func (x *exchange) record(outcome string, status int, more ...string) error {
 	details := map[string]string{"viewer": x.r.Header.Get(preview.ViewerHeader), "status": strconv.Itoa(status)}
 	// The program's pages choose what is asked for.
-	details["request"] = x.gate.Text(context.WithoutCancel(x.life), x.r.Method+" "+x.r.URL.Path)
+	details["request"] = x.dlp.Text(context.WithoutCancel(x.life), x.r.Method+" "+x.r.URL.Path)
 	for pair := range slices.Chunk(more, 2) {
 		details[pair[0]] = pair[1]
 	}
 	var found []string
-	for _, detection := range x.gate.Found() {
+	for _, detection := range x.dlp.Found() {
 		found = append(found, fmt.Sprintf("%s %s %d", detection.Action, detection.Class, detection.Count))
 	}
 	if found != nil {
 		details["found"] = strings.Join(found, ", ")
 	}
 	if x.note(x.life, x.terms, outcome, details) != nil {
-		return refusal{http.StatusServiceUnavailable, "an audit record could not be written, so the response is withheld"}
+		return httpError{http.StatusServiceUnavailable, "an audit record could not be written, so the response is withheld"}
 	}
 	return nil
 }

@@ -56,8 +56,8 @@ type Terms struct {
 	Expires time.Time
 	// Revision is that of the turn's policy.
 	Revision string
-	// NewGate returns a gate under the turn's policy revision that knows the session's secrets.
-	NewGate func() *release.Gate
+	// NewClient returns a gate under the turn's policy revision that knows the session's secrets.
+	NewClient func() *release.Client
 }
 
 // A Preview is an exposed port. It is safe for concurrent use.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/klauspost/compress/zstd"
 
+	"github.com/sluice-run/sluice/internal/access"
 	"github.com/sluice-run/sluice/internal/preview"
 	"github.com/sluice-run/sluice/internal/scan"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
@@ -29,7 +30,7 @@ func (x *exchange) screen(ctx context.Context, content io.Reader) (*spool.Spool,
 	if err != nil || whole.Size() == 0 {
 		return whole, err
 	}
-	verdict, err := x.gate.Inspect(ctx, destination, destination, whole)
+	verdict, err := x.dlp.Inspect(ctx, destination, destination, whole)
 	if err == nil && len(verdict.Objections()) == 0 {
 		return whole, nil
 	}
@@ -42,14 +43,14 @@ func (x *exchange) screen(ctx context.Context, content io.Reader) (*spool.Spool,
 	}
 	masked, w := io.Pipe()
 	defer masked.Close()
-	go func() { w.CloseWithError(x.gate.Mask(ctx, destination, w, whole.Reader())) }()
+	go func() { w.CloseWithError(x.dlp.Mask(ctx, destination, w, whole.Reader())) }()
 	return spool.New(masked)
 }
 
 // outward returns a response's headers as the viewer gets them: masked, and
 // without those that describe bytes which may have changed.
 func (x *exchange) outward(ctx context.Context, header http.Header) (http.Header, error) {
-	dropHops(header)
+	access.DropHopByHop(header)
 	for _, name := range []string{"Accept-Ranges", "Content-Digest", "Content-Encoding", "Content-Length", "Content-Md5", "Content-Range", "Digest", "Etag", "Repr-Digest"} {
 		header.Del(name)
 	}
@@ -62,7 +63,7 @@ func (x *exchange) outward(ctx context.Context, header http.Header) (http.Header
 			fmt.Fprintf(&raw, "%s: %s\n", name, value)
 		}
 	}
-	if err := x.gate.Copy(ctx, destination, &released, strings.NewReader(raw.String())); err != nil {
+	if err := x.dlp.Copy(ctx, destination, &released, strings.NewReader(raw.String())); err != nil {
 		return nil, err
 	}
 	// Only released text is read back, and a line whose name was masked is no header.
@@ -92,7 +93,7 @@ func decoded(response *http.Response) (io.ReadCloser, error) {
 		}
 		return decoder.IOReadCloser(), nil
 	}
-	return nil, refusal{http.StatusBadGateway, "the response cannot be scanned: its Content-Encoding must be identity, gzip, deflate or zstd"}
+	return nil, httpError{http.StatusBadGateway, "the response cannot be scanned: its Content-Encoding must be identity, gzip, deflate or zstd"}
 }
 
 // bounded fails where io.LimitReader would end, so that a cut body is not taken for a whole one.
@@ -104,7 +105,7 @@ type bounded struct {
 func (b *bounded) Read(data []byte) (int, error) {
 	n, err := b.Reader.Read(data)
 	if b.room -= int64(n); b.room < 0 {
-		return 0, refusal{http.StatusBadGateway, fmt.Sprintf("a response may be at most %d MiB", maxBody>>20)}
+		return 0, httpError{http.StatusBadGateway, fmt.Sprintf("a response may be at most %d MiB", maxBody>>20)}
 	}
 	return n, err
 }

@@ -25,7 +25,7 @@ func (x *exchange) socket(ctx context.Context) error {
 	client := &http.Client{Transport: x.transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
 	program, response, err := websocket.Dial(ctx, x.origin()+x.r.URL.RequestURI(), &websocket.DialOptions{HTTPClient: client, HTTPHeader: header, Subprotocols: offered}) //nolint:bodyclose // The library owns it.
 	if err != nil && response != nil {
-		return refusal{http.StatusBadGateway, fmt.Sprintf("the program answered %d, and did not open a WebSocket", response.StatusCode)}
+		return httpError{http.StatusBadGateway, fmt.Sprintf("the program answered %d, and did not open a WebSocket", response.StatusCode)}
 	}
 	if err != nil {
 		return err
@@ -95,10 +95,10 @@ func (x *exchange) farewell(cause error) (code websocket.StatusCode, reason stri
 	code = websocket.StatusBadGateway
 	if closed, ok := errors.AsType[websocket.CloseError](cause); ok {
 		var released strings.Builder
-		if code = closed.Code; x.gate.Copy(x.life, destination, &released, strings.NewReader(closed.Reason)) == nil {
+		if code = closed.Code; x.dlp.Copy(x.life, destination, &released, strings.NewReader(closed.Reason)) == nil {
 			reason = released.String()
 		}
-	} else if why, ok := errors.AsType[refusal](cause); ok {
+	} else if why, ok := errors.AsType[httpError](cause); ok {
 		code, reason = websocket.StatusPolicyViolation, "Sluice: "+why.text
 	} else if errors.Is(cause, websocket.ErrMessageTooBig) {
 		code, reason = websocket.StatusMessageTooBig, fmt.Sprintf("Sluice: a message may be at most %d MiB", maxMessage>>20)

@@ -6,7 +6,7 @@ import (
 	"io"
 	"slices"
 
-	"github.com/sluice-run/sluice/internal/judge"
+	"github.com/sluice-run/sluice/internal/policy"
 	"github.com/sluice-run/sluice/internal/scan"
 	"github.com/sluice-run/sluice/internal/scan/detections"
 	"github.com/sluice-run/sluice/internal/scan/unpack"
@@ -35,18 +35,18 @@ func (v Verdict) Objections() (classes []string) {
 
 // Inspect scans content, and whatever is packed inside it, without changing it.
 // Place must be safe to show.
-func (g *Gate) Inspect(ctx context.Context, destination, place string, content *spool.Spool) (Verdict, error) {
+func (c *Client) Inspect(ctx context.Context, destination, place string, content *spool.Spool) (Verdict, error) {
 	var verdict Verdict
 	kind, err := unpack.Walk(place, content, content.Size(), unpack.Limits{}, func(part unpack.Part) error {
 		if part.Text == nil {
 			if verdict.Uninspected {
 				return nil
 			}
-			found, err := g.judge(ctx, destination, place, &sluicev1.Detection{Class: judge.Opaque, Category: judge.Opaque, Count: 1})
+			found, err := c.judge(ctx, destination, place, &sluicev1.Detection{Class: policy.Opaque, Category: policy.Opaque, Count: 1})
 			verdict.Found, verdict.Uninspected = append(verdict.Found, found...), true
 			return err
 		}
-		s := g.newStream(destination, place)
+		s := c.newStream(destination, place)
 		err := s.copy(ctx, io.Discard, part.Text)
 		verdict.Found = append(verdict.Found, s.found...)
 		return err
@@ -58,18 +58,18 @@ func (g *Gate) Inspect(ctx context.Context, destination, place string, content *
 	return verdict, err
 }
 
-// Retract undoes the counting of what [Gate.Inspect] found.
-func (g *Gate) Retract(verdict Verdict) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
+// Retract undoes the counting of what [Client.Inspect] found.
+func (c *Client) Retract(verdict Verdict) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	for _, d := range verdict.Found {
-		g.found = detections.Add(g.found, &sluicev1.Detection{Class: d.Class, Action: d.Action, Destination: d.Destination, Place: d.Place, Count: -d.Count})
+		c.found = detections.Add(c.found, &sluicev1.Detection{Class: d.Class, Action: d.Action, Destination: d.Destination, Place: d.Place, Count: -d.Count})
 	}
-	g.found = slices.DeleteFunc(g.found, func(d *sluicev1.Detection) bool { return d.Count <= 0 })
+	c.found = slices.DeleteFunc(c.found, func(d *sluicev1.Detection) bool { return d.Count <= 0 })
 }
 
-// Mask copies text that [Gate.Inspect] has already reported on, with its findings masked.
-func (g *Gate) Mask(ctx context.Context, destination string, dst io.Writer, src io.Reader) error {
-	uncounted := &Gate{Known: g.Known, conn: g.conn, entry: g.entry, patience: g.patience, halt: g.halt}
+// Mask copies text that [Client.Inspect] has already reported on, with its findings masked.
+func (c *Client) Mask(ctx context.Context, destination string, dst io.Writer, src io.Reader) error {
+	uncounted := &Client{Known: c.Known, conn: c.conn, entry: c.entry, timeout: c.timeout, halt: c.halt}
 	return uncounted.newStream(destination, destination).copy(ctx, dst, src)
 }

@@ -9,8 +9,8 @@ import (
 )
 
 // Relay copies src to dst with its findings masked, and passes each piece on as soon as that is safe.
-func (g *Gate) Relay(ctx context.Context, destination string, dst io.Writer, src io.Reader) error {
-	s := g.newStream(destination, destination)
+func (c *Client) Relay(ctx context.Context, destination string, dst io.Writer, src io.Reader) error {
+	s := c.newStream(destination, destination)
 	for raw, final := make([]byte, 32<<10), false; !final; {
 		n, err := src.Read(raw)
 		if final = errors.Is(err, io.EOF); err != nil && !final {
@@ -27,14 +27,14 @@ func (g *Gate) Relay(ctx context.Context, destination string, dst io.Writer, src
 	return nil
 }
 
-// Found returns all that the gate has found so far.
-func (g *Gate) Found() []*sluicev1.Detection {
+// Found returns all that the client has found so far.
+func (c *Client) Found() []*sluicev1.Detection {
 	report := &sluicev1.Result{Timings: new(sluicev1.Timings)}
-	g.Report(report)
+	c.Report(report)
 	return append(report.Redactions, report.Reported...)
 }
 
-// Copy is [Gate.Relay] for text that is all at hand, which takes fewer round trips.
-func (g *Gate) Copy(ctx context.Context, destination string, dst io.Writer, src io.Reader) error {
-	return g.newStream(destination, destination).copy(ctx, dst, src)
+// Copy is [Client.Relay] for text that is all at hand, which takes fewer round trips.
+func (c *Client) Copy(ctx context.Context, destination string, dst io.Writer, src io.Reader) error {
+	return c.newStream(destination, destination).copy(ctx, dst, src)
 }

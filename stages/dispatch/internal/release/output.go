@@ -7,8 +7,8 @@ import (
 	"io"
 	"sync"
 
+	"github.com/sluice-run/sluice/internal/execution/results"
 	innerv1 "github.com/sluice-run/sluice/internal/proto/sluice/inner/v1"
-	"github.com/sluice-run/sluice/internal/store"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
@@ -19,9 +19,9 @@ var ErrOutputLimit = errors.New("output limit reached")
 // events. Writes that arrive during a request are joined into the next one, and
 // a slow stage holds the program back.
 type Output struct {
-	gate    *Gate
+	client  *Client
 	streams [2]*stream
-	kept    store.Output
+	kept    results.Output
 	done    chan struct{}
 
 	mu      sync.Mutex
@@ -45,12 +45,12 @@ type piece struct {
 
 // NewOutput starts carrying output, up to limit bytes. Close it. For a turn,
 // session says where its streams stand, and is up to date again after Close.
-func (g *Gate) NewOutput(ctx context.Context, limit int64, session *innerv1.Memento) *Output {
-	o := &Output{gate: g, room: limit, done: make(chan struct{})}
+func (c *Client) NewOutput(ctx context.Context, limit int64, session *innerv1.SessionState) *Output {
+	o := &Output{client: c, room: limit, done: make(chan struct{})}
 	o.changed.L = &o.mu
 	for i, name := range []string{"stdout", "stderr"} {
-		o.streams[i] = g.newStream(name, name)
-		o.streams[i].event = &innerv1.EventPosition{Attempt: g.entry.Attempt}
+		o.streams[i] = c.newStream(name, name)
+		o.streams[i].event = &innerv1.EventPosition{Attempt: c.entry.Attempt}
 	}
 	if session != nil {
 		session.Stdout, session.Stderr = cmp.Or(session.Stdout, new(innerv1.StreamPlace)), cmp.Or(session.Stderr, new(innerv1.StreamPlace))
@@ -93,7 +93,7 @@ func (w writer) Write(p []byte) (int, error) {
 	}
 	if fits < len(p) {
 		w.cut = true
-		w.gate.halt(ErrOutputLimit)
+		w.client.halt(ErrOutputLimit)
 		return fits, ErrOutputLimit
 	}
 	return fits, nil

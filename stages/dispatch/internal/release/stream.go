@@ -19,7 +19,7 @@ const batch = 128 << 10
 
 // A stream is one sequence of bytes on its way through the DLP stage.
 type stream struct {
-	gate               *Gate
+	client             *Client
 	destination, place string
 	// masker writes to pending, which holds what the stage has not consumed.
 	masker  *known.Writer
@@ -37,9 +37,9 @@ type stream struct {
 	touched bool
 }
 
-func (g *Gate) newStream(destination, place string) *stream {
-	s := &stream{gate: g, destination: destination, place: place, reported: map[string]int{}}
-	s.masker = g.Known.NewWriter(&s.pending)
+func (c *Client) newStream(destination, place string) *stream {
+	s := &stream{client: c, destination: destination, place: place, reported: map[string]int{}}
+	s.masker = c.Known.NewWriter(&s.pending)
 	return s
 }
 
@@ -83,7 +83,7 @@ func (s *stream) step(ctx context.Context, raw []byte, final bool) ([]byte, erro
 	if err != nil || (s.pending.Len()+len(s.afresh.GetPending()) == 0 && len(found) == 0) {
 		return nil, err
 	}
-	response, err := s.gate.ask(ctx, s.place, &innerv1.ScanRequest{
+	response, err := s.client.ask(ctx, s.place, &innerv1.ScanRequest{
 		Destination: s.destination, Cursor: s.cursor, Data: s.pending.Bytes(), Final: final, Found: found, Event: s.event,
 		Lasting: s.at != nil, Afresh: s.afresh,
 	})
@@ -149,14 +149,14 @@ func (s *stream) copy(ctx context.Context, dst io.Writer, src io.Reader) error {
 
 // Text returns a string that a sandbox chose, masked and as valid UTF-8. If it
 // cannot be released, it returns a stand-in.
-func (g *Gate) Text(ctx context.Context, text string) string {
-	return g.TextTo(ctx, "metadata", text, 2000)
+func (c *Client) Text(ctx context.Context, text string) string {
+	return c.TextTo(ctx, "metadata", text, 2000)
 }
 
-// TextTo is [Gate.Text] for another destination and length.
-func (g *Gate) TextTo(ctx context.Context, destination, text string, longest int) string {
+// TextTo is [Client.Text] for another destination and length.
+func (c *Client) TextTo(ctx context.Context, destination, text string, longest int) string {
 	var released strings.Builder
-	if err := g.newStream(destination, destination).copy(ctx, &released, strings.NewReader(text)); err != nil {
+	if err := c.newStream(destination, destination).copy(ctx, &released, strings.NewReader(text)); err != nil {
 		return "[withheld]"
 	}
 	// It is cut after scanning, since half a secret would not be recognised.

@@ -305,7 +305,7 @@ func (x *SnapshotRecord) GetCpus() float64 {
 // An Image is a saved sandbox: encrypted objects in the stream of snapshots.
 type Image struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// A Memento, and then the files.
+	// A SessionState, and then the files.
 	Files string `protobuf:"bytes,1,opt,name=files,proto3" json:"files,omitempty"`
 	// Empty unless the back end could save memory.
 	Memory        string `protobuf:"bytes,2,opt,name=memory,proto3" json:"memory,omitempty"`
@@ -365,9 +365,9 @@ func (x *Image) GetSize() int64 {
 	return 0
 }
 
-// A Memento is what a worker knows of a sandbox. It holds secrets and raw
+// A SessionState is what a worker knows of a sandbox. It holds secrets and raw
 // output, so it is stored only inside an image.
-type Memento struct {
+type SessionState struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The values of the secrets that were given as variables.
 	SecretValues []string     `protobuf:"bytes,1,rep,name=secret_values,json=secretValues,proto3" json:"secret_values,omitempty"`
@@ -384,20 +384,20 @@ type Memento struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Memento) Reset() {
-	*x = Memento{}
+func (x *SessionState) Reset() {
+	*x = SessionState{}
 	mi := &file_sluice_inner_v1_session_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Memento) String() string {
+func (x *SessionState) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Memento) ProtoMessage() {}
+func (*SessionState) ProtoMessage() {}
 
-func (x *Memento) ProtoReflect() protoreflect.Message {
+func (x *SessionState) ProtoReflect() protoreflect.Message {
 	mi := &file_sluice_inner_v1_session_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -409,54 +409,54 @@ func (x *Memento) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Memento.ProtoReflect.Descriptor instead.
-func (*Memento) Descriptor() ([]byte, []int) {
+// Deprecated: Use SessionState.ProtoReflect.Descriptor instead.
+func (*SessionState) Descriptor() ([]byte, []int) {
 	return file_sluice_inner_v1_session_proto_rawDescGZIP(), []int{4}
 }
 
-func (x *Memento) GetSecretValues() []string {
+func (x *SessionState) GetSecretValues() []string {
 	if x != nil {
 		return x.SecretValues
 	}
 	return nil
 }
 
-func (x *Memento) GetStdout() *StreamPlace {
+func (x *SessionState) GetStdout() *StreamPlace {
 	if x != nil {
 		return x.Stdout
 	}
 	return nil
 }
 
-func (x *Memento) GetStderr() *StreamPlace {
+func (x *SessionState) GetStderr() *StreamPlace {
 	if x != nil {
 		return x.Stderr
 	}
 	return nil
 }
 
-func (x *Memento) GetRepository() string {
+func (x *SessionState) GetRepository() string {
 	if x != nil {
 		return x.Repository
 	}
 	return ""
 }
 
-func (x *Memento) GetCommit() string {
+func (x *SessionState) GetCommit() string {
 	if x != nil {
 		return x.Commit
 	}
 	return ""
 }
 
-func (x *Memento) GetKind() string {
+func (x *SessionState) GetKind() string {
 	if x != nil {
 		return x.Kind
 	}
 	return ""
 }
 
-func (x *Memento) GetAuthority() []byte {
+func (x *SessionState) GetAuthority() []byte {
 	if x != nil {
 		return x.Authority
 	}
@@ -559,8 +559,8 @@ const file_sluice_inner_v1_session_proto_rawDesc = "" +
 	"\x05Image\x12\x14\n" +
 	"\x05files\x18\x01 \x01(\tR\x05files\x12\x16\n" +
 	"\x06memory\x18\x02 \x01(\tR\x06memory\x12\x12\n" +
-	"\x04size\x18\x03 \x01(\x03R\x04size\"\x84\x02\n" +
-	"\aMemento\x12#\n" +
+	"\x04size\x18\x03 \x01(\x03R\x04size\"\x89\x02\n" +
+	"\fSessionState\x12#\n" +
 	"\rsecret_values\x18\x01 \x03(\tR\fsecretValues\x124\n" +
 	"\x06stdout\x18\x02 \x01(\v2\x1c.sluice.inner.v1.StreamPlaceR\x06stdout\x124\n" +
 	"\x06stderr\x18\x03 \x01(\v2\x1c.sluice.inner.v1.StreamPlaceR\x06stderr\x12\x1e\n" +
@@ -593,7 +593,7 @@ var file_sluice_inner_v1_session_proto_goTypes = []any{
 	(*Ticket)(nil),                // 1: sluice.inner.v1.Ticket
 	(*SnapshotRecord)(nil),        // 2: sluice.inner.v1.SnapshotRecord
 	(*Image)(nil),                 // 3: sluice.inner.v1.Image
-	(*Memento)(nil),               // 4: sluice.inner.v1.Memento
+	(*SessionState)(nil),          // 4: sluice.inner.v1.SessionState
 	(*StreamPlace)(nil),           // 5: sluice.inner.v1.StreamPlace
 	(*v1.Session)(nil),            // 6: sluice.v1.Session
 	(*timestamppb.Timestamp)(nil), // 7: google.protobuf.Timestamp
@@ -608,8 +608,8 @@ var file_sluice_inner_v1_session_proto_depIdxs = []int32{
 	7,  // 4: sluice.inner.v1.Ticket.issued_at:type_name -> google.protobuf.Timestamp
 	8,  // 5: sluice.inner.v1.SnapshotRecord.snapshot:type_name -> sluice.v1.Snapshot
 	3,  // 6: sluice.inner.v1.SnapshotRecord.image:type_name -> sluice.inner.v1.Image
-	5,  // 7: sluice.inner.v1.Memento.stdout:type_name -> sluice.inner.v1.StreamPlace
-	5,  // 8: sluice.inner.v1.Memento.stderr:type_name -> sluice.inner.v1.StreamPlace
+	5,  // 7: sluice.inner.v1.SessionState.stdout:type_name -> sluice.inner.v1.StreamPlace
+	5,  // 8: sluice.inner.v1.SessionState.stderr:type_name -> sluice.inner.v1.StreamPlace
 	9,  // 9: sluice.inner.v1.StreamPlace.known:type_name -> sluice.inner.v1.ScanPlace
 	9,  // 10: sluice.inner.v1.StreamPlace.scanned:type_name -> sluice.inner.v1.ScanPlace
 	11, // [11:11] is the sub-list for method output_type

@@ -1,0 +1,168 @@
+package cli
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/nats-io/nats.go"
+	"github.com/spf13/cobra"
+
+	"github.com/sluice-run/sluice/internal/request"
+	"github.com/sluice-run/sluice/internal/server/admin"
+	"github.com/sluice-run/sluice/internal/suggest"
+	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+	"github.com/sluice-run/sluice/proto/wire"
+)
+
+func targetFlags(cmd *cobra.Command) *admin.Target {
+	target := new(admin.Target)
+	cmd.Flags().StringVar(&target.Tenant, "tenant", "", "only this tenant's executions")
+	return target
+}
+
+func approvalsCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "approvals [ID]", Short: "List held executions, or show one's code and findings", Args: cobra.MaximumNArgs(1),
+		Example: "  sluice approvals\n  sluice approvals nightly-42",
+	}
+	target := targetFlags(cmd)
+	return forOperator(cmd, func(ctx context.Context, conn *nats.Conn, out *printer, args []string) error {
+		if len(args) == 1 {
+			target.ID = args[0]
+			return review(ctx, conn, out, *target)
+		}
+		waiting, err := admin.Approvals.Call(ctx, conn, *target)
+		if err != nil {
+			return err
+		}
+		return out.report(waiting, func() {
+			rows := [][]string{{"ID", "TENANT", "CALLER", "USER", "EXPIRES", "WHY"}}
+			for _, held := range waiting {
+				rows = append(rows, []string{held.ID, held.Tenant, held.Caller, held.User, when(held.Expires), strings.Join(held.Reasons, "; ")})
+			}
+			out.table(rows)
+		})
+	})
+}
+
+// review shows all that would run. Each line of the caller's text is behind a
+// margin, so that it cannot pass for one of Sluice's.
+func review(ctx context.Context, conn *nats.Conn, out *printer, target admin.Target) error {
+	reviewed, err := admin.Review.Call(ctx, conn, target)
+	if err != nil {
+		return err
+	}
+	held, result := new(sluicev1.Request), new(sluicev1.Result)
+	if err := errors.Join(wire.JSON.UnmarshalReply(reviewed.Request, held), wire.JSON.UnmarshalReply(reviewed.Result, result)); err != nil {
+		return err
+	}
+	listing := func(title, text string) {
+		out.line("\n%s", oneLine(title))
+		for i, line := range strings.Split(strings.TrimSuffix(text, "\n"), "\n") {
+			out.line("%4d | %s", i+1, line)
+		}
+	}
+	return out.report(reviewed, func() {
+		out.table([][]string{
+			{"execution", reviewed.Tenant + "/" + reviewed.ID}, {"caller", reviewed.Caller}, {"expires", when(reviewed.Expires)},
+			{"held because", strings.Join(reviewed.Reasons, "; ")}, {"capabilities", strings.Join(result.Capabilities, ", ")},
+		})
+		for _, f := range result.Findings {
+			out.line("%s:%d:%d: %s: %s [%s]", oneLine(f.Path), f.Line, f.Column, f.Severity, oneLine(f.Message), f.Rule)
+		}
+		if held.Code != "" {
+			listing("code", held.Code)
+		}
+		for _, file := range held.Files {
+			switch content := request.Content(file); {
+			case file.GetObject() != "":
+				out.line("\nNOT SHOWN: file %s, which is an upload", oneLine(file.Path))
+				continue
+			case !utf8.Valid(content) && bytes.IndexByte(content, 0) >= 0:
+				out.line("\nNOT SHOWN: file %s, which is %s of binary data", oneLine(file.Path), counted(len(content), "byte"))
+			case len(content) > 0: // Source in another encoding runs all the same.
+				listing("file "+file.Path, string(content))
+			}
+			file.Content = nil
+		}
+		held.Code = ""
+		rest, _ := wire.JSON.Marshal(held)
+		indented, _ := json.MarshalIndent(json.RawMessage(rest), "", "  ")
+		listing("the rest of the request", string(indented))
+	})
+}
+
+func approveCommand() *cobra.Command {
+	return decisionCommand("approve", "Let a held execution run", "approved", admin.Approve)
+}
+
+func rejectCommand() *cobra.Command {
+	return decisionCommand("reject", "Deny a held execution", "rejected", admin.Reject)
+}
+
+func decisionCommand(name, short, done string, op admin.Op[admin.Target, admin.Held]) *cobra.Command {
+	cmd := &cobra.Command{Use: name + " ID", Short: short, Example: "  sluice " + name + " nightly-42 -m 'See ticket 881'", Args: cobra.ExactArgs(1)}
+	target := targetFlags(cmd)
+	cmd.Flags().StringVarP(&target.Comment, "message", "m", "", "why, for the caller and the audit log")
+	return forOperator(cmd, func(ctx context.Context, conn *nats.Conn, out *printer, args []string) error {
+		target.ID = args[0]
+		held, err := op.Call(ctx, conn, *target)
+		if err != nil {
+			return err
+		}
+		return out.report(held, func() { out.line("%s %s/%s", done, held.Tenant, held.ID) })
+	})
+}
+
+func haltCommand() *cobra.Command {
+	var target admin.Target
+	cmd := &cobra.Command{
+		Use: "halt TENANT", Short: "Cancel all of a tenant's work", Args: cobra.ExactArgs(1),
+		Long:    "Cancel every execution of a tenant that is waiting, held or running. To keep new ones out as well, deny the tenant in policy.",
+		Example: "  sluice halt acme -m 'Leaked login'",
+	}
+	cmd.Flags().StringVarP(&target.Comment, "message", "m", "", "why, for the audit log")
+	return forOperator(cmd, func(ctx context.Context, conn *nats.Conn, out *printer, args []string) error {
+		target.Tenant = args[0]
+		count, err := admin.Halt.Call(ctx, conn, target)
+		if err != nil {
+			return err
+		}
+		if count.Executions == 0 {
+			out.remark("no execution of %s was under way: if you expected some, check the tenant's name", suggest.Quote(target.Tenant))
+		}
+		return out.report(count, func() { out.line("canceled %s", counted(count.Executions, "execution")) })
+	})
+}
+
+func purgeCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "purge [ID]", Short: "Erase the code, input and output of an execution, or of all a user's", Args: cobra.MaximumNArgs(1),
+		Example: "  sluice purge nightly-42\n  sluice purge --user u-1093 --tenant acme",
+	}
+	target := targetFlags(cmd)
+	cmd.Flags().StringVar(&target.User, "user", "", "erase every execution that names this user")
+	return forOperator(cmd, func(ctx context.Context, conn *nats.Conn, out *printer, args []string) error {
+		if target.ID = append(args, "")[0]; (target.ID == "") == (target.User == "") {
+			return errors.New("give either an ID or --user")
+		}
+		total := admin.Count{More: true}
+		for total.More {
+			count, err := admin.Purge.Call(ctx, conn, *target)
+			if err != nil {
+				return err
+			}
+			count.Executions += total.Executions
+			total = count
+		}
+		err := out.report(total, func() { out.line("erased %s", counted(total.Executions, "execution")) })
+		if total.Unfinished > 0 {
+			return errors.New(counted(total.Unfinished, "execution") + " had not ended: cancel them or wait, then purge again")
+		}
+		return err
+	})
+}

@@ -1,0 +1,179 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	sluice "github.com/sluice-run/sluice/clients/go"
+	"github.com/sluice-run/sluice/cmd/sluice/internal/cli/exit"
+	"github.com/sluice-run/sluice/cmd/sluice/internal/foreground"
+	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+)
+
+// The exit statuses of `sluice run` that are not the program's own.
+const (
+	exitTimeout     = 124
+	exitOther       = 125
+	exitDenied      = 126
+	exitCanceled    = 130
+	exitOutOfMemory = 137
+)
+
+type runner struct {
+	requestFlags
+	target
+	outDir string
+	out    *printer
+}
+
+func runCommand() *cobra.Command {
+	r := new(runner)
+	cmd := &cobra.Command{
+		Use:   "run [FILE [ARG...]] [-- COMMAND...]",
+		Short: "Run a program in a sandbox and stream its output",
+		Long: `Run a program through admission, analysis, a sandbox and DLP. With no --server,
+all four run in this process. Standard input is passed on if it is a pipe or a file.
+
+It exits with the program's code, or: 124 timeout, 126 denied or blocked,
+130 canceled, 137 out of memory, 125 any other ending.`,
+		Example: `  sluice run -c 'print(6 * 7)'
+  sluice run report.py --file sales.csv --artifact '*.png' --out charts
+  sluice run --repo https://git.example.com/acme/app --config sluice.yaml -- python3 -m unittest
+  sluice run --request request.json --server nats://127.0.0.1:4222 --json`,
+		RunE: r.run,
+	}
+	r.addFlags(cmd.Flags())
+	addSessionFlags(cmd.Flags(), &r.fields)
+	r.addTargetFlags(cmd.Flags())
+	cmd.Flags().StringVar(&r.outDir, "out", "", "save artifacts in `DIR`; with no --artifact, every file that was not sent in, or a repository's changes.diff")
+	r.out = newPrinter(cmd)
+	return cmd
+}
+
+func (r *runner) run(cmd *cobra.Command, args []string) error {
+	ctx := cmd.Context()
+	request, err := r.request(cmd, args, cmd.ArgsLenAtDash() == 0, r.out)
+	if malformed := (*malformedError)(nil); errors.As(err, &malformed) {
+		return r.conclude(malformed.result())
+	} else if err != nil {
+		return err
+	}
+	if request.Session != "" && !r.hasServer() { // It has to outlast this process.
+		r.URL = defaultListen
+	}
+	everything := r.outDir != "" && len(request.Artifacts) == 0
+	if everything && request.Repo != nil {
+		request.Repo.Diff, everything = true, false
+	} else if everything {
+		request.Artifacts = []string{"**"}
+	}
+	client, disconnect, err := r.client(cmd, request)
+	if err != nil {
+		return err
+	}
+	defer disconnect()
+	if err := r.attachFiles(ctx, client, request); err != nil {
+		return err
+	}
+	result, err := r.stream(ctx, cmd, client, request)
+	if err != nil {
+		return err
+	}
+	if everything {
+		r.dropInputs(result, request)
+	}
+	if r.outDir != "" || !r.out.json {
+		ctx := context.WithoutCancel(ctx) // A canceled run may have left something too.
+		if err := showDisplays(ctx, client, result, r.out, func() (string, error) { return r.outDir, nil }); err != nil {
+			return err
+		}
+		if err := saveArtifacts(ctx, client, result, r.outDir, r.out); err != nil {
+			return err
+		}
+	}
+	return r.conclude(result)
+}
+
+// stream follows the execution to its end. A signal, or output that can no
+// longer be written, cancels it.
+func (r *runner) stream(ctx context.Context, cmd *cobra.Command, client *sluice.Client, request *sluice.Request) (*sluice.Result, error) {
+	ctx, giveUp := context.WithCancel(ctx)
+	defer giveUp()
+	// Otherwise a closed pipe would end this process, and leave the run going.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	streams := map[string]io.Writer{"stdout": cmd.OutOrStdout(), "stderr": cmd.ErrOrStderr()}
+	attempt := uint32(0)
+	show := func(event *sluice.Event) error {
+		if w := streams[event.Stream]; w != nil && !r.out.json {
+			if attempt != 0 && event.Attempt != attempt {
+				r.out.remark("the run was lost, and started again")
+			}
+			attempt = event.Attempt
+			if _, err := w.Write(event.Data); err != nil {
+				giveUp()
+			}
+		}
+		return nil
+	}
+	return foreground.Caller{Client: client, Held: announceHold(r.out, r.hasServer())}.Do(ctx, request, show)
+}
+
+// conclude says how the execution ended, and sets the exit status.
+func (r *runner) conclude(result *sluice.Result) error {
+	if err := r.out.report(result, func() { explain(r.out, result) }); err != nil {
+		return err
+	}
+	switch result.Status {
+	case sluicev1.Status_STATUS_SUCCEEDED:
+		return nil
+	case sluicev1.Status_STATUS_FAILED:
+		if result.ExitCode > 0 {
+			return exit.Status(result.ExitCode)
+		}
+	case sluicev1.Status_STATUS_TIMEOUT:
+		return exit.Status(exitTimeout)
+	case sluicev1.Status_STATUS_DENIED, sluicev1.Status_STATUS_BLOCKED:
+		return exit.Status(exitDenied)
+	case sluicev1.Status_STATUS_CANCELED:
+		return exit.Status(exitCanceled)
+	case sluicev1.Status_STATUS_OUT_OF_MEMORY:
+		return exit.Status(exitOutOfMemory)
+	}
+	return exit.Status(exitOther)
+}
+
+// explain says what a result holds besides the program's output.
+func explain(out *printer, result *sluice.Result) {
+	for _, warning := range result.Warnings {
+		out.remark("warning: %s", warning.Message)
+	}
+	ran := result.Status == sluicev1.Status_STATUS_SUCCEEDED || result.Status == sluicev1.Status_STATUS_FAILED
+	for _, reason := range result.Reasons {
+		label := result.Status.Name()
+		if reason.Stage == "egress" {
+			label = "network"
+		}
+		out.remark("%s: %s [%s/%s]", label, reason.Message, reason.Stage, reason.Rule)
+	}
+	if !ran && len(result.Reasons) == 0 {
+		out.remark("%s", result.Status.Name())
+	}
+	if result.StateLost {
+		out.remark("the session's variables are gone; its files are still there")
+	}
+	for _, preview := range result.Previews {
+		out.remark("port %d is at %s until %s", preview.Port, preview.Url, when(preview.ExpiresAt.AsTime()))
+	}
+	if url := result.Repo.GetPullRequestUrl(); url != "" {
+		out.remark("pull request: %s", url)
+	}
+	if why := result.Repo.GetDiffWithheld(); why != "" {
+		out.remark("the diff was withheld: %s", why)
+	}
+}

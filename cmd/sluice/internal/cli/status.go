@@ -1,0 +1,120 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/nats-io/nats.go"
+	"github.com/spf13/cobra"
+
+	"github.com/sluice-run/sluice/internal/audit"
+	"github.com/sluice-run/sluice/internal/server/admin"
+)
+
+func statusCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "status", Short: "Show a server's workers, queues, pools, revisions and streams", Example: "  sluice status --json", Args: cobra.NoArgs}
+	return forOperator(cmd, func(ctx context.Context, conn *nats.Conn, out *printer, _ []string) error {
+		status, err := admin.GetStatus.Call(ctx, conn, admin.None{})
+		if err != nil {
+			return err
+		}
+		return out.report(status, func() {
+			for _, section := range [][][]string{revisionRows(status), workerRows(status), queueRows(status), streamRows(status)} {
+				if len(section) == 1 {
+					section = append(section, []string{"none"})
+				}
+				out.table(section)
+				out.line("")
+			}
+			out.line("audit key %s", status.AuditKey)
+		})
+	})
+}
+
+func revisionRows(status admin.Status) [][]string {
+	rows := [][]string{{"KIND", "NAME", "REVISION"}, {"policy", "live", short(status.Policy)}}
+	if status.Shadow != "" {
+		rows = append(rows, []string{"policy", "shadow", short(status.Shadow)})
+	}
+	for _, name := range sortedKeys(status.Plugins) {
+		rows = append(rows, []string{"plugin", name, short(status.Plugins[name])})
+	}
+	for _, name := range sortedKeys(status.Templates) {
+		rows = append(rows, []string{"template", name, short(status.Templates[name])})
+	}
+	return rows
+}
+
+func workerRows(status admin.Status) [][]string {
+	rows := [][]string{{"WORKER", "BACK END", "STATE", "POOL"}}
+	for _, worker := range status.Workers {
+		for _, backend := range worker.Backends {
+			state, warm := cmp.Or(backend.Trouble, "up"), ""
+			if !worker.Up {
+				state = "down"
+			} else if !backend.Up {
+				state = "draining"
+			}
+			if pool, ok := worker.Pools[backend.Name]; ok && worker.Up {
+				warm = fmt.Sprintf("%d ready; %d of %d starts were warm", pool.Ready, pool.Hits, pool.Hits+pool.Misses)
+			}
+			rows = append(rows, []string{worker.Name, backend.Name, state, warm})
+		}
+	}
+	return rows
+}
+
+func queueRows(status admin.Status) [][]string {
+	rows := [][]string{{"QUEUE", "TENANT", "EXECUTIONS", "OLDEST"}}
+	for _, queue := range status.Queues {
+		rows = append(rows, []string{queue.Step, queue.Tenant, strconv.Itoa(queue.Executions), max(time.Since(queue.Since), 0).Round(time.Second).String()})
+	}
+	return rows
+}
+
+func streamRows(status admin.Status) [][]string {
+	rows := [][]string{{"STREAM", "MESSAGES", "SIZE", "COPIES"}}
+	for _, stream := range status.Streams {
+		row := []string{stream.Name, strconv.FormatUint(stream.Messages, 10), humanize.IBytes(stream.Bytes), fmt.Sprintf("%d of %d", stream.Current, stream.Replicas)}
+		if stream.Current == 0 {
+			row = []string{stream.Name, "", "", "no leader answers"}
+		}
+		rows = append(rows, row)
+	}
+	return rows
+}
+
+func deadLettersCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "dead-letters", Short: "List what a stage gave up on", Args: cobra.NoArgs,
+		Long: `List the executions that kept failing in a stage, and the messages that could not be
+read. The log of the worker that is named has the cause.`,
+		Example: "  sluice dead-letters --since 24h",
+	}
+	filter := filterFlags(cmd)
+	limit := cmd.Flags().Int("limit", 100, "how many at most")
+	return forOperator(cmd, func(ctx context.Context, conn *nats.Conn, out *printer, _ []string) error {
+		filter.Kind = "dead-letter"
+		return search(ctx, conn, out, audit.Search{Filter: *filter, Limit: *limit}, func(records []audit.Record) {
+			rows := [][]string{{"TIME", "TENANT", "ID", "ENDED AS", "WORKER", "WHERE"}}
+			for _, record := range records {
+				var result struct{ Reasons []struct{ Stage string } }
+				where := record.Details["subject"]
+				if json.Unmarshal(record.Result, &result) == nil && len(result.Reasons) > 0 {
+					where = result.Reasons[len(result.Reasons)-1].Stage
+				}
+				rows = append(rows, []string{when(record.Time), record.Tenant, record.ID, record.Outcome, record.Actor, where})
+			}
+			if len(records) == 0 {
+				out.remark("there are no dead letters")
+				return
+			}
+			out.table(rows)
+		})
+	})
+}

@@ -1,0 +1,103 @@
+package mcp
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"image"
+	_ "image/gif"  // For image.DecodeConfig.
+	_ "image/jpeg" // Likewise.
+	_ "image/png"  // Likewise.
+	"slices"
+	"strings"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	sluice "github.com/sluice-run/sluice/clients/go"
+	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+)
+
+// These keep a reply within what a model's context and its API take.
+const (
+	maxText      = 20_000
+	maxImages    = 8
+	maxImage     = 3 << 20
+	maxImageSide = 8000
+)
+
+// verdict is what Sluice itself has to say of a result.
+func verdict(result *sluice.Result) string {
+	lines := []string{"status: " + result.Status.Name()}
+	add := func(format string, args ...any) { lines = append(lines, fmt.Sprintf(format, args...)) }
+	if result.ExitCode > 0 {
+		lines[0] += fmt.Sprintf(" (exit code %d)", result.ExitCode)
+	}
+	reasons := result.Reasons
+	if result.Status == sluicev1.Status_STATUS_HELD {
+		reasons = result.Hold.GetReasons()
+	}
+	for _, reason := range reasons {
+		add("reason: %s", reason.Message)
+		if reason.Rule == "session-lost" || reason.Rule == "session-expired" {
+			add("note: its files and variables are gone. Call close_session, and the next call begins an empty one")
+		}
+	}
+	switch result.Status { // The reasons name a request's fields, which are not the model's arguments.
+	case sluicev1.Status_STATUS_TIMEOUT:
+		add("note: raise timeout_seconds, or start long work in the background")
+	case sluicev1.Status_STATUS_OUT_OF_MEMORY:
+		add("note: only the user can raise the memory, with --memory")
+	}
+	if result.RetryAfter != nil {
+		add("retry after: %s", result.RetryAfter.AsDuration())
+	}
+	for _, warning := range result.Warnings {
+		add("warning: %s", warning.Message)
+	}
+	if result.StateLost {
+		add("note: the session's variables are gone, and its files are still there")
+	}
+	var classes []string
+	for _, detection := range result.Redactions {
+		classes = append(classes, detection.Class)
+	}
+	if len(classes) > 0 {
+		add("%s", masked(classes))
+	}
+	if result.Truncated {
+		add("note: the output is too long, and only its start is kept")
+	}
+	for _, preview := range result.Previews {
+		add("preview of port %d: %s", preview.Port, preview.Url)
+	}
+	return strings.Join(lines, "\n")
+}
+
+func masked(classes []string) string {
+	classes = slices.Compact(slices.Sorted(slices.Values(classes)))
+	return fmt.Sprintf("note: sensitive values were masked or withheld on the way out (%s); the sandbox has the real ones", strings.Join(classes, ", "))
+}
+
+// section returns text under a heading, cut in its middle if it is long, or nothing if it is empty.
+func section(heading, text string) string {
+	if text = strings.TrimSuffix(text, "\n"); strings.TrimSpace(text) == "" {
+		return ""
+	}
+	if runes := []rune(text); len(runes) > maxText {
+		text = fmt.Sprintf("%s\n[... %d characters left out ...]\n%s", string(runes[:maxText/2]), len(runes)-maxText, string(runes[len(runes)-maxText/2:]))
+	}
+	return "\n[" + heading + "]\n" + text
+}
+
+// imageOf goes by the bytes and not by what the sandbox called them, since a
+// model's API refuses a whole conversation that holds one bad image.
+func imageOf(data []byte) (*mcp.ImageContent, error) {
+	size, format, err := image.DecodeConfig(bytes.NewReader(data))
+	switch {
+	case err != nil:
+		return nil, errors.New("it is not a PNG, JPEG or GIF image")
+	case len(data) > maxImage || max(size.Width, size.Height) > maxImageSide:
+		return nil, fmt.Errorf("the image is %dx%d and %d bytes: make it at most %d pixels a side and %d bytes", size.Width, size.Height, len(data), maxImageSide, maxImage)
+	}
+	return &mcp.ImageContent{MIMEType: "image/" + format, Data: data}, nil
+}

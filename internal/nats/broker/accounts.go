@@ -1,0 +1,163 @@
+package broker
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/sluice-run/sluice/internal/config"
+	"github.com/sluice-run/sluice/internal/nats/rpc"
+	"github.com/sluice-run/sluice/internal/server/adminapi"
+	"github.com/sluice-run/sluice/proto/wire"
+)
+
+// A Login is one user of a NATS server: a tenant's client, or the holder of a role.
+type Login struct {
+	Name   string `json:"name"`
+	Tenant string `json:"tenant,omitempty"`
+	Role   string `json:"role,omitempty"`
+	// Password may be a bcrypt hash.
+	Password string `json:"password"`
+}
+
+// The types below are the part of the NATS server's configuration that Sluice sets.
+
+type account struct {
+	JetStream bool     `json:"jetstream,omitempty"`
+	Users     []user   `json:"users"`
+	Exports   []export `json:"exports,omitempty"`
+	Imports   []any    `json:"imports,omitempty"`
+}
+
+type user struct {
+	User        string       `json:"user"`
+	Password    string       `json:"password"`
+	Permissions *permissions `json:"permissions,omitempty"`
+}
+
+type permissions struct {
+	Publish   subjects  `json:"publish"`
+	Subscribe *subjects `json:"subscribe,omitempty"`
+}
+
+type subjects struct {
+	Allow []string `json:"allow"`
+}
+
+type export struct {
+	Service  string   `json:"service,omitempty"`
+	Stream   string   `json:"stream,omitempty"`
+	Accounts []string `json:"accounts"`
+	// ResponseThreshold outlasts any run. By default a reply is dropped after two minutes.
+	ResponseThreshold string `json:"response_threshold,omitempty"`
+}
+
+const (
+	serviceAccount = "SLUICE"
+	systemAccount  = "SYSTEM"
+	// DefaultTenant is the tenant of a client that does not log in.
+	DefaultTenant = "default"
+)
+
+type accounts map[string]*account
+
+// Accounts returns the part of a NATS server's configuration that admits the logins.
+func Accounts(logins []Login) (string, error) {
+	text, err := marshal(layOut(logins))
+	return "system_account: " + systemAccount + "\naccounts: " + text, err
+}
+
+// layOut gives each client and operator an account that imports only the subjects of
+// its tenant or role. Logins that shared one could read each other's requests and
+// replies, and forge each other's events by naming them as a reply subject.
+func layOut(logins []Login) accounts {
+	all := accounts{serviceAccount: {JetStream: true}, systemAccount: {}}
+	for _, login := range logins {
+		switch own := serviceAccount; {
+		case login.Tenant != "":
+			// A client may send requests and nothing else, so it cannot forge an event or a reply.
+			requests := wire.Subject(login.Tenant, "*")
+			all.add("TENANT_"+login.Tenant, reach{[]string{requests}, requests, wire.EventSubject(login.Tenant, "*")}, login)
+		case slices.Contains(adminapi.Roles, login.Role):
+			all.add("ROLE_"+login.Role, reachOf(login.Role), login)
+		default:
+			if login.Role == System {
+				own = systemAccount
+			}
+			all[own].Users = append(all[own].Users, user{login.Name, login.Password, permissionsOf(login.Role)})
+		}
+	}
+	return all
+}
+
+// configuredLogins lists the clients and operators of the embedded server.
+func configuredLogins(c config.Config, anonymousPassword string) (logins []Login, err error) {
+	tenants := slices.Sorted(maps.Keys(c.Tenants))
+	if !c.HasUsers() {
+		// A client that does not log in can be in one account only.
+		if len(tenants) != 1 {
+			tenants = []string{DefaultTenant}
+		}
+		logins = append(logins, Login{Name: rpc.Anonymous, Tenant: tenants[0], Password: anonymousPassword})
+	}
+	admit := func(login config.Login, tenant, role string) {
+		if err == nil {
+			var password string
+			password, err = login.Password()
+			logins = append(logins, Login{login.Name, tenant, role, password})
+		}
+	}
+	for _, tenant := range tenants {
+		for _, login := range c.Tenants[tenant].Users {
+			admit(login, tenant, "")
+		}
+	}
+	for _, operator := range c.Operators {
+		admit(operator.Login, "", operator.Role)
+	}
+	return logins, err
+}
+
+// A reach is the services that a login can call, and the one stream that it can hear.
+type reach struct {
+	services        []string
+	publish, stream string
+}
+
+func reachOf(role string) reach {
+	operator := reach{services: adminapi.Subjects(role), publish: adminapi.Subject("*")}
+	if role != adminapi.Auditor {
+		operator.stream = adminapi.HeldSubject("*")
+	}
+	return operator
+}
+
+// add makes the account of one login. Its name depends on no other login, so a
+// reload that adds or removes one leaves the others' connections alone.
+func (all accounts) add(group string, r reach, login Login) {
+	name := fmt.Sprintf("%s_%.16x", group, sha256.Sum256([]byte(login.Name)))
+	added := &account{Users: []user{{login.Name, login.Password, &permissions{Publish: subjects{[]string{r.publish}}}}}}
+	all[name] = added
+	source := func(subject string) map[string]string {
+		return map[string]string{"account": serviceAccount, "subject": subject}
+	}
+	for _, subject := range r.services {
+		all.export(export{Service: subject, ResponseThreshold: "168h"}, name)
+		// Sharing makes the server say who sent each request.
+		added.Imports = append(added.Imports, map[string]any{"service": source(subject), "share": true})
+	}
+	if r.stream != "" {
+		all.export(export{Stream: r.stream}, name)
+		added.Imports = append(added.Imports, map[string]any{"stream": source(r.stream)})
+	}
+}
+
+func (all accounts) export(e export, to string) {
+	service := all[serviceAccount]
+	i := slices.IndexFunc(service.Exports, func(have export) bool { return have.Service == e.Service && have.Stream == e.Stream })
+	if i < 0 {
+		i, service.Exports = len(service.Exports), append(service.Exports, e)
+	}
+	service.Exports[i].Accounts = append(service.Exports[i].Accounts, to)
+}

@@ -1,0 +1,207 @@
+// Package broker runs the embedded NATS server, with an account for each tenant
+// and a role for each stage, and connects to that server or another. It knows no stage.
+package broker
+
+import (
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+
+	"github.com/sluice-run/sluice/internal/config"
+	"github.com/sluice-run/sluice/internal/nats/rpc"
+)
+
+// MaxPayload is above the limit of a request, so that one too large gets a reason.
+const MaxPayload = 8 << 20
+
+// Options says where the embedded server listens and keeps its data. With
+// neither, it serves its own process only and nothing is written.
+type Options struct {
+	Config  config.Config
+	Listen  string
+	DataDir string
+	Log     *slog.Logger
+}
+
+// A Server is the embedded NATS server.
+type Server struct {
+	nats      *server.Server
+	passwords map[string]string
+	release   func()
+	stopped   sync.Once
+	// private says that it has no listener and no data folder.
+	private bool
+}
+
+// Start starts the server and returns when it takes connections.
+func Start(options Options) (_ *Server, err error) {
+	s := &Server{passwords: map[string]string{Owner: rand.Text(), rpc.Anonymous: rand.Text()}, release: func() {}}
+	s.private = options.Listen == "" && options.DataDir == ""
+	if options.DataDir != "" {
+		if s.release, err = lockDir(options.DataDir); err != nil {
+			return nil, err
+		}
+	}
+	defer func() {
+		if err != nil {
+			s.Close()
+		}
+	}()
+	for _, role := range BuiltinRoles {
+		if s.passwords[role], err = localPassword(options.DataDir, role); err != nil {
+			return nil, err
+		}
+	}
+	settings, err := s.settings(options)
+	if err != nil {
+		return nil, err
+	}
+	if s.nats, err = server.NewServer(settings); err != nil {
+		return nil, err
+	}
+	log := &logger{log: options.Log.With("from", "nats"), fatal: make(chan error, 1)}
+	s.nats.SetLoggerV2(log, false, false, false)
+	s.nats.Start()
+	select {
+	case err := <-log.fatal:
+		return nil, err
+	default:
+	}
+	if !s.nats.ReadyForConnections(time.Minute) {
+		return nil, errors.New("the embedded NATS server did not start")
+	}
+	return s, nil
+}
+
+func (s *Server) settings(options Options) (*server.Options, error) {
+	logins, err := configuredLogins(options.Config, s.passwords[rpc.Anonymous])
+	if err != nil {
+		return nil, err
+	}
+	for _, role := range append([]string{Owner}, BuiltinRoles...) {
+		logins = append(logins, Login{Name: LoginName(role), Role: role, Password: s.passwords[role]})
+	}
+	document := map[string]any{"accounts": layOut(logins), "system_account": systemAccount, "max_payload": MaxPayload}
+	if !options.Config.HasUsers() {
+		document["no_auth_user"] = rpc.Anonymous
+	}
+	if tls := options.Config.NATS; tls.CertFile != "" && options.Listen != "" {
+		document["tls"] = map[string]string{"cert_file": tls.CertFile, "key_file": tls.KeyFile}
+	}
+	text, err := marshal(document)
+	settings := &server.Options{NoSigs: true, JetStream: true, SyncAlways: true, DontListen: options.Listen == "", DisableJetStreamBanner: true}
+	if err == nil {
+		err = settings.ProcessConfigString(text)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("configuring NATS: %w", err)
+	}
+	if settings.StoreDir = options.DataDir; options.DataDir == "" {
+		// The server wants a folder even when every stream is in memory.
+		if settings.StoreDir, err = os.MkdirTemp("", "sluice-nats-"); err != nil {
+			return nil, err
+		}
+		s.release = func() { _ = os.RemoveAll(settings.StoreDir) }
+	}
+	if options.Listen == "" {
+		return settings, nil
+	}
+	host, port, err := net.SplitHostPort(options.Listen)
+	if err == nil {
+		settings.Port, err = strconv.Atoi(port)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("--listen %s: write it as HOST:PORT, such as 127.0.0.1:4222", options.Listen)
+	}
+	if settings.Host = host; settings.Port == 0 {
+		settings.Port = server.RANDOM_PORT
+	}
+	if !IsLoopback(host) && !options.Config.HasUsers() {
+		return nil, fmt.Errorf("--listen %s would let anyone on the network run code: listen on 127.0.0.1, or add users under `tenants` in the configuration", options.Listen)
+	}
+	return settings, nil
+}
+
+// IsLoopback reports whether a host is this machine and no other.
+func IsLoopback(host string) bool {
+	addr, err := netip.ParseAddr(host)
+	return host == "localhost" || (err == nil && addr.IsLoopback())
+}
+
+// URL returns where clients connect.
+func (s *Server) URL() string { return s.nats.ClientURL() }
+
+// Connect connects from within this process, as a stage, the owner, the local
+// administrator or [caller.Anonymous].
+func (s *Server) Connect(role string, options ...nats.Option) (*nats.Conn, error) {
+	name := LoginName(role)
+	if role == rpc.Anonymous {
+		name = role
+	}
+	return nats.Connect("", append(options, nats.InProcessServer(s.nats), nats.UserInfo(name, s.passwords[role]), nats.CustomInboxPrefix(inbox(role)))...)
+}
+
+// Close stops the server.
+func (s *Server) Close() {
+	s.stopped.Do(func() {
+		if s.nats != nil {
+			if s.private { // Shutdown would pause, to tell clients that are waiting for work.
+				_ = s.nats.DisableJetStream()
+			}
+			s.nats.Shutdown()
+			s.nats.WaitForShutdown()
+		}
+		s.release()
+	})
+}
+
+// CredentialsDir is where a data folder keeps the logins of the stages and the local administrator.
+func CredentialsDir(dataDir string) string { return filepath.Join(dataDir, "credentials") }
+
+// logger passes on the server's warnings, and catches the error that stops it from starting.
+type logger struct {
+	log   *slog.Logger
+	fatal chan error
+}
+
+func (l *logger) Noticef(string, ...any) {}
+func (l *logger) Debugf(string, ...any)  {}
+func (l *logger) Tracef(string, ...any)  {}
+
+func (l *logger) Warnf(format string, args ...any) {
+	if format != "Plaintext passwords detected, use nkeys or bcrypt" { // They are random, and in no file of the server's.
+		l.log.Warn(fmt.Sprintf(format, args...))
+	}
+}
+
+func (l *logger) Errorf(format string, args ...any) { l.log.Error(fmt.Sprintf(format, args...)) }
+
+func (l *logger) Fatalf(format string, args ...any) {
+	select {
+	case l.fatal <- fmt.Errorf(format, args...):
+	default:
+	}
+}
+
+// marshal writes JSON that the server's own parser reads, which knows no \u escapes.
+func marshal(document any) (string, error) {
+	var text strings.Builder
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", "  ")
+	err := encoder.Encode(document)
+	return text.String(), err
+}

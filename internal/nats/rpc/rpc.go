@@ -1,0 +1,105 @@
+// Package rpc says who sent a message, and serves subjects to those callers.
+// It imports NATS and nothing of Sluice.
+package rpc
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+)
+
+// Anonymous is the name of a caller that did not log in.
+const Anonymous = "anonymous"
+
+const infoHeader = "Nats-Request-Info"
+
+var errHeaders = errors.New("a request may have up to 30 well-formed headers, and " + infoHeader + " is the server's to set")
+
+// Caller returns the authenticated name of a message's sender. The NATS server adds
+// it when a message crosses into Sluice's account, in place of any that the
+// sender wrote. A login "ada+approver" is the person "ada".
+func Caller(msg *nats.Msg) (string, error) {
+	if !wellFormed(msg) {
+		return "", errHeaders
+	}
+	values := msg.Header.Values(infoHeader)
+	if len(values) == 0 {
+		return Anonymous, nil
+	}
+	var info struct {
+		User    string `json:"user"`
+		NameTag string `json:"name_tag"`
+	}
+	if len(values) > 1 || json.Unmarshal([]byte(values[0]), &info) != nil {
+		return "", errHeaders
+	}
+	name, _, _ := strings.Cut(cmp.Or(info.NameTag, info.User, Anonymous), "+")
+	return name, nil
+}
+
+// wellFormed reports whether the line that the server added was read as a header.
+// The server appends it to the sender's bytes without checking them, so a blank
+// line can hide it, and an unfinished line can swallow it.
+func wellFormed(msg *nats.Msg) bool {
+	// The version line and the line ends of 33 headers. The server's line is far longer.
+	const framing = 12 + 2*33
+	unread := msg.Size() - len(msg.Subject) - len(msg.Reply) - len(msg.Data)
+	for name, values := range msg.Header {
+		for _, value := range values {
+			// A status line that swallows the name keeps only its end.
+			if name != infoHeader && strings.Contains(name+value, "Request-Info") {
+				return false
+			}
+			unread -= len(name) + len(": ") + len(value)
+		}
+	}
+	return unread <= framing
+}
+
+// A Service answers each message in a goroutine of its own.
+type Service struct {
+	sub     *nats.Subscription
+	drained chan struct{}
+	mu      sync.Mutex
+	stopped bool
+	busy    sync.WaitGroup
+}
+
+// Serve shares a subject between the replicas in a group, and returns once the server knows.
+func Serve(conn *nats.Conn, subject, group string, answer func(*nats.Msg)) (*Service, error) {
+	s := &Service{drained: make(chan struct{})}
+	var err error
+	s.sub, err = conn.QueueSubscribe(subject, group, func(msg *nats.Msg) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if !s.stopped {
+			s.busy.Go(func() { answer(msg) })
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	s.sub.SetClosedHandler(func(string) { close(s.drained) })
+	return s, conn.Flush()
+}
+
+// Stop takes no new messages.
+func (s *Service) Stop() { _ = s.sub.Drain() }
+
+// Wait stops, and returns when every message taken has been answered.
+func (s *Service) Wait() {
+	s.Stop()
+	select {
+	case <-s.drained:
+	case <-time.After(time.Second): // The server cannot be reached.
+	}
+	s.mu.Lock()
+	s.stopped = true
+	s.mu.Unlock()
+	s.busy.Wait()
+}

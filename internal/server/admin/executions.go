@@ -1,0 +1,220 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/sluice-run/sluice/internal/audit"
+	"github.com/sluice-run/sluice/internal/execution/failover"
+	"github.com/sluice-run/sluice/internal/execution/lifecycle"
+	"github.com/sluice-run/sluice/internal/request"
+	"github.com/sluice-run/sluice/internal/server/adminapi"
+	"github.com/sluice-run/sluice/internal/sessions"
+	"github.com/sluice-run/sluice/internal/store"
+	"github.com/sluice-run/sluice/pipeline"
+	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+	"github.com/sluice-run/sluice/proto/wire"
+)
+
+// runs returns the executions that a target selects, newest first.
+func (s *Server) runs(ctx context.Context, target Target, status string) ([]audit.Run, error) {
+	err := s.Ledger.Sync(ctx)
+	return s.Ledger.Runs(audit.Filter{Tenant: target.Tenant, ID: target.ID, User: target.User, Outcome: status}, 0, math.MaxInt), err
+}
+
+// one returns the execution that a target names by id.
+func (s *Server) one(ctx context.Context, target Target) (audit.Run, error) {
+	if err := request.CheckName("id", target.ID); err != nil {
+		return audit.Run{}, err
+	}
+	runs, err := s.runs(ctx, target, "")
+	if err != nil {
+		return audit.Run{}, err
+	}
+	if len(runs) == 0 {
+		return audit.Run{}, fmt.Errorf("execution %s: %w", target.ID, store.ErrNotFound)
+	}
+	for _, run := range runs {
+		if run.Tenant != runs[0].Tenant {
+			return run, fmt.Errorf("tenants %s and %s both have an execution %s: name one with --tenant", run.Tenant, runs[0].Tenant, run.ID)
+		}
+	}
+	return runs[0], nil
+}
+
+func heldOf(x *pipeline.Execution) Held {
+	held := Held{Tenant: x.Tenant, ID: x.ID(), Caller: x.Result.Caller, User: x.Result.User, Expires: x.Result.Hold.GetExpiresAt().AsTime()}
+	for _, reason := range x.Result.Hold.GetReasons() {
+		held.Reasons = append(held.Reasons, reason.Message)
+	}
+	return held
+}
+
+func (s *Server) announceHeld(msg *nats.Msg) {
+	x, err := pipeline.DecodeSeen(msg)
+	var data []byte
+	if err == nil {
+		data, err = json.Marshal(heldOf(x))
+	}
+	if err == nil {
+		err = s.Store.Conn.Publish(adminapi.HeldSubject(x.Tenant), data)
+	}
+	if err != nil {
+		s.Log.Warn("cannot announce a held execution", "error", err)
+	}
+}
+
+func (s *Server) approvals(ctx context.Context, _ string, target Target) ([]Held, error) {
+	const most = 500
+	runs, err := s.runs(ctx, target, sluicev1.Status_STATUS_HELD.Name())
+	waiting := []Held{}
+	for i := len(runs) - 1; i >= 0 && len(waiting) < most && err == nil; i-- {
+		var x *pipeline.Execution
+		if x, err = s.Store.Journal.Head(ctx, runs[i].Tenant, runs[i].ID); err == nil && x.Step == pipeline.StepHeld {
+			waiting = append(waiting, heldOf(x))
+		}
+	}
+	return waiting, err
+}
+
+func notHeld(x *pipeline.Execution) error {
+	return fmt.Errorf("execution %s is not waiting for approval: it is %s", x.ID(), x.Result.Status.Name())
+}
+
+// review shows an execution only while it is held, so an approver cannot read others.
+func (s *Server) review(ctx context.Context, _ string, target Target) (reviewed Reviewed, err error) {
+	run, err := s.one(ctx, target)
+	if err != nil {
+		return reviewed, err
+	}
+	x, err := s.Store.Journal.Head(ctx, run.Tenant, run.ID)
+	if err != nil {
+		return reviewed, err
+	}
+	if x.Step != pipeline.StepHeld {
+		return reviewed, notHeld(x)
+	}
+	held, err := s.Store.Journal.Request(ctx, x)
+	if err != nil {
+		return reviewed, err
+	}
+	reviewed.Held = heldOf(x)
+	if reviewed.Request, err = wire.JSON.Marshal(held); err == nil {
+		reviewed.Result, err = wire.JSON.Marshal(x.Result)
+	}
+	return reviewed, err
+}
+
+func (s *Server) approve(ctx context.Context, actor string, target Target) (Held, error) {
+	return s.decide(ctx, actor, target, func(x *pipeline.Execution) error {
+		if actor == x.Result.Caller || actor == x.Result.User {
+			return fmt.Errorf("%s asked for this execution, so someone else must approve it", actor)
+		}
+		if time.Now().After(x.Result.Hold.ExpiresAt.AsTime()) {
+			return errors.New("the time for approving it has passed")
+		}
+		x.Result.Hold.ApprovedBy = actor
+		failover.Queue(x, "approval", s.Store.Workers.Backends())
+		return nil
+	})
+}
+
+func (s *Server) reject(ctx context.Context, actor string, target Target) (Held, error) {
+	return s.decide(ctx, actor, target, func(x *pipeline.Execution) error {
+		x.Result.Hold.RejectedBy = actor
+		reason := pipeline.Reason("approval", "rejected", "%s rejected the execution", actor)
+		if comment := x.Result.Hold.Comment; comment != "" {
+			reason.Message += ": " + comment
+		}
+		x.Finish("approval", sluicev1.Status_STATUS_DENIED, reason)
+		return nil
+	})
+}
+
+func (s *Server) decide(ctx context.Context, actor string, target Target, decision func(*pipeline.Execution) error) (Held, error) {
+	run, err := s.one(ctx, target)
+	if err != nil {
+		return Held{}, err
+	}
+	var refused error
+	x, err := s.Store.Journal.Update(ctx, run.Tenant, run.ID, func(x *pipeline.Execution) bool {
+		if refused = notHeld(x); x.Step == pipeline.StepHeld {
+			x.Actor, x.Result.Hold.Comment = actor, fmt.Sprintf("%.1000s", target.Comment)
+			refused = decision(x)
+		}
+		return refused == nil
+	})
+	if err != nil {
+		return Held{}, err
+	}
+	return heldOf(x), refused
+}
+
+// halt cancels all of a tenant's work, oldest first, so that what is running stops first.
+func (s *Server) halt(ctx context.Context, actor string, target Target) (count Count, err error) {
+	if err := request.CheckName("tenant", target.Tenant); err != nil {
+		return count, err
+	}
+	note := &sluicev1.Note{Kind: "halt", Tenant: target.Tenant, Actor: actor, Details: map[string]string{"comment": target.Comment}}
+	if err := errors.Join(s.Store.Journal.Note(ctx, note), s.Ledger.Sync(ctx)); err != nil {
+		return count, err
+	}
+	// Sessions end first, or canceling a turn would start the next, and again last, for any that opened meanwhile.
+	book, runs := &sessions.Manager{Store: s.Store}, s.Ledger.Unfinished()
+	fault := book.Halt(ctx, target.Tenant, actor)
+	for _, run := range runs {
+		if run.Tenant != target.Tenant {
+			continue
+		}
+		if _, err := lifecycle.Cancel(ctx, s.Store.Journal, run.Tenant, run.ID, actor); err != nil && !errors.Is(err, store.ErrNotFound) {
+			fault = cmp.Or(fault, err)
+		} else {
+			count.Executions++
+		}
+	}
+	return count, cmp.Or(fault, book.Halt(ctx, target.Tenant, actor))
+}
+
+func (s *Server) purge(ctx context.Context, actor string, target Target) (count Count, err error) {
+	const batch = 500
+	eraser := lifecycle.Eraser{Store: s.Store, Ledger: s.Ledger, Actor: actor, EraseSession: (&sessions.Manager{Store: s.Store}).Erase}
+	if target.User == "" {
+		run, err := s.one(ctx, target)
+		if err == nil {
+			err = eraser.Erase(ctx, run.Tenant, run.ID)
+		}
+		return Count{Executions: 1}, err
+	}
+	runs, err := s.runs(ctx, target, "")
+	if err != nil {
+		return count, err
+	}
+	for _, run := range runs {
+		x, err := s.Store.Journal.Head(ctx, run.Tenant, run.ID)
+		if errors.Is(err, store.ErrNotFound) || (err == nil && (x.RequestSeq != run.Journal || eraser.Erased(ctx, x))) {
+			continue
+		}
+		if count.More = count.Executions == batch; count.More {
+			break
+		}
+		if err == nil {
+			err = eraser.Erase(ctx, run.Tenant, run.ID)
+		}
+		switch {
+		case errors.Is(err, lifecycle.ErrUnfinished):
+			count.Unfinished++
+		case err != nil:
+			return count, err
+		default:
+			count.Executions++
+		}
+	}
+	return count, nil
+}

@@ -1,0 +1,181 @@
+package admin
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/nats-io/nats.go"
+	"golang.org/x/time/rate"
+
+	"github.com/sluice-run/sluice/internal/audit"
+	"github.com/sluice-run/sluice/internal/policy"
+	"github.com/sluice-run/sluice/internal/store"
+	"github.com/sluice-run/sluice/pipeline"
+	"github.com/sluice-run/sluice/policies"
+	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+)
+
+func candidate(ctx context.Context, archive []byte) (policies.Bundle, *policy.Policy, error) {
+	bundle, err := policies.Unpack(bytes.NewReader(archive))
+	if err != nil {
+		return nil, nil, fmt.Errorf("reading the bundle: %w", err)
+	}
+	policy, err := policy.Check(ctx, bundle, false)
+	if err != nil {
+		return nil, nil, fmt.Errorf("the policy was refused, and the live one stays:\n%w", err)
+	}
+	return bundle, policy, nil
+}
+
+func (s *Server) pushPolicy(ctx context.Context, actor string, push PolicyPush) (store.Revision, error) {
+	bundle, policy, err := candidate(ctx, push.Bundle)
+	if err != nil {
+		return store.Revision{}, err
+	}
+	name := store.PolicyShadow
+	if !push.Shadow { // A shadow decides nothing, so it needs no signature.
+		name = store.PolicyLive
+		if live := s.Store.Registry.Current(store.KindPolicy)[name]; push.Replaces != "" && push.Replaces != live.Digest {
+			return store.Revision{}, fmt.Errorf("%s has changed the live policy meanwhile: review the changes again", live.Actor)
+		}
+		if err := s.PolicyKeys.Verify(store.KindPolicy, policy.Revision, push.Signature); err != nil {
+			return store.Revision{}, err
+		}
+	}
+	return s.Publish(ctx, name, bundle, policy, store.Revision{Actor: actor, Comment: push.Comment, Signature: push.Signature})
+}
+
+// Publish makes a checked bundle the live or the shadow policy, unless it is that already.
+func (s *Server) Publish(ctx context.Context, name string, bundle policies.Bundle, policy *policy.Policy, revision store.Revision) (store.Revision, error) {
+	if err := s.Policies.Add(ctx, bundle, policy); err != nil {
+		return revision, err
+	}
+	current := s.Store.Registry.Current(store.KindPolicy)
+	if revision.Digest = policy.Revision; current[name].Digest == revision.Digest && (current[name].Builtin == revision.Builtin) && revision.Signature == "" {
+		return current[name], nil
+	}
+	revision, err := s.change(ctx, store.KindPolicy, name, "pushed", revision)
+	if err == nil && name == store.PolicyLive && current[store.PolicyShadow].Digest == revision.Digest {
+		_, err = s.change(ctx, store.KindPolicy, store.PolicyShadow, "removed", store.Revision{Actor: revision.Actor, Comment: "now live"})
+	}
+	return revision, err
+}
+
+func (s *Server) getPolicy(ctx context.Context, _ string, ref Ref) (files PolicyFiles, err error) {
+	registry := s.Store.Registry
+	revision, named := registry.Current(store.KindPolicy)[cmp.Or(ref.Digest, store.PolicyLive)]
+	if !named {
+		revision, err = find(slices.Concat(registry.History(store.KindPolicy, store.PolicyLive), registry.History(store.KindPolicy, store.PolicyShadow)), ref.Digest)
+	}
+	if digestPattern.MatchString(ref.Digest) { // The audit log may name one that is past the history's end.
+		revision.Digest, err = ref.Digest, nil
+	}
+	if err != nil {
+		return files, err
+	}
+	files.Digest = revision.Digest
+	files.Bundle, err = s.Store.Blobs.ReadAll(ctx, store.KindPolicy, store.BlobName(revision.Digest))
+	return files, err
+}
+
+func (s *Server) replay(ctx context.Context, _ string, replay Replay) (Replayed, error) {
+	const page, mostChanges = 2000, 200
+	_, compiled, err := candidate(ctx, replay.Bundle)
+	if err == nil {
+		err = s.Ledger.Sync(ctx)
+	}
+	if err != nil {
+		return Replayed{}, err
+	}
+	replayed := Replayed{Changes: []Change{}}
+	for _, run := range s.Ledger.Runs(replay.Filter, replay.Before, min(cmp.Or(max(replay.Limit, 0), page), page)) {
+		var differences []policy.Difference
+		x, err := s.Store.Journal.Head(ctx, run.Tenant, run.ID)
+		if err == nil {
+			differences, err = s.compare(ctx, compiled, x)
+		}
+		switch replayed.Next = run.Journal; {
+		case errors.Is(err, store.ErrNotFound):
+			replayed.Skipped++
+			continue
+		case err != nil:
+			return replayed, err
+		case len(differences) > 0:
+			replayed.Changes = append(replayed.Changes, Change{run.Tenant, run.ID, run.Accepted, differences})
+		}
+		if replayed.Compared++; len(replayed.Changes) == mostChanges {
+			break
+		}
+	}
+	return replayed, nil
+}
+
+// compare sets a candidate against the revision that governed an execution.
+func (s *Server) compare(ctx context.Context, candidate *policy.Policy, x *pipeline.Execution) ([]policy.Difference, error) {
+	if x.Facts == nil {
+		return nil, store.ErrNotFound
+	}
+	request, err := s.Store.Journal.Request(ctx, x)
+	if err != nil {
+		return nil, err
+	}
+	governing, err := s.Policies.Get(ctx, x.Result.PolicyRevision)
+	if err != nil {
+		return nil, err
+	}
+	return policy.Compare(ctx, governing, candidate, x.Entry, request)
+}
+
+// shadows is the line of executions that wait for the shadow policy.
+type shadows struct {
+	turn     sync.Mutex
+	waiting  atomic.Int32
+	stopped  atomic.Bool
+	complain rate.Sometimes
+}
+
+// shadow records where the shadow policy differs on an execution that has just
+// ended. It comes after the result, and one at a time, so that a slow or broken
+// candidate harms nobody.
+func (s *Server) shadow(msg *nats.Msg) {
+	revision, ok := s.Store.Registry.History(store.KindPolicy, store.PolicyShadow).Current()
+	if !ok {
+		return
+	}
+	x, err := pipeline.DecodeSeen(msg)
+	if err != nil || x.Decision == audit.KindPurge {
+		return
+	}
+	const mostWaiting = 1000
+	defer s.shadows.waiting.Add(-1)
+	if s.shadows.waiting.Add(1) > mostWaiting {
+		s.shadows.complain.Do(func() { s.Log.Warn("the shadow policy cannot keep up, so some executions are not compared") })
+		return
+	}
+	s.shadows.turn.Lock()
+	defer s.shadows.turn.Unlock()
+	if s.shadows.stopped.Load() {
+		return
+	}
+	ctx := context.Background()
+	var differences []policy.Difference
+	policy, err := s.Policies.Get(ctx, revision.Digest)
+	if err == nil {
+		differences, err = s.compare(ctx, policy, x)
+	}
+	for _, difference := range differences {
+		err = errors.Join(err, s.Store.Journal.Note(ctx, &sluicev1.Note{
+			Kind: "shadow", Tenant: x.Tenant, Id: x.ID(), Outcome: difference.Gate,
+			Details: map[string]string{"candidate": revision.Digest, "was": difference.Was, "now": difference.Now},
+		}))
+	}
+	if err != nil && !errors.Is(err, store.ErrNotFound) {
+		s.Log.Warn("cannot try the shadow policy", "tenant", x.Tenant, "id", x.ID(), "error", err)
+	}
+}

@@ -1,0 +1,117 @@
+// Package httpapi serves the contract over HTTP, by Connect and in a plain form
+// for curl. It is a client of the pipeline: each call goes to NATS under the
+// caller's own login, so it can do nothing that the caller could not. It knows no stage.
+package httpapi
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"net/http"
+	"time"
+
+	"connectrpc.com/connect"
+	"github.com/nats-io/nats.go"
+
+	sluice "github.com/sluice-run/sluice/clients/go"
+	"github.com/sluice-run/sluice/internal/server/httpauth"
+	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+)
+
+// maxCall bounds any call. An execution that outlasts it goes on, and can be followed.
+const maxCall = 24 * time.Hour
+
+// An API answers HTTP callers.
+type API struct {
+	logins
+	auth     *httpauth.Authenticator
+	tenantOf func(name string) string
+}
+
+// New returns an API. tenantOf gives the tenant of a login that names none, or "".
+func New(auth *httpauth.Authenticator, tenantOf func(name string) string) *API {
+	return &API{logins: logins{open: map[[sha256.Size]byte]*login{}}, auth: auth, tenantOf: tenantOf}
+}
+
+// Mount adds the API's routes.
+func (a *API) Mount(routes *http.ServeMux) {
+	for path, handler := range connectHandlers() {
+		routes.Handle(path, a.serve(weigh(handler)))
+	}
+	routes.Handle("/v1/", a.serve(http.HandlerFunc(noRoute)))
+	routes.Handle("POST /v1/{operation}", a.serve(weigh(plain(call))))
+	routes.Handle("POST /v1/objects", a.serve(plain(upload)))
+	routes.Handle("PUT /v1/objects", a.serve(plain(upload)))
+	routes.Handle("GET /v1/objects/{object}", a.serve(plain(download)))
+}
+
+func noRoute(w http.ResponseWriter, r *http.Request) {
+	httpauth.Fail(w, r, httpauth.Errorf(connect.CodeNotFound, "there is no such route: POST JSON to /v1/run or another operation, PUT a file to /v1/objects, or GET /v1/objects/NAME"))
+}
+
+type loginKey struct{}
+
+func loginOf(ctx context.Context) *login { return ctx.Value(loginKey{}).(*login) }
+
+// serve logs the caller in before any of the body is read.
+func (a *API) serve(next http.Handler) http.Handler {
+	return httpauth.Protect(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		l, leave, err := a.enter(r)
+		if leave != nil {
+			defer leave()
+		}
+		if err == nil && !l.room.TryAcquire(callWeight) {
+			err = connect.NewError(connect.CodeResourceExhausted, errBusy)
+		}
+		if err != nil {
+			// A browser would ask for the password on behalf of whichever page made the request.
+			if connect.CodeOf(err) == connect.CodeUnauthenticated && r.Header.Get("Origin") == "" {
+				w.Header().Set("WWW-Authenticate", `Basic realm="Sluice", charset="UTF-8"`)
+			}
+			httpauth.Fail(w, r, err)
+			return
+		}
+		defer l.room.Release(callWeight)
+		ctx, cancel := context.WithTimeout(context.WithValue(r.Context(), loginKey{}, l), maxCall)
+		defer cancel()
+		next.ServeHTTP(w, r.WithContext(ctx))
+	}))
+}
+
+// weigh bounds a body that is held in memory.
+func weigh(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body := &weighedBody{ReadCloser: r.Body, room: loginOf(r.Context()).room}
+		defer func() { body.room.Release(body.read) }()
+		r.Body = body
+		next.ServeHTTP(w, r)
+	})
+}
+
+// explain gives an error its code, and words that say what to do.
+func explain(err error) error {
+	if refusal, ok := errors.AsType[*sluice.Refusal](err); ok {
+		code, known := map[sluicev1.Status]connect.Code{
+			sluicev1.Status_STATUS_NOT_FOUND: connect.CodeNotFound,
+			sluicev1.Status_STATUS_INVALID:   connect.CodeInvalidArgument,
+			sluicev1.Status_STATUS_DENIED:    connect.CodeResourceExhausted,
+		}[refusal.Status]
+		if known {
+			return connect.NewError(code, refusal)
+		}
+	}
+	if coded, ok := errors.AsType[*connect.Error](err); ok {
+		return coded
+	}
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, nats.ErrMaxPayload):
+		return httpauth.Errorf(connect.CodeInvalidArgument, "the request is larger than the NATS server's max_payload: send large files to /v1/objects")
+	case errors.Is(err, context.Canceled):
+		return connect.NewError(connect.CodeCanceled, err)
+	case errors.Is(err, context.DeadlineExceeded):
+		return httpauth.Errorf(connect.CodeDeadlineExceeded, "the call took too long. An execution goes on all the same: ask for it by its id")
+	}
+	return httpauth.Errorf(connect.CodeUnavailable, "Sluice is not answering: send the same request again, with the same id (%w)", err)
+}

@@ -1,0 +1,73 @@
+package server
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"slices"
+	"sync/atomic"
+
+	"github.com/sluice-run/sluice/internal/server/httpauth"
+	"github.com/sluice-run/sluice/internal/store"
+	"github.com/sluice-run/sluice/internal/telemetry"
+)
+
+// A monitor knows the health and the metrics of a process.
+type monitor struct {
+	*telemetry.Recorder
+	stores   []*store.Store
+	token    string
+	draining atomic.Bool
+}
+
+// startMonitor comes before the stages, so that it closes after them and sends their last spans.
+func (s *Server) startMonitor(ctx context.Context) (err error) {
+	m := s.monitor
+	if m.Recorder = telemetry.New(s.Log); s.Only != nil {
+		return nil
+	}
+	if m.token, err = s.Config.Metrics.Token(); err != nil {
+		return err
+	}
+	if m.Tracer, err = telemetry.NewTracer(ctx, s.Config.Tracing.Endpoint, s.Config.Tracing.Sample, s.Config.Dispatch.Name, s.Log); m.Tracer != nil {
+		s.onClose(m.Tracer.Close)
+	}
+	return err
+}
+
+// unready says why the process should be sent no work, and is empty if it should.
+func (m *monitor) unready() string {
+	switch {
+	case m.draining.Load():
+		return "draining"
+	case slices.ContainsFunc(m.stores, func(st *store.Store) bool { return !st.Conn.IsConnected() }):
+		return "not connected to NATS"
+	case slices.ContainsFunc(m.stores, func(st *store.Store) bool { return st.Registry.InTouch() == 0 }):
+		return "JetStream does not answer"
+	}
+	return ""
+}
+
+// monitorRoutes adds the probes and the metrics.
+func (s *Server) monitorRoutes(routes *http.ServeMux) {
+	m := s.monitor
+	m.WatchProcess(func() bool { return m.unready() == "" }, m.stores)
+	routes.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
+		// A connection is closed only when it has given up, and then only a restart helps.
+		if !m.draining.Load() && slices.ContainsFunc(m.stores, func(st *store.Store) bool { return st.Conn.IsClosed() }) {
+			http.Error(w, "the connection to NATS is closed", http.StatusServiceUnavailable)
+			return
+		}
+		fmt.Fprintln(w, "ok")
+	})
+	routes.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
+		if why := m.unready(); why != "" {
+			http.Error(w, why, http.StatusServiceUnavailable)
+			return
+		}
+		fmt.Fprintln(w, "ready")
+	})
+	auth := &httpauth.Authenticator{Loopback: s.web.addr.(*net.TCPAddr).IP.IsLoopback()}
+	routes.Handle("GET /metrics", m.Handler(m.token, auth.Local))
+}

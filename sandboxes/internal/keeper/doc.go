@@ -1,9 +1,0 @@
-// Package keeper is what runs in a provider's instance, outside the sandbox.
-//
-//	provider's command ─▶ relay ─▶ socket ─▶ keeper ─▶ agent, in namespaces
-//
-// A relay lasts as long as one of the provider's streams. The keeper outlives
-// them, and holds the instance's end of the link.
-//
-// It is part of sluice-agent, so it must not import net.
-package keeper

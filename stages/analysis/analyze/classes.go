@@ -1,0 +1,50 @@
+package analyze
+
+import (
+	"cmp"
+	"io"
+	"maps"
+	"slices"
+
+	"github.com/sluice-run/sluice/internal/policy"
+	"github.com/sluice-run/sluice/internal/scan"
+	"github.com/sluice-run/sluice/internal/scan/unpack"
+)
+
+// A classifier gathers the classes of data that a request holds.
+type classifier struct {
+	scanner *scan.Scanner
+	// categories holds the category of each class that was found.
+	categories map[string]string
+	// file reads a file, and whatever is packed in it.
+	file func(path string, content io.Reader) error
+}
+
+func newClassifier(scanner *scan.Scanner) *classifier {
+	c := &classifier{scanner: scanner, categories: map[string]string{}}
+	c.file = unpack.Series(unpack.Limits{}, func(part unpack.Part) error {
+		if part.Text == nil {
+			c.categories[policy.Opaque] = policy.Opaque
+			return nil
+		}
+		return c.text(part.Text)
+	})
+	return c
+}
+
+func (c *classifier) text(content io.Reader) error {
+	w := c.scanner.NewWriter(io.Discard, scan.Options{}, func(finding scan.Finding) {
+		if finding.Category != scan.Marker {
+			c.categories[finding.Class] = finding.Category
+		}
+	})
+	_, err := io.Copy(w, content)
+	return cmp.Or(err, w.Close())
+}
+
+func (c *classifier) found() (classes []policy.Class) {
+	for _, class := range slices.Sorted(maps.Keys(c.categories)) {
+		classes = append(classes, policy.Class{Class: class, Category: c.categories[class]})
+	}
+	return classes
+}

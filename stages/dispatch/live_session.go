@@ -1,0 +1,266 @@
+package dispatch
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"time"
+
+	innerv1 "github.com/sluice-run/sluice/internal/proto/sluice/inner/v1"
+	"github.com/sluice-run/sluice/internal/scan/known"
+	"github.com/sluice-run/sluice/internal/sessions"
+	"github.com/sluice-run/sluice/pipeline"
+	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+	"github.com/sluice-run/sluice/sandboxes"
+)
+
+// A lastingBox is a sandbox that can serve a session.
+type lastingBox interface {
+	sandboxes.Session
+	sandboxes.Saver
+}
+
+// A liveSession is a session whose sandbox is on this worker. One goroutine, in serve,
+// runs its turns and pauses or ends it.
+type liveSession struct {
+	Config
+	manager                  *SessionManager
+	tenant, name, generation string
+	inbox                    inbox
+	// life ends with the session. Its cause is then a [refusal.Error], unless it was paused.
+	life context.Context
+	stop context.CancelCauseFunc
+
+	box      lastingBox
+	meter    *meter
+	network  network
+	previews previews
+	// known holds every secret that the worker has had for the session.
+	known *known.Set
+	state *innerv1.SessionState
+	// limits and kind describe the sandbox, which its provider takes back soon after leaseEnds.
+	limits    sandboxes.Limits
+	kind      string
+	leaseEnds time.Time
+
+	// What the record says, which only the holder changes.
+	session          *sluicev1.Session
+	secrets, lineage []string
+	expiry           *time.Timer
+
+	// started, grant and lastID are those of the latest turn.
+	started uint64
+	grant   *sluicev1.Grant
+	lastID  string
+	// failures counts the turns in a row that could not be handled.
+	failures int
+	// paidUntil is how far the time that the sandbox is held has been charged.
+	paidUntil time.Time
+	// frozenAt is set while the provider has the sandbox paused.
+	frozenAt time.Time
+	// stateLost is news for each turn up to the first that runs a program.
+	stateLost bool
+}
+
+const (
+	causeSandbox = "its sandbox died"
+	// orderPoll is how often a turn looks again at an earlier one that has not arrived.
+	orderPoll = 20 * time.Millisecond
+	// verifyEvery bounds how long a sandbox outlives a session whose end this worker did not hear of.
+	verifyEvery = 10 * time.Second
+)
+
+func newLiveSession(s *Stage, x *pipeline.Execution, record *innerv1.SessionRecord) *liveSession {
+	h := &liveSession{
+		Config: s.config, manager: s.config.Sessions, tenant: x.Tenant, name: x.Result.Session, generation: record.Generation,
+		inbox: inbox{arrived: make(chan struct{}, 1)}, network: network{written: map[string][]byte{}},
+		known: known.NewSet(s.key), state: new(innerv1.SessionState), previews: previews{},
+		started: record.Started, grant: x.Result.Grant, lastID: x.ID(), paidUntil: time.Now(),
+	}
+	h.life, h.stop = context.WithCancelCause(context.Background())
+	return h
+}
+
+// serve runs the session's turns in order, until it is paused or ends.
+func (h *liveSession) serve() {
+	defer h.destroy()
+	defer h.settleUp()
+	defer func() {
+		if cause := recover(); cause != nil { // Its value could hold raw output.
+			h.Log.Error("a session failed", "tenant", h.tenant, "session", h.name, "panic", fmt.Sprintf("%T", cause), "stack", string(debug.Stack()))
+			h.end(sluicev1.State_STATE_LOST, "Sluice failed, and the operator's log has the cause")
+		}
+	}()
+	h.expiry = time.AfterFunc(time.Until(h.session.ExpiresAt.AsTime()), func() { h.end(sluicev1.State_STATE_EXPIRED, sessions.CauseLifetime) })
+	defer h.expiry.Stop()
+	go h.keepVerifying()
+	h.meter = newMeter(h.box)
+
+	for idleSince := time.Now(); h.life.Err() == nil; {
+		wait := max(h.grant.Session.Idle.AsDuration()-time.Since(idleSince), h.previews.left())
+		if !h.leaseEnds.IsZero() {
+			wait = min(wait, time.Until(h.leaseEnds))
+		}
+		switch x := h.inbox.first(); {
+		case h.manager.isDraining():
+			h.leave("its worker was shut down")
+		case !h.leaseEnds.IsZero() && time.Now().After(h.leaseEnds):
+			h.leave("its provider keeps a sandbox no longer")
+		case x != nil && h.mayStart(x):
+			if h.thaw() {
+				h.take(x)
+			}
+			idleSince = time.Now()
+		case x != nil:
+			h.sleep(orderPoll)
+		case wait > 0:
+			h.sleep(wait)
+		default:
+			h.rest()
+			idleSince = time.Now()
+		}
+	}
+}
+
+func (h *liveSession) sleep(longest time.Duration) {
+	select {
+	case <-h.inbox.arrived:
+	case <-time.After(longest):
+	case <-h.manager.draining:
+	case <-h.life.Done():
+	}
+}
+
+// mayStart reports whether no earlier turn is still on its way.
+func (h *liveSession) mayStart(x *pipeline.Execution) bool {
+	if x.Result.Turn <= h.started+1 {
+		return true
+	}
+	record, _, err := h.Store.Sessions.Get(h.life, h.tenant, h.name)
+	if err != nil {
+		return false
+	}
+	waits, err := sessions.Waits(h.life, h.Store.Journal, record, x, h.started)
+	return !waits && err == nil
+}
+
+// rest pauses a session that has been idle, or ends it if policy says so.
+func (h *liveSession) rest() {
+	if !h.grant.Session.Pause {
+		h.end(sluicev1.State_STATE_EXPIRED, fmt.Sprintf("it had no turn for %s", h.grant.Session.Idle.AsDuration()))
+	} else if h.freeze() {
+		return
+	} else if err := h.pause("it was idle", false); errors.Is(err, sandboxes.ErrLost) {
+		h.end(sluicev1.State_STATE_LOST, causeSandbox)
+	}
+}
+
+// leave gives up a sandbox that cannot stay, and pauses the session if it can.
+func (h *liveSession) leave(why string) {
+	switch {
+	case !h.grant.Session.Pause || h.manager.config.Ephemeral && h.manager.isDraining():
+		h.end(sluicev1.State_STATE_LOST, why)
+	case h.pause(why, true) != nil:
+		h.end(sluicev1.State_STATE_LOST, why+" and it could not be saved")
+	}
+}
+
+// end records that the session is lost or has expired, and stops it. It may be called from any goroutine.
+func (h *liveSession) end(state sluicev1.State, cause string) {
+	if h.life.Err() != nil {
+		return
+	}
+	ctx := context.WithoutCancel(h.life)
+	err := sessions.End(ctx, h.Store, h.tenant, h.name, h.generation, h.manager.config.ID, state, cause)
+	if err == nil {
+		err = h.Store.Journal.Note(ctx, h.note(state.Name(), cause))
+	}
+	if errors.Is(err, sessions.ErrEnded) {
+		h.verify() // Whatever came first is the cause.
+	} else if err != nil {
+		h.Log.Error("cannot record the end of a session", "tenant", h.tenant, "session", h.name, "error", err)
+	}
+	if state == sluicev1.State_STATE_EXPIRED {
+		h.stop(sessions.Expired(h.name, cause))
+	}
+	h.stop(sessions.Lost(h.name, cause))
+}
+
+func (h *liveSession) keepVerifying() {
+	for tick := time.Tick(verifyEvery); ; {
+		select {
+		case <-tick:
+			h.verify()
+		case <-h.life.Done():
+			return
+		}
+	}
+}
+
+// verify stops a session that has been closed, or given up for lost. It may be called from any goroutine.
+func (h *liveSession) verify() {
+	record, _, err := h.Store.Sessions.Get(h.life, h.tenant, h.name)
+	if over := sessions.Over(record, h.name, h.generation); err == nil && over != nil {
+		h.stop(over)
+	}
+}
+
+// change edits the record, as long as it names this worker.
+func (h *liveSession) change(ctx context.Context, edit func(*innerv1.SessionRecord)) error {
+	_, err := h.Store.Sessions.Update(ctx, h.tenant, h.name, func(record *innerv1.SessionRecord) (*innerv1.SessionRecord, error) {
+		if over := sessions.Over(record, h.name, h.generation); over != nil {
+			h.stop(over)
+			return nil, over
+		}
+		if record.Holder != h.manager.config.ID {
+			return nil, sessions.ErrEnded
+		}
+		edit(record)
+		return record, nil
+	})
+	return err
+}
+
+func (h *liveSession) note(outcome, cause string) *sluicev1.Note {
+	note := sessions.Note(h.tenant, h.name, h.manager.config.Name, outcome, cause)
+	note.Details["backend"] = h.Backend.Info().Name
+	return note
+}
+
+// settleUp charges the last turn for the time that the sandbox was held after it.
+func (h *liveSession) settleUp() {
+	idle, cpu := cmp.Or(h.frozenAt, time.Now()).Sub(h.paidUntil), h.meter.take()
+	note := h.note("released", "")
+	note.Id, note.HeldSeconds, note.CpuSeconds = h.lastID, idle.Seconds(), cpu.Seconds()
+	note.MemoryMb, note.CostUsd = int32(h.limits.MemoryMB), h.Price.Holding(idle, cpu, h.grant)
+	if err := h.Store.Journal.Note(context.WithoutCancel(h.life), note); err != nil {
+		h.Log.Error("cannot record what a session cost", "tenant", h.tenant, "session", h.name, "error", err)
+	}
+}
+
+// destroy frees all that the session has here.
+func (h *liveSession) destroy() {
+	defer h.manager.release()
+	h.stop(sessions.ErrEnded)
+	h.manager.remove(h)
+	h.previews.close()
+	h.network.close()
+	if h.box != nil {
+		if err := h.box.Close(); err != nil {
+			h.Log.Error("cannot destroy a sandbox", "error", err)
+		}
+	}
+}
+
+// describe words an error for the log when there is no turn to scan it for. One
+// that may quote the sandbox is left out.
+func (*liveSession) describe(err error) string {
+	for _, safe := range []error{sandboxes.ErrLost, sandboxes.ErrUnavailable, sandboxes.ErrUnsupported, sandboxes.ErrDiskFull, context.DeadlineExceeded, errStorage} {
+		if errors.Is(err, safe) {
+			return err.Error()
+		}
+	}
+	return "the sandbox reported an error"
+}
