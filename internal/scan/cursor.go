@@ -3,19 +3,22 @@ package scan
 import (
 	"encoding/binary"
 	"errors"
+
+	"github.com/sluice-run/sluice/internal/scan/mask"
 )
 
-const cursorVersion = 1
+// Version 1 has no editor state. Snapshots of sessions hold such cursors.
+const cursorVersion = 2
 
 var errCursor = errors.New("scan: the cursor is damaged, or comes from another version")
 
 // A cursor is all that one step tells the next. Positions count from the start
 // of the stream.
 type cursor struct {
-	consumed int64 // what lies before is out, and its findings are reported
+	consumed int64 // what lies before is searched for good, and its findings are reported
 	resume   int64 // attempts that start before are settled
 	seen     int64 // what lies before has been searched at least once
-	masked   int64 // what lies before is out, or behind a marker
+	masked   int64 // what lies before has gone to the editor, to keep or to hide
 	flushed  int64 // what lies before was put out, and reported on, by a flush
 	blocked  bool
 	// until is 1 + the rule whose span is still being masked, or 0.
@@ -24,6 +27,7 @@ type cursor struct {
 	active []span
 	// context is the text just before consumed.
 	context []byte
+	editor  mask.Editor
 }
 
 type span struct {
@@ -33,7 +37,7 @@ type span struct {
 }
 
 func (c *cursor) encode() []byte {
-	b := append(make([]byte, 0, 32+len(c.context)), cursorVersion, 0)
+	b := append(make([]byte, 0, 96+len(c.context)), cursorVersion, 0)
 	if c.blocked {
 		b[1] = 1
 	}
@@ -48,16 +52,17 @@ func (c *cursor) encode() []byte {
 		text(string(s.action))
 	}
 	text(string(c.context))
-	return b
+	return c.editor.Save(b)
 }
 
 func decodeCursor(b []byte) (c cursor, err error) {
 	if len(b) == 0 {
 		return c, nil
 	}
-	if len(b) < 2 || b[0] != cursorVersion {
+	if len(b) < 2 || b[0] < 1 || b[0] > cursorVersion {
 		return c, errCursor
 	}
+	hasEditor := b[0] > 1
 	c.blocked, b = b[1] != 0, b[2:]
 	number := func() int64 {
 		n, size := binary.Varint(b)
@@ -82,8 +87,14 @@ func decodeCursor(b []byte) (c cursor, err error) {
 		c.active = append(c.active, span{number(), number(), string(text()), string(text()), Action(text())})
 	}
 	c.context = text()
+	if c.editor.Reset(c.masked); hasEditor {
+		if c.editor.Restore(b) != nil || c.editor.Offset() != c.masked {
+			err = errCursor
+		}
+		b = nil
+	}
 	start := c.consumed - int64(len(c.context))
-	if len(b) > 0 || start < 0 || c.resume < start || c.resume > c.consumed || c.seen < c.consumed || c.masked < c.consumed {
+	if len(b) > 0 || start < 0 || c.resume < start || c.resume > c.consumed || c.seen < c.consumed || c.masked < c.consumed || c.masked > c.seen {
 		err = errCursor
 	}
 	return c, err

@@ -110,7 +110,7 @@ func (d Detector) compile() ([]*rules.Rule, error) {
 	if err := d.validate(); err != nil {
 		return nil, err
 	}
-	base := rules.Rule{Class: d.Class, Category: d.Category, Check: d.check()}
+	base := rules.Rule{Class: d.Class, Category: d.Category, Check: d.check(), Confidence: rules.High}
 	if base.Category == "" {
 		base.Category = Custom
 	}

@@ -17,8 +17,8 @@ func TestCustomDetectors(t *testing.T) {
 	member := withLuhn("1234567")
 	for text, want := range map[string]string{
 		"EMP-123456 EMP-1234567":                  "[REDACTED:employee] EMP-1234567",
-		"MRN: 55, ok":                             "MRN: [REDACTED:patient], ok",
-		"MEMBERS: " + member + ", " + member:      "MEMBERS: [REDACTED:member], [REDACTED:member]",
+		"MRN: 55, ok":                             `MRN: "[REDACTED:patient], ok"`,
+		"MEMBERS: " + member + ", " + member:      `MEMBERS: "[REDACTED:member], [REDACTED:member]"`,
 		"order " + member + " member 12345670":    "order " + member + " member 12345670",
 		"blue\nheron, bluE herons, öL C++ чайка.": "[REDACTED:project], bluE herons, [REDACTED:project] [REDACTED:project] [REDACTED:project].",
 		"αβγ\r\nαβγδ\n":                           "[REDACTED:line]\r\nαβγδ\n",
@@ -65,14 +65,14 @@ func TestCheckExamples(t *testing.T) {
 func ExampleScanner_Step() {
 	s, _ := New(nil)
 	var cursor, pending []byte
-	for i, piece := range []string{"Card: 4111 11", "11 1111 1111", "\n"} {
+	for i, piece := range []string{"Paid with 4111 11", "11 1111 1111", "\n"} {
 		pending = append(pending, piece...)
 		step, _ := s.Step(cursor, pending, i == 2, Options{})
 		cursor, pending = step.Cursor, pending[step.Consumed:]
 		fmt.Printf("%q\n", step.Out)
 	}
 	// Output:
-	// "Card: "
+	// "Paid with "
 	// ""
 	// "[REDACTED:card]\n"
 }

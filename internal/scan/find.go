@@ -25,6 +25,10 @@ type hit struct {
 	from, to int // the span; while undecided, the earliest that it could start
 	rule     int // undecided, if the attempt is
 	value    []byte
+	// tried is the rule of an undecided attempt, or nil if an escape or an encoding is what waits.
+	tried *rules.Rule
+	// partial marks the start of a match, in a stream that was stopped.
+	partial bool
 }
 
 const undecided = -1
@@ -34,6 +38,8 @@ type finder struct {
 	*plan
 	depth int
 	inner *finder
+	// stopped makes the finder report partial hits.
+	stopped bool
 
 	hits      []hit
 	matcher   match.Matcher
@@ -174,7 +180,10 @@ func (f *finder) attempt(id int, text []byte, pos int, final bool) (reach int) {
 	switch {
 	case rule.Glance > 0 && seen-pos >= rule.Glance && !rule.Check(rules.Match{Value: text[pos : pos+rule.Glance]}):
 	case r.Outcome == match.Undecided:
-		f.hits = append(f.hits, hit{start: pos, from: r.From, rule: undecided})
+		f.hits = append(f.hits, hit{start: pos, from: r.From, rule: undecided, tried: rule})
+		if f.stopped {
+			f.partial(id, text, pos, r.From)
+		}
 	case r.Outcome == match.Yes && r.From < r.To:
 		m := rules.Match{
 			Before: text[max(0, pos-rules.Lookbehind-rule.Context):r.From],
@@ -229,7 +238,7 @@ next:
 
 func (f *finder) findInside(s *decode.Stretch) {
 	if f.inner == nil {
-		f.inner = &finder{plan: f.plan, depth: f.depth + 1}
+		f.inner = &finder{plan: f.plan, depth: f.depth + 1, stopped: f.stopped}
 	}
 	for _, h := range f.inner.find(s.Text, !s.Open) {
 		h.start, h.from, h.to = s.SourceStart(h.start), s.SourceStart(h.from), s.SourceEnd(h.to)

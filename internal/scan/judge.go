@@ -62,8 +62,9 @@ func (st *stream) judge(p *plan, h hit, cut bool) error {
 		found.Class = string(h.value[len("[REDACTED:") : len(h.value)-1])
 	} else {
 		found.Fingerprint = st.fingerprint(rule.Category, rule.Value, h.value)
+		found.Confidence = rule.Rate(h.value)
 		var err error
-		if found.Action, err = st.decide(found); err != nil {
+		if found.Action, err = st.decide(found, st.harmless(rule)); err != nil {
 			return err
 		}
 	}
@@ -83,9 +84,9 @@ func (st *stream) judge(p *plan, h hit, cut bool) error {
 	case Redact:
 		if from >= st.masked || st.masked == st.flushed {
 			st.release(from)
-			st.out = append(append(append(st.out, "[REDACTED:"...), rule.Class...), ']')
+			st.editor.Mask(st.take(to), p.markers[h.rule])
 		}
-		st.masked = max(st.masked, to)
+		st.extendMask(to)
 		if cut && rule.Until != nil {
 			st.until = int64(h.rule) + 1
 		}
@@ -93,14 +94,25 @@ func (st *stream) judge(p *plan, h hit, cut bool) error {
 	return nil
 }
 
-func (st *stream) decide(found Finding) (Action, error) {
+// harmless reports whether no match of a rule is ever masked or blocked.
+func (st *stream) harmless(rule *rules.Rule) bool {
+	return rule.Category == Marker || st.options.Harmless != nil && st.options.Harmless(rule.Class, rule.Category)
+}
+
+func (st *stream) decide(found Finding, harmless bool) (Action, error) {
 	if st.options.Decide == nil {
+		if harmless {
+			return Allow, nil
+		}
 		return Redact, nil
 	}
 	found.Action = ""
 	action, err := st.options.Decide(found)
 	if err == nil && action.strictness() < 0 {
 		err = fmt.Errorf("%q is not allow, redact or block", action)
+	}
+	if err == nil && harmless && action != Allow {
+		err = fmt.Errorf("the class was said to be harmless, so it may be out already, and now the action is %s", action)
 	}
 	if err != nil {
 		return "", fmt.Errorf("deciding on a finding of %s: %w", found.Class, err)

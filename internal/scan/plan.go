@@ -9,7 +9,9 @@ import (
 // A plan is a set of rules arranged for searching. It is immutable.
 type plan struct {
 	rules []*rules.Rule
-	index *index.Index
+	// markers holds the marker of each rule.
+	markers []string
+	index   *index.Index
 	// targets holds what each ID of the index stands for.
 	targets []target
 	// anchored lists the targets whose matches start before their lead.
@@ -36,6 +38,7 @@ func newPlan(list []*rules.Rule, encodings bool) *plan {
 	}
 	shared := map[*rules.Lead]int{}
 	for i, rule := range list {
+		p.markers = append(p.markers, "[REDACTED:"+rule.Class+"]")
 		p.lookbehind = max(p.lookbehind, rules.Lookbehind+rule.Context)
 		if id, ok := shared[rule.Lead]; ok {
 			p.targets[id].rules = append(p.targets[id].rules, i)

@@ -5,7 +5,8 @@
 //   - rules says what to look for,
 //   - index finds where a rule could match,
 //   - match tries the rule there,
-//   - decode sees through escapes and encodings.
+//   - decode sees through escapes and encodings,
+//   - mask writes the markers, and keeps a document's structure.
 package scan
 
 import (
@@ -17,6 +18,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/sluice-run/sluice/internal/scan/mask"
 	"github.com/sluice-run/sluice/internal/scan/rules"
 )
 
@@ -48,6 +50,21 @@ const (
 // strictness orders the actions, and is negative for anything else.
 func (a Action) strictness() int { return slices.Index([]Action{Allow, Redact, Block}, a) }
 
+// Confidence says how likely it is that a finding is real.
+type Confidence = rules.Confidence
+
+// The confidences. See [rules.Rule.Rate].
+const (
+	Low    = rules.Low
+	Medium = rules.Medium
+	High   = rules.High
+)
+
+// Edit is one place where the output differs from the input. Its offsets count
+// from the start of the stream. An added quote has From equal to To, and an edit
+// with no Text continues the one before it.
+type Edit = mask.Edit
+
 // Finding says what was found and where. It never holds the value.
 type Finding struct {
 	Class    string `json:"class"`
@@ -58,7 +75,9 @@ type Finding struct {
 	// Fingerprint is the same for the same value under the same key, however
 	// the value was encoded.
 	Fingerprint string `json:"fingerprint"`
-	Action      Action `json:"action"`
+	// Confidence is empty for a marker.
+	Confidence Confidence `json:"confidence,omitempty"`
+	Action     Action     `json:"action"`
 }
 
 // Options must be the same for every step of a stream.
@@ -67,6 +86,14 @@ type Options struct {
 	Key []byte
 	// Decide is asked about each finding, in order. Nil redacts them all.
 	Decide func(Finding) (Action, error)
+	// Harmless, if set, says that every finding of a class is allowed, so that
+	// output need not wait for one. It is an error for Decide to say otherwise.
+	Harmless func(class, category string) bool
+	// Whole says that nobody is watching live, so that text may be held past the
+	// end of a line to tell whether it is a document.
+	Whole bool
+	// Edited, if set, is told by a [Writer] of each edit, before the output is written.
+	Edited func(Edit)
 }
 
 // Scanner holds a set of rules. It is safe for concurrent use.

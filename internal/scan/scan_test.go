@@ -13,9 +13,12 @@ import (
 	"testing"
 )
 
+// masked returns text with its markers, but without the quotes that are added if
+// it happens to be a document, as "name: value" is. Those have tests of their own.
 func masked(tb testing.TB, text string) string {
 	tb.Helper()
-	return string(scanAll(tb, standard, text, Options{}).Out)
+	edits := scanAll(tb, standard, text, Options{}).Edits
+	return applyEdits(tb, text, slices.DeleteFunc(edits, func(e Edit) bool { return e.From == e.To }))
 }
 
 func TestEveryGitleaksTokenIsMasked(t *testing.T) {
@@ -307,7 +310,7 @@ func TestFindings(t *testing.T) {
 	text := "4111111111111111, 4111-1111-1111-1111 password=[REDACTED:git-token]"
 	step := scanAll(t, standard, text, Options{Key: testKey})
 	card := Fingerprint(testKey, []byte("4111111111111111"))
-	want := []Finding{{"card", Card, 0, 16, card, Redact}, {"card", Card, 18, 19, card, Redact}, {"git-token", Marker, 47, 20, "", Allow}}
+	want := []Finding{{"card", Card, 0, 16, card, Low, Redact}, {"card", Card, 18, 19, card, Low, Redact}, {"git-token", Marker, 47, 20, "", "", Allow}}
 	if !slices.Equal(step.Findings, want) {
 		t.Errorf("got %v, want %v", step.Findings, want)
 	}

@@ -21,8 +21,10 @@ const (
 
 // Step is how far one call got.
 type Step struct {
-	// Out is safe to show.
+	// Out is safe to show. It can run ahead of Consumed, or lag behind it.
 	Out []byte
+	// Edits lists, in order, where Out differs from the input.
+	Edits []Edit
 	// Consumed is how much of the pending input is dealt with.
 	Consumed int
 	// Cursor is for the next call. It holds raw input, so it must not be stored.
@@ -38,40 +40,80 @@ type Step struct {
 // new cursor, to any scanner with the same detectors. With final set, all is
 // consumed. After an error nothing is, and the step may be tried again.
 func (s *Scanner) Step(cursor, pending []byte, final bool, o Options) (Step, error) {
+	if final {
+		return s.step(cursor, pending, ended, o)
+	}
+	return s.step(cursor, pending, open, o)
+}
+
+// An ending says what follows the input of a step.
+type ending int
+
+const (
+	open    ending = iota // more input may
+	ended                 // nothing does
+	stopped               // nothing does, since the program was killed
+)
+
+func (s *Scanner) step(cursor, pending []byte, how ending, o Options) (Step, error) {
 	c, err := decodeCursor(cursor)
 	if err != nil {
 		return Step{}, err
 	}
 	st := stream{cursor: c, options: o}
-	if err := s.advance(&st, slices.Concat(c.context, pending), final); err != nil {
+	if err := s.advance(&st, slices.Concat(c.context, pending), how); err != nil {
 		return Step{}, err
 	}
-	return Step{Out: st.out, Consumed: int(st.consumed - c.consumed), Cursor: st.encode(), Findings: st.findings, Blocked: st.blocked}, nil
+	step := st.results()
+	step.Consumed, step.Cursor = int(st.consumed-c.consumed), st.encode()
+	return step, nil
 }
 
-// A stream is a cursor at work.
+// A stream is a decoded cursor, with the input and the results of one step.
 type stream struct {
 	cursor
 	options  Options
 	mac      hash.Hash
 	sum      [sha256.Size]byte
-	out      []byte
 	findings []Finding
 
 	text []byte // the context, then the pending input
 	base int64  // the position of text[0]
 }
 
+func (st *stream) results() Step {
+	return Step{Out: st.editor.Out, Edits: st.editor.Edits, Findings: st.findings, Blocked: st.blocked}
+}
+
 // advance scans text, which is the cursor's context and then the pending input.
-func (s *Scanner) advance(st *stream, text []byte, final bool) error {
+func (s *Scanner) advance(st *stream, text []byte, how ending) error {
 	st.text, st.base = text, st.consumed-int64(len(st.context))
 	end := st.base + int64(len(text))
 	if end < st.seen && !st.blocked {
 		return errors.New("scan: the input that the last step held back was not sent again")
 	}
-	if len(text) == 0 {
-		return nil
+	st.editor.Whole = st.options.Whole
+	st.editor.Out = slices.Grow(st.editor.Out, len(text))
+	if len(text) > 0 && !st.blocked {
+		if err := s.searchTo(st, end, how); err != nil {
+			return err
+		}
 	}
+	if how != open || st.blocked {
+		st.editor.End()
+	}
+	if st.blocked {
+		if end > st.masked {
+			st.editor.Edits = append(st.editor.Edits, Edit{From: st.masked, To: end})
+		}
+		st.editor.Reset(end)
+		st.cursor = cursor{consumed: end, resume: end, seen: end, masked: end, blocked: true, editor: st.editor}
+	}
+	return nil
+}
+
+// searchTo searches up to each checkpoint in turn, and then up to end.
+func (s *Scanner) searchTo(st *stream, end int64, how ending) error {
 	p, err := s.plan()
 	if err != nil {
 		return err
@@ -79,43 +121,54 @@ func (s *Scanner) advance(st *stream, text []byte, final bool) error {
 	if st.until > int64(len(p.rules)) || st.until > 0 && p.rules[st.until-1].Until == nil {
 		return errCursor
 	}
+	if len(p.rules) == 0 {
+		st.release(end)
+		st.consumed, st.resume, st.seen = end, end, end
+		st.text, st.context = nil, nil
+		return nil
+	}
 	f, ok := s.finders.Get().(*finder)
 	if !ok {
 		f = &finder{plan: p}
 	}
 	defer s.finders.Put(f)
 
-	st.out = slices.Grow(st.out, len(text))
-	for done := false; !done && !st.blocked; {
+	for !st.blocked {
 		checkpoint := (st.seen/window + 1) * window
-		st.seen, done = min(checkpoint, end), checkpoint > end
-		if err := st.search(f, done && final, !done); err != nil {
+		st.seen = min(checkpoint, end)
+		if checkpoint > end {
+			return st.search(f, how, false)
+		}
+		if err := st.search(f, open, true); err != nil {
 			return err
 		}
-	}
-	if st.blocked {
-		st.cursor = cursor{consumed: end, resume: end, seen: end, masked: end, blocked: true}
 	}
 	return nil
 }
 
 // search releases all that it can of the text up to st.seen.
-func (st *stream) search(f *finder, final, checkpoint bool) error {
+func (st *stream) search(f *finder, how ending, checkpoint bool) error {
 	text := st.text[:st.seen-st.base]
 	resume, consumed := int(st.resume-st.base), int(st.consumed-st.base)
-	hits := slices.DeleteFunc(f.find(text, final), func(h hit) bool { return h.start < resume })
+	hits := f.find(text, how != open)
+	if how == stopped {
+		hits = st.withPartials(f.plan, text, hits)
+	}
+	hits = slices.DeleteFunc(hits, func(h hit) bool { return h.start < resume })
 	old := len(text) - window
 	forced := checkpoint && slices.ContainsFunc(hits, func(h hit) bool { return h.rule == undecided && h.start < old })
 	if forced {
 		hits = force(f, text, hits, resume, old)
 	}
 
+	// Hits are judged in order, so all from hold on wait for the first undecided one.
 	hold := len(text)
 	for _, h := range hits {
 		if h.rule == undecided {
 			hold = min(hold, max(h.from, consumed))
 		}
 	}
+	show := st.showable(f.plan, hits, hold, len(text))
 	if st.until > 0 {
 		st.maskUntil(f, text)
 	}
@@ -133,7 +186,7 @@ func (st *stream) search(f *finder, final, checkpoint bool) error {
 			return err
 		}
 	}
-	st.release(st.base + int64(hold))
+	st.release(st.base + int64(show))
 	st.consumed, st.resume = st.base+int64(hold), st.base+int64(resume)
 	st.active = slices.DeleteFunc(st.active, func(s span) bool { return s.end <= st.consumed })
 
@@ -141,6 +194,23 @@ func (st *stream) search(f *finder, final, checkpoint bool) error {
 	keep := max(resume-window/4, min(resume-f.margin(), u.RawStart(max(0, u.Position(resume)-f.margin()))), 0)
 	st.text, st.base, st.context = st.text[keep:], st.base+int64(keep), text[keep:hold]
 	return nil
+}
+
+// showable returns where the first hit starts that waits to be judged, and could
+// be masked or blocked. The text before that may be shown, though not all is consumed.
+func (st *stream) showable(p *plan, hits []hit, hold, end int) int {
+	show := end
+	for _, h := range hits {
+		rule := h.tried
+		if h.rule != undecided {
+			rule = p.rules[h.rule]
+		}
+		waits := h.rule == undecided || h.from >= hold
+		if waits && h.from < show && (rule == nil || !st.harmless(rule)) {
+			show = h.from
+		}
+	}
+	return max(show, hold)
 }
 
 // force decides the attempts that start before old as if the text had ended.
@@ -160,17 +230,31 @@ func (st *stream) maskUntil(f *finder, text []byte) {
 	f.matcher.Reset(text)
 	for pos := max(0, int(st.masked-st.base)-rules.MaxUntil); pos < len(text); pos++ {
 		if r := f.matcher.At(f.rules[st.until-1].Until, pos, true); r.Outcome == match.Yes {
-			st.until, st.masked = 0, max(st.masked, st.base+int64(r.To))
+			st.until = 0
+			st.extendMask(st.base + int64(r.To))
 			return
 		}
 	}
-	st.masked = max(st.masked, st.seen)
+	st.extendMask(st.seen)
 }
 
-// release copies the unmasked text before pos to the output.
+// release passes on the text before pos that is not masked.
 func (st *stream) release(pos int64) {
 	if pos > st.masked {
-		st.out = append(st.out, st.text[st.masked-st.base:pos-st.base]...)
-		st.masked = pos
+		st.editor.Keep(st.take(pos))
 	}
+}
+
+// extendMask hides the text before pos behind the last marker.
+func (st *stream) extendMask(pos int64) {
+	if pos > st.masked {
+		st.editor.Extend(st.take(pos))
+	}
+}
+
+// take returns the text before pos that the editor has not been given yet.
+func (st *stream) take(pos int64) []byte {
+	text := st.text[st.masked-st.base : pos-st.base]
+	st.masked = pos
+	return text
 }

@@ -49,9 +49,25 @@ func inPieces(tb testing.TB, text []byte, o Options, next func() int, replicas .
 			tb.Fatalf("%d bytes are held back (final: %v)", len(pending), final)
 		}
 		all.Out, all.Findings = append(all.Out, step.Out...), append(all.Findings, step.Findings...)
+		all.Edits = append(all.Edits, step.Edits...)
 		all.Cursor, all.Blocked = step.Cursor, step.Blocked
 	}
 	return all
+}
+
+// applyEdits also checks that the edits are in order and do not overlap.
+func applyEdits(tb testing.TB, text string, edits []Edit) string {
+	tb.Helper()
+	var out strings.Builder
+	var done int64
+	for _, e := range edits {
+		if e.From < done || e.To < e.From || e.To > int64(len(text)) {
+			tb.Fatalf("in %.3000q, the edit %v is out of place among %v", text, e, edits)
+		}
+		out.WriteString(text[done:e.From] + e.Text)
+		done = e.To
+	}
+	return out.String() + text[done:]
 }
 
 // checkCuts holds the promises of streaming for one text and one way to cut it.
@@ -60,6 +76,11 @@ func checkCuts(tb testing.TB, text []byte, o Options, next func() int, replicas 
 	want, got := scanAll(tb, replicas[0], string(text), o), inPieces(tb, text, o, next, replicas...)
 	if !bytes.Equal(got.Out, want.Out) || !slices.Equal(got.Findings, want.Findings) || got.Blocked != want.Blocked {
 		tb.Fatalf("input %.3000q\nwhole %.3000q\n  cut %.3000q\nwhole %v\n  cut %v", text, want.Out, got.Out, want.Findings, got.Findings)
+	}
+	for _, step := range []Step{want, got} {
+		if edited := applyEdits(tb, string(text), step.Edits); edited != string(step.Out) {
+			tb.Fatalf("input %.3000q\ngave %.3000q\nbut its edits give %.3000q", text, step.Out, edited)
+		}
 	}
 	masks := slices.ContainsFunc(want.Findings, func(f Finding) bool { return f.Action != Allow })
 	if !masks && !bytes.Equal(want.Out, text) {
@@ -97,7 +118,7 @@ func TestOutputIsTheSameHoweverCut(t *testing.T) {
 	replicas := []*Scanner{mustNew(t, testDetectors...), mustNew(t, testDetectors...)}
 	for seed := range uint64(rounds(150)) {
 		g := seeded(seed)
-		o := Options{Key: testKey, Decide: pick(g, nil, byFingerprint)}
+		o := Options{Key: testKey, Decide: pick(g, nil, byFingerprint), Whole: g.IntN(2) == 0}
 		size := pick(g, 3, 16, 100, 100)
 		checkCuts(t, g.medley(8), o, func() int { return g.IntN(size) }, pick(g, replicas, []*Scanner{standard})...)
 	}
@@ -258,7 +279,9 @@ func TestWriterAgreesWithScan(t *testing.T) {
 			want, _ := standard.Scan(text, Options{Key: testKey})
 			var out bytes.Buffer
 			var findings []Finding
-			w := standard.NewWriter(&out, Options{Key: testKey}, func(f Finding) { findings = append(findings, f) })
+			var edits []Edit
+			o := Options{Key: testKey, Edited: func(e Edit) { edits = append(edits, e) }}
+			w := standard.NewWriter(&out, o, func(f Finding) { findings = append(findings, f) })
 			for piece := range slices.Chunk(text, 500+g.IntN(5000)) {
 				if n, err := w.Write(piece); n != len(piece) || err != nil {
 					t.Errorf("Write: %d, %v", n, err)
@@ -266,6 +289,9 @@ func TestWriterAgreesWithScan(t *testing.T) {
 			}
 			if err := w.Close(); err != nil || !bytes.Equal(out.Bytes(), want.Out) || !slices.Equal(findings, want.Findings) {
 				t.Errorf("seed %d: the writer and Scan differ (error: %v)", seed, err)
+			}
+			if applyEdits(t, string(text), edits) != out.String() {
+				t.Errorf("seed %d: the writer's edits do not give its output", seed)
 			}
 			if _, err := w.Write([]byte("x")); err == nil {
 				t.Error("a closed writer took more")

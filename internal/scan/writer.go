@@ -34,7 +34,7 @@ func (w *Writer) Write(p []byte) (n int, err error) {
 	for n < len(p) && w.err == nil {
 		part := p[n:min(len(p), n+2*window)]
 		w.buf = append(w.buf, part...)
-		if w.err = w.step(false); w.err == nil {
+		if w.err = w.step(open); w.err == nil {
 			n += len(part)
 		}
 	}
@@ -46,36 +46,43 @@ func (w *Writer) Close() error {
 	if w.err != nil {
 		return w.err
 	}
-	if w.err = w.step(true); w.err != nil {
+	if w.err = w.step(ended); w.err != nil {
 		return w.err
 	}
 	w.err = fs.ErrClosed
 	return nil
 }
 
-func (w *Writer) step(final bool) error {
+func (w *Writer) step(how ending) error {
 	st := &w.stream
-	st.out, st.findings = st.out[:0], st.findings[:0]
-	if err := w.scanner.advance(st, w.buf, final); err != nil {
+	st.editor.Out = st.editor.Out[:0]
+	st.editor.Edits = st.editor.Edits[:0]
+	st.findings = st.findings[:0]
+	if err := w.scanner.advance(st, w.buf, how); err != nil {
 		return err
 	}
 	w.buf = w.buf[:copy(w.buf, st.text)]
 	st.context = w.buf[:len(st.context)]
-	return w.deliver(st.out, st.findings, st.blocked)
+	return w.deliver(st.results())
 }
 
-func (w *Writer) deliver(out []byte, findings []Finding, blocked bool) error {
+func (w *Writer) deliver(step Step) error {
 	if w.report != nil {
-		for _, f := range findings {
+		for _, f := range step.Findings {
 			w.report(f)
 		}
 	}
-	if len(out) > 0 {
-		if _, err := w.dst.Write(out); err != nil {
+	if edited := w.stream.options.Edited; edited != nil {
+		for _, edit := range step.Edits {
+			edited(edit)
+		}
+	}
+	if len(step.Out) > 0 {
+		if _, err := w.dst.Write(step.Out); err != nil {
 			return err
 		}
 	}
-	if blocked {
+	if step.Blocked {
 		return ErrBlocked
 	}
 	return nil

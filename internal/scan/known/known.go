@@ -5,6 +5,7 @@ package known
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"io"
 	"slices"
@@ -67,16 +68,19 @@ func (s *Set) Add(class, value string) error {
 	return nil
 }
 
+// noValues only follows the stream's structure, for the sake of a value that is added later.
+var noValues = scan.ForRules(nil)
+
 func (s *Set) current() *scan.Scanner {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.scanner
+	return cmp.Or(s.scanner, noValues)
 }
 
 // Mask returns a whole text with the set's values masked.
 func (s *Set) Mask(text []byte) ([]byte, []Masked) {
 	var out bytes.Buffer
-	w := s.NewWriter(&out)
+	w := s.NewWriterWith(&out, Options{Whole: true})
 	// With no policy to ask and a buffer to write to, neither call can fail.
 	_, _ = w.Write(text)
 	_ = w.Close()
@@ -87,54 +91,47 @@ func (s *Set) Mask(text []byte) ([]byte, []Masked) {
 // cut. It is not safe for concurrent use.
 type Writer struct {
 	set    *Set
-	dst    io.Writer
-	inner  *scan.Writer // nil until the set has a value
+	inner  *scan.Writer
 	masked []Masked
 }
 
-// NewWriter returns a writer that masks the set's values on their way to dst.
-func (s *Set) NewWriter(dst io.Writer) *Writer { return &Writer{set: s, dst: dst} }
-
-// Write passes on all of p but the bytes that could still be part of a value.
-func (w *Writer) Write(p []byte) (int, error) {
-	scanner := w.set.current()
-	if scanner == nil {
-		return w.dst.Write(p)
-	}
-	return w.using(scanner).Write(p)
+// Options are those of [scan.Options] that apply where no policy is asked.
+type Options struct {
+	Whole  bool
+	Edited func(scan.Edit)
 }
 
-func (w *Writer) using(scanner *scan.Scanner) *scan.Writer {
-	if w.inner == nil {
-		w.inner = scanner.NewWriter(w.dst, scan.Options{Key: w.set.key}, w.count)
-	}
-	w.inner.Use(scanner)
+// NewWriter returns a writer that masks the set's values in a live stream, on their way to dst.
+func (s *Set) NewWriter(dst io.Writer) *Writer { return s.NewWriterWith(dst, Options{}) }
+
+// NewWriterWith is [Set.NewWriter] with options.
+func (s *Set) NewWriterWith(dst io.Writer, o Options) *Writer {
+	w := &Writer{set: s}
+	w.inner = s.current().NewWriter(dst, scan.Options{Key: s.key, Whole: o.Whole, Edited: o.Edited}, w.count)
+	return w
+}
+
+// updated returns the inner writer, set to the values that the set has now.
+func (w *Writer) updated() *scan.Writer {
+	w.inner.Use(w.set.current())
 	return w.inner
 }
 
-// Flush is Close for a stream that another writer will continue. See [scan.Writer.Flush].
-func (w *Writer) Flush() (cursor, held []byte, err error) {
-	if w.inner == nil {
-		return nil, nil, nil
-	}
-	return w.using(w.set.current()).Flush()
-}
+// Write passes on all of p but the bytes that could still be part of a value.
+func (w *Writer) Write(p []byte) (int, error) { return w.updated().Write(p) }
 
-// Continue makes a new writer carry on from where another was flushed.
-func (w *Writer) Continue(cursor, held []byte) {
-	if scanner := w.set.current(); scanner != nil {
-		w.using(scanner).Continue(cursor, held)
-	}
-}
+// Flush is Close for a stream that another writer will continue. See [scan.Writer.Flush].
+func (w *Writer) Flush() (cursor, held []byte, err error) { return w.updated().Flush() }
+
+// Stop is Flush for a stream whose program was killed: it also masks the start
+// of a value at the very end. See [scan.Writer.Stop].
+func (w *Writer) Stop() (cursor, held []byte, err error) { return w.updated().Stop() }
+
+// Continue makes a new writer carry on from where another was flushed or stopped.
+func (w *Writer) Continue(cursor, held []byte) { w.inner.Continue(cursor, held) }
 
 // Close ends the stream and passes on the rest. It does not close dst.
-func (w *Writer) Close() error {
-	if w.inner == nil {
-		return nil
-	}
-	w.inner.Use(w.set.current())
-	return w.inner.Close()
-}
+func (w *Writer) Close() error { return w.updated().Close() }
 
 // Masked returns what has been masked so far, in the order first seen.
 func (w *Writer) Masked() []Masked { return slices.Clone(w.masked) }

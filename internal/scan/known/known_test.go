@@ -179,3 +179,39 @@ func FuzzMask(f *testing.F) {
 		}
 	})
 }
+
+func TestStopMasksTheStartOfAValue(t *testing.T) {
+	const value = "tok-alpha-0123456789"
+	for text, want := range map[string]string{
+		"progress 42":         "progress 42",
+		"going to":            "going to",
+		"it is " + value[:4]:  "it is " + marker,
+		"it is " + value[:19]: "it is " + marker,
+		"it is " + base64.StdEncoding.EncodeToString([]byte(value))[:15]: "it is " + marker,
+	} {
+		var out bytes.Buffer
+		w := setOf(t, value).NewWriter(&out)
+		fmt.Fprint(w, text)
+		if _, _, err := w.Stop(); err != nil || out.String() != want || len(w.Masked()) != strings.Count(want, marker) {
+			t.Errorf("%q became %q with %v (error: %v)", text, out.String(), w.Masked(), err)
+		}
+	}
+}
+
+func TestAValueAddedMidDocumentIsQuoted(t *testing.T) {
+	s := setOf(t)
+	var out bytes.Buffer
+	var edits []scan.Edit
+	w := s.NewWriterWith(&out, Options{Edited: func(e scan.Edit) { edits = append(edits, e) }})
+	fmt.Fprint(w, `{"pin": `)
+	if err := s.Add("held", "739184"); err != nil {
+		t.Fatal(err)
+	}
+	fmt.Fprint(w, "739184}")
+	if err := w.Close(); err != nil || out.String() != `{"pin": "`+marker+`"}` {
+		t.Errorf("got %q, %v", out.String(), err)
+	}
+	if want := []scan.Edit{{From: 8, To: 8, Text: `"`}, {From: 8, To: 14, Text: marker}, {From: 14, To: 14, Text: `"`}}; !slices.Equal(edits, want) {
+		t.Errorf("got the edits %v", edits)
+	}
+}

@@ -23,6 +23,9 @@ const (
 // Rate returns the confidence of a finding of the rule. Only the value has a
 // say, so that the text around a secret cannot lower it.
 func (r *Rule) Rate(value []byte) Confidence {
+	if r.Confidence != "" {
+		return r.Confidence
+	}
 	if r.Value != nil {
 		return High
 	}

@@ -58,6 +58,8 @@ type Rule struct {
 	Until *match.Program
 	// Value, if set, is what every match of the rule is a spelling of.
 	Value []byte
+	// Confidence, if set, is that of every match, whatever its value.
+	Confidence Confidence
 }
 
 // Lead is something that every match of its rules holds, and that is cheaper to
