@@ -15,7 +15,8 @@ import (
 // maxDepth is how many encodings are opened, one inside the other.
 const maxDepth = 2
 
-// A hit is a match, or an attempt that more text must decide.
+// A hit is a match, or an attempt that more text must decide. An attempt is
+// one rule tried at one position.
 //
 // What a text holds is defined without regard to how it is searched or cut: it
 // is the matches of every rule, tried at every position of the text, of its
@@ -100,7 +101,8 @@ func (f *finder) find(text []byte, final bool) []hit {
 	return f.hits
 }
 
-// tail adds the rules whose lead may be yet to come.
+// tail adds the rules that can start near the end of the text, though the part
+// by which the index finds them has not arrived yet.
 func (f *finder) tail(places []index.Place, text []byte, final bool) []index.Place {
 	if !final {
 		for _, id := range f.anchored {
@@ -110,6 +112,7 @@ func (f *finder) tail(places []index.Place, text []byte, final bool) []index.Pla
 	return places
 }
 
+// wait holds the text back from pos on, where an escape or an encoding is incomplete.
 func (f *finder) wait(pos int) {
 	f.hits = append(f.hits, hit{start: pos, from: pos, rule: undecided})
 }

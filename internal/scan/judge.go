@@ -27,7 +27,7 @@ func (p *plan) order(a, b hit) int {
 	return cmp.Or(secretsFirst(a)-secretsFirst(b), b.to-a.to, a.rule-b.rule, bytes.Compare(a.value, b.value))
 }
 
-// explains reports whether an earlier finding says all that is worth saying of f.
+// explains reports whether an earlier, overlapping finding makes f redundant, so that f is not reported.
 func (s span) explains(f Finding, rule *rules.Rule) bool {
 	switch {
 	case s.end <= f.Offset || s.action.strictness() < f.Action.strictness():
@@ -41,8 +41,8 @@ func (s span) explains(f Finding, rule *rules.Rule) bool {
 	}
 }
 
-// judge asks what becomes of a hit, and does it. Cut says that the span ran on
-// past what can be held.
+// judge asks policy about a hit, reports it, and masks or blocks it. Cut says
+// that the match was ended at a checkpoint, and goes on in the input.
 func (st *stream) judge(p *plan, h hit, cut bool) error {
 	rule := p.rules[h.rule]
 	from, to := st.base+int64(h.from), st.base+int64(h.to)

@@ -9,8 +9,9 @@ const (
 	sieveDepth = 7
 )
 
-// A sieve tells at a glance which of the rules that share a lead are worth
-// trying. Each way for one of them to open has a bit.
+// A sieve is a bitmap filter that picks, of the rules that share a lead, those
+// that the next bytes could match. Each way for a rule's match to begin has a bit,
+// and allows[i][b] holds the bits that accept byte b at offset i.
 type sieve struct {
 	allows [sieveWidth][256]uint64
 	rules  [64][]int

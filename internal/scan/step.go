@@ -11,21 +11,21 @@ import (
 )
 
 const (
-	// window is the distance between checkpoints. At each, an attempt that is a
-	// whole window old is decided as if the stream ended there. Checkpoints lie
-	// at fixed offsets, so where the stream is cut has no say in that.
+	// window is the distance between checkpoints, which bound what is held back. At
+	// each, an undecided attempt that began over a window earlier is decided as if
+	// the stream ended there. They lie at fixed offsets, so cuts do not move them.
 	window = 32 << 10
 	// MaxHeld is the most that a step leaves unconsumed.
 	MaxHeld = 2 * window
 )
 
-// Step is how far one call got.
+// Step is the result of scanning one part of a stream.
 type Step struct {
 	// Out is safe to show. It can run ahead of Consumed, or lag behind it.
 	Out []byte
 	// Edits lists, in order, where Out differs from the input.
 	Edits []Edit
-	// Consumed is how much of the pending input is dealt with.
+	// Consumed is how much of the pending input need not be sent again.
 	Consumed int
 	// Cursor is for the next call. It holds raw input, so it must not be stored.
 	Cursor   []byte
@@ -190,6 +190,7 @@ func (st *stream) search(f *finder, how ending, checkpoint bool) error {
 	st.consumed, st.resume = st.base+int64(hold), st.base+int64(resume)
 	st.active = slices.DeleteFunc(st.active, func(s span) bool { return s.end <= st.consumed })
 
+	// Keep as much earlier text as the attempts from resume on can look back at.
 	u := &f.unescaped
 	keep := max(resume-window/4, min(resume-f.margin(), u.RawStart(max(0, u.Position(resume)-f.margin()))), 0)
 	st.text, st.base, st.context = st.text[keep:], st.base+int64(keep), text[keep:hold]
@@ -225,7 +226,8 @@ func force(f *finder, text []byte, hits []hit, resume, old int) []hit {
 	return hits
 }
 
-// maskUntil goes on masking an overlong span, to its end or that of the text.
+// maskUntil goes on masking a span that was too long to hold back, up to its
+// rule's Until pattern or else the end of the text.
 func (st *stream) maskUntil(f *finder, text []byte) {
 	f.matcher.Reset(text)
 	for pos := max(0, int(st.masked-st.base)-rules.MaxUntil); pos < len(text); pos++ {

@@ -38,7 +38,7 @@ func spellings(value []byte) []*match.Program {
 		return all
 	}
 	for line := range bytes.Lines(value) {
-		// Armour lines are the same in every key, and other detectors need them.
+		// A PEM key's BEGIN and END lines are the same in every key, and other detectors need them.
 		if line = bytes.TrimSpace(line); len(line) >= minLine && len(line) <= pieceLen && !bytes.HasPrefix(line, []byte("-----")) {
 			all = append(all, literal(line))
 		}
