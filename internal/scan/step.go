@@ -21,7 +21,8 @@ const (
 
 // Step is the result of scanning one part of a stream.
 type Step struct {
-	// Out is safe to show. It can run ahead of Consumed, or lag behind it.
+	// Out is safe to show. It can run ahead of Consumed. It lags behind only while
+	// some input is unconsumed.
 	Out []byte
 	// Edits lists, in order, where Out differs from the input.
 	Edits []Edit
@@ -187,6 +188,11 @@ func (st *stream) search(f *finder, how ending, checkpoint bool) error {
 		}
 	}
 	st.release(st.base + int64(show))
+	if how == open && hold == len(text) && hold > consumed && st.editor.Holding() {
+		// One byte stays unconsumed, so that a caller with nothing pending has seen all the output.
+		hold--
+		resume = min(resume, hold)
+	}
 	st.consumed, st.resume = st.base+int64(hold), st.base+int64(resume)
 	st.active = slices.DeleteFunc(st.active, func(s span) bool { return s.end <= st.consumed })
 

@@ -48,6 +48,11 @@ func inPieces(tb testing.TB, text []byte, o Options, next func() int, replicas .
 		if pending = pending[step.Consumed:]; len(pending) > MaxHeld || final && len(pending) > 0 {
 			tb.Fatalf("%d bytes are held back (final: %v)", len(pending), final)
 		}
+		if len(pending) == 0 {
+			if last, err := replicas[0].Step(step.Cursor, nil, true, o); err != nil || len(last.Out) > 0 {
+				tb.Fatalf("with nothing pending, %q was still held back (error: %v)", last.Out, err)
+			}
+		}
 		all.Out, all.Findings = append(all.Out, step.Out...), append(all.Findings, step.Findings...)
 		all.Edits = append(all.Edits, step.Edits...)
 		all.Cursor, all.Blocked = step.Cursor, step.Blocked

@@ -74,6 +74,9 @@ func (e *Editor) Reset(offset int64) {
 // Offset returns how much of the stream the editor has been given.
 func (e *Editor) Offset() int64 { return e.end }
 
+// Holding reports whether some output is still to come for the input so far.
+func (e *Editor) Holding() bool { return e.written < e.end || e.scalar.quoting }
+
 // Keep passes text on unmasked.
 func (e *Editor) Keep(text []byte) {
 	if e.mode != off {
