@@ -64,7 +64,7 @@ func Compare(ctx context.Context, was, now *Policy, entry *sluicev1.Entry, reque
 	}
 	for _, found := range slices.Concat(result.Redactions, result.Reported) {
 		for _, fingerprint := range fingerprintsOf(found) {
-			finding := scan.Finding{Class: found.Class, Category: found.Category, Fingerprint: fingerprint}
+			finding := scan.Finding{Class: found.Class, Category: found.Category, Reason: found.Reason, Fingerprint: fingerprint}
 			outcome := func(p *Policy) string {
 				action, _ := p.Release(ctx, origin, claims, found.Destination)(finding) // A fault gives block.
 				return fmt.Sprintf("%s %s in %s", action, found.Class, found.Destination)

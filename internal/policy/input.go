@@ -237,6 +237,7 @@ type ReleaseInput struct {
 	Category    string `json:"category"`
 	Destination string `json:"destination"`
 	Fingerprint string `json:"fingerprint"`
+	Reason      string `json:"reason"`
 }
 
 func admissionInput(origin Origin, r *sluicev1.Request, deployment Deployment) AdmissionInput {

@@ -34,14 +34,14 @@ func (p *Policy) Egress(ctx context.Context, origin Origin, claims Claims, call 
 // way to a destination. It remembers its answers, and is not safe for concurrent use.
 func (p *Policy) Release(ctx context.Context, origin Origin, claims Claims, destination string) func(scan.Finding) (scan.Action, error) {
 	const remembered = 10_000
-	answers := map[[2]string]scan.Action{}
+	answers := map[[3]string]scan.Action{}
 	return func(finding scan.Finding) (scan.Action, error) {
-		key := [2]string{finding.Class, finding.Fingerprint}
+		key := [3]string{finding.Class, finding.Fingerprint, finding.Reason}
 		if action, ok := answers[key]; ok {
 			return action, nil
 		}
 		var rules struct{ Allow, Redact, Block bool }
-		input := ReleaseInput{origin, claims, finding.Class, finding.Category, destination, finding.Fingerprint}
+		input := ReleaseInput{origin, claims, finding.Class, finding.Category, destination, finding.Fingerprint, finding.Reason}
 		if err := p.evaluate(ctx, "release", origin, input, &rules); err != nil {
 			return scan.Block, err
 		}

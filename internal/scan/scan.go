@@ -78,6 +78,8 @@ type Finding struct {
 	// Confidence is empty for a marker.
 	Confidence Confidence `json:"confidence,omitempty"`
 	Action     Action     `json:"action"`
+	// Reason is never set by a scanner. A caller that asks policy about a file that it could not open gives the cause here.
+	Reason string `json:"reason,omitempty"`
 }
 
 // Options must be the same for every step of a stream.

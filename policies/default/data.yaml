@@ -101,10 +101,14 @@ settings:
   # Each list holds categories or classes. Block wins over redact, and redact
   # over allow, but a class in `allow` is excepted from its category in `redact`.
   # What is in no list is redacted.
+  #
+  # `opaque` is what DLP cannot look inside. A list can also name one reason:
+  # opaque-image, -binary, -encrypted, -corrupt, -limit or -compression. To
+  # redact such a file is to withhold it.
   release:
     block: []
     redact: [secret, card, bank-account, national-id, custom]
-    allow: [email, phone, ip-address, opaque]
+    allow: [email, phone, ip-address, opaque-image, opaque-binary]
     # Fingerprints of single values that are known to be harmless.
     except_fingerprints: []
 

@@ -2,7 +2,13 @@
 # `allow` only reports it. The strictest that holds applies; if none does, it is blocked.
 package sluice.release
 
-names := {input.class, input.category}
+# Each reason for which DLP could not look inside a file counts as a class of the category `opaque`.
+class := concat("-", [input.class, input.reason]) if {
+	input.class == "opaque"
+	input.reason != ""
+} else := input.class
+
+names := {class, input.category}
 
 excepted if input.fingerprint in data.settings.release.except_fingerprints
 
@@ -15,8 +21,8 @@ block if {
 harmless if excepted
 
 harmless if {
-	not input.class in data.settings.release.redact
-	input.class in data.settings.release.allow
+	not class in data.settings.release.redact
+	class in data.settings.release.allow
 }
 
 harmless if {

@@ -25,3 +25,18 @@ test_a_class_is_excepted_from_its_category if {
 test_what_is_in_no_list_is_redacted if actions("badge", "custom", "") == {"redact"}
 
 test_one_value_can_be_excepted if actions("private-key", "secret", "f00d") == {"allow"}
+
+opaque_actions(reason, lists) := {action |
+	decision := release with input as {"class": "opaque", "category": "opaque", "fingerprint": "", "reason": reason}
+		with data.settings.release as object.union(settings, lists)
+	some action in ["allow", "redact", "block"]
+	decision[action]
+}
+
+test_the_reasons_for_not_inspecting_are_told_apart if {
+	opaque_actions("image", {"allow": ["opaque-image"]}) == {"allow"}
+	opaque_actions("encrypted", {"allow": ["opaque-image"]}) == {"redact"}
+	opaque_actions("corrupt", {"allow": ["opaque"]}) == {"allow"}
+	opaque_actions("limit", {"allow": ["opaque"], "redact": ["opaque-limit"]}) == {"redact"}
+	"block" in opaque_actions("encrypted", {"block": ["opaque-encrypted"]})
+}

@@ -13,11 +13,11 @@ import (
 
 	"github.com/sluice-run/sluice/internal/access"
 	"github.com/sluice-run/sluice/internal/policy"
+	"github.com/sluice-run/sluice/internal/spool"
 	"github.com/sluice-run/sluice/pipeline"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 	"github.com/sluice-run/sluice/stages/dispatch/egress"
 	"github.com/sluice-run/sluice/stages/dispatch/internal/release"
-	"github.com/sluice-run/sluice/stages/dispatch/internal/spool"
 )
 
 // Limits on what a result lists. The audit log has every call.
@@ -87,7 +87,7 @@ func (c *calls) inspect(ctx context.Context, destination, _ string, content io.R
 	found, err := c.dlp.Inspect(ctx, destination, destination, body)
 	verdict.Refused, verdict.Retract = len(found.Objections()) > 0, func() { c.dlp.Retract(found) }
 	for _, detection := range found.Found {
-		verdict.Findings = append(verdict.Findings, egress.Finding{Class: detection.Class, Action: detection.Action, Count: int(detection.Count)})
+		verdict.Findings = append(verdict.Findings, egress.Finding{Class: release.Name(detection), Action: detection.Action, Count: int(detection.Count)})
 	}
 	return verdict, err
 }

@@ -13,10 +13,10 @@ import (
 	"unicode/utf8"
 
 	"github.com/sluice-run/sluice/internal/refusal"
+	"github.com/sluice-run/sluice/internal/spool"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 	"github.com/sluice-run/sluice/sandboxes"
 	"github.com/sluice-run/sluice/stages/dispatch/egress"
-	"github.com/sluice-run/sluice/stages/dispatch/internal/spool"
 	"github.com/sluice-run/sluice/stages/dispatch/internal/workspace"
 )
 
@@ -104,7 +104,7 @@ func (r *run) release(ctx context.Context, destination string, artifact *sluicev
 	}
 	if objections := verdict.Objections(); len(objections) > 0 {
 		if !verdict.Plain || ctx.Err() != nil {
-			withhold(artifact, holds(objections))
+			withhold(artifact, verdict.Why())
 			return nil
 		}
 		raw := file.Reader()

@@ -106,7 +106,7 @@ func (s *stage) release(ctx context.Context, request *innerv1.ScanRequest) (resp
 		}
 	}
 	for _, found := range request.Found {
-		finding := scan.Finding{Class: found.Class, Category: found.Category}
+		finding := scan.Finding{Class: found.Class, Category: found.Category, Reason: found.Reason}
 		if len(found.Fingerprints) > 0 {
 			finding.Fingerprint = found.Fingerprints[0]
 		}

@@ -14,12 +14,13 @@ const (
 	maxPlaces = 200
 )
 
-// Add counts a detection into a list that has one item for each class, place and action.
+// Add counts a detection into a list that has one item for each class, reason, place and action.
 func Add(list []*sluicev1.Detection, d *sluicev1.Detection) []*sluicev1.Detection {
 	place := d.Place
 	find := func() int {
 		return slices.IndexFunc(list, func(have *sluicev1.Detection) bool {
-			return have.Class == d.Class && have.Action == d.Action && have.Destination == d.Destination && have.Place == place
+			return have.Class == d.Class && have.Reason == d.Reason && have.Action == d.Action &&
+				have.Destination == d.Destination && have.Place == place
 		})
 	}
 	i := find()
@@ -28,7 +29,10 @@ func Add(list []*sluicev1.Detection, d *sluicev1.Detection) []*sluicev1.Detectio
 		i = find()
 	}
 	if i < 0 {
-		i, list = len(list), append(list, &sluicev1.Detection{Class: d.Class, Category: d.Category, Destination: d.Destination, Place: place, Action: d.Action})
+		i = len(list)
+		list = append(list, &sluicev1.Detection{
+			Class: d.Class, Category: d.Category, Reason: d.Reason, Destination: d.Destination, Place: place, Action: d.Action,
+		})
 	}
 	list[i].Count += d.Count
 	for _, fingerprint := range d.Fingerprints {

@@ -5,6 +5,7 @@ import (
 	"bufio"
 	"compress/bzip2"
 	"compress/gzip"
+	"compress/zlib"
 	"errors"
 	"io"
 	"maps"
@@ -114,4 +115,14 @@ func (g *gzipMembers) note(notes ...string) {
 
 func (w *walker) bzip2(path string, in *bufio.Reader) {
 	w.member(path, bzip2.NewReader(in))
+}
+
+func (w *walker) zlib(path string, in *bufio.Reader) {
+	z, err := zlib.NewReader(in)
+	if err != nil {
+		w.damaged(path)
+		return
+	}
+	w.member(path, z)
+	w.trailer(path, in)
 }

@@ -14,6 +14,7 @@ import (
 	"testing"
 	"testing/iotest"
 
+	"github.com/sluice-run/sluice/internal/scan/unpack/internal/format"
 	"github.com/sluice-run/sluice/internal/testutil/testenv"
 )
 
@@ -32,7 +33,7 @@ func check(err error) {
 func zipOf(change func(*zip.FileHeader), files ...string) string {
 	var out bytes.Buffer
 	w := zip.NewWriter(&out)
-	w.RegisterCompressor(93, func(w io.Writer) (io.WriteCloser, error) { return gzip.NewWriter(w), nil })
+	w.RegisterCompressor(98, func(w io.Writer) (io.WriteCloser, error) { return gzip.NewWriter(w), nil })
 	for file := range slices.Chunk(files, 2) {
 		h := &zip.FileHeader{Name: file[0], Method: zip.Deflate, Comment: "member comment"}
 		if change != nil {
@@ -75,9 +76,9 @@ func walk(tb testing.TB, file string, limits Limits) walked {
 	tb.Helper()
 	got := walked{text: map[string]string{}}
 	var err error
-	got.kind, err = Walk("f", strings.NewReader(file), int64(len(file)), limits, func(p Part) error {
+	got.kind, err = New(limits).Walk(tb.Context(), "f", strings.NewReader(file), int64(len(file)), func(p Part) error {
 		if p.Text == nil {
-			got.opaque = append(got.opaque, p.Path+": "+p.Opaque)
+			got.opaque = append(got.opaque, p.Path+": "+string(p.Opaque))
 			return nil
 		}
 		text, err := io.ReadAll(p.Text)
@@ -91,7 +92,7 @@ func walk(tb testing.TB, file string, limits Limits) walked {
 }
 
 func TestTextIsPlain(t *testing.T) {
-	for _, text := range []string{"", "a", "\uFEFFa\r\nb", "caf\xe9", "\x1b[1mbold\x1b[0m", "PK is not a zip", strings.Repeat("é", sniffLen)} {
+	for _, text := range []string{"", "a", "\uFEFFa\r\nb", "caf\xe9", "\x1b[1mbold\x1b[0m", "PK is not a zip", strings.Repeat("é", format.SniffLen)} {
 		if got := walk(t, text, Limits{}); got.kind != Plain || got.text["f"] != text || len(got.text) != 1 || got.opaque != nil {
 			t.Errorf("%.20q: got %+.60v", text, got)
 		}
@@ -140,19 +141,19 @@ func TestWhatCannotBeInspectedIsReported(t *testing.T) {
 	}{
 		{"\x89PNG\r\n\x1a\n", Limits{}, "f: image"},
 		{"\x7fELF\x02\x01\x01\x00\x00", Limits{}, "f: binary"},
-		{"%PDF-1.7\n", Limits{}, "f: binary"},
-		{"\x28\xB5\x2F\xFDzstd", Limits{}, "f: compression"},
+		{"%PDF-1.7\n", Limits{}, "f: corrupt"},
+		{"\x28\xB5\x2F\xFDzstd", Limits{}, "f: corrupt"},
+		{"7z\xBC\xAF\x27\x1C", Limits{}, "f: compression"},
 		{tarOf("a.jpg", "\xFF\xD8\xFF\xE0"), Limits{}, "f!a.jpg: image"},
 		{zipOf(func(h *zip.FileHeader) { h.Flags |= 1 }, "a", "b"), Limits{}, "f!a: encrypted"},
-		{zipOf(func(h *zip.FileHeader) { h.Method = 93 }, "a", "b"), Limits{}, "f!a: compression"},
+		{zipOf(func(h *zip.FileHeader) { h.Method = 98 }, "a", "b"), Limits{}, "f!a: compression"},
 		{packed[:len(packed)-9], Limits{}, "f: corrupt"},
 		{archive[:len(archive)/2], Limits{}, "f: corrupt"},
 		{tarOf("a", long)[:3000], Limits{}, "f!a: corrupt"},
 		{gzipOf("", gzipOf("", packed)), Limits{Depth: 2}, "f: limit"},
-		{packed, Limits{Bytes: 9000}, "f: limit"},
-		{gzipOf("", tarOf("a", long, "b", long)), Limits{Bytes: 40000}, "f!b: limit"},
+		{packed, Limits{Bytes: 9000, Ratio: -1}, "f: limit"},
+		{gzipOf("", tarOf("a", long, "b", long)), Limits{Bytes: 40000, Ratio: -1}, "f!b: limit"},
 		{zipOf(nil, "a", "1", "b", "2", "c", "3"), Limits{Members: 2}, "f: limit"},
-		{tarOf("z", archive), Limits{Buffer: 100}, "f!z: limit"},
 	} {
 		if got := walk(t, c.file, c.limits); got.kind != Packed || len(got.opaque) == 0 || got.opaque[0] != c.want {
 			t.Errorf("want %s, got kind %d, %v", c.want, got.kind, got.opaque)
@@ -161,7 +162,7 @@ func TestWhatCannotBeInspectedIsReported(t *testing.T) {
 }
 
 func TestStringsInABinaryAreStillGiven(t *testing.T) {
-	if file := "SQLite format 3\x00\x10\x00 a secret"; walk(t, file, Limits{}).text["f"] != file {
+	if file := "\x7fELF\x02\x01\x01\x00 a secret"; walk(t, file, Limits{}).text["f"] != file {
 		t.Error("the bytes were not given")
 	}
 }
@@ -170,9 +171,9 @@ func TestABombTakesLittleMemory(t *testing.T) {
 	bomb := gzipOf("", strings.Repeat(gzipOf("", strings.Repeat("a", 1<<20)), 500))
 	var before, after runtime.MemStats
 	var read int64
-	var opaque string
+	var opaque Reason
 	runtime.ReadMemStats(&before)
-	must(Walk("f", strings.NewReader(bomb), int64(len(bomb)), Limits{Bytes: 16 << 20}, func(p Part) error {
+	must(New(Limits{Bytes: 16 << 20}).Walk(t.Context(), "f", strings.NewReader(bomb), int64(len(bomb)), func(p Part) error {
 		if opaque += p.Opaque; p.Text != nil {
 			read += must(io.Copy(io.Discard, p.Text))
 		}
@@ -186,10 +187,13 @@ func TestABombTakesLittleMemory(t *testing.T) {
 
 func TestErrorsStopTheWalk(t *testing.T) {
 	file, stop, calls := tarOf("a", "1", "b", "2"), errors.New("stop"), 0
-	if _, err := Walk("f", strings.NewReader(file), int64(len(file)), Limits{}, func(Part) error { calls++; return stop }); !errors.Is(err, stop) || calls != 1 {
+	u := New(Limits{})
+	_, err := u.Walk(t.Context(), "f", strings.NewReader(file), int64(len(file)), func(Part) error { calls++; return stop })
+	if !errors.Is(err, stop) || calls != 1 {
 		t.Errorf("got %v after %d calls", err, calls)
 	}
-	if _, err := Walk("f", strings.NewReader("short"), 99, Limits{}, func(Part) error { return nil }); !errors.Is(err, io.ErrUnexpectedEOF) {
+	_, err = u.Walk(t.Context(), "f", strings.NewReader("short"), 99, func(Part) error { return nil })
+	if !errors.Is(err, io.ErrUnexpectedEOF) {
 		t.Errorf("a file shorter than its size: got %v", err)
 	}
 }
@@ -205,23 +209,24 @@ func FuzzWalk(f *testing.F) {
 	})
 }
 
-func TestASeriesSharesItsLimits(t *testing.T) {
+func TestFilesShareTheLimits(t *testing.T) {
 	var got []string
-	walk := Series(Limits{Bytes: 6}, func(p Part) error {
+	visit := func(p Part) error {
 		if p.Text == nil {
-			got = append(got, p.Path+" "+p.Opaque)
+			got = append(got, p.Path+" "+string(p.Opaque))
 		} else if text := string(must(io.ReadAll(p.Text))); text != "" {
 			got = append(got, p.Path+" "+text)
 		}
 		return nil
-	})
-	for i, file := range []string{gzipOf("", "four"), gzipOf("", "more"), "plain"} {
-		check(walk("abc"[i:i+1], strings.NewReader(file)))
 	}
-	if want := []string{"a four", "b more", "b limit", "c plain"}; !slices.Equal(got, want) {
+	u := New(Limits{Bytes: 6})
+	for i, file := range []string{gzipOf("", "four"), gzipOf("", "more"), "plain", gzipOf("", "late")} {
+		check(u.WalkStream(t.Context(), "abcd"[i:i+1], strings.NewReader(file), visit))
+	}
+	if want := []string{"a four", "b more", "b limit", "c plain", "d late", "d limit"}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
-	if err := walk("d", iotest.ErrReader(io.ErrClosedPipe)); !errors.Is(err, io.ErrClosedPipe) {
+	if err := u.WalkStream(t.Context(), "e", iotest.ErrReader(io.ErrClosedPipe), visit); !errors.Is(err, io.ErrClosedPipe) {
 		t.Errorf("a file that cannot be read gave %v", err)
 	}
 }

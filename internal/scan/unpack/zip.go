@@ -3,20 +3,26 @@ package unpack
 import (
 	"archive/zip"
 	"cmp"
+	"compress/bzip2"
 	"errors"
 	"io"
 	"slices"
 	"strings"
+
+	"github.com/sluice-run/sluice/internal/scan/unpack/internal/format"
 )
 
 // maxDirectory bounds the memory that a zip file's list of members can take.
-const maxDirectory = 8 << 20
+const maxDirectory = 32 << 20
 
-func (w *walker) zip(path string, in io.Reader, at *io.SectionReader) {
-	if at == nil { // A zip file's directory is at its end.
-		w.whole(path, in, func(at *io.SectionReader) { w.zip(path, nil, at) })
-		return
-	}
+// Compression methods that Python's zipfile and 7-Zip write, beside store and deflate.
+const (
+	methodBzip2 = 12
+	methodZstd  = 93
+	methodXZ    = 95
+)
+
+func (w *walker) zip(path string, at *io.SectionReader) {
 	rationed := &rationed{r: at, left: maxDirectory}
 	archive, err := zip.NewReader(rationed, at.Size())
 	if err != nil && !errors.Is(err, zip.ErrInsecurePath) {
@@ -29,18 +35,48 @@ func (w *walker) zip(path string, in io.Reader, at *io.SectionReader) {
 		return
 	}
 	rationed.lifted = true
+	archive.RegisterDecompressor(methodBzip2, func(r io.Reader) io.ReadCloser { return io.NopCloser(bzip2.NewReader(r)) })
 
+	kind := workbookFormat(archive)
 	for _, f := range archive.File {
 		if !w.admit(path) {
 			return
 		}
-		w.zipMember(inside(path, f.Name), f, at.Size())
+		if !kind.IsSheetPart(f.Name) || isEncrypted(f) {
+			w.zipMember(inside(path, f.Name), f, at.Size())
+		}
+	}
+	if kind != format.Zip {
+		w.readInChild(path, kind, at)
 	}
 	w.text(path, between(at, archive.File))
 }
 
+// workbookFormat tells spreadsheets from other zip files.
+func workbookFormat(archive *zip.Reader) format.Format {
+	const odsType = "application/vnd.oasis.opendocument.spreadsheet"
+	for _, f := range archive.File {
+		switch f.Name {
+		case "xl/workbook.xml":
+			return format.XLSX
+		case "mimetype":
+			if r, err := f.Open(); err == nil {
+				mediaType, _ := io.ReadAll(io.LimitReader(r, int64(len(odsType)))) // Damage is reported when the member is walked.
+				r.Close()
+				if string(mediaType) == odsType {
+					return format.ODS
+				}
+			}
+			return format.Zip
+		}
+	}
+	return format.Zip
+}
+
+func isEncrypted(f *zip.File) bool { return f.Flags&1 != 0 }
+
 func (w *walker) zipMember(path string, f *zip.File, size int64) {
-	if f.Flags&1 != 0 {
+	if isEncrypted(f) {
 		w.opaque(path, Encrypted)
 		return
 	}
@@ -49,8 +85,11 @@ func (w *walker) zipMember(path string, f *zip.File, size int64) {
 	}
 	read := func(use func(io.Reader)) bool {
 		// Members can share their data, and data can unpack to nothing.
-		w.left.Bytes -= int64(min(f.CompressedSize64, uint64(size)))
-		r, err := f.Open()
+		if !w.spend(int64(min(f.CompressedSize64, uint64(size)))) {
+			w.exhaust(path)
+			return false
+		}
+		r, err := openMember(f)
 		switch {
 		case errors.Is(err, zip.ErrAlgorithm):
 			w.opaque(path, Compression)
@@ -65,6 +104,15 @@ func (w *walker) zipMember(path string, f *zip.File, size int64) {
 	if read(func(r io.Reader) { w.file(path, r, nil) }) && strings.HasSuffix(f.Name, ".xml") {
 		read(func(r io.Reader) { w.text(path, newXMLText(r)) })
 	}
+}
+
+// openMember leaves zstd and xz as they are, to be recognised and opened like any such file.
+func openMember(f *zip.File) (io.ReadCloser, error) {
+	if f.Method == methodZstd || f.Method == methodXZ {
+		raw, err := f.OpenRaw()
+		return io.NopCloser(raw), err
+	}
+	return f.Open()
 }
 
 // between returns all of a zip file that is not a member's data, with a line

@@ -955,7 +955,9 @@ type Detection struct {
 	Action string `protobuf:"bytes,5,opt,name=action,proto3" json:"action,omitempty"`
 	Count  int32  `protobuf:"varint,6,opt,name=count,proto3" json:"count,omitempty"`
 	// Keyed digests of the first few distinct values.
-	Fingerprints  []string `protobuf:"bytes,7,rep,name=fingerprints,proto3" json:"fingerprints,omitempty"`
+	Fingerprints []string `protobuf:"bytes,7,rep,name=fingerprints,proto3" json:"fingerprints,omitempty"`
+	// For the class opaque, why DLP could not look inside: image, binary, encrypted, corrupt, limit or compression.
+	Reason        string `protobuf:"bytes,8,opt,name=reason,proto3" json:"reason,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1037,6 +1039,13 @@ func (x *Detection) GetFingerprints() []string {
 		return x.Fingerprints
 	}
 	return nil
+}
+
+func (x *Detection) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
 }
 
 // A Grant is all that admission allowed the execution.
@@ -2368,7 +2377,7 @@ const file_sluice_v1_result_proto_rawDesc = "" +
 	"\amessage\x18\x05 \x01(\tB\x04\xc0\xf3\x18\x01R\amessage\x12\x12\n" +
 	"\x04path\x18\x06 \x01(\tR\x04path\x12\x1a\n" +
 	"\banalyzer\x18\a \x01(\tR\banalyzer\x12\x1a\n" +
-	"\badvisory\x18\b \x01(\bR\badvisory\"\xd9\x01\n" +
+	"\badvisory\x18\b \x01(\bR\badvisory\"\xf1\x01\n" +
 	"\tDetection\x12\x1a\n" +
 	"\x05class\x18\x01 \x01(\tB\x04\xc0\xf3\x18\x01R\x05class\x12\x1a\n" +
 	"\bcategory\x18\x02 \x01(\tR\bcategory\x12 \n" +
@@ -2376,7 +2385,8 @@ const file_sluice_v1_result_proto_rawDesc = "" +
 	"\x05place\x18\x04 \x01(\tB\x04\xc0\xf3\x18\x01R\x05place\x12\x16\n" +
 	"\x06action\x18\x05 \x01(\tR\x06action\x12\x1a\n" +
 	"\x05count\x18\x06 \x01(\x05B\x04\xc0\xf3\x18\x01R\x05count\x12\"\n" +
-	"\ffingerprints\x18\a \x03(\tR\ffingerprints\"\x8b\x05\n" +
+	"\ffingerprints\x18\a \x03(\tR\ffingerprints\x12\x16\n" +
+	"\x06reason\x18\b \x01(\tR\x06reason\"\x8b\x05\n" +
 	"\x05Grant\x123\n" +
 	"\atimeout\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x1b\n" +
 	"\tmemory_mb\x18\x02 \x01(\x05R\bmemoryMb\x12\x12\n" +

@@ -59,7 +59,7 @@ func Run(ctx context.Context, job Job) (none Report, err error) {
 		return none, err
 	}
 	r := job.Request
-	e := &examination{Job: job, classes: newClassifier(job.Scanner), budget: maxObjectSource, unread: map[string]bool{}}
+	e := &examination{Job: job, classes: newClassifier(ctx, job.Scanner), budget: maxObjectSource, unread: map[string]bool{}}
 	var command []string
 	if len(r.Command) > 0 {
 		command = slices.Concat(r.Command, r.Args)

@@ -2,6 +2,7 @@ package analyze
 
 import (
 	"cmp"
+	"context"
 	"io"
 	"maps"
 	"slices"
@@ -20,15 +21,17 @@ type classifier struct {
 	file func(path string, content io.Reader) error
 }
 
-func newClassifier(scanner *scan.Scanner) *classifier {
+func newClassifier(ctx context.Context, scanner *scan.Scanner) *classifier {
 	c := &classifier{scanner: scanner, categories: map[string]string{}}
-	c.file = unpack.Series(unpack.Limits{}, func(part unpack.Part) error {
+	visit := func(part unpack.Part) error {
 		if part.Text == nil {
 			c.categories[policy.Opaque] = policy.Opaque
 			return nil
 		}
 		return c.text(part.Text)
-	})
+	}
+	unpacker := unpack.New(unpack.Limits{})
+	c.file = func(path string, content io.Reader) error { return unpacker.WalkStream(ctx, path, content, visit) }
 	return c
 }
 

@@ -2,6 +2,7 @@ package egress_test
 
 import (
 	"bytes"
+	"context"
 	"crypto/ed25519"
 	"crypto/x509"
 	"encoding/pem"
@@ -19,7 +20,7 @@ func (w *world) useRealScanner() {
 	scanner, err := scan.New(nil)
 	w.must(err)
 	w.scan = func(data []byte) (verdict egress.Verdict, err error) {
-		_, err = unpack.Walk("content", bytes.NewReader(data), int64(len(data)), unpack.Limits{}, func(part unpack.Part) error {
+		_, err = unpack.New(unpack.Limits{}).Walk(context.Background(), "content", bytes.NewReader(data), int64(len(data)), func(part unpack.Part) error {
 			if part.Opaque == unpack.Encrypted {
 				verdict.Refused, verdict.Findings = true, append(verdict.Findings, egress.Finding{Class: "opaque", Count: 1})
 			}

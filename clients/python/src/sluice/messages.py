@@ -173,6 +173,8 @@ class Detection(Message):
     count: int = 0
     fingerprints: list[str] = field(default_factory=list)
     """Keyed digests of the first few distinct values."""
+    reason: str = ""
+    """For the class opaque, why DLP could not look inside: image, binary, encrypted, corrupt, limit or compression."""
 
 
 @dataclass(frozen=True, kw_only=True)

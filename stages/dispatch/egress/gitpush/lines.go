@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/sluice-run/sluice/internal/scan/unpack"
 	"github.com/sluice-run/sluice/stages/dispatch/egress/gitpack"
 )
 
@@ -31,7 +32,8 @@ func (r *Review) visitFiles(ctx context.Context, files []change, visit func(Piec
 		if err != nil {
 			return err
 		}
-		piece := Piece{Place: fmt.Sprintf("%s (commit %s)", f.path, f.commit.Short()), Content: data, Binary: isBinary(data)}
+		piece := Piece{Place: fmt.Sprintf("%s (commit %s)", f.path, f.commit.Short()), Content: data}
+		piece.Binary = isBinary(data) || !unpack.IsPlain(data) // A PDF can be all ASCII, and is read only whole.
 		if !piece.Binary && len(f.older) > 0 {
 			old, err := r.olderLines(ctx, f.older)
 			if err != nil {

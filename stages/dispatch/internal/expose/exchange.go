@@ -85,7 +85,7 @@ func (x *exchange) explain(err error) httpError {
 var errLargeRequest = httpError{http.StatusRequestEntityTooLarge, fmt.Sprintf("a request's body may be at most %d MiB", maxBody>>20)}
 
 func withheld(verdict release.Verdict) httpError {
-	return httpError{http.StatusForbidden, "the response is withheld: it holds data of class " + strings.Join(verdict.Objections(), ", ")}
+	return httpError{http.StatusForbidden, "the response is withheld: " + verdict.Why()}
 }
 
 // origin is what the program sees as its own.

@@ -17,8 +17,8 @@ import (
 	"github.com/sluice-run/sluice/internal/access"
 	"github.com/sluice-run/sluice/internal/preview"
 	"github.com/sluice-run/sluice/internal/scan"
+	"github.com/sluice-run/sluice/internal/spool"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
-	"github.com/sluice-run/sluice/stages/dispatch/internal/spool"
 )
 
 // destination is what sluice.release is told of all that leaves through a preview.

@@ -19,6 +19,7 @@ import (
 	"github.com/sluice-run/sluice/internal/scan"
 	"github.com/sluice-run/sluice/internal/scan/detections"
 	"github.com/sluice-run/sluice/internal/scan/known"
+	"github.com/sluice-run/sluice/internal/scan/unpack"
 	"github.com/sluice-run/sluice/pipeline"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
@@ -39,6 +40,8 @@ type Client struct {
 	entry   *sluicev1.Entry
 	timeout time.Duration
 	halt    func(error)
+	// unpacker holds the one budget for all that the execution has opened.
+	unpacker *unpack.Unpacker
 
 	mu     sync.Mutex
 	found  []*sluicev1.Detection
@@ -49,7 +52,7 @@ type Client struct {
 // NewClient returns a client that waits for the DLP stage for as long as timeout.
 // It calls halt when the run must stop: at a block, or when the stage is gone.
 func NewClient(conn *nats.Conn, entry *sluicev1.Entry, secrets *known.Set, timeout time.Duration, halt func(error)) *Client {
-	return &Client{Known: secrets, conn: conn, entry: proto.CloneOf(entry), timeout: timeout, halt: halt}
+	return &Client{Known: secrets, conn: conn, entry: proto.CloneOf(entry), timeout: timeout, halt: halt, unpacker: unpack.New(unpack.Limits{})}
 }
 
 // Report adds what was found, and the time that it took, to a result.
@@ -68,6 +71,7 @@ func (c *Client) Report(result *sluicev1.Result) {
 				"%s holds data of class %s, which policy blocks: change the program so that it does not write this", found.Place, found.Class))
 		}
 	}
+	warnUninspected(result)
 	c.found = nil // A session's background calls go on being scanned, and must not change the result.
 }
 

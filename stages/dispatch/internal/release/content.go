@@ -10,8 +10,8 @@ import (
 	"github.com/sluice-run/sluice/internal/scan"
 	"github.com/sluice-run/sluice/internal/scan/detections"
 	"github.com/sluice-run/sluice/internal/scan/unpack"
+	"github.com/sluice-run/sluice/internal/spool"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
-	"github.com/sluice-run/sluice/stages/dispatch/internal/spool"
 )
 
 // A Verdict is what was found in one file or body.
@@ -37,12 +37,15 @@ func (v Verdict) Objections() (classes []string) {
 // Place must be safe to show.
 func (c *Client) Inspect(ctx context.Context, destination, place string, content *spool.Spool) (Verdict, error) {
 	var verdict Verdict
-	kind, err := unpack.Walk(place, content, content.Size(), unpack.Limits{}, func(part unpack.Part) error {
+	judged := map[unpack.Reason]bool{}
+	kind, err := c.unpacker.Walk(ctx, place, content, content.Size(), func(part unpack.Part) error {
 		if part.Text == nil {
-			if verdict.Uninspected {
+			if judged[part.Opaque] {
 				return nil
 			}
-			found, err := c.judge(ctx, destination, place, &sluicev1.Detection{Class: policy.Opaque, Category: policy.Opaque, Count: 1})
+			judged[part.Opaque] = true
+			opaque := &sluicev1.Detection{Class: policy.Opaque, Category: policy.Opaque, Reason: string(part.Opaque), Count: 1}
+			found, err := c.judge(ctx, destination, place, opaque)
 			verdict.Found, verdict.Uninspected = append(verdict.Found, found...), true
 			return err
 		}
@@ -63,7 +66,9 @@ func (c *Client) Retract(verdict Verdict) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, d := range verdict.Found {
-		c.found = detections.Add(c.found, &sluicev1.Detection{Class: d.Class, Action: d.Action, Destination: d.Destination, Place: d.Place, Count: -d.Count})
+		c.found = detections.Add(c.found, &sluicev1.Detection{
+			Class: d.Class, Reason: d.Reason, Action: d.Action, Destination: d.Destination, Place: d.Place, Count: -d.Count,
+		})
 	}
 	c.found = slices.DeleteFunc(c.found, func(d *sluicev1.Detection) bool { return d.Count <= 0 })
 }

@@ -1,0 +1,98 @@
+package reader
+
+import (
+	"bytes"
+	"math"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/sluice-run/sluice/internal/scan/unpack/internal/format"
+)
+
+// longestDigest is the size up to which a binary cell is taken for an id or a hash, and never for a file.
+// Among millions of those, some would start with a signature.
+const longestDigest = 32
+
+// A table writes rows as CSV under a header line, which the scanner takes as context for the values.
+type table struct {
+	out  *output
+	key  textKey
+	line []byte
+}
+
+func (o *output) table(name string, header []string) *table {
+	o.line("names", strings.Join(header, "\n")) // They are scanned even if no row follows.
+	return &table{out: o, key: textKey{name, string(appendCSV(nil, header)) + "\n"}}
+}
+
+func (t *table) row(cells []string) {
+	empty := true
+	for _, cell := range cells {
+		empty = empty && cell == ""
+		if strings.ContainsAny(cell, "\"\n") { // It may be a document, such as JSON, which CSV's quoting would disguise.
+			t.out.line(t.key.name, cell)
+		}
+	}
+	if !empty {
+		t.line = appendCSV(t.line[:0], cells)
+		t.out.add(t.key, t.line)
+	}
+}
+
+// pair adds an entry of a map, whose key is the context of its value.
+func (o *output) pair(name, key, value string) {
+	if value != "" {
+		o.line(name, key+": "+value)
+	}
+}
+
+func appendCSV(line []byte, cells []string) []byte {
+	for i, cell := range cells {
+		if i > 0 {
+			line = append(line, ',')
+		}
+		if strings.ContainsAny(cell, ",\"\r\n") {
+			cell = `"` + strings.ReplaceAll(cell, `"`, `""`) + `"`
+		}
+		line = append(line, cell...)
+	}
+	return line
+}
+
+// cell returns the bytes of a cell if they are text. Otherwise it sends them on by themselves, and returns nothing.
+func (o *output) cell(table string, value []byte) string {
+	f := format.Binary
+	if len(value) > longestDigest {
+		f = format.Sniff(value)
+	} else if isText(value) {
+		f = format.Text
+	}
+	switch {
+	case f == format.Text:
+		return string(value)
+	case f.IsContainer():
+		_ = o.file(table, bytes.NewReader(value)) // A bytes.Reader cannot fail.
+	default:
+		o.line(table+" (binary)", string(value))
+		o.uninspected(f.Reason())
+	}
+	return ""
+}
+
+func isText(b []byte) bool {
+	for _, c := range b {
+		if c < ' ' && c != '\t' && c != '\n' && c != '\r' {
+			return false
+		}
+	}
+	return utf8.Valid(b)
+}
+
+// formatFloat writes all the digits of a number that could be a card or an id.
+func formatFloat(f float64, bits int) string {
+	if size := math.Abs(f); size >= 1 && size < 1e21 {
+		return strconv.FormatFloat(f, 'f', -1, bits)
+	}
+	return strconv.FormatFloat(f, 'g', -1, bits)
+}
