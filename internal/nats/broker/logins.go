@@ -71,6 +71,8 @@ type Remote struct {
 	// DataDir, if set, supplies the credentials for a server on this machine.
 	DataDir string
 	CAFile  string
+	// InProcess, if set, takes the place of the network. Only tests set it.
+	InProcess nats.InProcessConnProvider
 }
 
 // Connect connects as a role. With no credentials for it, it connects with none.
@@ -81,6 +83,9 @@ func (r Remote) Connect(role string, options ...nats.Option) (*nats.Conn, error)
 	}
 	if login != nil {
 		options = append(options, login)
+	}
+	if r.InProcess != nil {
+		options = append(options, nats.InProcessServer(r.InProcess))
 	}
 	if r.CAFile != "" {
 		options = append(options, nats.RootCAs(r.CAFile))

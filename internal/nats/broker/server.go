@@ -154,6 +154,9 @@ func (s *Server) Connect(role string, options ...nats.Option) (*nats.Conn, error
 	return nats.Connect("", append(options, nats.InProcessServer(s.nats), nats.UserInfo(name, s.passwords[role]), nats.CustomInboxPrefix(inbox(role)))...)
 }
 
+// InProcessConn implements [nats.InProcessConnProvider].
+func (s *Server) InProcessConn() (net.Conn, error) { return s.nats.InProcessConn() }
+
 // Close stops the server.
 func (s *Server) Close() {
 	s.stopped.Do(func() {
