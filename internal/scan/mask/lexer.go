@@ -36,6 +36,10 @@ type lexer struct {
 	// blanksLeft is how many more blanks the first key of a document may hold.
 	blanksLeft   int64
 	anyMaskedKey bool
+
+	// inTag says that markup is between "<" and ">", and quote opened the attribute that it is in.
+	inTag bool
+	quote byte
 }
 
 type mode uint8
