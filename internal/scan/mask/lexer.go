@@ -78,11 +78,14 @@ const (
 func (e *Editor) token(text []byte) bool {
 	switch e.mode {
 	case betweenScalars:
-		return e.between(text[0])
+		if e.inBrackets() && e.current == nil && !e.scalar.masked && e.skimJSON(text) {
+			return true
+		}
+		return e.between(text)
 	case inUnquoted:
 		return e.unquoted(text)
 	case afterUnquotedLine:
-		e.afterUnquotedLine(text[0])
+		e.afterUnquotedLine(text)
 	case inDoubleQuotes:
 		return e.doubleQuoted(text)
 	case inSingleQuotes:
@@ -126,6 +129,13 @@ func (e *Editor) spaceAt(n int) (yes, known bool) {
 func isBlank(b byte) bool { return b == ' ' || b == '\t' || b == '\r' }
 func isSpace(b byte) bool { return isBlank(b) || b == '\n' }
 
+func leadingSpaces(text []byte) (n int) {
+	for n < len(text) && text[n] == ' ' {
+		n++
+	}
+	return n
+}
+
 func (e *Editor) top() *level { return &e.levels[len(e.levels)-1] }
 
 func (e *Editor) inBrackets() bool { return len(e.levels) > 0 && e.top().kind >= flowMapping }
@@ -163,8 +173,10 @@ func (e *Editor) lineEnded() {
 }
 
 // between reads blank space and punctuation, and starts scalars.
-func (e *Editor) between(b byte) bool {
-	switch {
+func (e *Editor) between(text []byte) bool {
+	switch b := text[0]; {
+	case b == ' ':
+		e.skip(leadingSpaces(text))
 	case isBlank(b):
 		e.require(b != '\t' || e.placed || len(e.levels) == 0)
 		e.skip(1)

@@ -1,5 +1,7 @@
 package mask
 
+import "bytes"
+
 // This file reads XML and HTML, in which a marker is ordinary text. The rules
 // end their spans before a tag. What is left to do here takes the context: a
 // token can hold "-" and a password ">", but neither takes the end of a comment or a tag.
@@ -9,7 +11,7 @@ const maxEntity = 12
 
 var (
 	textStops = stopsOf("<&\n")
-	tagStops  = stopsOf("\"'>&\n")
+	tagStops  = stopsOf("<\"'>&\n")
 	// hiddenStops can each start something that stays although a span covers it.
 	hiddenStops = stopsOf("\"'>&-]")
 )
@@ -20,8 +22,15 @@ func (e *Editor) markup(text []byte) bool {
 			return known
 		}
 	}
-	if e.previous == '<' && !e.inTag && e.current == nil && !e.scalar.marked {
-		e.inTag = text[0]|0x20-'a' < 26
+	if e.previous == '<' && !e.scalar.marked {
+		e.inTag = e.current == nil && text[0]|0x20-'a' < 26
+		e.quote = 0
+	}
+	if e.current == nil {
+		if n := bytes.LastIndexByte(text, '<'); n >= 0 && !e.unsure {
+			e.content(n + 1) // Nothing before a "<" bears on what follows it.
+			return true
+		}
 	}
 	stop := textStops
 	if e.current != nil {

@@ -201,14 +201,14 @@ func TestLongDocuments(t *testing.T) {
 }
 
 var fragments = []string{
-	"a", "b c", "12", " ", "  ", "\n", "\n  ", "\r\n", "k: ", "k: ", ": ", ":", "- ", "-", "? ", "[", "]", "{", "}", ",", `"`, `"`, "'", `\`, `\n`, `\u0041`,
+	`"key":"some value",`, `"k":1.5,`, "true]", "a", "b c", "12", " ", "  ", "\n", "\n  ", "\r\n", "k: ", "k: ", ": ", ":", "- ", "-", "? ", "[", "]", "{", "}", ",", `"`, `"`, "'", `\`, `\n`, `\u0041`,
 	" #", "|", "&a ", "*a", "!", "---", "<a", ">", "]>", "-->", "&lt;", "=", "\t", "é", "%",
 }
 
 // cutUp hides random parts of a text.
 func cutUp(random *rand.Rand, text string) (pieces []piece) {
 	for text != "" {
-		n := min(len(text), 1+random.IntN(8))
+		n := min(len(text), 1+random.IntN(1+random.IntN(30)))
 		pieces, text = append(pieces, piece{text[:n], random.IntN(4) == 0}), text[n:]
 	}
 	return pieces

@@ -149,8 +149,10 @@ func (e *Editor) endUnquotedLine() {
 	e.lineEnded()
 }
 
-func (e *Editor) afterUnquotedLine(b byte) {
-	switch {
+func (e *Editor) afterUnquotedLine(text []byte) {
+	switch b := text[0]; {
+	case b == ' ':
+		e.skip(leadingSpaces(text))
 	case b == '\n':
 		e.endUnquotedLine()
 	case isBlank(b):
