@@ -16,15 +16,13 @@ import (
 // Close ends a session, cancels its unfinished turns and frees its name. It
 // returns [store.ErrNotFound] if there is none.
 func (b *Manager) Close(ctx context.Context, tenant, name, actor string) (*sluicev1.Session, error) {
-	record, err := b.close(ctx, tenant, name, "", actor)
-	return record.GetSession(), err
-}
-
-func (b *Manager) close(ctx context.Context, tenant, name, generation, actor string) (closed *innerv1.SessionRecord, err error) {
-	_, err = b.Store.Sessions.Update(ctx, tenant, name, func(record *innerv1.SessionRecord) (*innerv1.SessionRecord, error) {
-		if closed = record; record == nil || (generation != "" && record.Generation != generation) {
+	var closed *innerv1.SessionRecord
+	_, err := b.Store.Sessions.Update(ctx, tenant, name, func(record *innerv1.SessionRecord) (*innerv1.SessionRecord, error) {
+		// A retry must not close a session that has taken the name since the first try.
+		if record == nil || (closed != nil && record.Generation != closed.Generation) {
 			return nil, store.ErrNotFound
 		}
+		closed = record
 		return nil, nil
 	})
 	if err != nil {
@@ -49,7 +47,7 @@ func (b *Manager) close(ctx context.Context, tenant, name, generation, actor str
 	if closed.Holder != "" {
 		faults = append(faults, b.Store.Conn.Publish(EndSubject(closed.Holder), []byte(closed.Generation)))
 	}
-	return closed, errors.Join(faults...)
+	return closed.Session, errors.Join(faults...)
 }
 
 // Discard deletes a snapshot, or returns [store.ErrNotFound]. Its image goes
@@ -61,9 +59,11 @@ func (b *Manager) Discard(ctx context.Context, tenant, name, actor string) (*slu
 
 func (b *Manager) discard(ctx context.Context, tenant, name, files, actor, outcome string) (gone *innerv1.SnapshotRecord, err error) {
 	_, err = b.Store.Snapshots.Update(ctx, tenant, name, func(record *innerv1.SnapshotRecord) (*innerv1.SnapshotRecord, error) {
-		if gone = record; record == nil || (files != "" && record.Image.Files != files) {
+		if record == nil || (files != "" && record.Image.Files != files) {
 			return nil, store.ErrNotFound
 		}
+		gone = record
+		files = record.Image.Files // A retry must not discard a snapshot that has taken the name since.
 		return nil, nil
 	})
 	if err != nil {

@@ -286,10 +286,11 @@ func (b *Manager) Withdraw(ctx context.Context, x *pipeline.Execution) {
 		return
 	}
 	_, _ = b.Store.Sessions.Update(ctx, x.Tenant, x.Result.Session, func(record *innerv1.SessionRecord) (*innerv1.SessionRecord, error) {
-		if record.GetGeneration() != x.Turn.Generation {
+		isOwn := func(t *innerv1.Ticket) bool { return t.Turn == x.Result.Turn && t.Id == x.ID() }
+		if record.GetGeneration() != x.Turn.Generation || !slices.ContainsFunc(record.Tickets, isOwn) {
 			return nil, ErrEnded
 		}
-		record.Tickets = slices.DeleteFunc(record.Tickets, func(t *innerv1.Ticket) bool { return t.Turn == x.Result.Turn })
+		record.Tickets = slices.DeleteFunc(record.Tickets, isOwn)
 		if record.Session.Turns == x.Result.Turn {
 			record.Session.Turns--
 		}

@@ -47,6 +47,10 @@ type Revision struct {
 	Manifest json.RawMessage `json:"manifest,omitempty"`
 }
 
+func (r Revision) same(other Revision) bool {
+	return r.Digest == other.Digest && r.Actor == other.Actor && r.Time.Equal(other.Time)
+}
+
 // A History holds the revisions of one name, newest first. A revision with no
 // digest records that the name was removed.
 type History []Revision
@@ -99,14 +103,20 @@ func decodeHistory(data []byte) History {
 // Set makes a revision the one in force, and returns once this process sees it.
 func (r *Registry) Set(ctx context.Context, kind, name string, revision Revision) error {
 	key := kind + "." + name
-	for {
-		history, last := History{revision}, uint64(0)
+	for retried := false; ; retried = true {
+		var earlier History
+		var last uint64
 		entry, err := r.bucket.Get(ctx, key)
 		if err == nil {
-			history, last = append(history, decodeHistory(entry.Value())...), entry.Revision()
+			earlier, last = decodeHistory(entry.Value()), entry.Revision()
 		} else if !errors.Is(err, jetstream.ErrKeyNotFound) {
 			return fmt.Errorf("reading %s: %w", key, err)
 		}
+		// After a lost acknowledgement, the conflict was with this call's own write.
+		if retried && slices.ContainsFunc(earlier, revision.same) {
+			return r.await(ctx, last)
+		}
+		history := append(History{revision}, earlier...)
 		if kind == KindTemplate {
 			history = history[:1] // Manifests are large, and a replaced template's content is deleted.
 		}

@@ -20,17 +20,22 @@ const (
 // Clustered reports whether a connection is to a node of a cluster.
 func Clustered(conn *nats.Conn) bool { return conn.ConnectedClusterName() != "" }
 
-// JetStream returns JetStream as the store uses it. On a cluster its reads and writes
-// wait out an election, so that callers see what one server would show them.
+// JetStream returns JetStream as the store uses it: a read or write whose reply is lost
+// is sent again. On a cluster they also wait out an election, so that callers see what
+// one server would show them.
 func JetStream(conn *nats.Conn) (jetstream.JetStream, error) {
 	if !conn.IsConnected() { // Whether it is a cluster cannot be told.
 		return nil, nats.ErrDisconnected
 	}
 	js, err := jetstream.New(conn)
-	if err != nil || !Clustered(conn) {
-		return js, err
+	if err != nil {
+		return nil, err
 	}
-	return retryingJetStream{js}, nil
+	if Clustered(conn) {
+		return retryingJetStream{js, func(err error) bool { return Unavailable(err) || undecided(err) }}, nil
+	}
+	// While a single server is down, nothing can take its place, so callers are told at once.
+	return retryingJetStream{js, func(err error) bool { return errors.Is(err, context.DeadlineExceeded) && conn.IsConnected() }}, nil
 }
 
 // Unavailable reports whether an error says only that no leader could be reached.
@@ -57,12 +62,13 @@ func undecided(err error) bool {
 	return ok && (api.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequenceConstant || api.ErrorCode == duplicateInFlight)
 }
 
-func retry[T any](ctx context.Context, try func(context.Context) (T, error)) (T, error) {
+// retry calls try until it succeeds, fails with an error that is not transient, or runs out of time.
+func retry[T any](ctx context.Context, transient func(error) bool, try func(context.Context) (T, error)) (T, error) {
 	for began, pause := time.Now(), 5*time.Millisecond; ; pause = min(2*pause, 500*time.Millisecond) {
 		bounded, cancel := context.WithTimeout(ctx, attemptTime)
 		value, err := try(bounded)
 		cancel()
-		if err == nil || (!Unavailable(err) && !undecided(err)) || time.Since(began) > retryFor {
+		if err == nil || !transient(err) || time.Since(began) > retryFor {
 			return value, err
 		}
 		select {
@@ -73,56 +79,75 @@ func retry[T any](ctx context.Context, try func(context.Context) (T, error)) (T,
 	}
 }
 
-type retryingJetStream struct{ jetstream.JetStream }
+// A retryingJetStream repeats requests, so a write can meet its own earlier try. A
+// compare-and-swap then reports a conflict, and its caller must check whose write is
+// stored. Any other write is stored twice unless it has a message id.
+type retryingJetStream struct {
+	jetstream.JetStream
+	transient func(error) bool
+}
 
-// Publish can meet its own earlier try: a compare-and-set then reports a conflict,
-// and any other write is stored twice unless it has a message id.
-func (p retryingJetStream) Publish(ctx context.Context, subject string, data []byte, options ...jetstream.PublishOpt) (*jetstream.PubAck, error) {
-	return retry(ctx, func(ctx context.Context) (*jetstream.PubAck, error) {
-		return p.JetStream.Publish(ctx, subject, data, options...)
+func (r retryingJetStream) Publish(
+	ctx context.Context, subject string, data []byte, options ...jetstream.PublishOpt,
+) (*jetstream.PubAck, error) {
+	return r.PublishMsg(ctx, &nats.Msg{Subject: subject, Data: data}, options...)
+}
+
+func (r retryingJetStream) PublishMsg(ctx context.Context, msg *nats.Msg, options ...jetstream.PublishOpt) (*jetstream.PubAck, error) {
+	return retry(ctx, r.transient, func(ctx context.Context) (*jetstream.PubAck, error) {
+		return r.JetStream.PublishMsg(ctx, msg, options...)
 	})
 }
 
-func (p retryingJetStream) Stream(ctx context.Context, name string) (jetstream.Stream, error) {
-	return retry(ctx, func(ctx context.Context) (jetstream.Stream, error) {
-		stream, err := p.JetStream.Stream(ctx, name)
+func (r retryingJetStream) Stream(ctx context.Context, name string) (jetstream.Stream, error) {
+	return retry(ctx, r.transient, func(ctx context.Context) (jetstream.Stream, error) {
+		stream, err := r.JetStream.Stream(ctx, name)
 		if err != nil {
 			return nil, err
 		}
 		// With no leader a replica answers, from what it has.
-		if group := stream.CachedInfo().Cluster; group != nil && group.Leader == "" {
+		if group := stream.CachedInfo().Cluster; group != nil && group.Leader == "" && Clustered(r.Conn()) {
 			return nil, jetstream.ErrNoStreamResponse
 		}
-		return patientStream{stream}, nil
+		return retryingStream{stream, r.transient}, nil
 	})
 }
 
-func (p retryingJetStream) KeyValue(ctx context.Context, name string) (jetstream.KeyValue, error) {
-	bucket, err := retry(ctx, func(ctx context.Context) (jetstream.KeyValue, error) { return p.JetStream.KeyValue(ctx, name) })
-	return patientBucket{bucket}, err
+func (r retryingJetStream) KeyValue(ctx context.Context, name string) (jetstream.KeyValue, error) {
+	bucket, err := retry(ctx, r.transient, func(ctx context.Context) (jetstream.KeyValue, error) { return r.JetStream.KeyValue(ctx, name) })
+	return retryingBucket{bucket, r.transient}, err
 }
 
-type patientStream struct{ jetstream.Stream }
+type retryingStream struct {
+	jetstream.Stream
+	transient func(error) bool
+}
 
-func (p patientStream) GetMsg(ctx context.Context, seq uint64, options ...jetstream.GetMsgOpt) (*jetstream.RawStreamMsg, error) {
-	return retry(ctx, func(ctx context.Context) (*jetstream.RawStreamMsg, error) {
-		return p.Stream.GetMsg(ctx, seq, options...)
+func (r retryingStream) GetMsg(ctx context.Context, seq uint64, options ...jetstream.GetMsgOpt) (*jetstream.RawStreamMsg, error) {
+	return retry(ctx, r.transient, func(ctx context.Context) (*jetstream.RawStreamMsg, error) {
+		return r.Stream.GetMsg(ctx, seq, options...)
 	})
 }
 
-func (p patientStream) GetLastMsgForSubject(ctx context.Context, subject string) (*jetstream.RawStreamMsg, error) {
-	return retry(ctx, func(ctx context.Context) (*jetstream.RawStreamMsg, error) {
-		return p.Stream.GetLastMsgForSubject(ctx, subject)
+func (r retryingStream) GetLastMsgForSubject(ctx context.Context, subject string) (*jetstream.RawStreamMsg, error) {
+	return retry(ctx, r.transient, func(ctx context.Context) (*jetstream.RawStreamMsg, error) {
+		return r.Stream.GetLastMsgForSubject(ctx, subject)
 	})
 }
 
-// A patientBucket does not repeat Create or Update, whose callers would take their own write for a rival's.
-type patientBucket struct{ jetstream.KeyValue }
-
-func (p patientBucket) Get(ctx context.Context, key string) (jetstream.KeyValueEntry, error) {
-	return retry(ctx, func(ctx context.Context) (jetstream.KeyValueEntry, error) { return p.KeyValue.Get(ctx, key) })
+type retryingBucket struct {
+	jetstream.KeyValue
+	transient func(error) bool
 }
 
-func (p patientBucket) Put(ctx context.Context, key string, value []byte) (uint64, error) {
-	return retry(ctx, func(ctx context.Context) (uint64, error) { return p.KeyValue.Put(ctx, key, value) })
+func (r retryingBucket) Get(ctx context.Context, key string) (jetstream.KeyValueEntry, error) {
+	return retry(ctx, r.transient, func(ctx context.Context) (jetstream.KeyValueEntry, error) { return r.KeyValue.Get(ctx, key) })
+}
+
+func (r retryingBucket) Put(ctx context.Context, key string, value []byte) (uint64, error) {
+	return retry(ctx, r.transient, func(ctx context.Context) (uint64, error) { return r.KeyValue.Put(ctx, key, value) })
+}
+
+func (r retryingBucket) Update(ctx context.Context, key string, value []byte, revision uint64) (uint64, error) {
+	return retry(ctx, r.transient, func(ctx context.Context) (uint64, error) { return r.KeyValue.Update(ctx, key, value, revision) })
 }

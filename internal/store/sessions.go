@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"strings"
@@ -72,17 +73,23 @@ func (s Table[R]) subject(tenant, name string) string {
 
 // Get returns a record, which is nil if there is none, and its revision.
 func (s Table[R]) Get(ctx context.Context, tenant, name string) (record R, revision uint64, err error) {
+	record, msg, err := s.read(ctx, tenant, name)
+	return record, msg.Sequence, err
+}
+
+// read also returns the message that holds the record, or an empty one.
+func (s Table[R]) read(ctx context.Context, tenant, name string) (record R, _ *jetstream.RawStreamMsg, err error) {
 	msg, err := s.bucket.Last(ctx, s.subject(tenant, name))
 	switch {
 	case errors.Is(err, ErrNotFound):
-		return record, 0, nil
+		return record, new(jetstream.RawStreamMsg), nil
 	case err != nil:
-		return record, 0, fmt.Errorf("reading bucket %s: %w", SessionBucket, err)
+		return record, new(jetstream.RawStreamMsg), fmt.Errorf("reading bucket %s: %w", SessionBucket, err)
 	case len(msg.Data) == 0:
-		return record, msg.Sequence, nil
+		return record, msg, nil
 	}
 	record, err = s.decode(msg.Data)
-	return record, msg.Sequence, err
+	return record, msg, err
 }
 
 func (Table[R]) decode(data []byte) (record R, err error) {
@@ -90,26 +97,37 @@ func (Table[R]) decode(data []byte) (record R, err error) {
 	return record, proto.Unmarshal(data, record)
 }
 
+// writeHeader holds a random id, by which an update knows its own write after a lost acknowledgement.
+const writeHeader = "Sluice-Write"
+
 // Update stores what change makes of a record, and starts again if another writer
 // comes between. Nil stands for no record, both ways. An error from change is
 // returned, and nothing is written.
+//
+// If an acknowledgement is lost and another writer then builds on the write, change
+// is called with a record that already has its effect. It must not apply it twice.
 func (s Table[R]) Update(ctx context.Context, tenant, name string, change func(R) (R, error)) (revision uint64, err error) {
+	writeID := rand.Text()
 	for {
-		record, revision, err := s.Get(ctx, tenant, name)
-		if err == nil {
-			record, err = change(record)
-		}
-		msg := nats.NewMsg(s.subject(tenant, name))
-		if err == nil {
-			msg.Data, err = proto.Marshal(record)
-		}
+		record, stored, err := s.read(ctx, tenant, name)
 		if err != nil {
 			return 0, err
 		}
+		if stored.Header.Get(writeHeader) == writeID {
+			return stored.Sequence, nil
+		}
+		if record, err = change(record); err != nil {
+			return 0, err
+		}
+		msg := nats.NewMsg(s.subject(tenant, name))
+		if msg.Data, err = proto.Marshal(record); err != nil {
+			return 0, err
+		}
+		msg.Header.Set(writeHeader, writeID)
 		if len(msg.Data) == 0 {
 			msg.Header.Set("KV-Operation", "DEL")
 		}
-		ack, err := s.bucket.js.PublishMsg(ctx, msg, jetstream.WithExpectLastSequencePerSubject(revision))
+		ack, err := s.bucket.js.PublishMsg(ctx, msg, jetstream.WithExpectLastSequencePerSubject(stored.Sequence))
 		if err == nil {
 			return ack.Sequence, nil
 		}

@@ -219,13 +219,19 @@ func (c *counts) add(n int) {
 	}
 }
 
+// giveBack undoes take. Like take, it does nothing the second time.
 func (c *counts) giveBack(claim Claim) error {
+	if !slices.Contains(c.Recent, claim.Journal) {
+		return nil
+	}
 	c.add(-1)
 	c.Slots = slices.DeleteFunc(c.Slots, func(id string) bool { return id == claim.ID })
 	c.Recent = slices.DeleteFunc(c.Recent, func(place uint64) bool { return place == claim.Journal })
 	return nil
 }
 
+// update changes one key by compare-and-swap. After a lost acknowledgement it calls
+// change on counts that already have its effect.
 func (l *Limiter) update(ctx context.Context, key string, change func(*counts) error) error {
 	for {
 		var c counts
