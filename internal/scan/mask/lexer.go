@@ -257,7 +257,13 @@ func (e *Editor) inFlow(b byte) bool {
 
 func (e *Editor) expectItem() {
 	e.complete, e.mayBeKey = false, true
-	e.mustBeKey = e.top().kind == flowMapping
+	e.mustBeKey = e.needsKeys()
+}
+
+// needsKeys reports whether each item in the innermost brackets must have a key.
+// YAML allows "{a b}", but a text that opens so is a printed struct or set.
+func (e *Editor) needsKeys() bool {
+	return e.top().kind == flowMapping && e.levels[0].kind >= flowMapping
 }
 
 func (e *Editor) endItem() {

@@ -19,7 +19,7 @@ var notInLiteral = func() *stops {
 // anything unusual. It reports whether it read anything.
 func (e *Editor) skimJSON(text []byte) bool {
 	complete, mayBeKey, mustBeKey := e.complete, e.mayBeKey, e.mustBeKey
-	inMapping := e.top().kind == flowMapping
+	needsKeys := e.needsKeys()
 	pos := 0
 tokens:
 	for pos < len(text) {
@@ -33,7 +33,7 @@ tokens:
 		case b == ':' && complete && mayBeKey:
 			complete, mayBeKey, mustBeKey = false, false, false
 		case b == ',' && complete && !mustBeKey:
-			complete, mayBeKey, mustBeKey = false, true, inMapping
+			complete, mayBeKey, mustBeKey = false, true, needsKeys
 		case b == ' ':
 		case b == '\n' && !e.unsure:
 			e.lineStart = e.lexed + int64(pos) + 1

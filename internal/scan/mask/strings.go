@@ -1,9 +1,6 @@
 package mask
 
-import (
-	"bytes"
-	"strings"
-)
+import "strings"
 
 // This file reads scalars: unquoted, in double quotes and in single quotes.
 
@@ -48,13 +45,18 @@ var (
 )
 
 func (e *Editor) beginUnquoted(b byte) bool {
+	held := e.inBrackets()
+	if held && !e.Whole && e.current == nil {
+		bar, known := e.atProgressBar()
+		if !known {
+			return false
+		}
+		held = !bar
+	}
 	e.mode = inUnquoted
 	e.beginScalar(unquoted)
-	if e.inBrackets() {
-		// A progress bar such as "[====" must show as it grows. Block characters open with 0xE2.
-		bar := strings.IndexByte("=.<\xe2", b) >= 0 || e.current == nil && bytes.HasPrefix(e.ahead(), []byte("--"))
-		e.scalar.held = e.Whole || !bar
-	} else if len(e.levels) == 0 {
+	e.scalar.held = held
+	if len(e.levels) == 0 {
 		// "date of birth" is a key. A time stamp and some words are a log line.
 		e.blanksLeft = 2
 		if e.current == nil && b-'0' < 10 {
@@ -66,6 +68,16 @@ func (e *Editor) beginUnquoted(b byte) bool {
 		e.content(1)
 	}
 	return true
+}
+
+// atProgressBar reports whether what follows a "[" is a bar, which must show as it grows.
+func (e *Editor) atProgressBar() (yes, known bool) {
+	for _, start := range []string{"=", "--", "...", "\xe2"} { // Block characters open with 0xE2.
+		if yes, known = e.startsWith(start); yes || !known {
+			return yes, known
+		}
+	}
+	return false, true
 }
 
 func (e *Editor) unquoted(text []byte) bool {
