@@ -36,6 +36,8 @@ func (s span) explains(f Finding, rule *rules.Rule) bool {
 		return true
 	case s.action == Allow:
 		return false
+	case f.Category == Secret && rules.IsGeneric(s.class) && !rules.IsGeneric(rule.Class):
+		return false // A vendor's token in a cookie is still that vendor's.
 	default:
 		return f.Action == Allow || s.category == f.Category && f.Offset+f.Length <= s.end
 	}

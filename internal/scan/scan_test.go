@@ -77,12 +77,12 @@ func TestClasses(t *testing.T) {
 		{"authorization-header", "Authorization: Basic %s\n", toBase64("admin:admin")},
 		{"authorization-header", "sent Bearer %s to it", random},
 		{"curl-auth-user", "curl -s \\\n  -u bob:%s localhost", "letmein"},
-		{"kubernetes-secret-yaml", "kind: Secret\nmetadata:\n  name: db\ndata:\n  %s\n", "user: YWRtaW4=\n  pw: bGV0bWVpbg=="},
-		{"kubernetes-secret-yaml", "apiVersion: v1\ndata:\n  %s\nkind: Secret\n", "pw: bGV0bWVpbg=="},
-		{"kubernetes-secret-yaml", "apiVersion: v1\ndata:\n  %s\nimmutable: true\nkind: Secret\n", "pw: bGV0bWVpbg=="},
-		{"kubernetes-secret-yaml", "apiVersion: v1\n# db\ndata:\n  %s\n  b: \"\"\nkind: Secret\n", "pw: bGV0bWVpbg=="},
-		{"kubernetes-secret-yaml", "kind: Secret\n\n# db\ndata:\n  # old\n  %s\n", "a: 'YWRtaW4='\n  # new\n  b: 'bGV0bWVpbg=='"},
-		{"kubernetes-secret-yaml", "{\n \"apiVersion\": \"v1\",\n \"data\": {\n  \"a\": \"%s\"\n },\n \"kind\": \"Secret\"\n}", "YWRtaW4=\",\n  \"b\": \"bGV0bWVpbg=="},
+		{"kubernetes-secret-yaml", "kind: Secret\nmetadata:\n  name: db\ndata:\n  user: %[1]s\n  pw: %[1]s\n", "bGV0bWVpbg=="},
+		{"kubernetes-secret-yaml", "apiVersion: v1\ndata:\n  pw: %s\nkind: Secret\n", "bGV0bWVpbg=="},
+		{"kubernetes-secret-yaml", "apiVersion: v1\ndata:\n  pw: %s\nimmutable: true\nkind: Secret\n", "bGV0bWVpbg=="},
+		{"kubernetes-secret-yaml", "apiVersion: v1\n# db\ndata:\n  pw: %s\n  b: \"\"\nkind: Secret\n", "bGV0bWVpbg=="},
+		{"kubernetes-secret-yaml", "kind: Secret\n\n# db\ndata:\n  # old\n  a: '%[1]s'\n  # new\n  b: '%[1]s'\n", "bGV0bWVpbg=="},
+		{"kubernetes-secret-yaml", "{\n \"apiVersion\": \"v1\",\n \"data\": {\n  \"a\": \"%[1]s\",\n  \"b\": \"%[1]s\"\n },\n \"kind\": \"Secret\"\n}", "bGV0bWVpbg=="},
 		{"kubernetes-secret-yaml", `{"kind":"Secret","apiVersion":"v1","metadata":{"name":"db"},"data":{"a":"%s"}}`, "bGV0bWVpbg=="},
 		{"curl-auth-user", "cat q | curl -d 'a | b' -u bob:%s localhost", "letmein"},
 		{"password", "DB_PASSWORD=%s\n", "Xk9mP2vL&q8wZr77"},
@@ -310,7 +310,11 @@ func TestFindings(t *testing.T) {
 	text := "4111111111111111, 4111-1111-1111-1111 password=[REDACTED:git-token]"
 	step := scanAll(t, standard, text, Options{Key: testKey})
 	card := Fingerprint(testKey, []byte("4111111111111111"))
-	want := []Finding{{"card", Card, 0, 16, card, Low, Redact}, {"card", Card, 18, 19, card, Low, Redact}, {"git-token", Marker, 47, 20, "", "", Allow}}
+	want := []Finding{
+		{Class: "card", Category: Card, Length: 16, Fingerprint: card, Confidence: Low, Action: Redact},
+		{Class: "card", Category: Card, Offset: 18, Length: 19, Fingerprint: card, Confidence: Low, Action: Redact},
+		{Class: "git-token", Category: Marker, Offset: 47, Length: 20, Action: Allow},
+	}
 	if !slices.Equal(step.Findings, want) {
 		t.Errorf("got %v, want %v", step.Findings, want)
 	}

@@ -43,20 +43,31 @@ func rateSecret(class string, value []byte) Confidence {
 	if class != "private-key" && isExampleKey(value) {
 		return Low
 	}
+	if !IsGeneric(class) {
+		return High
+	}
 	switch class {
 	case "authorization-header":
 		value = basicPassword(value)
-		fallthrough
-	case "password", "url-password", "curl-auth-user", "generic-api-key", "cookie", "csrf-token":
-		if isMadeUp(value) {
-			return Low
+	case "kubernetes-secret-yaml":
+		if decoded, err := base64.StdEncoding.AppendDecode(nil, value); err == nil {
+			value = decoded
 		}
-		return Medium
-	case "kubernetes-secret-yaml", "password-hash", "url-signature":
-		return Medium
-	default:
-		return High
 	}
+	if isMadeUp(value) {
+		return Low
+	}
+	return Medium
+}
+
+// IsGeneric reports whether a class of secret says where a value stood, and not whose it is.
+func IsGeneric(class string) bool {
+	switch class {
+	case "password", "url-password", "curl-auth-user", "password-hash", "generic-api-key", "authorization-header", "cookie",
+		"csrf-token", "url-signature", "kubernetes-secret-yaml":
+		return true
+	}
+	return false
 }
 
 // isExampleKey knows the keys in AWS's documentation, and the token on the front page of jwt.io.
@@ -136,7 +147,7 @@ func isMadeUp(value []byte) bool {
 	if len(value) > 64 {
 		return false
 	}
-	return isFewWords(value) || isFillers(value)
+	return isFewWords(value) || isFillers(value) || len(value) >= 12 && ascending(value)
 }
 
 // isFillers reports whether a value is nothing but fillers, which may be spelled as in "P@ssw0rd", and a short ending.

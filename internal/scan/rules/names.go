@@ -22,7 +22,7 @@ var (
 	passwordNouns = []string{"password", "passwd", "passphrase", "pwd", "passcode", "passwort", "kennwort", "contrasena", "senha"}
 	// Without one of these before it, "pass" is as likely a round or a grade.
 	passOwners = strings.Fields("db database sql mysql pg postgres redis mongo user admin root mail email smtp ftp ssh ldap proxy " +
-		"store key auth login account app")
+		"store key auth login account app require")
 	keyNouns = []string{"secret", "token", "credential", "creds", "apikey", "authorization", "bearer"}
 	// Without one of these before it, "key" is as likely that of a map or a table.
 	keyOwners = strings.Fields("api secret access private priv auth app application master signing encryption license licence client " +

@@ -33,7 +33,7 @@ func (r *Rule) Begun(m Match) bool {
 
 // namedSecretBegun is for a secret that is known by what stands before it.
 func (r *Rule) namedSecretBegun(m Match) bool {
-	name, c := lowerName(m), count(m.Value)
+	c := count(m.Value)
 	switch {
 	case !notPlaceholder(m.Value):
 		return false
@@ -42,12 +42,14 @@ func (r *Rule) namedSecretBegun(m Match) bool {
 		return c.letters() > 0 && !bytes.Contains(m.Name, []byte("[")) || c.digits > 5
 	case r.Class == "curl-auth-user" || r.Class == "private-key":
 		return true
-	case r.Class == "password" || r.Class == "generic-api-key":
-		if isAboutSecret(name) || isPath(m.Value) || isTime(m.Value) {
+	case r.field:
+		f := readField(m)
+		ended := len(f.value) < len(m.Value) && last(f.tie, 1) != '"' && last(f.tie, 1) != '\''
+		if ended || isAboutSecret(f.keyword) || isPath(m.Value) || isTime(m.Value) {
 			return false
 		}
-		if namesPassword(name) {
-			return true
+		if r.Class == "password" && (f.link != afterSpace || f.isOption()) {
+			return KindOfName(f.name) == PasswordName
 		}
 	}
 	return len(m.Value) >= 4 && !isOrdinary(m.Value) || c.digits >= 14

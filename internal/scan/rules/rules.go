@@ -1,6 +1,6 @@
 // Package rules says what the scanner looks for: a pattern for each class, and
-// the check that a match must pass. It imports scan/match, and gitleaks for the
-// formats of vendors' tokens.
+// the check that a match must pass. It imports scan/match, and gitleaks and
+// betterleaks for the formats of vendors' tokens.
 package rules
 
 import (
@@ -60,6 +60,9 @@ type Rule struct {
 	Value []byte
 	// Confidence, if set, is that of every match, whatever its value.
 	Confidence Confidence
+
+	// field says that a match is a name and its value.
+	field bool
 }
 
 // Lead is something that every match of its rules holds, and that is cheaper to
@@ -94,7 +97,7 @@ var Builtin = sync.OnceValues(Compile)
 func Compile() ([]*Rule, error) {
 	vendors, err := vendorRules()
 	if err != nil {
-		return nil, fmt.Errorf("reading the gitleaks rules: %w", err)
+		return nil, fmt.Errorf("reading the vendors' rules: %w", err)
 	}
 	marker := &Rule{Category: Marker, Program: compile(`\[REDACTED:[a-z0-9][a-z0-9._-]{0,63}\]`)}
 	return slices.Concat(keyRules(), vendors, personalRules(), nationalRules(), kubernetesRules(), contextRules(), []*Rule{marker}), nil
