@@ -147,7 +147,7 @@ func isMadeUp(value []byte) bool {
 	if len(value) > 64 {
 		return false
 	}
-	return isFewWords(value) || isFillers(value) || len(value) >= 12 && ascending(value)
+	return len(value) <= 4 || isFewWords(value) || isFillers(value) || len(value) >= 12 && ascending(value)
 }
 
 // isFillers reports whether a value is nothing but fillers, which may be spelled as in "P@ssw0rd", and a short ending.
