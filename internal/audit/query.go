@@ -14,21 +14,21 @@ import (
 
 // A Filter selects what matches every field that is set.
 type Filter struct {
-	Tenant  string            `json:"tenant,omitempty"`
-	ID      string            `json:"id,omitempty"`
-	Caller  string            `json:"caller,omitempty"`
-	User    string            `json:"user,omitempty"`
-	Labels  map[string]string `json:"labels,omitempty"`
-	Backend string            `json:"backend,omitempty"`
+	Tenant  string
+	ID      string
+	Caller  string
+	User    string
+	Labels  map[string]string
+	Backend string
 	// Outcome is a run's status, or a record's outcome.
-	Outcome string    `json:"outcome,omitempty"`
-	Since   time.Time `json:"since,omitzero"`
-	Until   time.Time `json:"until,omitzero"`
+	Outcome string
+	Since   time.Time
+	Until   time.Time
 	// Kind and Actor apply to records only.
-	Kind  string `json:"kind,omitempty"`
-	Actor string `json:"actor,omitempty"`
+	Kind  string
+	Actor string
 	// EndedSince leaves out the runs that ended before it.
-	EndedSince time.Time `json:"-"`
+	EndedSince time.Time
 
 	// alias is the other name under which User can be recorded.
 	alias string
@@ -73,18 +73,18 @@ func (x *Index) Runs(filter Filter, before uint64, limit int) (runs []Run) {
 type Search struct {
 	Filter
 	// Forward asks for the first matches after record After. Otherwise the newest are given.
-	Forward bool   `json:"forward,omitempty"`
-	After   uint64 `json:"after,omitempty"`
-	Limit   int    `json:"limit,omitempty"`
+	Forward bool
+	After   uint64
+	Limit   int
 }
 
 // Found holds records as their exact lines, oldest first.
 type Found struct {
-	Records []json.RawMessage `json:"records"`
+	Records []json.RawMessage
 	// After is where a forward search goes on from.
-	After uint64 `json:"after"`
+	After uint64
 	// More reports that the limit, or the size of one reply, left matches out.
-	More bool `json:"more"`
+	More bool
 }
 
 // Search finds records.
@@ -157,18 +157,18 @@ func (x *Index) match(search Search) (matches []row, found Found) {
 // An Export asks for the next part of the log as JSON Lines. The first call sets
 // only Since and Until; each reply holds the call that follows it.
 type Export struct {
-	Since time.Time `json:"since,omitzero"`
-	Until time.Time `json:"until,omitzero"`
+	Since time.Time
+	Until time.Time
 	// First, Page and End are the pages that begin the export, come next, and follow it.
-	First uint64 `json:"first,omitempty"`
-	Page  uint64 `json:"page,omitempty"`
-	End   uint64 `json:"end,omitempty"`
+	First uint64
+	Page  uint64
+	End   uint64
 }
 
 // Exported is one part of an export. Next is nil after the closing checkpoint.
 type Exported struct {
-	Lines []byte  `json:"lines"`
-	Next  *Export `json:"next,omitempty"`
+	Lines []byte
+	Next  *Export
 }
 
 // ErrNothingToExport means that no page falls within the period.

@@ -14,7 +14,6 @@ import (
 	"github.com/sluice-run/sluice/internal/nats/broker"
 	"github.com/sluice-run/sluice/internal/policy"
 	"github.com/sluice-run/sluice/internal/preview"
-	"github.com/sluice-run/sluice/internal/server/admin"
 	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/internal/templates"
 	"github.com/sluice-run/sluice/pipeline"
@@ -187,7 +186,7 @@ func (s *Server) development() bool {
 // share makes what the stages of one process have in common.
 func (s *Server) share(st *store.Store) (err error) {
 	s.policies = policy.NewCache(st)
-	if s.templates, err = templates.Open(s.Config.Dispatch.Templates, admin.StoredTemplates{Store: st}); err == nil {
+	if s.templates, err = templates.Open(s.Config.Dispatch.Templates, storedTemplates{Store: st}); err == nil {
 		s.onClose(func() { _ = s.templates.Close() })
 	}
 	return err

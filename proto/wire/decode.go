@@ -78,14 +78,21 @@ func (d decoder) object(path string, open json.Token, member func(key string) er
 }
 
 func (d decoder) message(path string, open json.Token, m protoreflect.Message) error {
-	fields := m.Descriptor().Fields()
+	if field := bareField(m); field != nil {
+		return d.field(path, open, m, field)
+	}
 	return d.object(path, open, func(key string) error {
-		field := fields.ByName(protoreflect.Name(key))
+		m, field := findField(m, key)
 		if field == nil && d.skipUnknown {
 			return d.Decode(new(json.RawMessage))
 		}
 		if field == nil {
-			return fmt.Errorf("unknown field %s: %s", suggest.Quote(join(path, key)), suggest.Hint(key, names(fields)))
+			return fmt.Errorf("unknown field %s: %s", suggest.Quote(join(path, key)), suggest.Hint(key, keys(m.Descriptor())))
+		}
+		if isRawJSON(field) && !field.IsList() {
+			value, err := d.raw()
+			m.Set(field, value)
+			return err
 		}
 		token, err := d.Token()
 		if err != nil || token == nil {
@@ -141,11 +148,21 @@ func (d decoder) list(path string, open json.Token, field protoreflect.FieldDesc
 const maxListLength = 100_000
 
 func (d decoder) next(path string, field protoreflect.FieldDescriptor, empty protoreflect.Value) (protoreflect.Value, error) {
+	if isRawJSON(field) {
+		return d.raw()
+	}
 	token, err := d.Token()
 	if err != nil {
 		return empty, err
 	}
 	return d.value(path, token, field, empty)
+}
+
+// raw returns the text of the next value, whatever its type.
+func (d decoder) raw() (protoreflect.Value, error) {
+	var text json.RawMessage
+	err := d.Decode(&text)
+	return protoreflect.ValueOfBytes(text), err
 }
 
 func (d decoder) value(path string, token json.Token, field protoreflect.FieldDescriptor, empty protoreflect.Value) (protoreflect.Value, error) {
@@ -182,12 +199,4 @@ func join(path, key string) string {
 		return key
 	}
 	return path + "." + key
-}
-
-func names(fields protoreflect.FieldDescriptors) []string {
-	all := make([]string, fields.Len())
-	for i := range all {
-		all[i] = string(fields.Get(i).Name())
-	}
-	return all
 }

@@ -10,9 +10,7 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
-	"google.golang.org/protobuf/runtime/protoimpl"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -26,16 +24,24 @@ func appendMessage(out []byte, m protoreflect.Message) []byte {
 	case *timestamppb.Timestamp:
 		return appendString(out, m.AsTime().Format(time.RFC3339Nano))
 	}
-	out = append(out, '{')
+	if field := bareField(m); field != nil {
+		return appendField(out, field, m.Get(field))
+	}
+	return append(appendMembers(append(out, '{'), m), '}')
+}
+
+func appendMembers(out []byte, m protoreflect.Message) []byte {
 	fields := m.Descriptor().Fields()
 	for i := range fields.Len() {
-		field := fields.Get(i)
-		if m.Has(field) || hasOption(field, sluicev1.E_Always) {
+		switch field := fields.Get(i); {
+		case isInline(field):
+			out = appendMembers(out, m.Get(field).Message())
+		case m.Has(field) || hasOption(field, sluicev1.E_Always):
 			out = appendKey(out, string(field.Name()))
 			out = appendField(out, field, m.Get(field))
 		}
 	}
-	return append(out, '}')
+	return out
 }
 
 func appendField(out []byte, field protoreflect.FieldDescriptor, value protoreflect.Value) []byte {
@@ -73,6 +79,9 @@ func appendValue(out []byte, field protoreflect.FieldDescriptor, value protorefl
 	case protoreflect.StringKind:
 		return appendString(out, value.String())
 	case protoreflect.BytesKind:
+		if isRawJSON(field) {
+			return append(out, value.Bytes()...)
+		}
 		return append(base64.StdEncoding.AppendEncode(append(out, '"'), value.Bytes()), '"')
 	case protoreflect.EnumKind:
 		if known := field.Enum().Values().ByNumber(value.Enum()); known != nil {
@@ -123,9 +132,4 @@ func appendString(out []byte, text string) []byte {
 func enumName(value protoreflect.EnumValueDescriptor) string {
 	_, name, _ := strings.Cut(string(value.Name()), "_")
 	return strings.ToLower(name)
-}
-
-func hasOption(field protoreflect.FieldDescriptor, option *protoimpl.ExtensionInfo) bool {
-	set, _ := proto.GetExtension(field.Options(), option).(bool)
-	return set
 }

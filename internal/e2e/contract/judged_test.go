@@ -8,9 +8,9 @@ import (
 	"testing"
 
 	sluice "github.com/sluice-run/sluice/clients/go"
-	"github.com/sluice-run/sluice/internal/server/admin"
 	"github.com/sluice-run/sluice/internal/server/adminapi"
 	"github.com/sluice-run/sluice/policies"
+	adminv1 "github.com/sluice-run/sluice/proto/sluice/admin/v1"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
@@ -46,7 +46,7 @@ func TestOneRevisionGovernsAnExecutionToItsEnd(t *testing.T) {
 	}
 	packed, err := bundle.Pack()
 	check(t, err)
-	second, err := admin.PushPolicy.Call(ctx, s.connect(adminapi.Admin), admin.PolicyPush{Bundle: packed})
+	second, err := adminapi.New(s.connect(adminapi.Admin)).PushPolicy(ctx, &adminv1.PolicyPush{Bundle: packed})
 	check(t, err)
 
 	// These stages have never known a time when the first revision was live.

@@ -12,9 +12,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	sluice "github.com/sluice-run/sluice/clients/go"
-	"github.com/sluice-run/sluice/internal/server/admin"
 	"github.com/sluice-run/sluice/internal/server/adminapi"
 	"github.com/sluice-run/sluice/internal/testutil/servertest"
+	adminv1 "github.com/sluice-run/sluice/proto/sluice/admin/v1"
 )
 
 func TestSessionsOutliveADrainedWorkerAndAreToldOfAKilledOne(t *testing.T) {
@@ -126,7 +126,7 @@ func TestSessionsBelongToATenantAndAreBoundedForEach(t *testing.T) {
 		t.Errorf("with room for two more, %d opened; listed: %v, %v", opened.Load(), listed, err)
 	}
 
-	_, err := admin.Halt.Call(ctx, s.connect(adminapi.Admin), admin.Target{Tenant: "acme"})
+	_, err := adminapi.New(s.connect(adminapi.Admin)).Halt(ctx, &adminv1.Target{Tenant: "acme"})
 	check(t, err)
 	if halted := expect(t, "interrupted")(ada.Run(ctx, read())); !strings.Contains(halted.Reasons[0].Message, "halted") {
 		t.Errorf("after a halt: %v", halted.Reasons)

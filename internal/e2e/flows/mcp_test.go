@@ -12,8 +12,9 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/sluice-run/sluice/internal/server/admin"
+	"github.com/sluice-run/sluice/internal/server/adminapi"
 	"github.com/sluice-run/sluice/internal/testutil/servertest"
+	adminv1 "github.com/sluice-run/sluice/proto/sluice/admin/v1"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
@@ -156,7 +157,7 @@ func TestMCPOnAServer(t *testing.T) {
 
 	held := m.ok("run_code", arguments{"code": "'review me'"}, "^status: held\nreason: it needs a review")
 	id := regexp.MustCompile(`id "(\w+)"`).FindStringSubmatch(wordsOf(held))[1]
-	_, err := admin.Approve.Call(t.Context(), s.Admin, admin.Target{ID: id})
+	_, err := adminapi.New(s.Admin).Approve(t.Context(), &adminv1.Target{Id: id})
 	must(t, err)
 	m.ok("wait_for_approval", arguments{"id": id}, "'review me'$")
 

@@ -10,8 +10,8 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	sluice "github.com/sluice-run/sluice/clients/go"
-	"github.com/sluice-run/sluice/internal/audit"
-	"github.com/sluice-run/sluice/internal/server/admin"
+	"github.com/sluice-run/sluice/internal/server/adminapi"
+	adminv1 "github.com/sluice-run/sluice/proto/sluice/admin/v1"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
@@ -76,8 +76,9 @@ func costWhileHeld(k talk) {
 	time.Sleep(2 * gap)
 	k.close()
 	soon(k.t, "the time after the last turn is charged", func() bool {
-		totals, err := admin.Usage.Call(k.t.Context(), k.s.Admin, admin.UsageQuery{Filter: audit.Filter{User: k.name}})
-		return err == nil && len(totals) == 1 && totals[0].Executions == 2 && totals[0].USD > spent+gap.Seconds()
+		usage, err := adminapi.New(k.s.Admin).GetUsage(k.t.Context(), &adminv1.UsageQuery{Filter: &adminv1.Filter{User: k.name}})
+		totals := usage.GetTotals()
+		return err == nil && len(totals) == 1 && totals[0].Executions == 2 && totals[0].Used.Usd > spent+gap.Seconds()
 	})
 }
 
@@ -139,7 +140,7 @@ func heldFork(k talk) {
 		return err == nil && result.Status == sluicev1.Status_STATUS_HELD
 	})
 	fork.run(new(sluice.Request), "succeeded")
-	_, err := admin.Approve.Call(k.t.Context(), k.s.Admin, admin.Target{Tenant: "default", ID: held.Id})
+	_, err := adminapi.New(k.s.Admin).Approve(k.t.Context(), &adminv1.Target{Tenant: "default", Id: held.Id})
 	must(k.t, err)
 	if reasons := k.ends(held.Id, "invalid").Reasons; len(reasons) != 1 || reasons[0].Rule != "resume" {
 		k.t.Errorf("a turn that asked for a snapshot met an empty session: %v", reasons)
@@ -174,7 +175,7 @@ func purgeReachesForks(k talk) {
 	made := slices.DeleteFunc(images(k.t, k.s), func(image string) bool { return slices.Contains(before, image) })
 	fork := newTalk(k.t, k.s)
 	fork.run(&sluice.Request{Resume: k.name, Snapshot: fork.name}, "succeeded")
-	_, err := admin.Purge.Call(k.t.Context(), k.s.Admin, admin.Target{Tenant: "default", ID: written.Id})
+	_, err := adminapi.New(k.s.Admin).Purge(k.t.Context(), &adminv1.Target{Tenant: "default", Id: written.Id})
 	must(k.t, err)
 	for _, gone := range []talk{k, fork} {
 		gone.run(bash("cat note"), "interrupted").wantReason("session", "was purged")

@@ -9,10 +9,10 @@ import (
 	"time"
 
 	sluice "github.com/sluice-run/sluice/clients/go"
-	"github.com/sluice-run/sluice/internal/audit"
-	"github.com/sluice-run/sluice/internal/server/admin"
+	"github.com/sluice-run/sluice/internal/server/adminapi"
 	"github.com/sluice-run/sluice/internal/testutil/servertest"
 	"github.com/sluice-run/sluice/internal/testutil/testenv"
+	adminv1 "github.com/sluice-run/sluice/proto/sluice/admin/v1"
 )
 
 // A talk is one session of a test.
@@ -80,7 +80,7 @@ func (k talk) becomes(state string) {
 func (k talk) audited(want ...string) {
 	k.t.Helper()
 	soon(k.t, fmt.Sprint("the audit log has ", want), func() bool {
-		found, err := admin.SearchAudit.Call(k.t.Context(), k.s.Admin, audit.Search{Filter: audit.Filter{Kind: "session"}, Limit: 1000})
+		found, err := adminapi.New(k.s.Admin).SearchAudit(k.t.Context(), &adminv1.Search{Filter: &adminv1.Filter{Kind: "session"}, Limit: 1000})
 		must(k.t, err)
 		return !slices.ContainsFunc(want, func(outcome string) bool {
 			return !bytes.Contains(bytes.Join(only(found.Records, k.name), nil), []byte(`"outcome":"`+outcome+`"`))

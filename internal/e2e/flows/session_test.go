@@ -17,9 +17,10 @@ import (
 
 	sluice "github.com/sluice-run/sluice/clients/go"
 	"github.com/sluice-run/sluice/internal/execution/pricing"
-	"github.com/sluice-run/sluice/internal/server/admin"
+	"github.com/sluice-run/sluice/internal/server/adminapi"
 	"github.com/sluice-run/sluice/internal/testutil/servertest"
 	"github.com/sluice-run/sluice/internal/testutil/testserver/githost"
+	adminv1 "github.com/sluice-run/sluice/proto/sluice/admin/v1"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
@@ -153,7 +154,7 @@ func refusedTurnsWedgeNothing(k talk) {
 	}
 	k.ends(denied.Id, "denied")
 	k.ends(last.Id, "succeeded")
-	_, err := admin.Approve.Call(k.t.Context(), k.s.Admin, admin.Target{Tenant: "default", ID: held.Id})
+	_, err := adminapi.New(k.s.Admin).Approve(k.t.Context(), &adminv1.Target{Tenant: "default", Id: held.Id})
 	must(k.t, err)
 	k.ends(held.Id, "succeeded")
 	k.prints(bash("cat log"), "last\nheld\n")

@@ -6,13 +6,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice-run/sluice/internal/audit"
 	"github.com/sluice-run/sluice/internal/config"
 	"github.com/sluice-run/sluice/internal/nats/broker"
 	"github.com/sluice-run/sluice/internal/server"
-	"github.com/sluice-run/sluice/internal/server/admin"
 	"github.com/sluice-run/sluice/internal/server/adminapi"
 	"github.com/sluice-run/sluice/internal/testutil/servertest"
+	adminv1 "github.com/sluice-run/sluice/proto/sluice/admin/v1"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
@@ -29,14 +28,17 @@ func TestAHoldIsAnnouncedAndExpires(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	var announced admin.Held
+	var announced struct {
+		ID      string   `json:"id"`
+		Reasons []string `json:"reasons"`
+	}
 	if err := json.Unmarshal(msg.Data, &announced); err != nil || announced.ID != "brief" || announced.Reasons[0] != "asked for" {
 		t.Fatalf("announced %s", msg.Data)
 	}
 	if result := s.reaches("brief", denied); rule(result) != "expired" {
 		t.Fatal(result)
 	}
-	if _, err := admin.Approve.Call(t.Context(), s.Admin, admin.Target{ID: "brief"}); err == nil {
+	if _, err := adminapi.New(s.Admin).Approve(t.Context(), &adminv1.Target{Id: "brief"}); err == nil {
 		t.Fatal("an expired hold was approved")
 	}
 }
@@ -50,10 +52,10 @@ func TestAHoldAndTheLogSurviveARestart(t *testing.T) {
 	s.Close()
 
 	s = site{servertest.Start(t, s.Options), t}
-	if _, err := admin.Approve.Call(t.Context(), s.Admin, admin.Target{ID: "own"}); err == nil || !strings.Contains(err.Error(), "someone else") {
+	if _, err := adminapi.New(s.Admin).Approve(t.Context(), &adminv1.Target{Id: "own"}); err == nil || !strings.Contains(err.Error(), "someone else") {
 		t.Errorf("the request's user approved it: %v", err)
 	}
-	call(s, admin.Approve, admin.Target{ID: "waits"})
+	call(s, adminapi.Client.Approve, &adminv1.Target{Id: "waits"})
 	if result := s.reaches("waits", succeeded); result.Hold.ApprovedBy != "sluice-admin" {
 		t.Fatal(result)
 	}
@@ -66,17 +68,17 @@ func TestHaltCancelsRunningQueuedAndHeldWork(t *testing.T) {
 	s.reaches("running", running)
 	s.submit(shell("queued", "sleep 600"))
 	s.run(onHold("held"), held)
-	if count := call(s, admin.Halt, admin.Target{Tenant: "another"}); count.Executions != 0 {
+	if count := call(s, adminapi.Client.Halt, &adminv1.Target{Tenant: "another"}); count.Executions != 0 {
 		t.Fatalf("another tenant's halt canceled %d", count.Executions)
 	}
 	// A comment that no page of the log could hold must not stop the log.
-	if count := call(s, admin.Halt, admin.Target{Tenant: broker.DefaultTenant, Comment: strings.Repeat("x", 3<<20)}); count.Executions != 3 {
+	if count := call(s, adminapi.Client.Halt, &adminv1.Target{Tenant: broker.DefaultTenant, Comment: strings.Repeat("x", 3<<20)}); count.Executions != 3 {
 		t.Fatalf("canceled %d", count.Executions)
 	}
 	for _, id := range []string{"running", "queued", "held"} {
 		s.reaches(id, canceled)
 	}
-	if halts := s.records(audit.Filter{Kind: "halt", Tenant: broker.DefaultTenant}); len(halts) != 1 || len(halts[0].Details["comment"]) > 3000 {
+	if halts := s.records(&adminv1.Filter{Kind: "halt", Tenant: broker.DefaultTenant}); len(halts) != 1 || len(halts[0].Details["comment"]) > 3000 {
 		t.Fatalf("%d records of the halt, or one that was not cut", len(halts))
 	}
 }

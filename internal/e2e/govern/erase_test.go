@@ -14,20 +14,24 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"google.golang.org/protobuf/proto"
+
 	sluice "github.com/sluice-run/sluice/clients/go"
+
 	"github.com/sluice-run/sluice/internal/audit"
 	"github.com/sluice-run/sluice/internal/config"
 	"github.com/sluice-run/sluice/internal/nats/broker"
 	"github.com/sluice-run/sluice/internal/server"
-	"github.com/sluice-run/sluice/internal/server/admin"
+	"github.com/sluice-run/sluice/internal/server/adminapi"
 	"github.com/sluice-run/sluice/internal/testutil/servertest"
 	"github.com/sluice-run/sluice/policies"
+	adminv1 "github.com/sluice-run/sluice/proto/sluice/admin/v1"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
-func (s site) records(filter audit.Filter) []audit.Record {
+func (s site) records(filter *adminv1.Filter) []audit.Record {
 	s.t.Helper()
-	lines := call(s, admin.SearchAudit, audit.Search{Filter: filter, Limit: 1000}).Records
+	lines := call(s, adminapi.Client.SearchAudit, &adminv1.Search{Filter: filter, Limit: 1000}).Records
 	records := make([]audit.Record, len(lines))
 	for i, line := range lines {
 		if err := json.Unmarshal(line, &records[i]); err != nil {
@@ -41,11 +45,11 @@ func (s site) records(filter audit.Filter) []audit.Record {
 func (s site) verify() string {
 	s.t.Helper()
 	var export []byte
-	for next := new(audit.Export); next != nil; {
-		part := call(s, admin.ExportAudit, *next)
+	for next := new(adminv1.Export); next != nil; {
+		part := call(s, adminapi.Client.ExportAudit, next)
 		export, next = append(export, part.Lines...), part.Next
 	}
-	if _, err := audit.Verify(bytes.NewReader(export), []string{call(s, admin.GetStatus, admin.None{}).AuditKey}); err != nil {
+	if _, err := audit.Verify(bytes.NewReader(export), []string{call(s, adminapi.Client.GetStatus, &adminv1.Empty{}).AuditKey}); err != nil {
 		s.t.Fatal(err)
 	}
 	return string(export)
@@ -100,8 +104,8 @@ func TestPurgeLeavesTheContentNowhereAndTheLogWhole(t *testing.T) {
 	if found := s.onDisk(words); len(found) != len(words) {
 		t.Fatalf("before the purge, the folder has only %q", found)
 	}
-	for _, want := range []admin.Count{{Executions: 1, Unfinished: 1}, {Unfinished: 1}} {
-		if count := call(s, admin.Purge, admin.Target{User: "u-1"}); count != want {
+	for _, want := range []*adminv1.Count{{Executions: 1, Unfinished: 1}, {Unfinished: 1}} {
+		if count := call(s, adminapi.Client.Purge, &adminv1.Target{User: "u-1"}); !proto.Equal(count, want) {
 			t.Fatalf("got %+v, want %+v", count, want)
 		}
 	}
@@ -111,7 +115,7 @@ func TestPurgeLeavesTheContentNowhereAndTheLogWhole(t *testing.T) {
 	if erased, other := s.get("private"), s.get("other"); !erased.Purged || erased.Stdout != "" || erased.Status != succeeded || other.Stdout != "kept\n" {
 		t.Errorf("got %v and %v", erased, other)
 	}
-	if purges := s.records(audit.Filter{Kind: audit.KindPurge}); len(purges) != 1 || purges[0].Actor != "sluice-admin" {
+	if purges := s.records(&adminv1.Filter{Kind: audit.KindPurge}); len(purges) != 1 || purges[0].Actor != "sluice-admin" {
 		t.Errorf("records of the purge: %+v", purges)
 	}
 	s.verify()
@@ -130,7 +134,7 @@ func (s site) replayable() int {
 	if err != nil {
 		s.t.Fatal(err)
 	}
-	return call(s, admin.ReplayPolicy, admin.Replay{Bundle: bundle}).Compared
+	return int(call(s, adminapi.Client.ReplayPolicy, &adminv1.Replay{Bundle: bundle}).Compared)
 }
 
 func TestPurgesAtOnceLeaveTheResult(t *testing.T) {
@@ -140,7 +144,7 @@ func TestPurgesAtOnceLeaveTheResult(t *testing.T) {
 	var purges errgroup.Group
 	for range 8 {
 		purges.Go(func() error {
-			_, err := admin.Purge.Call(t.Context(), s.Admin, admin.Target{Tenant: broker.DefaultTenant, ID: request.Id})
+			_, err := adminapi.New(s.Admin).Purge(t.Context(), &adminv1.Target{Tenant: broker.DefaultTenant, Id: request.Id})
 			return err
 		})
 	}
@@ -174,8 +178,8 @@ func TestTheLogExpiresAndItsRestVerifies(t *testing.T) {
 	s := start(t, "", retention(time.Second, time.Second, 2*time.Second))
 	s.run(shell("old", "true"), succeeded)
 	s.reaches("old", sluicev1.Status_STATUS_NOT_FOUND)
-	call(s, admin.Halt, admin.Target{Tenant: "another"}) // The newest page always stays.
-	eventually(t, "the records are gone", func() bool { return len(s.records(audit.Filter{ID: "old"})) == 0 })
+	call(s, adminapi.Client.Halt, &adminv1.Target{Tenant: "another"}) // The newest page always stays.
+	eventually(t, "the records are gone", func() bool { return len(s.records(&adminv1.Filter{Id: "old"})) == 0 })
 	if export := s.verify(); strings.Contains(export, `"old"`) {
 		t.Fatal(export)
 	}
@@ -201,7 +205,7 @@ func TestAHoldKeepsItsOwnRequestAndNoOtherTenants(t *testing.T) {
 	a.run(onHold("waits"), held)
 	b.run(shell("old", "true"), succeeded)
 	b.reaches("old", sluicev1.Status_STATUS_NOT_FOUND)
-	if reviewed := call(s, admin.Review, admin.Target{ID: "waits"}); !bytes.Contains(reviewed.Request, []byte(`"true"`)) {
+	if reviewed := call(s, adminapi.Client.Review, &adminv1.Target{Id: "waits"}); reviewed.Request.GetCode() != "true" {
 		t.Fatalf("%s", reviewed.Request)
 	}
 }

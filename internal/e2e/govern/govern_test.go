@@ -2,12 +2,13 @@
 package govern
 
 import (
+	"context"
 	"testing"
 	"time"
 
 	sluice "github.com/sluice-run/sluice/clients/go"
 	"github.com/sluice-run/sluice/internal/server"
-	"github.com/sluice-run/sluice/internal/server/admin"
+	"github.com/sluice-run/sluice/internal/server/adminapi"
 	"github.com/sluice-run/sluice/internal/testutil/servertest"
 	"github.com/sluice-run/sluice/internal/testutil/testenv"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
@@ -89,9 +90,9 @@ func eventually(t *testing.T, what string, holds func() bool) {
 	testenv.Await(t, 2*time.Minute, what, holds)
 }
 
-func call[Request, Reply any](s site, op admin.Op[Request, Reply], request Request) Reply {
+func call[Request, Reply any](s site, method func(adminapi.Client, context.Context, Request) (Reply, error), request Request) Reply {
 	s.t.Helper()
-	reply, err := op.Call(s.t.Context(), s.Admin, request)
+	reply, err := method(adminapi.New(s.Admin), s.t.Context(), request)
 	if err != nil {
 		s.t.Fatal(err)
 	}

@@ -14,8 +14,9 @@ import (
 	"github.com/sluice-run/sluice/internal/execution/pricing"
 	"github.com/sluice-run/sluice/internal/nats/broker"
 	"github.com/sluice-run/sluice/internal/server"
-	"github.com/sluice-run/sluice/internal/server/admin"
+	"github.com/sluice-run/sluice/internal/server/adminapi"
 	"github.com/sluice-run/sluice/internal/testutil/servertest"
+	adminv1 "github.com/sluice-run/sluice/proto/sluice/admin/v1"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
@@ -40,7 +41,7 @@ func TestThreeReplicasAdmitExactlyTheQuota(t *testing.T) {
 		sending.Wait()
 		var decisions []audit.Record
 		eventually(t, "all are decided", func() bool {
-			decisions = s.records(audit.Filter{Kind: "admission", User: quota})
+			decisions = s.records(&adminv1.Filter{Kind: "admission", User: quota})
 			return len(decisions) >= 200
 		})
 		outcomes, replicas := map[string]int{}, map[string]bool{}
@@ -78,7 +79,7 @@ func TestASlotIsFreedHoweverTheRunEnds(t *testing.T) {
 	s.reaches("canceled", canceled)
 
 	s.run(onHold("rejected"), held)
-	call(s, admin.Reject, admin.Target{ID: "rejected"})
+	call(s, adminapi.Client.Reject, &adminv1.Target{Id: "rejected"})
 	s.run(shell("last", "true"), succeeded)
 }
 
@@ -116,7 +117,8 @@ func TestBudgetsAndRatesSayWhenToRetry(t *testing.T) {
 			t.Errorf("%s is renewed at %v: %v", c.quota, c.renewed, result)
 		}
 	}
-	if totals := call(s, admin.Usage, admin.UsageQuery{Filter: audit.Filter{User: card}}); len(totals) != 1 || totals[0].Executions != 2 || totals[0].USD != 1 {
+	totals := call(s, adminapi.Client.GetUsage, &adminv1.UsageQuery{Filter: &adminv1.Filter{User: card}}).Totals
+	if len(totals) != 1 || totals[0].Executions != 2 || totals[0].Used.Usd != 1 {
 		t.Errorf("usage: %+v", totals)
 	}
 	if strings.Contains(s.verify(), card) {
@@ -131,7 +133,7 @@ quotas contains {"per": "tenant", "concurrency": 1}`)
 	first.User, second.User = "a", "b"
 	s.run(first, held)
 	s.run(second, denied)
-	call(s, admin.Reject, admin.Target{ID: "first"})
+	call(s, adminapi.Client.Reject, &adminv1.Target{Id: "first"})
 	second.Id = "again"
 	s.run(second, held)
 }

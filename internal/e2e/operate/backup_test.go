@@ -11,11 +11,10 @@ import (
 
 	sluice "github.com/sluice-run/sluice/clients/go"
 	"github.com/sluice-run/sluice/internal/nats/broker"
-	"github.com/sluice-run/sluice/internal/server/admin"
 	"github.com/sluice-run/sluice/internal/server/adminapi"
-	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/internal/testutil/clustertest"
 	"github.com/sluice-run/sluice/internal/testutil/servertest"
+	adminv1 "github.com/sluice-run/sluice/proto/sluice/admin/v1"
 )
 
 // One server's data goes to a cluster, and from there into a new data folder.
@@ -32,7 +31,7 @@ func TestBackUpAndRestore(t *testing.T) {
 	check(t, err)
 	local := []string{"--server", source.URL(), "--data", source.DataDir}
 	succeed(t, append([]string{"backup", first}, local...)...)
-	status, err := admin.GetStatus.Call(within(t), source.Admin, admin.None{})
+	status, err := adminapi.New(source.Admin).GetStatus(within(t), &adminv1.Empty{})
 	check(t, err)
 	held.AuditKey += " " + status.AuditKey
 
@@ -68,8 +67,8 @@ func TestBackUpAndRestore(t *testing.T) {
 	}
 	mustEcho(t, client, "on-the-cluster", "new")
 	eventually(t, "three copies of every stream", func() bool {
-		status, err = admin.GetStatus.Call(within(t), operator, admin.None{})
-		return err == nil && !slices.ContainsFunc(status.Streams, func(s store.StreamHealth) bool { return s.Current != 3 })
+		status, err = adminapi.New(operator).GetStatus(within(t), &adminv1.Empty{})
+		return err == nil && !slices.ContainsFunc(status.Streams, func(s *adminv1.Stream) bool { return s.Current != 3 })
 	})
 	held.AuditKey += " " + status.AuditKey
 	succeed(t, append([]string{"backup", second}, c.Flags()...)...)

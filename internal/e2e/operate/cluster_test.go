@@ -20,12 +20,12 @@ import (
 	sluice "github.com/sluice-run/sluice/clients/go"
 	"github.com/sluice-run/sluice/internal/nats/broker"
 	"github.com/sluice-run/sluice/internal/server"
-	"github.com/sluice-run/sluice/internal/server/admin"
 	"github.com/sluice-run/sluice/internal/server/adminapi"
 	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/internal/testutil/clustertest"
 	"github.com/sluice-run/sluice/internal/testutil/servertest"
 	"github.com/sluice-run/sluice/pipeline"
+	adminv1 "github.com/sluice-run/sluice/proto/sluice/admin/v1"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
@@ -222,7 +222,7 @@ func testRevoke(t *testing.T, c *clustertest.Cluster) {
 		t.Errorf("after revoking: %v", err)
 	}
 	mustEcho(t, sluice.New(bystander, "default"), "bystander", "still here")
-	_, err = admin.Halt.Call(within(t), operator, admin.Target{Tenant: "default"})
+	_, err = adminapi.New(operator).Halt(within(t), &adminv1.Target{Tenant: "default"})
 	check(t, err)
 	if reply, err := pending.NextMsgWithContext(within(t)); err != nil || !bytes.Contains(reply.Data, []byte(`"canceled"`)) {
 		t.Errorf("the reply that was pending: %v, %v", reply, err)

@@ -29,12 +29,13 @@ import (
 	sluice "github.com/sluice-run/sluice/clients/go"
 	"github.com/sluice-run/sluice/internal/config"
 	"github.com/sluice-run/sluice/internal/nats/broker"
-	"github.com/sluice-run/sluice/internal/server/admin"
+	"github.com/sluice-run/sluice/internal/server/adminapi"
 	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/internal/telemetry"
 	"github.com/sluice-run/sluice/internal/testutil/servertest"
 	"github.com/sluice-run/sluice/internal/testutil/testenv"
 	"github.com/sluice-run/sluice/pipeline"
+	adminv1 "github.com/sluice-run/sluice/proto/sluice/admin/v1"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
@@ -178,7 +179,7 @@ func testFullQueue(t *testing.T, w *watched) {
 	}
 	w.awaitMetrics(t, `sluice_refusals_total{rule="queue-full",tenant="default"} 1`)
 	eventually(t, "the pool in status", func() bool {
-		status, err := admin.GetStatus.Call(within(t), w.Admin, admin.None{})
+		status, err := adminapi.New(w.Admin).GetStatus(within(t), &adminv1.Empty{})
 		return err == nil && status.Workers[0].Pools["local"].Ready == 1
 	})
 	out := w.command(t, "status")

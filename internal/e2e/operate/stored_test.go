@@ -18,10 +18,11 @@ import (
 	"github.com/sluice-run/sluice/internal/config"
 	"github.com/sluice-run/sluice/internal/nats/broker"
 	"github.com/sluice-run/sluice/internal/server"
-	"github.com/sluice-run/sluice/internal/server/admin"
+	"github.com/sluice-run/sluice/internal/server/adminapi"
 	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/internal/testutil/servertest"
 	"github.com/sluice-run/sluice/pipeline"
+	adminv1 "github.com/sluice-run/sluice/proto/sluice/admin/v1"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
@@ -92,7 +93,7 @@ quotas contains {"per": "tenant", "executions_per_month": 1000}
 	server = servertest.Start(t, options)
 	expect(t, "accepted")(server.Client.Submit(ctx, echo("queued", "at last")))
 	eventually(t, "admission", func() bool {
-		status, err := admin.GetStatus.Call(ctx, server.Admin, admin.None{})
+		status, err := adminapi.New(server.Admin).GetStatus(ctx, &adminv1.Empty{})
 		check(t, err)
 		held.AuditKey, held.Policy = status.AuditKey, status.Policy
 		return len(status.Queues) == 1 && status.Queues[0].Step == pipeline.StepAnalysis
@@ -199,12 +200,12 @@ func checkContents(t *testing.T, client *sluice.Client, operator *nats.Conn, hel
 	if resumed := finish(t, client, &sluice.Request{Id: "resumed", Session: "again", Resume: "snapshot", Command: []string{"cat", "note"}}); resumed.Stdout != "saved\n" {
 		t.Errorf("from the snapshot: %v", resumed)
 	}
-	status, err := admin.GetStatus.Call(ctx, operator, admin.None{})
+	status, err := adminapi.New(operator).GetStatus(ctx, &adminv1.Empty{})
 	if check(t, err); status.Policy != held.Policy {
 		t.Errorf("the live policy is %s", status.Policy)
 	}
-	for next := new(audit.Export); next != nil; {
-		part, err := admin.ExportAudit.Call(ctx, operator, *next)
+	for next := new(adminv1.Export); next != nil; {
+		part, err := adminapi.New(operator).ExportAudit(ctx, next)
 		check(t, err)
 		export.Write(part.Lines)
 		next = part.Next

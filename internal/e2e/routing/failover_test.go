@@ -18,9 +18,10 @@ import (
 	"github.com/sluice-run/sluice/internal/config"
 	"github.com/sluice-run/sluice/internal/nats/broker"
 	"github.com/sluice-run/sluice/internal/server"
-	"github.com/sluice-run/sluice/internal/server/admin"
+	"github.com/sluice-run/sluice/internal/server/adminapi"
 	"github.com/sluice-run/sluice/internal/testutil/servertest"
 	"github.com/sluice-run/sluice/internal/testutil/testenv"
+	adminv1 "github.com/sluice-run/sluice/proto/sluice/admin/v1"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 	"github.com/sluice-run/sluice/sandboxes"
 	"github.com/sluice-run/sluice/sandboxes/local"
@@ -146,7 +147,7 @@ func (f fleet) want(id, want string) {
 func (f fleet) awaitTrouble(backend, trouble string) {
 	f.t.Helper()
 	await(f.t, backend+" is "+trouble, func() bool {
-		status, err := admin.GetStatus.Call(f.t.Context(), f.Admin, admin.None{})
+		status, err := adminapi.New(f.Admin).GetStatus(f.t.Context(), &adminv1.Empty{})
 		must(f.t, err)
 		for _, worker := range status.Workers {
 			for _, b := range worker.Backends {
@@ -242,9 +243,9 @@ func TestWorkOverflowsWhileEverySlotIsTaken(t *testing.T) {
 	freeDocker := occupy("docker")
 	queued, named := f.submit("true", ""), f.submit("true", "gvisor")
 	await(t, "both are queued", func() bool {
-		status, err := admin.GetStatus.Call(t.Context(), f.Admin, admin.None{})
+		status, err := adminapi.New(f.Admin).GetStatus(t.Context(), &adminv1.Empty{})
 		must(t, err)
-		return slices.ContainsFunc(status.Queues, func(q admin.Queue) bool { return q.Step == "dispatch-gvisor" && q.Executions == 2 })
+		return slices.ContainsFunc(status.Queues, func(q *adminv1.Queue) bool { return q.Step == "dispatch-gvisor" && q.Executions == 2 })
 	})
 	freeDocker()
 	f.want(queued, "succeeded gvisor:full docker:started")

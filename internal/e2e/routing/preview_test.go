@@ -27,10 +27,11 @@ import (
 	"github.com/sluice-run/sluice/internal/config"
 	"github.com/sluice-run/sluice/internal/nats/broker"
 	"github.com/sluice-run/sluice/internal/preview"
-	"github.com/sluice-run/sluice/internal/server/admin"
+	"github.com/sluice-run/sluice/internal/server/adminapi"
 	"github.com/sluice-run/sluice/internal/testutil/servertest"
 	"github.com/sluice-run/sluice/internal/testutil/testenv"
 	"github.com/sluice-run/sluice/policies"
+	adminv1 "github.com/sluice-run/sluice/proto/sluice/admin/v1"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 	"github.com/sluice-run/sluice/stages/dispatch/egress"
 )
@@ -377,7 +378,7 @@ func (s *site) newPolicy(t *testing.T) {
 	bundle["more.rego"] = []byte("package sluice.release\nblock if input.tenant == \"strict\"")
 	packed, err := bundle.Pack()
 	must(t, err)
-	_, err = admin.PushPolicy.Call(t.Context(), s.Admin, admin.PolicyPush{Bundle: packed})
+	_, err = adminapi.New(s.Admin).PushPolicy(t.Context(), &adminv1.PolicyPush{Bundle: packed})
 	must(t, err)
 	await(t, "a turn has the new policy", func() bool { return turn().PolicyRevision != before })
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)

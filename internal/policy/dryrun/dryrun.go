@@ -40,8 +40,8 @@ type Setting struct {
 	Origin     policy.Origin
 	Deployment policy.Deployment
 	Backends   []store.Backend
-	// Shelf has the analyzers. If it can fetch none, only the built-in ones run.
-	Shelf *analyze.PluginCache
+	// PluginCache has the analyzers. If it can fetch none, only the built-in ones run.
+	PluginCache *analyze.PluginCache
 	// Languages returns the languages of a template.
 	Languages func(template string) ([]sandboxes.Language, error)
 }
@@ -85,10 +85,10 @@ func (s Setting) analyze(ctx context.Context, policy *policy.Policy, admission p
 		return nil, err
 	}
 	entry.Result.Grant = &sluicev1.Grant{Analyzers: slices.DeleteFunc(slices.Clone(admission.Grant.Analyzers), func(a *sluicev1.Analyzer) bool {
-		return s.Shelf.Fetch == nil && s.Shelf.Host.Builtin(a.Name) == nil
+		return s.PluginCache.Fetch == nil && s.PluginCache.Host.Builtin(a.Name) == nil
 	})}
 	report, err := analyze.Run(ctx, analyze.Job{
-		PluginCache: s.Shelf, Scanner: policy.Scanner, Entry: entry, Request: sample,
+		PluginCache: s.PluginCache, Scanner: policy.Scanner, Entry: entry, Request: sample,
 		Open: func(string) (io.Reader, error) { return nil, errors.New("a sample's files must be inline") },
 	})
 	if err != nil {

@@ -3,7 +3,6 @@ package admin
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"math"
@@ -19,19 +18,19 @@ import (
 	"github.com/sluice-run/sluice/internal/sessions"
 	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/pipeline"
+	adminv1 "github.com/sluice-run/sluice/proto/sluice/admin/v1"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
-	"github.com/sluice-run/sluice/proto/wire"
 )
 
 // runs returns the executions that a target selects, newest first.
-func (s *Server) runs(ctx context.Context, target Target, status string) ([]audit.Run, error) {
+func (s *Server) runs(ctx context.Context, target *adminv1.Target, status string) ([]audit.Run, error) {
 	err := s.Ledger.Sync(ctx)
-	return s.Ledger.Runs(audit.Filter{Tenant: target.Tenant, ID: target.ID, User: target.User, Outcome: status}, 0, math.MaxInt), err
+	return s.Ledger.Runs(audit.Filter{Tenant: target.Tenant, ID: target.Id, User: target.User, Outcome: status}, 0, math.MaxInt), err
 }
 
 // one returns the execution that a target names by id.
-func (s *Server) one(ctx context.Context, target Target) (audit.Run, error) {
-	if err := request.CheckName("id", target.ID); err != nil {
+func (s *Server) one(ctx context.Context, target *adminv1.Target) (audit.Run, error) {
+	if err := request.CheckName("id", target.Id); err != nil {
 		return audit.Run{}, err
 	}
 	runs, err := s.runs(ctx, target, "")
@@ -39,7 +38,7 @@ func (s *Server) one(ctx context.Context, target Target) (audit.Run, error) {
 		return audit.Run{}, err
 	}
 	if len(runs) == 0 {
-		return audit.Run{}, fmt.Errorf("execution %s: %w", target.ID, store.ErrNotFound)
+		return audit.Run{}, fmt.Errorf("execution %s: %w", target.Id, store.ErrNotFound)
 	}
 	for _, run := range runs {
 		if run.Tenant != runs[0].Tenant {
@@ -49,8 +48,10 @@ func (s *Server) one(ctx context.Context, target Target) (audit.Run, error) {
 	return runs[0], nil
 }
 
-func heldOf(x *pipeline.Execution) Held {
-	held := Held{Tenant: x.Tenant, ID: x.ID(), Caller: x.Result.Caller, User: x.Result.User, Expires: x.Result.Hold.GetExpiresAt().AsTime()}
+func heldOf(x *pipeline.Execution) *adminv1.Held {
+	held := &adminv1.Held{
+		Tenant: x.Tenant, Id: x.ID(), Caller: x.Result.Caller, User: x.Result.User, Expires: x.Result.Hold.GetExpiresAt(),
+	}
 	for _, reason := range x.Result.Hold.GetReasons() {
 		held.Reasons = append(held.Reasons, reason.Message)
 	}
@@ -59,29 +60,25 @@ func heldOf(x *pipeline.Execution) Held {
 
 func (s *Server) announceHeld(msg *nats.Msg) {
 	x, err := pipeline.DecodeSeen(msg)
-	var data []byte
 	if err == nil {
-		data, err = json.Marshal(heldOf(x))
-	}
-	if err == nil {
-		err = s.Store.Conn.Publish(adminapi.HeldSubject(x.Tenant), data)
+		err = s.Store.Conn.Publish(adminapi.HeldSubject(x.Tenant), encode(heldOf(x)))
 	}
 	if err != nil {
 		s.Log.Warn("cannot announce a held execution", "error", err)
 	}
 }
 
-func (s *Server) approvals(ctx context.Context, _ string, target Target) ([]Held, error) {
+func (s *Server) approvals(ctx context.Context, _ string, target *adminv1.Target) (*adminv1.HeldList, error) {
 	const most = 500
 	runs, err := s.runs(ctx, target, sluicev1.Status_STATUS_HELD.Name())
-	waiting := []Held{}
+	var waiting []*adminv1.Held
 	for i := len(runs) - 1; i >= 0 && len(waiting) < most && err == nil; i-- {
 		var x *pipeline.Execution
 		if x, err = s.Store.Journal.Head(ctx, runs[i].Tenant, runs[i].ID); err == nil && x.Step == pipeline.StepHeld {
 			waiting = append(waiting, heldOf(x))
 		}
 	}
-	return waiting, err
+	return &adminv1.HeldList{Held: waiting}, err
 }
 
 func notHeld(x *pipeline.Execution) error {
@@ -89,30 +86,26 @@ func notHeld(x *pipeline.Execution) error {
 }
 
 // review shows an execution only while it is held, so an approver cannot read others.
-func (s *Server) review(ctx context.Context, _ string, target Target) (reviewed Reviewed, err error) {
+func (s *Server) review(ctx context.Context, _ string, target *adminv1.Target) (*adminv1.Reviewed, error) {
 	run, err := s.one(ctx, target)
 	if err != nil {
-		return reviewed, err
+		return nil, err
 	}
 	x, err := s.Store.Journal.Head(ctx, run.Tenant, run.ID)
 	if err != nil {
-		return reviewed, err
+		return nil, err
 	}
 	if x.Step != pipeline.StepHeld {
-		return reviewed, notHeld(x)
+		return nil, notHeld(x)
 	}
 	held, err := s.Store.Journal.Request(ctx, x)
 	if err != nil {
-		return reviewed, err
+		return nil, err
 	}
-	reviewed.Held = heldOf(x)
-	if reviewed.Request, err = wire.JSON.Marshal(held); err == nil {
-		reviewed.Result, err = wire.JSON.Marshal(x.Result)
-	}
-	return reviewed, err
+	return &adminv1.Reviewed{Held: heldOf(x), Request: held, Result: x.Result}, nil
 }
 
-func (s *Server) approve(ctx context.Context, actor string, target Target) (Held, error) {
+func (s *Server) approve(ctx context.Context, actor string, target *adminv1.Target) (*adminv1.Held, error) {
 	return s.decide(ctx, actor, target, func(x *pipeline.Execution) error {
 		if actor == x.Result.Caller || actor == x.Result.User {
 			return fmt.Errorf("%s asked for this execution, so someone else must approve it", actor)
@@ -126,7 +119,7 @@ func (s *Server) approve(ctx context.Context, actor string, target Target) (Held
 	})
 }
 
-func (s *Server) reject(ctx context.Context, actor string, target Target) (Held, error) {
+func (s *Server) reject(ctx context.Context, actor string, target *adminv1.Target) (*adminv1.Held, error) {
 	return s.decide(ctx, actor, target, func(x *pipeline.Execution) error {
 		x.Result.Hold.RejectedBy = actor
 		reason := pipeline.Reason("approval", "rejected", "%s rejected the execution", actor)
@@ -138,27 +131,31 @@ func (s *Server) reject(ctx context.Context, actor string, target Target) (Held,
 	})
 }
 
-func (s *Server) decide(ctx context.Context, actor string, target Target, decision func(*pipeline.Execution) error) (Held, error) {
+func (s *Server) decide(ctx context.Context, actor string, target *adminv1.Target, decision func(*pipeline.Execution) error) (*adminv1.Held, error) {
 	run, err := s.one(ctx, target)
 	if err != nil {
-		return Held{}, err
+		return nil, err
 	}
 	var refused error
 	x, err := s.Store.Journal.Update(ctx, run.Tenant, run.ID, func(x *pipeline.Execution) bool {
-		if refused = notHeld(x); x.Step == pipeline.StepHeld {
-			x.Actor, x.Result.Hold.Comment = actor, fmt.Sprintf("%.1000s", target.Comment)
-			refused = decision(x)
+		if x.Step != pipeline.StepHeld {
+			refused = notHeld(x)
+			return false
 		}
+		x.Actor = actor
+		x.Result.Hold.Comment = fmt.Sprintf("%.1000s", target.Comment)
+		refused = decision(x)
 		return refused == nil
 	})
 	if err != nil {
-		return Held{}, err
+		return nil, err
 	}
 	return heldOf(x), refused
 }
 
 // halt cancels all of a tenant's work, oldest first, so that what is running stops first.
-func (s *Server) halt(ctx context.Context, actor string, target Target) (count Count, err error) {
+func (s *Server) halt(ctx context.Context, actor string, target *adminv1.Target) (*adminv1.Count, error) {
+	count := new(adminv1.Count)
 	if err := request.CheckName("tenant", target.Tenant); err != nil {
 		return count, err
 	}
@@ -167,8 +164,9 @@ func (s *Server) halt(ctx context.Context, actor string, target Target) (count C
 		return count, err
 	}
 	// Sessions end first, or canceling a turn would start the next, and again last, for any that opened meanwhile.
-	book, runs := &sessions.Manager{Store: s.Store}, s.Ledger.Unfinished()
-	fault := book.Halt(ctx, target.Tenant, actor)
+	manager := &sessions.Manager{Store: s.Store}
+	runs := s.Ledger.Unfinished()
+	fault := manager.Halt(ctx, target.Tenant, actor)
 	for _, run := range runs {
 		if run.Tenant != target.Tenant {
 			continue
@@ -179,10 +177,11 @@ func (s *Server) halt(ctx context.Context, actor string, target Target) (count C
 			count.Executions++
 		}
 	}
-	return count, cmp.Or(fault, book.Halt(ctx, target.Tenant, actor))
+	return count, cmp.Or(fault, manager.Halt(ctx, target.Tenant, actor))
 }
 
-func (s *Server) purge(ctx context.Context, actor string, target Target) (count Count, err error) {
+func (s *Server) purge(ctx context.Context, actor string, target *adminv1.Target) (*adminv1.Count, error) {
+	count := new(adminv1.Count)
 	const batch = 500
 	eraser := lifecycle.Eraser{Store: s.Store, Ledger: s.Ledger, Actor: actor, EraseSession: (&sessions.Manager{Store: s.Store}).Erase}
 	if target.User == "" {
@@ -190,7 +189,7 @@ func (s *Server) purge(ctx context.Context, actor string, target Target) (count 
 		if err == nil {
 			err = eraser.Erase(ctx, run.Tenant, run.ID)
 		}
-		return Count{Executions: 1}, err
+		return &adminv1.Count{Executions: 1}, err
 	}
 	runs, err := s.runs(ctx, target, "")
 	if err != nil {
@@ -201,7 +200,8 @@ func (s *Server) purge(ctx context.Context, actor string, target Target) (count 
 		if errors.Is(err, store.ErrNotFound) || (err == nil && (x.RequestSeq != run.Journal || eraser.Erased(ctx, x))) {
 			continue
 		}
-		if count.More = count.Executions == batch; count.More {
+		if count.Executions == batch {
+			count.More = true
 			break
 		}
 		if err == nil {

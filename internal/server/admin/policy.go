@@ -18,6 +18,7 @@ import (
 	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/pipeline"
 	"github.com/sluice-run/sluice/policies"
+	adminv1 "github.com/sluice-run/sluice/proto/sluice/admin/v1"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
@@ -33,22 +34,23 @@ func candidate(ctx context.Context, archive []byte) (policies.Bundle, *policy.Po
 	return bundle, policy, nil
 }
 
-func (s *Server) pushPolicy(ctx context.Context, actor string, push PolicyPush) (store.Revision, error) {
+func (s *Server) pushPolicy(ctx context.Context, actor string, push *adminv1.PolicyPush) (*adminv1.Revision, error) {
 	bundle, policy, err := candidate(ctx, push.Bundle)
 	if err != nil {
-		return store.Revision{}, err
+		return nil, err
 	}
 	name := store.PolicyShadow
 	if !push.Shadow { // A shadow decides nothing, so it needs no signature.
 		name = store.PolicyLive
 		if live := s.Store.Registry.Current(store.KindPolicy)[name]; push.Replaces != "" && push.Replaces != live.Digest {
-			return store.Revision{}, fmt.Errorf("%s has changed the live policy meanwhile: review the changes again", live.Actor)
+			return nil, fmt.Errorf("%s has changed the live policy meanwhile: review the changes again", live.Actor)
 		}
 		if err := s.PolicyKeys.Verify(store.KindPolicy, policy.Revision, push.Signature); err != nil {
-			return store.Revision{}, err
+			return nil, err
 		}
 	}
-	return s.Publish(ctx, name, bundle, policy, store.Revision{Actor: actor, Comment: push.Comment, Signature: push.Signature})
+	revision, err := s.Publish(ctx, name, bundle, policy, store.Revision{Actor: actor, Comment: push.Comment, Signature: push.Signature})
+	return revisionOf(revision), err
 }
 
 // Publish makes a checked bundle the live or the shadow policy, unless it is that already.
@@ -57,7 +59,8 @@ func (s *Server) Publish(ctx context.Context, name string, bundle policies.Bundl
 		return revision, err
 	}
 	current := s.Store.Registry.Current(store.KindPolicy)
-	if revision.Digest = policy.Revision; current[name].Digest == revision.Digest && (current[name].Builtin == revision.Builtin) && revision.Signature == "" {
+	revision.Digest = policy.Revision
+	if was := current[name]; was.Digest == revision.Digest && was.Builtin == revision.Builtin && revision.Signature == "" {
 		return current[name], nil
 	}
 	revision, err := s.change(ctx, store.KindPolicy, name, "pushed", revision)
@@ -67,7 +70,7 @@ func (s *Server) Publish(ctx context.Context, name string, bundle policies.Bundl
 	return revision, err
 }
 
-func (s *Server) getPolicy(ctx context.Context, _ string, ref Ref) (files PolicyFiles, err error) {
+func (s *Server) getPolicy(ctx context.Context, _ string, ref *adminv1.Ref) (_ *adminv1.PolicyFiles, err error) {
 	registry := s.Store.Registry
 	revision, named := registry.Current(store.KindPolicy)[cmp.Or(ref.Digest, store.PolicyLive)]
 	if !named {
@@ -77,39 +80,45 @@ func (s *Server) getPolicy(ctx context.Context, _ string, ref Ref) (files Policy
 		revision.Digest, err = ref.Digest, nil
 	}
 	if err != nil {
-		return files, err
+		return nil, err
 	}
-	files.Digest = revision.Digest
-	files.Bundle, err = s.Store.Blobs.ReadAll(ctx, store.KindPolicy, store.BlobName(revision.Digest))
-	return files, err
+	bundle, err := s.Store.Blobs.ReadAll(ctx, store.KindPolicy, store.BlobName(revision.Digest))
+	return &adminv1.PolicyFiles{Digest: revision.Digest, Bundle: bundle}, err
 }
 
-func (s *Server) replay(ctx context.Context, _ string, replay Replay) (Replayed, error) {
+func (s *Server) replay(ctx context.Context, _ string, replay *adminv1.Replay) (*adminv1.Replayed, error) {
 	const page, mostChanges = 2000, 200
 	_, compiled, err := candidate(ctx, replay.Bundle)
 	if err == nil {
 		err = s.Ledger.Sync(ctx)
 	}
 	if err != nil {
-		return Replayed{}, err
+		return nil, err
 	}
-	replayed := Replayed{Changes: []Change{}}
-	for _, run := range s.Ledger.Runs(replay.Filter, replay.Before, min(cmp.Or(max(replay.Limit, 0), page), page)) {
+	replayed := new(adminv1.Replayed)
+	limit := int(min(cmp.Or(max(replay.Limit, 0), page), page))
+	for _, run := range s.Ledger.Runs(filterOf(replay.Filter), replay.Before, limit) {
 		var differences []policy.Difference
 		x, err := s.Store.Journal.Head(ctx, run.Tenant, run.ID)
 		if err == nil {
 			differences, err = s.compare(ctx, compiled, x)
 		}
-		switch replayed.Next = run.Journal; {
+		replayed.Next = run.Journal
+		switch {
 		case errors.Is(err, store.ErrNotFound):
 			replayed.Skipped++
 			continue
 		case err != nil:
 			return replayed, err
 		case len(differences) > 0:
-			replayed.Changes = append(replayed.Changes, Change{run.Tenant, run.ID, run.Accepted, differences})
+			change := &adminv1.Change{Tenant: run.Tenant, Id: run.ID, Accepted: timestampOf(run.Accepted)}
+			for _, d := range differences {
+				change.Differences = append(change.Differences, &adminv1.Difference{Gate: d.Gate, Was: d.Was, Now: d.Now})
+			}
+			replayed.Changes = append(replayed.Changes, change)
 		}
-		if replayed.Compared++; len(replayed.Changes) == mostChanges {
+		replayed.Compared++
+		if len(replayed.Changes) == mostChanges {
 			break
 		}
 	}
@@ -132,7 +141,7 @@ func (s *Server) compare(ctx context.Context, candidate *policy.Policy, x *pipel
 	return policy.Compare(ctx, governing, candidate, x.Entry, request)
 }
 
-// shadows is the line of executions that wait for the shadow policy.
+// shadows is the queue of executions that wait for the shadow policy.
 type shadows struct {
 	turn     sync.Mutex
 	waiting  atomic.Int32

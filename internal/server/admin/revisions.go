@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/internal/templates"
 	"github.com/sluice-run/sluice/plugins"
+	adminv1 "github.com/sluice-run/sluice/proto/sluice/admin/v1"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
@@ -34,14 +35,25 @@ func (s *Server) change(ctx context.Context, kind, name, outcome string, revisio
 	return revision, s.Store.Registry.Set(ctx, kind, name, revision)
 }
 
-func (s *Server) list(_ context.Context, _ string, ref Ref) (map[string]store.History, error) {
-	histories := s.Store.Registry.Histories(ref.Kind)
-	for name := range histories {
+func (s *Server) list(_ context.Context, _ string, ref *adminv1.Ref) (*adminv1.Histories, error) {
+	byName := map[string]*adminv1.History{}
+	for name, history := range s.Store.Registry.Histories(ref.Kind) {
 		if ref.Name != "" && name != ref.Name {
-			delete(histories, name)
+			continue
+		}
+		byName[name] = new(adminv1.History)
+		for _, revision := range history {
+			byName[name].Revisions = append(byName[name].Revisions, revisionOf(revision))
 		}
 	}
-	return histories, nil
+	return &adminv1.Histories{ByName: byName}, nil
+}
+
+func revisionOf(r store.Revision) *adminv1.Revision {
+	return &adminv1.Revision{
+		Digest: r.Digest, Time: timestampOf(r.Time), Actor: r.Actor, Comment: r.Comment,
+		Signature: r.Signature, Builtin: r.Builtin, Manifest: r.Manifest,
+	}
 }
 
 // find returns the revision in a history whose digest begins with what a person typed.
@@ -61,7 +73,8 @@ func find(history store.History, typed string) (found store.Revision, err error)
 	return found, nil
 }
 
-func (s *Server) rollback(ctx context.Context, actor string, ref Ref) (target store.Revision, err error) {
+func (s *Server) rollback(ctx context.Context, actor string, ref *adminv1.Ref) (_ *adminv1.Revision, err error) {
+	var target store.Revision
 	history := s.Store.Registry.History(ref.Kind, ref.Name)
 	if ref.Digest != "" {
 		target, err = find(history, ref.Digest)
@@ -69,14 +82,15 @@ func (s *Server) rollback(ctx context.Context, actor string, ref Ref) (target st
 		target, err = previous(history)
 	}
 	if err != nil {
-		return target, fmt.Errorf("%s %s: %w", ref.Kind, ref.Name, err)
+		return nil, fmt.Errorf("%s %s: %w", ref.Kind, ref.Name, err)
 	}
 	keys := map[string]signing.Trusted{store.KindPolicy: s.PolicyKeys, store.KindPlugin: s.PluginKeys}[ref.Kind]
 	if err := keys.Verify(ref.Kind, target.Digest, target.Signature); err != nil {
-		return target, err
+		return nil, err
 	}
 	target.Actor, target.Comment, target.Builtin = actor, rolledBack, false
-	return s.change(ctx, ref.Kind, ref.Name, "rolled-back", target)
+	target, err = s.change(ctx, ref.Kind, ref.Name, "rolled-back", target)
+	return revisionOf(target), err
 }
 
 const rolledBack = "rollback"
@@ -95,44 +109,46 @@ func previous(history store.History) (store.Revision, error) {
 	return store.Revision{}, errors.New("there is no earlier revision")
 }
 
-func (s *Server) remove(ctx context.Context, actor string, ref Ref) (None, error) {
+func (s *Server) remove(ctx context.Context, actor string, ref *adminv1.Ref) (*adminv1.Empty, error) {
 	if ref.Kind == store.KindPolicy && ref.Name == store.PolicyLive {
-		return None{}, errors.New("the live policy cannot be removed, only replaced")
+		return nil, errors.New("the live policy cannot be removed, only replaced")
 	}
 	if _, ok := s.Store.Registry.History(ref.Kind, ref.Name).Current(); !ok {
-		return None{}, fmt.Errorf("%s %s: %w", ref.Kind, ref.Name, store.ErrNotFound)
+		return nil, fmt.Errorf("%s %s: %w", ref.Kind, ref.Name, store.ErrNotFound)
 	}
 	_, err := s.change(ctx, ref.Kind, ref.Name, "removed", store.Revision{Actor: actor})
-	return None{}, err
+	return new(adminv1.Empty), err
 }
 
-func (s *Server) pushPlugin(ctx context.Context, actor string, push PluginPush) (Named, error) {
-	blob := Chunk{Kind: store.KindPlugin, Digest: push.Digest}
-	if err := errors.Join(blob.check(), s.PluginKeys.Verify(store.KindPlugin, push.Digest, push.Signature)); err != nil {
-		return Named{}, err
+func (s *Server) pushPlugin(ctx context.Context, actor string, push *adminv1.PluginPush) (*adminv1.NamedRevision, error) {
+	blob := &adminv1.Chunk{Kind: store.KindPlugin, Digest: push.Digest}
+	if err := errors.Join(checkChunk(blob), s.PluginKeys.Verify(store.KindPlugin, push.Digest, push.Signature)); err != nil {
+		return nil, err
 	}
 	module, err := s.Store.Blobs.ReadAll(ctx, blob.Kind, store.BlobName(push.Digest))
 	if err != nil {
-		return Named{}, err
+		return nil, err
 	}
 	plugin, err := s.Host.Load(ctx, module)
 	if err != nil {
-		return Named{}, errors.Join(err, s.Store.Blobs.Remove(ctx, blob.Kind, store.BlobName(push.Digest)))
+		return nil, errors.Join(err, s.Store.Blobs.Remove(ctx, blob.Kind, store.BlobName(push.Digest)))
 	}
 	defer plugin.Close()
-	revision, err := s.change(ctx, store.KindPlugin, plugin.Name(), "pushed", store.Revision{Digest: push.Digest, Actor: actor, Comment: push.Comment, Signature: push.Signature})
-	return Named{plugin.Name(), revision}, err
+	revision := store.Revision{Digest: push.Digest, Actor: actor, Comment: push.Comment, Signature: push.Signature}
+	revision, err = s.change(ctx, store.KindPlugin, plugin.Name(), "pushed", revision)
+	return &adminv1.NamedRevision{Name: plugin.Name(), Revision: revisionOf(revision)}, err
 }
 
-func (s *Server) pushTemplate(ctx context.Context, actor string, push Named) (None, error) {
+func (s *Server) pushTemplate(ctx context.Context, actor string, push *adminv1.NamedRevision) (*adminv1.Empty, error) {
 	err := templates.CheckName(push.Name)
 	if err == nil {
-		_, err = s.change(ctx, store.KindTemplate, push.Name, "pushed", store.Revision{Digest: push.Digest, Actor: actor, Manifest: push.Manifest})
+		revision := store.Revision{Digest: push.Revision.GetDigest(), Actor: actor, Manifest: push.Revision.GetManifest()}
+		_, err = s.change(ctx, store.KindTemplate, push.Name, "pushed", revision)
 	}
-	return None{}, err
+	return new(adminv1.Empty), err
 }
 
-func (c Chunk) check() error {
+func checkChunk(c *adminv1.Chunk) error {
 	if (c.Kind != store.KindPlugin && c.Kind != store.KindTemplate) || !digestPattern.MatchString(c.Digest) {
 		return errors.New(`a blob has the kind "plugin" or "template", and a digest "sha256:…"`)
 	}
@@ -142,19 +158,19 @@ func (c Chunk) check() error {
 	return nil
 }
 
-func (s *Server) putBlob(ctx context.Context, _ string, c Chunk) (None, error) {
-	err := c.check()
+func (s *Server) putBlob(ctx context.Context, _ string, c *adminv1.Chunk) (*adminv1.Empty, error) {
+	err := checkChunk(c)
 	if err == nil {
 		err = s.Store.Blobs.Put(ctx, c.Kind, store.BlobName(c.Digest), c.Offset, c.Data)
 	}
 	if err == nil && c.Last {
 		_, err = s.Store.Blobs.Complete(ctx, c.Kind, store.BlobName(c.Digest), c.Offset+int64(len(c.Data)), store.BlobName(c.Digest))
 	}
-	return None{}, err
+	return new(adminv1.Empty), err
 }
 
-func (s *Server) getBlob(ctx context.Context, _ string, c Chunk) (Chunk, error) {
-	if err := c.check(); err != nil {
+func (s *Server) getBlob(ctx context.Context, _ string, c *adminv1.Chunk) (*adminv1.Chunk, error) {
+	if err := checkChunk(c); err != nil {
 		return c, err
 	}
 	seal, err := s.Store.Blobs.Stat(ctx, c.Kind, store.BlobName(c.Digest))
@@ -165,9 +181,9 @@ func (s *Server) getBlob(ctx context.Context, _ string, c Chunk) (Chunk, error) 
 	return c, err
 }
 
-func (s *Server) deleteBlob(ctx context.Context, _ string, c Chunk) (None, error) {
-	if err := c.check(); err != nil {
-		return None{}, err
+func (s *Server) deleteBlob(ctx context.Context, _ string, c *adminv1.Chunk) (*adminv1.Empty, error) {
+	if err := checkChunk(c); err != nil {
+		return nil, err
 	}
-	return None{}, s.Store.Blobs.Discard(ctx, c.Kind, store.BlobName(c.Digest))
+	return new(adminv1.Empty), s.Store.Blobs.Discard(ctx, c.Kind, store.BlobName(c.Digest))
 }

@@ -1,11 +1,11 @@
+// Package admin serves the admin API, which proto/sluice/admin/v1 defines: policy, plugins,
+// templates, approvals, usage and audit. It checks no roles, because each role's NATS
+// account imports only the subjects of its own operations.
 package admin
 
 import (
 	"context"
-	"encoding/json"
-	"fmt"
 	"log/slog"
-	"slices"
 	"sync"
 	"time"
 
@@ -23,9 +23,6 @@ import (
 	"github.com/sluice-run/sluice/stages/analysis/analyze"
 )
 
-// timeLimit bounds one operation.
-const timeLimit = 5 * time.Minute
-
 // A Server answers operators. It runs beside the admission stage.
 type Server struct {
 	Store    *store.Store
@@ -34,12 +31,12 @@ type Server struct {
 	// Host tries each plugin that is pushed.
 	Host                   *plugins.Host
 	PolicyKeys, PluginKeys signing.Trusted
-	// Languages and Development are what the front and admission would use for a sample.
+	// Languages and Development are what admission would use. They serve dry runs of policy.
 	Languages   func(ctx context.Context, template string) ([]sandboxes.Language, error)
 	Development bool
 	Log         *slog.Logger
 
-	looks           looks
+	inspections     inspections
 	shadows         shadows
 	pluginCacheOnce sync.Once
 	pluginCache     *analyze.PluginCache
@@ -47,16 +44,6 @@ type Server struct {
 
 // Start answers until stop is called.
 func (s *Server) Start() (stop func(), err error) {
-	handlers := []handler{
-		PutBlob.with(s.putBlob), GetBlob.with(s.getBlob), DeleteBlob.with(s.deleteBlob),
-		PushPolicy.with(s.pushPolicy), GetPolicy.with(s.getPolicy), ReplayPolicy.with(s.replay),
-		PushPlugin.with(s.pushPlugin), PushTemplate.with(s.pushTemplate),
-		List.with(s.list), Rollback.with(s.rollback), Remove.with(s.remove),
-		Approvals.with(s.approvals), Review.with(s.review), Approve.with(s.approve), Reject.with(s.reject),
-		Halt.with(s.halt), Purge.with(s.purge),
-		Usage.with(s.usage), SearchAudit.with(s.search), ExportAudit.with(s.export), GetStatus.with(s.status),
-		Executions.with(s.executions), Inspect.with(s.inspect), CheckPolicy.with(s.checkPolicy), EvaluatePolicy.with(s.evaluatePolicy),
-	}
 	var services []*rpc.Service
 	s.shadows.complain.Interval = time.Minute
 	stop = func() {
@@ -66,7 +53,7 @@ func (s *Server) Start() (stop func(), err error) {
 		}
 	}
 	for subject, answer := range map[string]func(*nats.Msg){
-		adminapi.Subject("*"):                             func(msg *nats.Msg) { s.answer(handlers, msg) },
+		adminapi.Subject("*"):                             s.answer,
 		pipeline.SeenSubject(pipeline.StepHeld, "*", "*"): s.announceHeld,
 		pipeline.SeenSubject(pipeline.StepDone, "*", "*"): s.shadow,
 	} {
@@ -78,44 +65,4 @@ func (s *Server) Start() (stop func(), err error) {
 		services = append(services, service)
 	}
 	return stop, nil
-}
-
-func (s *Server) answer(handlers []handler, msg *nats.Msg) {
-	ctx, cancel := context.WithTimeout(context.Background(), timeLimit)
-	defer cancel()
-	var reply any
-	i := slices.IndexFunc(handlers, func(h handler) bool { return adminapi.Subject(h.name) == msg.Subject })
-	switch actor, err := rpc.Caller(msg); {
-	case err != nil:
-		reply = failure(err)
-	case i < 0:
-		reply = failure(fmt.Errorf("there is no operation %s", msg.Subject))
-	default:
-		reply = handlers[i].serve(ctx, actor, msg.Data)
-	}
-	data, err := json.Marshal(reply)
-	if limit := s.Store.Conn.MaxPayload() - store.Headroom; err == nil && int64(len(data)) > limit {
-		data, err = json.Marshal(failure(fmt.Errorf("the reply is %d bytes, and the NATS server's max_payload allows %d: ask for less", len(data), limit)))
-	}
-	if err == nil && msg.Reply != "" {
-		err = msg.Respond(data)
-	}
-	if err != nil {
-		s.Log.Warn("cannot reply to an operator", "subject", msg.Subject, "error", err)
-	}
-}
-
-func (s *Server) usage(ctx context.Context, _ string, query UsageQuery) ([]audit.Total, error) {
-	if err := s.Ledger.Sync(ctx); err != nil {
-		return nil, err
-	}
-	return s.Ledger.Usage(query.Filter, query.By)
-}
-
-func (s *Server) search(ctx context.Context, _ string, search audit.Search) (audit.Found, error) {
-	return s.Ledger.Search(ctx, search)
-}
-
-func (s *Server) export(ctx context.Context, _ string, export audit.Export) (audit.Exported, error) {
-	return s.Ledger.Export(ctx, export)
 }

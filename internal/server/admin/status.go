@@ -3,42 +3,14 @@ package admin
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"time"
 
+	"github.com/sluice-run/sluice/internal/audit"
 	"github.com/sluice-run/sluice/internal/store"
+	adminv1 "github.com/sluice-run/sluice/proto/sluice/admin/v1"
 )
-
-// Status describes the deployment.
-type Status struct {
-	Policy    string               `json:"policy"`
-	Shadow    string               `json:"shadow,omitempty"`
-	Plugins   map[string]string    `json:"plugins"`
-	Templates map[string]string    `json:"templates"`
-	Workers   []WorkerStatus       `json:"workers"`
-	Queues    []Queue              `json:"queues"`
-	Streams   []store.StreamHealth `json:"streams"`
-	AuditKey  string               `json:"audit_key"`
-}
-
-// WorkerStatus is a dispatch worker, as it last announced itself.
-type WorkerStatus struct {
-	Name     string          `json:"name"`
-	Up       bool            `json:"up"`
-	Started  time.Time       `json:"started"`
-	Backends []store.Backend `json:"backends"`
-	// Pools holds the warm pools by back end.
-	Pools map[string]store.Pool `json:"pools,omitempty"`
-}
-
-// A Queue counts a tenant's executions at one step.
-type Queue struct {
-	Tenant     string `json:"tenant"`
-	Step       string `json:"step"`
-	Executions int    `json:"executions"`
-	// Since is when the oldest of them reached the step.
-	Since time.Time `json:"since"`
-}
 
 func (s *Server) digests(kind string) map[string]string {
 	digests := map[string]string{}
@@ -48,31 +20,65 @@ func (s *Server) digests(kind string) map[string]string {
 	return digests
 }
 
-func (s *Server) status(ctx context.Context, _ string, _ None) (Status, error) {
+func (s *Server) status(ctx context.Context, _ string, _ *adminv1.Empty) (*adminv1.Status, error) {
 	policies := s.digests(store.KindPolicy)
-	status := Status{
-		Policy: policies[store.PolicyLive], Shadow: policies[store.PolicyShadow], Plugins: s.digests(store.KindPlugin), Templates: s.digests(store.KindTemplate),
-		Workers: []WorkerStatus{}, Queues: []Queue{}, AuditKey: s.Ledger.Key(),
+	status := &adminv1.Status{
+		Policy:    policies[store.PolicyLive],
+		Shadow:    policies[store.PolicyShadow],
+		Plugins:   s.digests(store.KindPlugin),
+		Templates: s.digests(store.KindTemplate),
+		AuditKey:  s.Ledger.Key(),
 	}
 	for _, worker := range s.Store.Workers.All() {
-		status.Workers = append(status.Workers, WorkerStatus{worker.Name, worker.Up(), worker.Started, worker.Backends, worker.Pools})
+		status.Workers = append(status.Workers, workerOf(worker))
 	}
 	// Status is wanted most when storage is in trouble, so it shows what it has after a while.
 	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
 	defer cancel()
-	status.Streams = s.Store.Health(ctx)
-	_ = s.Ledger.Sync(ctx)
-	queues := map[[2]string]Queue{}
-	for _, run := range s.Ledger.Unfinished() {
-		queue := queues[[2]string{run.Tenant, run.Step}]
-		if queue.Executions == 0 || run.Since.Before(queue.Since) {
-			queue.Since = run.Since
-		}
-		queues[[2]string{run.Tenant, run.Step}] = Queue{run.Tenant, run.Step, queue.Executions + 1, queue.Since}
+	for _, stream := range s.Store.Health(ctx) {
+		status.Streams = append(status.Streams, &adminv1.Stream{
+			Name: stream.Name, Messages: stream.Messages, Bytes: stream.Bytes,
+			Replicas: int64(stream.Replicas), Current: int64(stream.Current),
+		})
 	}
-	for _, queue := range queues {
-		status.Queues = append(status.Queues, queue)
-	}
-	slices.SortFunc(status.Queues, func(a, b Queue) int { return cmp.Or(cmp.Compare(a.Tenant, b.Tenant), cmp.Compare(a.Step, b.Step)) })
+	_ = s.Ledger.Sync(ctx) // Stale queues are better than none.
+	status.Queues = queuesOf(s.Ledger.Unfinished())
 	return status, nil
+}
+
+func workerOf(w store.Worker) *adminv1.Worker {
+	worker := &adminv1.Worker{Name: w.Name, Up: w.Up(), Started: timestampOf(w.Started), Pools: map[string]*adminv1.Pool{}}
+	for _, b := range w.Backends {
+		worker.Backends = append(worker.Backends, &adminv1.Backend{
+			Name: b.Name, Isolation: b.Isolation, Runtime: b.Runtime, SoftLimits: b.SoftLimits, Hosted: b.Hosted, Region: b.Region,
+			MaxMemoryMb: int64(b.MaxMemoryMB), MaxCpus: b.MaxCPUs, MaxSeconds: b.MaxSeconds, Up: b.Up, Trouble: b.Trouble,
+			Price: &adminv1.Price{
+				Execution: b.Price.Execution, Second: b.Price.Second, CpuSecond: b.Price.CPUSecond, GbSecond: b.Price.GBSecond,
+			},
+		})
+	}
+	for name, pool := range w.Pools {
+		worker.Pools[name] = &adminv1.Pool{Ready: int64(pool.Ready), Hits: int64(pool.Hits), Misses: int64(pool.Misses)}
+	}
+	return worker
+}
+
+// queuesOf counts unfinished executions by tenant and step.
+func queuesOf(runs []audit.Run) []*adminv1.Queue {
+	type key struct{ tenant, step string }
+	queues := map[key]*adminv1.Queue{}
+	for _, run := range runs {
+		queue := queues[key{run.Tenant, run.Step}]
+		if queue == nil {
+			queue = &adminv1.Queue{Tenant: run.Tenant, Step: run.Step}
+			queues[key{run.Tenant, run.Step}] = queue
+		}
+		if queue.Executions == 0 || run.Since.Before(queue.Since.AsTime()) {
+			queue.Since = timestampOf(run.Since)
+		}
+		queue.Executions++
+	}
+	return slices.SortedFunc(maps.Values(queues), func(a, b *adminv1.Queue) int {
+		return cmp.Or(cmp.Compare(a.Tenant, b.Tenant), cmp.Compare(a.Step, b.Step))
+	})
 }

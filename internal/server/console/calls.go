@@ -10,10 +10,13 @@ import (
 
 	"connectrpc.com/connect"
 	"github.com/nats-io/nats.go"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
 
-	"github.com/sluice-run/sluice/internal/server/admin"
+	"github.com/sluice-run/sluice/internal/server/adminapi"
 	"github.com/sluice-run/sluice/internal/server/httpauth"
 	"github.com/sluice-run/sluice/internal/store"
+	"github.com/sluice-run/sluice/proto/wire"
 )
 
 // maxCall has room for the largest policy, as JSON.
@@ -21,30 +24,59 @@ const maxCall = 24 << 20
 
 var errSilent = httpauth.Errorf(connect.CodeUnavailable, "Sluice is not answering: no admission stage is running, or NATS cannot be reached")
 
-type operation func(ctx context.Context, conn *nats.Conn, body []byte) (any, error)
+// An operation answers one call of a page. Its reply is written as JSON.
+type operation func(ctx context.Context, admin adminapi.Client, body []byte) (any, error)
 
-// operations are all that a page can ask of the operators' API.
+// operations are all that a page can ask of the admin API.
 var operations = map[string]operation{
-	"executions": relay(admin.Executions), "inspect": relay(admin.Inspect), "audit-search": relay(admin.SearchAudit),
-	"approvals": relay(admin.Approvals), "review": relay(admin.Review), "approve": relay(admin.Approve), "reject": relay(admin.Reject),
-	"usage": relay(admin.Usage), "status": relay(admin.GetStatus),
-	"list": relay(admin.List), "rollback": relay(admin.Rollback), "remove": relay(admin.Remove),
-
-	"policy-get": getPolicy, "policy-diff": diffPolicy,
-	"policy-check":  packing(admin.CheckPolicy, func(r *admin.Draft) *[]byte { return &r.Bundle }),
-	"policy-eval":   packing(admin.EvaluatePolicy, func(r *admin.Sample) *[]byte { return &r.Bundle }),
-	"policy-replay": packing(admin.ReplayPolicy, func(r *admin.Replay) *[]byte { return &r.Bundle }),
-	"policy-push":   packing(admin.PushPolicy, func(r *admin.PolicyPush) *[]byte { return &r.Bundle }),
+	"executions":    relay("executions"),
+	"inspect":       relay("inspect"),
+	"audit-search":  relay("audit-search"),
+	"approvals":     relay("approvals"),
+	"review":        relay("review"),
+	"approve":       relay("approve"),
+	"reject":        relay("reject"),
+	"usage":         relay("usage"),
+	"status":        relay("status"),
+	"list":          relay("list"),
+	"rollback":      relay("rollback"),
+	"remove":        relay("remove"),
+	"policy-check":  relay("policy-check"),
+	"policy-eval":   relay("policy-eval"),
+	"policy-replay": relay("policy-replay"),
+	"policy-push":   relay("policy-push"),
+	"policy-get":    getPolicy,
+	"policy-diff":   diffPolicy,
 }
 
-func relay[Request, Reply any](op admin.Op[Request, Reply]) operation {
-	return func(ctx context.Context, conn *nats.Conn, body []byte) (any, error) {
-		var request Request
-		if err := decode(body, &request); err != nil {
+// relay passes a call on to the admin API's operation of the same name.
+// Where that takes a packed bundle, the page gives the policy's files as text.
+func relay(name string) operation {
+	method := adminapi.Methods[name]
+	return func(ctx context.Context, admin adminapi.Client, body []byte) (any, error) {
+		request, response := newMessage(method.Input()), newMessage(method.Output())
+		if err := wire.JSON.UnmarshalReply(body, request.Interface()); err != nil {
+			return nil, connect.NewError(connect.CodeInvalidArgument, err)
+		}
+		if field := method.Input().Fields().ByName("bundle"); field != nil {
+			archive, err := packDraft(body)
+			if err != nil {
+				return nil, err
+			}
+			request.Set(field, protoreflect.ValueOfBytes(archive))
+		}
+		if err := admin.Call(ctx, name, request.Interface(), response.Interface()); err != nil {
 			return nil, err
 		}
-		return op.Call(ctx, conn, request)
+		data, err := wire.JSON.Marshal(response.Interface())
+		return json.RawMessage(data), err
 	}
+}
+
+// newMessage returns an empty message of a type that the admin API uses.
+func newMessage(descriptor protoreflect.MessageDescriptor) protoreflect.Message {
+	kind, _ := protoregistry.GlobalTypes.FindMessageByName(descriptor.FullName()) // Generated code registers them all.
+	return kind.New()
 }
 
 func (c *Console) call(r *http.Request) (any, error) {
@@ -58,7 +90,7 @@ func (c *Console) call(r *http.Request) (any, error) {
 		return s, nil
 	case name == "sign-out":
 		c.end(s)
-		return admin.None{}, nil
+		return struct{}{}, nil
 	case operations[name] == nil:
 		return nil, httpauth.Errorf(connect.CodeNotFound, "there is no such operation")
 	}
@@ -66,7 +98,7 @@ func (c *Console) call(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	reply, err := operations[name](r.Context(), s.conn, body)
+	reply, err := operations[name](r.Context(), adminapi.New(s.conn), body)
 	switch {
 	case err == nil || connect.CodeOf(err) != connect.CodeUnknown:
 		return reply, err
@@ -90,7 +122,7 @@ func answer(handle func(*http.Request) (any, error)) http.Handler {
 			return
 		}
 		w.Header().Set("Content-Type", "application/json")
-		_ = json.NewEncoder(w).Encode(reply) // The browser has gone.
+		_ = json.NewEncoder(w).Encode(reply) // It fails only if the browser has gone.
 	}))
 }
 

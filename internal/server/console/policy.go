@@ -2,17 +2,16 @@ package console
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"slices"
 
 	"connectrpc.com/connect"
-	"github.com/nats-io/nats.go"
 	"github.com/rogpeppe/go-internal/diff"
 
-	"github.com/sluice-run/sluice/internal/server/admin"
+	"github.com/sluice-run/sluice/internal/server/adminapi"
 	"github.com/sluice-run/sluice/internal/server/httpauth"
 	"github.com/sluice-run/sluice/policies"
+	adminv1 "github.com/sluice-run/sluice/proto/sluice/admin/v1"
 )
 
 // A draft is a policy as the editor has it: text by path.
@@ -41,35 +40,30 @@ func (d draft) pack() (archive []byte, bundle policies.Bundle, err error) {
 	return archive, bundle, nil
 }
 
-// packing is [relay] for a request that holds a bundle, which the page gives as files.
-func packing[Request, Reply any](op admin.Op[Request, Reply], bundleOf func(*Request) *[]byte) operation {
-	return func(ctx context.Context, conn *nats.Conn, body []byte) (_ any, err error) {
-		var request Request
-		var given draft
-		if err = cmp.Or(decode(body, &request), decode(body, &given)); err != nil {
-			return nil, err
-		}
-		if *bundleOf(&request), _, err = given.pack(); err != nil {
-			return nil, err
-		}
-		return op.Call(ctx, conn, request)
+// packDraft returns the archive of the draft in a request's body.
+func packDraft(body []byte) ([]byte, error) {
+	var given draft
+	if err := decode(body, &given); err != nil {
+		return nil, err
 	}
+	archive, _, err := given.pack()
+	return archive, err
 }
 
 // fetch returns the revision that a request's digest names.
-func fetch(ctx context.Context, conn *nats.Conn, body []byte) (given draft, stored policies.Bundle, err error) {
+func fetch(ctx context.Context, admin adminapi.Client, body []byte) (given draft, stored policies.Bundle, err error) {
 	if err := decode(body, &given); err != nil {
 		return given, nil, err
 	}
-	packed, err := admin.GetPolicy.Call(ctx, conn, admin.Ref{Digest: given.Digest})
+	packed, err := admin.GetPolicy(ctx, &adminv1.Ref{Digest: given.Digest})
 	if err == nil {
 		stored, err = policies.Unpack(bytes.NewReader(packed.Bundle))
 	}
 	return given, stored, err
 }
 
-func getPolicy(ctx context.Context, conn *nats.Conn, body []byte) (any, error) {
-	_, bundle, err := fetch(ctx, conn, body)
+func getPolicy(ctx context.Context, admin adminapi.Client, body []byte) (any, error) {
+	_, bundle, err := fetch(ctx, admin, body)
 	revision := draft{bundle.Digest(), map[string]string{}}
 	for name, content := range bundle {
 		revision.Files[name] = string(content)
@@ -78,8 +72,8 @@ func getPolicy(ctx context.Context, conn *nats.Conn, body []byte) (any, error) {
 }
 
 // diffPolicy returns a patch for each file in which a draft differs from a revision.
-func diffPolicy(ctx context.Context, conn *nats.Conn, body []byte) (any, error) {
-	given, was, err := fetch(ctx, conn, body)
+func diffPolicy(ctx context.Context, admin adminapi.Client, body []byte) (any, error) {
+	given, was, err := fetch(ctx, admin, body)
 	if err != nil {
 		return nil, err
 	}

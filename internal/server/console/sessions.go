@@ -14,9 +14,9 @@ import (
 	"connectrpc.com/connect"
 	"github.com/nats-io/nats.go"
 
-	"github.com/sluice-run/sluice/internal/server/admin"
 	"github.com/sluice-run/sluice/internal/server/adminapi"
 	"github.com/sluice-run/sluice/internal/server/httpauth"
+	adminv1 "github.com/sluice-run/sluice/proto/sluice/admin/v1"
 )
 
 const (
@@ -160,8 +160,8 @@ func (c *Console) signIn(r *http.Request) (any, error) {
 // roleOf learns a role from what NATS lets a login reach. It decides only which
 // pages are offered.
 func roleOf(ctx context.Context, conn *nats.Conn) (string, error) {
-	_, approving := admin.Approvals.Call(ctx, conn, admin.Target{ID: "none"})
-	_, auditing := admin.List.Call(ctx, conn, admin.Ref{Kind: "none"})
+	_, approving := adminapi.New(conn).ListApprovals(ctx, &adminv1.Target{Id: "none"})
+	_, auditing := adminapi.New(conn).ListRevisions(ctx, &adminv1.Ref{Kind: "none"})
 	switch {
 	case approving == nil && auditing == nil:
 		return adminapi.Admin, nil

@@ -38,6 +38,30 @@ var file_sluice_v1_options_proto_extTypes = []protoimpl.ExtensionInfo{
 		Tag:           "varint,51001,opt,name=octal",
 		Filename:      "sluice/v1/options.proto",
 	},
+	{
+		ExtendedType:  (*descriptorpb.FieldOptions)(nil),
+		ExtensionType: (*bool)(nil),
+		Field:         51002,
+		Name:          "sluice.v1.inline",
+		Tag:           "varint,51002,opt,name=inline",
+		Filename:      "sluice/v1/options.proto",
+	},
+	{
+		ExtendedType:  (*descriptorpb.FieldOptions)(nil),
+		ExtensionType: (*bool)(nil),
+		Field:         51003,
+		Name:          "sluice.v1.bare",
+		Tag:           "varint,51003,opt,name=bare",
+		Filename:      "sluice/v1/options.proto",
+	},
+	{
+		ExtendedType:  (*descriptorpb.FieldOptions)(nil),
+		ExtensionType: (*bool)(nil),
+		Field:         51004,
+		Name:          "sluice.v1.raw_json",
+		Tag:           "varint,51004,opt,name=raw_json",
+		Filename:      "sluice/v1/options.proto",
+	},
 }
 
 // Extension fields to descriptorpb.FieldOptions.
@@ -50,6 +74,18 @@ var (
 	//
 	// optional bool octal = 51001;
 	E_Octal = &file_sluice_v1_options_proto_extTypes[1]
+	// The fields of this message field are written as if they were its parent's.
+	//
+	// optional bool inline = 51002;
+	E_Inline = &file_sluice_v1_options_proto_extTypes[2]
+	// The message is written as the value of this field, which must be its only one.
+	//
+	// optional bool bare = 51003;
+	E_Bare = &file_sluice_v1_options_proto_extTypes[3]
+	// This bytes field holds JSON, which is written as it is and not in base64.
+	//
+	// optional bool raw_json = 51004;
+	E_RawJson = &file_sluice_v1_options_proto_extTypes[4]
 )
 
 var File_sluice_v1_options_proto protoreflect.FileDescriptor
@@ -58,7 +94,10 @@ const file_sluice_v1_options_proto_rawDesc = "" +
 	"\n" +
 	"\x17sluice/v1/options.proto\x12\tsluice.v1\x1a google/protobuf/descriptor.proto:7\n" +
 	"\x06always\x12\x1d.google.protobuf.FieldOptions\x18\xb8\x8e\x03 \x01(\bR\x06always:5\n" +
-	"\x05octal\x12\x1d.google.protobuf.FieldOptions\x18\xb9\x8e\x03 \x01(\bR\x05octalB7Z5github.com/sluice-run/sluice/proto/sluice/v1;sluicev1b\x06proto3"
+	"\x05octal\x12\x1d.google.protobuf.FieldOptions\x18\xb9\x8e\x03 \x01(\bR\x05octal:7\n" +
+	"\x06inline\x12\x1d.google.protobuf.FieldOptions\x18\xba\x8e\x03 \x01(\bR\x06inline:3\n" +
+	"\x04bare\x12\x1d.google.protobuf.FieldOptions\x18\xbb\x8e\x03 \x01(\bR\x04bare::\n" +
+	"\braw_json\x12\x1d.google.protobuf.FieldOptions\x18\xbc\x8e\x03 \x01(\bR\arawJsonB7Z5github.com/sluice-run/sluice/proto/sluice/v1;sluicev1b\x06proto3"
 
 var file_sluice_v1_options_proto_goTypes = []any{
 	(*descriptorpb.FieldOptions)(nil), // 0: google.protobuf.FieldOptions
@@ -66,10 +105,13 @@ var file_sluice_v1_options_proto_goTypes = []any{
 var file_sluice_v1_options_proto_depIdxs = []int32{
 	0, // 0: sluice.v1.always:extendee -> google.protobuf.FieldOptions
 	0, // 1: sluice.v1.octal:extendee -> google.protobuf.FieldOptions
-	2, // [2:2] is the sub-list for method output_type
-	2, // [2:2] is the sub-list for method input_type
-	2, // [2:2] is the sub-list for extension type_name
-	0, // [0:2] is the sub-list for extension extendee
+	0, // 2: sluice.v1.inline:extendee -> google.protobuf.FieldOptions
+	0, // 3: sluice.v1.bare:extendee -> google.protobuf.FieldOptions
+	0, // 4: sluice.v1.raw_json:extendee -> google.protobuf.FieldOptions
+	5, // [5:5] is the sub-list for method output_type
+	5, // [5:5] is the sub-list for method input_type
+	5, // [5:5] is the sub-list for extension type_name
+	0, // [0:5] is the sub-list for extension extendee
 	0, // [0:0] is the sub-list for field type_name
 }
 
@@ -85,7 +127,7 @@ func file_sluice_v1_options_proto_init() {
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sluice_v1_options_proto_rawDesc), len(file_sluice_v1_options_proto_rawDesc)),
 			NumEnums:      0,
 			NumMessages:   0,
-			NumExtensions: 2,
+			NumExtensions: 5,
 			NumServices:   0,
 		},
 		GoTypes:           file_sluice_v1_options_proto_goTypes,

@@ -12,14 +12,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sluice-run/sluice/internal/request"
-	"github.com/sluice-run/sluice/internal/server/admin"
+	"github.com/sluice-run/sluice/internal/server/adminapi"
 	"github.com/sluice-run/sluice/internal/suggest"
-	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+	adminv1 "github.com/sluice-run/sluice/proto/sluice/admin/v1"
 	"github.com/sluice-run/sluice/proto/wire"
 )
 
-func targetFlags(cmd *cobra.Command) *admin.Target {
-	target := new(admin.Target)
+func targetFlags(cmd *cobra.Command) *adminv1.Target {
+	target := new(adminv1.Target)
 	cmd.Flags().StringVar(&target.Tenant, "tenant", "", "only this tenant's executions")
 	return target
 }
@@ -32,17 +32,17 @@ func approvalsCommand() *cobra.Command {
 	target := targetFlags(cmd)
 	return forOperator(cmd, func(ctx context.Context, conn *nats.Conn, out *printer, args []string) error {
 		if len(args) == 1 {
-			target.ID = args[0]
-			return review(ctx, conn, out, *target)
+			target.Id = args[0]
+			return review(ctx, conn, out, target)
 		}
-		waiting, err := admin.Approvals.Call(ctx, conn, *target)
+		waiting, err := adminapi.New(conn).ListApprovals(ctx, target)
 		if err != nil {
 			return err
 		}
 		return out.report(waiting, func() {
 			rows := [][]string{{"ID", "TENANT", "CALLER", "USER", "EXPIRES", "WHY"}}
-			for _, held := range waiting {
-				rows = append(rows, []string{held.ID, held.Tenant, held.Caller, held.User, when(held.Expires), strings.Join(held.Reasons, "; ")})
+			for _, held := range waiting.Held {
+				rows = append(rows, []string{held.Id, held.Tenant, held.Caller, held.User, when(held.Expires.AsTime()), strings.Join(held.Reasons, "; ")})
 			}
 			out.table(rows)
 		})
@@ -51,15 +51,12 @@ func approvalsCommand() *cobra.Command {
 
 // review shows all that would run. Each line of the caller's text is behind a
 // margin, so that it cannot pass for one of Sluice's.
-func review(ctx context.Context, conn *nats.Conn, out *printer, target admin.Target) error {
-	reviewed, err := admin.Review.Call(ctx, conn, target)
+func review(ctx context.Context, conn *nats.Conn, out *printer, target *adminv1.Target) error {
+	reviewed, err := adminapi.New(conn).Review(ctx, target)
 	if err != nil {
 		return err
 	}
-	held, result := new(sluicev1.Request), new(sluicev1.Result)
-	if err := errors.Join(wire.JSON.UnmarshalReply(reviewed.Request, held), wire.JSON.UnmarshalReply(reviewed.Result, result)); err != nil {
-		return err
-	}
+	held, result := reviewed.Request, reviewed.Result
 	listing := func(title, text string) {
 		out.line("\n%s", oneLine(title))
 		for i, line := range strings.Split(strings.TrimSuffix(text, "\n"), "\n") {
@@ -68,8 +65,8 @@ func review(ctx context.Context, conn *nats.Conn, out *printer, target admin.Tar
 	}
 	return out.report(reviewed, func() {
 		out.table([][]string{
-			{"execution", reviewed.Tenant + "/" + reviewed.ID}, {"caller", reviewed.Caller}, {"expires", when(reviewed.Expires)},
-			{"held because", strings.Join(reviewed.Reasons, "; ")}, {"capabilities", strings.Join(result.Capabilities, ", ")},
+			{"execution", reviewed.Held.Tenant + "/" + reviewed.Held.Id}, {"caller", reviewed.Held.Caller}, {"expires", when(reviewed.Held.Expires.AsTime())},
+			{"held because", strings.Join(reviewed.Held.Reasons, "; ")}, {"capabilities", strings.Join(result.Capabilities, ", ")},
 		})
 		for _, f := range result.Findings {
 			out.line("%s:%d:%d: %s: %s [%s]", oneLine(f.Path), f.Line, f.Column, f.Severity, oneLine(f.Message), f.Rule)
@@ -97,29 +94,32 @@ func review(ctx context.Context, conn *nats.Conn, out *printer, target admin.Tar
 }
 
 func approveCommand() *cobra.Command {
-	return decisionCommand("approve", "Let a held execution run", "approved", admin.Approve)
+	return decisionCommand("approve", "Let a held execution run", "approved", adminapi.Client.Approve)
 }
 
 func rejectCommand() *cobra.Command {
-	return decisionCommand("reject", "Deny a held execution", "rejected", admin.Reject)
+	return decisionCommand("reject", "Deny a held execution", "rejected", adminapi.Client.Reject)
 }
 
-func decisionCommand(name, short, done string, op admin.Op[admin.Target, admin.Held]) *cobra.Command {
+// A decision is the client's Approve or Reject.
+type decision func(adminapi.Client, context.Context, *adminv1.Target) (*adminv1.Held, error)
+
+func decisionCommand(name, short, done string, decide decision) *cobra.Command {
 	cmd := &cobra.Command{Use: name + " ID", Short: short, Example: "  sluice " + name + " nightly-42 -m 'See ticket 881'", Args: cobra.ExactArgs(1)}
 	target := targetFlags(cmd)
 	cmd.Flags().StringVarP(&target.Comment, "message", "m", "", "why, for the caller and the audit log")
 	return forOperator(cmd, func(ctx context.Context, conn *nats.Conn, out *printer, args []string) error {
-		target.ID = args[0]
-		held, err := op.Call(ctx, conn, *target)
+		target.Id = args[0]
+		held, err := decide(adminapi.New(conn), ctx, target)
 		if err != nil {
 			return err
 		}
-		return out.report(held, func() { out.line("%s %s/%s", done, held.Tenant, held.ID) })
+		return out.report(held, func() { out.line("%s %s/%s", done, held.Tenant, held.Id) })
 	})
 }
 
 func haltCommand() *cobra.Command {
-	var target admin.Target
+	target := new(adminv1.Target)
 	cmd := &cobra.Command{
 		Use: "halt TENANT", Short: "Cancel all of a tenant's work", Args: cobra.ExactArgs(1),
 		Long:    "Cancel every execution of a tenant that is waiting, held or running. To keep new ones out as well, deny the tenant in policy.",
@@ -128,14 +128,14 @@ func haltCommand() *cobra.Command {
 	cmd.Flags().StringVarP(&target.Comment, "message", "m", "", "why, for the audit log")
 	return forOperator(cmd, func(ctx context.Context, conn *nats.Conn, out *printer, args []string) error {
 		target.Tenant = args[0]
-		count, err := admin.Halt.Call(ctx, conn, target)
+		count, err := adminapi.New(conn).Halt(ctx, target)
 		if err != nil {
 			return err
 		}
 		if count.Executions == 0 {
 			out.remark("no execution of %s was under way: if you expected some, check the tenant's name", suggest.Quote(target.Tenant))
 		}
-		return out.report(count, func() { out.line("canceled %s", counted(count.Executions, "execution")) })
+		return out.report(count, func() { out.line("canceled %s", counted(int(count.Executions), "execution")) })
 	})
 }
 
@@ -147,21 +147,21 @@ func purgeCommand() *cobra.Command {
 	target := targetFlags(cmd)
 	cmd.Flags().StringVar(&target.User, "user", "", "erase every execution that names this user")
 	return forOperator(cmd, func(ctx context.Context, conn *nats.Conn, out *printer, args []string) error {
-		if target.ID = append(args, "")[0]; (target.ID == "") == (target.User == "") {
+		if target.Id = append(args, "")[0]; (target.Id == "") == (target.User == "") {
 			return errors.New("give either an ID or --user")
 		}
-		total := admin.Count{More: true}
+		total := &adminv1.Count{More: true}
 		for total.More {
-			count, err := admin.Purge.Call(ctx, conn, *target)
+			count, err := adminapi.New(conn).Purge(ctx, target)
 			if err != nil {
 				return err
 			}
 			count.Executions += total.Executions
 			total = count
 		}
-		err := out.report(total, func() { out.line("erased %s", counted(total.Executions, "execution")) })
+		err := out.report(total, func() { out.line("erased %s", counted(int(total.Executions), "execution")) })
 		if total.Unfinished > 0 {
-			return errors.New(counted(total.Unfinished, "execution") + " had not ended: cancel them or wait, then purge again")
+			return errors.New(counted(int(total.Unfinished), "execution") + " had not ended: cancel them or wait, then purge again")
 		}
 		return err
 	})

@@ -14,9 +14,10 @@ import (
 
 	"github.com/sluice-run/sluice/cmd/sluice/internal/cli/exit"
 	"github.com/sluice-run/sluice/internal/audit"
-	"github.com/sluice-run/sluice/internal/server/admin"
+	"github.com/sluice-run/sluice/internal/server/adminapi"
 	"github.com/sluice-run/sluice/internal/signing"
 	"github.com/sluice-run/sluice/internal/textfile"
+	adminv1 "github.com/sluice-run/sluice/proto/sluice/admin/v1"
 )
 
 func auditCommand() *cobra.Command {
@@ -26,8 +27,8 @@ func auditCommand() *cobra.Command {
 }
 
 // search prints the matches: as the exact lines of the log, or through text.
-func search(ctx context.Context, conn *nats.Conn, out *printer, query audit.Search, text func([]audit.Record)) error {
-	found, err := admin.SearchAudit.Call(ctx, conn, query)
+func search(ctx context.Context, conn *nats.Conn, out *printer, query *adminv1.Search, text func([]audit.Record)) error {
+	found, err := adminapi.New(conn).SearchAudit(ctx, query)
 	if err == nil {
 		err = printRecords(out, found.Records, text)
 	}
@@ -37,7 +38,7 @@ func search(ctx context.Context, conn *nats.Conn, out *printer, query audit.Sear
 	return err
 }
 
-func printRecords(out *printer, lines []json.RawMessage, text func([]audit.Record)) error {
+func printRecords(out *printer, lines [][]byte, text func([]audit.Record)) error {
 	records := make([]audit.Record, len(lines))
 	for i, line := range lines {
 		if out.json {
@@ -52,7 +53,7 @@ func printRecords(out *printer, lines []json.RawMessage, text func([]audit.Recor
 	return nil
 }
 
-func recordFilter(cmd *cobra.Command) *audit.Filter {
+func recordFilter(cmd *cobra.Command) *adminv1.Filter {
 	filter := filterFlags(cmd)
 	cmd.Flags().StringVar(&filter.Kind, "kind", "", "only this kind, such as admission, result, call, approval or policy")
 	cmd.Flags().StringVar(&filter.Outcome, "outcome", "", "only this outcome, such as denied")
@@ -63,9 +64,9 @@ func recordFilter(cmd *cobra.Command) *audit.Filter {
 func auditSearch() *cobra.Command {
 	cmd := &cobra.Command{Use: "search", Short: "Find the newest records that match", Example: "  sluice audit search --outcome denied --since 24h", Args: cobra.NoArgs}
 	filter := recordFilter(cmd)
-	limit := cmd.Flags().Int("limit", 100, "how many records at most")
+	limit := cmd.Flags().Int64("limit", 100, "how many records at most")
 	return forOperator(cmd, func(ctx context.Context, conn *nats.Conn, out *printer, _ []string) error {
-		return search(ctx, conn, out, audit.Search{Filter: *filter, Limit: *limit}, func(records []audit.Record) {
+		return search(ctx, conn, out, &adminv1.Search{Filter: filter, Limit: *limit}, func(records []audit.Record) {
 			if printLog(out, records); len(records) == 0 {
 				out.remark("no record matches: each value has to be spelt as in the log")
 			}
@@ -77,8 +78,8 @@ func auditTail() *cobra.Command {
 	cmd := &cobra.Command{Use: "tail", Short: "Print records as they are written", Example: "  sluice audit tail --kind call --json", Args: cobra.NoArgs}
 	filter := recordFilter(cmd)
 	return forOperator(cmd, func(ctx context.Context, conn *nats.Conn, out *printer, _ []string) error {
-		for query := (audit.Search{Filter: *filter, Limit: 10}); ; {
-			found, err := admin.SearchAudit.Call(ctx, conn, query)
+		for query := (&adminv1.Search{Filter: filter, Limit: 10}); ; {
+			found, err := adminapi.New(conn).SearchAudit(ctx, query)
 			if ctx.Err() != nil {
 				return nil
 			}
@@ -97,9 +98,9 @@ func auditShow() *cobra.Command {
 	cmd := &cobra.Command{Use: "show ID", Short: "Tell one execution's story", Example: "  sluice audit show nightly-42", Args: cobra.ExactArgs(1)}
 	target := targetFlags(cmd)
 	return forOperator(cmd, func(ctx context.Context, conn *nats.Conn, out *printer, args []string) error {
-		var story []json.RawMessage
-		for query := (audit.Search{Filter: audit.Filter{Tenant: target.Tenant, ID: args[0]}, Forward: true, Limit: 1000}); ; {
-			found, err := admin.SearchAudit.Call(ctx, conn, query)
+		var story [][]byte
+		for query := (&adminv1.Search{Filter: &adminv1.Filter{Tenant: target.Tenant, Id: args[0]}, Forward: true, Limit: 1000}); ; {
+			found, err := adminapi.New(conn).SearchAudit(ctx, query)
 			if err != nil {
 				return err
 			}
@@ -115,7 +116,7 @@ func auditShow() *cobra.Command {
 }
 
 func auditExport() *cobra.Command {
-	next := new(audit.Export)
+	next := new(adminv1.Export)
 	cmd := &cobra.Command{
 		Use: "export", Short: "Write the log as JSON Lines, with its signed checkpoints", Args: cobra.NoArgs,
 		Example: "  sluice audit export --since 2026-01-01 > audit.jsonl",
@@ -123,7 +124,7 @@ func auditExport() *cobra.Command {
 	periodFlags(cmd, &next.Since, &next.Until)
 	return forOperator(cmd, func(ctx context.Context, conn *nats.Conn, out *printer, _ []string) error {
 		for next != nil {
-			part, err := admin.ExportAudit.Call(ctx, conn, *next)
+			part, err := adminapi.New(conn).ExportAudit(ctx, next)
 			if err != nil {
 				return err
 			}
@@ -139,7 +140,7 @@ func auditExport() *cobra.Command {
 func auditKey() *cobra.Command {
 	cmd := &cobra.Command{Use: "key", Short: "Print the public key that signs the log", Example: "  sluice audit key > audit.pub", Args: cobra.NoArgs}
 	return forOperator(cmd, func(ctx context.Context, conn *nats.Conn, out *printer, _ []string) error {
-		status, err := admin.GetStatus.Call(ctx, conn, admin.None{})
+		status, err := adminapi.New(conn).GetStatus(ctx, &adminv1.Empty{})
 		if err != nil {
 			return err
 		}

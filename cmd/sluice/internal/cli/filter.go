@@ -5,14 +5,15 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/sluice-run/sluice/internal/audit"
 	"github.com/sluice-run/sluice/internal/config"
+	adminv1 "github.com/sluice-run/sluice/proto/sluice/admin/v1"
 )
 
 // filterFlags adds the flags that select executions.
-func filterFlags(cmd *cobra.Command) *audit.Filter {
-	filter, flags := new(audit.Filter), cmd.Flags()
+func filterFlags(cmd *cobra.Command) *adminv1.Filter {
+	filter, flags := new(adminv1.Filter), cmd.Flags()
 	flags.StringVar(&filter.Tenant, "tenant", "", "only this tenant")
 	flags.StringVar(&filter.Caller, "caller", "", "only this caller")
 	flags.StringVar(&filter.User, "user", "", "only this user")
@@ -22,25 +23,25 @@ func filterFlags(cmd *cobra.Command) *audit.Filter {
 	return filter
 }
 
-func periodFlags(cmd *cobra.Command, since, until *time.Time) {
+func periodFlags(cmd *cobra.Command, since, until **timestamppb.Timestamp) {
 	cmd.Flags().Var(moment{since}, "since", "from a date (UTC), an RFC 3339 time, or an age such as 24h or 7d")
 	cmd.Flags().Var(moment{until}, "until", "up to, but not including, such a time")
 }
 
 // A moment is a flag that holds a time.
-type moment struct{ time *time.Time }
+type moment struct{ time **timestamppb.Timestamp }
 
 func (moment) Type() string   { return "TIME" }
 func (moment) String() string { return "" }
 
 func (m moment) Set(text string) error {
 	if age, err := config.ParseDuration(text); err == nil {
-		*m.time = time.Now().Add(-age)
+		*m.time = timestamppb.New(time.Now().Add(-age))
 		return nil
 	}
 	for _, layout := range []string{time.RFC3339Nano, time.DateOnly, time.DateTime, time.DateTime + "Z07:00"} {
 		if parsed, err := time.Parse(layout, text); err == nil {
-			*m.time = parsed
+			*m.time = timestamppb.New(parsed)
 			return nil
 		}
 	}

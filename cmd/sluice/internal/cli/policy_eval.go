@@ -78,7 +78,7 @@ func (e *evaluator) evaluate(ctx context.Context, compiled *policy.Policy, sampl
 	}
 	defer host.Close()
 	setting := dryrun.Setting{
-		Origin: e.origin, Shelf: &analyze.PluginCache{Host: host},
+		Origin: e.origin, PluginCache: &analyze.PluginCache{Host: host},
 		Deployment: policy.Deployment{Plugins: policy.Plugins(nil), Credentials: access.For(e.origin.Tenant)},
 		Languages:  func(string) ([]sandboxes.Language, error) { return sandboxes.BuiltinLanguages(), nil },
 	}

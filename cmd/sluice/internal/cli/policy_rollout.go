@@ -15,9 +15,10 @@ import (
 
 	"github.com/sluice-run/sluice/internal/audit"
 	"github.com/sluice-run/sluice/internal/policy"
-	"github.com/sluice-run/sluice/internal/server/admin"
+	"github.com/sluice-run/sluice/internal/server/adminapi"
 	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/policies"
+	adminv1 "github.com/sluice-run/sluice/proto/sluice/admin/v1"
 )
 
 // packed checks a policy here first, so that its mistakes are shown with the folder's name.
@@ -31,7 +32,7 @@ func packed(ctx context.Context, dir string) (archive []byte, digest string, err
 }
 
 func policyPush() *cobra.Command {
-	var push admin.PolicyPush
+	push := new(adminv1.PolicyPush)
 	cmd := &cobra.Command{
 		Use: "push DIR", Short: "Make a policy live on every worker, or try it in shadow mode", Args: cobra.ExactArgs(1),
 		Example: "  sluice policy push policy --shadow\n  sluice policy push policy -m 'Hold subprocesses' --key policy.key",
@@ -46,7 +47,7 @@ func policyPush() *cobra.Command {
 		if push.Signature, err = sign(digest); err != nil {
 			return err
 		}
-		revision, err := admin.PushPolicy.Call(ctx, conn, push)
+		revision, err := adminapi.New(conn).PushPolicy(ctx, push)
 		if err != nil {
 			return err
 		}
@@ -64,65 +65,68 @@ func policyShadow() *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&stop, "stop", false, "end shadow mode")
 	return forOperator(cmd, func(ctx context.Context, conn *nats.Conn, out *printer, _ []string) error {
-		ref := admin.Ref{Kind: store.KindPolicy, Name: store.PolicyShadow}
-		histories, err := admin.List.Call(ctx, conn, ref)
+		ref := &adminv1.Ref{Kind: store.KindPolicy, Name: store.PolicyShadow}
+		histories, err := adminapi.New(conn).ListRevisions(ctx, ref)
 		if err != nil {
 			return err
 		}
-		shadow, ok := histories[ref.Name].Current()
-		if !ok {
+		shadow := histories.ByName[ref.Name].Current()
+		if shadow == nil {
 			return errors.New("no policy is in shadow mode: `sluice policy push DIR --shadow` starts one")
 		}
 		if stop {
-			if _, err := admin.Remove.Call(ctx, conn, ref); err != nil {
+			if _, err := adminapi.New(conn).Remove(ctx, ref); err != nil {
 				return err
 			}
 			return out.report(shadow, func() { out.line("%s has left shadow mode", short(shadow.Digest)) })
 		}
-		return search(ctx, conn, out, audit.Search{Filter: audit.Filter{Kind: "shadow", Since: shadow.Time}, Limit: 1000}, func(records []audit.Record) {
+		return search(ctx, conn, out, &adminv1.Search{Filter: &adminv1.Filter{Kind: "shadow", Since: shadow.Time}, Limit: 1000}, func(records []audit.Record) {
 			for _, record := range records {
-				printChange(out, record.Tenant, record.ID, policy.Difference{Gate: record.Outcome, Was: record.Details["was"], Now: record.Details["now"]})
+				printChange(out, record.Tenant, record.ID, &adminv1.Difference{Gate: record.Outcome, Was: record.Details["was"], Now: record.Details["now"]})
 			}
-			out.line("%s since %s went into shadow mode at %s", counted(len(records), "difference"), short(shadow.Digest), when(shadow.Time))
+			out.line("%s since %s went into shadow mode at %s", counted(len(records), "difference"), short(shadow.Digest), when(shadow.Time.AsTime()))
 		})
 	})
 }
 
-func printChange(out *printer, tenant, id string, d policy.Difference) {
+func printChange(out *printer, tenant, id string, d *adminv1.Difference) {
 	out.line("%s/%s %s\n  was: %s\n  now: %s", tenant, id, d.Gate, oneLine(d.Was), oneLine(d.Now))
 }
 
 func policyReplay() *cobra.Command {
-	var limit int
+	var limit int64
 	cmd := &cobra.Command{
 		Use: "replay DIR", Short: "Run a policy over past decisions, and list what would change", Args: cobra.ExactArgs(1),
 		Example: "  sluice policy replay policy --since 7d --tenant acme",
 	}
 	filter := filterFlags(cmd)
-	cmd.Flags().IntVar(&limit, "limit", 10_000, "how many executions to go back at most")
+	cmd.Flags().Int64Var(&limit, "limit", 10_000, "how many executions to go back at most")
 	return forOperator(cmd, func(ctx context.Context, conn *nats.Conn, out *printer, args []string) (err error) {
-		replay := admin.Replay{Filter: *filter}
+		replay := &adminv1.Replay{Filter: filter}
 		if replay.Bundle, _, err = packed(ctx, args[0]); err != nil {
 			return err
 		}
-		all := admin.Replayed{Changes: []admin.Change{}}
+		all := new(adminv1.Replayed)
 		for replay.Limit = limit; replay.Limit > 0; replay.Limit = limit - all.Compared - all.Skipped {
-			page, err := admin.ReplayPolicy.Call(ctx, conn, replay)
+			page, err := adminapi.New(conn).ReplayPolicy(ctx, replay)
 			if err != nil {
 				return err
 			}
-			all.Compared, all.Skipped, all.Changes = all.Compared+page.Compared, all.Skipped+page.Skipped, append(all.Changes, page.Changes...)
-			if replay.Before = page.Next; page.Next == 0 {
+			all.Compared += page.Compared
+			all.Skipped += page.Skipped
+			all.Changes = append(all.Changes, page.Changes...)
+			if page.Next == 0 {
 				break
 			}
+			replay.Before = page.Next
 		}
 		return out.report(all, func() {
 			for _, change := range all.Changes {
 				for _, difference := range change.Differences {
-					printChange(out, change.Tenant, change.ID, difference)
+					printChange(out, change.Tenant, change.Id, difference)
 				}
 			}
-			out.line("%d of %s would change", len(all.Changes), counted(all.Compared, "execution"))
+			out.line("%d of %s would change", len(all.Changes), counted(int(all.Compared), "execution"))
 			if all.Skipped > 0 {
 				out.line("%d more could not be replayed: they were never judged, or their request is gone", all.Skipped)
 			}
@@ -133,7 +137,7 @@ func policyReplay() *cobra.Command {
 func policyList() *cobra.Command {
 	cmd := &cobra.Command{Use: "list", Short: "List the revisions, newest first", Example: "  sluice policy list", Args: cobra.NoArgs}
 	return forOperator(cmd, func(ctx context.Context, conn *nats.Conn, out *printer, _ []string) error {
-		return listRevisions(ctx, conn, out, admin.Ref{Kind: store.KindPolicy}, true)
+		return listRevisions(ctx, conn, out, &adminv1.Ref{Kind: store.KindPolicy}, true)
 	})
 }
 
@@ -146,7 +150,7 @@ func revisionOf(ctx context.Context, conn *nats.Conn, name string) (policies.Bun
 }
 
 func stored(ctx context.Context, conn *nats.Conn, name string) (policies.Bundle, error) {
-	files, err := admin.GetPolicy.Call(ctx, conn, admin.Ref{Digest: name})
+	files, err := adminapi.New(conn).GetPolicy(ctx, &adminv1.Ref{Digest: name})
 	if err != nil {
 		return nil, err
 	}

@@ -10,10 +10,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sluice-run/sluice/cmd/sluice/internal/cli/plugin"
-	"github.com/sluice-run/sluice/internal/server/admin"
+	"github.com/sluice-run/sluice/internal/server/adminapi"
 	"github.com/sluice-run/sluice/internal/signing"
 	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/plugins"
+	adminv1 "github.com/sluice-run/sluice/proto/sluice/admin/v1"
 )
 
 func keygenCommand() *cobra.Command {
@@ -49,21 +50,27 @@ func signingFlags(cmd *cobra.Command, kind string, comment *string) func(digest 
 	}
 }
 
-func listRevisions(ctx context.Context, conn *nats.Conn, out *printer, ref admin.Ref, past bool) error {
-	histories, err := admin.List.Call(ctx, conn, ref)
+func listRevisions(ctx context.Context, conn *nats.Conn, out *printer, ref *adminv1.Ref, past bool) error {
+	histories, err := adminapi.New(conn).ListRevisions(ctx, ref)
 	if err != nil {
 		return err
 	}
 	type listed struct {
-		admin.Named
+		Name string `json:"name"`
+		store.Revision
 		Current bool `json:"current"`
 	}
 	all := []listed{}
-	for _, name := range sortedKeys(histories) {
-		for i, revision := range histories[name] {
-			if revision.Digest != "" && (i == 0 || past) {
-				all = append(all, listed{admin.Named{Name: name, Revision: revision}, i == 0})
+	for _, name := range sortedKeys(histories.ByName) {
+		for i, r := range histories.ByName[name].Revisions {
+			if r.Digest == "" || (i > 0 && !past) {
+				continue
 			}
+			revision := store.Revision{
+				Digest: r.Digest, Time: r.Time.AsTime(), Actor: r.Actor, Comment: r.Comment,
+				Signature: r.Signature, Builtin: r.Builtin, Manifest: r.Manifest,
+			}
+			all = append(all, listed{name, revision, i == 0})
 		}
 	}
 	return out.report(all, func() {
@@ -88,7 +95,7 @@ func rollbackCommand(kind string) *cobra.Command {
 		if kind == store.KindPolicy {
 			args = append([]string{store.PolicyLive}, args...)
 		}
-		revision, err := admin.Rollback.Call(ctx, conn, admin.Ref{Kind: kind, Name: args[0], Digest: append(args, "")[1]})
+		revision, err := adminapi.New(conn).Rollback(ctx, &adminv1.Ref{Kind: kind, Name: args[0], Digest: append(args, "")[1]})
 		if err != nil {
 			return err
 		}
@@ -101,12 +108,12 @@ func pluginCommand() *cobra.Command {
 	list := forOperator(&cobra.Command{
 		Use: "list [NAME]", Short: "List the pushed plugins, or one plugin's revisions", Example: "  sluice plugin list", Args: cobra.MaximumNArgs(1),
 	}, func(ctx context.Context, conn *nats.Conn, out *printer, args []string) error {
-		return listRevisions(ctx, conn, out, admin.Ref{Kind: store.KindPlugin, Name: append(args, "")[0]}, len(args) == 1)
+		return listRevisions(ctx, conn, out, &adminv1.Ref{Kind: store.KindPlugin, Name: append(args, "")[0]}, len(args) == 1)
 	})
 	remove := forOperator(&cobra.Command{
 		Use: "rm NAME", Short: "Stop using a plugin; a rollback brings it back", Example: "  sluice plugin rm house-rules", Args: cobra.ExactArgs(1),
 	}, func(ctx context.Context, conn *nats.Conn, out *printer, args []string) error {
-		if _, err := admin.Remove.Call(ctx, conn, admin.Ref{Kind: store.KindPlugin, Name: args[0]}); err != nil {
+		if _, err := adminapi.New(conn).Remove(ctx, &adminv1.Ref{Kind: store.KindPlugin, Name: args[0]}); err != nil {
 			return err
 		}
 		return out.report(map[string]string{"removed": args[0]}, func() { out.line("removed %s", args[0]) })
@@ -116,7 +123,7 @@ func pluginCommand() *cobra.Command {
 }
 
 func pluginPush() *cobra.Command {
-	var push admin.PluginPush
+	push := new(adminv1.PluginPush)
 	cmd := &cobra.Command{
 		Use: "push FILE", Short: "Give a plugin to every analysis worker", Args: cobra.ExactArgs(1),
 		Example: "  sluice plugin push plugin.wasm -m 'Ban os.system' --key plugins.key",
@@ -134,13 +141,13 @@ func pluginPush() *cobra.Command {
 		if push.Signature, err = sign(push.Digest); err != nil {
 			return err
 		}
-		if err := admin.Upload(ctx, conn, store.KindPlugin, push.Digest, bytes.NewReader(module)); err != nil {
+		if err := uploadBlob(ctx, adminapi.New(conn), store.KindPlugin, push.Digest, bytes.NewReader(module)); err != nil {
 			return err
 		}
-		pushed, err := admin.PushPlugin.Call(ctx, conn, push)
+		pushed, err := adminapi.New(conn).PushPlugin(ctx, push)
 		if err != nil {
 			return fmt.Errorf("%s was refused: %w", args[0], err)
 		}
-		return out.report(pushed, func() { out.line("%s is live as %s", pushed.Name, pushed.Digest) })
+		return out.report(pushed, func() { out.line("%s is live as %s", pushed.Name, pushed.Revision.GetDigest()) })
 	})
 }

@@ -13,13 +13,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sluice-run/sluice/internal/audit"
-	"github.com/sluice-run/sluice/internal/server/admin"
+	"github.com/sluice-run/sluice/internal/server/adminapi"
+	adminv1 "github.com/sluice-run/sluice/proto/sluice/admin/v1"
 )
 
 func statusCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "status", Short: "Show a server's workers, queues, pools, revisions and streams", Example: "  sluice status --json", Args: cobra.NoArgs}
 	return forOperator(cmd, func(ctx context.Context, conn *nats.Conn, out *printer, _ []string) error {
-		status, err := admin.GetStatus.Call(ctx, conn, admin.None{})
+		status, err := adminapi.New(conn).GetStatus(ctx, &adminv1.Empty{})
 		if err != nil {
 			return err
 		}
@@ -36,7 +37,7 @@ func statusCommand() *cobra.Command {
 	})
 }
 
-func revisionRows(status admin.Status) [][]string {
+func revisionRows(status *adminv1.Status) [][]string {
 	rows := [][]string{{"KIND", "NAME", "REVISION"}, {"policy", "live", short(status.Policy)}}
 	if status.Shadow != "" {
 		rows = append(rows, []string{"policy", "shadow", short(status.Shadow)})
@@ -50,7 +51,7 @@ func revisionRows(status admin.Status) [][]string {
 	return rows
 }
 
-func workerRows(status admin.Status) [][]string {
+func workerRows(status *adminv1.Status) [][]string {
 	rows := [][]string{{"WORKER", "BACK END", "STATE", "POOL"}}
 	for _, worker := range status.Workers {
 		for _, backend := range worker.Backends {
@@ -69,15 +70,15 @@ func workerRows(status admin.Status) [][]string {
 	return rows
 }
 
-func queueRows(status admin.Status) [][]string {
+func queueRows(status *adminv1.Status) [][]string {
 	rows := [][]string{{"QUEUE", "TENANT", "EXECUTIONS", "OLDEST"}}
 	for _, queue := range status.Queues {
-		rows = append(rows, []string{queue.Step, queue.Tenant, strconv.Itoa(queue.Executions), max(time.Since(queue.Since), 0).Round(time.Second).String()})
+		rows = append(rows, []string{queue.Step, queue.Tenant, strconv.FormatInt(queue.Executions, 10), max(time.Since(queue.Since.AsTime()), 0).Round(time.Second).String()})
 	}
 	return rows
 }
 
-func streamRows(status admin.Status) [][]string {
+func streamRows(status *adminv1.Status) [][]string {
 	rows := [][]string{{"STREAM", "MESSAGES", "SIZE", "COPIES"}}
 	for _, stream := range status.Streams {
 		row := []string{stream.Name, strconv.FormatUint(stream.Messages, 10), humanize.IBytes(stream.Bytes), fmt.Sprintf("%d of %d", stream.Current, stream.Replicas)}
@@ -97,10 +98,10 @@ read. The log of the worker that is named has the cause.`,
 		Example: "  sluice dead-letters --since 24h",
 	}
 	filter := filterFlags(cmd)
-	limit := cmd.Flags().Int("limit", 100, "how many at most")
+	limit := cmd.Flags().Int64("limit", 100, "how many at most")
 	return forOperator(cmd, func(ctx context.Context, conn *nats.Conn, out *printer, _ []string) error {
 		filter.Kind = "dead-letter"
-		return search(ctx, conn, out, audit.Search{Filter: *filter, Limit: *limit}, func(records []audit.Record) {
+		return search(ctx, conn, out, &adminv1.Search{Filter: filter, Limit: *limit}, func(records []audit.Record) {
 			rows := [][]string{{"TIME", "TENANT", "ID", "ENDED AS", "WORKER", "WHERE"}}
 			for _, record := range records {
 				var result struct{ Reasons []struct{ Stage string } }

@@ -7,7 +7,6 @@ import (
 	firecrackercli "github.com/sluice-run/sluice/cmd/sluice/internal/cli/firecracker"
 	"github.com/sluice-run/sluice/cmd/sluice/internal/cli/template"
 	"github.com/sluice-run/sluice/internal/config"
-	"github.com/sluice-run/sluice/internal/server/admin"
 	"github.com/sluice-run/sluice/internal/server/adminapi"
 	"github.com/sluice-run/sluice/internal/templates"
 	"github.com/sluice-run/sluice/sandboxes/firecracker"
@@ -37,7 +36,7 @@ func (t *templateSource) open() (config.Config, *templates.Store, error) {
 		if err != nil {
 			return settings, nil, err
 		}
-		remote = admin.Templates{Conn: conn}
+		remote = remoteTemplates{adminapi.New(conn)}
 	}
 	shared, err := templates.Open(settings.Dispatch.Templates, remote)
 	return settings, shared, err

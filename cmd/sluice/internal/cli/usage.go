@@ -10,14 +10,15 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
 
-	"github.com/sluice-run/sluice/internal/audit"
-	"github.com/sluice-run/sluice/internal/server/admin"
+	"github.com/sluice-run/sluice/internal/server/adminapi"
+	adminv1 "github.com/sluice-run/sluice/proto/sluice/admin/v1"
 )
 
 var usageColumns = []string{"executions", "cpu_seconds", "wall_seconds", "memory_gb_seconds", "usd"}
 
-func usageValues(total audit.Total) []float64 {
-	return []float64{float64(total.Executions), total.CPUSeconds, total.WallSeconds, total.MemoryGBSeconds, total.USD}
+func usageValues(total *adminv1.Total) []float64 {
+	used := total.GetUsed()
+	return []float64{float64(total.Executions), used.GetCpuSeconds(), used.GetWallSeconds(), used.GetMemoryGbSeconds(), used.GetUsd()}
 }
 
 func usageCommand() *cobra.Command {
@@ -31,10 +32,11 @@ func usageCommand() *cobra.Command {
 	cmd.Flags().StringSliceVar(&by, "by", []string{"tenant"}, "group by any of tenant, caller, user, label:NAME, backend, status, hour, day, month")
 	cmd.Flags().BoolVar(&asCSV, "csv", false, "print CSV")
 	forOperator(cmd, func(ctx context.Context, conn *nats.Conn, out *printer, _ []string) error {
-		totals, err := admin.Usage.Call(ctx, conn, admin.UsageQuery{Filter: *filter, By: by})
+		reply, err := adminapi.New(conn).GetUsage(ctx, &adminv1.UsageQuery{Filter: filter, By: by})
 		if err != nil {
 			return err
 		}
+		totals := reply.Totals
 		if asCSV {
 			return csv.NewWriter(out.stdout()).WriteAll(usageRows(by, totals, spreadsheetText))
 		}
@@ -55,7 +57,7 @@ func usageCommand() *cobra.Command {
 	return cmd
 }
 
-func usageRows(by []string, totals []audit.Total, text func(string) string) [][]string {
+func usageRows(by []string, totals []*adminv1.Total, text func(string) string) [][]string {
 	rows := [][]string{slices.Concat(by, usageColumns)}
 	for _, total := range totals {
 		var row []string
