@@ -65,7 +65,7 @@ func (x *Index) Find(dst []Place, text []byte, from, to int) []Place {
 			dst = s.report(dst, state&s.last, pos+1)
 			state &^= s.last
 		}
-		if eight := binary.LittleEndian.Uint64(text[pos:]); x.literals.hashes[hash(eight&fold)] != 0 {
+		if eight := binary.LittleEndian.Uint64(text[pos:]); x.literals.has(eight & fold) {
 			dst = x.literals.report(dst, eight, ^uint64(0), pos)
 		}
 	}
@@ -82,23 +82,23 @@ func (x *Index) Find(dst []Place, text []byte, from, to int) []Place {
 // state after that byte; or one within eight bytes of the end, with the state
 // before it.
 func (x *Index) skip(text []byte, pos int, state uint64) (int, uint64) {
-	hashes, table := &x.literals.hashes, &x.shapes.table
+	literals, table := &x.literals, &x.shapes.table
 	// No last bit is set here, so adding the first bits never carries.
 	first, last := x.shapes.first, x.shapes.last
 	rest := text[pos:]
 	for ; len(rest) >= 12; rest = rest[4:] {
 		raw := binary.LittleEndian.Uint64(rest)
 		eight := raw & fold
-		if state = (state*2 + first) & table[byte(raw)]; state&last != 0 || hashes[hash(eight)] != 0 {
+		if state = (state*2 + first) & table[byte(raw)]; state&last != 0 || literals.has(eight) {
 			return len(text) - len(rest), state
 		}
-		if state = (state*2 + first) & table[byte(raw>>8)]; state&last != 0 || hashes[hash(eight>>8)] != 0 {
+		if state = (state*2 + first) & table[byte(raw>>8)]; state&last != 0 || literals.has(eight>>8) {
 			return len(text) - len(rest) + 1, state
 		}
-		if state = (state*2 + first) & table[byte(raw>>16)]; state&last != 0 || hashes[hash(eight>>16)] != 0 {
+		if state = (state*2 + first) & table[byte(raw>>16)]; state&last != 0 || literals.has(eight>>16) {
 			return len(text) - len(rest) + 2, state
 		}
-		if state = (state*2 + first) & table[byte(raw>>24)]; state&last != 0 || hashes[hash(eight>>24)] != 0 {
+		if state = (state*2 + first) & table[byte(raw>>24)]; state&last != 0 || literals.has(eight>>24) {
 			return len(text) - len(rest) + 3, state
 		}
 	}

@@ -20,10 +20,19 @@ const (
 func hash(gram uint64) uint32 { return uint32(gram) * (0x02F3779B << 5) >> 16 }
 
 type literals struct {
-	hashes  [1 << 16]uint8
-	buckets [1 << 10][]entry
+	// hashes is not zero for a gram of some pattern. Its bits and those of fifths say
+	// which first and fifth bytes such a pattern can have, by their lowest three bits.
+	hashes, fifths [1 << 16]uint8
+	buckets        [1 << 10][]entry
 	// byFirst serves the last three bytes of a text, which make no gram.
 	byFirst [256][]entry
+}
+
+// has reports whether a pattern could open with five folded bytes. One place in twenty
+// in source code passes the first test, and the others refuse most of those.
+func (l *literals) has(five uint64) bool {
+	h := hash(five)
+	return l.hashes[h] != 0 && l.hashes[h]>>(five&7)&(l.fifths[h]>>(five>>32&7))&1 != 0
 }
 
 // An entry holds the bits that every match has in its first eight bytes.
@@ -63,9 +72,14 @@ func (l *literals) add(id int, p *match.Program) bool {
 			mask, bits := set.Common()
 			e.mask, e.bits = e.mask<<8|uint64(mask), e.bits<<8|uint64(bits)
 		}
+		var fifths uint8
+		for b := range opening[4].All {
+			fifths |= 1 << (b & 7)
+		}
 		for _, gram := range grams[i] {
 			h := hash(gram)
-			l.hashes[h] = 1
+			l.hashes[h] |= 1 << (gram & 7)
+			l.fifths[h] |= fifths
 			l.buckets[h>>6] = merge(l.buckets[h>>6], e)
 			l.byFirst[byte(gram)] = merge(l.byFirst[byte(gram)], e)
 		}

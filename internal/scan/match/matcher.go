@@ -65,6 +65,7 @@ func (m *Matcher) Reset(text []byte) {
 // At tries p at one position. With final set the text has ended, and the
 // outcome is never Undecided.
 func (m *Matcher) At(p *Program, pos int, final bool) Result {
+	p = p.loaded()
 	if final != m.final {
 		m.final = final
 		m.epoch++

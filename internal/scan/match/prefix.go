@@ -58,7 +58,7 @@ func (p place) step(take func(Set, place)) {
 // values that it can have.
 func (p *Program) Columns(n int) []Set {
 	columns := make([]Set, n)
-	place{in: p.start}.columns(columns)
+	place{in: p.loaded().start}.columns(columns)
 	return columns
 }
 
@@ -98,6 +98,6 @@ func (p *Program) Openings(depth, width, limit int) ([][]Set, bool) {
 			}
 		})
 	}
-	walk(place{in: p.start}, 0)
+	walk(place{in: p.loaded().start}, 0)
 	return all, len(all) <= limit
 }

@@ -3,7 +3,10 @@
 // and say from which byte on the answer matters. It imports nothing of Sluice.
 package match
 
-import "regexp/syntax"
+import (
+	"regexp/syntax"
+	"sync"
+)
 
 type op uint8
 
@@ -40,6 +43,18 @@ var accept = &inst{op: opAccept, first: Any}
 type Program struct {
 	start  *inst
 	groups bool
+	// load, if set, returns the program that this one stands for.
+	load func() *Program
+}
+
+// Lazy returns a program that is compiled when it is first used.
+func Lazy(compile func() *Program) *Program { return &Program{load: sync.OnceValue(compile)} }
+
+func (p *Program) loaded() *Program {
+	if p.load != nil {
+		return p.load()
+	}
+	return p
 }
 
 // Sequence returns a program that matches one byte from each set in turn. From

@@ -10,19 +10,11 @@ func commandRules() []*Rule {
 		login   = `[^\s:"']{0,128}:`
 		str     = `[bu]?(?:"[^"\n]{1,128}"|'[^'\n]{1,128}'|[\w.]{1,40})`
 
-		// These take the password straight after -p, or after a flag and a space.
-		mysql = `\b(?:mysql(?:dump|admin|import|check|sh)?|mariadb(?:-dump)?|7z[ar]? [aextl]|unrar)\b` + options + `-p`
-		dashP = `\b(?:sshpass|(?:docker|podman|az|oc|cf|registry) login|mongo(?:sh|dump|restore|export|import)?|cqlsh|` +
-			`cypher-shell|(?i:psexec))\b`
-		others = `(?:\bredis-cli\b` + options + `-a|\b(?:sqlcmd|mosquitto_[ps]ub|ipmitool|unzip|zip -\w{1,4})\b` + options + `-P|` +
-			`\bldap(?:search|add|modify|delete|whoami)\b` + options + `-w|\bhtpasswd -\w{0,3}b\w{0,3} (?:\S{1,128} ){1,2}?[\w.@-]{1,64}|` +
-			`ConvertTo-SecureString(?: -String)?|\bmasterauth|\bnet user \S{1,64}) `
-		inline = `(?:-pass(?:in|out|word)? pass:|\bsmbclient\b` + options + `-U ?[^\s%]{1,64}%)`
-
 		// In lower case and with no quotes after it, this is prose.
-		sql  = `IDENTIFIED (?:WITH \w{1,32} )?BY (?:PASSWORD )?` + anyValue + `|identified (?:with \w{1,32} )?by (?:password )?'([^'\n]{1,256})'(?:\W|\z)`
-		call = `(?:\bauth ?= ?[(\[]|(?:Basic|Digest|Ntlm|Proxy|[._]?basic_?)(?i:auth)\(|\.login\(|NetworkCredential\(|` +
-			`PasswordCredentials\(|PasswordAuthentication\(|PlainCredentials\(|getConnection\(` + str + `, ?)` + str + `, ?`
+		sql      = `(?:WITH \w{1,32} )?BY (?:PASSWORD )?` + anyValue
+		lowerSQL = `(?:with \w{1,32} )?by (?:password )?'([^'\n]{1,256})'(?:\W|\z)`
+		calls    = `(?:\bauth ?= ?[(\[]|(?:Basic|Digest|Ntlm|Proxy|basic_?)(?i:auth)\(|\.login\(|NetworkCredential\(|` +
+			`Password(?:Credentials|Authentication)\(|PlainCredentials\()`
 		netrc  = `\b(?:machine[ \t]{1,8}\S{1,128}|default\s{1,16}login \S{1,128})\s{1,16}(?:(?:login|account|port)[ \t]{1,8}\S{1,128}\s{1,16}){0,3}password[ \t]{1,8}`
 		pgpass = `:(?:[1-6]?[56]4[34]\d|6543|26257|\*):[\w*$-]{1,63}:[\w*.@$-]{1,63}:((?:[^\s:\\"']|\\[:\\]){4,128})(?:[\r\n"']|\\n|\z)`
 
@@ -30,14 +22,23 @@ func commandRules() []*Rule {
 			`\$2[abxy]\$\d\d\$[\w./]{53}|\$[PH]\$[\w./]{31}|\$argon2(?:id|i|d)\$(?:[\w=,+/]{1,64}\$){2,3}[\w+/]{22,}|` +
 			`\$krb5[a-z]{2,5}\$[\w$*@.:/-]{40,}`
 	)
+	password := func(command, rest string) *Rule { return argument("password", command, rest, isGivenPassword) }
 	return []*Rule{
-		argument("curl-auth-user", `\bcurl\b`+options+`(?:-[fiksvLS]{0,4}u|--user)[ =]{0,4}["']?`+login+`([^\s"']{3,256})`, notPlaceholder),
-		argument("password", mysql+anyValue, isGivenPassword),
-		argument("password", dashP+options+`-p[ =]?`+anyValue, isGivenPassword),
-		argument("password", others+anyValue, isGivenPassword),
-		argument("password", inline+anyValue, isGivenPassword),
-		argument("password", sql, isGivenPassword),
-		argument("password", call+quotedValue, isCallPassword),
+		argument("curl-auth-user", `\bcurl\b`, options+`(?:-[fiksvLS]{0,4}u|--user)[ =]{0,4}["']?`+login+`([^\s"']{3,256})`, notPlaceholder),
+		password(`\b(?:mysql(?:dump|admin|import|check|sh)?|mariadb(?:-dump)?|7z[ar]? [aextl]|unrar)\b`, options+`-p`+anyValue),
+		password(`\b(?:sshpass|(?:docker|podman|az|oc|cf|registry) login|mongo(?:sh|dump|restore|export|import)?|cqlsh|cypher-shell|(?i:psexec))\b`,
+			options+`-p[ =]?`+anyValue),
+		password(`\bredis-cli\b`, options+`-a `+anyValue),
+		password(`\b(?:sqlcmd|mosquitto_[ps]ub|ipmitool|unzip|zip -\w{1,4})\b`, options+`-P `+anyValue),
+		password(`\bldap(?:search|add|modify|delete|whoami)\b`, options+`-w `+anyValue),
+		password(`\bsmbclient\b`, options+`-U ?[^\s%]{1,64}%`+anyValue),
+		password(`\bhtpasswd -`, `\w{0,3}b\w{0,3} (?:\S{1,128} ){1,2}?[\w.@-]{1,64} `+anyValue),
+		password(`\bnet user `, `\S{1,64} `+anyValue),
+		password(`(?:ConvertTo-SecureString(?: -String)? |\bmasterauth |-pass(?:in|out|word)? pass:|\bzip -P )`, anyValue),
+		password(`IDENTIFIED `, sql),
+		password(`identified `, lowerSQL),
+		argument("password", calls, str+`, ?`+quotedValue, isCallPassword),
+		argument("password", `getConnection\(`, str+`, ?`+str+`, ?`+quotedValue, isCallPassword),
 		secret("password", netrc+`"?([^\s"\\<]{4,256})`, onValue(isGivenPassword)),
 		secret("password", pgpass, onValue(isGivenPassword)),
 		secret("password", `\becho ["']?[\w.-]{1,32}:([^\s"']{4,128})["']? ?\| ?(?:sudo )?chpasswd`, onValue(isGivenPassword)),
@@ -46,8 +47,9 @@ func commandRules() []*Rule {
 }
 
 // argument makes a rule for a value that its place in a command marks.
-func argument(class, pattern string, accept func([]byte) bool) *Rule {
-	return inParts(class, pattern, func(m Match) []Part {
+func argument(class, command, rest string, accept func([]byte) bool) *Rule {
+	rule := deferred(class, command, command+rest)
+	rule.Parts = func(m Match) []Part {
 		open, ended := readCommand(m.Name)
 		f := field{value: m.Value, tie: m.Name, alone: true}
 		if len(m.After) == 0 && open == 0 {
@@ -57,7 +59,8 @@ func argument(class, pattern string, accept func([]byte) bool) *Rule {
 			return nil
 		}
 		return whole(f.value)
-	})
+	}
+	return rule
 }
 
 // readCommand returns the quote that is open at the end of a command line, and whether another command has begun on it.

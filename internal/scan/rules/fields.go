@@ -32,7 +32,7 @@ func afterKeyword(spaced string) string {
 		attribute = `[ \t]{1,4}[\w:-]{1,20}="[^"\n]{0,60}"`
 		member    = `\s{0,40}"?(?i:type|description|sensitive)"?[ \t]{0,20}[:=] ?(?:"[^"\n]{0,80}"|\w{1,16}),?`
 		// The name is itself a value, and the secret is that of the next field.
-		pair = `(?:["']?(?:,|</\w{1,12}>| \{)?(?:` + attribute + `|` + member + `){0,3}?\s{0,40}["'<]?` +
+		pair = `(?:(?:["'],?|,|</\w{1,12}>|"? \{|\s)(?:` + attribute + `|` + member + `){0,3}?\s{0,40}["'<]?` +
 			`(?:(?i:(?:parameter|secret)?value)|content|string>|default)["']?[ \t]{0,20}[:=>]?[ \t]{0,4})`
 		element  = `(?:` + attribute + `){0,3}>(?:<!\[CDATA\[|\r?\n[ \t]{0,40})?`
 		nextLine = `(?:(?:[|>][+-]?)?\r?\n[ \t]{0,40})?`
@@ -75,7 +75,8 @@ var nameBytes = match.SetOf("a-zA-Z0-9_.-")
 
 // fieldRule makes a rule for the fields that accept takes. It may shorten their values.
 func fieldRule(class, keywords, rest string, shortest int, accept func(*field) bool) *Rule {
-	rule := inParts(class, keywords+rest, func(m Match) []Part {
+	rule := deferred(class, keywords, keywords+rest)
+	rule.Parts = func(m Match) []Part {
 		if len(m.Value) < shortest {
 			return nil
 		}
@@ -84,10 +85,9 @@ func fieldRule(class, keywords, rest string, shortest int, accept func(*field) b
 			return nil
 		}
 		return whole(f.value)
-	})
+	}
 	rule.field = true
 	rule.Context = fieldContext
-	rule.Lead = &Lead{Program: compile(keywords)}
 	return rule
 }
 

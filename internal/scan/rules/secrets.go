@@ -18,6 +18,14 @@ func inParts(class, pattern string, parts func(Match) []Part) *Rule {
 	return &Rule{Class: class, Category: Secret, Program: compile(pattern), Parts: parts}
 }
 
+// deferred makes a rule that is compiled only once a text holds its opening, which saves every process most of its start.
+func deferred(class, opening, pattern string) *Rule {
+	return &Rule{
+		Class: class, Category: Secret, Lead: &Lead{Program: compile(opening)},
+		Program: match.Lazy(func() *match.Program { return compile(pattern) }),
+	}
+}
+
 func whole(value []byte) []Part { return []Part{{0, len(value)}} }
 
 // contextRules find secrets of any form by what stands before them.

@@ -97,19 +97,57 @@ func vendorRules() ([]*Rule, error) {
 			}
 			check = isVendorToken
 		}
-		re, err := syntax.Parse(pattern, syntax.Perl)
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", v.ID, err)
+		rule := &Rule{Class: v.ID, Category: Secret, Lead: leads[v.ID], Check: check}
+		rule.Program = match.Lazy(func() *match.Program { return v.compile(pattern) })
+		if opening, ok := literalOpening(pattern); ok && rule.Lead == nil {
+			rule.Lead = &Lead{Program: opening}
 		}
-		re = match.KeepGroups(re, v.isSecret)
-		program, err := match.Compile(re, match.Bytes)
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", v.ID, err)
-		}
-		all = append(all, &Rule{Class: v.ID, Category: Secret, Program: program, Lead: leads[v.ID], Check: check})
+		all = append(all, rule)
 	}
 	return append(all, tokenRules()...), nil
 }
+
+// compile panics on a pattern that it cannot use. The rules are fixed when Sluice is built, and a test compiles them all.
+func (v vendorRule) compile(pattern string) *match.Program {
+	re, err := syntax.Parse(pattern, syntax.Perl)
+	var program *match.Program
+	if err == nil {
+		program, err = match.Compile(match.KeepGroups(re, v.isSecret), match.Bytes)
+	}
+	if err != nil {
+		panic(fmt.Sprintf("rules: %s: %v", v.ID, err))
+	}
+	return program
+}
+
+// literalOpening returns a program for the words with which a pattern opens, if it is of the two usual forms:
+// a group of a vendor's names, or a token's prefix. The rest need not be compiled until a text has those.
+func literalOpening(pattern string) (*match.Program, bool) {
+	rest, named := strings.CutPrefix(strings.TrimPrefix(strings.TrimPrefix(pattern, `(?i)`), `(?i:`), `(?:`)
+	if named && strings.HasPrefix(pattern, `(?i`) {
+		names, after, _ := strings.Cut(rest, `)`)
+		if span([]byte(names), &namesBytes) < len(names) || !strings.HasPrefix(after, `(?:[ \t`) {
+			return nil, false
+		}
+		return compile(`(?i:` + names + `)`), true
+	}
+	rest, folded := strings.CutPrefix(pattern, `(?i)`)
+	rest = strings.TrimPrefix(strings.TrimPrefix(rest, `\b`), `(`)
+	n := span([]byte(rest), &prefixBytes)
+	// The token must go on with a class, and have no other form.
+	if n < 5 || !strings.HasPrefix(rest[n:], "[") || strings.Contains(strings.TrimSuffix(rest, `(?:[^\w+-]|$)`), "|") {
+		return nil, false
+	}
+	if folded {
+		return compile(`(?i)` + rest[:n]), true
+	}
+	return compile(rest[:n]), true
+}
+
+var (
+	prefixBytes = match.SetOf("a-zA-Z0-9_-")
+	namesBytes  = prefixBytes.Or(match.SetOf("|"))
+)
 
 // isSecret tells a group that holds the secret from one that only gives a
 // pattern its structure, where masking the group alone would leave a part out.

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"runtime/debug"
 
 	"github.com/spf13/cobra"
 
@@ -50,6 +51,11 @@ a finding. The output then ends just before it.`,
 			return nil
 		},
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			// The heap stays small, and at the usual pace collecting it would cost a tenth of the run.
+			defer debug.SetGCPercent(debug.SetGCPercent(800))
+			if all && dir == "" {
+				return run(cmd, Policy{}, asJSON) // The default bundle has no detectors.
+			}
 			if standard, err := scan.New(nil); err == nil {
 				go standard.Warm() // while the policy loads
 			}
