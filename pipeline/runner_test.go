@@ -10,11 +10,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/sluice-run/sluice/internal/testutil/natstest"
 	"github.com/sluice-run/sluice/pipeline"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
@@ -27,34 +27,41 @@ type stageFunc func(context.Context, *pipeline.Execution) error
 
 func (f stageFunc) Handle(ctx context.Context, x *pipeline.Execution) error { return f(ctx, x) }
 
-// A bench is a journal on a real NATS server.
+// lease is the default of [pipeline.Config].
+const lease = 15 * time.Second
+
+// A bench is a journal on a real NATS server, with a fake clock.
 type bench struct {
 	*pipeline.Journal
-	t   *testing.T
-	ctx context.Context
-	js  jetstream.JetStream
+	t      *testing.T
+	ctx    context.Context
+	server nats.InProcessConnProvider
+	link   *natstest.Link
+	js     jetstream.JetStream
 }
 
-func newBench(t *testing.T) *bench {
-	t.Parallel()
-	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
-	t.Cleanup(cancel)
-	b := &bench{t: t, ctx: ctx}
-	broker, err := server.NewServer(&server.Options{DontListen: true, JetStream: true, StoreDir: t.TempDir(), NoSigs: true})
+func onBench(t *testing.T, test func(*testing.T, *bench)) {
+	natstest.Run(t, func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
+		t.Cleanup(cancel)
+		b := bench{t: t, ctx: ctx, server: natstest.Start(t)}
+		test(t, b.join())
+	})
+}
+
+// join opens the journal as another process would.
+func (b bench) join() *bench {
+	var err error
+	b.link = natstest.NewLink(b.t, b.server)
+	b.js, err = jetstream.New(b.link.Connect())
 	b.check(err)
-	broker.Start()
-	t.Cleanup(func() { broker.Shutdown(); broker.WaitForShutdown() })
-	broker.ReadyForConnections(time.Minute)
-	conn, err := nats.Connect("", nats.InProcessServer(broker))
+	config := pipeline.JournalConfig()
+	config.Storage = jetstream.MemoryStorage
+	_, err = b.js.CreateOrUpdateStream(b.ctx, config)
 	b.check(err)
-	t.Cleanup(conn.Close)
-	b.js, err = jetstream.New(conn)
+	b.Journal, err = pipeline.OpenJournal(b.ctx, b.js)
 	b.check(err)
-	_, err = b.js.CreateStream(ctx, pipeline.JournalConfig())
-	b.check(err)
-	b.Journal, err = pipeline.OpenJournal(ctx, b.js)
-	b.check(err)
-	return b
+	return &b
 }
 
 func (b *bench) check(err error) {
@@ -79,7 +86,9 @@ func (b *bench) run(stage stageFunc, tenants ...string) (stop func()) {
 	ctx, cancel := context.WithCancel(b.ctx)
 	var running sync.WaitGroup
 	running.Go(func() {
-		pipeline.Run(ctx, b.Journal, pipeline.Config{Step: step, Stage: stage, Tenants: names, Slots: 1, Lease: 2 * time.Second, Log: slog.New(slog.DiscardHandler)})
+		pipeline.Run(ctx, b.Journal, pipeline.Config{
+			Step: step, Stage: stage, Tenants: names, Slots: 1, Drain: time.Minute, Log: slog.New(slog.DiscardHandler),
+		})
 	})
 	stop = func() { cancel(); running.Wait() }
 	b.t.Cleanup(stop)
@@ -113,134 +122,202 @@ func succeed(_ context.Context, x *pipeline.Execution) error {
 }
 
 func TestOfManyWritersOneMovesAnExecutionOn(t *testing.T) {
-	b := newBench(t)
-	var seq uint64
-	for _, next := range []string{step, pipeline.StepRunning, pipeline.StepDone} {
-		var writers sync.WaitGroup
-		var won atomic.Int32
-		for range 8 {
-			x := queued("a", "x")
-			x.Seq, x.Step = seq, next
-			writers.Go(func() {
-				if err := b.Commit(b.ctx, x); err == nil {
-					won.Add(1)
-				} else if !errors.Is(err, pipeline.ErrConflict) {
-					t.Error(err)
-				}
-			})
+	onBench(t, func(t *testing.T, b *bench) {
+		var seq uint64
+		for _, next := range []string{step, pipeline.StepRunning, pipeline.StepDone} {
+			var writers sync.WaitGroup
+			var won atomic.Int32
+			for range 8 {
+				x := queued("a", "x")
+				x.Seq, x.Step = seq, next
+				writers.Go(func() {
+					if err := b.Commit(b.ctx, x); err == nil {
+						won.Add(1)
+					} else if !errors.Is(err, pipeline.ErrConflict) {
+						t.Error(err)
+					}
+				})
+			}
+			if writers.Wait(); won.Load() != 1 {
+				t.Fatalf("%d writers stored %s", won.Load(), next)
+			}
+			seq++
 		}
-		if writers.Wait(); won.Load() != 1 {
-			t.Fatalf("%d writers stored %s", won.Load(), next)
-		}
-		seq++
-	}
+	})
 }
 
 func TestAFailureIsTriedAgainAndLaterIsNotAFailure(t *testing.T) {
-	b := newBench(t)
-	b.check(b.Commit(b.ctx, queued("a", "x")))
-	var calls atomic.Int32
-	b.run(func(ctx context.Context, x *pipeline.Execution) error {
-		switch call := calls.Add(1); {
-		case call <= 8:
-			return pipeline.Later(time.Millisecond)
-		case call <= 10:
-			return errors.New("a passing fault")
-		}
-		return succeed(ctx, x)
-	}, "a")
-	b.result("a", "x", succeeded)
+	onBench(t, func(_ *testing.T, b *bench) {
+		b.check(b.Commit(b.ctx, queued("a", "x")))
+		var calls atomic.Int32
+		b.run(func(ctx context.Context, x *pipeline.Execution) error {
+			switch call := calls.Add(1); {
+			case call <= 8:
+				return pipeline.Later(time.Millisecond)
+			case call <= 10:
+				return errors.New("a passing fault")
+			}
+			return succeed(ctx, x)
+		}, "a")
+		b.result("a", "x", succeeded)
+	})
 }
 
 func TestPoisonEndsWithAResultAndStopsNothing(t *testing.T) {
-	b := newBench(t)
-	notes, err := b.js.Conn().SubscribeSync(pipeline.NoteSubject("dead-letter"))
-	b.check(err)
-	_, err = b.js.Publish(b.ctx, pipeline.EntrySubject(step, "a", "garbage"), []byte("\xff"))
-	b.check(err)
-	for _, id := range []string{"fails", "panics", "idles", "started", "fine"} {
-		b.check(b.Commit(b.ctx, queued("a", id)))
-	}
-	b.run(func(ctx context.Context, x *pipeline.Execution) error {
-		switch x.ID() {
-		case "fine":
-			return succeed(ctx, x)
-		case "panics":
-			panic("an inner detail")
-		case "idles":
-			return nil
-		case "started":
-			x.Attempt = 1
-			x.Advance("started", pipeline.StepRunning)
-			return errors.Join(b.Commit(ctx, x), errors.New("an inner detail"))
+	onBench(t, func(t *testing.T, b *bench) {
+		notes, err := b.js.Conn().SubscribeSync(pipeline.NoteSubject("dead-letter"))
+		b.check(err)
+		_, err = b.js.Publish(b.ctx, pipeline.EntrySubject(step, "a", "garbage"), []byte("\xff"))
+		b.check(err)
+		for _, id := range []string{"fails", "panics", "idles", "started", "fine"} {
+			b.check(b.Commit(b.ctx, queued("a", id)))
 		}
-		return errors.New("an inner detail")
-	}, "a")
-	b.result("a", "fine", succeeded)
-	b.result("a", "started", sluicev1.Status_STATUS_INTERRUPTED)
-	for _, id := range []string{"fails", "panics", "idles"} {
-		if result := b.result("a", id, sluicev1.Status_STATUS_ERROR); len(result.Reasons) != 1 || strings.Contains(result.String(), "inner detail") {
-			t.Errorf("the tenant should get one reason, and not the cause: %v", result)
+		b.run(func(ctx context.Context, x *pipeline.Execution) error {
+			switch x.ID() {
+			case "fine":
+				return succeed(ctx, x)
+			case "panics":
+				panic("an inner detail")
+			case "idles":
+				return nil
+			case "started":
+				x.Attempt = 1
+				x.Advance("started", pipeline.StepRunning)
+				return errors.Join(b.Commit(ctx, x), errors.New("an inner detail"))
+			}
+			return errors.New("an inner detail")
+		}, "a")
+		b.result("a", "fine", succeeded)
+		b.result("a", "started", sluicev1.Status_STATUS_INTERRUPTED)
+		for _, id := range []string{"fails", "panics", "idles"} {
+			result := b.result("a", id, sluicev1.Status_STATUS_ERROR)
+			if len(result.Reasons) != 1 || strings.Contains(result.String(), "inner detail") {
+				t.Errorf("the tenant should get one reason, and not the cause: %v", result)
+			}
 		}
-	}
-	_, err = notes.NextMsgWithContext(b.ctx)
-	b.check(err)
+		_, err = notes.NextMsgWithContext(b.ctx)
+		b.check(err)
+	})
 }
 
 func TestABusyWorkerHandsWorkBack(t *testing.T) {
-	b := newBench(t)
-	busy := make(chan string, 8)
-	b.run(func(ctx context.Context, x *pipeline.Execution) error {
-		busy <- x.ID()
-		<-ctx.Done()
-		return context.Cause(ctx)
-	}, "a", "b")
-	var queue jetstream.Consumer
-	b.until(func() bool {
-		queue, _ = b.js.Consumer(b.ctx, pipeline.JournalStream, step+"_b")
-		return queue != nil && queue.CachedInfo().NumWaiting > 0
+	onBench(t, func(t *testing.T, b *bench) {
+		busy := make(chan string, 8)
+		b.run(func(ctx context.Context, x *pipeline.Execution) error {
+			busy <- x.ID()
+			<-ctx.Done()
+			return context.Cause(ctx)
+		}, "a", "b")
+		var queue jetstream.Consumer
+		b.until(func() bool {
+			queue, _ = b.js.Consumer(b.ctx, pipeline.JournalStream, step+"_b")
+			return queue != nil && queue.CachedInfo().NumWaiting > 0
+		})
+		b.check(b.Commit(b.ctx, queued("a", "long")))
+		<-busy
+		b.check(b.Commit(b.ctx, queued("b", "short")))
+		b.run(succeed, "b")
+		b.result("b", "short", succeeded)
+		if len(busy) > 0 {
+			t.Errorf("a worker with one slot also took %s", <-busy)
+		}
 	})
-	b.check(b.Commit(b.ctx, queued("a", "long")))
-	<-busy
-	b.check(b.Commit(b.ctx, queued("b", "short")))
-	b.run(succeed, "b")
-	b.result("b", "short", succeeded)
-	if len(busy) > 0 {
-		t.Errorf("a worker with one slot also took %s", <-busy)
-	}
 }
 
 func TestWorkCutShortByAShutdownGoesToTheNextWorker(t *testing.T) {
-	b := newBench(t)
-	b.check(b.Commit(b.ctx, queued("a", "x")))
-	began := make(chan struct{}, 8)
-	stop := b.run(func(ctx context.Context, _ *pipeline.Execution) error {
-		began <- struct{}{}
-		if <-ctx.Done(); !errors.Is(context.Cause(ctx), pipeline.ErrShutdown) {
-			t.Error(context.Cause(ctx))
+	onBench(t, func(t *testing.T, b *bench) {
+		b.check(b.Commit(b.ctx, queued("a", "x")))
+		began := make(chan struct{}, 8)
+		stop := b.run(func(ctx context.Context, _ *pipeline.Execution) error {
+			began <- struct{}{}
+			if <-ctx.Done(); !errors.Is(context.Cause(ctx), pipeline.ErrShutdown) {
+				t.Error(context.Cause(ctx))
+			}
+			return ctx.Err()
+		}, "a")
+		<-began
+		draining := time.Now()
+		stop()
+		if took := time.Since(draining); took != time.Minute {
+			t.Errorf("the work in hand got %s to finish", took)
 		}
-		return ctx.Err()
-	}, "a")
-	<-began
-	stop()
-	b.run(succeed, "a")
-	b.result("a", "x", succeeded)
+		b.run(succeed, "a")
+		b.result("a", "x", succeeded)
+	})
 }
 
 // A server that crashes can forget a delivery, so a claimed execution can arrive as if it were new.
 func TestAClaimWhoseDeliveryWasForgottenIsStillSettled(t *testing.T) {
-	b := newBench(t)
-	x := queued("a", "x")
-	b.check(b.Commit(b.ctx, x))
-	x.Advance("started", pipeline.StepRunning)
-	b.check(b.Commit(b.ctx, x))
-	b.run(func(_ context.Context, x *pipeline.Execution) error {
-		if x.Step == pipeline.StepRunning {
-			x.Finish("result", sluicev1.Status_STATUS_INTERRUPTED)
-		} else {
-			x.Advance("started", pipeline.StepRunning)
+	onBench(t, func(_ *testing.T, b *bench) {
+		x := queued("a", "x")
+		b.check(b.Commit(b.ctx, x))
+		x.Advance("started", pipeline.StepRunning)
+		b.check(b.Commit(b.ctx, x))
+		b.run(func(_ context.Context, x *pipeline.Execution) error {
+			if x.Step == pipeline.StepRunning {
+				x.Finish("result", sluicev1.Status_STATUS_INTERRUPTED)
+			} else {
+				x.Advance("started", pipeline.StepRunning)
+			}
+			return nil
+		}, "a")
+		b.result("a", "x", sluicev1.Status_STATUS_INTERRUPTED)
+	})
+}
+
+func TestALeaseLastsWhileItsWorkerAnswers(t *testing.T) {
+	onBench(t, func(t *testing.T, b *bench) {
+		b.check(b.Commit(b.ctx, queued("a", "x")))
+		slow := b.join()
+		slow.run(func(ctx context.Context, _ *pipeline.Execution) error {
+			<-ctx.Done()
+			return ctx.Err()
+		}, "a")
+		natstest.Advance(time.Second)
+		b.run(succeed, "a")
+		natstest.Advance(10 * lease)
+
+		slow.link.Cut()
+		cut := time.Now()
+		if after := b.result("a", "x", succeeded).FinishedAt.AsTime().Sub(cut); after < lease*3/4 || after > lease {
+			t.Errorf("another worker took it %s after the first was cut off", after)
 		}
-		return nil
-	}, "a")
-	b.result("a", "x", sluicev1.Status_STATUS_INTERRUPTED)
+	})
+}
+
+func TestACommitKnowsItsOwnWriteAfterALostAcknowledgement(t *testing.T) {
+	onBench(t, func(t *testing.T, b *bench) {
+		x := queued("a", "x")
+		ctx, cancel := context.WithCancel(context.Background()) // With no deadline, the client's timeout applies.
+		defer cancel()
+		b.link.DropNextAck(pipeline.EntrySubject(step, "a", "x"))
+		b.check(b.Commit(ctx, x))
+
+		// A lost refusal is still a conflict.
+		b.link.DropNextAck(pipeline.EntrySubject(step, "a", "x"))
+		if err := b.Commit(ctx, queued("a", "x")); !errors.Is(err, pipeline.ErrConflict) {
+			t.Errorf("a rival's write gave %v", err)
+		}
+		if head, err := b.Head(ctx, "a", "x"); err != nil || head.Seq != 1 || x.Seq != 1 {
+			t.Errorf("committed entry %d, and the newest is %v, %v", x.Seq, head, err)
+		}
+	})
+}
+
+func TestADeliveryWhoseAcknowledgementIsLostIsNotHandledAgain(t *testing.T) {
+	onBench(t, func(t *testing.T, b *bench) {
+		b.check(b.Commit(b.ctx, queued("a", "x")))
+		b.link.DropNextAck("$JS.ACK.")
+		var calls atomic.Int32
+		b.run(func(ctx context.Context, x *pipeline.Execution) error {
+			calls.Add(1)
+			return succeed(ctx, x)
+		}, "a")
+		natstest.Advance(2 * lease)
+		queue, err := b.js.Consumer(b.ctx, pipeline.JournalStream, step+"_a")
+		b.check(err)
+		if info := queue.CachedInfo(); calls.Load() != 1 || info.Delivered.Consumer != 2 || info.NumAckPending != 0 {
+			t.Errorf("handled %d times in %d deliveries, with %d pending", calls.Load(), info.Delivered.Consumer, info.NumAckPending)
+		}
+	})
 }
