@@ -43,7 +43,8 @@ type Backend interface {
 	// Info describes the back end as it is set up on this host.
 	Info() Info
 	// Start returns a sandbox that has never been used. The context bounds
-	// the start only. After an error no code has run and nothing is left.
+	// the start only, and a start that hangs fails with [ErrUnavailable] even if
+	// the context never ends. After an error no code has run and nothing is left.
 	Start(ctx context.Context, spec Spec) (Sandbox, error)
 	// Sweep destroys what dead workers left, and nothing of a live one.
 	Sweep(ctx context.Context) error

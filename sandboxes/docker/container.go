@@ -72,7 +72,7 @@ func (b *backend) launch(ctx context.Context, source source, limits sandboxes.Li
 	}
 	var attached types.HijackedResponse
 	if err == nil {
-		attached, err = b.client.ContainerAttach(ctx, name, container.AttachOptions{Stream: true, Stdin: true, Stdout: true, Stderr: true})
+		attached, err = b.attach(ctx, name)
 	}
 	if err == nil {
 		if err = b.client.ContainerStart(patient, name, container.StartOptions{}); err != nil {
@@ -90,6 +90,34 @@ func (b *backend) launch(ctx context.Context, source source, limits sandboxes.Li
 		machine.Resize = func(limits sandboxes.Limits) error { return b.resize(name, limits) }
 	}
 	return machine, nil
+}
+
+// attach connects to a container's standard streams. Once the engine has accepted the
+// connection its client ignores the context, so the wait for the answer is bounded here.
+func (b *backend) attach(ctx context.Context, name string) (types.HijackedResponse, error) {
+	ctx, cancel := context.WithTimeout(ctx, engineTimeout)
+	defer cancel()
+	type result struct {
+		types.HijackedResponse
+		err error
+	}
+	done := make(chan result)
+	go func() {
+		attached, err := b.client.ContainerAttach(ctx, name, container.AttachOptions{Stream: true, Stdin: true, Stdout: true, Stderr: true})
+		select {
+		case done <- result{attached, err}:
+		case <-ctx.Done():
+			if err == nil {
+				attached.Close()
+			}
+		}
+	}()
+	select {
+	case r := <-done:
+		return r.HijackedResponse, r.err
+	case <-ctx.Done():
+		return types.HijackedResponse{}, fmt.Errorf("attaching to the container: %w", ctx.Err())
+	}
 }
 
 func (b *backend) resize(name string, limits sandboxes.Limits) error {

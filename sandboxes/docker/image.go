@@ -81,11 +81,16 @@ func (b *backend) once(ctx context.Context, key string, work func(context.Contex
 
 // describe makes a template of a plain image, which it pulls if need be.
 func (b *backend) describe(ctx context.Context, name, plain string) (sandboxes.Template, error) {
-	info, err := b.client.ImageInspect(ctx, plain)
+	inspect := func() (image.InspectResponse, error) {
+		ctx, cancel := context.WithTimeout(ctx, engineTimeout)
+		defer cancel()
+		return b.client.ImageInspect(ctx, plain)
+	}
+	info, err := inspect()
 	if errdefs.IsNotFound(err) {
 		err = b.once(ctx, plain, func(ctx context.Context) error { return finish(b.client.ImagePull(ctx, plain, image.PullOptions{})) })
 		if err == nil {
-			info, err = b.client.ImageInspect(ctx, plain)
+			info, err = inspect()
 		}
 	}
 	if err != nil {

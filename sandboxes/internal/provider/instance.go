@@ -23,6 +23,8 @@ import (
 const (
 	// createTimeout allows for a provider that has an image to pull.
 	createTimeout = 10 * time.Minute
+	// startTimeout bounds uploading and starting the agent, and also waking a paused instance.
+	startTimeout  = 5 * time.Minute
 	deleteTimeout = 20 * time.Second
 	// headroomMB is for the provider's daemon, the supervisor and the agent.
 	headroomMB = 128
@@ -177,6 +179,8 @@ func (p pausable) Unpause(ctx context.Context) error {
 	if r.ctx.Err() != nil {
 		return lost(ErrGone)
 	}
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
+	defer cancel()
 	if err := r.vendor.(Pauser).Resume(ctx, r.term()); err != nil {
 		return lost(err)
 	}

@@ -99,10 +99,12 @@ func (b *backend) template(spec sandboxes.Spec) (hosted.Template, sandboxes.Temp
 // program has run, so its words may be shown.
 func (r *instance) greet(ctx context.Context, image hosted.Template) (greeting link.Greeting, err error) {
 	b := r.backend
+	ctx, cancel := context.WithTimeoutCause(ctx, startTimeout, fmt.Errorf("the agent did not start within %s", startTimeout))
+	defer cancel()
 	if r.agent = image.Agent; r.agent == "" {
 		r.agent = path.Join(b.Dir, "sluice-agent")
 		if err := r.vendor.Upload(ctx, r.agent, b.agent); err != nil {
-			return greeting, err
+			return greeting, cmp.Or(context.Cause(ctx), err)
 		}
 	}
 	if _, err := r.conn.Write(wire.Encode(wire.KindHello, slices.Concat([]string{"/opt"}, b.Folders, image.Folders))); err != nil {
@@ -113,7 +115,7 @@ func (r *instance) greet(ctx context.Context, image hosted.Template) (greeting l
 	_, record, err := (&wire.Reader{From: r.conn, Limit: wire.MaxReply}).Next()
 	if err != nil || wire.Decode(record, &greeting) != nil {
 		r.detach()
-		return greeting, cmp.Or(r.failure, errors.New("the agent did not answer"))
+		return greeting, cmp.Or(context.Cause(ctx), r.failure, errors.New("the agent did not answer"))
 	}
 	if greeting.Problem != "" {
 		return greeting, fmt.Errorf("%.500q", greeting.Problem)

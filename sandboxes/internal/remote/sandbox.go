@@ -82,6 +82,11 @@ var _ interface {
 	sandboxes.Checkpointer
 } = (*Sandbox)(nil)
 
+// handshakeTimeout is how long an agent may take to answer for the first time, after a boot or a resume.
+const handshakeTimeout = 2 * time.Minute
+
+var errSilent = fmt.Errorf("%w: the agent did not answer within %s", sandboxes.ErrUnavailable, handshakeTimeout)
+
 // Connect has the agent set the sandbox up. On error the machine has been stopped.
 func Connect(ctx context.Context, m Machine, spec sandboxes.Spec, template sandboxes.Template) (*Sandbox, error) {
 	return connect(ctx, m, spec, template, func(s *Sandbox) error { return s.hello(ctx, spec.Language) })
@@ -93,6 +98,8 @@ func connect(ctx context.Context, m Machine, spec sandboxes.Spec, template sandb
 	s.session = mux.New(m.Stream, mux.Host, s.accept)
 	s.stop = sync.OnceValue(s.destroy)
 
+	ctx, cancel := context.WithTimeoutCause(ctx, handshakeTimeout, errSilent)
+	defer cancel()
 	// An agent that has not come up cannot be asked to stop.
 	detach := context.AfterFunc(ctx, s.session.Close)
 	err := greet(s)
