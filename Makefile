@@ -1,7 +1,7 @@
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 export CGO_ENABLED := 0
 
-.PHONY: build dist demo tools test test-quick lint generate chaos leaks fuzz bench clean
+.PHONY: build dist demo tools test test-full lint generate chaos leaks fuzz bench clean
 
 # build puts sluice and its agent in bin/. Sandboxes are always Linux, so on
 # another system the agent is built for that.
@@ -16,23 +16,31 @@ dist:
 demo: build
 	@scripts/demo
 
+# Each name is a file in scripts/tools/.
+test_tools = system nats opa python-client
+full_tools = $(test_tools) gvisor docker qemu chromium providers rust
+lint_tools = lint opa lint-scripts lint-web node-types rust python-client nats deploy
+
+# tools installs what the tests and the linters need. It uses sudo for system packages.
 tools:
-	scripts/install-tools gvisor git lint rust docker qemu chromium providers python-client terminal data-analysis nats
+	scripts/install-tools $(full_tools) $(lint_tools)
 
 # wazero names its cache of compiled code after its version, which a test binary does not record.
 wazero = github.com/tetratelabs/wazero
-test test-quick: export GOFLAGS += -ldflags=-X=$(wazero)/internal/version.version=$(shell go list -m -f '{{.Version}}' $(wazero))
+test test-full: export GOFLAGS += -ldflags=-X=$(wazero)/internal/version.version=$(shell go list -m -f '{{.Version}}' $(wazero))
 
-test: tools
-	scripts/test
+# test needs no root. It leaves out the tests that test-full adds.
+test:
+	scripts/install-tools --no-sudo $(test_tools)
+	scripts/test quick
 
-# test-quick leaves out the race detector, Docker, QEMU and the slow cases.
-test-quick:
-	scripts/install-tools gvisor git nats lint python-client terminal data-analysis
-	go test -short ./...
+# test-full adds the race detector, the slow tests, and those that need root, runsc, Docker, QEMU, Rust or a browser.
+test-full:
+	scripts/install-tools $(full_tools)
+	scripts/test full
 
 lint:
-	scripts/install-tools lint lint-scripts lint-web node-types rust python-client nats deploy
+	scripts/install-tools $(lint_tools)
 	scripts/lint
 
 generate:
@@ -50,7 +58,8 @@ chaos:
 # leaks is the long form of the leak tests, and needs root.
 leaks:
 	scripts/install-tools gvisor docker
-	SLUICE_TEST_LEAK_RUNS=500 go test -v -p 1 -vet=off -count=1 -timeout 1h ./sandboxes/local ./sandboxes/gvisor ./sandboxes/docker -run '^TestLeaks$$|^TestDocker$$/^leaks$$'
+	SLUICE_TEST_LEAK_RUNS=500 go test -v -p 1 -vet=off -count=1 -timeout 1h \
+		./sandboxes/local ./sandboxes/gvisor ./sandboxes/docker -run '^TestLeaks$$|^TestDocker$$/^leaks$$'
 
 # fuzz gives each fuzz target some time. `make test` runs only their seeds.
 FUZZTIME ?= 30s
@@ -60,8 +69,8 @@ fuzz:
 	done
 
 # bench measures every figure of docs/figures.md beside its peer. BENCH=Warm picks some.
-bench: tools
-	scripts/install-tools bench-sandbox bench-analyzers bench-dlp
+bench:
+	scripts/install-tools $(full_tools) bench-sandbox bench-analyzers bench-dlp
 	go test -p 1 -vet=off -timeout 2h -run '^$$' -bench 'Figure.*$(BENCH)' -benchtime 1x \
 		$$(git grep -l '^func BenchmarkFigure.*$(BENCH)' -- '*_test.go' | xargs -n1 dirname | sort -u | sed 's|^|./|')
 

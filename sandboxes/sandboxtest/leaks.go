@@ -129,7 +129,10 @@ func Crash(t *testing.T, open func(dir string) sandboxes.Backend, leftovers func
 	}
 
 	dir := t.TempDir()
-	worker := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+strings.ReplaceAll(regexp.QuoteMeta(t.Name()), "/", "$/^")+"$")
+	// Opening comes first, so that a test that open skips starts no worker.
+	c := newSuite(open(dir), opts).check(t)
+	only := "^" + strings.ReplaceAll(regexp.QuoteMeta(t.Name()), "/", "$/^") + "$"
+	worker := exec.CommandContext(c.ctx, os.Args[0], "-test.run="+only)
 	worker.Env = append(os.Environ(), crashVariable+"="+dir)
 	out, err := worker.StdoutPipe()
 	if err = errors.Join(err, worker.Start()); err != nil {
@@ -140,13 +143,12 @@ func Crash(t *testing.T, open func(dir string) sandboxes.Backend, leftovers func
 	var said []string
 	for lines := bufio.NewScanner(out); ; said = append(said, lines.Text()) {
 		if !lines.Scan() {
-			t.Fatalf("the worker ended early:\n%s", strings.Join(said, "\n"))
+			t.Fatalf("the worker ended, or hung, before its program started:\n%s", strings.Join(said, "\n"))
 		} else if lines.Text() == "started" {
 			break
 		}
 	}
 
-	c := newSuite(open(dir), opts).check(t)
 	c.must(c.backend.Sweep(c.ctx))
 	if len(leftovers(dir)) == 0 {
 		t.Fatal("nothing is left of a worker that is still alive")

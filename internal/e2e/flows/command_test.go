@@ -33,9 +33,13 @@ func environment(t *testing.T) func(home string) []string {
 	goEnv, err := exec.Command("go", "env", "GOCACHE", "GOROOT").Output()
 	must(t, err)
 	folders := strings.Split(string(goEnv), "\n")
-	path := strings.Join([]string{
-		filepath.Dir(testenv.Sluice(t)), filepath.Dir(testenv.Tool(t, "runsc")), filepath.Join(folders[1], "bin"), os.Getenv("PATH"),
-	}, string(filepath.ListSeparator))
+	search := []string{filepath.Dir(testenv.Sluice(t)), linkTools(t), filepath.Join(folders[1], "bin")}
+	for _, folder := range filepath.SplitList(os.Getenv("PATH")) {
+		if folder != filepath.Join(testenv.Root(t), ".tools", "bin") {
+			search = append(search, folder)
+		}
+	}
+	path := strings.Join(search, string(filepath.ListSeparator))
 	return func(home string) []string {
 		return []string{
 			"PATH=" + path, "HOME=" + home, "XDG_CACHE_HOME=" + cache, "TMPDIR=" + os.TempDir(),
@@ -43,6 +47,20 @@ func environment(t *testing.T) func(home string) []string {
 			"GOCACHE=" + folders[0], "GOPROXY=off", "GOTOOLCHAIN=local",
 		}
 	}
+}
+
+// linkTools returns a folder with the installed tools that a user has. Under -short
+// that user has no runsc, and code runs on the local back end.
+func linkTools(t *testing.T) string {
+	t.Helper()
+	dir, names := t.TempDir(), []string{"nats", "opa"}
+	if !testing.Short() {
+		names = append(names, "runsc")
+	}
+	for _, name := range names {
+		must(t, os.Symlink(testenv.Tool(t, name), filepath.Join(dir, name)))
+	}
+	return dir
 }
 
 // command returns the real sluice, to be run in an empty home.

@@ -21,6 +21,7 @@ func TestPullRequestExample(t *testing.T) {
 		must(t, err)
 		return string(text)
 	}
+	testenv.FullOnly(t, "needs runsc")
 	example := filepath.Join(testenv.Root(t), "examples", "pull-request")
 	host := githost.New(t)
 	api := githubapi.New(t, host)

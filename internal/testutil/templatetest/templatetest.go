@@ -29,6 +29,7 @@ func Dir(tb testing.TB) string {
 // it, from the shipped recipe for C less the packages that no test uses.
 func Store(tb testing.TB) *templates.Store {
 	tb.Helper()
+	testenv.FullOnly(tb, "builds a root file system")
 	must := func(err error) {
 		tb.Helper()
 		if err != nil {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"sync"
 	"testing"
 )
@@ -21,10 +22,26 @@ func Root(tb testing.TB) string {
 	return dir
 }
 
-// Tool returns the path of a program, from the checkout's .tools/bin or else
-// from PATH. A missing program fails the test.
+// FullOnly leaves a test to `make test-full`, by skipping it under -short. Why
+// completes the sentence "This test ...".
+func FullOnly(tb testing.TB, why string) {
+	tb.Helper()
+	if testing.Short() {
+		tb.Skipf("this test %s: `make test-full` runs it", why)
+	}
+}
+
+// fullTools are the programs that only `make test-full` installs.
+var fullTools = []string{"chromium", "docker", "dockerd", "mke2fs", "mmdebstrap", "qemu-system-x86_64", "runsc", "vhost-device-vsock"}
+
+// Tool returns the path of a program, from the checkout's .tools/bin or else from
+// PATH. A missing program fails the test. Under -short, a test that asks for one
+// of [fullTools] is skipped, whether or not that is installed.
 func Tool(tb testing.TB, name string) string {
 	tb.Helper()
+	if slices.Contains(fullTools, name) {
+		FullOnly(tb, "needs "+name)
+	}
 	if path, err := exec.LookPath(filepath.Join(Root(tb), ".tools", "bin", name)); err == nil {
 		return path
 	}

@@ -52,9 +52,8 @@ type Order struct {
 // NewFleet returns an empty fleet, which is destroyed with the test.
 func NewFleet(tb testing.TB) *Fleet {
 	tb.Helper()
-	if os.Geteuid() != 0 && testing.Short() {
-		tb.Skip("a provider's stand-in needs root")
-	} else if os.Geteuid() != 0 {
+	testenv.FullOnly(tb, "needs root")
+	if os.Geteuid() != 0 {
 		tb.Fatal("a provider's stand-in needs root")
 	}
 	f := &Fleet{tb: tb, nsenter: testenv.Tool(tb, "nsenter"), capacity: 64}

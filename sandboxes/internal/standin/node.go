@@ -14,10 +14,9 @@ import (
 // Packages returns the folder of the providers' own npm packages.
 func Packages(tb testing.TB) string {
 	tb.Helper()
+	testenv.FullOnly(tb, "needs the providers' packages")
 	dir := filepath.Join(testenv.Root(tb), ".tools", "providers", "node_modules")
-	if _, err := os.Stat(dir); err != nil && testing.Short() {
-		tb.Skip("this test needs the providers' packages")
-	} else if err != nil {
+	if _, err := os.Stat(dir); err != nil {
 		tb.Fatal("this test needs the providers' packages: run `make tools`")
 	}
 	return dir

@@ -38,7 +38,7 @@ type Subject struct {
 func Run(t *testing.T, s Subject) {
 	t.Run("conformance", func(t *testing.T) {
 		var opts []sandboxtest.Option
-		if !*full && (!s.Full || testing.Short()) {
+		if !*full && !s.Full {
 			opts = append(opts, sandboxtest.Only("streams", "files", "egress", "lifecycle"))
 		}
 		sandboxtest.Run(t, s.Open.Backend(t, hosted.Config{}), opts...)
