@@ -180,7 +180,9 @@ func TestAKeyLeavesTheDocumentAroundIt(t *testing.T) {
 	lines := strings.Split(key, "\n")
 	cut := strings.Join(lines[:4], "\n")
 	const m = "[REDACTED:private-key]"
-	logged := func(lines []string) string { return `{"log":"` + strings.Join(lines, "\\n\"}\n{\"log\":\"") + "\\n\"}\n" }
+	logged := func(lines []string) string {
+		return `{"log":"` + strings.Join(lines, "\\n\"}\n{\"log\":\"") + "\\n\"}\n"
+	}
 	for text, want := range map[string]string{
 		`{"k":"` + strings.ReplaceAll(cut, "\n", `\n`) + `","next":"value"}`: `{"k":"` + m + `","next":"value"}`,
 		"<r><k>" + cut + "</k><next>1</next></r>":                            "<r><k>" + m + "</k><next>1</next></r>",

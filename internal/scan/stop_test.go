@@ -32,6 +32,8 @@ func TestStopReleasesOrdinaryEndings(t *testing.T) {
 		"listening on http://localhost:8080", "http://[::1]:8080", "import sk-learn", "run npm_install", "hf_transformers", "ASIA", "s.something",
 		"Password: ", "password_length=12", "tests_passed=42", "PWD=/home/build", "tokens: 4096", "key=orders", "auth: failed", "card 3", "ghp_",
 		"getElementById", "test_parse_config_file_2", "write to ana@exam", "from 192.168.1", "4532015112830367", "v1.2.3", "100 200 300",
+		"key=orders:29739", "id ae8948fa-287f-4c39-",
+		"password incorrect", "passwords checked: 12", "token expired", "pass 2of3", "api v2beta1", "access_time=12ms", "passed: 1200",
 		"50% \x1b[3", toBase64("nothing much to see here")[:22], keyMention, "[REDACTED:ca",
 	} {
 		if step := stop(t, text); string(step.Out) != text {
@@ -59,6 +61,9 @@ func TestStopMasksAPartialSecret(t *testing.T) {
 		{"us-ssn", "for %s", "536-22-184"},
 		{"password", "password=%s", "hunt3r"},
 		{"password", `{"password": "%s`, "hunt3r"},
+		{"password", "DB_PASSWORD=%s", "h"},
+		{"password", "<password>%s", "hunt3r"},
+		{"password", "mysql -u root -p%s", "hunt3r"},
 		{"url-password", "postgres://app:%s", "hunt3r"},
 		{"generic-api-key", "API_KEY=%s", "Xk9mP2v"},
 		{"authorization-header", "> Authorization: Bearer %s", "Xk9mP2v"},

@@ -9,10 +9,13 @@ import (
 	"fmt"
 	"io"
 	"net/url"
+	"reflect"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
+
+	"go.yaml.in/yaml/v3"
 
 	"github.com/sluice-run/sluice/internal/scan"
 )
@@ -213,5 +216,28 @@ func TestAValueAddedMidDocumentIsQuoted(t *testing.T) {
 	}
 	if want := []scan.Edit{{From: 8, To: 8, Text: `"`}, {From: 8, To: 14, Text: marker}, {From: 14, To: 14, Text: `"`}}; !slices.Equal(edits, want) {
 		t.Errorf("got the edits %v", edits)
+	}
+}
+
+func TestDocumentsKeepTheirStructure(t *testing.T) {
+	document := func(value string) any {
+		return map[string]any{"a": value, "b": []any{"see " + value, value + " too"}, value: "c"}
+	}
+	formats := []struct {
+		marshal   func(any) ([]byte, error)
+		unmarshal func([]byte, any) error
+	}{{json.Marshal, json.Unmarshal}, {yaml.Marshal, yaml.Unmarshal}}
+	for _, value := range []string{"plain-value", "739184", `p@ss "w/rd"\`, "#a: [b], {c}", "-dash*", "é<&>"} {
+		for _, f := range formats {
+			text, err := f.marshal(document(value))
+			if err != nil {
+				t.Fatal(err)
+			}
+			out, _ := setOf(t, value).Mask(text)
+			var got any
+			if err := f.unmarshal(out, &got); err != nil || !reflect.DeepEqual(got, document(marker)) {
+				t.Errorf("%q became %q (error: %v)", text, out, err)
+			}
+		}
 	}
 }

@@ -79,7 +79,10 @@ func keyParts(m Match) []Part {
 
 	parts := []Part{{0, header}}
 	add := func(from, to int) {
-		if previous := &parts[len(parts)-1]; len(bytes.TrimSpace(text[previous.To:from])) == 0 {
+		previous := &parts[len(parts)-1]
+		gap := text[previous.To:from]
+		// Away from the header, a line end may be that of a table's row.
+		if len(bytes.TrimSpace(gap)) == 0 && (len(parts) == 1 || !bytes.Contains(gap, []byte("\n"))) {
 			previous.To = to
 		} else {
 			parts = append(parts, Part{from, to})
@@ -119,6 +122,9 @@ func base64Words(text []byte, from int) iter.Seq[Part] {
 	return func(yield func(Part) bool) {
 		for ; from < len(text); from++ {
 			n := span(text[from:], &base64Bytes)
+			if i := bytes.IndexByte(text[from:from+n], '='); i > 0 && i < 16 && n-i > 16 {
+				n = i // The name before a value is no part of it.
+			}
 			word := bytes.TrimRight(text[from:from+n], `\`) // A last backslash escapes a quote.
 			inTag := text[from-1] == '<'
 			if len(word) > 0 && !inTag && !yield(Part{from, from + len(word)}) {

@@ -31,6 +31,12 @@ func (r *Rule) Begun(m Match) bool {
 	}
 }
 
+var (
+	assignsPassword = shape(`(?i)^(?:passw(?:or)?d|passphrase|pwd)["']? ?[=:>]\W*$`)
+	// endsInWord knows a name with only a space after it, as in a sentence.
+	endsInWord = shape(`^[\w.-]+(?: is)?[ \t]+$`)
+)
+
 // namedSecretBegun is for a secret that is known by what stands before it.
 func (r *Rule) namedSecretBegun(m Match) bool {
 	c := count(m.Value)
@@ -39,17 +45,20 @@ func (r *Rule) namedSecretBegun(m Match) bool {
 		return false
 	case r.Class == "url-password":
 		// Until the "@" comes, a password and a port look the same.
-		return c.letters() > 0 && !bytes.Contains(m.Name, []byte("[")) || c.digits > 5
-	case r.Class == "curl-auth-user" || r.Class == "private-key":
+		return (c.letters() > 0 || c.digits > 5) && !isPort(m.Value) && !bytes.Contains(m.Name, []byte("["))
+	case r.Class == "curl-auth-user", r.Class == "private-key":
 		return true
-	case r.field:
-		f := readField(m)
-		ended := len(f.value) < len(m.Value) && last(f.tie, 1) != '"' && last(f.tie, 1) != '\''
-		if ended || isAboutSecret(f.keyword) || isPath(m.Value) || isTime(m.Value) {
-			return false
+	case isPath(m.Value), isTime(m.Value):
+		return false
+	case assignsPassword(m.Name):
+		return true
+	case r.Class == "password" || r.Class == "generic-api-key":
+		if endsInWord(m.Name) {
+			return isScrambled(m.Value)
 		}
-		if r.Class == "password" && (f.link != afterSpace || f.isOption()) {
-			return KindOfName(f.name) == PasswordName
+		// Only a field's name says what a value is about. A command has other words in it.
+		if len(bytes.Fields(m.Name)) <= 2 && isAboutSecret(m.Name) {
+			return false
 		}
 	}
 	return len(m.Value) >= 4 && !isOrdinary(m.Value) || c.digits >= 14
@@ -87,8 +96,10 @@ func (r *Rule) prefixLength() int {
 func isOrdinary(value []byte) bool {
 	c := count(value)
 	oneWord := c.digits == 0 && c.upper <= 1 && len(value) < 10
-	return c.letters() == 0 || oneWord || wordy(value)
+	return c.letters() == 0 || oneWord || wordy(value) || isNumberedWord(value)
 }
+
+var isNumberedWord = shape(`^[a-z]+[:_-]\d+$`)
 
 // numberBegun wants more digits than a count, a size or a time in seconds has,
 // unless a name or the punctuation says what the number is.
@@ -98,7 +109,8 @@ func (r *Rule) numberBegun(m Match) bool {
 	case len(m.Name) > 0:
 		return c.digits >= 6
 	case c.letters() > 0:
-		return c.digits >= 6 && c.digits+c.letters() >= 8 && r.Category != Custom
+		inUUID := c.lower > 0 && c.other > 0
+		return c.digits >= 6 && c.digits+c.letters() >= 8 && r.Category != Custom && !inUUID
 	case !startsNumber(m.Before):
 		return false
 	case r.Category == Card && (m.Value[0] < '2' || m.Value[0] > '6'):

@@ -49,6 +49,9 @@ var streamline = strings.NewReplacer(
 	`\"(.{8,})\"`, `"([^"\n]{8,})"`,
 	// This is the same, in one instruction.
 	`(?:.|[\n\r])`, `(?s:.)`,
+	// These would take the quote or the line after the token. Wrapped base64 is decoded anyway.
+	`_[a-zA-Z0-9+/]{43}(?:[^a-zA-Z0-9+/]|\z)`, `_[a-zA-Z0-9+/]{43}`,
+	`[a-zA-Z0-9\/\\_+\-\r\n]{40,}`, `[\w/+-]{40,}`,
 	// Forty hex digits alone are a git hash.
 	`|[a-fA-F0-9]{40})`, `)`,
 	// The index needs the rare part of a pattern at its start.
