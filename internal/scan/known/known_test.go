@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
+	"html"
 	"io"
 	"net/url"
 	"reflect"
@@ -60,7 +61,7 @@ func TestEverySpellingIsMasked(t *testing.T) {
 		quoted, _ := json.Marshal(value)
 		spelled := []string{
 			value, hex.EncodeToString([]byte(value)), fmt.Sprintf("% X", value), wrap(hex.EncodeToString([]byte(value)), 7, "\n"),
-			url.PathEscape(value), url.QueryEscape(value), value[:3] + "\x1b[1;31m" + value[3:],
+			html.EscapeString(value), strings.ReplaceAll(value, `"`, `""`), url.PathEscape(value), url.QueryEscape(value), value[:3] + "\x1b[1;31m" + value[3:],
 		}
 		if strings.ToValidUTF8(value, "") == value {
 			spelled = append(spelled, string(quoted[1:len(quoted)-1]))
@@ -227,7 +228,7 @@ func TestDocumentsKeepTheirStructure(t *testing.T) {
 		marshal   func(any) ([]byte, error)
 		unmarshal func([]byte, any) error
 	}{{json.Marshal, json.Unmarshal}, {yaml.Marshal, yaml.Unmarshal}}
-	for _, value := range []string{"plain-value", "739184", `p@ss "w/rd"\`, "#a: [b], {c}", "-dash*", "é<&>"} {
+	for _, value := range []string{"plain-value", "739184", `p@ss "w/rd"\`, "#a: [b], {c}", "-dash*", "#it's", "é<&>"} {
 		for _, f := range formats {
 			text, err := f.marshal(document(value))
 			if err != nil {

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"slices"
+	"strings"
 	"unicode/utf16"
 	"unicode/utf8"
 
@@ -54,6 +55,17 @@ func runeStart(text []byte, pos int) int {
 	return pos
 }
 
+// documentEscapes are how documents write a value's punctuation, where the scanner's own unescaping does not undo that.
+var documentEscapes = []*strings.Replacer{
+	strings.NewReplacer(`\`, `\\`, `"`, `\"`), // JSON, in which a backslash can come just before a quote
+	strings.NewReplacer(`'`, `''`),            // YAML and SQL
+	strings.NewReplacer(`"`, `""`),            // CSV
+	strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;"),
+	strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;", `"`, "&quot;"),
+	strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;", `"`, "&quot;", "'", "&#x27;"),
+	strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;", `"`, "&#34;", "'", "&#39;"),
+}
+
 func spellingsOfPiece(value []byte) []*match.Program {
 	// The value may hold what looks like an escape, so that unescaping the text
 	// changes it too; and JSON doubles backslashes, which unescaping leaves alone.
@@ -63,6 +75,9 @@ func spellingsOfPiece(value []byte) []*match.Program {
 		if u.Reset(form, true); len(u.Text) >= MinLen {
 			forms = append(forms, u.Text)
 		}
+	}
+	for _, escape := range documentEscapes {
+		forms = append(forms, []byte(escape.Replace(string(value))))
 	}
 	// A terminal or an editor changes line ends.
 	unix := bytes.ReplaceAll(value, []byte("\r\n"), []byte("\n"))
