@@ -29,8 +29,10 @@ func TestStopReleasesOrdinaryEndings(t *testing.T) {
 	for _, text := range []string{
 		"", "progress 42", "progress 42%", "working", "Downloading", "epoch 3/10 loss=0.4532015112", "at 1766643125", "at 1766643125123",
 		"4294967296", "1234567", "3.14159265358979", "2026-12-25", "2026-12-25 06:12", "1,234,567", "commit 9f86d081884c7d659a2f",
-		"listening on http://localhost:8080", "http://[::1]:8080", "import sk-learn", "run npm_install", "hf_transformers", "ASIA", "s.something",
-		"Password: ", "password_length=12", "tests_passed=42", "PWD=/home/build", "tokens: 4096", "key=orders", "auth: failed", "card 3", "ghp_",
+		"listening on http://localhost:8080", "http://[::1]:8080", "import sk-learn", "run npm_install", "hf_transformers",
+		"ASIA", "s.something",
+		"Password: ", "password_length=12", "tests_passed=42", "PWD=/home/build", "tokens: 4096", "key=orders", "auth: failed",
+		"card 3", "ghp_",
 		"getElementById", "test_parse_config_file_2", "write to ana@exam", "from 192.168.1", "4532015112830367", "v1.2.3", "100 200 300",
 		"key=orders:29739", "id ae8948fa-287f-4c39-",
 		"password incorrect", "passwords checked: 12", "token expired", "pass 2of3", "api v2beta1", "access_time=12ms", "passed: 1200",

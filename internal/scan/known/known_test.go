@@ -61,7 +61,8 @@ func TestEverySpellingIsMasked(t *testing.T) {
 		quoted, _ := json.Marshal(value)
 		spelled := []string{
 			value, hex.EncodeToString([]byte(value)), fmt.Sprintf("% X", value), wrap(hex.EncodeToString([]byte(value)), 7, "\n"),
-			html.EscapeString(value), strings.ReplaceAll(value, `"`, `""`), url.PathEscape(value), url.QueryEscape(value), value[:3] + "\x1b[1;31m" + value[3:],
+			html.EscapeString(value), strings.ReplaceAll(value, `"`, `""`),
+			url.PathEscape(value), url.QueryEscape(value), value[:3] + "\x1b[1;31m" + value[3:],
 		}
 		if strings.ToValidUTF8(value, "") == value {
 			spelled = append(spelled, string(quoted[1:len(quoted)-1]))
@@ -215,7 +216,8 @@ func TestAValueAddedMidDocumentIsQuoted(t *testing.T) {
 	if err := w.Close(); err != nil || out.String() != `{"pin": "`+marker+`"}` {
 		t.Errorf("got %q, %v", out.String(), err)
 	}
-	if want := []scan.Edit{{From: 8, To: 8, Text: `"`}, {From: 8, To: 14, Text: marker}, {From: 14, To: 14, Text: `"`}}; !slices.Equal(edits, want) {
+	want := []scan.Edit{{From: 8, To: 8, Text: `"`}, {From: 8, To: 14, Text: marker}, {From: 14, To: 14, Text: `"`}}
+	if !slices.Equal(edits, want) {
 		t.Errorf("got the edits %v", edits)
 	}
 }

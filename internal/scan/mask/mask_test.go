@@ -64,7 +64,8 @@ func check(tb testing.TB, pieces []piece, whole bool, next func() int) string {
 	_, got := run(tb, pieces, whole, next)
 	got.End()
 	if string(got.Out) != string(want.Out) || !slices.Equal(got.Edits, want.Edits) {
-		tb.Fatalf("whole: %v, input %.300v\nat once %.300q %.300v\n    cut %.300q %.300v", whole, pieces, want.Out, want.Edits, got.Out, got.Edits)
+		tb.Fatalf("whole: %v, input %.300v\nat once %.300q %.300v\n    cut %.300q %.300v",
+			whole, pieces, want.Out, want.Edits, got.Out, got.Edits)
 	}
 	var edited strings.Builder
 	var done int64
@@ -144,10 +145,12 @@ func bare(pieces []piece) (out string) {
 
 func TestOtherTextGetsBareMarkers(t *testing.T) {
 	for _, text := range []string{
-		"«x»", "«x»\n«y»\n", "«x»,«y»\n", `"a",«x»`, "«x» was refused\n", "[«x»] GET /\n", "[INFO] token: «x»\n", "{«x» bob}\n",
+		"«x»", "«x»\n«y»\n", "«x»,«y»\n", `"a",«x»`, "«x» was refused\n", "[«x»] GET /\n", "[INFO] token: «x»\n",
+		"{«x» bob}\n",
 		"Error: «x»: not found\n", "starting\ntoken: «x»\n", "2026-01-02 INFO token: «x»\n", "INFO:root:the token: «x»\n",
 		"now using the new token: «x»\n", `x = {"id": «1»}`, `f({"id": «1»})`, "# a script\nimport os\ntoken: «x»\n",
-		"[db]\npassword: «x»\n", "all:\n\techo: «x»\n", "* «x»\n", "> Authorization: «x»\n", "\x1b[1mtoken: «x»\n", `{"id":«1»} done`,
+		"[db]\npassword: «x»\n", "all:\n\techo: «x»\n", "* «x»\n", "> Authorization: «x»\n",
+		"\x1b[1mtoken: «x»\n", `{"id":«1»} done`,
 		`{"id":«1», "cut`, "--- a/f\n+++ b/f\n- «x»\n", "key: «-----BEGIN\nMIIE\n-----END»\n", "«{\"a\": \"b\"}»\n",
 	} {
 		for _, whole := range []bool{false, true} {
@@ -202,7 +205,8 @@ func TestLongDocuments(t *testing.T) {
 }
 
 var fragments = []string{
-	`"key":"some value",`, `"k":1.5,`, "true]", "a", "b c", "12", " ", "  ", "\n", "\n  ", "\r\n", "k: ", "k: ", ": ", ":", "- ", "-", "? ", "[", "]", "{", "}", ",", `"`, `"`, "'", `\`, `\n`, `\u0041`,
+	`"key":"some value",`, `"k":1.5,`, "true]", "a", "b c", "12", " ", "  ", "\n", "\n  ", "\r\n", "k: ", "k: ", ": ", ":", "- ",
+	"-", "? ", "[", "]", "{", "}", ",", `"`, `"`, "'", `\`, `\n`, `\u0041`,
 	" #", "|", "&a ", "*a", "!", "---", "<a", ">", "]>", "-->", "&lt;", "=", "\t", "é", "%",
 }
 

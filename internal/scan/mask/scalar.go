@@ -28,7 +28,7 @@ type scalar struct {
 type style uint8
 
 const (
-	noScalar style = iota
+	_ style = iota // between scalars
 	// unquoted is a YAML plain scalar, or a JSON number or literal.
 	unquoted
 	// delimited is any scalar that can hold a marker as it is.

@@ -10,7 +10,7 @@ var errState = errors.New("mask: the saved state is damaged")
 // Save appends the editor's state to b. It holds raw input.
 func (e *Editor) Save(b []byte) []byte {
 	c := codec{data: b}
-	e.state.code(&c)
+	e.code(&c)
 	return c.data
 }
 
@@ -18,7 +18,7 @@ func (e *Editor) Save(b []byte) []byte {
 func (e *Editor) Restore(b []byte) error {
 	c := codec{data: b, reading: true}
 	e.state = state{}
-	e.state.code(&c)
+	e.code(&c)
 	if c.failed || len(c.data) > 0 || !e.consistent() {
 		return errState
 	}
