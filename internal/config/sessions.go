@@ -21,6 +21,7 @@ func (s Sessions) Key() ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("sessions.key_file: %w", err)
 	}
+	// The key is bytes and is not decoded: any other reading would make saved sessions unreadable.
 	key := bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\uFEFF")))
 	if len(key) < shortest {
 		return nil, fmt.Errorf("sessions.key_file holds %d bytes, and needs %d: make one with `openssl rand -base64 32`", len(key), shortest)

@@ -5,9 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"sync"
 
+	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/sync/singleflight"
 
 	"github.com/sluice-run/sluice/internal/store"
@@ -21,12 +20,15 @@ var ErrNoPolicy = errors.New("no policy is live")
 type Cache struct {
 	store   *store.Store
 	loading singleflight.Group
-	mu      sync.Mutex
-	recent  []*Policy
+	recent  *lru.Cache[string, *Policy]
 }
 
 // NewCache returns an empty cache.
-func NewCache(s *store.Store) *Cache { return &Cache{store: s} }
+func NewCache(s *store.Store) *Cache {
+	const revisions = 16
+	recent, _ := lru.New[string, *Policy](revisions) // It fails only for a size below 1.
+	return &Cache{store: s, recent: recent}
+}
 
 // Live returns the revision that governs new executions.
 func (c *Cache) Live(ctx context.Context) (*Policy, error) {
@@ -39,14 +41,9 @@ func (c *Cache) Live(ctx context.Context) (*Policy, error) {
 
 // Get returns a revision.
 func (c *Cache) Get(ctx context.Context, digest string) (*Policy, error) {
-	c.mu.Lock()
-	if i := slices.IndexFunc(c.recent, func(p *Policy) bool { return p.Revision == digest }); i >= 0 {
-		defer c.mu.Unlock()
-		policy := c.recent[i]
-		c.recent = append(slices.Delete(c.recent, i, i+1), policy)
+	if policy, ok := c.recent.Get(digest); ok {
 		return policy, nil
 	}
-	c.mu.Unlock()
 	loaded, err, _ := c.loading.Do(digest, func() (any, error) {
 		ctx := context.WithoutCancel(ctx) // Others may be waiting for the same load.
 		bundle, err := c.Bundle(ctx, digest)
@@ -55,7 +52,7 @@ func (c *Cache) Get(ctx context.Context, digest string) (*Policy, error) {
 		}
 		policy, err := Compile(ctx, bundle)
 		if err == nil {
-			c.keep(policy)
+			c.recent.Add(policy.Revision, policy)
 		}
 		return policy, err
 	})
@@ -80,7 +77,7 @@ func (c *Cache) Bundle(ctx context.Context, digest string) (policies.Bundle, err
 
 // Add stores a revision, so that every process can load it. It does not make it live.
 func (c *Cache) Add(ctx context.Context, bundle policies.Bundle, policy *Policy) error {
-	c.keep(policy)
+	c.recent.Add(policy.Revision, policy)
 	name := store.BlobName(policy.Revision)
 	if _, err := c.store.Blobs.Stat(ctx, store.KindPolicy, name); !errors.Is(err, store.ErrNotFound) {
 		return err
@@ -90,11 +87,4 @@ func (c *Cache) Add(ctx context.Context, bundle policies.Bundle, policy *Policy)
 		_, err = c.store.Blobs.Write(ctx, store.KindPolicy, name, bytes.NewReader(archive))
 	}
 	return err
-}
-
-func (c *Cache) keep(policy *Policy) {
-	const kept = 16
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.recent = append(c.recent[max(len(c.recent)-kept+1, 0):], policy)
 }

@@ -4,9 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"runtime"
 	"slices"
 
@@ -91,18 +88,10 @@ func (o Options) BackendNames() []string {
 		return []string{wanted}
 	case runtime.GOOS != "linux":
 		return []string{"docker"}
-	case c.Runsc != "" || installed("runsc"):
+	case c.Runsc != "" || gvisor.Installed():
 		return []string{"gvisor", "local"}
 	}
 	return []string{"local"}
-}
-
-// installed looks where the back ends do: beside this program, and on PATH.
-func installed(program string) bool {
-	self, _ := os.Executable()
-	_, beside := exec.LookPath(filepath.Join(filepath.Dir(self), program))
-	_, onPath := exec.LookPath(program)
-	return beside == nil || onPath == nil
 }
 
 func (s *Server) withPool(backend sandboxes.Backend, warm bool) (sandboxes.Backend, error) {

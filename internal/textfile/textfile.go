@@ -1,5 +1,4 @@
-// Package textfile reads text as people's editors save it. It imports nothing
-// of Sluice.
+// Package textfile reads text as people's editors save it.
 package textfile
 
 import (
@@ -7,6 +6,7 @@ import (
 	"os"
 
 	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // Read returns a file's content as [Clean] leaves it.
@@ -15,17 +15,14 @@ func Read(path string) ([]byte, error) {
 	return Clean(data), err
 }
 
-// Clean returns text as UTF-8 with no byte-order mark and LF line ends.
-// UTF-16 is recognised by its mark.
+// Clean is [Decode], and also turns CRLF line ends into LF.
 func Clean(data []byte) []byte {
-	if bytes.HasPrefix(data, []byte{0xFF, 0xFE}) || bytes.HasPrefix(data, []byte{0xFE, 0xFF}) {
-		if decoded, err := unicode.UTF16(unicode.LittleEndian, unicode.ExpectBOM).NewDecoder().Bytes(data); err == nil {
-			data = decoded
-		}
-	}
-	data = bytes.TrimPrefix(data, []byte("\uFEFF"))
-	if bytes.Contains(data, []byte("\r\n")) {
-		data = bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n"))
-	}
-	return data
+	return bytes.ReplaceAll(Decode(data), []byte("\r\n"), []byte("\n"))
+}
+
+// Decode drops a byte-order mark, and turns text that has UTF-16's mark into UTF-8.
+// Bytes with no mark stay as they are.
+func Decode(data []byte) []byte {
+	text, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), data) // Invalid UTF-16 becomes U+FFFD, and is no error.
+	return text
 }

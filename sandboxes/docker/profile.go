@@ -6,14 +6,12 @@ import (
 	"github.com/docker/docker/api/types/container"
 
 	"github.com/sluice-run/sluice/sandboxes"
+	"github.com/sluice-run/sluice/sandboxes/internal/overhead"
 	"github.com/sluice-run/sluice/sandboxes/internal/wire"
 )
 
-// Memory that a container gets beyond its limit, for what is not the program.
-const (
-	agentMemoryMB  = 16
-	gvisorMemoryMB = 160
-)
+// agentMemoryMB is what a container gets beyond its limit, for the agent.
+const agentMemoryMB = 16
 
 const cpuPeriod = 100_000
 
@@ -76,8 +74,8 @@ func (b *backend) profile(image string, limits sandboxes.Limits) (*container.Con
 func (b *backend) resources(limits sandboxes.Limits) container.Resources {
 	memory, tasks := limits.MemoryMB+agentMemoryMB, limits.Processes+wire.AgentThreads
 	if b.gvisor {
-		// gVisor crashes at its cgroup's task limit, so its own kernel enforces the real one.
-		memory, tasks = limits.MemoryMB+limits.MemoryMB/16+gvisorMemoryMB, 4*limits.Processes+512
+		host := overhead.GVisor(limits)
+		memory, tasks = host.MemoryMB, host.Processes
 	}
 	return container.Resources{
 		Memory:     int64(memory) << 20,

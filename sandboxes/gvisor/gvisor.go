@@ -1,10 +1,11 @@
 // Package gvisor runs sandboxes under gVisor, a kernel in user space, by
 // driving runsc directly. It works with or without root, and needs no Docker.
-//
-// It may import only package sandboxes and the machinery below it.
 package gvisor
 
-import "github.com/sluice-run/sluice/sandboxes"
+import (
+	"github.com/sluice-run/sluice/sandboxes"
+	"github.com/sluice-run/sluice/sandboxes/internal/remote"
+)
 
 // Config sets the back end up. The zero value works.
 type Config struct {
@@ -22,3 +23,9 @@ type Config struct {
 // New returns the back end, which is also a [sandboxes.Advisor]. It looks for
 // the programs, but runs nothing until the first sandbox starts.
 func New(cfg Config) (sandboxes.Backend, error) { return open(cfg) }
+
+// Installed reports whether runsc is beside the running program or on PATH.
+func Installed() bool {
+	_, found := remote.FindProgram("", "runsc")
+	return found
+}

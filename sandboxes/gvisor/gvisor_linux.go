@@ -21,6 +21,7 @@ import (
 	"github.com/sluice-run/sluice/sandboxes"
 	"github.com/sluice-run/sluice/sandboxes/internal/cgroup"
 	"github.com/sluice-run/sluice/sandboxes/internal/launch"
+	"github.com/sluice-run/sluice/sandboxes/internal/overhead"
 	"github.com/sluice-run/sluice/sandboxes/internal/remote"
 	"github.com/sluice-run/sluice/sandboxes/internal/wire"
 )
@@ -138,13 +139,7 @@ func bundle(job launch.Job, agentDir string) specs.Spec {
 	}
 }
 
-// Overhead makes the cgroup a backstop. Reaching it ends the whole sandbox, so
-// the agent's watchdog and RLIMIT_NPROC should stop a program first.
-func (*runsc) Overhead(l sandboxes.Limits) cgroup.Limits {
-	l.MemoryMB += 160 + l.MemoryMB/16
-	l.Processes = 512 + 4*l.Processes
-	return l
-}
+func (*runsc) Overhead(l sandboxes.Limits) cgroup.Limits { return overhead.GVisor(l) }
 
 // BusyWhenIdle is true because systrap wakes every 400 µs, in releases before June 2026.
 func (*runsc) BusyWhenIdle() bool { return true }

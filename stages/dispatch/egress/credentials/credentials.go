@@ -12,6 +12,8 @@ import (
 	"os"
 	"strings"
 	"time"
+
+	"github.com/sluice-run/sluice/internal/textfile"
 )
 
 // A secret outside these sizes could not be masked.
@@ -43,7 +45,7 @@ func (l Location) Read() (string, error) {
 		}
 		place = "its file"
 	}
-	value = strings.TrimSpace(strings.TrimPrefix(value, "\uFEFF"))
+	value = strings.TrimSpace(string(textfile.Decode([]byte(value))))
 	switch {
 	case value == "":
 		return "", fmt.Errorf("%s is empty or not set on the worker", place)

@@ -18,6 +18,8 @@ import (
 	"os"
 	"sync"
 	"time"
+
+	"github.com/sluice-run/sluice/internal/textfile"
 )
 
 // HandshakeByte is the first byte that a TLS client sends.
@@ -119,7 +121,7 @@ var SystemRoots = sync.OnceValue(func() []byte {
 // was kept beside them.
 func Certificates(data []byte) []byte {
 	var out []byte
-	for block, rest := pem.Decode(bytes.TrimPrefix(data, []byte("\uFEFF"))); block != nil; block, rest = pem.Decode(rest) {
+	for block, rest := pem.Decode(textfile.Decode(data)); block != nil; block, rest = pem.Decode(rest) {
 		if block.Type == "CERTIFICATE" {
 			out = append(out, pem.EncodeToMemory(block)...)
 		}
