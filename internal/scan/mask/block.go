@@ -19,12 +19,8 @@ func (e *Editor) place(b byte) bool {
 			return false
 		}
 	}
-	for len(e.levels) > 0 && e.top().column > column {
-		e.levels, e.filled = e.levels[:len(e.levels)-1], true
-	}
+	e.locate(column)
 	atRoot := len(e.levels) == 0
-	e.column = column
-	e.nested = !e.filled && (atRoot || e.indented())
 	e.mayBeKey, e.mustBeKey = true, atRoot || !e.nested
 	switch {
 	case entry:
@@ -42,6 +38,15 @@ func (e *Editor) place(b byte) bool {
 		e.placed = true
 	}
 	return true
+}
+
+// locate closes the collections that are indented further than a node at column.
+func (e *Editor) locate(column int64) {
+	for len(e.levels) > 0 && e.top().column > column {
+		e.levels, e.filled = e.levels[:len(e.levels)-1], true
+	}
+	e.column = column
+	e.nested = !e.filled && (len(e.levels) == 0 || column > e.top().column)
 }
 
 // documentMark reads what can stand only at the start of a line: "---", "...",

@@ -76,11 +76,11 @@ const (
 // token reads one token from the start of text, whose bytes are all hidden or
 // all kept. It returns false if it cannot tell without more input.
 func (e *Editor) token(text []byte) bool {
+	if e.current == nil && !e.scalar.masked && e.skim(text) {
+		return true
+	}
 	switch e.mode {
 	case betweenScalars:
-		if e.inBrackets() && e.current == nil && !e.scalar.masked && e.skimJSON(text) {
-			return true
-		}
 		return e.between(text)
 	case inUnquoted:
 		return e.unquoted(text)

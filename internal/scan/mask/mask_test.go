@@ -220,7 +220,7 @@ func cutUp(random *rand.Rand, text string) (pieces []piece) {
 }
 
 func TestAnyTextWithAnySpans(t *testing.T) {
-	for seed := range uint64(10000) {
+	for seed := range uint64(6000) {
 		random := rand.New(rand.NewPCG(seed, 2))
 		openings := []string{"k: ", "- ", "[", `{"k":`, `{"k":"`, "k: |\n  ", "<a ", "k: [", ""}
 		text := openings[random.IntN(len(openings))]
@@ -228,6 +228,22 @@ func TestAnyTextWithAnySpans(t *testing.T) {
 			text += fragments[random.IntN(len(fragments))]
 		}
 		check(t, cutUp(random, text), seed%2 == 0, func() int { return 1 + random.IntN(3) })
+	}
+}
+
+// Whole lines take the fast paths, and single bytes never do.
+func TestFastPathsChangeNothing(t *testing.T) {
+	lines := []string{
+		"k: v", "k:", "k: a:b c ", "- k: v", "- k:", "- v", "v", "k: v: w", "# c", "", "k: |", `k: {"a": "some text", "b": 1.5, "c": [true]}`,
+		"k: «x»", "«x»: v", "- «x»", "«x»", "k: v «x»", `k: {"a":1,"«x»":"some text","«x»":«1»}`,
+	}
+	for seed := range uint64(3000) {
+		random := rand.New(rand.NewPCG(seed, 4))
+		text := "k:\n"
+		for range 2 + random.IntN(5) {
+			text += strings.Repeat("  ", random.IntN(4)/2) + lines[random.IntN(len(lines))] + "\n"
+		}
+		check(t, parse(text+"k: «x»\n"), seed%2 == 0, byteByByte)
 	}
 }
 

@@ -1,22 +1,91 @@
 package mask
 
 import (
+	"bytes"
 	"encoding/binary"
 	"math/bits"
 )
 
-// notInLiteral ends a JSON number, true, false or null.
-var notInLiteral = func() *stops {
-	s := stopsOf("0123456789+-.Eaeflnrstu")
+// This file holds the fast paths, for text with nothing to hide. Each leaves the
+// lexer as its usual steps would, and stops at anything unusual.
+
+var (
+	// notInLiteral ends a JSON number, true, false or null.
+	notInLiteral = allBut("0123456789+-.Eaeflnrstu")
+	notInName    = allBut("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_/.-")
+)
+
+func allBut(list string) *stops {
+	s := stopsOf(list)
 	for b := range s {
 		s[b] = !s[b]
 	}
 	return s
-}()
+}
 
-// skimJSON is the fast path for JSON with nothing to hide. It reads whole tokens
-// inside brackets, leaves the lexer as its usual steps would, and stops at
-// anything unusual. It reports whether it read anything.
+// skim reports whether a fast path read some of text.
+func (e *Editor) skim(text []byte) bool {
+	switch {
+	case e.mode != betweenScalars && e.mode != afterUnquotedLine || len(e.levels) == 0:
+		return false
+	case e.inBrackets():
+		return e.skimJSON(text)
+	case e.lexed != e.lineStart || e.unsure:
+		return false
+	}
+	start := e.lexed
+	for e.mode != off && e.skimYAMLLine(text[e.lexed-start:]) {
+	}
+	return e.lexed > start
+}
+
+// skimYAMLLine reads a whole line of the form "name:" or "name: value", with or without "- " before it.
+func (e *Editor) skimYAMLLine(text []byte) bool {
+	indent := leadingSpaces(text)
+	continues := e.mode == afterUnquotedLine && int64(indent) > e.top().column
+	if continues || int64(indent) < e.levels[0].column {
+		return false
+	}
+	key := indent
+	if bytes.HasPrefix(text[key:], []byte("- ")) {
+		key += 2
+	}
+	colon := key + notInName.run(text[key:])
+	if colon+2 >= len(text) || !opensWord(text[key]) || text[colon] != ':' || colon-key > maxKey {
+		return false
+	}
+	end := colon + 1
+	if text[end] == ' ' && opensWord(text[end+1]) {
+		end += blockStops.run(text[end:])
+		for end+1 < len(text) && text[end] == ':' && !isSpace(text[end+1]) {
+			end += 1 + blockStops.run(text[end+1:])
+		}
+	}
+	if end == len(text) || text[end] != '\n' {
+		return false
+	}
+
+	e.filled = e.filled || e.mode == afterUnquotedLine
+	e.mode, e.scalar = betweenScalars, scalar{}
+	e.locate(int64(indent))
+	if key > indent {
+		e.enter(blockSequence)
+		e.locate(int64(key))
+	}
+	e.enter(blockMapping)
+	e.placed, e.mayBeKey, e.mustBeKey = false, false, false
+	if end > colon+1 && e.mode != off {
+		e.mode = afterUnquotedLine
+		e.scalar = scalar{style: unquoted, start: e.lexed + int64(colon) + 2, end: e.lexed + int64(end)}
+	}
+	e.advance(end + 1)
+	e.lineStart = e.lexed
+	return true
+}
+
+func opensWord(b byte) bool { return !notInName[b] && b != '-' && b != '.' }
+
+// skimJSON reads whole tokens inside brackets, and reports whether there were any.
 func (e *Editor) skimJSON(text []byte) bool {
 	complete, mayBeKey, mustBeKey := e.complete, e.mayBeKey, e.mustBeKey
 	needsKeys := e.needsKeys()
