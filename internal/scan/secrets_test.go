@@ -3,9 +3,13 @@ package scan
 import (
 	"encoding/json"
 	"html"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
+
+	betterleaks "github.com/betterleaks/betterleaks/config"
+	"github.com/pelletier/go-toml/v2"
 )
 
 // passwordForms are the ways in which tools print and store a password, with PW in its place.
@@ -30,6 +34,8 @@ var passwordForms = []string{
 	`ConvertTo-SecureString "PW" -AsPlainText`, "CREATE USER a WITH PASSWORD 'PW';", "CREATE USER 'a'@'%' IDENTIFIED BY 'PW';",
 	"ALTER USER a IDENTIFIED BY PW;", "CREATE LOGIN a WITH PASSWORD = N'PW';", "get(url, auth=('app', 'PW'))", `HTTPBasicAuth("app", "PW")`,
 	`smtp.login(user, "PW")`, `DriverManager.getConnection(url, "app", "PW")`, "Server=a;Password=PW;Encrypt=true",
+	"Server=a;Pwd={PW};Uid=a", "SET PASSWORD FOR 'a'@'%' = 'PW';", "sqlplus scott/PW@orcl", "root:PW@tcp(db:3306)/shop", `psk="PW"`,
+	`<setting name="Password" serializeAs="String"><value>PW</value></setting>`,
 }
 
 // keyForms are the same for a key.
@@ -111,6 +117,13 @@ func TestClassesOfSecrets(t *testing.T) {
 		{"password", "Server=a;Password=PW;", "nightlyjobpass"},
 		{"password", "<password>PW</password>", "my-long-pass-phrase"},
 		{"password", "DB_PASSWORD=PW\n", "nightlyjobpass"},
+		{"password", "<password>PW</password>", "gravel mantis orbit pillow"},
+		{"password", "jdbc:mysql://a/b?user=sa&password=PW", "nightlyjobpass"},
+		{"url-password", "postgres://app:PW@db/x", "Xk9/mP2#vLq8wZ"},
+		{"url-password", "https://PW@gitea/a/b.git", random},
+		{"cookie", "curl -b 'sid=PW' a", random},
+		{"cookie", "get(url, cookies={'session': 'PW'})", random},
+		{"generic-api-key", "/api?key=PW&a=1", g.like(`[a-f0-9]{32}`)},
 		{"password", `{"password": "PW"}`, "gravel-mantis-orbit"},
 		{"password", "db:\n  password: PW\n", "nightlyjobpass"},
 		{"password", `{"password": "PW", "a": "b"}`, `Xk9\"mP2vLq8`},
@@ -149,6 +162,41 @@ func TestClassesOfSecrets(t *testing.T) {
 		checkForm(t, c.text, c.value, c.class)
 	}
 }
+
+func TestBetterleaksTokensAreMaskedAlone(t *testing.T) {
+	t.Parallel()
+	var file struct {
+		Rules []struct {
+			ID, Regex  string
+			SkipReport bool
+		}
+	}
+	if err := toml.Unmarshal([]byte(betterleaks.DefaultConfig), &file); err != nil {
+		t.Fatal(err)
+	}
+	g, tried := seeded(26), 0
+	for _, r := range file.Rules {
+		pattern, bare := strings.CutPrefix(strings.TrimPrefix(r.Regex, "(?i)"), `\b(`)
+		pattern, ends := strings.CutSuffix(pattern, `)(?:\\?['"\x60]|[\s;]|\\[nr]|$)`)
+		if !bare || !ends || r.SkipReport || r.ID == "posthog-project-api-key" || strings.Contains(pattern, `eyJ[`) {
+			continue
+		}
+		tried++
+		token := g.like(pattern)
+		for _, form := range []string{"<a>PW</a><b>1</b>", `["PW","b"]`, "1,PW;b\n"} {
+			before, after, _ := strings.Cut(form, "PW")
+			out := masked(t, before+token+after)
+			if inner := strings.TrimSuffix(strings.TrimPrefix(out, before), after); !onlyAMarker.MatchString(inner) {
+				t.Errorf("%s: %q became %q", r.ID, before+token+after, out)
+			}
+		}
+	}
+	if tried < 100 {
+		t.Errorf("only %d rules were tried", tried)
+	}
+}
+
+var onlyAMarker = regexp.MustCompile(`^\[REDACTED:[a-z0-9-]+\]$`)
 
 // A preview lets an app's own login through by class, so no other class may claim it, and it may hide no vendor's token.
 func TestLoginsHaveOnlyTheirOwnClasses(t *testing.T) {
@@ -207,6 +255,7 @@ func TestCodeAndProseAboutSecretsAreUntouched(t *testing.T) {
 	hash := seeded(25).like(`[a-f0-9]{40}`)
 	for _, text := range []string{
 		`{"key": "Linux-pip-` + hash + `"}`, "Cache restored from key: Linux-x64-node-" + hash, "CACHE_KEY=" + hash, "idempotency_key: " + hash,
+		"missing key: " + hash, "using RSA key " + hash, `{"customer_key": "` + hash + `"}`, "<password>Enter your password</password>",
 		"sandbox_id=" + hash[:32], `<label for="id_password1">Password1:</label>`, `url = "?password=" + quote(pw1) + "&user2=" + u`,
 		"- name: DB_PASSWORD\n  valueFrom:\n    secretKeyRef:\n", "- name: DB_PASSWORD\n  value: ${DB_PASSWORD}\n", "<password>${env.PW}</password>",
 		"if not password:\n    raise_error2(x)\n", "Enter the password again\n", "login and password required", "a row is identified by something",

@@ -11,7 +11,7 @@ import (
 // fieldRules find the values whose names say that they are passwords or keys.
 func fieldRules() []*Rule {
 	const (
-		passwords = `(?i:pass|pwd|psw|[_.-]pw)`
+		passwords = `(?i:pass|pwd|ps[wk]|[_.-]pw)`
 		keys      = `(?:(?i:key|token|secret|cred|auth|access|api|private)|[_-](?:PAT|pat)\b)`
 		// Some vendors' keys open with such a word, and some logs join it to the value.
 		joined = `((?:[A-Za-z\d]{24,}|[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}))(?:[^\w./-]|\z)`
@@ -35,7 +35,7 @@ var (
 	secretNouns = words("key", "token", "secret", "passwd", "password")
 	// publicKeyOwners stand before a "key" that anyone may see, and plainKeyOwners before one that is likely an id.
 	publicKeyOwners = strings.Fields("pub public publishable host cache sort foreign partition idempotency")
-	plainKeyOwners  = strings.Fields("primary object row routing " +
+	plainKeyOwners  = strings.Fields("primary surrogate natural business join customer order product event issue project object row routing " +
 		"dedup dedupe restore lookup hash index group item entry message range shard lock state storage unique blob file map site " +
 		"gpg pgp verify verification expected want test batch job task build query record node parent by for with the a")
 
@@ -101,6 +101,9 @@ func (f *field) isPassword() bool {
 func (f *field) holdsOnlyPasswords() bool {
 	switch f.link {
 	case inElement:
+		if bytes.Contains(f.value, []byte(" ")) {
+			return count(f.value).upper == 0 && !hasAny(f.value, aboutPasswords) // and is no label
+		}
 		return bytes.HasPrefix(f.after, []byte("<")) || bytes.HasSuffix(f.tie, []byte("CDATA[")) || bytes.Contains(f.tie, []byte("\n"))
 	case paired:
 		return !bytes.Contains(f.tie, []byte("default")) || f.quoted
@@ -111,7 +114,10 @@ func (f *field) holdsOnlyPasswords() bool {
 		if f.alone && f.isVariable() && !bytes.HasSuffix(f.after, []byte(",")) {
 			return true
 		}
-		return strings.TrimLeft(string(f.tie), " ") == "=" && (f.isOption() || namesConnection(f.lead) && !f.inQuery() && !bytes.HasSuffix(f.lead, []byte(", ")) && last(f.lead, 1) != ',' ||
+		if f.inQuery() {
+			return len(f.value) >= 12 && !hasAny(bytes.ToLower(f.value), aboutPasswords)
+		}
+		return strings.TrimLeft(string(f.tie), " ") == "=" && (f.isOption() || namesConnection(f.lead) && !bytes.HasSuffix(f.lead, []byte(", ")) && last(f.lead, 1) != ',' ||
 			bytes.HasPrefix(f.after, []byte(";")) && namesConnection(f.after))
 	default:
 		return false
@@ -248,7 +254,7 @@ func (f *field) isToken(strength nameStrength) bool {
 	if strength == weak {
 		return isRandom(value) && c.hex < c.letters() && !isFileName(value) && !isLabelledHash(value)
 	}
-	if strength == owned && (isFileName(value) || isLabelledHash(value) || c.hex == c.letters() && len(value) < 32) {
+	if strength == owned && (isFileName(value) || isLabelledHash(value) || c.hex == c.letters() && len(value) < 32 && count(f.name).lower > 0) {
 		return false
 	}
 	return isRandom(value) || strength > loose && isTypedKey(value) && (f.quoted || !opensExpression(value))
@@ -311,10 +317,10 @@ const (
 func (f *field) strength() nameStrength {
 	parts := nameParts(f.name)
 	if len(parts) == 1 && last(f.lead, 1) == ' ' && !f.isOption() {
-		// The word before is part of the name, as in "API key".
+		// The word before is part of the name, as in "API key" and "acme KEY", but not in "missing key".
 		before := bytes.TrimRight(f.lead, " ")
 		if word := before[bytes.LastIndexAny(before, " \t\"'([>")+1:]; len(word) > 0 && count(word).other == 0 {
-			if owner := strings.ToLower(string(word)); !f.quoted || slices.Contains(keyOwners, owner) {
+			if owner := strings.ToLower(string(word)); !f.quoted && count(f.name).lower == 0 || slices.Contains(keyOwners, owner) {
 				parts = []string{owner, parts[0]}
 			}
 		}
@@ -337,6 +343,8 @@ func (f *field) strength() nameStrength {
 	case KindOfName(f.name) == KeyName, noun == "key" && slices.Contains(keyOwners, owner):
 		return strong
 	case noun == "key" && len(owner) > 2 && !slices.Contains(plainKeyOwners, owner) && !slices.ContainsFunc(parts, isCacheOrTest):
+		return owned
+	case noun == "key" && len(parts) == 1 && f.inQuery():
 		return owned
 	case noun == "key" && (slices.Contains(parts, "token") || slices.Contains(parts, "secret")):
 		return loose

@@ -1,6 +1,10 @@
 package rules
 
-import "bytes"
+import (
+	"bytes"
+
+	"github.com/sluice-run/sluice/internal/scan/match"
+)
 
 // commandRules find the passwords that have no name: in commands, calls, SQL and credential files.
 func commandRules() []*Rule {
@@ -16,14 +20,18 @@ func commandRules() []*Rule {
 		calls    = `(?:\bauth ?= ?[(\[]|(?:Basic|Digest|Ntlm|Proxy|basic_?)(?i:auth)\(|\.login\(|NetworkCredential\(|` +
 			`Password(?:Credentials|Authentication)\(|PlainCredentials\()`
 		netrc  = `\b(?:machine[ \t]{1,8}\S{1,128}|default\s{1,16}login \S{1,128})\s{1,16}(?:(?:login|account|port)[ \t]{1,8}\S{1,128}\s{1,16}){0,3}password[ \t]{1,8}`
-		pgpass = `:(?:[1-6]?[56]4[34]\d|6543|26257|\*):[\w*$-]{1,63}:[\w*.@$-]{1,63}:((?:[^\s:\\"']|\\[:\\]){4,128})(?:[\r\n"']|\\n|\z)`
+		pgpass = `:(?:[56]\d{3}|[1-6]543\d|26257|\*):[A-Za-z_*][\w$-]{0,62}:[\w*.@$-]{1,63}:((?:[^\s:\\"']|\\[:\\]){4,128})(?:[\r\n"']|\\n|\z)`
 
 		crypt = `\B\$(?:1|5|6|7|8|9|y|gy|apr1|sha1|scrypt|pbkdf2(?:-sha\d{1,3})?)\$(?:[\w./=,+]{1,32}\$){1,3}[\w./+]{22,}={0,2}|` +
 			`\$2[abxy]\$\d\d\$[\w./]{53}|\$[PH]\$[\w./]{31}|\$argon2(?:id|i|d)\$(?:[\w=,+/]{1,64}\$){2,3}[\w+/]{22,}|` +
 			`\$krb5[a-z]{2,5}\$[\w$*@.:/-]{40,}`
 	)
 	password := func(command, rest string) *Rule { return argument("password", command, rest, isGivenPassword) }
+	// The MySQL driver for Go writes user:password@tcp(host).
+	dsn := secret("password", `:(\w[\w!#$%^&*+=~-]{3,63})@tcp\(`, onValue(isGivenPassword))
+	dsn.Lead = &Lead{Program: compile(`@tcp\(`), Back: match.SetOf("a-zA-Z0-9_!#$%^&*+=~:-"), MaxBack: 65}
 	return []*Rule{
+		dsn,
 		argument("curl-auth-user", `\bcurl\b`, options+`(?:-[fiksvLS]{0,4}u|--user)[ =]{0,4}["']?`+login+`([^\s"']{3,256})`, notPlaceholder),
 		password(`\b(?:mysql(?:dump|admin|import|check|sh)?|mariadb(?:-dump)?|7z[ar]? [aextl]|unrar)\b`, options+`-p`+anyValue),
 		password(`\b(?:sshpass|(?:docker|podman|az|oc|cf|registry) login|mongo(?:sh|dump|restore|export|import)?|cqlsh|cypher-shell|(?i:psexec))\b`,
@@ -35,6 +43,9 @@ func commandRules() []*Rule {
 		password(`\bhtpasswd -`, `\w{0,3}b\w{0,3} (?:\S{1,128} ){1,2}?[\w.@-]{1,64} `+anyValue),
 		password(`\bnet user `, `\S{1,64} `+anyValue),
 		password(`(?:ConvertTo-SecureString(?: -String)? |\bmasterauth |-pass(?:in|out|word)? pass:|\bzip -P )`, anyValue),
+		password(`(?i:set password for )`, `\S{1,128} ?= ?(?i:password\()?`+quotedValue),
+		password(`\b(?:sqlplus|expdp|impdp|sqlldr) `, `(?:-\w{1,8} ){0,3}\w{1,32}/([^\s@"']{4,128})`),
+		argument("password", `(?i:pwd|password)=\{`, `([^\s{}]{8,128})\}[;"']`, isScrambledPassword),
 		password(`IDENTIFIED `, sql),
 		password(`identified `, lowerSQL),
 		argument("password", calls, str+`, ?`+quotedValue, isCallPassword),

@@ -32,14 +32,14 @@ func afterKeyword(spaced string) string {
 		attribute = `[ \t]{1,4}[\w:-]{1,20}="[^"\n]{0,60}"`
 		member    = `\s{0,40}"?(?i:type|description|sensitive)"?[ \t]{0,20}[:=] ?(?:"[^"\n]{0,80}"|\w{1,16}),?`
 		// The name is itself a value, and the secret is that of the next field.
-		pair = `(?:(?:["'],?|,|</\w{1,12}>|"? \{|\s)(?:` + attribute + `|` + member + `){0,3}?\s{0,40}["'<]?` +
+		pair = `(?:(?:["'],?|,|</\w{1,12}>|"? \{|\s)(?:` + attribute + `|` + member + `){0,3}?>?\s{0,40}["'<]?` +
 			`(?:(?i:(?:parameter|secret)?value)|content|string>|default)["']?[ \t]{0,20}[:=>]?[ \t]{0,4})`
-		element  = `(?:` + attribute + `){0,3}>(?:<!\[CDATA\[|\r?\n[ \t]{0,40})?`
+		element  = `(?:` + attribute + `){0,3}>(?:([^\s<][^<\n]{3,255})</|(?:<!\[CDATA\[|\r?\n[ \t]{0,40})?` + anyValue + `)`
 		nextLine = `(?:(?:[|>][+-]?)?\r?\n[ \t]{0,40})?`
 		argument = `(?:["'] ?, ?|\(| ?[=!]==? ?)`
 		spaces   = `(?:[ \t]{1,40}(?:is:? |[|│][ \t]{1,40})?)`
 	)
-	return `[\w.-]{0,24}(?:` + pair + anyValue + `|` + element + anyValue + `|` + argument + quotedValue +
+	return `[\w.-]{0,24}(?:` + pair + anyValue + `|` + element + `|` + argument + quotedValue +
 		`|(?: [A-Za-z]{2,8}| \d\d?)?` + assign + nextLine + anyValue + `|` + spaces + `(?:` + quotedValue + `|` + spaced + `))`
 }
 
@@ -67,7 +67,7 @@ type field struct {
 	value []byte
 	// after is as much of the text after the value as the pattern read.
 	after []byte
-	// quoted is set if quotes enclose the value, and alone if the name opens its line.
+	// quoted is set if quotes or tags enclose the value, and alone if the name opens its line.
 	quoted, alone bool
 }
 
@@ -111,8 +111,14 @@ func readField(m Match) field {
 	opener := string(bytes.Trim(f.lead, " \t-#+"))
 	f.alone = (line > 0 || at < Lookbehind+fieldContext) && (opener == "" || opener == "export" || opener == "ENV" || opener == "set")
 	f.link = f.readLink()
+	if f.link != inElement && last(f.tie, 1) == '>' {
+		f.quoted = false // The tag that follows closes another element.
+	}
 	if !f.quoted {
-		f.value = m.Value[:f.valueLength()]
+		if i := bytes.IndexAny(f.value, " \t"); i >= 0 {
+			f.value = f.value[:i]
+		}
+		f.value = f.value[:f.valueLength()]
 		f.after = m.Value[len(f.value):]
 	}
 	return f

@@ -58,7 +58,7 @@ func KindOfName(name []byte) NameKind {
 	switch {
 	case noun == "oldpwd", noun == "tokens", owned("token", publicOwners):
 		return OtherName
-	case endsInNoun(passwordNouns), noun == "pw", owned("pass", passOwners), owned("phrase", []string{"pass"}):
+	case endsInNoun(passwordNouns), noun == "pw", noun == "psw", noun == "psk", owned("pass", passOwners), owned("phrase", []string{"pass"}):
 		return PasswordName
 	case endsInNoun(keyNouns), owned("key", keyOwners), owned("keys", keyOwners), noun == "pat" && len(parts) > 1:
 		return KeyName

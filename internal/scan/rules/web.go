@@ -23,12 +23,16 @@ func webRules() []*Rule {
 	)
 	return []*Rule{
 		inParts("url-password", `://[^\s:/@"'<>\\]{0,128}(?:@[\w.-]{1,64})?:([^\s/"'<>\\?#]{1,256})@[\w\[]`, urlPassword),
+		// A random password is often pasted in without escapes, and a token in the place of the user.
+		secret("url-password", `://[\w.-]{1,64}:([A-Za-z][^\s"'<>\\@/?#]{0,63}[/?#][^\s"'<>\\@]{0,63})@\w`, onValue(isScrambledPassword)),
+		secret("url-password", `://([\w-]{20,128})(?::x-oauth-basic)?@(?:git|bitbucket|dev\.azure)`, onValue(isRandom)),
 		secret("url-signature", signature, onValue(isRandom)),
 		secret("authorization-header", header+scheme+`([\w+/.~=:-]{8,})`, onValue(isCredential)),
 		secret("authorization-header", header+`(?:[A-Za-z][\w-]{1,24} )?`+token, onValue(isRandom)),
 		secret("authorization-header", `\b[Bb]earer:? `+token, onValue(isRandom)),
 		fieldRule("csrf-token", csrf, afterKeyword(plainToken), 16, (*field).holdsCSRFToken),
-		inParts("cookie", `(?i:cookie)(?:`+afterName+`| ["']?)(`+cookie+`(?:; ?`+cookie+`)*)`, cookieValues),
+		secret("cookie", `cookies ?= ?\{["'][\w.-]{1,64}["']: ?["']([^\s"']{16,})`, onValue(isSessionValue)),
+		inParts("cookie", `(?:(?i:cookie)(?:`+afterName+`| ["']?)| -b ["']?)(`+cookie+`(?:; ?`+cookie+`)*)`, cookieValues),
 		secret("cookie", `(?:`+sessionCookies+`)(?:=|\t|["']: ?["'])([\w%+/.:-]{16,}={0,2})`, onValue(isSessionValue)),
 	}
 }
