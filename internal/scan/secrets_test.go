@@ -174,11 +174,13 @@ func TestBetterleaksTokensAreMaskedAlone(t *testing.T) {
 	if err := toml.Unmarshal([]byte(betterleaks.DefaultConfig), &file); err != nil {
 		t.Fatal(err)
 	}
+	// The first is made to be published. The patterns of the rest take more than their issuers make.
+	others := []string{"posthog-project-api-key", "jwt", "salesforce-access-token.1"}
 	g, tried := seeded(26), 0
 	for _, r := range file.Rules {
 		pattern, bare := strings.CutPrefix(strings.TrimPrefix(r.Regex, "(?i)"), `\b(`)
 		pattern, ends := strings.CutSuffix(pattern, `)(?:\\?['"\x60]|[\s;]|\\[nr]|$)`)
-		if !bare || !ends || r.SkipReport || r.ID == "posthog-project-api-key" || strings.Contains(pattern, `eyJ[`) {
+		if !bare || !ends || r.SkipReport || slices.Contains(others, r.ID) || strings.Contains(pattern, `eyJ[`) {
 			continue
 		}
 		tried++

@@ -85,6 +85,9 @@ func BenchmarkFigureScanHostile(b *testing.B) {
 	for _, c := range []struct{ name, unit string }{
 		{"keywords", "key"},
 		{"assignments", "token="},
+		{"long-assignments", "api_key=x7Gq2Zp9"},
+		{"signs", "pwd=;%,x7&"},
+		{"cookies", "cookie: a=b; "},
 		{"open-tokens", "xoxb-" + g.like(`\d{11}-\d{11}`)},
 		{"key-headers", g.privateKey(1)[:70]},
 		{"yaml", "kind: Secret\n"},

@@ -234,7 +234,7 @@ func (f *field) isKey() bool {
 		return false
 	}
 	f.value = bytes.TrimRight(token, ".:")
-	return len(f.value) >= 10 && !isJWT(f.value) && f.isToken(strength)
+	return len(f.value) >= 10 && !opensJWT(f.value) && f.isToken(strength)
 }
 
 func (f *field) isToken(strength nameStrength) bool {
@@ -299,7 +299,7 @@ func (f *field) isPunctuatedKey() bool {
 
 // hasOwnClass reports whether a field is one that webRules find.
 func (f *field) hasOwnClass() bool {
-	return f.isCSRFToken() || isSetCookie(f.lead) && string(f.tie) == "=" || isSessionCookie(f.name) ||
+	return f.isCSRFToken() || string(f.tie) == "=" && bytes.Contains(bytes.ToLower(f.lead), []byte("cookie")) && isSetCookie(f.lead) ||
 		f.link == afterSpace && bytes.Contains(bytes.ToLower(f.lead), []byte("authorization"))
 }
 

@@ -77,18 +77,32 @@ var nameBytes = match.SetOf("a-zA-Z0-9_.-")
 func fieldRule(class, keywords, rest string, shortest int, accept func(*field) bool) *Rule {
 	rule := deferred(class, keywords, keywords+rest)
 	rule.Parts = func(m Match) []Part {
-		if len(m.Value) < shortest {
+		if len(m.Value) < shortest || isChainOfNames(m.Value) {
 			return nil
 		}
+		// Only the start of a long value is judged, so that each match costs about the same.
+		all := m.Value
+		m.Value = all[:min(len(all), longValue)]
 		f := readField(m)
 		if len(f.value) < shortest || !accept(&f) {
 			return nil
+		}
+		if len(f.value) >= longValue-2 && len(all) > longValue {
+			return whole(all)
 		}
 		return whole(f.value)
 	}
 	rule.field = true
 	rule.Context = fieldContext
 	return rule
+}
+
+// longValue is the length from which a value is taken whole.
+const longValue = 256
+
+// isChainOfNames reports whether a value opens as in "a=b=c=d=e=", which no secret does. Each name would be judged again.
+func isChainOfNames(value []byte) bool {
+	return len(value) >= 24 && bytes.Count(value[:24], []byte("=")) >= 4 && entropy(value) < 3.5
 }
 
 func readField(m Match) field {
@@ -169,13 +183,14 @@ const oddSigns = "!@#$%^&*?~"
 // valueLength returns how much of an unquoted value's run of text is the value, and not the document around it.
 func (f *field) valueLength() int {
 	text := f.value
-	if len(text) > 256 {
+	if len(text) >= longValue && span(text, &tokenBytes) == len(text) {
 		return len(text)
 	}
 	// On a line of its own in a file of settings, a value can hold any sign.
 	free := f.alone && f.link != inElement && f.link != paired
-	wild := free && (oddKinds(text) >= 2 || signKinds(text) >= 4)
-	open := 0
+	odd := oddKinds(text)
+	wild := free && (odd >= 2 || signKinds(text) >= 4)
+	open, joins := 0, 0
 	for i, b := range text {
 		if nameBytes.Has(b) {
 			continue
@@ -200,7 +215,8 @@ func (f *field) valueLength() int {
 		case '|':
 			ends = bytes.Contains(f.lead, []byte("|"))
 		case '&', ';':
-			generated := b == '&' && oddKinds(text) >= 4 && !f.inQuery()
+			joins++
+			generated := b == '&' && odd >= 4 && !f.inQuery() || joins > 4
 			ends = f.link != inElement && !generated && f.endsAt(b, rest, free)
 		case '#':
 			ends = f.inQuery()
@@ -239,6 +255,7 @@ func isClosing(text []byte) bool {
 
 // goesOn reports whether the text after a sign reads as more of a random value.
 func goesOn(rest []byte) bool {
+	rest = rest[:min(len(rest), 24)]
 	return len(rest) > 0 && (len(rest) < 5 || count(rest).letters() > 0 && !wordy(rest))
 }
 

@@ -14,7 +14,15 @@ const (
 	jwt      = `ey[JA][\w-]{12,}={0,2}\.(?:ey[\w-]{8,}={0,2}\.[\w+/-]*={0,2}|[\w-]*(?:\.[\w-]{12,}){3})`
 )
 
-var isJWT = shape(`^` + jwt + `$`)
+// opensJWT reports whether the rule for JSON web tokens finds a value, or one that it is the first longValue bytes of.
+func opensJWT(value []byte) bool {
+	return bytes.HasPrefix(value, []byte("ey")) && (isJWT(value) || len(value) >= longValue-2 && isStartOfJWT(value))
+}
+
+var (
+	isJWT        = shape(`^` + jwt + `$`)
+	isStartOfJWT = shape(`^ey[JA][\w-]{12,}\.ey[\w-]+\.?[\w-]*$`)
+)
 
 // keyRules find the secrets that no one vendor defines, by their own form.
 func keyRules() []*Rule {

@@ -53,7 +53,7 @@ func tokenRules() []*Rule {
 		azure,
 		secret("github-app-token", `\bghs_\d{1,12}_`+jwt, nil),
 		secret("google-oauth-access-token", `\bya29\.[\w-]+(?:\.[\w-]+){0,4}`, onValue(hasTokenBody)),
-		secret("salesforce-access-token", `\b00D[A-Za-z\d]{12,15}![\w.]{40,}`, onValue(isTokenBody)),
+		secret("salesforce-access-token", `\b00D[A-Za-z\d]{12,15}![\w.-]{40,}`, onValue(isTokenBody)),
 		secret("webhook-secret", `\bwhsec_[\w+/]{20,}={0,2}`, onValue(hasTokenBody)),
 		secret("firecrawl-api-key", `\bfc-[\da-f]{32}\b`, onValue(hasTokenBody)),
 		secret("neon-password", `\bnpg_[A-Za-z\d]{12}\b`, onValue(isScrambledPassword)),

@@ -55,10 +55,9 @@ func urlPassword(m Match) []Part {
 }
 
 var (
-	isSetCookie     = shape(`(?i)cookie["'\]]{0,2} ?[:=,] ?\[?["']?$`)
-	isSessionCookie = shape(`^(?:` + sessionCookies + `)$`)
-	namesCSRFToken  = shape(`(?i)csrf|xsrf|authenticity_?token|verificationtoken|antiforgery|^_token$`)
-	namesServerKey  = shape(`(?i)secret|key`)
+	isSetCookie    = shape(`(?i)cookie["'\]]{0,2} ?[:=,] ?\[?["']?$`)
+	csrfNames      = words("csrf", "xsrf", "authenticity", "verificationtoken", "antiforgery")
+	serverKeyNames = words("secret", "key")
 
 	cookieAttributes = words("path", "domain", "expires", "max-age", "samesite", "priority", "version", "comment")
 	loginNames       = words("sess", "id", "token", "auth", "jwt", "login", "remember", "key", "secret", "cred", "access", "api", "private")
@@ -95,7 +94,8 @@ func isSessionValue(value []byte) bool {
 // isCSRFToken reports whether a field is a form's token, and not the key that a server makes those with.
 func (f *field) isCSRFToken() bool {
 	hidden := string(f.name) == "token" && bytes.HasSuffix(f.lead, []byte(`hidden" name="`))
-	return hidden || namesCSRFToken(f.name) && !namesServerKey(f.name)
+	name := bytes.ToLower(f.name)
+	return hidden || string(name) == "_token" || hasAny(name, csrfNames) && !hasAny(name, serverKeyNames)
 }
 
 func (f *field) holdsCSRFToken() bool {
