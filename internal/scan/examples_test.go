@@ -1,14 +1,20 @@
 package scan
 
 import (
+	"bytes"
 	"crypto/sha256"
+	"encoding/json"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/sluice-run/sluice/internal/testutil/testenv"
 )
 
 // folders returns the folders that an environment variable lists, as PATH does.
@@ -75,5 +81,62 @@ func BenchmarkFigureSecretExamples(b *testing.B) {
 		}
 		run("tuning", tuning)
 		run("scoring", scoring)
+	}
+}
+
+// textFiles returns the files below dir that are text, tests included.
+func textFiles(b *testing.B, dir string) [][]byte {
+	var files [][]byte
+	err := filepath.WalkDir(dir+"/", func(path string, d fs.DirEntry, err error) error {
+		if err != nil || !d.Type().IsRegular() || strings.Contains(path, "/.git/") {
+			return err
+		}
+		text, err := os.ReadFile(path)
+		if utf8.Valid(text) && bytes.IndexByte(text, 0) < 0 {
+			files = append(files, text)
+		}
+		return err
+	})
+	if err != nil || len(files) == 0 {
+		b.Fatalf("reading the text files of %s: %v", dir, err)
+	}
+	return files
+}
+
+// linesWithSecrets returns how many lines a secret starts on, as a build of Sluice reports them.
+func linesWithSecrets(b *testing.B, sluice string, text []byte) float64 {
+	report, _ := output(b, text, sluice, "scan", "--all", "--json")
+	lines := map[int]bool{}
+	for row := range bytes.Lines(report) {
+		var f Finding
+		if err := json.Unmarshal(row, &f); err != nil {
+			b.Fatal(err)
+		}
+		if f.Category == Secret {
+			lines[bytes.LastIndexByte(text[:f.Offset], '\n')] = true
+		}
+	}
+	return float64(len(lines))
+}
+
+// SLUICE_BENCH_EARLIER can name an earlier build, to see that a change masks no more of real source code.
+func BenchmarkFigureSecretTrees(b *testing.B) {
+	for _, dir := range folders(b, "SLUICE_BENCH_TREES") {
+		b.Run(filepath.Base(dir), func(b *testing.B) {
+			files := textFiles(b, dir)
+			text := bytes.Join(files, []byte("\n"))
+			for b.Loop() {
+				theirs := 0
+				for _, lines := range flaggedByGitleaks(b, files) {
+					theirs += len(lines)
+				}
+				b.ReportMetric(float64(len(text))/1e6, "MB")
+				b.ReportMetric(linesWithSecrets(b, testenv.Sluice(b), text), "sluice-lines")
+				b.ReportMetric(float64(theirs), "gitleaks-lines")
+				if earlier := os.Getenv("SLUICE_BENCH_EARLIER"); earlier != "" {
+					b.ReportMetric(linesWithSecrets(b, earlier, text), "earlier-lines")
+				}
+			}
+		})
 	}
 }

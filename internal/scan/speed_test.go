@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"io"
 	"runtime"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -63,6 +64,29 @@ func BenchmarkFigureScanSpeed(b *testing.B) {
 			b.ReportMetric(ours/theirs, "ratio")
 		}
 	})
+}
+
+// BenchmarkFigureScanProcess gives the CPU time of whole processes, start included: the median of five runs, taken in turns.
+func BenchmarkFigureScanProcess(b *testing.B) {
+	sluice := testenv.Sluice(b)
+	run := func(b *testing.B, text []byte) {
+		for b.Loop() {
+			var ours, theirs []time.Duration
+			for range 5 {
+				_, state := output(b, text, sluice, "scan", "--all")
+				_, took := gitleaksRun(b, text)
+				ours, theirs = append(ours, state.UserTime()+state.SystemTime()), append(theirs, took)
+			}
+			slices.Sort(ours)
+			slices.Sort(theirs)
+			b.ReportMetric(float64(len(text))/1e6, "MB")
+			b.ReportMetric(ours[2].Seconds()*1e3, "sluice-ms")
+			b.ReportMetric(theirs[2].Seconds()*1e3, "gitleaks-ms")
+			b.ReportMetric(theirs[2].Seconds()/ours[2].Seconds(), "ratio")
+		}
+	}
+	b.Run("one-line", func(b *testing.B) { run(b, []byte("42\n")) })
+	speedCorpora(b, run)
 }
 
 // BenchmarkScan is for profiling.

@@ -92,7 +92,6 @@ func fieldRule(class, keywords, rest string, shortest int, accept func(*field) b
 		}
 		return whole(f.value)
 	}
-	rule.field = true
 	rule.Context = fieldContext
 	return rule
 }

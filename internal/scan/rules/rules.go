@@ -60,9 +60,6 @@ type Rule struct {
 	Value []byte
 	// Confidence, if set, is that of every match, whatever its value.
 	Confidence Confidence
-
-	// field says that a match is a name and its value.
-	field bool
 }
 
 // Lead is something that every match of its rules holds, and that is cheaper to
