@@ -34,7 +34,8 @@ func (e *Editor) skim(text []byte) bool {
 		return false
 	}
 	start := e.lexed
-	for e.mode != off && e.skimYAMLLine(text[e.lexed-start:]) {
+	for more := true; more && e.mode != off; {
+		more = e.skimYAMLLine(text[e.lexed-start:])
 	}
 	return e.lexed > start
 }
