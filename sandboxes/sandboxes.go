@@ -24,6 +24,9 @@ const (
 	ProxyAddr = "127.0.0.1:3128"
 )
 
+// KeepMode, added to the mode of [Sandbox.WriteFile], lets a file that is replaced keep its own.
+const KeepMode = fs.ModeAppend
+
 // Errors that callers tell apart with [errors.Is]. The text of an error that
 // wraps one of them holds nothing that a sandbox chose.
 var (
@@ -111,6 +114,7 @@ type Limits struct {
 type Sandbox interface {
 	// WriteFile creates or replaces a file, and the folders above it. A
 	// relative path is taken from [WorkDir]; an absolute one must be in [HomeDir].
+	// If the write fails, a file that was there is still there.
 	WriteFile(ctx context.Context, path string, mode fs.FileMode, content io.Reader) error
 	// Run runs a command in [WorkDir] and returns when its first process has
 	// ended, all that it wrote has been delivered, and its descendants are dead.
@@ -118,7 +122,8 @@ type Sandbox interface {
 	// cause, with the resources used. A sandbox can run several commands in turn.
 	Run(ctx context.Context, cmd Command) (Exit, error)
 	// Collect calls visit for each file below [WorkDir] that matches a glob, in
-	// path order. A glob may use "**". It follows no link.
+	// path order. A glob may use "**". It follows no link. If more than 10,000
+	// match, it visits that many and then fails.
 	Collect(ctx context.Context, globs []string, visit func(File, io.Reader) error) error
 	// Close destroys the sandbox and all that it holds. It may be called twice.
 	Close() error
@@ -139,6 +144,10 @@ type Command struct {
 	// Stdout and Stderr may be nil, and may be written to concurrently. A writer
 	// that blocks holds the program back.
 	Stdout, Stderr io.Writer
+	// SkippedStdout and SkippedStderr may be nil. Where a session has dropped output,
+	// they get the last of it just before the stream goes on, so that a scanner
+	// can recognise a secret whose start was dropped.
+	SkippedStdout, SkippedStderr io.Writer
 	// Timeout ends the command with [Exit.TimedOut], after delivering what it
 	// had written. Zero means none.
 	Timeout time.Duration

@@ -40,7 +40,8 @@ type Template struct {
 type Language struct {
 	Name    string   `json:"name"`
 	Aliases []string `json:"aliases,omitempty"`
-	// File is the entry file in [WorkDir] that the code is saved as.
+	// File is the entry file in [WorkDir] that the code is saved as. In a session or
+	// a git checkout it is saved elsewhere, and its name in Run is replaced.
 	File string `json:"file"`
 	// Run is the argument list, to which the program's own arguments are added.
 	// A compiled language uses a shell:

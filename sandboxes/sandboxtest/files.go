@@ -51,11 +51,28 @@ subprocess.run("./run me.sh")`), "0o100600\nran\n")
 		b.write(sandboxes.HomeDir+"/.config/x", "home")
 		b.prints(bash("echo ' more' >>~/.config/x; cat ~/.config/x"), "home more\n")
 	},
-	"a checkout keeps its own entry file": func(c check) {
+	"nothing is put in a checkout": func(c check) {
 		b := c.start("python")
 		b.write(".git/HEAD", "")
 		b.write("main.py", "n = 1")
-		b.prints(python("import main; print(main.n, __file__)"), "1 /workspace/_sluice_main.py\n")
+		b.write("main.js", "exports.n = 2")
+		const listing = ".git main.js main.py\n"
+		b.prints(python("import sys, os; sys.dont_write_bytecode = True; import main; print(main.n, *sorted(os.listdir(os.path.dirname(__file__))))"), "1 "+listing)
+		b.prints(javascript("console.log(require('./main').n, ...require('fs').readdirSync(__dirname))"), "2 "+listing)
+		b.prints(javascript("import {n} from './main.js'; import fs from 'fs'; console.log(n, ...fs.readdirSync('.'))"), "2 "+listing)
+		b.prints(bash("echo $(LC_ALL=C ls -A)"), listing)
+	},
+	"a file that is replaced": func(c check) {
+		b := c.start("bash")
+		for _, mode := range []fs.FileMode{0o750 | sandboxes.KeepMode, 0o644 | sandboxes.KeepMode} {
+			c.must(b.WriteFile(c.ctx, "d/f", mode, strings.NewReader("old\n")))
+		}
+		if b.WriteFile(c.ctx, "d/f", 0o644, io.MultiReader(strings.NewReader("new"), iotest.ErrReader(io.ErrClosedPipe))) == nil {
+			c.Error("half a file was accepted")
+		}
+		b.prints(bash("stat -c %a d/f; cat d/f"), "750\nold\n")
+		c.must(b.WriteFile(c.ctx, "d/f", 0o600, strings.NewReader("new\n")))
+		b.prints(bash("stat -c %a d/f; cat d/f"), "600\nnew\n")
 	},
 	"globs": func(c check) {
 		b := c.start("bash")

@@ -138,7 +138,7 @@ var sessionCases = cases{
 		b := c.start("bash")
 		b.gives(bash("echo mine >main.sh; mkfifo go; sleep 9001 & (read <go; sleep 9002 & (sleep 9003 &); echo >go; wait) &"), "")
 		b.cancels(bash(`trap '' INT TERM; echo >go; read <go; sleep 9004 & (setsid sleep 9005 &); echo started; sleep 9006`))
-		b.gives(bash("cat main.sh; ls"), "mine\n_sluice_main.sh\ngo\nmain.sh\n")
+		b.gives(bash("cat main.sh; ls"), "mine\ngo\nmain.sh\n")
 		b.prints(bash("sleep 9007 &"), "")
 		b.sleepers("9001 9002 9003")
 
@@ -160,6 +160,10 @@ var sessionCases = cases{
 			c.Errorf("got %v", got)
 		}
 		b.sleepers("9001 9002 9003 9008")
+	},
+	"a turn puts nothing in the working folder": func(c check) {
+		b := c.start("bash")
+		b.gives(bash(`cd "$(dirname "$0")"; ls -A; [ "${BASH_SOURCE[0]}" = "$0" ] && echo "$PWD $LINENO"`), "/workspace 1\n")
 	},
 	"output between turns": func(c check) {
 		b := c.start("bash")

@@ -2,11 +2,15 @@ package guest
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"io"
 	"os"
 	"path"
 	"slices"
+	"strconv"
+	"strings"
+	"time"
 
 	"github.com/bmatcuk/doublestar/v4"
 	"golang.org/x/sys/unix"
@@ -24,7 +28,7 @@ func (a *agent) write(op *operation, request wire.Write) error {
 		// An interpreter looks for the user's packages as it starts, and Node for the project's.
 		a.discard()
 	}
-	return a.create(request.Dir, string(request.Path), request.Mode, func(w io.Writer) error {
+	return a.create(request, func(w io.Writer) error {
 		for {
 			kind, chunk, err := op.records.Next()
 			if err != nil || kind != wire.KindData {
@@ -40,14 +44,30 @@ func (a *agent) write(op *operation, request wire.Write) error {
 	})
 }
 
-// create makes a file, and the folders above it.
-func (a *agent) create(top, name string, mode uint32, fill func(io.Writer) error) error {
-	dir, name, err := parent(top, name, a.mkdir)
+// create makes or replaces a file, and makes the folders above it.
+func (a *agent) create(request wire.Write, fill func(io.Writer) error) error {
+	dir, name, err := parent(request.Dir, string(request.Path), a.mkdir)
 	if err != nil {
 		return pathFault(err)
 	}
 	defer dir.close()
-	return a.createIn(dir, name, mode, func(f *os.File) error { return fill(f) })
+	write := func(f *os.File) error { return fill(f) }
+	var old unix.Stat_t
+	if unix.Fstatat(dir.fd, name, &old, unix.AT_SYMLINK_NOFOLLOW) != nil || old.Mode&unix.S_IFMT != unix.S_IFREG {
+		return a.createIn(dir, name, request.Mode, write)
+	}
+	if request.KeepMode {
+		request.Mode = old.Mode
+	}
+	// The old file goes only once the new one is whole, since the disk may fill.
+	partial := "." + strconv.FormatInt(time.Now().UnixNano(), 36) + "~"
+	if err := a.createIn(dir, partial, request.Mode, write); err != nil {
+		return err
+	}
+	if err := unix.Renameat(dir.fd, partial, dir.fd, name); err != nil {
+		return errors.Join(pathFault(err), unix.Unlinkat(dir.fd, partial, 0))
+	}
+	return nil
 }
 
 func (a *agent) list(op *operation, request wire.List) error {
@@ -56,7 +76,10 @@ func (a *agent) list(op *operation, request wire.List) error {
 		return err
 	}
 	var files []wire.File
-	err = walk(top, "", func(name string, stat *unix.Stat_t) error {
+	leadsToMatch := func(dir string) bool {
+		return slices.ContainsFunc(request.Globs, func(glob string) bool { return canMatchBelow(glob, dir) })
+	}
+	err = walk(top, "", leadsToMatch, func(name string, stat *unix.Stat_t) error {
 		if !slices.ContainsFunc(request.Globs, func(glob string) bool { return doublestar.MatchUnvalidated(glob, name) }) {
 			return nil
 		}
@@ -66,7 +89,7 @@ func (a *agent) list(op *operation, request wire.List) error {
 		files = append(files, describe(name, stat))
 		return nil
 	})
-	if err != nil {
+	if err != nil && !errors.Is(err, errTooManyFiles) {
 		return err
 	}
 	slices.SortFunc(files, func(a, b wire.File) int { return bytes.Compare(a.Path, b.Path) })
@@ -74,16 +97,25 @@ func (a *agent) list(op *operation, request wire.List) error {
 	for _, file := range files {
 		records = append(records, wire.Encode(wire.KindFile, file)...)
 	}
-	_, err = op.Write(records)
-	return err
+	_, failed := op.Write(records)
+	return cmp.Or(failed, err)
+}
+
+// canMatchBelow goes by a glob's literal start, so that reading one file does not walk a whole project.
+func canMatchBelow(glob, dir string) bool {
+	special := strings.IndexAny(glob, `*?[{\`)
+	if special < 0 {
+		return strings.HasPrefix(glob, dir+"/")
+	}
+	return strings.HasPrefix(glob[:special], dir+"/") || strings.HasPrefix(dir+"/", glob[:special])
 }
 
 func describe(name string, stat *unix.Stat_t) wire.File {
 	return wire.File{Path: []byte(name), Mode: uint32(fileMode(stat)), Size: stat.Size}
 }
 
-// walk visits all but the folders below dir, and closes it.
-func walk(dir *inode, prefix string, visit func(string, *unix.Stat_t) error) error {
+// walk visits all but the folders below dir, in those that enter accepts, and closes it.
+func walk(dir *inode, prefix string, enter func(dir string) bool, visit func(string, *unix.Stat_t) error) error {
 	defer dir.close()
 	return dir.each(func(name string, stat *unix.Stat_t) error {
 		full := path.Join(prefix, name)
@@ -91,12 +123,14 @@ func walk(dir *inode, prefix string, visit func(string, *unix.Stat_t) error) err
 			return nil // no program could open it by that name either
 		} else if stat.Mode&unix.S_IFMT != unix.S_IFDIR {
 			return visit(full, stat)
+		} else if !enter(full) {
+			return nil
 		}
 		below, err := existing(dir, name)
 		if err != nil {
 			return err
 		}
-		return walk(below, full, visit)
+		return walk(below, full, enter, visit)
 	})
 }
 

@@ -89,7 +89,7 @@ func (a *agent) startKernel(j *job) (*kernel, error) {
 	if err != nil {
 		closeAll(fds[:]...)
 	} else {
-		k.process, err = a.spawn(slices.Concat(j.Command, kind.args), wire.MergeEnv(a.env, j.Env), fds[:]...)
+		k.process, err = a.spawn(wire.WorkDir, slices.Concat(j.Command, kind.args), wire.MergeEnv(a.env, j.Env), fds[:]...)
 	}
 	if err != nil {
 		closePipes(k.requests, k.replies, source)

@@ -16,11 +16,17 @@ import (
 // maxBacklog is how much of a stream is kept while no turn is there to take it.
 const maxBacklog = 256 << 10
 
+// maxLeadIn is how much of the dropped output is kept for DLP alone. It is the longest secret that DLP reads whole.
+const maxLeadIn = 64 << 10
+
 // An output gathers the standard output and error of any number of processes.
 type output struct{ stdout, stderr outlet }
 
 func newOutput() *output {
-	return &output{stdout: outlet{kind: wire.KindStdout}, stderr: outlet{kind: wire.KindStderr}}
+	return &output{
+		stdout: outlet{kind: wire.KindStdout, skippedKind: wire.KindSkippedStdout},
+		stderr: outlet{kind: wire.KindStderr, skippedKind: wire.KindSkippedStderr},
+	}
 }
 
 // tap takes what a process writes, until all that share its pipes have ended.
@@ -51,7 +57,7 @@ func (o *output) note(text string) {
 
 // An outlet is one of the two streams.
 type outlet struct {
-	kind wire.Kind
+	kind, skippedKind wire.Kind
 
 	// mu is held from reading a pipe until the bytes are delivered, which keeps them in order.
 	mu          sync.Mutex
@@ -59,6 +65,8 @@ type outlet struct {
 	buf, record []byte
 	backlog     []byte
 	dropped     int
+	// firstLine and leadIn are the start and the end of what was dropped.
+	firstLine, leadIn []byte
 }
 
 func (o *outlet) pump(pipe *pollFile) {
@@ -119,20 +127,30 @@ func (o *outlet) deliver(data []byte) {
 		}
 		return
 	}
+	o.send(o.kind, data)
+}
+
+func (o *outlet) send(kind wire.Kind, data []byte) {
 	for chunk := range slices.Chunk(data, wire.MaxChunk) {
-		o.record = wire.Append(o.record[:0], o.kind, chunk)
+		o.record = wire.Append(o.record[:0], kind, chunk)
 		_, _ = o.host.Write(o.record) // fails only if the host closed the stream, which ends the command
 	}
 }
 
-// trim drops the oldest lines. It keeps no part of one: DLP might not know the
-// second half of a secret.
+// trim drops the oldest lines. DLP would not know the body of a key or the rows of
+// a table without what led up to them, so it is still shown some of what is dropped.
 func (o *outlet) trim() {
 	if len(o.backlog) <= maxBacklog {
 		return
 	}
 	_, kept, _ := bytes.Cut(o.backlog[len(o.backlog)-maxBacklog-1:], []byte("\n"))
-	o.dropped += len(o.backlog) - len(kept)
+	gone := o.backlog[:len(o.backlog)-len(kept)]
+	if line := gone[:bytes.IndexByte(gone[:min(len(gone), 4<<10)], '\n')+1]; o.dropped == 0 && !bytes.Contains(line, []byte("-----BEGIN")) {
+		o.firstLine = bytes.Clone(line) // It may be a table's header. A key's would mask all that follows.
+	}
+	o.leadIn = append(o.leadIn, gone[max(len(gone)-maxLeadIn, 0):]...)
+	o.leadIn = slices.Delete(o.leadIn, 0, max(len(o.leadIn)-maxLeadIn, 0))
+	o.dropped += len(gone)
 	o.backlog = append(o.backlog[:0], kept...)
 }
 
@@ -143,7 +161,13 @@ func (o *outlet) attach(host io.Writer) (dropped int) {
 		return 0
 	}
 	o.trim()
+	if o.dropped > len(o.leadIn) {
+		_, wholeLines, _ := bytes.Cut(o.leadIn, []byte("\n"))
+		o.leadIn = append(o.firstLine, wholeLines...)
+	}
+	o.send(o.skippedKind, o.leadIn)
 	o.deliver(o.backlog)
-	dropped, o.backlog, o.dropped = o.dropped, nil, 0
+	dropped = o.dropped
+	o.backlog, o.firstLine, o.leadIn, o.dropped = nil, nil, nil, 0
 	return dropped
 }

@@ -25,9 +25,9 @@ type process struct {
 	code int
 }
 
-// spawn starts a command. Extra descriptors become its number 3 and up, and
+// spawn starts a command in a folder. Extra descriptors become its number 3 and up, and
 // are closed.
-func (a *agent) spawn(args, env []string, extra ...int) (*process, error) {
+func (a *agent) spawn(dir string, args, env []string, extra ...int) (*process, error) {
 	p := &process{done: make(chan struct{})}
 	fds := append([]int{-1, -1, -1}, extra...)
 	defer func() { closeAll(fds...) }()
@@ -39,7 +39,7 @@ func (a *agent) spawn(args, env []string, extra ...int) (*process, error) {
 	err := errors.Join(errs[:]...)
 	if err == nil {
 		err = a.children.adopt(p, func() (err error) {
-			p.pid, p.session, err = a.forkExec(args, env, fds)
+			p.pid, p.session, err = a.forkExec(command{dir: dir, args: args, env: env, fds: fds})
 			return err
 		})
 	}
@@ -53,9 +53,8 @@ func (a *agent) spawn(args, env []string, extra ...int) (*process, error) {
 	return p, nil
 }
 
-func (a *agent) forkExec(args, env []string, fds []int) (pid, session int, err error) {
-	c := command{args: args, env: env, fds: fds}
-	if c.path, err = lookPath(args[0], env); err != nil {
+func (a *agent) forkExec(c command) (pid, session int, err error) {
+	if c.path, err = lookPath(c.args[0], c.env); err != nil {
 		return 0, 0, err
 	}
 	if a.setup.Throttle && onGVisor() {
@@ -67,13 +66,13 @@ func (a *agent) forkExec(args, env []string, fds []int) (pid, session int, err e
 
 // A command is what a new process is given.
 type command struct {
-	path      string
+	path, dir string
 	args, env []string
 	fds       []int
 }
 
 func (c command) start(sys syscall.SysProcAttr) (pid int, err error) {
-	attr := &syscall.ProcAttr{Dir: wire.WorkDir, Env: c.env, Sys: &sys}
+	attr := &syscall.ProcAttr{Dir: c.dir, Env: c.env, Sys: &sys}
 	for _, fd := range c.fds {
 		attr.Files = append(attr.Files, uintptr(fd))
 	}

@@ -89,7 +89,7 @@ func (a *agent) warm(op *operation, request wire.Warm) error {
 		return err
 	}
 	defer ready.Close()
-	p, err := a.spawn(request.Args, wire.MergeEnv(a.env, []string{variable}), controlFD, readyFD)
+	p, err := a.spawn(wire.WorkDir, request.Args, wire.MergeEnv(a.env, []string{variable}), controlFD, readyFD)
 	if err != nil {
 		control.Close()
 		return err
@@ -126,7 +126,7 @@ func (a *agent) prewarm() {
 	run := wire.Run{Command: []string{""}, Args: []string{""}, Env: []string{""}, CPUs: 0.5}
 	_ = wire.Decode(wire.Encode(wire.KindRun, run)[wire.HeaderSize:], &run)
 	const scratch = ".sluice-warm"
-	if a.create(wire.WorkDir, scratch, 0o644, func(io.Writer) error { return nil }) == nil {
+	if a.create(wire.Write{Dir: wire.WorkDir, Path: []byte(scratch), Mode: 0o644}, func(io.Writer) error { return nil }) == nil {
 		_ = os.Remove(wire.WorkDir + "/" + scratch)
 	}
 }

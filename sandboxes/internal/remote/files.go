@@ -29,7 +29,8 @@ func (s *Sandbox) WriteFile(ctx context.Context, name string, mode fs.FileMode, 
 	if !isLocal(rel) {
 		return fmt.Errorf("%w: %.200q is not a file in the working or home folder", fs.ErrInvalid, name)
 	}
-	request := wire.Encode(wire.KindWrite, wire.Write{Dir: dir, Path: []byte(rel), Mode: uint32(mode.Perm())})
+	write := wire.Write{Dir: dir, Path: []byte(rel), Mode: uint32(mode.Perm()), KeepMode: mode&sandboxes.KeepMode != 0}
+	request := wire.Encode(wire.KindWrite, write)
 	err := s.call(ctx, request, func(r *reply) error {
 		var record []byte
 		send := func(chunk []byte) (int, error) {
@@ -56,7 +57,7 @@ func (s *Sandbox) WriteFile(ctx context.Context, name string, mode fs.FileMode, 
 
 // Collect implements [sandboxes.Sandbox].
 func (s *Sandbox) Collect(ctx context.Context, globs []string, visit func(sandboxes.File, io.Reader) error) error {
-	files, err := s.list(ctx, globs)
+	files, more, err := s.list(ctx, globs)
 	if err != nil {
 		return err
 	}
@@ -69,6 +70,9 @@ func (s *Sandbox) Collect(ctx context.Context, globs []string, visit func(sandbo
 		if err != nil {
 			return err
 		}
+	}
+	if more {
+		return faultError(wire.FaultTooManyFiles)
 	}
 	return nil
 }
@@ -97,17 +101,18 @@ func (s *Sandbox) read(ctx context.Context, file sandboxes.File, visit func(sand
 	})
 }
 
-func (s *Sandbox) list(ctx context.Context, globs []string) (files []sandboxes.File, err error) {
+// list returns the files that match, and whether there are more than a list holds.
+func (s *Sandbox) list(ctx context.Context, globs []string) (files []sandboxes.File, more bool, err error) {
 	var request wire.List
 	for _, glob := range globs {
 		clean := path.Clean(glob)
 		if !isLocal(clean) || !doublestar.ValidatePattern(clean) {
-			return nil, fmt.Errorf("%w: %.200q is not a glob within the working folder", fs.ErrInvalid, glob)
+			return nil, false, fmt.Errorf("%w: %.200q is not a glob within the working folder", fs.ErrInvalid, glob)
 		}
 		request.Globs = append(request.Globs, clean)
 	}
 	if len(globs) == 0 {
-		return nil, nil
+		return nil, false, nil
 	}
 	err = s.call(ctx, wire.Encode(wire.KindList, request), func(r *reply) error {
 		last := ""
@@ -128,12 +133,13 @@ func (s *Sandbox) list(ctx context.Context, globs []string) (files []sandboxes.F
 			files, last = append(files, file), file.Path
 			return nil
 		})
-		if err != nil {
+		more = result.Fault == wire.FaultTooManyFiles
+		if err != nil || more {
 			return err
 		}
 		return faultError(result.Fault)
 	})
-	return files, err
+	return files, more, err
 }
 
 // isLocal reports whether a path is clean and names something below its folder.

@@ -155,6 +155,9 @@ func (s *Sandbox) exchange(run *running, request []byte, cmd sandboxes.Command) 
 	writers := map[wire.Kind]io.Writer{
 		wire.KindStdout: cmp.Or(cmd.Stdout, io.Discard),
 		wire.KindStderr: cmp.Or(cmd.Stderr, io.Discard),
+
+		wire.KindSkippedStdout: cmp.Or(cmd.SkippedStdout, io.Discard),
+		wire.KindSkippedStderr: cmp.Or(cmd.SkippedStderr, io.Discard),
 	}
 	failed := false
 	return r.until(func(kind wire.Kind, data []byte) error {

@@ -7,7 +7,7 @@
 package wire
 
 // Version changes whenever a host and an older agent would misunderstand each other.
-const Version = 2
+const Version = 3
 
 // These repeat constants of package sandboxes, which the agent cannot import.
 const (
@@ -22,7 +22,7 @@ const (
 // that it shares with programs. It starts that many before any program runs.
 const AgentThreads = 14
 
-// MaxFiles is how many files one [List] may match.
+// MaxFiles is how many files one [List] returns.
 const MaxFiles = 10_000
 
 // A Kind says what a record holds.
@@ -51,12 +51,14 @@ const (
 	KindStderr
 	KindFile
 	KindResult
-	KindDisplay   // starts a bundle
-	KindValue     // starts the bundle of a cell's last expression
-	KindException // starts a bundle whose parts are "name", "message" and "traceback"
-	KindPart      // names a part of the bundle, whose content follows as Data
-	KindEntry     // an [Entry] of an archive
-	KindEnd       // ends an archive's file or folder
+	KindDisplay       // starts a bundle
+	KindValue         // starts the bundle of a cell's last expression
+	KindException     // starts a bundle whose parts are "name", "message" and "traceback"
+	KindPart          // names a part of the bundle, whose content follows as Data
+	KindEntry         // an [Entry] of an archive
+	KindEnd           // ends an archive's file or folder
+	KindSkippedStdout // the last of the output that was dropped between turns
+	KindSkippedStderr
 )
 
 // Hello is the first request.
@@ -117,6 +119,8 @@ type Write struct {
 	Dir  string
 	Path []byte
 	Mode uint32
+	// KeepMode gives a file that is replaced its own mode again.
+	KeepMode bool `json:",omitempty"`
 }
 
 // Run starts a command. An interrupt on its stream kills what it started.
