@@ -75,7 +75,7 @@ func (h *Host) Analyze(ctx context.Context, job Job) (*Report, error) {
 	for _, entry := range []bool{true, false} {
 		for i, file := range files {
 			if file.Entry == entry {
-				report.Files[i] = a.file(ctx, file, 0, i == len(job.Files))
+				report.Files[i] = a.asSaved(ctx, file, i == len(job.Files))
 				report.Files[i].tidy()
 			}
 			if err := ctx.Err(); err != nil {

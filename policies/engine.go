@@ -10,6 +10,7 @@ import (
 
 	"github.com/open-policy-agent/opa/v1/ast"
 	"github.com/open-policy-agent/opa/v1/rego"
+	"github.com/open-policy-agent/opa/v1/storage"
 	"github.com/open-policy-agent/opa/v1/storage/inmem"
 	"github.com/open-policy-agent/opa/v1/topdown"
 
@@ -21,8 +22,10 @@ const deadline = 2 * time.Second
 
 // An Engine evaluates one bundle. It is safe for concurrent use.
 type Engine struct {
-	data    map[string]any
-	queries map[string]rego.PreparedEvalQuery
+	data     map[string]any
+	compiler *ast.Compiler
+	store    storage.Store
+	queries  map[string]rego.PreparedEvalQuery
 }
 
 // Compile prepares a bundle. Use [Check] first on one that a person has edited.
@@ -36,7 +39,7 @@ func Compile(ctx context.Context, bundle Bundle) (*Engine, error) {
 		return nil, source.Explain(compiler.Errors)
 	}
 	store := inmem.NewFromObjectWithOpts(parsed.Data, inmem.OptReturnASTValuesOnRead(true))
-	engine := &Engine{data: parsed.Data, queries: map[string]rego.PreparedEvalQuery{}}
+	engine := &Engine{data: parsed.Data, compiler: compiler, store: store, queries: map[string]rego.PreparedEvalQuery{}}
 	for _, gate := range source.Gates {
 		document := "data.sluice." + gate
 		if len(compiler.GetRulesWithPrefix(ast.MustParseRef(document))) == 0 {

@@ -65,8 +65,9 @@ func Compare(ctx context.Context, was, now *Policy, entry *sluicev1.Entry, reque
 	for _, found := range slices.Concat(result.Redactions, result.Reported) {
 		for _, fingerprint := range fingerprintsOf(found) {
 			finding := scan.Finding{Class: found.Class, Category: found.Category, Reason: found.Reason, Fingerprint: fingerprint}
+			finding.Confidence = scan.Confidence(found.Confidence)
 			outcome := func(p *Policy) string {
-				action, _ := p.Release(ctx, origin, claims, found.Destination)(finding) // A fault gives block.
+				action, _ := p.Release(ctx, origin, claims, found.Destination, found.Place)(finding) // A fault gives block.
 				return fmt.Sprintf("%s %s in %s", action, found.Class, found.Destination)
 			}
 			differ("release", outcome(was), outcome(now))

@@ -41,7 +41,7 @@ func refusals(t *testing.T, p *Policy) map[string]bool {
 	admission := p.Admit(ctx, acme, sampleRequest(), Deployment{})
 	placement := p.Place(ctx, acme, sampleRequest(), new(sluicev1.Grant), twoBackends())
 	denials, err := p.Egress(ctx, acme, claims, access.Call{Kind: access.KindHTTP, Host: "api.example.com"})
-	action, _ := p.Release(ctx, acme, claims, "stdout")(scan.Finding{Class: "email", Category: "email"})
+	action, _ := p.Release(ctx, acme, claims, "stdout", "stdout")(scan.Finding{Class: "email", Category: "email"})
 	return map[string]bool{
 		"admission": len(admission.Deny) > 0 && admission.Grant == nil, "placement": len(placement.Deny) > 0 && placement.Backends == nil,
 		"egress": err != nil || len(denials) > 0, "release": action == scan.Block,

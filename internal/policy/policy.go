@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"strings"
 
+	lru "github.com/hashicorp/golang-lru/v2"
+
 	"github.com/sluice-run/sluice/internal/scan"
 	"github.com/sluice-run/sluice/pipeline"
 	"github.com/sluice-run/sluice/policies"
@@ -23,7 +25,8 @@ type Policy struct {
 	// Fired, if set, is told of each rule that produces a value.
 	Fired func(gate, rule string)
 
-	engine *policies.Engine
+	engine   *policies.Engine
+	harmless *lru.Cache[releaseKind, bool]
 }
 
 // Compile prepares a bundle that has already passed [Check].
@@ -33,6 +36,9 @@ func Compile(ctx context.Context, bundle policies.Bundle) (*Policy, error) {
 		return nil, err
 	}
 	p := &Policy{Revision: bundle.Digest(), engine: engine}
+	if p.harmless, err = lru.New[releaseKind, bool](10_000); err != nil {
+		return nil, err
+	}
 	var detectors []exact[scan.Detector]
 	if err := engine.Data("detectors", &detectors); err != nil {
 		return nil, err

@@ -1,12 +1,8 @@
 package request
 
 import (
-	"bufio"
-	"bytes"
 	"cmp"
-	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"path"
 	"slices"
@@ -15,7 +11,6 @@ import (
 	"github.com/bmatcuk/doublestar/v4"
 
 	"github.com/sluice-run/sluice/internal/suggest"
-	"github.com/sluice-run/sluice/plugins/scripts"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
@@ -27,6 +22,11 @@ func Content(file *sluicev1.File) []byte {
 		return []byte(text)
 	}
 	return file.GetBase64()
+}
+
+// Mode returns a file's permissions, and whether a file that it replaces keeps its own instead.
+func Mode(file *sluicev1.File) (mode fs.FileMode, keep bool) {
+	return fs.FileMode(cmp.Or(file.Mode, file.DefaultMode, 0o644)), file.Mode == 0
 }
 
 func files(r *sluicev1.Request) error {
@@ -62,46 +62,20 @@ func oneFile(field string, file *sluicev1.File) (err error) {
 	if file.Path, err = relative(field+".path", file.Path); err != nil {
 		return err
 	}
-	if file.Mode = cmp.Or(file.Mode, 0o644); file.Mode > uint32(fs.ModePerm) {
-		return fmt.Errorf("%s.mode is %#o, and the limit is 0777", field, file.Mode)
+	if mode := max(file.Mode, file.DefaultMode); mode > uint32(fs.ModePerm) {
+		return fmt.Errorf("%s.mode is %#o, and the limit is 0777", field, mode)
 	}
 	switch content := file.Content.(type) {
 	case nil:
 		return fmt.Errorf("%s needs one of text, base64 and object", field)
 	case *sluicev1.File_Object:
 		return CheckName(field+".object", content.Object)
-	case *sluicev1.File_Text:
-		content.Text = string(Script(file.Path, []byte(content.Text)))
-	case *sluicev1.File_Base64:
-		content.Base64 = Script(file.Path, content.Base64)
 	}
 	return nil
 }
 
-// Script normalises a file that an analyzer reads. Data is left as it is.
-func Script(name string, content []byte) []byte {
-	if scripts.DetectLanguage(name, content) == "" {
-		return content
-	}
-	return scripts.Normalize(content)
-}
-
-// Uploaded is [Script] for an object. Analysis and dispatch both read through it.
-func Uploaded(name string, object io.Reader) (io.Reader, error) {
-	content := bufio.NewReader(object)
-	start, err := content.Peek(content.Size())
-	if err != nil && !errors.Is(err, io.EOF) {
-		return nil, err
-	}
-	if scripts.DetectLanguage(name, start) == "" {
-		return content, nil
-	}
-	script, err := io.ReadAll(io.LimitReader(content, scripts.MaxFileSize+1))
-	if len(script) <= scripts.MaxFileSize { // A larger one is not analysed.
-		script = scripts.Normalize(script)
-	}
-	return io.MultiReader(bytes.NewReader(script), content), err
-}
+// Literal returns the glob that matches one name and no other.
+var Literal = strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`, "]", `\]`, "{", `\{`, "}", `\}`).Replace
 
 func artifacts(r *sluicev1.Request) (err error) {
 	if err := count("artifacts", len(r.Artifacts), maxList); err != nil {

@@ -58,7 +58,7 @@ func CheckName(field, name string) error {
 type Languages func(template string) ([]sandboxes.Language, error)
 
 // Normalize checks a request and changes it in place: defaults are filled in,
-// names made canonical, and scripts cleared of byte-order marks and CRLF.
+// names made canonical, and code cleared of a byte-order mark and CRLF. Files keep every byte.
 func Normalize(r *sluicev1.Request, languages Languages) error {
 	if r.Id != "" {
 		if err := CheckName("id", r.Id); err != nil {

@@ -100,17 +100,21 @@ func (e *Events) Remove(ctx context.Context, tenant, id string) error {
 	return e.Erase(ctx, eventSubject(tenant, id), 0)
 }
 
-// FillOutput sets a result's stdout and stderr from the events of one attempt,
-// for a run whose worker cannot.
+// FillOutput sets a result's stdout and stderr from the events of one attempt.
+// A result that is final by then has lost its worker, and with it what DLP had
+// not released yet, so it says that its output may be cut short.
 func (e *Events) FillOutput(ctx context.Context, tenant string, attempt uint32, result *sluicev1.Result) error {
 	var output results.Output
 	err := e.Each(ctx, tenant, result.Id, 1, func(event *sluicev1.Event) bool {
 		if event.Attempt == attempt {
 			output.Add(event.Stream, event.Data)
 		}
-		return !output.Truncated()
+		return true
 	})
 	output.Fill(result)
+	if result.Status.Final() {
+		results.CutShort(result, "the run's worker was lost")
+	}
 	return err
 }
 

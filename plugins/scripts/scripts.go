@@ -13,8 +13,7 @@ import (
 const MaxFileSize = 16 << 20
 
 // Normalize returns a script as UTF-8 with no byte-order mark and with LF line
-// ends. [Host.Analyze] judges the bytes it is given, so normalise first and run
-// those same bytes. The argument is not changed.
+// ends. The argument is not changed.
 func Normalize(script []byte) []byte {
 	switch {
 	case len(script)%2 != 0:

@@ -109,6 +109,10 @@ settings:
     block: []
     redact: [secret, card, bank-account, national-id, custom]
     allow: [email, phone, ip-address, opaque-image, opaque-binary]
+    # Where plainly made-up passwords and published test cards are only reported.
+    allow_low_confidence: [git-push, diff, pull-request]
+    # The classes of an app's own login, which a preview lets through.
+    allow_in_previews: [jwt, cookie, csrf-token]
     # Fingerprints of single values that are known to be harmless.
     except_fingerprints: []
 

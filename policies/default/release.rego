@@ -32,6 +32,19 @@ harmless if {
 	}
 }
 
+# A mask costs little, so any finding is masked. A refusal stops work, so it needs confidence.
+harmless if {
+	input.confidence == "low"
+	input.destination in data.settings.release.allow_low_confidence
+}
+
+# An app cannot log its viewer in unless the tokens that it issues reach the browser.
+harmless if {
+	input.destination == "preview"
+	not class in data.settings.release.redact
+	class in data.settings.release.allow_in_previews
+}
+
 allow if harmless
 
 redact if not harmless

@@ -22,6 +22,20 @@ test_a_class_is_excepted_from_its_category if {
 	"block" in actions("private-key", "secret", "")
 }
 
+test_only_a_refusal_needs_confidence if {
+	password := {"class": "password", "category": "secret", "destination": "git-push", "confidence": "low"}
+	release.allow with input as password
+	release.redact with input as object.union(password, {"confidence": "medium"})
+	release.redact with input as object.union(password, {"destination": "stdout"})
+}
+
+test_only_a_preview_lets_a_login_through if {
+	token := {"class": "jwt", "category": "secret", "destination": "preview"}
+	release.allow with input as token
+	release.redact with input as object.union(token, {"class": "github-pat"})
+	release.redact with input as object.union(token, {"destination": "artifact"})
+}
+
 test_what_is_in_no_list_is_redacted if actions("badge", "custom", "") == {"redact"}
 
 test_one_value_can_be_excepted if actions("private-key", "secret", "f00d") == {"allow"}

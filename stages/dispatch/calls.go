@@ -13,6 +13,7 @@ import (
 
 	"github.com/sluice-run/sluice/internal/access"
 	"github.com/sluice-run/sluice/internal/policy"
+	"github.com/sluice-run/sluice/internal/scan"
 	"github.com/sluice-run/sluice/internal/spool"
 	"github.com/sluice-run/sluice/pipeline"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
@@ -65,7 +66,7 @@ func (c *calls) execution() egress.Execution {
 		grant.Repositories = append(grant.Repositories, egress.Repository{URL: repo.Url, PushBranch: repo.Push, PullRequest: repo.PullRequest, Prefix: strings.HasSuffix(repo.Url, "/")})
 	}
 	return egress.Execution{
-		Tenant: c.origin.Tenant, ID: c.claims.ID, Grant: grant, Inspect: c.inspect, Record: c.record,
+		Tenant: c.origin.Tenant, ID: c.claims.ID, Grant: grant, Inspect: c.inspect, Locate: c.locate, Sift: c.dlp.Sift, Record: c.record,
 		Judge: func(ctx context.Context, call access.Call) ([]string, error) {
 			return c.policy.Egress(ctx, c.origin, c.claims, call)
 		},
@@ -78,18 +79,30 @@ func (c *calls) execution() egress.Execution {
 	}
 }
 
-func (c *calls) inspect(ctx context.Context, destination, _ string, content io.Reader) (verdict egress.Verdict, err error) {
+func (c *calls) inspect(ctx context.Context, destination, path string, content io.Reader) (verdict egress.Verdict, err error) {
 	body, err := spool.New(content)
 	if err != nil {
 		return verdict, err
 	}
 	defer body.Close()
-	found, err := c.dlp.Inspect(ctx, destination, destination, body)
-	verdict.Refused, verdict.Retract = len(found.Objections()) > 0, func() { c.dlp.Retract(found) }
+	place := destination
+	if path != "" {
+		place = c.dlp.Text(ctx, path)
+	}
+	found, err := c.dlp.Inspect(ctx, destination, place, body)
+	verdict.Refused = len(found.Objections()) > 0
 	for _, detection := range found.Found {
 		verdict.Findings = append(verdict.Findings, egress.Finding{Class: release.Name(detection), Action: detection.Action, Count: int(detection.Count)})
 	}
 	return verdict, err
+}
+
+func (c *calls) locate(ctx context.Context, path string, text []byte) ([]scan.Finding, func([]scan.Finding), error) {
+	survey, err := c.dlp.Survey(ctx, egress.ToGitPush, path, text)
+	if err != nil {
+		return nil, nil, err
+	}
+	return survey.Findings, survey.Report, nil
 }
 
 func (c *calls) record(record egress.Record) {

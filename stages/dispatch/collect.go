@@ -1,7 +1,6 @@
 package dispatch
 
 import (
-	"bytes"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -9,15 +8,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strings"
-	"unicode/utf8"
 
 	"github.com/sluice-run/sluice/internal/refusal"
 	"github.com/sluice-run/sluice/internal/spool"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 	"github.com/sluice-run/sluice/sandboxes"
 	"github.com/sluice-run/sluice/stages/dispatch/egress"
-	"github.com/sluice-run/sluice/stages/dispatch/internal/workspace"
 )
 
 // Limits on what a result holds itself. The rest is stored as objects.
@@ -70,7 +66,7 @@ func (r *run) artifacts(ctx context.Context) error {
 			withhold(artifact, fmt.Sprintf("it would pass the limit of %d bytes for all artifacts", result.Grant.ArtifactBytes))
 		default:
 			room -= file.Size
-			if err := r.release(ctx, "artifact", artifact, io.LimitReader(content, file.Size), min(inline, maxInlineFile)); err != nil {
+			if err := r.release(ctx, toArtifact, artifact, io.LimitReader(content, file.Size), min(inline, maxInlineFile)); err != nil {
 				return err
 			}
 			inline -= int64(len(artifact.GetBase64()))
@@ -89,8 +85,6 @@ func withhold(artifact *sluicev1.Artifact, why string) {
 	artifact.Content = &sluicev1.Artifact_Withheld{Withheld: why}
 }
 
-func holds(classes []string) string { return "it holds data of class " + strings.Join(classes, ", ") }
-
 // release lets one file out: as it is, masked if it is plain text, or not at all.
 func (r *run) release(ctx context.Context, destination string, artifact *sluicev1.Artifact, content io.Reader, inline int64) error {
 	file, err := spool.New(content)
@@ -108,10 +102,16 @@ func (r *run) release(ctx context.Context, destination string, artifact *sluicev
 			return nil
 		}
 		raw := file.Reader()
-		if file, err = spoolFrom(func(w io.Writer) error { return r.dlp.Mask(ctx, destination, w, raw) }); err != nil {
+		if file, err = spoolFrom(func(w io.Writer) error { return r.dlp.Mask(ctx, destination, artifact.Path, w, raw) }); err != nil {
 			return err
 		}
 		defer file.Close()
+		artifact.Masked = objections
+		if destination == toArtifact {
+			if err := r.rememberMasked(file.Reader()); err != nil {
+				return err
+			}
+		}
 	}
 	artifact.Size, artifact.Uninspected = file.Size(), verdict.Uninspected
 	if file.Size() > inline {
@@ -138,49 +138,4 @@ func spoolFrom(write func(io.Writer) error) (*spool.Spool, error) {
 	content.Close()
 	<-done
 	return file, err
-}
-
-// diff releases the program's changes whole or not at all, since a masked patch would apply wrongly.
-func (r *run) diff(ctx context.Context) error {
-	repo := r.x.Result.Repo
-	patch, err := spoolFrom(func(w io.Writer) error {
-		return workspace.Diff(ctx, r.box, r.session.Env(), repo.Commit, &limited{w, r.x.Result.Grant.ArtifactBytes})
-	})
-	if step := (*workspace.Error)(nil); errors.As(err, &step) || errors.Is(err, errTooLarge) {
-		repo.DiffWithheld = r.dlp.Text(ctx, err.Error())
-		return nil
-	}
-	if err != nil {
-		return err
-	}
-	defer patch.Close()
-	verdict, err := r.dlp.Inspect(ctx, "diff", "diff", patch)
-	if objections := verdict.Objections(); err != nil || len(objections) > 0 {
-		repo.DiffWithheld = holds(objections)
-		return err
-	}
-	if patch.Size() <= maxInlineTotal {
-		var text bytes.Buffer
-		if _, err := text.ReadFrom(patch.Reader()); err != nil || utf8.Valid(text.Bytes()) {
-			repo.Diff = text.String()
-			return err
-		}
-	}
-	repo.DiffObject = "diff-" + rand.Text()
-	_, err = r.Store.Objects.Write(ctx, r.x.Tenant, repo.DiffObject, patch.Reader())
-	return err
-}
-
-var errTooLarge = errors.New("it is larger than the limit for artifacts")
-
-type limited struct {
-	io.Writer
-	room int64
-}
-
-func (l *limited) Write(p []byte) (int, error) {
-	if l.room -= int64(len(p)); l.room < 0 {
-		return 0, errTooLarge
-	}
-	return l.Writer.Write(p)
 }

@@ -3,6 +3,7 @@ package dispatch
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"time"
 
@@ -75,6 +76,10 @@ func (r *run) commit(ctx context.Context) error {
 func (r *run) ending(ctx context.Context, cause error) (sluicev1.Status, *sluicev1.Reason) {
 	grant := r.x.Result.Grant
 	outOfMemory := pipeline.Reason(stage, "memory", "the program used more than %d MB: use less, or raise memory_mb", grant.MemoryMb)
+	if r.live != nil {
+		outOfMemory.Message = fmt.Sprintf("the session used more than the %d MB that its first turn fixed: "+
+			"use less, or open a new session with a larger memory_mb", grant.MemoryMb)
+	}
 	var step *workspace.Error
 	var refused *refusal.Error
 	switch {

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-run/sluice/internal/access"
+	"github.com/sluice-run/sluice/internal/scan"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 	"github.com/sluice-run/sluice/stages/dispatch/egress"
 )
@@ -79,9 +80,13 @@ func (n *network) follow(life context.Context, r *run, inherited int) error {
 	gateway, err := r.Gateway.Open(n.open, egress.Execution{
 		Tenant: exec.Tenant, ID: exec.ID, Grant: exec.Grant, Lasting: true, Authority: state.Authority,
 		Judge: func(ctx context.Context, call access.Call) ([]string, error) { return n.turn.Load().Judge(ctx, call) },
-		Inspect: func(ctx context.Context, destination, place string, content io.Reader) (egress.Verdict, error) {
-			return n.turn.Load().Inspect(ctx, destination, place, content)
+		Inspect: func(ctx context.Context, destination, path string, content io.Reader) (egress.Verdict, error) {
+			return n.turn.Load().Inspect(ctx, destination, path, content)
 		},
+		Locate: func(ctx context.Context, path string, text []byte) ([]scan.Finding, func([]scan.Finding), error) {
+			return n.turn.Load().Locate(ctx, path, text)
+		},
+		Sift:     func(ctx context.Context, texts [][]byte) ([]bool, error) { return n.turn.Load().Sift(ctx, texts) },
 		Record:   func(record egress.Record) { n.turn.Load().Record(record) },
 		OnSecret: func(class, value string) { n.turn.Load().OnSecret(class, value) },
 	})

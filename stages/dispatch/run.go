@@ -5,8 +5,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"io"
-	"io/fs"
 	"net"
 	"slices"
 	"time"
@@ -190,28 +188,7 @@ func (r *run) prepare(ctx context.Context) error {
 			return err
 		}
 	}
-	for _, file := range r.request.Files {
-		content, err := r.content(ctx, file)
-		if err == nil {
-			err = r.box.WriteFile(ctx, file.Path, fs.FileMode(file.Mode), content)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// content returns a file's bytes as they were analysed.
-func (r *run) content(ctx context.Context, file *sluicev1.File) (io.Reader, error) {
-	if file.GetObject() == "" {
-		return bytes.NewReader(request.Content(file)), nil
-	}
-	object, err := r.Store.Objects.Read(ctx, r.x.Tenant, file.GetObject())
-	if err != nil {
-		return nil, err
-	}
-	return request.Uploaded(file.Path, object)
+	return r.writeFiles(ctx)
 }
 
 // checkOut fetches the repository, unless an earlier turn has.
@@ -255,6 +232,7 @@ func (r *run) program(ctx, worker context.Context) error {
 		Args: slices.Concat(r.request.Command, r.request.Args), Env: r.session.Env(),
 		Stdout: output.Stdout(), Stderr: output.Stderr(), Timeout: result.Grant.Timeout.AsDuration(),
 	}
+	command.SkippedStdout, command.SkippedStderr = output.Skipped()
 	if r.request.Code != "" {
 		command.Language, command.Code = r.request.Language, []byte(r.request.Code)
 	}

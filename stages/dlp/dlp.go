@@ -23,7 +23,6 @@ import (
 	"github.com/sluice-run/sluice/internal/scan/detections"
 	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/pipeline"
-	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
 // Config is what the stage works with.
@@ -92,21 +91,24 @@ func (s *stage) release(ctx context.Context, request *innerv1.ScanRequest) (resp
 		return nil, temporary{err}
 	}
 	origin := policy.Origin{Tenant: request.Tenant, Caller: policy.Caller{Name: request.Caller}, Time: time.Unix(0, request.AcceptedUnixNano)}
-	decide := compiled.Release(ctx, origin, policy.NewClaims(request.Id, request.User, request.Labels), request.Destination)
-	step, afresh, err := advance(compiled.Scanner, request, scan.Options{Key: s.key, Decide: decide})
+	decide := compiled.Release(ctx, origin, policy.NewClaims(request.Id, request.User, request.Labels), request.Destination, request.Place)
+	options := scan.Options{Key: s.key, Decide: decide, Whole: request.Whole}
+	if !request.Whole {
+		options.Harmless = compiled.Harmless(ctx, request.Tenant, request.Destination)
+	}
+	switch {
+	case len(request.Sift) > 0:
+		response, err = sift(compiled.Scanner, request.Sift)
+	case request.Survey:
+		response, err = survey(compiled.Scanner, request, options)
+	default:
+		response, err = mask(compiled.Scanner, request, options)
+	}
 	if err != nil {
 		return nil, err
 	}
-	response = &innerv1.ScanResponse{Released: step.Out, Consumed: int64(step.Consumed), Cursor: step.Cursor, Blocked: step.Blocked, Event: request.Event, Afresh: afresh}
-	for _, finding := range step.Findings {
-		if finding.Category != scan.Marker {
-			response.Detections = detections.Add(response.Detections, &sluicev1.Detection{
-				Class: finding.Class, Category: finding.Category, Action: string(finding.Action), Count: 1, Fingerprints: []string{finding.Fingerprint},
-			})
-		}
-	}
 	for _, found := range request.Found {
-		finding := scan.Finding{Class: found.Class, Category: found.Category, Reason: found.Reason}
+		finding := scan.Finding{Class: found.Class, Category: found.Category, Reason: found.Reason, Confidence: scan.Confidence(found.Confidence)}
 		if len(found.Fingerprints) > 0 {
 			finding.Fingerprint = found.Fingerprints[0]
 		}
@@ -119,38 +121,13 @@ func (s *stage) release(ctx context.Context, request *innerv1.ScanRequest) (resp
 		}
 		found.Action = string(action)
 		response.Detections = detections.Add(response.Detections, found)
-		response.Blocked = response.Blocked || action == scan.Block
+		response.Blocked = response.Blocked || action == scan.Block && !request.Survey
 	}
-	if request.Event != nil && len(step.Out) > 0 {
-		response.Event, err = s.Store.Events.Append(ctx, request.Tenant, request.Id, request.Destination, request.Event, step.Out)
+	if request.Event != nil && len(response.Released) > 0 {
+		response.Event, err = s.Store.Events.Append(ctx, request.Tenant, request.Id, request.Destination, request.Event, response.Released)
 		if err != nil && !errors.Is(err, store.ErrSuperseded) {
 			err = temporary{err}
 		}
 	}
 	return response, err
-}
-
-// advance scans the next part of a stream.
-//
-// A session's stream runs on from turn to turn, so the end of one turn's output
-// could hide a secret at the start of the next, as "x" hides "AKIA…" in
-// "xAKIA…". Such a turn's output is therefore scanned by itself as well.
-func advance(scanner *scan.Scanner, request *innerv1.ScanRequest, options scan.Options) (step scan.Step, afresh *innerv1.ScanPlace, err error) {
-	if request.Final && request.Lasting {
-		step, err = scanner.Flush(request.Cursor, request.Data, options)
-	} else {
-		step, err = scanner.Step(request.Cursor, request.Data, request.Final, options)
-	}
-	if err != nil || request.Afresh == nil {
-		return step, nil, err
-	}
-	pending := append(request.Afresh.Pending, step.Out...)
-	second, err := scanner.Step(request.Afresh.Cursor, pending, request.Final || step.Blocked, options)
-	step.Out, step.Blocked = second.Out, step.Blocked || second.Blocked
-	for _, finding := range second.Findings {
-		if finding.Action != scan.Allow { // The first scan has reported those.
-			step.Findings = append(step.Findings, finding)
-		}
-	}
-	return step, &innerv1.ScanPlace{Cursor: second.Cursor, Pending: pending[second.Consumed:]}, err
 }

@@ -22,6 +22,12 @@ def test_a_session_keeps_its_state_until_it_is_closed(client: sluice.Client) -> 
     session.close()
 
 
+def test_a_model_sees_the_end_of_long_output(client: sluice.Client) -> None:
+    text = client.run("seq 100000; echo FAILED", language="bash").for_model(100)
+    assert "[stdout]\n1\n2\n" in text
+    assert text.endswith("\n100000\nFAILED")
+
+
 def test_rich_results(client: sluice.Client) -> None:
     code = "png = b'\\x89PNG\\r\\n\\x1a\\n' + bytes(200_000)\ndisplay({'image/png': png}, raw=True)\n1 / 0"
     result = client.run(code, rich=True)
@@ -35,8 +41,17 @@ def test_a_sessions_files(client: sluice.Client, tmp_path: Path) -> None:
     with client.session(env={"ONLY": "for code"}) as session:
         session.write({"out/[a]*.txt": "odd", "out/a.txt": TOKEN})
         assert session.read("out/[a]*.txt") == b"odd"
-        assert session.read("out/a.txt") == b"[REDACTED:github-pat]"
-        assert len(session.save("out/**", tmp_path)) == 2
+        with pytest.warns(sluice.FileWarning, match="out/a.txt was read with values masked"):
+            masked = session.read("out/a.txt")
+        assert (masked, masked.masked) == (b"[REDACTED:github-pat]", ["github-pat"])
+        with pytest.warns(sluice.FileWarning):
+            assert len(session.save("out/**", tmp_path)) == 2
+        (tmp_path / "out" / "a.txt").write_text(TOKEN)
+        with pytest.warns(sluice.FileWarning), pytest.raises(sluice.Refused, match="has real values"):
+            session.save("out/**", tmp_path)
+        assert (tmp_path / "out" / "a.txt").read_text() == TOKEN
+        with pytest.warns(sluice.FileWarning, match="CRLF"):
+            session.write({"run.sh": "echo\r\n"})
         with pytest.raises(FileNotFoundError):
             session.read("absent")
         with pytest.raises(sluice.Refused, match="denied"):

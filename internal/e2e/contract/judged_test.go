@@ -85,11 +85,11 @@ func testWhatRunsIsWhatWasJudged(t *testing.T, client *sluice.Client) {
 		}
 	}
 
-	// A script is brought to one form before it is judged, and that form runs. Data is left alone.
-	const script, data = "print(1)\n", "\uFEFFa,b\r\n"
+	// Scripts and data alike arrive byte for byte.
+	const script, data = "\uFEFFprint(1)\r\n", "\uFEFFa,b\r\n"
 	request := python("", "import hashlib\nfor name in 'x.py', 'x.csv':\n    print(hashlib.sha256(open(name, 'rb').read()).hexdigest())")
 	request.Files = []*sluicev1.File{
-		{Path: "x.py", Content: &sluicev1.File_Text{Text: "\uFEFFprint(1)\r\n"}}, {Path: "x.csv", Content: &sluicev1.File_Text{Text: data}},
+		{Path: "x.py", Content: &sluicev1.File_Text{Text: script}}, {Path: "x.csv", Content: &sluicev1.File_Text{Text: data}},
 	}
 	if got := expect(t, "succeeded")(client.Run(ctx, request)).Stdout; got != fmt.Sprintf("%x\n%x\n", sha256.Sum256([]byte(script)), sha256.Sum256([]byte(data))) {
 		t.Errorf("the files in the sandbox have the digests\n%s", got)

@@ -5,13 +5,16 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	sluice "github.com/sluice-run/sluice/clients/go"
 	"github.com/sluice-run/sluice/internal/testutil/servertest"
+	"github.com/sluice-run/sluice/internal/testutil/testenv"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
@@ -33,6 +36,8 @@ func TestWhatLeaves(t *testing.T) {
 		"a secret split by a pause": splitSecret, "a block": block, "exact bytes": exactBytes, "timeout": timeout,
 		"output limit": outputLimit, "out of memory": outOfMemory,
 		"artifacts": artifacts, "a blocked artifact": blockedArtifact, "binary files": binaryFiles,
+		"the last word": lastWord, "long output": longOutput, "many artifacts": manyArtifacts,
+		"a trimmed key": trimmedKey, "out of memory in a session": sessionOutOfMemory,
 	})
 }
 
@@ -69,17 +74,82 @@ func exactBytes(t *testing.T, s *servertest.Server) {
 }
 
 func timeout(t *testing.T, s *servertest.Server) {
-	request := python(emit + "import time\nprint('started')\nprint(token[:30], end='', flush=True)\ntime.sleep(3000)")
+	request := python(emit + "import sys, time\nprint('progress 42', end='')\nprint(token[:30], end='', file=sys.stderr)\ntime.sleep(3000)")
 	var o outcome
-	for limit := time.Second; limit < time.Minute && (o.Result == nil || !o.Truncated); limit *= 3 { // A busy machine may not get so far.
+	for limit := time.Second; limit < time.Minute && o.GetStderr() == ""; limit *= 3 { // A busy machine may not get so far.
 		request.Id, request.Timeout = "", durationpb.New(limit)
 		o = run(t, s, request, "timeout")
 	}
-	o.wantOutput("started\n")
+	o.wantOutput("progress 42")
 	o.wantReason("dispatch", "raise timeout")
-	if !o.Truncated {
-		t.Error("half a secret was dropped, and the result does not say so")
+	o.wantRedaction("github-pat", "stderr")
+	if o.Stderr != maskedToken || o.Truncated {
+		t.Errorf("stderr %q, truncated %v", o.Stderr, o.Truncated)
 	}
+}
+
+// The last word could become an e-mail address, which policy only reports.
+func lastWord(t *testing.T, s *servertest.Server) {
+	request := python("import time\nprint('still working', end='')\ntime.sleep(3000)")
+	request.Id, request.Timeout = "last-word", durationpb.New(time.Hour)
+	run(t, s, request, "canceled", func(output string) {
+		if output == "still working" {
+			go func() { _, _ = s.Client.Cancel(t.Context(), "last-word") }()
+		}
+	}).wantOutput("still working")
+}
+
+func longOutput(t *testing.T, s *servertest.Server) {
+	o := run(t, s, bash("seq 100000; echo FAILED"), "succeeded")
+	if !o.Truncated || !strings.HasPrefix(o.events, o.Stdout) || !strings.HasSuffix(o.StdoutTail, "\n100000\nFAILED\n") || o.StderrTail != "" {
+		t.Errorf("truncated %v, with a tail of %d bytes", o.Truncated, len(o.StdoutTail))
+	}
+}
+
+func manyArtifacts(t *testing.T, s *servertest.Server) {
+	request := bash("seq 10001 | xargs touch")
+	request.Artifacts = []string{"*"}
+	o := run(t, s, request, "succeeded")
+	if len(o.Artifacts) != 1000 || len(o.Warnings) != 1 || !strings.Contains(o.Warnings[0].Message, "first 1000") {
+		t.Errorf("%d artifacts, and the warnings %v", len(o.Artifacts), o.Warnings)
+	}
+}
+
+// A background process writes so much between turns that the start of a key is dropped.
+func trimmedKey(t *testing.T, s *servertest.Server) {
+	turn := func(request *sluice.Request) outcome {
+		request.Session = "trimmed"
+		return run(t, s, request, "succeeded")
+	}
+	turn(python(`import base64, os, threading
+os.mkfifo("go")
+key = base64.encodebytes(os.urandom(3000)).decode()
+def write():
+    open("go").read()
+    print("-----BEGIN " + "PRIVATE KEY-----\n" + key + "-----END PRIVATE KEY-----\n" + "line\n" * (((256 << 10) - 2000) // 5), end="")
+    open("key", "w").write(key[::-1])
+threading.Timer(0, write).start()
+threading.Timer(0.5, lambda: open("go", "w").close()).start();`))
+	var reversed []byte
+	testenv.Await(t, time.Minute, "the key has been written", func() bool {
+		if all := turn(&sluice.Request{Artifacts: []string{"key"}}).Artifacts; len(all) == 1 {
+			reversed = all[0].GetBase64()
+		}
+		return len(reversed) > 0
+	})
+	slices.Reverse(reversed)
+	o := turn(bash("true"))
+	lines := strings.Fields(string(reversed))
+	wantHidden(t, "the output", o.events, "line\nline\n", lines[len(lines)-2])
+	if !strings.Contains(o.Stderr, "were dropped") {
+		t.Errorf("nothing was dropped: %q", o.Stderr)
+	}
+}
+
+func sessionOutOfMemory(t *testing.T, s *servertest.Server) {
+	request := python("data = [bytes(range(256)) * 4096 for _ in range(1024)]")
+	request.Session, request.MemoryMb = "greedy", 128
+	run(t, s, request, "out_of_memory").wantReason("dispatch", "open a new session with a larger memory_mb")
 }
 
 func outputLimit(t *testing.T, s *servertest.Server) {

@@ -118,7 +118,7 @@ func (e Eraser) strip(x *pipeline.Execution) {
 	x.Decision, x.Actor = audit.KindPurge, e.Actor
 	if e.KeepRequest {
 		old.Stdout, old.Stderr, old.Artifacts, old.Repo, old.Purged = "", "", nil, nil, true
-		old.Displays, old.Error = nil, nil
+		old.StdoutTail, old.StderrTail, old.Displays, old.Error = "", "", nil, nil
 		return
 	}
 	x.Facts, x.HoldReasons, x.Result = nil, nil, &sluicev1.Result{

@@ -310,8 +310,10 @@ type File struct {
 	//	*File_Base64
 	//	*File_Object
 	Content isFile_Content `protobuf_oneof:"content"`
-	// Permission bits. Zero means 0644.
-	Mode          uint32 `protobuf:"varint,5,opt,name=mode,proto3" json:"mode,omitempty"`
+	// Permission bits. With none, a file that is there already keeps its own.
+	Mode uint32 `protobuf:"varint,5,opt,name=mode,proto3" json:"mode,omitempty"`
+	// The permission bits of a new file that has no mode. Zero means 0644.
+	DefaultMode   uint32 `protobuf:"varint,6,opt,name=default_mode,json=defaultMode,proto3" json:"default_mode,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -390,6 +392,13 @@ func (x *File) GetObject() string {
 func (x *File) GetMode() uint32 {
 	if x != nil {
 		return x.Mode
+	}
+	return 0
+}
+
+func (x *File) GetDefaultMode() uint32 {
+	if x != nil {
+		return x.DefaultMode
 	}
 	return 0
 }
@@ -617,13 +626,14 @@ const file_sluice_v1_request_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x89\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb2\x01\n" +
 	"\x04File\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x14\n" +
 	"\x04text\x18\x02 \x01(\tH\x00R\x04text\x12\x18\n" +
 	"\x06base64\x18\x03 \x01(\fH\x00R\x06base64\x12\x18\n" +
 	"\x06object\x18\x04 \x01(\tH\x00R\x06object\x12\x18\n" +
-	"\x04mode\x18\x05 \x01(\rB\x04\xc8\xf3\x18\x01R\x04modeB\t\n" +
+	"\x04mode\x18\x05 \x01(\rB\x04\xc8\xf3\x18\x01R\x04mode\x12'\n" +
+	"\fdefault_mode\x18\x06 \x01(\rB\x04\xc8\xf3\x18\x01R\vdefaultModeB\t\n" +
 	"\acontent\"\xa3\x01\n" +
 	"\x04Repo\x12\x10\n" +
 	"\x03url\x18\x01 \x01(\tR\x03url\x12\x10\n" +

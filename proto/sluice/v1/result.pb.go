@@ -120,11 +120,15 @@ type Result struct {
 	// -1 unless the program ended by itself.
 	ExitCode int32 `protobuf:"varint,3,opt,name=exit_code,json=exitCode,proto3" json:"exit_code,omitempty"`
 	// Up to 256 KiB each, with U+FFFD for invalid bytes. Events carry the exact bytes.
-	Stdout    string    `protobuf:"bytes,4,opt,name=stdout,proto3" json:"stdout,omitempty"`
-	Stderr    string    `protobuf:"bytes,5,opt,name=stderr,proto3" json:"stderr,omitempty"`
-	Truncated bool      `protobuf:"varint,6,opt,name=truncated,proto3" json:"truncated,omitempty"`
-	Backend   string    `protobuf:"bytes,7,opt,name=backend,proto3" json:"backend,omitempty"`
-	Reasons   []*Reason `protobuf:"bytes,8,rep,name=reasons,proto3" json:"reasons,omitempty"`
+	Stdout string `protobuf:"bytes,4,opt,name=stdout,proto3" json:"stdout,omitempty"`
+	Stderr string `protobuf:"bytes,5,opt,name=stderr,proto3" json:"stderr,omitempty"`
+	// Some of what the program wrote is not in stdout or stderr.
+	Truncated bool `protobuf:"varint,6,opt,name=truncated,proto3" json:"truncated,omitempty"`
+	// The end of a stream that did not fit, up to 64 KiB.
+	StdoutTail string    `protobuf:"bytes,35,opt,name=stdout_tail,json=stdoutTail,proto3" json:"stdout_tail,omitempty"`
+	StderrTail string    `protobuf:"bytes,36,opt,name=stderr_tail,json=stderrTail,proto3" json:"stderr_tail,omitempty"`
+	Backend    string    `protobuf:"bytes,7,opt,name=backend,proto3" json:"backend,omitempty"`
+	Reasons    []*Reason `protobuf:"bytes,8,rep,name=reasons,proto3" json:"reasons,omitempty"`
 	// What static analysis found.
 	Findings []*Finding `protobuf:"bytes,9,rep,name=findings,proto3" json:"findings,omitempty"`
 	// What DLP masked or blocked.
@@ -250,6 +254,20 @@ func (x *Result) GetTruncated() bool {
 		return x.Truncated
 	}
 	return false
+}
+
+func (x *Result) GetStdoutTail() string {
+	if x != nil {
+		return x.StdoutTail
+	}
+	return ""
+}
+
+func (x *Result) GetStderrTail() string {
+	if x != nil {
+		return x.StderrTail
+	}
+	return ""
 }
 
 func (x *Result) GetBackend() string {
@@ -957,7 +975,9 @@ type Detection struct {
 	// Keyed digests of the first few distinct values.
 	Fingerprints []string `protobuf:"bytes,7,rep,name=fingerprints,proto3" json:"fingerprints,omitempty"`
 	// For the class opaque, why DLP could not look inside: image, binary, encrypted, corrupt, limit or compression.
-	Reason        string `protobuf:"bytes,8,opt,name=reason,proto3" json:"reason,omitempty"`
+	Reason string `protobuf:"bytes,8,opt,name=reason,proto3" json:"reason,omitempty"`
+	// How likely it is that they are real: low, medium or high. Of several, the highest.
+	Confidence    string `protobuf:"bytes,9,opt,name=confidence,proto3" json:"confidence,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1044,6 +1064,13 @@ func (x *Detection) GetFingerprints() []string {
 func (x *Detection) GetReason() string {
 	if x != nil {
 		return x.Reason
+	}
+	return ""
+}
+
+func (x *Detection) GetConfidence() string {
+	if x != nil {
+		return x.Confidence
 	}
 	return ""
 }
@@ -1542,6 +1569,8 @@ type Artifact struct {
 	//	*Artifact_Object
 	//	*Artifact_Withheld
 	Content isArtifact_Content `protobuf_oneof:"content"`
+	// The classes of the values that are masked in the content. Writing it back to the same file restores them.
+	Masked []string `protobuf:"bytes,9,rep,name=masked,proto3" json:"masked,omitempty"`
 	// DLP could not read all of it, and policy released it all the same.
 	Uninspected   bool `protobuf:"varint,8,opt,name=uninspected,proto3" json:"uninspected,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1640,6 +1669,13 @@ func (x *Artifact) GetWithheld() string {
 	return ""
 }
 
+func (x *Artifact) GetMasked() []string {
+	if x != nil {
+		return x.Masked
+	}
+	return nil
+}
+
 func (x *Artifact) GetUninspected() bool {
 	if x != nil {
 		return x.Uninspected
@@ -1679,7 +1715,7 @@ type RepoResult struct {
 	Diff   string `protobuf:"bytes,2,opt,name=diff,proto3" json:"diff,omitempty"`
 	// Holds the diff, for `download`, when it is large or not UTF-8.
 	DiffObject string `protobuf:"bytes,3,opt,name=diff_object,json=diffObject,proto3" json:"diff_object,omitempty"`
-	// Why there is no diff. A diff is never altered.
+	// Which files are left out of the diff and why, or why there is no diff.
 	DiffWithheld   string `protobuf:"bytes,4,opt,name=diff_withheld,json=diffWithheld,proto3" json:"diff_withheld,omitempty"`
 	PullRequestUrl string `protobuf:"bytes,5,opt,name=pull_request_url,json=pullRequestUrl,proto3" json:"pull_request_url,omitempty"`
 	unknownFields  protoimpl.UnknownFields
@@ -2281,14 +2317,18 @@ var File_sluice_v1_result_proto protoreflect.FileDescriptor
 
 const file_sluice_v1_result_proto_rawDesc = "" +
 	"\n" +
-	"\x16sluice/v1/result.proto\x12\tsluice.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17sluice/v1/options.proto\"\x80\x0e\n" +
+	"\x16sluice/v1/result.proto\x12\tsluice.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17sluice/v1/options.proto\"\xc2\x0e\n" +
 	"\x06Result\x12\x14\n" +
 	"\x02id\x18\x01 \x01(\tB\x04\xc0\xf3\x18\x01R\x02id\x12/\n" +
 	"\x06status\x18\x02 \x01(\x0e2\x11.sluice.v1.StatusB\x04\xc0\xf3\x18\x01R\x06status\x12!\n" +
 	"\texit_code\x18\x03 \x01(\x05B\x04\xc0\xf3\x18\x01R\bexitCode\x12\x1c\n" +
 	"\x06stdout\x18\x04 \x01(\tB\x04\xc0\xf3\x18\x01R\x06stdout\x12\x1c\n" +
 	"\x06stderr\x18\x05 \x01(\tB\x04\xc0\xf3\x18\x01R\x06stderr\x12\"\n" +
-	"\ttruncated\x18\x06 \x01(\bB\x04\xc0\xf3\x18\x01R\ttruncated\x12\x1e\n" +
+	"\ttruncated\x18\x06 \x01(\bB\x04\xc0\xf3\x18\x01R\ttruncated\x12\x1f\n" +
+	"\vstdout_tail\x18# \x01(\tR\n" +
+	"stdoutTail\x12\x1f\n" +
+	"\vstderr_tail\x18$ \x01(\tR\n" +
+	"stderrTail\x12\x1e\n" +
 	"\abackend\x18\a \x01(\tB\x04\xc0\xf3\x18\x01R\abackend\x121\n" +
 	"\areasons\x18\b \x03(\v2\x11.sluice.v1.ReasonB\x04\xc0\xf3\x18\x01R\areasons\x124\n" +
 	"\bfindings\x18\t \x03(\v2\x12.sluice.v1.FindingB\x04\xc0\xf3\x18\x01R\bfindings\x12:\n" +
@@ -2377,7 +2417,7 @@ const file_sluice_v1_result_proto_rawDesc = "" +
 	"\amessage\x18\x05 \x01(\tB\x04\xc0\xf3\x18\x01R\amessage\x12\x12\n" +
 	"\x04path\x18\x06 \x01(\tR\x04path\x12\x1a\n" +
 	"\banalyzer\x18\a \x01(\tR\banalyzer\x12\x1a\n" +
-	"\badvisory\x18\b \x01(\bR\badvisory\"\xf1\x01\n" +
+	"\badvisory\x18\b \x01(\bR\badvisory\"\x91\x02\n" +
 	"\tDetection\x12\x1a\n" +
 	"\x05class\x18\x01 \x01(\tB\x04\xc0\xf3\x18\x01R\x05class\x12\x1a\n" +
 	"\bcategory\x18\x02 \x01(\tR\bcategory\x12 \n" +
@@ -2386,7 +2426,10 @@ const file_sluice_v1_result_proto_rawDesc = "" +
 	"\x06action\x18\x05 \x01(\tR\x06action\x12\x1a\n" +
 	"\x05count\x18\x06 \x01(\x05B\x04\xc0\xf3\x18\x01R\x05count\x12\"\n" +
 	"\ffingerprints\x18\a \x03(\tR\ffingerprints\x12\x16\n" +
-	"\x06reason\x18\b \x01(\tR\x06reason\"\x8b\x05\n" +
+	"\x06reason\x18\b \x01(\tR\x06reason\x12\x1e\n" +
+	"\n" +
+	"confidence\x18\t \x01(\tR\n" +
+	"confidence\"\x8b\x05\n" +
 	"\x05Grant\x123\n" +
 	"\atimeout\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x1b\n" +
 	"\tmemory_mb\x18\x02 \x01(\x05R\bmemoryMb\x12\x12\n" +
@@ -2425,7 +2468,7 @@ const file_sluice_v1_result_proto_rawDesc = "" +
 	"\bAnalyzer\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06digest\x18\x02 \x01(\tR\x06digest\x12\x1a\n" +
-	"\badvisory\x18\x03 \x01(\bR\badvisory\"\xef\x01\n" +
+	"\badvisory\x18\x03 \x01(\bR\badvisory\"\x87\x02\n" +
 	"\bArtifact\x12\x18\n" +
 	"\x04path\x18\x01 \x01(\tB\x04\xc0\xf3\x18\x01R\x04path\x12\x18\n" +
 	"\x04size\x18\x02 \x01(\x03B\x04\xc0\xf3\x18\x01R\x04size\x12\x16\n" +
@@ -2433,7 +2476,8 @@ const file_sluice_v1_result_proto_rawDesc = "" +
 	"\x04mode\x18\x04 \x01(\rB\x04\xc8\xf3\x18\x01R\x04mode\x12\x18\n" +
 	"\x06base64\x18\x05 \x01(\fH\x00R\x06base64\x12\x18\n" +
 	"\x06object\x18\x06 \x01(\tH\x00R\x06object\x12\x1c\n" +
-	"\bwithheld\x18\a \x01(\tH\x00R\bwithheld\x12 \n" +
+	"\bwithheld\x18\a \x01(\tH\x00R\bwithheld\x12\x16\n" +
+	"\x06masked\x18\t \x03(\tR\x06masked\x12 \n" +
 	"\vuninspected\x18\b \x01(\bR\vuninspectedB\t\n" +
 	"\acontent\"\xa8\x01\n" +
 	"\n" +

@@ -48,7 +48,7 @@ type Report struct {
 	*policy.Analysis
 	// Analyzers are those that judged.
 	Analyzers []*sluicev1.Analyzer
-	// Warnings tell of advisory analyzers that failed.
+	// Warnings tell of advisory analyzers that failed, and of scripts that will fail as they are saved.
 	Warnings []*sluicev1.Reason
 }
 
@@ -96,7 +96,7 @@ func Run(ctx context.Context, job Job) (none Report, err error) {
 	for _, analyzer := range report.Analyzers {
 		judges = append(judges, &sluicev1.Analyzer{Name: analyzer.Name, Digest: analyzer.Digest, Advisory: analyzer.Advisory})
 	}
-	return Report{e.finish(), judges, warnings(failed)}, nil
+	return Report{e.finish(), judges, append(warnings(failed), savedWarnings(e.files, report.Files)...)}, nil
 }
 
 type examination struct {
@@ -131,9 +131,6 @@ func (e *examination) addFile(file *sluicev1.File) error {
 		return e.classes.file(file.Path, bytes.NewReader(content))
 	}
 	object, err := e.Open(file.GetObject())
-	if err == nil {
-		object, err = request.Uploaded(file.Path, object)
-	}
 	if err != nil {
 		return err
 	}

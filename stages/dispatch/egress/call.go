@@ -140,8 +140,12 @@ var errScanner = refuse(RuleDLP, "the content could not be scanned, so it was no
 
 // inspect scans content that is about to leave.
 func (s *Session) inspect(ctx context.Context, destination, place string, content io.Reader) error {
-	place = printable(place)
-	verdict, err := s.exec.Inspect(ctx, destination, place, content)
+	return s.inspectFile(ctx, destination, place, "", content)
+}
+
+// inspectFile is inspect for content that may be a file with a path.
+func (s *Session) inspectFile(ctx context.Context, destination, place, path string, content io.Reader) error {
+	verdict, err := s.exec.Inspect(ctx, destination, path, content)
 	if err != nil {
 		return errScanner
 	}

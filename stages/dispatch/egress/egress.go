@@ -17,6 +17,7 @@ import (
 	"os"
 
 	"github.com/sluice-run/sluice/internal/access"
+	"github.com/sluice-run/sluice/internal/scan"
 	"github.com/sluice-run/sluice/stages/dispatch/egress/credentials"
 	"github.com/sluice-run/sluice/stages/dispatch/egress/dial"
 	"github.com/sluice-run/sluice/stages/dispatch/egress/intercept"
@@ -30,9 +31,14 @@ type Execution struct {
 	// Judge is asked about each call that is within the grant. A denial or an
 	// error stops the call.
 	Judge func(ctx context.Context, call access.Call) (denials []string, err error)
-	// Inspect scans content before it leaves. The sandbox chose part of place.
-	// An error stops the call.
-	Inspect func(ctx context.Context, destination, place string, content io.Reader) (Verdict, error)
+	// Inspect scans content before it leaves. Path, which the sandbox chose,
+	// is empty unless the content is a file. An error stops the call.
+	Inspect func(ctx context.Context, destination, path string, content io.Reader) (Verdict, error)
+	// Locate scans a text file of a push, of which the host may have most already.
+	// Only the findings that are passed to report count as leaving.
+	Locate func(ctx context.Context, path string, text []byte) (all []scan.Finding, report func([]scan.Finding), err error)
+	// Sift reports which of some small texts have a finding or a redaction marker.
+	Sift func(ctx context.Context, texts [][]byte) ([]bool, error)
 	// Record is told of each call when it ends, and of each minted token.
 	Record func(Record)
 	// OnSecret is told each secret value before its first use. Minted and
@@ -88,9 +94,6 @@ const (
 type Verdict struct {
 	Refused  bool
 	Findings []Finding
-	// Retract, if set, takes the findings out of the execution's counts, for
-	// content that has since been scanned again in pieces.
-	Retract func()
 }
 
 // A Finding counts what was found of one class. Its Action is "allow" when it

@@ -5,21 +5,22 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
+	"github.com/sluice-run/sluice/internal/scan"
+	"github.com/sluice-run/sluice/internal/scan/marker"
 	"github.com/sluice-run/sluice/internal/scan/unpack"
 	"github.com/sluice-run/sluice/stages/dispatch/egress/gitpack"
 	"github.com/sluice-run/sluice/stages/dispatch/egress/gitpush"
 )
 
 const (
-	// Small pieces are scanned together, since each scan is a round trip.
+	// Small pieces are sifted together, since each scan is a round trip.
 	batchPieces = 128
-	batchBytes  = 1 << 20
+	batchBytes  = 128 << 10
 	// maxReported bounds the places that a refusal or a warning lists.
 	maxReported = 5
-
-	redactionMark = "[REDACTED:"
 )
 
 // A pushScanner passes the pieces of a push through DLP.
@@ -34,8 +35,7 @@ type pushScanner struct {
 // errEnough ends a scan that has found as much as it will report.
 var errEnough = errors.New("enough findings")
 
-// scan inspects all that the push adds, and notes any mask that was written
-// back: the sign of a program that saved masked output over the real text.
+// scan inspects all that the push adds.
 func (p *push) scan(ctx context.Context) error {
 	s := &pushScanner{session: p.session}
 	var tips []gitpack.ID
@@ -63,48 +63,40 @@ func (p *push) scan(ctx context.Context) error {
 }
 
 func (s *pushScanner) add(ctx context.Context, piece gitpush.Piece) error {
-	if len(s.marked) < maxReported && bytes.Contains(piece.Content, []byte(redactionMark)) {
-		s.marked = append(s.marked, piece.Place)
-	}
-	if piece.Binary || !unpack.IsPlain(piece.Content) || len(piece.Content) >= batchBytes {
+	if !unpack.IsPlain(piece.Content) || piece.Binary || len(piece.Content) >= batchBytes {
 		return s.inspect(ctx, piece)
 	}
 	piece.Content = bytes.Clone(piece.Content)
-	s.batch, s.size = append(s.batch, piece), s.size+len(piece.Content)
+	s.batch = append(s.batch, piece)
+	s.size += len(piece.Content)
+	for _, older := range piece.Older {
+		s.size += len(older)
+	}
 	if len(s.batch) < batchPieces && s.size < batchBytes {
 		return nil
 	}
 	return s.flush(ctx)
 }
 
-// flush scans the batch. If it is refused each piece is scanned again, to
-// find the places and to drop what only arose from joining pieces.
+// flush inspects the pieces of the batch that have something in them.
 func (s *pushScanner) flush(ctx context.Context) error {
 	batch := s.batch
 	s.batch, s.size = nil, 0
-	if len(batch) <= 1 {
-		return s.inspectEach(ctx, batch)
-	}
-	var all []byte
-	for _, piece := range batch {
-		all = append(append(all, piece.Content...), "\n\n"...)
-	}
-	verdict, err := s.session.exec.Inspect(ctx, ToGitPush, "the pushed commits", bytes.NewReader(all))
-	if err != nil {
-		return errScanner
-	}
-	if !verdict.Refused {
+	if len(batch) == 0 {
 		return nil
 	}
-	err = s.inspectEach(ctx, batch)
-	if verdict.Retract != nil && !errors.Is(err, errScanner) {
-		verdict.Retract()
+	var texts [][]byte
+	for _, piece := range batch {
+		texts = append(texts, piece.Content)
 	}
-	return err
-}
-
-func (s *pushScanner) inspectEach(ctx context.Context, pieces []gitpush.Piece) error {
-	for _, piece := range pieces {
+	hasFindings, err := s.session.exec.Sift(ctx, texts)
+	if err != nil || len(hasFindings) != len(batch) {
+		return errScanner
+	}
+	for i, piece := range batch {
+		if !hasFindings[i] {
+			continue
+		}
 		if err := s.inspect(ctx, piece); err != nil {
 			return err
 		}
@@ -112,13 +104,64 @@ func (s *pushScanner) inspectEach(ctx context.Context, pieces []gitpush.Piece) e
 	return nil
 }
 
-func (s *pushScanner) inspect(ctx context.Context, piece gitpush.Piece) error {
-	err := s.session.inspect(ctx, ToGitPush, piece.Place, bytes.NewReader(piece.Content))
+func (s *pushScanner) inspect(ctx context.Context, piece gitpush.Piece) (err error) {
+	if piece.Path == "" || piece.Binary {
+		err = s.session.inspectFile(ctx, ToGitPush, piece.Place, piece.Path, bytes.NewReader(piece.Content))
+	} else {
+		err = s.inspectText(ctx, piece)
+	}
 	if err == nil || errors.Is(err, errScanner) {
 		return err
 	}
 	if s.refused = append(s.refused, err.Error()); len(s.refused) == maxReported {
 		return errEnough
+	}
+	return nil
+}
+
+// inspectText scans the whole of a text file, since a header or a name can be far
+// from its value, and counts the findings that touch a new line.
+func (s *pushScanner) inspectText(ctx context.Context, piece gitpush.Piece) error {
+	all, report, err := s.session.exec.Locate(ctx, piece.Path, piece.Content)
+	if err != nil {
+		return errScanner
+	}
+	added := slices.DeleteFunc(slices.Clone(all), func(f scan.Finding) bool { return !piece.Adds(int(f.Offset), int(f.Offset+f.Length)) })
+	report(added)
+	var classes []string
+	line := 0
+	for _, f := range added {
+		if f.Action == scan.Allow || slices.Contains(classes, f.Class) {
+			continue
+		}
+		if classes = append(classes, f.Class); line == 0 {
+			line = 1 + bytes.Count(piece.Content[:f.Offset], []byte("\n"))
+		}
+	}
+	if len(classes) > 0 {
+		return refuse(RuleDLP, "found %s in %s, on line %d", strings.Join(classes, ", "), piece.Place, line)
+	}
+	return s.checkMarkers(ctx, piece, all)
+}
+
+// checkMarkers refuses a file in which masked output has been saved over real values.
+func (s *pushScanner) checkMarkers(ctx context.Context, piece gitpush.Piece, found []scan.Finding) error {
+	added := slices.DeleteFunc(marker.Find(piece.Content), func(m marker.Marker) bool { return !piece.Adds(m.From, m.To) })
+	if len(added) == 0 {
+		return nil
+	}
+	for _, older := range piece.Older {
+		had, _, err := s.session.exec.Locate(ctx, piece.Path, older)
+		if err != nil {
+			return errScanner
+		}
+		gained := slices.DeleteFunc(marker.Added(older, piece.Content), func(m marker.Marker) bool { return !piece.Adds(m.From, m.To) })
+		if m, ok := marker.Replacing(gained, had, found); ok {
+			return refuse(RuleDLP, "line %d of %s has a redaction marker in the place of a real value, which git can restore", m.Line, piece.Place)
+		}
+	}
+	if len(s.marked) < maxReported {
+		s.marked = append(s.marked, piece.Place)
 	}
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"crypto/x509"
 	"encoding/pem"
 	"io"
+	"slices"
 	"strings"
 	"testing"
 
@@ -19,6 +20,11 @@ import (
 func (w *world) useRealScanner() {
 	scanner, err := scan.New(nil)
 	w.must(err)
+	w.find = func(text []byte) []scan.Finding {
+		step, err := scanner.Scan(text, scan.Options{})
+		w.must(err)
+		return slices.DeleteFunc(step.Findings, func(f scan.Finding) bool { return f.Category != scan.Secret })
+	}
 	w.scan = func(data []byte) (verdict egress.Verdict, err error) {
 		_, err = unpack.New(unpack.Limits{}).Walk(context.Background(), "content", bytes.NewReader(data), int64(len(data)), func(part unpack.Part) error {
 			if part.Opaque == unpack.Encrypted {

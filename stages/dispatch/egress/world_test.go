@@ -16,6 +16,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -25,6 +26,8 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/sluice-run/sluice/internal/access"
+	"github.com/sluice-run/sluice/internal/scan"
+	"github.com/sluice-run/sluice/internal/scan/marker"
 	"github.com/sluice-run/sluice/sandboxes"
 	"github.com/sluice-run/sluice/stages/dispatch/egress"
 	"github.com/sluice-run/sluice/stages/dispatch/egress/intercept"
@@ -40,6 +43,13 @@ func findPlanted(data []byte) (egress.Verdict, error) {
 	return egress.Verdict{}, nil
 }
 
+func locatePlanted(text []byte) (all []scan.Finding) {
+	for _, at := range regexp.MustCompile(regexp.QuoteMeta(planted)).FindAllIndex(text, -1) {
+		all = append(all, scan.Finding{Class: "planted", Action: scan.Redact, Offset: int64(at[0]), Length: int64(len(planted))})
+	}
+	return all
+}
+
 // A world is a made-up internet. Its names resolve to documentation addresses,
 // and its dialer takes those to the test's own loopback servers and nowhere else.
 type world struct {
@@ -50,6 +60,7 @@ type world struct {
 	judge func(access.Call) ([]string, error)
 	// scan stands for DLP.
 	scan func([]byte) (egress.Verdict, error)
+	find func(text []byte) []scan.Finding
 
 	mu               sync.Mutex
 	names            map[string]netip.Addr
@@ -58,7 +69,7 @@ type world struct {
 }
 
 func newWorld(tb testing.TB, config string) *world {
-	w := &world{TB: tb, scan: findPlanted, config: parseConfig(tb, config), names: map[string]netip.Addr{}, listeners: map[netip.Addr]string{}}
+	w := &world{TB: tb, scan: findPlanted, find: locatePlanted, config: parseConfig(tb, config), names: map[string]netip.Addr{}, listeners: map[netip.Addr]string{}}
 	var err error
 	w.ca, err = intercept.NewAuthority()
 	w.must(err)
@@ -177,7 +188,7 @@ func (w *world) tryOpen(tenant string, grant egress.Grant) (*run, error) {
 	w.must(err)
 	r := &run{world: w}
 	r.session, err = gateway.Open(context.Background(), egress.Execution{
-		Tenant: tenant, ID: "test", Grant: grant, Inspect: r.inspect,
+		Tenant: tenant, ID: "test", Grant: grant, Inspect: r.inspect, Locate: r.locate, Sift: r.sift,
 		Judge: func(_ context.Context, call access.Call) ([]string, error) {
 			if w.judge == nil {
 				return nil, nil
@@ -201,13 +212,26 @@ func (r *run) note(f func()) {
 	f()
 }
 
-func (r *run) inspect(_ context.Context, destination, place string, content io.Reader) (egress.Verdict, error) {
+func (r *run) inspect(_ context.Context, destination, _ string, content io.Reader) (egress.Verdict, error) {
 	data, err := io.ReadAll(content)
-	r.note(func() { r.scans = append(r.scans, destination+": "+place) })
+	r.note(func() { r.scans = append(r.scans, fmt.Sprintf("%s: %.300s", destination, data)) })
 	if err != nil {
 		return egress.Verdict{}, err
 	}
 	return r.scan(data)
+}
+
+func (r *run) locate(_ context.Context, path string, text []byte) ([]scan.Finding, func([]scan.Finding), error) {
+	r.note(func() { r.scans = append(r.scans, "locate: "+path) })
+	return r.find(text), func([]scan.Finding) {}, nil
+}
+
+func (r *run) sift(_ context.Context, texts [][]byte) (hasFindings []bool, err error) {
+	r.note(func() { r.scans = append(r.scans, "sift") })
+	for _, text := range texts {
+		hasFindings = append(hasFindings, len(r.find(text))+len(marker.Find(text)) > 0)
+	}
+	return hasFindings, nil
 }
 
 // close ends the session and returns its records.

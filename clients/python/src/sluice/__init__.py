@@ -9,8 +9,8 @@ The types of all fields are in `sluice.messages`.
 
 from . import messages
 from ._async import AsyncClient
-from ._errors import Error, Refused, Unavailable
-from ._files import Files
+from ._errors import Error, FileWarning, Refused, Unavailable
+from ._files import Content, Files
 from ._session import AsyncSession
 from ._stream import AsyncStream
 from ._sync import Client, Session, Stream
@@ -21,8 +21,10 @@ __all__ = [
     "AsyncSession",
     "AsyncStream",
     "Client",
+    "Content",
     "Error",
     "Event",
+    "FileWarning",
     "Files",
     "Options",
     "Refused",

@@ -12,7 +12,7 @@ from nats.aio.client import Client as NATS
 from . import _files
 from ._connect import StrPath, connect
 from ._errors import Error, Refused
-from ._files import Files
+from ._files import Content, Files
 from ._link import POLL, Link, Lost, is_name
 from ._methods import is_text
 from ._session import AsyncSession
@@ -136,7 +136,7 @@ class AsyncClient:
         else:
             await _files.download(self._link, source, target)
 
-    async def read(self, source: Artifact | str) -> bytes:
+    async def read(self, source: Artifact | str) -> Content:
         """Return the whole of an artifact, or of the object of that name."""
         return await _files.read(self._link, source)
 

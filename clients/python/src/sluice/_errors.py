@@ -17,6 +17,10 @@ class Unavailable(Error):
     """The server is out of reach. An execution that it had accepted may still finish."""
 
 
+class FileWarning(UserWarning):
+    """A file was read masked, was left out, or will not work as it was written."""
+
+
 class Refused(Error):
     """Sluice refused a call that is not answered with a result, such as a download."""
 

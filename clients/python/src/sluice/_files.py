@@ -4,13 +4,15 @@ import asyncio
 import hashlib
 import io
 import os
+import re
 import secrets
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import IO
 
 from ._connect import StrPath
-from ._errors import Error, Refused
+from ._errors import Error, FileWarning, Refused
 from ._link import Link
 from .messages import Artifact, DownloadResponse, File, Reason, UploadResponse
 
@@ -20,6 +22,16 @@ Files = Mapping[str, str | bytes | os.PathLike[str]] | Sequence[File]
 CHUNK = 512 << 10
 INLINE = 512 << 10
 """How much of its files a request carries itself, so that it fits a stock NATS server's 1 MiB."""
+
+MAX_COMPARED = 64 << 20
+MARKER = re.compile(rb'"?\[REDACTED:[a-z0-9._-]+\]"?')
+
+
+class Content(bytes):
+    """A file's bytes, as DLP released them."""
+
+    masked: Sequence[str] = ()
+    """The classes of the values that read `[REDACTED:class]`. Writing the text back to the same file restores them."""
 
 
 async def attach(link: Link, files: Files) -> list[File]:
@@ -32,7 +44,7 @@ async def attach(link: Link, files: Files) -> list[File]:
         file = File(path=name)
         if isinstance(content, Path):
             status = content.stat()
-            file["mode"], size = status.st_mode & 0o777, status.st_size
+            file["default_mode"], size = status.st_mode & 0o777, status.st_size
         else:
             size = len(content)
         if size > room:
@@ -47,7 +59,7 @@ async def attach(link: Link, files: Files) -> list[File]:
 def _expand(files: Mapping[str, str | bytes | os.PathLike[str]]) -> Iterator[tuple[str, bytes | Path]]:
     for name, content in files.items():
         if isinstance(content, str):
-            yield name, content.encode(errors="replace")
+            yield name, content.encode(errors="surrogateescape")
         elif not isinstance(content, os.PathLike):
             yield name, content
         elif not (top := Path(content)).is_dir():
@@ -85,6 +97,9 @@ async def download(link: Link, source: Artifact | str, target: IO[bytes]) -> Non
     if isinstance(source, Artifact):
         if source.withheld:
             raise Refused("blocked", [Reason(stage="dlp", rule="withheld", message=f"{source.path}: {source.withheld}")])
+        if source.masked:
+            classes = ", ".join(source.masked)
+            warnings.warn(f"{source.path} was read with values masked ({classes})", FileWarning, stacklevel=1)
         if not source.object:
             target.write(source.base64 or b"")
             return
@@ -99,10 +114,39 @@ async def download(link: Link, source: Artifact | str, target: IO[bytes]) -> Non
         raise Error("the downloaded object does not match its digest")
 
 
-async def read(link: Link, source: Artifact | str) -> bytes:
-    content = io.BytesIO()
-    await download(link, source, content)
-    return content.getvalue()
+async def read(link: Link, source: Artifact | str) -> Content:
+    buffer = io.BytesIO()
+    await download(link, source, buffer)
+    content = Content(buffer.getbuffer())
+    if isinstance(source, Artifact):
+        content.masked = source.masked
+    return content
+
+
+def _hides(masked: Path, plain: Path) -> bool:
+    """Report whether a line of masked is a line of plain with a marker in the place of a value."""
+    with masked.open("rb") as new_file, plain.open("rb") as old_file:
+        new, old = ({line.strip() for line in file.read(MAX_COMPARED).splitlines()} for file in (new_file, old_file))
+    removed = [line for line in old - new if line and not MARKER.search(line)]
+    added = sorted(line for line in new - old if MARKER.search(line))
+
+    def has_parts(line: bytes, first: bytes, *others: bytes) -> bool:
+        found, rest = line.startswith(first), line[len(first) :]
+        for part in filter(None, others):
+            _, separator, rest = rest.partition(part)
+            found = found and bool(separator)
+        return found
+
+    return any(has_parts(line, *parts) for parts in map(MARKER.split, added[:100]) for line in removed)
+
+
+def _put_in_place(partial: Path, path: Path, masked: bool) -> None:
+    if path.is_file():
+        if masked and _hides(partial, path):
+            message = f"{path} has real values where the sandbox's copy is masked: save that under another name"
+            raise Refused("blocked", [Reason(stage="dlp", rule="masked-write", message=message)])
+        partial.chmod(path.stat().st_mode & 0o777)
+    partial.replace(path)
 
 
 async def replace(link: Link, source: Artifact | str, path: Path) -> None:
@@ -112,7 +156,7 @@ async def replace(link: Link, source: Artifact | str, path: Path) -> None:
     try:
         with os.fdopen(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0), mode), "wb") as file:
             await download(link, source, file)
-        partial.replace(path)
+        await asyncio.to_thread(_put_in_place, partial, path, isinstance(source, Artifact) and bool(source.masked))
     finally:
         partial.unlink(missing_ok=True)
 
@@ -121,6 +165,8 @@ async def save(link: Link, artifacts: Sequence[Artifact], folder: Path) -> list[
     """Write artifacts below folder and nowhere else, since a sandbox chose their names."""
     saved: dict[Path, None] = {}
     for artifact in artifacts:
+        if artifact.withheld:
+            warnings.warn(f"{artifact.path} was withheld: {artifact.withheld}", FileWarning, stacklevel=1)
         # Git would run hooks and settings from its folder.
         if artifact.withheld or ".git" in (part.lower() for part in Path(artifact.path).parts):
             continue

@@ -12,9 +12,10 @@ if TYPE_CHECKING:
 def describe(result: Result, limit: int) -> str:
     # What Sluice says comes before anything that the program chose.
     lines = list(_verdict(result))
+    tails = {"stdout": result.stdout_tail, "stderr": result.stderr_tail}
     for name, text in _outputs(result):
         if text:
-            lines.append(f"[{name}]\n{_cut(text, limit).removesuffix(chr(10))}")
+            lines.append(f"[{name}]\n{_cut(text, tails.get(name, ''), limit).removesuffix(chr(10))}")
     return "\n".join(lines)
 
 
@@ -31,10 +32,12 @@ def _verdict(result: Result) -> Iterator[str]:
     if result.redactions:
         classes = ", ".join(sorted({detection.class_ for detection in result.redactions}))
         yield f"note: sensitive values were masked or withheld on the way out ({classes}); the sandbox has the real ones"
-    if result.truncated:
-        yield "note: the output is too long, and only its start is kept"
+    if result.stdout_tail or result.stderr_tail:
+        yield "note: the output is too long, and only its start and its end are shown"
     for preview in result.previews:
         yield f"preview of port {preview.port}: {preview.url}"
+    if result.repo and result.repo.diff_withheld:
+        yield f"withheld from the diff: {result.repo.diff_withheld}"
     if result.repo and result.repo.pull_request_url:
         yield f"pull request: {result.repo.pull_request_url}"
 
@@ -42,7 +45,7 @@ def _verdict(result: Result) -> Iterator[str]:
 def _outputs(result: Result) -> Iterator[tuple[str, str]]:
     yield "stdout", result.stdout
     yield "stderr", result.stderr
-    if result.error and result.error.name not in result.stderr:  # As a rule the traceback is on stderr too.
+    if result.error and result.error.name not in result.stderr + result.stderr_tail:  # As a rule the traceback is on stderr too.
         yield "error", f"{result.error.name}: {result.error.message}"
     for display in result.displays:
         yield "value" if display.main else "display", display.data.get("text/plain") or ", ".join(display.data)
@@ -50,8 +53,10 @@ def _outputs(result: Result) -> Iterator[tuple[str, str]]:
     yield "files", "\n".join(f"{file.path} ({file.withheld or f'{file.size} bytes'})" for file in result.artifacts)
 
 
-def _cut(text: str, limit: int) -> str:
-    if len(text) <= limit:
+def _cut(text: str, tail: str, limit: int) -> str:
+    if not tail and len(text) <= limit:
         return text
-    half = limit // 2
-    return f"{text[:half]}\n[... {len(text) - 2 * half} characters left out ...]\n{text[len(text) - half :]}"
+    half, ending = limit // 2, tail or text
+    start, end = text[:half], ending[max(len(ending) - half, 0) :]
+    left_out = len(text) + len(tail) - len(start) - len(end)
+    return f"{start}\n[... {'at least ' if tail else ''}{left_out} characters left out ...]\n{end}"

@@ -5,13 +5,14 @@ from __future__ import annotations
 import errno
 import os
 import re
+import warnings
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, Unpack
 
 from ._connect import StrPath
-from ._errors import Refused
-from ._files import Files
+from ._errors import FileWarning, Refused
+from ._files import Content, Files
 from ._stream import AsyncStream
 from .messages import Options, Result
 
@@ -49,10 +50,10 @@ class AsyncSession:
         return self._client.stream(code, files=files, **self._turn(code, options))
 
     async def write(self, files: Files) -> None:
-        """Put files in the working directory."""
+        """Put files in the working directory. Values that were masked when a file was read are put back."""
         await self._must(files)
 
-    async def read(self, path: str) -> bytes:
+    async def read(self, path: str) -> Content:
         """Return one file of the working directory, as DLP releases it."""
         result = await self._must(artifacts=[re.sub(r"[][*?{}\\]", r"\\\g<0>", path)])
         if len(result.artifacts) != 1:
@@ -84,4 +85,7 @@ class AsyncSession:
             result = await self._client.wait(result.id)
         if not result.ok:
             raise Refused(result.status, result.reasons)
+        for warning in result.warnings:
+            if files or warning.rule == "artifacts":
+                warnings.warn(warning.message, FileWarning, stacklevel=1)
         return result

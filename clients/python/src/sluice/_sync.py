@@ -10,7 +10,7 @@ from typing import IO, Self, TypeVar, Unpack
 from ._async import AsyncClient
 from ._connect import StrPath
 from ._errors import Unavailable
-from ._files import Files
+from ._files import Content, Files
 from ._session import AsyncSession
 from ._stream import AsyncStream
 from .messages import Artifact, Event, Filters, Options, Result, SessionInfo, Snapshot
@@ -114,10 +114,10 @@ class Session:
         return Stream(self._loop, self._session.stream(code, files=files, **options))
 
     def write(self, files: Files) -> None:
-        """Put files in the working directory."""
+        """Put files in the working directory. Values that were masked when a file was read are put back."""
         self._loop.call(lambda: self._session.write(files))
 
-    def read(self, path: str) -> bytes:
+    def read(self, path: str) -> Content:
         """Return one file of the working directory, as DLP releases it."""
         return self._loop.call(lambda: self._session.read(path))
 
@@ -210,7 +210,7 @@ class Client:
         """Write an artifact, or the object of that name, to a path or an open file, and check its digest."""
         self._loop.call(lambda: self._client.download(source, target))
 
-    def read(self, source: Artifact | str) -> bytes:
+    def read(self, source: Artifact | str) -> Content:
         """Return the whole of an artifact, or of the object of that name."""
         return self._loop.call(lambda: self._client.read(source))
 

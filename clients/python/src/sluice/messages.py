@@ -21,7 +21,9 @@ class File(TypedDict, total=False):
     object: str
     """The name that `upload` gave."""
     mode: int
-    """Permission bits. Zero means 0644."""
+    """Permission bits. With none, a file that is there already keeps its own."""
+    default_mode: int
+    """The permission bits of a new file that has no mode. Zero means 0644."""
 
 
 class PullRequest(TypedDict, total=False):
@@ -175,6 +177,8 @@ class Detection(Message):
     """Keyed digests of the first few distinct values."""
     reason: str = ""
     """For the class opaque, why DLP could not look inside: image, binary, encrypted, corrupt, limit or compression."""
+    confidence: str = ""
+    """How likely it is that they are real: low, medium or high. Of several, the highest."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -268,6 +272,8 @@ class Artifact(Message):
     """The name to give to `download`."""
     withheld: str | None = None
     """Why there is no content."""
+    masked: list[str] = field(default_factory=list)
+    """The classes of the values that are masked in the content. Writing it back to the same file restores them."""
     uninspected: bool = False
     """DLP could not read all of it, and policy released it all the same."""
 
@@ -282,7 +288,7 @@ class RepoResult(Message):
     diff_object: str = ""
     """Holds the diff, for `download`, when it is large or not UTF-8."""
     diff_withheld: str = ""
-    """Why there is no diff. A diff is never altered."""
+    """Which files are left out of the diff and why, or why there is no diff."""
     pull_request_url: str = ""
 
 
@@ -412,6 +418,10 @@ class Result(ResultMethods):
     """Up to 256 KiB each, with U+FFFD for invalid bytes. Events carry the exact bytes."""
     stderr: str = ""
     truncated: bool = False
+    """Some of what the program wrote is not in stdout or stderr."""
+    stdout_tail: str = ""
+    """The end of a stream that did not fit, up to 64 KiB."""
+    stderr_tail: str = ""
     backend: str = ""
     reasons: list[Reason] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)

@@ -34,9 +34,11 @@ The sources go inside DESTINATION if there are several, if it ends with "/" or "
 or if it is a folder on this machine. Otherwise it is their new name. A session's
 PATH may have * and ?, and "-" is standard input or output.
 
-Source that goes in is analysed, and all that comes out passes DLP. One file may be
-1 GiB, for which the default policy wants a session opened with --memory 4g. Links, empty
-folders and .git folders are left out. It exits with 1 if a file was withheld.`,
+Every byte goes in as it is, and a file that is replaced keeps its mode. Source is
+analysed. All that comes out passes DLP; copy a masked file back over itself, and
+its real values are put back. One file may be 1 GiB, for which the default policy
+wants a session opened with --memory 4g. Links, empty folders and .git folders are
+left out. It exits with 1 if a file was withheld.`,
 		Example: `  sluice cp sales.csv src analysis:
   sluice cp analysis:out/report.pdf .
   sluice cp 'analysis:charts/*.png' charts/
@@ -140,6 +142,9 @@ func remarkOnLosses(out *printer, report filecopy.Report) {
 	}
 	if len(report.Masked) > 0 {
 		out.remark("DLP masked or withheld data of class %s, so the copy is not exact", strings.Join(report.Masked, ", "))
+	}
+	for _, warning := range report.Warnings {
+		out.remark("warning: %s", warning)
 	}
 	if n := len(report.Skipped); n > 0 {
 		out.remark("left out %s, such as %s: links and .git folders are not copied, so pack them with tar or `git bundle`", counted(n, "path"), report.Skipped[0])

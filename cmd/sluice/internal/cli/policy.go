@@ -147,6 +147,6 @@ func scanCommand() *cobra.Command {
 			return scancli.Policy{}, err
 		}
 		origin := policy.Origin{Tenant: broker.DefaultTenant, Caller: policy.Caller{Name: rpc.Anonymous}, Time: time.Now()}
-		return scancli.Policy{Detectors: compiled.Detectors, Decide: compiled.Release(ctx, origin, policy.NewClaims("", "", nil), "stdout")}, nil
+		return scancli.Policy{Detectors: compiled.Detectors, Decide: compiled.Release(ctx, origin, policy.NewClaims("", "", nil), "stdout", "stdout")}, nil
 	})
 }

@@ -46,17 +46,28 @@ func showResult(out *printer, result *sluice.Result, err error) error {
 	}
 	err = out.report(result, func() {
 		out.table([][]string{resultHeader, resultRow(result)})
-		if text := result.Stdout + result.Stderr; text != "" {
+		if text := withTail(result.Stdout, result.StdoutTail) + withTail(result.Stderr, result.StderrTail); text != "" {
 			fmt.Fprint(out.stdout(), "\n", printable(text))
 		}
 		for _, reason := range result.Reasons {
 			out.line("%s [%s/%s]", reason.Message, reason.Stage, reason.Rule)
 		}
+		for _, warning := range result.Warnings {
+			out.remark("warning: %s", warning.Message)
+		}
+		remarkOnDLP(out, result)
 	})
 	if err == nil && result.AcceptedAt == nil {
 		return exit.Status(1)
 	}
 	return err
+}
+
+func withTail(start, tail string) string {
+	if tail == "" {
+		return start
+	}
+	return start + "\n[... the output is too long, and its end follows ...]\n" + tail
 }
 
 var resultHeader = []string{"ID", "STATUS", "EXIT", "BACK END", "CALLER", "USER", "ACCEPTED"}

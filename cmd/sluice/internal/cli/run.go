@@ -6,6 +6,8 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"slices"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -173,7 +175,21 @@ func explain(out *printer, result *sluice.Result) {
 	if url := result.Repo.GetPullRequestUrl(); url != "" {
 		out.remark("pull request: %s", url)
 	}
+	remarkOnDLP(out, result)
+}
+
+// remarkOnDLP says what is masked in a result's output, and what is left out of its diff.
+func remarkOnDLP(out *printer, result *sluice.Result) {
 	if why := result.Repo.GetDiffWithheld(); why != "" {
-		out.remark("the diff was withheld: %s", why)
+		out.remark("withheld from the diff: %s", why)
+	}
+	var masked []string
+	for _, found := range result.Redactions {
+		if found.Action == "redact" && slices.Contains([]string{"stdout", "stderr", "display", "diff"}, found.Destination) {
+			masked = append(masked, found.Class)
+		}
+	}
+	if len(masked) > 0 {
+		out.remark("DLP masked or left out data of class %s", strings.Join(slices.Compact(slices.Sorted(slices.Values(masked))), ", "))
 	}
 }

@@ -20,17 +20,11 @@ func (r *runner) dropInputs(result *sluice.Result, sent *sluice.Request) {
 		switch {
 		case at < 0:
 			return sent.Code != "" && artifact.Path == language.File
-		case isMasked(result, artifact): // Whether it changed cannot be told, and it must not replace the original.
+		case len(artifact.Masked) > 0: // Whether it changed cannot be told, and it must not replace the original.
 			r.out.remark("%s was sent in and came back masked, so it is not saved: ask for it with --artifact", artifact.Path)
 			return true
 		}
 		return artifact.Sha256 != "" && artifact.Sha256 == r.digestOf(sent.Files[at])
-	})
-}
-
-func isMasked(result *sluice.Result, artifact *sluicev1.Artifact) bool {
-	return artifact.GetWithheld() == "" && slices.ContainsFunc(result.Redactions, func(found *sluicev1.Detection) bool {
-		return found.Destination == "artifact" && found.Place == artifact.Path
 	})
 }
 
@@ -57,7 +51,7 @@ func saveArtifacts(ctx context.Context, client *sluice.Client, result *sluice.Re
 	c := filecopy.New(foreground.Caller{Client: client})
 	err = c.Save(ctx, root, artifacts, path.Clean)
 	for _, artifact := range artifacts {
-		if isMasked(result, artifact) {
+		if len(artifact.Masked) > 0 {
 			out.remark("DLP masked data in %s, so it is not as the program wrote it", artifact.Path)
 		}
 	}

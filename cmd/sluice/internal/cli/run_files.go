@@ -78,7 +78,7 @@ func attach(ctx context.Context, client *sluice.Client, name, source string, roo
 	return file, err
 }
 
-// digestOf returns the SHA-256 of a file as the sandbox got it, or "" if that cannot be known.
+// digestOf returns the SHA-256 of a file that was sent, or "" if that cannot be known.
 func (f *requestFlags) digestOf(file *sluicev1.File) string {
 	var content io.Reader = bytes.NewReader(request.Content(file))
 	if file.GetObject() != "" {
@@ -90,11 +90,7 @@ func (f *requestFlags) digestOf(file *sluicev1.File) string {
 		content = source
 	}
 	hash := sha256.New()
-	content, err := request.Uploaded(file.Path, content)
-	if err == nil {
-		_, err = io.Copy(hash, content)
-	}
-	if err != nil {
+	if _, err := io.Copy(hash, content); err != nil {
 		return ""
 	}
 	return hex.EncodeToString(hash.Sum(nil))

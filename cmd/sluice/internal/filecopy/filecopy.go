@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	sluice "github.com/sluice-run/sluice/clients/go"
 	"github.com/sluice-run/sluice/cmd/sluice/internal/foreground"
 )
 
@@ -39,13 +40,25 @@ type Report struct {
 	Withheld map[string]string `json:"withheld"`
 	// Masked lists the classes of data that DLP found, and did not let out.
 	Masked []string `json:"masked"`
+	// Warnings are Sluice's own, such as of files that DLP could not inspect.
+	Warnings []string `json:"warnings"`
 	// Opened is set if the copy was the session's first turn.
 	Opened bool `json:"opened"`
 }
 
 // New returns a copy that has moved nothing yet.
 func New(caller foreground.Caller) *Copy {
-	return &Copy{Caller: caller, Meter: noMeter{io.Discard}, Report: Report{Files: []string{}, Skipped: []string{}, Withheld: map[string]string{}, Masked: []string{}}}
+	empty := Report{Files: []string{}, Skipped: []string{}, Withheld: map[string]string{}, Masked: []string{}, Warnings: []string{}}
+	return &Copy{Caller: caller, Meter: noMeter{io.Discard}, Report: empty}
+}
+
+// noteWarnings keeps a turn's warnings, but for that of too many files, which a copy mends by itself.
+func (c *Copy) noteWarnings(result *sluice.Result) {
+	for _, warning := range result.GetWarnings() {
+		if warning.Rule != "artifacts" && !slices.Contains(c.Warnings, warning.Message) {
+			c.Warnings = append(c.Warnings, warning.Message)
+		}
+	}
 }
 
 type noMeter struct{ io.Writer }
@@ -77,6 +90,3 @@ func inSession(name string) (string, error) {
 	}
 	return clean, nil
 }
-
-// Literal returns the glob that matches one name and no other.
-var Literal = strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`, "]", `\]`, "{", `\{`, "}", `\}`).Replace

@@ -25,7 +25,7 @@ const (
 
 // Attach makes a request's file: inline if there is room, and otherwise by an upload.
 func Attach(ctx context.Context, client *sluice.Client, name string, info fs.FileInfo, content io.Reader, room int64) (*sluicev1.File, error) {
-	file := &sluicev1.File{Path: name, Mode: uint32(info.Mode().Perm())}
+	file := &sluicev1.File{Path: name, DefaultMode: uint32(info.Mode().Perm())}
 	if err := check(name, info); err != nil {
 		return nil, err
 	}
@@ -155,6 +155,7 @@ func (c *Copy) place(ctx context.Context, files []*sluicev1.File) error {
 	if err != nil {
 		return err
 	}
+	c.noteWarnings(result)
 	c.Opened = c.Opened || result.Turn == 1
 	for _, file := range files {
 		c.Files = append(c.Files, file.Path)

@@ -14,6 +14,8 @@ import (
 
 	sluice "github.com/sluice-run/sluice/clients/go"
 	"github.com/sluice-run/sluice/cmd/sluice/internal/foreground"
+	"github.com/sluice-run/sluice/internal/request"
+	"github.com/sluice-run/sluice/internal/scan/marker"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
@@ -30,7 +32,7 @@ func (c *Copy) Out(ctx context.Context, source string, root *os.Root, target str
 	if err != nil {
 		return err
 	}
-	top, glob := source, strings.NewReplacer(`\*`, "*", `\?`, "?").Replace(Literal(source))
+	top, glob := source, strings.NewReplacer(`\*`, "*", `\?`, "?").Replace(request.Literal(source))
 	for IsGlob(top) {
 		top = path.Dir(top)
 	}
@@ -63,7 +65,7 @@ func (c *Copy) One(ctx context.Context, source string) (*sluicev1.Artifact, erro
 	if err != nil {
 		return nil, err
 	}
-	result, err := c.collect(ctx, []string{Literal(source)})
+	result, err := c.collect(ctx, []string{request.Literal(source)})
 	switch {
 	case err != nil:
 		return nil, err
@@ -82,6 +84,7 @@ func notThere(source string) error {
 func (c *Copy) collect(ctx context.Context, globs []string) (*sluice.Result, error) {
 	c.Meter.Begin("scanning", 0)
 	result, err := c.Must(ctx, &sluice.Request{Artifacts: globs})
+	c.noteWarnings(result)
 	for _, detection := range result.GetRedactions() {
 		if !slices.Contains(c.Masked, detection.Class) {
 			c.Masked = append(c.Masked, detection.Class)
@@ -121,7 +124,7 @@ func (c *Copy) theRest(ctx context.Context, folder string, artifacts []*sluicev1
 	for names := range slices.Chunk(wanted, maxGlobs) {
 		var globs []string
 		for _, name := range names {
-			globs = append(globs, Literal(name))
+			globs = append(globs, request.Literal(name))
 		}
 		if result, err = c.collect(ctx, globs); err != nil {
 			return nil, err
@@ -158,7 +161,10 @@ func (c *Copy) Save(ctx context.Context, root *os.Root, artifacts []*sluicev1.Ar
 		for n, first := 2, name; saved[name]; n++ { // Two names can be masked to the same one.
 			name = fmt.Sprintf("%s.%d", first, n)
 		}
-		if err := c.replace(ctx, root, name, artifact); err != nil {
+		if err := c.replace(ctx, root, name, artifact); errors.Is(err, errHides) {
+			c.Withheld[artifact.Path] = err.Error()
+			continue
+		} else if err != nil {
 			return fmt.Errorf("saving %s: %w", name, err)
 		}
 		saved[name], c.Files, c.Bytes = true, append(c.Files, name), c.Bytes+artifact.Size
@@ -177,12 +183,45 @@ func (c *Copy) replace(ctx context.Context, root *os.Root, name string, artifact
 		return err
 	}
 	if err = errors.Join(c.Read(ctx, artifact, file), file.Close()); err == nil {
-		err = root.Rename(partial, name)
+		err = putInPlace(root, partial, name, len(artifact.Masked) > 0)
 	}
 	if err != nil {
 		_ = root.Remove(partial) // The first error is the one to tell.
 	}
 	return err
+}
+
+var errHides = errors.New("it is masked, and the file that it would replace has the real values: save it under another name")
+
+// putInPlace renames a download. A file that it replaces keeps its mode, and never loses a real value to a marker.
+func putInPlace(root *os.Root, partial, name string, masked bool) error {
+	old, err := root.Lstat(name)
+	if err != nil || !old.Mode().IsRegular() {
+		return root.Rename(partial, name)
+	}
+	if masked {
+		download, downloadErr := readStart(root, partial)
+		present, presentErr := readStart(root, name)
+		if err := errors.Join(downloadErr, presentErr); err != nil {
+			return err
+		}
+		if marker.Hides(download, present) {
+			return errHides
+		}
+	}
+	if err := root.Chmod(partial, old.Mode().Perm()); err != nil {
+		return err
+	}
+	return root.Rename(partial, name)
+}
+
+func readStart(root *os.Root, name string) ([]byte, error) {
+	file, err := root.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return io.ReadAll(io.LimitReader(file, 64<<20))
 }
 
 // Read writes an artifact's bytes to w.

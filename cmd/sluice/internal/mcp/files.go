@@ -55,7 +55,7 @@ func (s *server) write(ctx context.Context, in writeInput) (*mcp.CallToolResult,
 	if err := c.Stream(ctx, bytes.NewReader(content), in.Path); err != nil {
 		return nil, err
 	}
-	return say("wrote %d bytes to %s", len(content), c.Files[0])
+	return say("wrote %d bytes to %s%s", len(content), c.Files[0], warnings(c.Warnings))
 }
 
 func (s *server) read(ctx context.Context, in readInput) (*mcp.CallToolResult, error) {
@@ -79,7 +79,11 @@ func (s *server) read(ctx context.Context, in readInput) (*mcp.CallToolResult, e
 		if err != nil {
 			return nil, err
 		}
-		return &mcp.CallToolResult{Content: []mcp.Content{image}}, nil
+		reply := &mcp.CallToolResult{Content: []mcp.Content{image}}
+		if len(c.Warnings) > 0 {
+			reply.Content = append(reply.Content, &mcp.TextContent{Text: warnings(c.Warnings)})
+		}
+		return reply, nil
 	} else if bytes.IndexByte(content.Bytes(), 0) >= 0 || !utf8.Valid(content.Bytes()) {
 		return nil, fmt.Errorf("%s is %d bytes of %s, and not UTF-8 text: open it with run_code", in.Path, content.Len(), strings.TrimSuffix(kind, "; charset=utf-8"))
 	}
@@ -88,7 +92,7 @@ func (s *server) read(ctx context.Context, in readInput) (*mcp.CallToolResult, e
 		return nil, err
 	}
 	if len(c.Masked) > 0 {
-		text = masked(c.Masked) + ". Do not write this text back\n" + text
+		text = masked(c.Masked) + ". Leave each [REDACTED:…] where it is, and write_file puts the real value back\n" + text
 	}
 	return say("%s", text)
 }

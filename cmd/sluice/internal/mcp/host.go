@@ -128,6 +128,7 @@ func copied(c *filecopy.Copy, folder string, err error) (*mcp.CallToolResult, er
 	if len(c.Masked) > 0 {
 		text += "\n" + masked(c.Masked)
 	}
+	text += warnings(c.Warnings)
 	var withheld string
 	for _, name := range slices.Sorted(maps.Keys(c.Withheld)) {
 		withheld += name + ": " + c.Withheld[name] + "\n"

@@ -108,8 +108,8 @@ func (s *server) reply(ctx context.Context, result *sluice.Result) *mcp.CallTool
 		s.held.Store(result.Id, true)
 		text += fmt.Sprintf("\nnote: it has not finished, and later calls in its session run before it. Tell the user, and call wait_for_approval with the id %q", result.Id)
 	}
-	text += section("stdout", result.Stdout) + section("stderr", result.Stderr)
-	if failure := result.Error; failure != nil && !strings.Contains(result.Stderr, failure.Name) { // As a rule the traceback is on stderr too.
+	text += streamSection("stdout", result.Stdout, result.StdoutTail) + streamSection("stderr", result.Stderr, result.StderrTail)
+	if failure := result.Error; failure != nil && !strings.Contains(result.Stderr+result.StderrTail, failure.Name) { // As a rule the traceback is on stderr too.
 		text += section("error", failure.Name+": "+failure.Message)
 	}
 	var shown string

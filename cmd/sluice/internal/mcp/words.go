@@ -64,8 +64,11 @@ func verdict(result *sluice.Result) string {
 	if len(classes) > 0 {
 		add("%s", masked(classes))
 	}
-	if result.Truncated {
-		add("note: the output is too long, and only its start is kept")
+	if result.StdoutTail != "" || result.StderrTail != "" {
+		add("note: the output is too long, and only its start and its end are shown")
+	}
+	if why := result.Repo.GetDiffWithheld(); why != "" {
+		add("withheld from the diff: %s", why)
 	}
 	for _, preview := range result.Previews {
 		add("preview of port %d: %s", preview.Port, preview.Url)
@@ -87,6 +90,26 @@ func section(heading, text string) string {
 		text = fmt.Sprintf("%s\n[... %d characters left out ...]\n%s", string(runes[:maxText/2]), len(runes)-maxText, string(runes[len(runes)-maxText/2:]))
 	}
 	return "\n[" + heading + "]\n" + text
+}
+
+// streamSection is section for a stream of which a result may hold only the start and the tail.
+func streamSection(heading, start, tail string) string {
+	if tail == "" {
+		return section(heading, start)
+	}
+	first, last := []rune(start), []rune(strings.TrimSuffix(tail, "\n"))
+	total := len(first) + len(last)
+	first, last = first[:min(len(first), maxText/2)], last[max(len(last)-maxText/2, 0):]
+	leftOut := total - len(first) - len(last)
+	return fmt.Sprintf("\n[%s]\n%s\n[... at least %d characters left out ...]\n%s", heading, string(first), leftOut, string(last))
+}
+
+// warnings returns a line for each, or nothing.
+func warnings(messages []string) (lines string) {
+	for _, message := range messages {
+		lines += "\nwarning: " + message
+	}
+	return lines
 }
 
 // imageOf goes by the bytes and not by what the sandbox called them, since a

@@ -20,17 +20,18 @@
  * @typedef {{rule: string, severity: string, line: number, column: number, message: string, path?: string,
  *   analyzer?: string, advisory?: boolean}} Finding
  * @typedef {{class: string, place: string, action?: string, count: number}} Detection
- * @typedef {{path: string, size: number, sha256?: string, withheld?: string, uninspected?: boolean}} Artifact
+ * @typedef {{path: string, size: number, sha256?: string, withheld?: string, uninspected?: boolean, masked?: string[]}} Artifact
  * @typedef {{timeout?: string, memory_mb?: number, cpus?: number, hosts?: {host: string, inspect: boolean}[],
  *   repositories?: {url: string, push?: string}[], secrets?: string[], packages?: boolean,
  *   session?: {max_lifetime: string}, previews?: {ports?: number[]}}} Grant
  * @typedef {{admission_ms: number, analysis_ms: number, dispatch_ms: number, run_ms: number, dlp_ms: number}} Timings
- * @typedef {{exit_code?: number, stdout?: string, stderr?: string, truncated?: boolean, purged?: boolean,
+ * @typedef {{exit_code?: number, stdout?: string, stderr?: string, stdout_tail?: string, stderr_tail?: string,
+ *   truncated?: boolean, purged?: boolean,
  *   reasons?: Reason[], warnings?: Reason[], findings?: Finding[], capabilities?: string[], grant?: Grant,
  *   redactions?: Detection[], reported?: Detection[], artifacts?: Artifact[], timings?: Timings,
  *   attempts?: {backend: string, outcome: string, message?: string}[], session?: string, turn?: number,
  *   displays?: {data?: Strings, objects?: Strings}[], usage?: {peak_memory_bytes: number},
- *   repo?: {commit?: string, diff?: string, pull_request_url?: string},
+ *   repo?: {commit?: string, diff?: string, diff_withheld?: string, pull_request_url?: string},
  *   hold?: {reasons?: Reason[], approved_by?: string, rejected_by?: string, comment?: string},
  *   warm?: boolean, soft_limits?: boolean, uninspected_egress?: boolean}} Result
  * @typedef {{path: string, text?: string, base64?: string, object?: string, mode?: string}} RequestFile

@@ -141,6 +141,7 @@ func (f *Server) list(c call) (proto.Message, error) {
 		if err == nil {
 			summary := x.Result
 			summary.Truncated = summary.Truncated || summary.Stdout != "" || summary.Stderr != ""
+			summary.StdoutTail, summary.StderrTail = "", ""
 			summary.Stdout, summary.Stderr, summary.Calls, summary.Artifacts, summary.Repo = "", "", nil, nil, nil
 			summary.Displays, summary.Error = nil, nil
 			room -= proto.Size(summary)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sort"
 
 	"github.com/sluice-run/sluice/internal/scan/unpack"
 	"github.com/sluice-run/sluice/stages/dispatch/egress/gitpack"
@@ -32,19 +33,18 @@ func (r *Review) visitFiles(ctx context.Context, files []change, visit func(Piec
 		if err != nil {
 			return err
 		}
-		piece := Piece{Place: fmt.Sprintf("%s (commit %s)", f.path, f.commit.Short()), Content: data}
+		piece := Piece{Place: fmt.Sprintf("%s (commit %s)", f.path, f.commit.Short()), Path: f.path, Content: data}
 		piece.Binary = isBinary(data) || !unpack.IsPlain(data) // A PDF can be all ASCII, and is read only whole.
-		if !piece.Binary && len(f.older) > 0 {
-			old, err := r.olderLines(ctx, f.older)
-			if err != nil {
+		if !piece.Binary {
+			if piece.Older, err = r.olderTexts(ctx, f.older); err != nil {
 				return err
 			}
-			piece.Content = addedLines(data, old)
+			if piece.added = addedLines(data, piece.Older); len(piece.added) == 0 {
+				continue
+			}
 		}
-		if len(piece.Content) > 0 {
-			if err := visit(piece); err != nil {
-				return err
-			}
+		if err := visit(piece); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -57,8 +57,8 @@ func isBinary(data []byte) bool {
 	})
 }
 
-func (r *Review) olderLines(ctx context.Context, blobs []gitpack.ID) (map[string]bool, error) {
-	lines, size := map[string]bool{}, 0
+func (r *Review) olderTexts(ctx context.Context, blobs []gitpack.ID) (texts [][]byte, err error) {
+	size := 0
 	for _, id := range blobs {
 		if err := ctx.Err(); err != nil {
 			return nil, err
@@ -72,37 +72,42 @@ func (r *Review) olderLines(ctx context.Context, blobs []gitpack.ID) (map[string
 		}
 		// Lines of a binary file were scanned as an archive, and not as lines.
 		if !isBinary(data) {
-			for line := range bytes.Lines(data) {
-				lines[string(bare(line))] = true
-			}
+			texts = append(texts, data)
 		}
 	}
-	return lines, nil
+	return texts, nil
 }
 
 // bare drops what a formatter or another system's editor would change.
 func bare(line []byte) []byte { return bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\uFEFF"))) }
 
-// addedLines returns the lines of data that are not in old. A PEM block counts
-// as one line, since a key that replaces another keeps its first and last lines,
-// and a scanner knows it by those.
-func addedLines(data []byte, old map[string]bool) []byte {
-	var added []byte
-	start, end := 0, 0
-	inBlock, changed := false, false
+// A span is a range of bytes.
+type span struct{ from, to int }
+
+// addedLines returns the runs of lines in data that no older version has.
+func addedLines(data []byte, older [][]byte) (added []span) {
+	old := map[string]bool{}
+	for _, text := range older {
+		for line := range bytes.Lines(text) {
+			old[string(bare(line))] = true
+		}
+	}
+	offset := 0
 	for line := range bytes.Lines(data) {
-		end += len(line)
-		changed = changed || !old[string(bare(line))]
-		if begin, finish := bytes.LastIndex(line, []byte("-----BEGIN ")), bytes.LastIndex(line, []byte("-----END ")); begin != finish {
-			inBlock = begin > finish
+		switch last := len(added) - 1; {
+		case old[string(bare(line))]:
+		case last >= 0 && added[last].to == offset:
+			added[last].to += len(line)
+		default:
+			added = append(added, span{offset, offset + len(line)})
 		}
-		if inBlock && end < len(data) {
-			continue
-		}
-		if changed {
-			added = append(added, data[start:end]...)
-		}
-		start, changed = end, false
+		offset += len(line)
 	}
 	return added
+}
+
+// Adds reports whether a range of a text file touches a line that no older version has.
+func (p Piece) Adds(from, to int) bool {
+	i := sort.Search(len(p.added), func(i int) bool { return p.added[i].to > from })
+	return i < len(p.added) && p.added[i].from < to
 }

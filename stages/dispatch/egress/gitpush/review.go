@@ -20,10 +20,16 @@ type MalformedError struct{ error }
 // A Piece is something that a push adds.
 type Piece struct {
 	// Place says where it is, in words that hold a pushed path.
-	Place   string
+	Place string
+	// Path is set for a file, and Content is then the whole of it.
+	Path    string
 	Content []byte
-	// Binary pieces are whole files, and may be archives.
+	// Binary files may be archives.
 	Binary bool
+	// Older holds the versions of a text file that its commit started from.
+	Older [][]byte
+
+	added []span
 }
 
 // A Review is the study of one pushed pack. It is not safe for concurrent use.
@@ -128,7 +134,7 @@ func (r *Review) take(id gitpack.ID) bool {
 }
 
 // Additions calls visit for all that the tips add to the host: each tag, each
-// commit's header and message, new paths, and new lines or binary files.
+// commit's header and message, new paths, and files with new content.
 //
 // Every commit is compared with its own parents, and they come first. So a line
 // that is left out is one that the host has, or one that visit has been shown.

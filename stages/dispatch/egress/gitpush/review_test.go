@@ -15,20 +15,19 @@ import (
 )
 
 func TestAddedLines(t *testing.T) {
-	block := func(body string) string { return "-----BEGIN THING-----\n" + body + "\nsame\n-----END THING-----\n" }
 	for _, c := range []struct{ name, old, data, want string }{
 		{"one line", "a\nb\nc\n", "a\nB\nc\n", "B\n"},
+		{"two runs", "a\nb\n", "A\nb\nC\nD\n", "A\nC\nD\n"},
 		{"no last newline", "a\nb", "a\nb\nc", "c"},
 		{"saved on another system", "a\nb\n", "\uFEFFa\r\n\tb\r\n", ""},
-		{"beside a block", block("old") + "a\n", block("old") + "b\n", "b\n"},
-		{"inside a block", "a\n" + block("old"), "a\n" + block("new"), block("new")},
-		{"a block with no end", block("old"), "-----BEGIN THING-----\nnew", "-----BEGIN THING-----\nnew"},
 	} {
-		old := map[string]bool{}
-		for line := range bytes.Lines([]byte(c.old)) {
-			old[string(bare(line))] = true
+		piece, got := Piece{added: addedLines([]byte(c.data), [][]byte{[]byte(c.old)})}, ""
+		for i := range len(c.data) {
+			if piece.Adds(i, i+1) {
+				got += c.data[i : i+1]
+			}
 		}
-		if got := string(addedLines([]byte(c.data), old)); got != c.want {
+		if got != c.want {
 			t.Errorf("%s: got %q, want %q", c.name, got, c.want)
 		}
 	}

@@ -43,7 +43,7 @@ func (x *exchange) screen(ctx context.Context, content io.Reader) (*spool.Spool,
 	}
 	masked, w := io.Pipe()
 	defer masked.Close()
-	go func() { w.CloseWithError(x.dlp.Mask(ctx, destination, w, whole.Reader())) }()
+	go func() { w.CloseWithError(x.dlp.Mask(ctx, destination, destination, w, whole.Reader())) }()
 	return spool.New(masked)
 }
 

@@ -75,8 +75,8 @@ func (c *Client) Report(result *sluicev1.Result) {
 	c.found = nil // A session's background calls go on being scanned, and must not change the result.
 }
 
-// ask sends a request until a replica answers it, and notes what was found at a place.
-func (c *Client) ask(ctx context.Context, place string, request *innerv1.ScanRequest) (*innerv1.ScanResponse, error) {
+// ask sends a request until a replica answers it, and notes what was found.
+func (c *Client) ask(ctx context.Context, request *innerv1.ScanRequest) (*innerv1.ScanResponse, error) {
 	result := c.entry.Result
 	request.Tenant, request.Id, request.PolicyRevision = c.entry.Tenant, result.Id, result.PolicyRevision
 	request.Caller, request.User, request.Labels = result.Caller, result.User, result.Labels
@@ -95,8 +95,10 @@ func (c *Client) ask(ctx context.Context, place string, request *innerv1.ScanReq
 		return nil, err
 	}
 	for _, found := range response.Detections {
-		found.Destination, found.Place = request.Destination, place
-		c.found = detections.Add(c.found, found)
+		found.Destination, found.Place = request.Destination, request.Place
+		if !request.Survey {
+			c.found = detections.Add(c.found, found)
+		}
 	}
 	if response.Blocked {
 		c.halt(ErrBlocked)
@@ -144,7 +146,7 @@ func (c *Client) judge(ctx context.Context, destination, place string, found ...
 	if len(found) == 0 {
 		return nil, nil
 	}
-	response, err := c.ask(ctx, place, &innerv1.ScanRequest{Destination: destination, Final: true, Found: found})
+	response, err := c.ask(ctx, &innerv1.ScanRequest{Destination: destination, Place: place, Final: true, Found: found})
 	if err == nil && response.Blocked {
 		err = ErrBlocked
 	}

@@ -8,7 +8,6 @@ import (
 
 	"github.com/sluice-run/sluice/internal/policy"
 	"github.com/sluice-run/sluice/internal/scan"
-	"github.com/sluice-run/sluice/internal/scan/detections"
 	"github.com/sluice-run/sluice/internal/scan/unpack"
 	"github.com/sluice-run/sluice/internal/spool"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
@@ -49,7 +48,7 @@ func (c *Client) Inspect(ctx context.Context, destination, place string, content
 			verdict.Found, verdict.Uninspected = append(verdict.Found, found...), true
 			return err
 		}
-		s := c.newStream(destination, place)
+		s := c.newStream(destination, place, whole)
 		err := s.copy(ctx, io.Discard, part.Text)
 		verdict.Found = append(verdict.Found, s.found...)
 		return err
@@ -61,20 +60,8 @@ func (c *Client) Inspect(ctx context.Context, destination, place string, content
 	return verdict, err
 }
 
-// Retract undoes the counting of what [Client.Inspect] found.
-func (c *Client) Retract(verdict Verdict) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, d := range verdict.Found {
-		c.found = detections.Add(c.found, &sluicev1.Detection{
-			Class: d.Class, Reason: d.Reason, Action: d.Action, Destination: d.Destination, Place: d.Place, Count: -d.Count,
-		})
-	}
-	c.found = slices.DeleteFunc(c.found, func(d *sluicev1.Detection) bool { return d.Count <= 0 })
-}
-
 // Mask copies text that [Client.Inspect] has already reported on, with its findings masked.
-func (c *Client) Mask(ctx context.Context, destination string, dst io.Writer, src io.Reader) error {
+func (c *Client) Mask(ctx context.Context, destination, place string, dst io.Writer, src io.Reader) error {
 	uncounted := &Client{Known: c.Known, conn: c.conn, entry: c.entry, timeout: c.timeout, halt: c.halt}
-	return uncounted.newStream(destination, destination).copy(ctx, dst, src)
+	return uncounted.newStream(destination, place, whole).copy(ctx, dst, src)
 }

@@ -10,13 +10,13 @@ import (
 
 // Relay copies src to dst with its findings masked, and passes each piece on as soon as that is safe.
 func (c *Client) Relay(ctx context.Context, destination string, dst io.Writer, src io.Reader) error {
-	s := c.newStream(destination, destination)
+	s := c.newStream(destination, destination, live)
 	for raw, final := make([]byte, 32<<10), false; !final; {
 		n, err := src.Read(raw)
 		if final = errors.Is(err, io.EOF); err != nil && !final {
 			return err
 		}
-		released, err := s.step(ctx, raw[:n], final)
+		released, err := s.step(ctx, raw[:n], endedIf(final))
 		if err == nil && len(released) > 0 {
 			_, err = dst.Write(released)
 		}
@@ -36,5 +36,5 @@ func (c *Client) Found() []*sluicev1.Detection {
 
 // Copy is [Client.Relay] for text that is all at hand, which takes fewer round trips.
 func (c *Client) Copy(ctx context.Context, destination string, dst io.Writer, src io.Reader) error {
-	return c.newStream(destination, destination).copy(ctx, dst, src)
+	return c.newStream(destination, destination, whole).copy(ctx, dst, src)
 }

@@ -1,6 +1,7 @@
 package release
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -31,16 +32,20 @@ type Output struct {
 	room    int64
 	written int64
 	closed  bool
-	// cut means that the program's last bytes may be missing.
+	// cut means that the program was stopped.
 	cut bool
-	// dropped means that some were, because the scanner was holding them back.
-	dropped bool
+	// full means that the program wrote more than its limit.
+	full bool
+	// skipped counts the bytes that were scanned and not released.
+	skipped int
 	err     error
 }
 
 type piece struct {
 	stream int
 	data   []byte
+	// skipped bytes only tell the scanner what led up to the next piece.
+	skipped bool
 }
 
 // NewOutput starts carrying output, up to limit bytes. Close it. For a turn,
@@ -49,7 +54,7 @@ func (c *Client) NewOutput(ctx context.Context, limit int64, session *innerv1.Se
 	o := &Output{client: c, room: limit, done: make(chan struct{})}
 	o.changed.L = &o.mu
 	for i, name := range []string{"stdout", "stderr"} {
-		o.streams[i] = c.newStream(name, name)
+		o.streams[i] = c.newStream(name, name, live)
 		o.streams[i].event = &innerv1.EventPosition{Attempt: c.entry.Attempt}
 	}
 	if session != nil {
@@ -66,6 +71,23 @@ func (o *Output) Stdout() io.Writer { return writer{o, 0} }
 
 // Stderr returns the writer of standard error.
 func (o *Output) Stderr() io.Writer { return writer{o, 1} }
+
+// Skipped returns the writers of what a session dropped from each stream between turns.
+func (o *Output) Skipped() (stdout, stderr io.Writer) { return skipper{o, 0}, skipper{o, 1} }
+
+type skipper writer
+
+func (s skipper) Write(p []byte) (int, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	// The agent sends less than this, in chunks that fit a batch.
+	const most = 256 << 10
+	if s.skipped += len(p); s.skipped <= most && len(p) <= batch {
+		s.queue = append(s.queue, piece{stream: s.stream, data: bytes.Clone(p), skipped: true})
+		s.changed.Broadcast()
+	}
+	return len(p), nil
+}
 
 type writer struct {
 	*Output
@@ -84,7 +106,7 @@ func (w writer) Write(p []byte) (int, error) {
 		if w.err != nil {
 			return 0, w.err
 		}
-		if last := len(w.queue) - 1; last < 0 || w.queue[last].stream != w.stream {
+		if last := len(w.queue) - 1; last < 0 || w.queue[last].stream != w.stream || w.queue[last].skipped {
 			w.queue = append(w.queue, piece{stream: w.stream})
 		}
 		n, last := min(len(rest), batch-w.queued), &w.queue[len(w.queue)-1]
@@ -92,24 +114,23 @@ func (w writer) Write(p []byte) (int, error) {
 		w.changed.Broadcast()
 	}
 	if fits < len(p) {
-		w.cut = true
+		w.cut, w.full = true, true
 		w.client.halt(ErrOutputLimit)
 		return fits, ErrOutputLimit
 	}
 	return fits, nil
 }
 
-// Close releases what is left, and fills in a result's output. Unless whole,
-// the program may have been cut off in the middle of a secret, so what the
-// scanner was still holding back is dropped, and the result says that it is truncated.
-func (o *Output) Close(whole bool, result *sluicev1.Result) error {
+// Close releases what is left, and fills in a result's output. Unless the program
+// ended by itself, it may have been in the middle of a secret, whose start is then masked.
+func (o *Output) Close(byItself bool, result *sluicev1.Result) error {
 	o.mu.Lock()
-	o.closed, o.cut = true, o.cut || !whole
+	o.closed, o.cut = true, o.cut || !byItself
 	o.changed.Broadcast()
 	o.mu.Unlock()
 	<-o.done
 	o.kept.Fill(result)
-	result.Truncated = result.Truncated || o.cut && (o.room == 0 || o.dropped)
+	result.Truncated = result.Truncated || o.full || o.err != nil
 	result.Usage.OutputBytes = o.written
 	return o.err
 }
@@ -130,7 +151,7 @@ func (o *Output) carry(ctx context.Context) {
 
 		for _, p := range join(pieces) {
 			if err == nil {
-				err = o.send(ctx, p, false)
+				err = o.send(ctx, p, open)
 			}
 		}
 	}
@@ -141,18 +162,15 @@ func (o *Output) carry(ctx context.Context) {
 	o.changed.Broadcast()
 }
 
-// end releases or drops what the streams hold back. It is given the error so far.
+// end releases what the streams hold back. It is given the error so far.
 func (o *Output) end(ctx context.Context, cut bool, err error) error {
+	end := ended
+	if cut {
+		end = stopped
+	}
 	for i, s := range o.streams {
-		switch {
-		case err != nil:
-			o.dropped = o.dropped || s.pending.Len() > 0
-		case cut:
-			var dropped bool
-			dropped, err = s.drop(ctx)
-			o.dropped = o.dropped || dropped
-		default:
-			err = o.send(ctx, piece{stream: i}, true)
+		if err == nil {
+			err = o.send(ctx, piece{stream: i}, end)
 		}
 		if err != nil && s.at != nil { // What it holds must never come out in a later turn.
 			s.at.Reset()
@@ -168,16 +186,28 @@ func join(pieces []piece) []piece {
 	if len(pieces) <= most {
 		return pieces
 	}
+	var skipped []piece
 	joined := []piece{{stream: 0}, {stream: 1}}
 	for _, p := range pieces {
-		joined[p.stream].data = append(joined[p.stream].data, p.data...)
+		if p.skipped {
+			skipped = append(skipped, p)
+		} else {
+			joined[p.stream].data = append(joined[p.stream].data, p.data...)
+		}
 	}
-	return joined
+	return append(skipped, joined...)
 }
 
-func (o *Output) send(ctx context.Context, p piece, final bool) error {
+func (o *Output) send(ctx context.Context, p piece, end ending) error {
 	s, other := o.streams[p.stream], o.streams[1-p.stream]
-	released, err := s.step(ctx, p.data, final)
+	if p.skipped {
+		event := s.event
+		s.event = nil
+		_, err := s.step(ctx, p.data, open)
+		s.event = event
+		return err
+	}
+	released, err := s.step(ctx, p.data, end)
 	o.kept.Add(s.destination, released)
 	other.event.LastSeq, other.event.LastStored = s.event.LastSeq, s.event.LastStored
 	return err

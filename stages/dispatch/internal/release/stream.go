@@ -13,14 +13,48 @@ import (
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
-// batch is the most that one request adds. With what is held back, and with
-// every span grown into a marker, the reply still fits NATS's default message size.
-const batch = 128 << 10
+const (
+	// batch is the most that one request adds. With what is held back, and with
+	// every span grown into a marker, the reply still fits NATS's default message size.
+	batch = 128 << 10
+	// surveyBatch is less, since the reply lists every finding.
+	surveyBatch = 32 << 10
+)
+
+// A use says how a stream is scanned.
+type use int
+
+const (
+	// live output is released as soon as that is safe.
+	live use = iota
+	// whole text is all at hand, as a file is.
+	whole
+	// surveyed text is whole, and only its findings and edits are wanted.
+	surveyed
+)
+
+// An ending says whether bytes are the last of their stream.
+type ending int
+
+const (
+	open ending = iota
+	ended
+	// stopped means that the program was killed, perhaps in the middle of a secret.
+	stopped
+)
+
+func endedIf(last bool) ending {
+	if last {
+		return ended
+	}
+	return open
+}
 
 // A stream is one sequence of bytes on its way through the DLP stage.
 type stream struct {
 	client             *Client
 	destination, place string
+	use                use
 	// masker writes to pending, which holds what the stage has not consumed.
 	masker  *known.Writer
 	pending bytes.Buffer
@@ -35,11 +69,19 @@ type stream struct {
 	at      *innerv1.StreamPlace
 	afresh  *innerv1.ScanPlace
 	touched bool
+
+	// A surveyed stream keeps the masker's edits, and the stage's edits and findings in the masker's output.
+	knownEdits, edits []scan.Edit
+	findings          []scan.Finding
 }
 
-func (c *Client) newStream(destination, place string) *stream {
-	s := &stream{client: c, destination: destination, place: place, reported: map[string]int{}}
-	s.masker = c.Known.NewWriter(&s.pending)
+func (c *Client) newStream(destination, place string, use use) *stream {
+	s := &stream{client: c, destination: destination, place: place, use: use, reported: map[string]int{}}
+	options := known.Options{Whole: use != live}
+	if use == surveyed {
+		options.Edited = func(edit scan.Edit) { s.knownEdits = append(s.knownEdits, edit) }
+	}
+	s.masker = c.Known.NewWriterWith(&s.pending, options)
 	return s
 }
 
@@ -54,22 +96,26 @@ func (s *stream) resume(at *innerv1.StreamPlace) {
 }
 
 // mask passes raw bytes through the masker, and ends that if they are the last.
-func (s *stream) mask(raw []byte, final bool) error {
-	_, err := s.masker.Write(raw)
-	switch {
-	case err != nil || !final:
-	case s.at == nil:
-		err = s.masker.Close()
-	default:
-		s.at.Known = new(innerv1.ScanPlace)
-		s.at.Known.Cursor, s.at.Known.Pending, err = s.masker.Flush()
+func (s *stream) mask(raw []byte, end ending) error {
+	if _, err := s.masker.Write(raw); err != nil || end == open {
+		return err
+	}
+	finish := s.masker.Flush
+	if end == stopped {
+		finish = s.masker.Stop
+	} else if s.at == nil {
+		return s.masker.Close()
+	}
+	cursor, held, err := finish()
+	if s.at != nil {
+		s.at.Known = &innerv1.ScanPlace{Cursor: cursor, Pending: held}
 	}
 	return err
 }
 
 // step adds raw bytes and returns what that releases. After an error, those
 // bytes are still good, and the stream is over.
-func (s *stream) step(ctx context.Context, raw []byte, final bool) ([]byte, error) {
+func (s *stream) step(ctx context.Context, raw []byte, end ending) ([]byte, error) {
 	if s.at != nil {
 		if len(raw) > 0 {
 			s.touched, s.at.MidLine = true, raw[len(raw)-1] != '\n'
@@ -78,42 +124,47 @@ func (s *stream) step(ctx context.Context, raw []byte, final bool) ([]byte, erro
 		}
 		defer func() { s.at.Scanned = &innerv1.ScanPlace{Cursor: s.cursor, Pending: s.pending.Bytes()} }()
 	}
-	err := s.mask(raw, final)
-	found := s.newlyMasked()
-	if err != nil || (s.pending.Len()+len(s.afresh.GetPending()) == 0 && len(found) == 0) {
+	if err := s.mask(raw, end); err != nil {
 		return nil, err
 	}
-	response, err := s.client.ask(ctx, s.place, &innerv1.ScanRequest{
-		Destination: s.destination, Cursor: s.cursor, Data: s.pending.Bytes(), Final: final, Found: found, Event: s.event,
-		Lasting: s.at != nil, Afresh: s.afresh,
+	found := s.newlyMasked()
+	// The end of a turn is sent even with nothing pending, so that the next can start a document of its own.
+	endsTurn := s.at != nil && end != open
+	if s.pending.Len()+len(s.afresh.GetPending())+len(found) == 0 && !endsTurn {
+		return nil, nil
+	}
+	response, err := s.client.ask(ctx, &innerv1.ScanRequest{
+		Destination: s.destination, Place: s.place, Cursor: s.cursor, Data: s.pending.Bytes(), Found: found, Event: s.event,
+		Final: end != open, Stopped: end == stopped, Lasting: s.at != nil, Afresh: s.afresh,
+		Whole: s.use != live, Survey: s.use == surveyed,
 	})
 	if err != nil {
 		return nil, err
 	}
 	s.pending.Next(int(response.Consumed))
 	s.cursor, s.event, s.afresh = response.Cursor, response.Event, response.Afresh
-	s.note(response.Detections)
-	if response.Blocked {
+	s.note(response)
+	switch {
+	case response.Blocked:
 		err = ErrBlocked
+	case len(s.findings)+len(s.knownEdits) > maxFindings:
+		err = ErrTooManyFindings
 	}
 	return response.Released, err
 }
 
-// drop ends a stream that was cut off, and reports whether any of its bytes were never released.
-func (s *stream) drop(ctx context.Context) (bool, error) {
-	if s.at == nil {
-		_ = s.masker.Close() // It writes to a buffer.
-		return s.pending.Len() > 0, nil
-	}
-	// They are scanned all the same, in case the next turn brings the rest of a secret.
-	s.event = nil
-	unseen, err := s.step(ctx, nil, true)
-	return len(unseen) > 0, err
-}
-
-func (s *stream) note(found []*sluicev1.Detection) {
-	for _, detection := range found {
+func (s *stream) note(response *innerv1.ScanResponse) {
+	for _, detection := range response.Detections {
 		s.found = detections.Add(s.found, detection)
+	}
+	for _, e := range response.Edits {
+		s.edits = append(s.edits, scan.Edit{From: e.From, To: e.To, Text: e.Text})
+	}
+	for _, f := range response.Findings {
+		s.findings = append(s.findings, scan.Finding{
+			Class: f.Class, Category: f.Category, Offset: f.Offset, Length: f.Length,
+			Fingerprint: f.Fingerprint, Confidence: scan.Confidence(f.Confidence), Action: scan.Action(f.Action),
+		})
 	}
 }
 
@@ -121,7 +172,9 @@ func (s *stream) newlyMasked() (found []*sluicev1.Detection) {
 	for _, masked := range s.masker.Masked() {
 		if more := masked.Count - s.reported[masked.Fingerprint]; more > 0 {
 			s.reported[masked.Fingerprint] = masked.Count
-			found = append(found, &sluicev1.Detection{Class: masked.Class, Category: scan.Secret, Count: int32(more), Fingerprints: []string{masked.Fingerprint}})
+			detection := detections.Of(scan.Finding{Class: masked.Class, Category: scan.Secret, Fingerprint: masked.Fingerprint, Confidence: scan.High})
+			detection.Count = int32(more)
+			found = append(found, detection)
 		}
 	}
 	return found
@@ -129,14 +182,18 @@ func (s *stream) newlyMasked() (found []*sluicev1.Detection) {
 
 // copy passes all of src through the stream to dst.
 func (s *stream) copy(ctx context.Context, dst io.Writer, src io.Reader) error {
+	size := int64(batch)
+	if s.use == surveyed {
+		size = surveyBatch
+	}
 	var raw bytes.Buffer
-	for final := false; !final; raw.Reset() {
-		n, err := raw.ReadFrom(io.LimitReader(src, batch))
+	for last := false; !last; raw.Reset() {
+		n, err := raw.ReadFrom(io.LimitReader(src, size))
 		if err != nil {
 			return err
 		}
-		final = n < batch
-		released, err := s.step(ctx, raw.Bytes(), final)
+		last = n < size
+		released, err := s.step(ctx, raw.Bytes(), endedIf(last))
 		if err != nil {
 			return err
 		}
@@ -156,7 +213,7 @@ func (c *Client) Text(ctx context.Context, text string) string {
 // TextTo is [Client.Text] for another destination and length.
 func (c *Client) TextTo(ctx context.Context, destination, text string, longest int) string {
 	var released strings.Builder
-	if err := c.newStream(destination, destination).copy(ctx, &released, strings.NewReader(text)); err != nil {
+	if err := c.Copy(ctx, destination, &released, strings.NewReader(text)); err != nil {
 		return "[withheld]"
 	}
 	// It is cut after scanning, since half a secret would not be recognised.

@@ -8,9 +8,9 @@ export GIT_TERMINAL_PROMPT=0
 if command -v git-lfs >/dev/null; then
 	printf '[filter "lfs"]\n\tprocess = git-lfs filter-process\n\tclean = git-lfs clean -- %%f\n\tsmudge = git-lfs smudge -- %%f\n\trequired = true\n' >>"$HOME/.gitconfig"
 fi
-# The entry file, and what running and installing leave behind, are no part of a commit or a diff.
+# What running and installing leave behind is no part of a commit or a diff.
 mkdir -p "$HOME/.config/git"
-printf '__pycache__/\n/node_modules/\n/_sluice_main.*\n' >>"$HOME/.config/git/ignore"
+printf '__pycache__/\n/node_modules/\n' >>"$HOME/.config/git/ignore"
 
 if [ -z "$ref" ]; then
 	git clone --quiet ${depth:+"--depth=$depth"} -- "$url" .

@@ -23,7 +23,7 @@ index=$(mktemp -d)/index
 cp "$(git rev-parse --git-path index)" "$index" 2>/dev/null || true
 export GIT_INDEX_FILE="$index"
 git add --all
-exec git diff --cached --no-color --no-ext-diff --no-textconv --src-prefix=a/ --dst-prefix=b/ "${1:-$(git hash-object -t tree /dev/null)}" --
+exec git diff --cached --unified=100000000 --no-color --no-ext-diff --no-textconv --src-prefix=a/ --dst-prefix=b/ "${1:-$(git hash-object -t tree /dev/null)}" --
 `
 
 // A Repo says what to check out.
@@ -64,8 +64,8 @@ func isCommit(s string) bool {
 }
 
 // Diff writes all that has changed since the commit that [Checkout] returned,
-// committed or not. A binary file is named but left out, because no scanner can
-// read git's encoding of it. The sandbox chooses every byte that w receives.
+// committed or not, with each whole file as context. A binary file is only named,
+// because no scanner can read git's encoding of it. The sandbox chooses every byte that w receives.
 func Diff(ctx context.Context, box sandboxes.Sandbox, env []string, base string, w io.Writer) error {
 	if !isCommit(base) {
 		return errors.New("the base of a diff must be a commit's id")

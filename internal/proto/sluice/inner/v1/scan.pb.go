@@ -45,7 +45,17 @@ type ScanRequest struct {
 	// With final: the stream goes on in a later turn, so what could begin a finding is released but not consumed.
 	Lasting bool `protobuf:"varint,14,opt,name=lasting,proto3" json:"lasting,omitempty"`
 	// If set, what is released is first scanned again, as a stream that begins with this turn.
-	Afresh        *ScanPlace `protobuf:"bytes,15,opt,name=afresh,proto3" json:"afresh,omitempty"`
+	Afresh *ScanPlace `protobuf:"bytes,15,opt,name=afresh,proto3" json:"afresh,omitempty"`
+	// The destination, or a path within it that has been scanned.
+	Place string `protobuf:"bytes,16,opt,name=place,proto3" json:"place,omitempty"`
+	// With final: the program was killed, perhaps in the middle of a secret.
+	Stopped bool `protobuf:"varint,17,opt,name=stopped,proto3" json:"stopped,omitempty"`
+	// Nobody is watching live, so text may be held back to tell whether it is a document.
+	Whole bool `protobuf:"varint,18,opt,name=whole,proto3" json:"whole,omitempty"`
+	// Answer with findings and edits. Nothing is released or blocked.
+	Survey bool `protobuf:"varint,19,opt,name=survey,proto3" json:"survey,omitempty"`
+	// In place of data: small texts to scan one by one, only to tell which have findings.
+	Sift          [][]byte `protobuf:"bytes,20,rep,name=sift,proto3" json:"sift,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -185,6 +195,41 @@ func (x *ScanRequest) GetAfresh() *ScanPlace {
 	return nil
 }
 
+func (x *ScanRequest) GetPlace() string {
+	if x != nil {
+		return x.Place
+	}
+	return ""
+}
+
+func (x *ScanRequest) GetStopped() bool {
+	if x != nil {
+		return x.Stopped
+	}
+	return false
+}
+
+func (x *ScanRequest) GetWhole() bool {
+	if x != nil {
+		return x.Whole
+	}
+	return false
+}
+
+func (x *ScanRequest) GetSurvey() bool {
+	if x != nil {
+		return x.Survey
+	}
+	return false
+}
+
+func (x *ScanRequest) GetSift() [][]byte {
+	if x != nil {
+		return x.Sift
+	}
+	return nil
+}
+
 // An EventPosition says where the next event of an execution goes.
 type EventPosition struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -267,8 +312,13 @@ type ScanResponse struct {
 	// Nothing was released, for this reason.
 	Error string `protobuf:"bytes,7,opt,name=error,proto3" json:"error,omitempty"`
 	// The same request may succeed later.
-	Temporary     bool       `protobuf:"varint,8,opt,name=temporary,proto3" json:"temporary,omitempty"`
-	Afresh        *ScanPlace `protobuf:"bytes,9,opt,name=afresh,proto3" json:"afresh,omitempty"`
+	Temporary bool       `protobuf:"varint,8,opt,name=temporary,proto3" json:"temporary,omitempty"`
+	Afresh    *ScanPlace `protobuf:"bytes,9,opt,name=afresh,proto3" json:"afresh,omitempty"`
+	// The answer to a survey. Offsets count from the start of the stream.
+	Findings []*ScanFinding `protobuf:"bytes,10,rep,name=findings,proto3" json:"findings,omitempty"`
+	Edits    []*ScanEdit    `protobuf:"bytes,11,rep,name=edits,proto3" json:"edits,omitempty"`
+	// For each text to sift, whether it has a finding.
+	HasFindings   []bool `protobuf:"varint,12,rep,packed,name=has_findings,json=hasFindings,proto3" json:"has_findings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -366,6 +416,181 @@ func (x *ScanResponse) GetAfresh() *ScanPlace {
 	return nil
 }
 
+func (x *ScanResponse) GetFindings() []*ScanFinding {
+	if x != nil {
+		return x.Findings
+	}
+	return nil
+}
+
+func (x *ScanResponse) GetEdits() []*ScanEdit {
+	if x != nil {
+		return x.Edits
+	}
+	return nil
+}
+
+func (x *ScanResponse) GetHasFindings() []bool {
+	if x != nil {
+		return x.HasFindings
+	}
+	return nil
+}
+
+// A ScanFinding says where one value is, and what policy would do with it.
+type ScanFinding struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Class         string                 `protobuf:"bytes,1,opt,name=class,proto3" json:"class,omitempty"`
+	Category      string                 `protobuf:"bytes,2,opt,name=category,proto3" json:"category,omitempty"`
+	Offset        int64                  `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
+	Length        int64                  `protobuf:"varint,4,opt,name=length,proto3" json:"length,omitempty"`
+	Fingerprint   string                 `protobuf:"bytes,5,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
+	Confidence    string                 `protobuf:"bytes,6,opt,name=confidence,proto3" json:"confidence,omitempty"`
+	Action        string                 `protobuf:"bytes,7,opt,name=action,proto3" json:"action,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ScanFinding) Reset() {
+	*x = ScanFinding{}
+	mi := &file_sluice_inner_v1_scan_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ScanFinding) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ScanFinding) ProtoMessage() {}
+
+func (x *ScanFinding) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_inner_v1_scan_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ScanFinding.ProtoReflect.Descriptor instead.
+func (*ScanFinding) Descriptor() ([]byte, []int) {
+	return file_sluice_inner_v1_scan_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *ScanFinding) GetClass() string {
+	if x != nil {
+		return x.Class
+	}
+	return ""
+}
+
+func (x *ScanFinding) GetCategory() string {
+	if x != nil {
+		return x.Category
+	}
+	return ""
+}
+
+func (x *ScanFinding) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *ScanFinding) GetLength() int64 {
+	if x != nil {
+		return x.Length
+	}
+	return 0
+}
+
+func (x *ScanFinding) GetFingerprint() string {
+	if x != nil {
+		return x.Fingerprint
+	}
+	return ""
+}
+
+func (x *ScanFinding) GetConfidence() string {
+	if x != nil {
+		return x.Confidence
+	}
+	return ""
+}
+
+func (x *ScanFinding) GetAction() string {
+	if x != nil {
+		return x.Action
+	}
+	return ""
+}
+
+// A ScanEdit says that masking turns a range of the stream into a text.
+type ScanEdit struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	From          int64                  `protobuf:"varint,1,opt,name=from,proto3" json:"from,omitempty"`
+	To            int64                  `protobuf:"varint,2,opt,name=to,proto3" json:"to,omitempty"`
+	Text          string                 `protobuf:"bytes,3,opt,name=text,proto3" json:"text,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ScanEdit) Reset() {
+	*x = ScanEdit{}
+	mi := &file_sluice_inner_v1_scan_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ScanEdit) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ScanEdit) ProtoMessage() {}
+
+func (x *ScanEdit) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_inner_v1_scan_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ScanEdit.ProtoReflect.Descriptor instead.
+func (*ScanEdit) Descriptor() ([]byte, []int) {
+	return file_sluice_inner_v1_scan_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *ScanEdit) GetFrom() int64 {
+	if x != nil {
+		return x.From
+	}
+	return 0
+}
+
+func (x *ScanEdit) GetTo() int64 {
+	if x != nil {
+		return x.To
+	}
+	return 0
+}
+
+func (x *ScanEdit) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
 // A ScanPlace is a scanner's cursor, and the bytes that it has yet to consume.
 type ScanPlace struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -377,7 +602,7 @@ type ScanPlace struct {
 
 func (x *ScanPlace) Reset() {
 	*x = ScanPlace{}
-	mi := &file_sluice_inner_v1_scan_proto_msgTypes[3]
+	mi := &file_sluice_inner_v1_scan_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -389,7 +614,7 @@ func (x *ScanPlace) String() string {
 func (*ScanPlace) ProtoMessage() {}
 
 func (x *ScanPlace) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_inner_v1_scan_proto_msgTypes[3]
+	mi := &file_sluice_inner_v1_scan_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -402,7 +627,7 @@ func (x *ScanPlace) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScanPlace.ProtoReflect.Descriptor instead.
 func (*ScanPlace) Descriptor() ([]byte, []int) {
-	return file_sluice_inner_v1_scan_proto_rawDescGZIP(), []int{3}
+	return file_sluice_inner_v1_scan_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ScanPlace) GetCursor() []byte {
@@ -423,7 +648,7 @@ var File_sluice_inner_v1_scan_proto protoreflect.FileDescriptor
 
 const file_sluice_inner_v1_scan_proto_rawDesc = "" +
 	"\n" +
-	"\x1asluice/inner/v1/scan.proto\x12\x0fsluice.inner.v1\x1a\x16sluice/v1/result.proto\"\xc9\x04\n" +
+	"\x1asluice/inner/v1/scan.proto\x12\x0fsluice.inner.v1\x1a\x16sluice/v1/result.proto\"\xbb\x05\n" +
 	"\vScanRequest\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12'\n" +
@@ -440,7 +665,12 @@ const file_sluice_inner_v1_scan_proto_rawDesc = "" +
 	"\x05event\x18\f \x01(\v2\x1e.sluice.inner.v1.EventPositionR\x05event\x12,\n" +
 	"\x12accepted_unix_nano\x18\r \x01(\x03R\x10acceptedUnixNano\x12\x18\n" +
 	"\alasting\x18\x0e \x01(\bR\alasting\x122\n" +
-	"\x06afresh\x18\x0f \x01(\v2\x1a.sluice.inner.v1.ScanPlaceR\x06afresh\x1a9\n" +
+	"\x06afresh\x18\x0f \x01(\v2\x1a.sluice.inner.v1.ScanPlaceR\x06afresh\x12\x14\n" +
+	"\x05place\x18\x10 \x01(\tR\x05place\x12\x18\n" +
+	"\astopped\x18\x11 \x01(\bR\astopped\x12\x14\n" +
+	"\x05whole\x18\x12 \x01(\bR\x05whole\x12\x16\n" +
+	"\x06survey\x18\x13 \x01(\bR\x06survey\x12\x12\n" +
+	"\x04sift\x18\x14 \x03(\fR\x04sift\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"}\n" +
@@ -449,7 +679,7 @@ const file_sluice_inner_v1_scan_proto_rawDesc = "" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\x12\x19\n" +
 	"\blast_seq\x18\x03 \x01(\x04R\alastSeq\x12\x1f\n" +
 	"\vlast_stored\x18\x04 \x01(\x04R\n" +
-	"lastStored\"\xcc\x02\n" +
+	"lastStored\"\xda\x03\n" +
 	"\fScanResponse\x12\x1a\n" +
 	"\breleased\x18\x01 \x01(\fR\breleased\x12\x1a\n" +
 	"\bconsumed\x18\x02 \x01(\x03R\bconsumed\x12\x16\n" +
@@ -461,7 +691,25 @@ const file_sluice_inner_v1_scan_proto_rawDesc = "" +
 	"\x05event\x18\x06 \x01(\v2\x1e.sluice.inner.v1.EventPositionR\x05event\x12\x14\n" +
 	"\x05error\x18\a \x01(\tR\x05error\x12\x1c\n" +
 	"\ttemporary\x18\b \x01(\bR\ttemporary\x122\n" +
-	"\x06afresh\x18\t \x01(\v2\x1a.sluice.inner.v1.ScanPlaceR\x06afresh\"=\n" +
+	"\x06afresh\x18\t \x01(\v2\x1a.sluice.inner.v1.ScanPlaceR\x06afresh\x128\n" +
+	"\bfindings\x18\n" +
+	" \x03(\v2\x1c.sluice.inner.v1.ScanFindingR\bfindings\x12/\n" +
+	"\x05edits\x18\v \x03(\v2\x19.sluice.inner.v1.ScanEditR\x05edits\x12!\n" +
+	"\fhas_findings\x18\f \x03(\bR\vhasFindings\"\xc9\x01\n" +
+	"\vScanFinding\x12\x14\n" +
+	"\x05class\x18\x01 \x01(\tR\x05class\x12\x1a\n" +
+	"\bcategory\x18\x02 \x01(\tR\bcategory\x12\x16\n" +
+	"\x06offset\x18\x03 \x01(\x03R\x06offset\x12\x16\n" +
+	"\x06length\x18\x04 \x01(\x03R\x06length\x12 \n" +
+	"\vfingerprint\x18\x05 \x01(\tR\vfingerprint\x12\x1e\n" +
+	"\n" +
+	"confidence\x18\x06 \x01(\tR\n" +
+	"confidence\x12\x16\n" +
+	"\x06action\x18\a \x01(\tR\x06action\"B\n" +
+	"\bScanEdit\x12\x12\n" +
+	"\x04from\x18\x01 \x01(\x03R\x04from\x12\x0e\n" +
+	"\x02to\x18\x02 \x01(\x03R\x02to\x12\x12\n" +
+	"\x04text\x18\x03 \x01(\tR\x04text\"=\n" +
 	"\tScanPlace\x12\x16\n" +
 	"\x06cursor\x18\x01 \x01(\fR\x06cursor\x12\x18\n" +
 	"\apending\x18\x02 \x01(\fR\apendingBEZCgithub.com/sluice-run/sluice/internal/proto/sluice/inner/v1;innerv1b\x06proto3"
@@ -478,28 +726,32 @@ func file_sluice_inner_v1_scan_proto_rawDescGZIP() []byte {
 	return file_sluice_inner_v1_scan_proto_rawDescData
 }
 
-var file_sluice_inner_v1_scan_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_sluice_inner_v1_scan_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_sluice_inner_v1_scan_proto_goTypes = []any{
 	(*ScanRequest)(nil),   // 0: sluice.inner.v1.ScanRequest
 	(*EventPosition)(nil), // 1: sluice.inner.v1.EventPosition
 	(*ScanResponse)(nil),  // 2: sluice.inner.v1.ScanResponse
-	(*ScanPlace)(nil),     // 3: sluice.inner.v1.ScanPlace
-	nil,                   // 4: sluice.inner.v1.ScanRequest.LabelsEntry
-	(*v1.Detection)(nil),  // 5: sluice.v1.Detection
+	(*ScanFinding)(nil),   // 3: sluice.inner.v1.ScanFinding
+	(*ScanEdit)(nil),      // 4: sluice.inner.v1.ScanEdit
+	(*ScanPlace)(nil),     // 5: sluice.inner.v1.ScanPlace
+	nil,                   // 6: sluice.inner.v1.ScanRequest.LabelsEntry
+	(*v1.Detection)(nil),  // 7: sluice.v1.Detection
 }
 var file_sluice_inner_v1_scan_proto_depIdxs = []int32{
-	4, // 0: sluice.inner.v1.ScanRequest.labels:type_name -> sluice.inner.v1.ScanRequest.LabelsEntry
-	5, // 1: sluice.inner.v1.ScanRequest.found:type_name -> sluice.v1.Detection
+	6, // 0: sluice.inner.v1.ScanRequest.labels:type_name -> sluice.inner.v1.ScanRequest.LabelsEntry
+	7, // 1: sluice.inner.v1.ScanRequest.found:type_name -> sluice.v1.Detection
 	1, // 2: sluice.inner.v1.ScanRequest.event:type_name -> sluice.inner.v1.EventPosition
-	3, // 3: sluice.inner.v1.ScanRequest.afresh:type_name -> sluice.inner.v1.ScanPlace
-	5, // 4: sluice.inner.v1.ScanResponse.detections:type_name -> sluice.v1.Detection
+	5, // 3: sluice.inner.v1.ScanRequest.afresh:type_name -> sluice.inner.v1.ScanPlace
+	7, // 4: sluice.inner.v1.ScanResponse.detections:type_name -> sluice.v1.Detection
 	1, // 5: sluice.inner.v1.ScanResponse.event:type_name -> sluice.inner.v1.EventPosition
-	3, // 6: sluice.inner.v1.ScanResponse.afresh:type_name -> sluice.inner.v1.ScanPlace
-	7, // [7:7] is the sub-list for method output_type
-	7, // [7:7] is the sub-list for method input_type
-	7, // [7:7] is the sub-list for extension type_name
-	7, // [7:7] is the sub-list for extension extendee
-	0, // [0:7] is the sub-list for field type_name
+	5, // 6: sluice.inner.v1.ScanResponse.afresh:type_name -> sluice.inner.v1.ScanPlace
+	3, // 7: sluice.inner.v1.ScanResponse.findings:type_name -> sluice.inner.v1.ScanFinding
+	4, // 8: sluice.inner.v1.ScanResponse.edits:type_name -> sluice.inner.v1.ScanEdit
+	9, // [9:9] is the sub-list for method output_type
+	9, // [9:9] is the sub-list for method input_type
+	9, // [9:9] is the sub-list for extension type_name
+	9, // [9:9] is the sub-list for extension extendee
+	0, // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_sluice_inner_v1_scan_proto_init() }
@@ -513,7 +765,7 @@ func file_sluice_inner_v1_scan_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sluice_inner_v1_scan_proto_rawDesc), len(file_sluice_inner_v1_scan_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   5,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

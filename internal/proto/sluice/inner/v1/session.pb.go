@@ -379,7 +379,9 @@ type SessionState struct {
 	// Describes the sandbox. Its memory can be resumed only in one that is the same.
 	Kind string `protobuf:"bytes,6,opt,name=kind,proto3" json:"kind,omitempty"`
 	// The gateway's certificate authority, which running programs go on trusting.
-	Authority     []byte `protobuf:"bytes,7,opt,name=authority,proto3" json:"authority,omitempty"`
+	Authority []byte `protobuf:"bytes,7,opt,name=authority,proto3" json:"authority,omitempty"`
+	// Hashes of the lines with markers in the files that were last read masked, oldest first.
+	MaskedLines   []uint64 `protobuf:"fixed64,8,rep,packed,name=masked_lines,json=maskedLines,proto3" json:"masked_lines,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -459,6 +461,13 @@ func (x *SessionState) GetKind() string {
 func (x *SessionState) GetAuthority() []byte {
 	if x != nil {
 		return x.Authority
+	}
+	return nil
+}
+
+func (x *SessionState) GetMaskedLines() []uint64 {
+	if x != nil {
+		return x.MaskedLines
 	}
 	return nil
 }
@@ -559,7 +568,7 @@ const file_sluice_inner_v1_session_proto_rawDesc = "" +
 	"\x05Image\x12\x14\n" +
 	"\x05files\x18\x01 \x01(\tR\x05files\x12\x16\n" +
 	"\x06memory\x18\x02 \x01(\tR\x06memory\x12\x12\n" +
-	"\x04size\x18\x03 \x01(\x03R\x04size\"\x89\x02\n" +
+	"\x04size\x18\x03 \x01(\x03R\x04size\"\xac\x02\n" +
 	"\fSessionState\x12#\n" +
 	"\rsecret_values\x18\x01 \x03(\tR\fsecretValues\x124\n" +
 	"\x06stdout\x18\x02 \x01(\v2\x1c.sluice.inner.v1.StreamPlaceR\x06stdout\x124\n" +
@@ -569,7 +578,8 @@ const file_sluice_inner_v1_session_proto_rawDesc = "" +
 	"repository\x12\x16\n" +
 	"\x06commit\x18\x05 \x01(\tR\x06commit\x12\x12\n" +
 	"\x04kind\x18\x06 \x01(\tR\x04kind\x12\x1c\n" +
-	"\tauthority\x18\a \x01(\fR\tauthority\"\x90\x01\n" +
+	"\tauthority\x18\a \x01(\fR\tauthority\x12!\n" +
+	"\fmasked_lines\x18\b \x03(\x06R\vmaskedLines\"\x90\x01\n" +
 	"\vStreamPlace\x120\n" +
 	"\x05known\x18\x01 \x01(\v2\x1a.sluice.inner.v1.ScanPlaceR\x05known\x124\n" +
 	"\ascanned\x18\x02 \x01(\v2\x1a.sluice.inner.v1.ScanPlaceR\ascanned\x12\x19\n" +

@@ -54,13 +54,15 @@ function releaseCard({ redactions = [], reported = [] }) {
 function outputCards(result) {
   const aside = result.truncated ? "As released by DLP, and cut short" : "As released by DLP";
   const texts = [
-    ["Output", result.stdout], ["Errors", result.stderr], ["Diff", result.repo?.diff],
+    ["Output", result.stdout], ["End of the output", result.stdout_tail], ["Errors", result.stderr], ["End of the errors", result.stderr_tail],
+    ["Diff", result.repo?.diff], ["Withheld from the diff", result.repo?.diff_withheld],
     ...(result.displays ?? []).map(({ data = {}, objects = {} }) => ["Display", data["text/plain"] ?? Object.keys({ ...data, ...objects }).join(", ")]),
   ];
   return [
     texts.map(([title, text]) => text && card(title, aside, listing(text, { output: true }))),
     result.artifacts && card("Artifacts", "", table(["Path", "SHA-256", ">Size"], result.artifacts.map((artifact) => [
-      [h("span", { class: "mono" }, artifact.path), " ", artifact.uninspected && badge("not inspected", "warn"), artifact.withheld && h("div", { class: "muted" }, "Withheld: ", artifact.withheld)],
+      [h("span", { class: "mono" }, artifact.path), " ", artifact.uninspected && badge("not inspected", "warn"), artifact.masked && badge("masked", "warn"),
+        artifact.withheld && h("div", { class: "muted" }, "Withheld: ", artifact.withheld)],
       h("code", { title: artifact.sha256 }, short(artifact.sha256 ?? "")), bytes(artifact.size),
     ]))),
   ];
