@@ -26,7 +26,7 @@ func fieldRules() []*Rule {
 var (
 	// notSecretNames are the parts of a name which say that its value is about a
 	// secret, or is something else with a like name.
-	notSecretNames = words("author", "accessor", "accessib", "keyword", "keyboard", "keyring", "keyid", "key_id", "key-id", "key id",
+	notSecretNames = words("author", "authenticatordata", "policy", "accessor", "accessib", "keyword", "keyboard", "keyring", "keyid", "key_id", "key-id", "key id",
 		"name", "file", "path", "dir", "url", "uri", "endpoint", "version", "hash", "sha", "digest", "fingerprint", "checksum",
 		"size", "length", "type", "_id", "-id", ".id", " id", "tokenizer", "tokenid", "commit", "time", "date", "expir", "usage", "algo")
 	// lookalikes drops the words that hold one of those by chance. "Updated" is about a secret.
@@ -47,6 +47,7 @@ var (
 	isLabelledHash = shape(`^(?:[\w.]{1,16}[-/:])*[A-Za-z]{3,16}[\d.]*[-/:](?:[\w.]{1,16}[-/:])*[a-f\d]{16,}(?:[-/:][\w.]{1,64})*$`)
 	// opensExpression knows a call, an index or a path of names in source code.
 	opensExpression = shape(`^[*&!]?[A-Za-z_$][\w$]*(?:(?:\.|::|->|\?\.)[A-Za-z_$][\w$]*)*(?:[(\[{]|\.[A-Za-z_]\w*$)`)
+	opensCall       = shape(`^[A-Za-z_][\w.]{5,}\(`)
 	// namesConnection knows the other fields of a database's connection string.
 	namesConnection = shape(`(?i)\b(?:server|host|source|user|username|id|uid|database|dbname|catalog|driver|port|dsn|encrypt)=`)
 )
@@ -89,7 +90,7 @@ func (f *field) isPassword() bool {
 	case f.link != assigned || last(f.tie, 1) == '>':
 		return isScrambledPassword(value)
 	case c.letters() == 0:
-		return c.other == 0 && exact
+		return c.other == 0 && exact && !bytes.Contains(f.keyword, []byte("onfirm"))
 	case c.digits > 0, isScrambledPassword(value):
 		return true
 	default:
@@ -109,7 +110,7 @@ func (f *field) holdsOnlyPasswords() bool {
 		return !bytes.Contains(f.tie, []byte("default")) || f.quoted
 	case afterSpace:
 		word := !f.quoted && len(f.value) < 10 && count(f.value).lower == len(f.value) // as in "--password suffers from"
-		return f.isOption() && !word || f.quoted && (namesAccount(f.lead) || bytes.Contains(f.tie, []byte("is ")))
+		return f.isOption() && !word || f.quoted && last(f.tie, 1) != '`' && (namesAccount(f.lead) || bytes.Contains(f.tie, []byte("is ")))
 	case assigned:
 		if f.alone && f.isVariable() && !bytes.HasSuffix(f.after, []byte(",")) {
 			return true
@@ -139,7 +140,7 @@ var (
 
 func (f *field) isExpression() bool {
 	spacedEquals := bytes.HasSuffix(f.tie, []byte("= "))
-	return bytes.ContainsAny(f.value, "([{") && wordiness(f.value) > 0.5 && oddKinds(f.value) < 2 ||
+	return spacedEquals && opensCall(f.value) || bytes.ContainsAny(f.value, "([{") && wordiness(f.value) > 0.5 && oddKinds(f.value) < 2 ||
 		(spacedEquals && !isPassphrase(f.value, false) || bytes.Contains(f.value, []byte("."))) && wordy(f.value) && !isScrambledPassword(f.value)
 }
 
@@ -147,7 +148,7 @@ var (
 	// standIns are the words of a value that stands in for a password.
 	standIns = words("your", "example", "placeholder", "changeme", "change-me", "change_me", "changethis", "replace", "redacted", "todo")
 	// aboutPasswords are the words of a label, an id or a test's value.
-	aboutPasswords = words("passw", "pwd", "secret", "token", "key", "test", "wrong", "invalid")
+	aboutPasswords = words("passw", "pwd", "secret", "token", "key", "test", "wrong", "invalid", "confirm")
 )
 
 // isGivenPassword is for a place that holds nothing but passwords, so that words count too.
@@ -217,6 +218,9 @@ func (f *field) isKey() bool {
 	}
 	if isAboutSecret(f.keyword) || f.closesString() || f.hasOwnClass() || bytes.HasSuffix(f.value, []byte("/aws4_request")) {
 		return false
+	}
+	if bytes.HasPrefix(f.tie, []byte("(")) && bytes.Contains(f.name, []byte("new")) {
+		return false // It names an algorithm.
 	}
 	strength := f.strength()
 	if strength == public || f.link != assigned && strength == weak && (len(f.value) < 20 || !f.quoted && f.link != afterSpace) {

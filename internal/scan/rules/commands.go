@@ -53,7 +53,7 @@ func commandRules() []*Rule {
 		secret("password", netrc+`"?([^\s"\\<]{4,256})`, onValue(isGivenPassword)),
 		secret("password", pgpass, onValue(isGivenPassword)),
 		secret("password", `\becho ["']?[\w.-]{1,32}:([^\s"']{4,128})["']? ?\| ?(?:sudo )?chpasswd`, onValue(isGivenPassword)),
-		secret("password-hash", crypt, nil),
+		secret("password-hash", crypt, isStoredHash),
 	}
 }
 
@@ -90,7 +90,18 @@ func readCommand(line []byte) (open byte, ended bool) {
 	return open, false
 }
 
+// isStoredHash tells a hash in a file of accounts, a table or a field from a string in source code, which is a test vector.
+func isStoredHash(m Match) bool {
+	if last(m.Before, 1) == '"' {
+		return last(m.Before, 2) == ',' || hasSuffix(m.Before, jsonMembers)
+	}
+	return last(m.Before, 1) != '`' && last(m.Before, 1) != '}'
+}
+
+var jsonMembers = words(`":"`, `": "`)
+
 // isCallPassword leaves the made-up passwords with which tests make such calls.
 func isCallPassword(value []byte) bool {
-	return isGivenPassword(value) && !isMadeUp(value) && !bytes.Contains(value, []byte(`\x`))
+	word := len(value) < 12 && count(value).lower == len(value)
+	return isGivenPassword(value) && !word && !isFillers(value) && !bytes.ContainsAny(value, ` \`)
 }

@@ -204,7 +204,7 @@ func (f *field) valueLength() int {
 		case '"', '\'', '`':
 			ends = f.link != inElement && (!free || b == last(f.tie, 1) || isClosing(rest) || !wild && !goesOn(rest))
 		case '\\':
-			ends = !free || len(rest) == 0 || strings.IndexByte(`"'n`, rest[0]) >= 0 && !f.isVariable()
+			ends = !free || len(rest) == 0 || strings.IndexByte(`"'nu`, rest[0]) >= 0 && !f.isVariable()
 		case '<':
 			ends = !free || len(rest) == 0 || rest[0] == '/' || bytes.Contains(rest, []byte(">")) && wordy(rest)
 		case '>':
