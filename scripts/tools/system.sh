@@ -8,6 +8,7 @@ need gcc test -x /usr/bin/gcc
 need git test -x /usr/bin/git
 need git-lfs test -x /usr/bin/git-lfs
 need libc6-dev test -e /usr/include/stdio.h
+need lz4 have lz4
 need nodejs test -x /usr/bin/node
 need npm test -x /usr/bin/npm
 need python3-matplotlib has_module matplotlib

@@ -64,6 +64,7 @@ packages:
 	withServer(t, servertest.Start(t, options), map[string]func(*testing.T, *servertest.Server){
 		"credentials stay outside": out.credentials, "a denied host": out.deniedHost, "a push with a secret": out.dirtyPush,
 		"a forced push": out.forcedPush, "a shallow clone": out.shallow, "a failed checkout": out.badRef, "pip": out.pip, "npm": out.npm,
+		"files that cannot be opened": out.unopenedFiles,
 	})
 }
 

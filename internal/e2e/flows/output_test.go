@@ -35,7 +35,7 @@ func TestWhatLeaves(t *testing.T) {
 	withServer(t, servertest.Start(t, options), map[string]func(*testing.T, *servertest.Server){
 		"a secret split by a pause": splitSecret, "a block": block, "exact bytes": exactBytes, "timeout": timeout,
 		"output limit": outputLimit, "out of memory": outOfMemory,
-		"artifacts": artifacts, "a blocked artifact": blockedArtifact, "binary files": binaryFiles,
+		"artifacts": artifacts, "a blocked artifact": blockedArtifact, "binary files": binaryFiles, "data files": dataFiles,
 		"the last word": lastWord, "long output": longOutput, "many artifacts": manyArtifacts,
 		"a trimmed key": trimmedKey, "out of memory in a session": sessionOutOfMemory,
 	})

@@ -93,7 +93,7 @@ func New(limits Limits) *Unpacker {
 }
 
 // Walk calls visit for each part of a file. It returns an error if visit does, if r cannot be read,
-// if ctx ends, or if the host cannot give it a process or a temporary file. A bad file is no error.
+// if ctx ends, or if the host cannot give it a process. A bad file is no error.
 func (u *Unpacker) Walk(ctx context.Context, name string, r io.ReaderAt, size int64, visit func(Part) error) (Kind, error) {
 	w := &walker{Unpacker: u, ctx: ctx, visit: visit, credit: size * u.limits.Ratio}
 	file := io.NewSectionReader(source{r, w}, 0, size)

@@ -134,8 +134,8 @@ func (w *walker) file(path string, r io.Reader, at *io.SectionReader) Kind {
 func (w *walker) seekable(path string, f format.Format, in io.Reader, at *io.SectionReader) {
 	if at == nil {
 		whole, err := spool.New(in)
-		if err != nil {
-			w.fail(err)
+		if err != nil { // There is no room for it. If instead the file could not be read, the walk has failed already.
+			w.opaque(path, Limit)
 			return
 		}
 		defer whole.Close()
@@ -151,6 +151,11 @@ func (w *walker) seekable(path string, f format.Format, in io.Reader, at *io.Sec
 	case format.PDF:
 		w.readInChild(path, f, at)
 		w.text(path, raw) // It may hold comments, and objects that are no longer in use.
+	case format.Compound:
+		w.text(path, raw)
+		w.opaque(path, compoundReason(at))
+	case format.Multipart:
+		w.multipart(path, at)
 	default:
 		w.readInChild(path, f, at)
 	}

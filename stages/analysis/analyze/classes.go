@@ -6,11 +6,15 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/sluice-run/sluice/internal/policy"
 	"github.com/sluice-run/sluice/internal/scan"
 	"github.com/sluice-run/sluice/internal/scan/unpack"
 )
+
+// maxUnpackTime is lower than for what leaves a sandbox, since other requests wait for analysis.
+const maxUnpackTime = 20 * time.Second
 
 // A classifier gathers the classes of data that a request holds.
 type classifier struct {
@@ -30,7 +34,7 @@ func newClassifier(ctx context.Context, scanner *scan.Scanner) *classifier {
 		}
 		return c.text(part.Text)
 	}
-	unpacker := unpack.New(unpack.Limits{})
+	unpacker := unpack.New(unpack.Limits{CPU: maxUnpackTime})
 	c.file = func(path string, content io.Reader) error { return unpacker.WalkStream(ctx, path, content, visit) }
 	return c
 }

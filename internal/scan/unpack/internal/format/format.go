@@ -27,6 +27,8 @@ const (
 	Encrypted
 	// UnknownCompression is a compression that has no reader here.
 	UnknownCompression
+	// Compound is the container of old Microsoft Office files, and of encrypted new ones.
+	Compound
 
 	Zip
 	Tar
@@ -42,6 +44,8 @@ const (
 	ArrowFile
 	ArrowStream
 	SQLite
+	// Multipart is a form with a file in it, as an HTTP client sends one.
+	Multipart
 	// XLSX and ODS are zip files, which [Sniff] does not tell from others.
 	XLSX
 	ODS
@@ -68,6 +72,7 @@ var signatures = []struct {
 	{0, "PAR1\x15", Parquet},
 	{0, "ARROW1\x00\x00", ArrowFile},
 	{0, "SQLite format 3\x00", SQLite},
+	{0, "\xD0\xCF\x11\xE0\xA1\xB1\x1A\xE1", Compound},
 	{0, "\x89PNG", Image},
 	{0, "\xFF\xD8\xFF", Image},
 	{0, "GIF87a", Image},
@@ -125,8 +130,22 @@ func probe(head []byte) Format {
 		return Parquet
 	case hasPrefix(head, "#!") && hasPrefix(head[bytes.IndexByte(head, '\n')+1:], "PK\x03\x04"): // a Python zipapp
 		return Zip
+	case isUpload(head):
+		return Multipart
 	}
 	return Binary
+}
+
+// isUpload reports whether head starts a multipart form that is more than plain text.
+func isUpload(head []byte) bool {
+	if !hasPrefix(head, "--") {
+		return false
+	}
+	_, headers, _ := bytes.Cut(head, []byte("\r\n"))
+	if !hasPrefix(bytes.ToLower(headers), "content-") {
+		return false
+	}
+	return encoding(head) != Text || bytes.Contains(head, []byte("\r\n\r\n%PDF-"))
 }
 
 func hasPrefix(b []byte, prefix string) bool {

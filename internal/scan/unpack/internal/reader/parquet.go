@@ -27,15 +27,15 @@ type columnGroup struct {
 func readParquet(out *output, in *io.SectionReader) error {
 	file, err := parquet.OpenFile(in, in.Size(), parquet.SkipPageIndex(true), parquet.SkipBloomFilters(true), parquet.ReadBufferSize(16<<10))
 	if err != nil {
+		if strings.Contains(err.Error(), "DecryptionConfig") { // The library has no error value for it.
+			return format.ReasonEncrypted
+		}
 		return err
 	}
 	metadata := file.Metadata()
 	out.line("metadata", metadata.CreatedBy)
 	for _, entry := range metadata.KeyValueMetadata {
 		out.line("metadata", entry.Key+": "+entry.Value)
-	}
-	if len(metadata.FooterSigningKeyMetadata) > 0 || metadata.EncryptionAlgorithm.Value != nil {
-		return format.ReasonEncrypted
 	}
 	top := &columnGroup{name: "rows"}
 	for _, group := range top.gather(file.Root(), nil, []*columnGroup{top}) {
@@ -184,6 +184,8 @@ func parquetText(out *output, table string, t parquet.Type) func(parquet.Value) 
 	case *thrift.TimestampType:
 		perSecond := map[string]int64{"MILLIS": 1e3, "MICROS": 1e6, "NANOS": 1e9}[logical.Unit.String()]
 		return func(v parquet.Value) string { return time.Unix(v.Int64()/perSecond, 0).UTC().Format(time.DateTime) }
+	case *thrift.UUIDType:
+		return func(v parquet.Value) string { return formatUUID(v.ByteArray()) }
 	case *thrift.TimeType, *thrift.Float16Type:
 		return func(parquet.Value) string { return "" } // These have no room for a secret.
 	case *thrift.IntType:
