@@ -12,6 +12,9 @@ import (
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
+// Work queues keep their state on disk. In memory they would save a request 1 to 2 ms, but after a restart
+// a queue would begin again at the oldest entry kept, and new work would wait behind days of old.
+
 const (
 	// maxFailures is how often one worker fails on an execution before it gives up.
 	maxFailures = 5

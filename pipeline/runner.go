@@ -12,6 +12,10 @@ import (
 	"golang.org/x/sync/semaphore"
 )
 
+// A worker waits on every tenant's queue at once, so several messages can arrive when it has room for one.
+// It returns the rest, and from then on asks each queue in turn as slots come free. This takes a consumer
+// for each tenant and step.
+
 // Config says which queue a stage serves, and how.
 type Config struct {
 	// Step names the queue.

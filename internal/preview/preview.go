@@ -5,6 +5,8 @@
 // worker listens on a subject made from the token's hash, so nothing is stored,
 // and a preview is gone the moment its worker stops listening. The worker scans
 // what it sends, so nothing unscanned crosses here. The package knows no stage.
+//
+// A preview therefore does not follow a session that is resumed on another worker.
 package preview
 
 import (

@@ -16,6 +16,10 @@ import (
 	"github.com/sluice-run/sluice/pipeline"
 )
 
+// A NATS node that is cut off from the others keeps its clients, and for a while believes that it leads. So
+// a stage moves to another node once it has seen no leader with a majority for ten seconds. A slow election
+// can cause a needless move.
+
 // open connects under a stage's role, and waits until the streams exist and have leaders.
 func (s *Server) open(ctx context.Context, stage string) (*store.Store, error) {
 	conn, err := s.connect(ctx, stage)

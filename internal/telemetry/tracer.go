@@ -27,6 +27,9 @@ import (
 // A Tracer exports spans over OTLP. A trace's id follows from the execution's, so the
 // stages join one trace with nothing passed between them. A span is made after its
 // work and is in no context, so no library can add what it sends or hears.
+//
+// The caller's span is only linked, so that a tenant cannot write into a trace of its choosing. An
+// execution is therefore a trace of its own.
 type Tracer struct {
 	provider *sdk.TracerProvider
 	tracer   trace.Tracer

@@ -2,7 +2,8 @@
 // no API for them, so this calls a Worker that the operator has deployed: the
 // bridge of the npm package @cloudflare/sandbox 0.12.
 //
-// It may import only package sandboxes and the machinery below it.
+// The bridge is Cloudflare's own code, which the tests can run. Using it pins that version, sends input as
+// uploaded files, and gives no list of instances and no lifetime.
 package cloudflare
 
 import (

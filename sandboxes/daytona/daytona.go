@@ -1,7 +1,5 @@
 // Package daytona runs sandboxes on Daytona, through its REST API and the
 // toolbox in each of its instances.
-//
-// It may import only package sandboxes and the machinery below it.
 package daytona
 
 import (

@@ -25,6 +25,10 @@ import (
 const importTimeout = time.Hour
 
 // A source is a template, and the image that holds its files and the agent.
+//
+// The agent is imported with the files because a bind mount needs the engine to see the client's disk,
+// which it does not on macOS or a remote host. Flattening an image also drops its volumes, which would be
+// writable without limit. The cost is a copy of the template in the engine, and some seconds on first use.
 type source struct {
 	template sandboxes.Template
 	// image is named by its content. The engine has it once load has run.

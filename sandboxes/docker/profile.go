@@ -10,6 +10,10 @@ import (
 	"github.com/sluice-run/sluice/sandboxes/internal/wire"
 )
 
+// The disk limit is split between four mounts. One file system behind all four would need CAP_SYS_ADMIN in
+// the container, and four of the full size would let a program write four times its grant. The working
+// folder gets 9/16 of the limit, and the home folder, where packages go, 4/16.
+
 // agentMemoryMB is what a container gets beyond its limit, for the agent.
 const agentMemoryMB = 16
 

@@ -1,6 +1,4 @@
 // Package e2b runs each sandbox in a Firecracker microVM that is rented from E2B.
-//
-// It may import only package sandboxes and the machinery below it.
 package e2b
 
 import (

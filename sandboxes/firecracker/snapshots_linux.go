@@ -11,6 +11,10 @@ import (
 	"github.com/sluice-run/sluice/sandboxes/internal/microvm"
 )
 
+// Snapshots are made on demand and last only as long as their worker, so none can be stale: each fits just
+// one memory size, CPU count, kernel, agent, Firecracker version and host processor. After a restart, the
+// first few sandboxes of each shape boot.
+
 // The two files of a snapshot.
 const (
 	stateFile  = "snapshot.state"

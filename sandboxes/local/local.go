@@ -1,7 +1,5 @@
 // Package local runs sandboxes on the host's own kernel, behind namespaces,
 // seccomp, Landlock and cgroups. It needs no root, daemon or download.
-//
-// It may import only package sandboxes and the machinery below it.
 package local
 
 import "github.com/sluice-run/sluice/sandboxes"

@@ -1,6 +1,8 @@
 // Package modal runs sandboxes on Modal, through its Go SDK.
 //
-// It may import only that, package sandboxes and the machinery below it.
+// It is the only provider's SDK that is linked in: Modal says that its gRPC API is not public and may
+// change, while the others need a few REST calls each. The SDK adds about 12 MB to the program, and 1.3 ms
+// to every start.
 package modal
 
 import (

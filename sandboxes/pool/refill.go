@@ -9,6 +9,10 @@ import (
 	"github.com/sluice-run/sluice/sandboxes"
 )
 
+// A pool refills one sandbox at a time, and a little after a claim. A gVisor start takes far more CPU than
+// a short run, and would otherwise take the core from the program that has just claimed a sandbox. So a
+// pool sustains about five requests a second under gVisor; beyond that, requests start their own.
+
 const (
 	// refillDelay lets a short program finish before its replacement starts.
 	refillDelay  = 25 * time.Millisecond

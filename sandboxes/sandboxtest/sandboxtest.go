@@ -1,7 +1,5 @@
 // Package sandboxtest is the conformance suite that every back end passes. It
 // needs python3, node, bash and coreutils in the template.
-//
-// It may import only packages sandboxes and pool, and is for tests alone.
 package sandboxtest
 
 import (

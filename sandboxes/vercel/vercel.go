@@ -1,6 +1,4 @@
 // Package vercel runs sandboxes on Vercel Sandbox, through its REST API.
-//
-// It may import only package sandboxes and the machinery below it.
 package vercel
 
 import (

@@ -1,6 +1,9 @@
 // Package failover moves an execution along the list of back ends that policy gave
 // it. Nothing here can add to that list, and no back end is returned to. It
 // knows no stage.
+//
+// An execution's old message may still be in the queue of a back end that it left, and would be taken for
+// the message of a lost run. So work that left a full back end for one that then fails ends as `error`.
 package failover
 
 import (

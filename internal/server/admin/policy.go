@@ -152,6 +152,9 @@ type shadows struct {
 // shadow records where the shadow policy differs on an execution that has just
 // ended. It comes after the result, and one at a time, so that a slow or broken
 // candidate harms nobody.
+//
+// It shares its code with replay. Neither analyses the program again, so a candidate's new analyzers and
+// detectors show only once it is live.
 func (s *Server) shadow(msg *nats.Msg) {
 	revision, ok := s.Store.Registry.History(store.KindPolicy, store.PolicyShadow).Current()
 	if !ok {

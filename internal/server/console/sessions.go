@@ -19,6 +19,10 @@ import (
 	adminv1 "github.com/sluice-run/sluice/proto/sluice/admin/v1"
 )
 
+// A session's token travels in a header and not in a cookie. A cookie goes to every port of its host, and
+// on 127.0.0.1 those belong to other programs. No other site can make a browser send the header. The page's
+// script can read the token, so the content security policy lets no string become markup.
+
 const (
 	sessionLife = 12 * time.Hour
 	linkLife    = time.Hour

@@ -1,6 +1,10 @@
 // Package httpapi serves the contract over HTTP, by Connect and in a plain form
 // for curl. It is a client of the pipeline: each call goes to NATS under the
 // caller's own login, so it can do nothing that the caller could not. It knows no stage.
+//
+// It has no generated Connect handlers. A body goes to NATS as it came, so a mistake gets the same words
+// and audit record either way, and a new method needs only its line in service.proto. A generated client
+// must use binary protobuf, since the JSON is not protojson.
 package httpapi
 
 import (

@@ -6,6 +6,12 @@ import (
 	"github.com/tetratelabs/wazero/experimental"
 )
 
+// The host maps a plugin's memory itself. Untouched pages are then free, growth copies nothing, and a
+// refused growth is seen, so the cause reads "ran out of memory" and not "unreachable". Each instance
+// reserves its whole cap as address space, and the host must be Unix. Page faults are most of the cost of a
+// fresh instance, so memory of up to 4 MiB is zeroed and reused by the same plugin's next one. Up to 16 MiB
+// stays resident for each plugin.
+
 // mostReused is the largest memory that is cheaper to zero than to map afresh.
 const mostReused = 4 << 20
 

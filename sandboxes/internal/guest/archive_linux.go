@@ -14,6 +14,9 @@ import (
 
 // archived lists the folders of an archive, in order. It is not a tar file,
 // because archive/tar imports os/user.
+//
+// That import would stop the agent being a static program. Entries are named one path element at a time, so
+// the agent never resolves a path that a running program could turn into a link.
 var archived = []string{wire.WorkDir, wire.HomeDir}
 
 // A packer writes one folder of an archive. The writer remembers its first

@@ -14,6 +14,9 @@ import (
 )
 
 // maxBacklog is how much of a stream is kept while no turn is there to take it.
+//
+// Background output waits in the sandbox until the next turn, because between turns there is no request to
+// scan it for and no result to put it in.
 const maxBacklog = 256 << 10
 
 // maxLeadIn is how much of the dropped output is kept for DLP alone. It is the longest secret that DLP reads whole.

@@ -13,6 +13,9 @@ import (
 // A scope tells the processes that one command of a session started from those
 // of earlier ones. It is housekeeping: a program that hides from it gains only
 // what any background process has.
+//
+// It reads /proc, because the agent has no cgroup to divide under gVisor or Docker. It lists the processes
+// before a turn, and at an interrupt kills the new ones that do not descend from an earlier one.
 type scope struct {
 	// earlier holds the processes that were there before.
 	earlier []int

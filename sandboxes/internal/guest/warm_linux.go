@@ -19,6 +19,9 @@ import (
 // just before it opens the entry file. The hook writes a byte to descriptor 4
 // when it is ready, reads its arguments and variables from descriptor 3,
 // removes its own traces and returns.
+//
+// Any earlier command makes the interpreter start cold. An interpreter reads .pth files and looks for the
+// user's packages as it starts, and one that waited beside an installer could have been tampered with.
 const (
 	hookDir      = "/dev/shm/.sluice-warm"
 	nodeHookFile = "/preload.cjs"

@@ -13,6 +13,9 @@ import (
 )
 
 // A watchdog measures memory from inside the sandbox.
+//
+// To the host, gVisor is one program, so its cgroup's OOM kill would take the agent too. The watchdog stops
+// the program first. A program can overshoot for 40 ms, by at most the cgroup's headroom.
 type watchdog struct {
 	mode string
 	// idle is what the kernel and the agent used before any program.

@@ -6,6 +6,8 @@
 // The peer may be hostile: whatever it sends, memory stays bounded.
 //
 // The agent uses this package, so it must not import net.
+//
+// Lines are base64, which adds a third to the bytes.
 package link
 
 import (

@@ -2,6 +2,9 @@
 // point where it serves the host, and the greeting that the host sends it.
 //
 // The agent uses this package, so it must not import net.
+//
+// The host sends the time and entropy, although KVM has devices for both. That works the same for a boot
+// and a resume, on any kernel, and init acts on it before any program exists.
 package microvm
 
 import (

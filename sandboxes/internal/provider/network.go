@@ -8,6 +8,9 @@ import (
 
 // Network checks the setting instance_network, by which an operator vouches for
 // what a provider's API cannot show. The condition says when "closed" is true.
+//
+// Daytona's low tiers keep their own network policy, and Cloudflare's is in a Worker's code. A probe from
+// inside could show only that one address is closed, so the setting has no default and is taken on trust.
 func Network(statement, condition string) (warnings []string, err error) {
 	switch statement {
 	case "closed":

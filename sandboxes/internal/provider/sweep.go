@@ -12,6 +12,10 @@ import (
 	"time"
 )
 
+// A sweep does not ask NATS which workers are alive: two deployments can share an account, and a worker
+// that is cut off from NATS is not dead. Only a free lock or a passed deadline is proof. So an instance
+// whose host never returns runs until its lease ends.
+
 // The tags beside [Marker].
 const (
 	tagName = "sluice-name"

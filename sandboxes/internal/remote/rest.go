@@ -17,6 +17,9 @@ const (
 
 // rest takes the CPU from a session that has nothing to do. It slows the machine
 // and does not stop it, so that it still ends by itself if its worker dies.
+//
+// gVisor's systrap wakes every 400 µs, so 100 idle sessions would otherwise fill two cores. Each rest costs
+// two writes to the cgroup.
 type rest struct {
 	// allowed is set once the sandbox is a session.
 	allowed atomic.Bool

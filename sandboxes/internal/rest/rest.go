@@ -1,7 +1,5 @@
 // Package rest is the HTTP client that the providers' drivers share. It retries
 // what is safe to retry, and keeps keys out of errors.
-//
-// It may import only package sandboxes.
 package rest
 
 import (

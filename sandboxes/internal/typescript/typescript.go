@@ -4,6 +4,9 @@
 // Deep nesting overflows esbuild's stack, which no Go program survives. So the
 // work is done by a child: the running program, started again under another
 // name, which this package's init recognises.
+//
+// The child reads untrusted text outside the sandbox. It is memory-safe, has no environment, and is bounded
+// in time and memory. Each TypeScript run costs one process start.
 package typescript
 
 import (

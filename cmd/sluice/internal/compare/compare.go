@@ -1,6 +1,9 @@
 // Package compare runs the same workloads on several back ends, through all four
 // gates, and reports their speed, features and cost. Each back end gets a service
 // of its own in this process, one after another.
+//
+// The whole path is what a caller waits for, and a clone needs the gateway. So a few milliseconds of every
+// figure are Sluice's own.
 package compare
 
 import (

@@ -1,5 +1,9 @@
 // Package mcp offers Sluice to a model as MCP tools. It is a client like any
 // other, and of Sluice it imports only the client's side.
+//
+// A tenant's callers share its session names, and a model can be talked into guessing one. So each of the
+// model's sessions gets a random prefix, and is closed when the client leaves. Work outlasts the client
+// only in the one session that the user names.
 package mcp
 
 import (

@@ -1,4 +1,6 @@
-// Keeps part of a page in step with the server.
+// Keeps part of a page in step with the server, by polling. Each refresh is an ordinary operation under the
+// operator's role, so an auditor needs no right to hear the journal. A page can be two seconds behind, and each
+// refresh costs a pass over the audit index.
 
 import { fill, h } from "./dom.js";
 import { problem } from "./widgets.js";

@@ -22,6 +22,10 @@ import (
 	"github.com/sluice-run/sluice/internal/debian"
 )
 
+// The guest kernel is Debian's, which is signed and patched and needs no compiler. It is larger than a
+// tailored one and has modules to load, which snapshots hide. An initial RAM disk lets the agent be init
+// without being in any template, so an upgrade rebuilds no disk.
+
 // FetchKernel puts Debian's cloud kernel and its modules in a new folder, and
 // returns the kernel's path. Nothing from the packages is run.
 func FetchKernel(ctx context.Context, dir, suite string, mirrors []string, log io.Writer) (kernel string, err error) {

@@ -1,5 +1,9 @@
 // Rewrites a cell so that what it declares outlives it and can be declared again.
 // The agent runs this file in a block, and then kernel.cjs, as one script.
+//
+// V8's own REPL mode has no `import` statements. Rewritten as a generator, a cell can also be stopped after an
+// `await`. The costs: `const` is not enforced at the top level, tracebacks have no columns, and this relies on
+// the parser inside Node.
 'use strict';
 
 // A cell may give any global a new meaning.

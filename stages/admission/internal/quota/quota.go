@@ -3,6 +3,8 @@
 // Counts live in one key for each tenant, caller or user, changed by
 // compare-and-set. Nothing is written when a run ends: a full set of slots is
 // checked against the audit index instead, so no crash can leak a slot.
+//
+// A refusal therefore waits for that index to catch up.
 package quota
 
 import (

@@ -1,5 +1,8 @@
 // Package plugin is `sluice plugin`: the commands with which an author makes,
 // builds and tests an analyzer. It imports plugins and no stage.
+//
+// `plugin new` copies the SDK into the project, which then builds offline and depends on no published
+// module. Updating the SDK means copying it again.
 package plugin
 
 import "github.com/spf13/cobra"
