@@ -12,6 +12,8 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
+
+	"github.com/sluice-run/sluice/internal/testutil/natstest"
 )
 
 func must(t *testing.T, err error) {
@@ -51,22 +53,24 @@ func pair(t *testing.T, conn *nats.Conn) (front, worker net.Conn) {
 }
 
 func TestATunnelHoldsAWriterBackAndLosesNothing(t *testing.T) {
-	front, worker := pair(t, connect(t))
-	sent := make([]byte, 3<<20)
-	_, _ = rand.Read(sent)
-	must(t, worker.SetWriteDeadline(time.Now().Add(300*time.Millisecond)))
-	n, err := worker.Write(sent)
-	if err == nil || n > (window+1)*frameSize {
-		t.Fatalf("%d bytes were taken with nobody reading: %v", n, err)
-	}
-	must(t, worker.SetWriteDeadline(time.Time{}))
-	go func() {
-		_, _ = worker.Write(sent[n:])
-		_ = worker.Close()
-	}()
-	if got, err := io.ReadAll(front); err != nil || !bytes.Equal(got, sent) {
-		t.Errorf("%d of %d bytes arrived: %v", len(got), len(sent), err)
-	}
+	natstest.Run(t, func(t *testing.T) {
+		front, worker := pair(t, connect(t))
+		sent := make([]byte, 3<<20)
+		_, _ = rand.Read(sent)
+		must(t, worker.SetWriteDeadline(time.Now().Add(time.Second)))
+		n, err := worker.Write(sent)
+		if err == nil || n > (window+1)*frameSize {
+			t.Fatalf("%d bytes were taken with nobody reading: %v", n, err)
+		}
+		must(t, worker.SetWriteDeadline(time.Time{}))
+		go func() {
+			_, _ = worker.Write(sent[n:])
+			_ = worker.Close()
+		}()
+		if got, err := io.ReadAll(front); err != nil || !bytes.Equal(got, sent) {
+			t.Errorf("%d of %d bytes arrived: %v", len(got), len(sent), err)
+		}
+	})
 }
 
 func TestALostFrameEndsATunnel(t *testing.T) {

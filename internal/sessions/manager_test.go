@@ -134,7 +134,11 @@ func (f fixture) wantState(session, want string) {
 
 func (f fixture) wantNotes(kind string, want ...string) {
 	f.t.Helper()
-	if got := f.Notes(kind); !slices.Equal(got, want) {
+	var got []string
+	for _, note := range storetest.Notes(f.t, f.Store.Store, kind) {
+		got = append(got, note.Outcome)
+	}
+	if !slices.Equal(got, want) {
 		f.t.Errorf("the notes of kind %s are %q, want %q", kind, got, want)
 	}
 }

@@ -107,7 +107,7 @@ func TestAnotherHostsInstanceIsSweptOnlyPastItsDeadline(t *testing.T) {
 	}
 }
 
-func TestTheLeaseIsRenewedUpToTheDeadline(t *testing.T) {
+func TestARenewalAsksForTheLease(t *testing.T) {
 	t.Parallel()
 	c := newCloud(t)
 	// The stand-in keeps the instance meanwhile, however slow this machine is.
@@ -122,25 +122,10 @@ func TestTheLeaseIsRenewedUpToTheDeadline(t *testing.T) {
 			m.SetLifetime(0)
 		}
 	})
-	backend, spec := c.opener().Backend(t, hosted.Config{LeaseSeconds: 3}), providertest.Spec()
-	var seen []int
-	for spec.Lifetime = 4 * time.Second; !slices.Contains(seen, 3) || !slices.Contains(seen, 1); spec.Lifetime *= 2 {
-		if spec.Lifetime > time.Minute {
-			t.Fatalf("the renewals were %v", seen)
-		}
-		box, err := backend.Start(t.Context(), spec)
-		if err != nil {
-			continue
-		}
-		if _, err := box.Run(t.Context(), sandboxes.Command{Args: []string{"sleep", "9999"}}); !errors.Is(err, sandboxes.ErrLost) {
-			t.Fatalf("past its lifetime, Run gave %v", err)
-		}
-		for len(renewals) > 0 {
-			seen = append(seen, <-renewals)
-		}
-	}
-	if slices.Max(seen) > 3 {
-		t.Errorf("the renewals were %v", seen)
+	providertest.Start(t, c.opener().Backend(t, hosted.Config{LeaseSeconds: 3}), providertest.Spec())
+	providertest.Await(t, "a renewal", func() bool { return len(renewals) > 0 })
+	if seconds := <-renewals; seconds != 3 {
+		t.Errorf("it asked for %d seconds", seconds)
 	}
 }
 

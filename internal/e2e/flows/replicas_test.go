@@ -18,7 +18,7 @@ func TestNothingLeavesWhileDLPIsDown(t *testing.T) {
 	t.Parallel()
 	options := servertest.Options(t)
 	options.Stages = []string{broker.Admission, broker.Analysis, broker.Dispatch}
-	options.Config.Dispatch.DLPWait = config.Duration(time.Second)
+	options.Config.Dispatch.DLPWait = config.Duration(time.Millisecond)
 	s := servertest.Start(t, options)
 
 	printing, saving := bash("echo $((111111 * 111111))"), bash("echo $((111111 * 111111)) > note.txt")

@@ -5,43 +5,13 @@ import (
 	"errors"
 	"io"
 	"slices"
-	"time"
 
-	"google.golang.org/protobuf/types/known/durationpb"
 
 	sluice "github.com/sluice-run/sluice/clients/go"
 	"github.com/sluice-run/sluice/internal/server/adminapi"
 	adminv1 "github.com/sluice-run/sluice/proto/sluice/admin/v1"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
-
-func lifetimes(k talk) {
-	opened := k.run(labelled(new(sluice.Request), "bound", "lifetime_seconds", "value", "600"), "succeeded").SessionExpiresAt.AsTime()
-	extended, err := k.s.Client.Extend(k.t.Context(), k.name, 2*time.Hour)
-	if must(k.t, err); time.Until(opened) > 10*time.Minute || time.Until(extended.SessionExpiresAt.AsTime()) < time.Hour {
-		k.t.Errorf("it was to end at %v, and then at %v", opened, extended.SessionExpiresAt.AsTime())
-	}
-	k.run(&sluice.Request{Extend: durationpb.New(1000 * time.Hour)}, "denied").wantReason("admission", "max_lifetime_seconds")
-	k.run(labelled(bash("sleep 600"), "bound", "max_lifetime_seconds", "value", "2"), "invalid").wantReason("session", "end of its lifetime")
-	k.becomes("expired")
-	k.run(bash("true"), "invalid").wantReason("session", "has expired")
-	k.audited("opened", "expired")
-}
-
-func idleSessions(k talk) {
-	k.run(labelled(python("x = 1\nopen('kept', 'w').write('on disk')"), "bound", "idle_seconds", "value", "1"), "succeeded")
-	k.becomes("paused")
-	k.run(&sluice.Request{Artifacts: []string{"kept"}}, "succeeded") // Copying a file must not use up the news.
-	if resumed := k.prints(python("print(open('kept').read(), 'x' in globals())"), "on disk False\n"); !resumed.StateLost || resumed.Turn != 3 {
-		k.t.Errorf("after a pause with no memory: %s", resumed.json())
-	}
-	if k.run(labelled(bash("true"), "bound", "idle_seconds", "value", "1", "no_pause", "1"), "succeeded").StateLost {
-		k.t.Error("state_lost was said twice")
-	}
-	k.becomes("expired")
-	k.run(bash("true"), "invalid").wantReason("session", "no turn for 1s")
-	k.audited("paused", "resumed", "expired")
-}
 
 func closing(k talk) {
 	var waiting *sluice.Result
@@ -62,24 +32,6 @@ func closing(k talk) {
 		k.t.Errorf("closing twice: %v", err)
 	}
 	k.audited("opened", "closed")
-}
-
-// costWhileHeld counts on a price of a dollar for each second.
-func costWhileHeld(k talk) {
-	const gap = 300 * time.Millisecond
-	spent := k.run(&sluice.Request{User: k.name}, "succeeded").CostUsd
-	time.Sleep(2 * gap)
-	second := k.run(&sluice.Request{User: k.name}, "succeeded").CostUsd
-	if spent += second; second < gap.Seconds() {
-		k.t.Errorf("the turn after a wait cost $%v", second)
-	}
-	time.Sleep(2 * gap)
-	k.close()
-	soon(k.t, "the time after the last turn is charged", func() bool {
-		usage, err := adminapi.New(k.s.Admin).GetUsage(k.t.Context(), &adminv1.UsageQuery{Filter: &adminv1.Filter{User: k.name}})
-		totals := usage.GetTotals()
-		return err == nil && len(totals) == 1 && totals[0].Executions == 2 && totals[0].Used.Usd > spent+gap.Seconds()
-	})
 }
 
 func costInTheBackground(k talk) {

@@ -4,10 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
-	"time"
 
-	sluice "github.com/sluice-run/sluice/clients/go"
-	"github.com/sluice-run/sluice/internal/config"
 	"github.com/sluice-run/sluice/internal/nats/broker"
 	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/internal/testutil/servertest"
@@ -35,37 +32,18 @@ func images(t *testing.T, s *servertest.Server) []string {
 	return names["default"]
 }
 
-func TestSnapshotsExpireAndAWorkerHasLimitedRoom(t *testing.T) {
-	t.Parallel()
-	options := servertest.Options(t)
-	options.Config.Retention.Snapshots, options.Config.Sessions.PerWorker = config.Duration(4*time.Second), 1
-	s := servertest.Start(t, options)
-	k := newTalk(t, s)
-	k.run(&sluice.Request{Snapshot: "brief"}, "succeeded")
-	if refused := newTalk(t, s).run(bash("true"), "denied"); refused.Reasons[0].Rule != "no-room" || refused.RetryAfter == nil {
-		t.Errorf("got %s", refused.json())
-	}
-	soon(t, "the snapshot and its image are gone", func() bool {
-		left, err := s.Client.Snapshots(t.Context(), "")
-		return err == nil && len(left) == 0 && len(images(t, s)) == 0
-	})
-	k.close()
-	soon(t, "there is room again", func() bool {
-		result, err := s.Client.Run(t.Context(), &sluice.Request{Session: newTalk(t, s).name})
-		return err == nil && result.Status.Name() == "succeeded"
-	})
-}
-
 func TestGVisorKeepsMemoryThroughPausesAndForks(t *testing.T) {
 	t.Parallel()
 	options := servertest.Options(t)
-	options.PolicyDir = policy(t, byLabel)
 	options.Config.Dispatch.Backends, options.Config.Dispatch.Runsc = []string{"gvisor", "local"}, testenv.Tool(t, "runsc")
 	s := servertest.Start(t, options)
 	k := newTalk(t, s)
-	first := labelled(python("x = 6\nopen('kept', 'w').close()"), "bound", "idle_seconds", "value", "1")
+	first := python("x = 6\nopen('kept', 'w').close()")
 	first.Snapshot = "six"
 	k.run(first, "succeeded")
+	s.Close() // A worker that stops pauses its sessions.
+	s = servertest.Start(t, options)
+	k.s = s
 	k.becomes("paused")
 	if os.Geteuid() != 0 { // Only root can save memory.
 		if o := k.prints(bash(list), "kept\n"); !o.StateLost {

@@ -16,7 +16,6 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	sluice "github.com/sluice-run/sluice/clients/go"
-	"github.com/sluice-run/sluice/internal/execution/pricing"
 	"github.com/sluice-run/sluice/internal/server/adminapi"
 	"github.com/sluice-run/sluice/internal/testutil/servertest"
 	"github.com/sluice-run/sluice/internal/testutil/testserver/githost"
@@ -41,8 +40,6 @@ deny contains "no secrets" if {
 limits contains {asked.limit: 100} if asked.limit
 
 sessions contains {asked.bound: to_number(asked.value)} if asked.bound
-
-sessions contains {"pause": false} if asked.no_pause
 `
 
 const placeByLabel = `package sluice.placement
@@ -78,12 +75,11 @@ git:
 egress: {private_hosts: [%q]}
 secrets: [{name: DB_PASSWORD, tenants: [default], value_file: %q, variable: true}]
 `, git.URL+"/acme/", file(t, git.Token), address, file(t, password)))
-	options.Config.Prices = map[string]pricing.Price{"local": {GBSecond: 1}}
 	s := servertest.Start(t, options)
 	for name, test := range map[string]func(talk){
 		"state stays": stateStays, "order": turnsKeepOrder, "refused turns": refusedTurnsWedgeNothing, "sent twice": sentTwice,
 		"policy in force": policyInForce, "interruptions": interruptions, "files": filesInAndOut, "rich results": richResults,
-		"split secrets": splitSecrets, "lifetimes": lifetimes, "idle": idleSessions, "closing": closing, "cost": costWhileHeld,
+		"split secrets": splitSecrets, "closing": closing,
 		"cost in the background": costInTheBackground,
 		"forks":                  forks, "snapshots keep secrets": snapshotsKeepSecrets, "purge": purgeReachesForks, "bad input": badTurns,
 		"a held fork": heldFork,

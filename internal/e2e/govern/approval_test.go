@@ -1,47 +1,15 @@
 package govern
 
 import (
-	"encoding/json"
 	"strings"
 	"testing"
-	"time"
 
-	"github.com/sluice-run/sluice/internal/config"
 	"github.com/sluice-run/sluice/internal/nats/broker"
 	"github.com/sluice-run/sluice/internal/server"
 	"github.com/sluice-run/sluice/internal/server/adminapi"
 	"github.com/sluice-run/sluice/internal/testutil/servertest"
 	adminv1 "github.com/sluice-run/sluice/proto/sluice/admin/v1"
-	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
-
-func TestAHoldIsAnnouncedAndExpires(t *testing.T) {
-	s := start(t, "")
-	announcements, err := s.Admin.SubscribeSync(adminapi.HeldSubject(broker.DefaultTenant))
-	if err != nil || s.Admin.Flush() != nil {
-		t.Fatal(err)
-	}
-	request := onHold("brief")
-	request.Labels["hold"] = "0.01"
-	s.submit(request)
-	msg, err := announcements.NextMsg(2 * time.Minute)
-	if err != nil {
-		t.Fatal(err)
-	}
-	var announced struct {
-		ID      string   `json:"id"`
-		Reasons []string `json:"reasons"`
-	}
-	if err := json.Unmarshal(msg.Data, &announced); err != nil || announced.ID != "brief" || announced.Reasons[0] != "asked for" {
-		t.Fatalf("announced %s", msg.Data)
-	}
-	if result := s.reaches("brief", denied); rule(result) != "expired" {
-		t.Fatal(result)
-	}
-	if _, err := adminapi.New(s.Admin).Approve(t.Context(), &adminv1.Target{Id: "brief"}); err == nil {
-		t.Fatal("an expired hold was approved")
-	}
-}
 
 func TestAHoldAndTheLogSurviveARestart(t *testing.T) {
 	s := start(t, "")
@@ -80,23 +48,5 @@ func TestHaltCancelsRunningQueuedAndHeldWork(t *testing.T) {
 	}
 	if halts := s.records(&adminv1.Filter{Kind: "halt", Tenant: broker.DefaultTenant}); len(halts) != 1 || len(halts[0].Details["comment"]) > 3000 {
 		t.Fatalf("%d records of the halt, or one that was not cut", len(halts))
-	}
-}
-
-func TestWaitingForAWorkerIsCountedFromWhenItLeft(t *testing.T) {
-	const wait = 3 * time.Second
-	s := start(t, "", func(o *server.Options) {
-		o.Stages, o.Config.Dispatch.WorkerWait = []string{broker.Admission, broker.Analysis, broker.DLP}, config.Duration(wait)
-		o.Config.Dispatch.Slots, o.Config.Dispatch.Drain = 1, config.Duration(time.Millisecond)
-	})
-	worker := servertest.Start(t, s.Join(broker.Dispatch))
-	s.submit(shell("running", "sleep 600"))
-	s.reaches("running", running)
-	s.submit(shell("queued", "true"))
-	time.Sleep(wait + time.Second) // It has been queued for longer than the wait.
-	left := time.Now()
-	worker.Close()
-	if result := s.reaches("queued", sluicev1.Status_STATUS_ERROR); result.FinishedAt.AsTime().Before(left.Add(wait)) {
-		t.Fatalf("the worker left at %v: %v", left, result)
 	}
 }

@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -19,12 +18,8 @@ import (
 	sluice "github.com/sluice-run/sluice/clients/go"
 
 	"github.com/sluice-run/sluice/internal/audit"
-	"github.com/sluice-run/sluice/internal/config"
 	"github.com/sluice-run/sluice/internal/nats/broker"
-	"github.com/sluice-run/sluice/internal/server"
 	"github.com/sluice-run/sluice/internal/server/adminapi"
-	"github.com/sluice-run/sluice/internal/testutil/servertest"
-	"github.com/sluice-run/sluice/policies"
 	adminv1 "github.com/sluice-run/sluice/proto/sluice/admin/v1"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
@@ -121,22 +116,6 @@ func TestPurgeLeavesTheContentNowhereAndTheLogWhole(t *testing.T) {
 	s.verify()
 }
 
-func retention(requests, output, log time.Duration) func(*server.Options) {
-	return func(o *server.Options) {
-		o.Config.Retention = config.Retention{Requests: config.Duration(requests), Output: config.Duration(output), Audit: config.Duration(log)}
-	}
-}
-
-// replayable counts the executions whose request is still stored.
-func (s site) replayable() int {
-	s.t.Helper()
-	bundle, err := policies.Default().Pack()
-	if err != nil {
-		s.t.Fatal(err)
-	}
-	return int(call(s, adminapi.Client.ReplayPolicy, &adminv1.Replay{Bundle: bundle}).Compared)
-}
-
 func TestPurgesAtOnceLeaveTheResult(t *testing.T) {
 	s := start(t, "")
 	request := &sluice.Request{Language: "bash", Code: "true"}
@@ -153,59 +132,5 @@ func TestPurgesAtOnceLeaveTheResult(t *testing.T) {
 	}
 	if again, err := s.Client.Run(t.Context(), request); err != nil || !again.Purged || !again.FinishedAt.AsTime().Equal(first.FinishedAt.AsTime()) {
 		t.Errorf("the same request now gives %v, %v", again, err)
-	}
-}
-
-func TestRequestsExpireApartFromOutput(t *testing.T) {
-	s := start(t, "", retention(time.Second, time.Hour, time.Hour))
-	s.run(shell("old", "echo kept"), succeeded)
-	eventually(t, "the request is gone", func() bool { time.Sleep(time.Second); return s.replayable() == 0 })
-	if result := s.get("old"); result.Stdout != "kept\n" {
-		t.Fatal(result)
-	}
-}
-
-func TestOutputExpiresApartFromRequests(t *testing.T) {
-	s := start(t, "", retention(time.Hour, time.Second, time.Hour))
-	s.run(shell("old", "echo gone"), succeeded)
-	eventually(t, "the output is gone", func() bool { return s.get("old").Stdout == "" })
-	if result := s.get("old"); result.Status != succeeded || s.replayable() != 1 {
-		t.Fatal(result)
-	}
-}
-
-func TestTheLogExpiresAndItsRestVerifies(t *testing.T) {
-	s := start(t, "", retention(time.Second, time.Second, 2*time.Second))
-	s.run(shell("old", "true"), succeeded)
-	s.reaches("old", sluicev1.Status_STATUS_NOT_FOUND)
-	call(s, adminapi.Client.Halt, &adminv1.Target{Tenant: "another"}) // The newest page always stays.
-	eventually(t, "the records are gone", func() bool { return len(s.records(&adminv1.Filter{Id: "old"})) == 0 })
-	if export := s.verify(); strings.Contains(export, `"old"`) {
-		t.Fatal(export)
-	}
-}
-
-func TestAHoldKeepsItsOwnRequestAndNoOtherTenants(t *testing.T) {
-	password := filepath.Join(t.TempDir(), "password")
-	if err := os.WriteFile(password, []byte("pw"), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	s := start(t, "accept_soft_limits := true", retention(time.Second, time.Second, time.Hour), func(o *server.Options) {
-		o.Config.Tenants = map[string]config.Tenant{}
-		for _, name := range []string{"a", "b"} {
-			o.Config.Tenants[name] = config.Tenant{Users: []config.Login{{Name: name, PasswordFile: password}}}
-		}
-	})
-	as := func(name string) site {
-		own := *s.Server
-		own.Client = sluice.New(servertest.Connect(t, broker.Remote{URL: strings.Replace(s.URL(), "//", "//"+name+":pw@", 1)}, "client"), name)
-		return site{&own, t}
-	}
-	a, b := as("a"), as("b")
-	a.run(onHold("waits"), held)
-	b.run(shell("old", "true"), succeeded)
-	b.reaches("old", sluicev1.Status_STATUS_NOT_FOUND)
-	if reviewed := call(s, adminapi.Client.Review, &adminv1.Target{Id: "waits"}); reviewed.Request.GetCode() != "true" {
-		t.Fatalf("%s", reviewed.Request)
 	}
 }

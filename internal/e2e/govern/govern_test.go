@@ -23,9 +23,7 @@ const (
 )
 
 // holds lets a test ask for a hold with the label "hold", in minutes.
-const holds = `package sluice.admission
-
-hold contains "asked for" if input.request.labels.hold
+const holds = `hold contains "asked for" if input.request.labels.hold
 
 hold_minutes contains to_number(input.request.labels.hold)
 `
@@ -39,7 +37,7 @@ type site struct {
 func start(t *testing.T, rules string, changes ...func(*server.Options)) site {
 	t.Parallel()
 	options := servertest.Options(t)
-	options.PolicyDir = servertest.Policy(t, map[string]string{"test.rego": holds + rules})
+	options.PolicyDir = servertest.Policy(t, map[string]string{"test.rego": "package sluice.admission\n\n" + holds + rules})
 	for _, change := range changes {
 		change(&options)
 	}

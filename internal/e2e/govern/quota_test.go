@@ -11,7 +11,6 @@ import (
 
 	sluice "github.com/sluice-run/sluice/clients/go"
 	"github.com/sluice-run/sluice/internal/audit"
-	"github.com/sluice-run/sluice/internal/execution/pricing"
 	"github.com/sluice-run/sluice/internal/nats/broker"
 	"github.com/sluice-run/sluice/internal/server"
 	"github.com/sluice-run/sluice/internal/server/adminapi"
@@ -81,49 +80,6 @@ func TestASlotIsFreedHoweverTheRunEnds(t *testing.T) {
 	s.run(onHold("rejected"), held)
 	call(s, adminapi.Client.Reject, &adminv1.Target{Id: "rejected"})
 	s.run(shell("last", "true"), succeeded)
-}
-
-func TestBudgetsAndRatesSayWhenToRetry(t *testing.T) {
-	s := start(t, `quotas contains {"per": "user", input.request.labels.quota: to_number(input.request.labels.most)}`, func(o *server.Options) {
-		o.Config.Prices = map[string]pricing.Price{"local": {Execution: 1}}
-	})
-	request := func(user, quota, most string) *sluice.Request {
-		return &sluice.Request{Language: "bash", Code: "for i in {1..20000}; do :; done", User: user, Labels: map[string]string{"quota": quota, "most": most}}
-	}
-	if untilMidnight := time.Until(time.Now().UTC().Truncate(24 * time.Hour).Add(24 * time.Hour)); untilMidnight < 2*time.Minute {
-		time.Sleep(untilMidnight) // A day's budget must not be renewed half-way.
-	}
-	now := time.Now().UTC()
-	tomorrow, nextMonth := now.Truncate(24*time.Hour).Add(24*time.Hour), time.Date(now.Year(), now.Month()+1, 1, 0, 0, 0, 0, time.UTC)
-	// The first user's name is a card number, which the audit log may not hold.
-	card := "4242" + "424242424242"
-	for _, c := range []struct {
-		user, quota, most string
-		renewed           time.Time
-	}{
-		{card, "usd_per_day", "1", tomorrow},
-		{"b", "usd_per_month", "0.5", nextMonth},
-		{"c", "cpu_seconds_per_day", "0.001", tomorrow},
-		{"d", "executions_per_day", "1", tomorrow},
-		{"e", "rate_per_minute", "1", time.Time{}},
-	} {
-		first := s.run(request(c.user, c.quota, c.most), succeeded)
-		if c.renewed.IsZero() {
-			c.renewed = first.AcceptedAt.AsTime().Add(time.Minute)
-		}
-		result := s.run(request(c.user, c.quota, c.most), denied)
-		retry := result.FinishedAt.AsTime().Add(result.RetryAfter.AsDuration())
-		if rule(result) != "quota-"+c.quota || retry.Before(c.renewed) || retry.After(c.renewed.Add(30*time.Second)) {
-			t.Errorf("%s is renewed at %v: %v", c.quota, c.renewed, result)
-		}
-	}
-	totals := call(s, adminapi.Client.GetUsage, &adminv1.UsageQuery{Filter: &adminv1.Filter{User: card}}).Totals
-	if len(totals) != 1 || totals[0].Executions != 2 || totals[0].Used.Usd != 1 {
-		t.Errorf("usage: %+v", totals)
-	}
-	if strings.Contains(s.verify(), card) {
-		t.Error("the card number is in the audit log")
-	}
 }
 
 func TestARefusalByOneQuotaUsesUpNoOther(t *testing.T) {

@@ -2,10 +2,13 @@
 package storetest
 
 import (
+	"bytes"
 	"crypto/ed25519"
 	"errors"
 	"log/slog"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"google.golang.org/protobuf/proto"
@@ -15,6 +18,8 @@ import (
 	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/internal/testutil/natstest"
 	"github.com/sluice-run/sluice/pipeline"
+	"github.com/sluice-run/sluice/plugins"
+	"github.com/sluice-run/sluice/policies"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
@@ -58,6 +63,31 @@ func (s *Store) Ledger() *audit.Ledger {
 	return ledger
 }
 
+// SetPolicy makes the default policy live, with rules added to its package sluice.admission.
+// No analyzer runs under it, and bash needs none. It returns the revision's digest.
+func SetPolicy(tb testing.TB, st *store.Store, rules string) string {
+	tb.Helper()
+	bundle := policies.Default()
+	bundle["test.rego"] = []byte("package sluice.admission\n\n" + strings.TrimSpace(rules) + "\n")
+	bundle["data.yaml"] = []byte(strings.NewReplacer(
+		"disabled: []", "disabled: ["+strings.Join(plugins.BuiltinNames(), ", ")+"]",
+		"unanalyzed_languages: []", "unanalyzed_languages: [bash]",
+	).Replace(string(bundle["data.yaml"])))
+
+	digest := bundle.Digest()
+	archive, err := bundle.Pack()
+	if err == nil {
+		_, err = st.Blobs.Write(tb.Context(), store.KindPolicy, store.BlobName(digest), bytes.NewReader(archive))
+	}
+	if err == nil {
+		err = st.Registry.Set(tb.Context(), store.KindPolicy, store.PolicyLive, store.Revision{Digest: digest, Time: time.Now()})
+	}
+	if err != nil {
+		tb.Fatal(err)
+	}
+	return digest
+}
+
 // Log returns a logger that writes to the test's output.
 func Log(tb testing.TB) *slog.Logger { return slog.New(slog.NewTextHandler(tb.Output(), nil)) }
 
@@ -85,19 +115,23 @@ func (s *Store) Head(id string) *pipeline.Execution {
 	return x
 }
 
-// Notes returns the outcomes of the journal's notes of one kind, oldest first.
-func (s *Store) Notes(kind string) (outcomes []string) {
-	s.tb.Helper()
-	journal := s.Stream(pipeline.JournalStream)
+// Notes returns the journal's notes of one kind, oldest first.
+func Notes(tb testing.TB, st *store.Store, kind string) (notes []*sluicev1.Note) {
+	tb.Helper()
+	journal := st.Stream(pipeline.JournalStream)
 	for seq := uint64(1); ; seq++ {
-		msg, err := journal.Next(s.tb.Context(), pipeline.NoteSubject(kind), seq)
+		msg, err := journal.Next(tb.Context(), pipeline.NoteSubject(kind), seq)
 		if errors.Is(err, store.ErrNotFound) {
-			return outcomes
+			return notes
 		}
-		s.check(err)
 		note := new(sluicev1.Note)
-		s.check(proto.Unmarshal(msg.Data, note))
-		outcomes = append(outcomes, note.Outcome)
+		if err == nil {
+			err = proto.Unmarshal(msg.Data, note)
+		}
+		if err != nil {
+			tb.Fatal(err)
+		}
+		notes = append(notes, note)
 		seq = msg.Sequence
 	}
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -17,6 +19,9 @@ import (
 type hangingProvider struct {
 	step    string
 	deleted bool
+
+	mu       sync.Mutex
+	renewals []float64
 }
 
 func (p *hangingProvider) do(ctx context.Context, step string) error {
@@ -45,12 +50,22 @@ func (p *hangingProvider) Delete(context.Context, string) error {
 	return nil
 }
 
+func (p *hangingProvider) Extend(_ context.Context, lifetime time.Duration) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.renewals = append(p.renewals, lifetime.Seconds())
+	return nil
+}
+
 func (*hangingProvider) List(context.Context) ([]Listed, error) { return nil, nil }
 func (*hangingProvider) ID() string                             { return "instance" }
 
+var limits = sandboxes.Limits{MemoryMB: 64, CPUs: 1, Processes: 8, DiskMB: 8, AllowSoft: true}
+
 func TestAStartThatHangsIsGivenUp(t *testing.T) {
 	agent := testenv.Agent(t)
-	for step, limit := range map[string]time.Duration{"create": createTimeout, "upload": startTimeout, "exec": startTimeout, "agent": startTimeout} {
+	timeouts := map[string]time.Duration{"create": createTimeout, "upload": startTimeout, "exec": startTimeout, "agent": startTimeout}
+	for step, limit := range timeouts {
 		synctest.Test(t, func(t *testing.T) {
 			driver := &hangingProvider{step: step}
 			provider := Provider{Driver: driver, Info: sandboxes.Info{Name: "test"}, NoStdin: true}
@@ -59,7 +74,6 @@ func TestAStartThatHangsIsGivenUp(t *testing.T) {
 				t.Fatal(err)
 			}
 			began := time.Now()
-			limits := sandboxes.Limits{MemoryMB: 64, CPUs: 1, Processes: 8, DiskMB: 8, AllowSoft: true}
 			_, err = backend.Start(t.Context(), sandboxes.Spec{Limits: limits})
 			if !errors.Is(err, sandboxes.ErrUnavailable) || time.Since(began) > limit {
 				t.Errorf("%s: got %v after %s", step, err, time.Since(began))
@@ -69,4 +83,26 @@ func TestAStartThatHangsIsGivenUp(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestTheLeaseIsRenewedUpToTheDeadline(t *testing.T) {
+	agent := testenv.Agent(t)
+	synctest.Test(t, func(t *testing.T) {
+		// The agent never answers, so the start lasts for as long as the link does.
+		driver := new(hangingProvider)
+		provider := Provider{Driver: driver, Info: sandboxes.Info{Name: "test"}, NoStdin: true, Extends: true}
+		backend, err := New(provider, hosted.Config{Agent: agent, StateDir: t.TempDir(), LeaseSeconds: 50})
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer backend.Close()
+		began := time.Now()
+		_, err = backend.Start(t.Context(), sandboxes.Spec{Limits: limits, Lifetime: 75 * time.Second})
+		if err == nil || time.Since(began) != 75*time.Second || !driver.deleted {
+			t.Errorf("got %v after %s; deleted: %v", err, time.Since(began), driver.deleted)
+		}
+		if want := []float64{50, 50, 45, 35, 25, 15, 5}; !slices.Equal(driver.renewals, want) {
+			t.Errorf("it was renewed for %v seconds, want %v", driver.renewals, want)
+		}
+	})
 }

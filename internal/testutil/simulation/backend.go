@@ -1,0 +1,195 @@
+package simulation
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"io/fs"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/sluice-run/sluice/sandboxes"
+)
+
+// A Backend starts sandboxes that only pretend to run code, since a real process cannot
+// follow a fake clock. A program is a list of these commands, with semicolons between:
+//
+//	echo TEXT    print a line
+//	sleep N      wait for N seconds
+//	exit N       end with that status
+//	append TEXT  add a line to the sandbox's one file, which is saved with a session
+//	cat          print that file
+//	crash        lose the sandbox
+//
+// A program that reaches its end has used one second of CPU time.
+type Backend struct {
+	// Description is what Info returns. Set it before a worker starts.
+	Description sandboxes.Info
+
+	mu      sync.Mutex
+	onStart func(context.Context) error
+	counts  Counts
+	// crashed is closed to lose the sandboxes that exist.
+	crashed chan struct{}
+}
+
+// Counts says what a [Backend] has done.
+type Counts struct {
+	// Starts counts the calls of Start, and Runs the programs that began.
+	Starts, Runs int
+	// Open counts the sandboxes that exist now, and Paused those of them that are paused.
+	Open, Paused int
+}
+
+// NewBackend returns a back end that policy knows by a name, such as "gvisor".
+func NewBackend(name string) *Backend {
+	info := sandboxes.Info{Name: name, Isolation: "userspace-kernel", Runtime: "simulation"}
+	return &Backend{Description: info, crashed: make(chan struct{})}
+}
+
+// OnStart has each start call hook first, and fail with its error.
+func (b *Backend) OnStart(hook func(context.Context) error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.onStart = hook
+}
+
+// Fail makes each start fail with an error. Nil lets them succeed again.
+func (b *Backend) Fail(err error) { b.OnStart(func(context.Context) error { return err }) }
+
+// Crash loses each sandbox whose program is in a sleep.
+func (b *Backend) Crash() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	close(b.crashed)
+	b.crashed = make(chan struct{})
+}
+
+// Counts returns what the back end has done so far.
+func (b *Backend) Counts() Counts {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.counts
+}
+
+func (b *Backend) add(count *int, n int) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	*count += n
+}
+
+// Info implements [sandboxes.Backend].
+func (b *Backend) Info() sandboxes.Info { return b.Description }
+
+// Sweep implements [sandboxes.Backend].
+func (*Backend) Sweep(context.Context) error { return nil }
+
+// Close implements [sandboxes.Backend].
+func (*Backend) Close() error { return nil }
+
+// Start implements [sandboxes.Backend].
+func (b *Backend) Start(ctx context.Context, _ sandboxes.Spec) (sandboxes.Sandbox, error) {
+	b.mu.Lock()
+	b.counts.Starts++
+	hook, crashed := b.onStart, b.crashed
+	b.mu.Unlock()
+	if hook != nil {
+		if err := hook(ctx); err != nil {
+			return nil, err
+		}
+	}
+	b.add(&b.counts.Open, 1)
+	s := &sandbox{backend: b, crashed: crashed}
+	if b.Description.Pauses {
+		return pausable{s}, nil
+	}
+	return s, nil
+}
+
+type sandbox struct {
+	// The embedded interface is nil: a test that calls a method not defined here panics.
+	sandboxes.Session
+	backend *Backend
+	crashed <-chan struct{}
+	file    bytes.Buffer
+	closed  sync.Once
+}
+
+func (s *sandbox) Run(ctx context.Context, cmd sandboxes.Command) (sandboxes.Exit, error) {
+	s.backend.add(&s.backend.counts.Runs, 1)
+	timeout := time.After(cmd.Timeout)
+	for command := range strings.SplitSeq(string(cmd.Code), ";") {
+		verb, text, _ := strings.Cut(strings.TrimSpace(command), " ")
+		number, _ := strconv.Atoi(text)
+		var err error
+		switch verb {
+		case "echo":
+			_, err = fmt.Fprintln(cmd.Stdout, text)
+		case "append":
+			fmt.Fprintln(&s.file, text)
+		case "cat":
+			_, err = cmd.Stdout.Write(s.file.Bytes())
+		case "exit":
+			return sandboxes.Exit{Code: number}, nil
+		case "crash":
+			err = sandboxes.ErrLost
+		case "sleep":
+			select {
+			case <-time.After(time.Duration(number) * time.Second):
+			case <-timeout:
+				return sandboxes.Exit{TimedOut: true}, nil
+			case <-s.crashed:
+				err = sandboxes.ErrLost
+			case <-ctx.Done():
+				err = context.Cause(ctx)
+			}
+		default:
+			return sandboxes.Exit{Code: 127}, nil
+		}
+		if err != nil {
+			return sandboxes.Exit{}, err
+		}
+	}
+	return sandboxes.Exit{CPUTime: time.Second}, nil
+}
+
+func (s *sandbox) Turn(ctx context.Context, cmd sandboxes.Command) (sandboxes.Outcome, error) {
+	exit, err := s.Run(ctx, cmd)
+	return sandboxes.Outcome{Exit: exit}, err
+}
+
+func (*sandbox) WriteFile(context.Context, string, fs.FileMode, io.Reader) error { return nil }
+
+func (*sandbox) Collect(context.Context, []string, func(sandboxes.File, io.Reader) error) error {
+	return nil
+}
+
+func (s *sandbox) Save(_ context.Context, to io.Writer) error {
+	_, err := to.Write(s.file.Bytes())
+	return err
+}
+
+func (s *sandbox) Restore(_ context.Context, from io.Reader) error {
+	_, err := s.file.ReadFrom(from)
+	return err
+}
+
+func (s *sandbox) Close() error {
+	s.closed.Do(func() { s.backend.add(&s.backend.counts.Open, -1) })
+	return nil
+}
+
+type pausable struct{ *sandbox }
+
+func (p pausable) Pause(context.Context) error {
+	p.backend.add(&p.backend.counts.Paused, 1)
+	return nil
+}
+
+func (p pausable) Unpause(context.Context) error {
+	p.backend.add(&p.backend.counts.Paused, -1)
+	return nil
+}
