@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/sluice-run/sluice/internal/scan/mask"
+	"github.com/sluice-run/sluice/internal/scan/table"
 )
 
 // Version 1 has no editor state. Snapshots of sessions hold such cursors.
@@ -27,6 +28,7 @@ type cursor struct {
 	active []span
 	// context is the text just before consumed.
 	context []byte
+	tables  table.State
 	editor  mask.Editor
 }
 
@@ -52,6 +54,7 @@ func (c *cursor) encode() []byte {
 		text(string(s.action))
 	}
 	text(string(c.context))
+	text(string(c.tables.Append(nil)))
 	return c.editor.Save(b)
 }
 
@@ -87,6 +90,9 @@ func decodeCursor(b []byte) (c cursor, err error) {
 		c.active = append(c.active, span{number(), number(), string(text()), string(text()), Action(text())})
 	}
 	c.context = text()
+	if c.tables.StartAt(c.seen); hasEditor && c.tables.Decode(text()) != nil {
+		err = errCursor
+	}
 	if c.editor.Reset(c.masked); hasEditor {
 		if c.editor.Restore(b) != nil || c.editor.Offset() != c.masked {
 			err = errCursor

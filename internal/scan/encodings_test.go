@@ -67,7 +67,9 @@ func (g generator) medley(pieces int) []byte {
 	var out []byte
 	for range pieces {
 		var piece string
-		switch g.IntN(8) {
+		switch g.IntN(9) {
+		case 8:
+			piece = "\n" + g.table()
 		case 0:
 			piece = g.vendorSample().text
 		case 1:

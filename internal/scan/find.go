@@ -48,6 +48,7 @@ type finder struct {
 	places    []index.Place
 	again     []index.Place // to be tried in the unescaped text
 	openings  []index.Place // of encoded stretches
+	cues      []int         // the places that the reader of tables needs
 	stretches []opened
 }
 
@@ -58,7 +59,7 @@ type opened struct {
 
 // find returns the hits in text, which hold until the next call.
 func (f *finder) find(text []byte, final bool) []hit {
-	f.hits, f.again, f.openings = f.hits[:0], f.again[:0], f.openings[:0]
+	f.hits, f.again, f.openings, f.cues = f.hits[:0], f.again[:0], f.openings[:0], f.cues[:0]
 	u := &f.unescaped
 	if f.depth < maxDepth {
 		u.Reset(text, final)
@@ -71,6 +72,10 @@ func (f *finder) find(text []byte, final bool) []hit {
 	f.places = f.tail(f.index.Find(f.places[:0], text, 0, len(text)), text, final)
 	for _, place := range f.places {
 		t := &f.targets[place.ID]
+		if t.cue {
+			f.cues = append(f.cues, place.Pos)
+			continue
+		}
 		if t.codec != nil {
 			f.openings = append(f.openings, index.Place{Pos: u.Position(place.Pos), ID: place.ID})
 			continue
@@ -151,7 +156,7 @@ func (f *finder) try(t *target, text []byte, pos int, final bool) (from, reach i
 	if t.lead.WholeNumber && rules.AfterDecimalPoint(text[:pos]) {
 		return from, reach
 	}
-	if t.sieve != nil {
+	if t.sieve != nil && isASCII(text[pos:]) {
 		for alive := t.sieve.pass(text[pos:]); alive != 0; alive &= alive - 1 {
 			for _, id := range t.sieve.rules[bits.TrailingZeros64(alive)] {
 				reach = max(reach, f.attempt(id, text, pos, final))
@@ -191,11 +196,6 @@ func (f *finder) attempt(id int, text []byte, pos int, final bool) (reach int) {
 		m := rules.Match{
 			Before: text[max(0, pos-rules.Lookbehind-rule.Context):r.From],
 			Name:   text[pos:r.From], Value: text[r.From:r.To], After: text[r.To:r.End],
-		}
-		if rule.Verify != nil {
-			if _, valid := rule.Verify(m.Value); !valid {
-				break
-			}
 		}
 		if rule.Check != nil && !rule.Check(m) {
 			break

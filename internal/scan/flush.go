@@ -34,6 +34,7 @@ func (s *Scanner) flush(cursor, pending []byte, how ending, o Options) (Step, er
 	c.flushed = c.consumed + int64(len(held))
 	c.masked = c.flushed
 	c.editor.Reset(c.flushed)
+	c.tables.Break()
 	step.Cursor = c.encode()
 	return step, err
 }

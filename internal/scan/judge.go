@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/sluice-run/sluice/internal/scan/match"
 	"github.com/sluice-run/sluice/internal/scan/rules"
 )
 
@@ -130,7 +129,7 @@ func (st *stream) fingerprint(category string, canonical, value []byte) string {
 	case canonical != nil:
 		value = canonical
 	case category == Card || category == BankAccount || category == NationalID:
-		value = slices.DeleteFunc(bytes.Clone(value), func(b byte) bool { return !match.Word.Has(b) })
+		value = bytes.ToUpper(rules.Digits(value))
 	}
 	return fingerprint(st.mac, st.sum[:0], value)
 }

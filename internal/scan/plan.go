@@ -1,9 +1,12 @@
 package scan
 
 import (
+	"slices"
+
 	"github.com/sluice-run/sluice/internal/scan/decode"
 	"github.com/sluice-run/sluice/internal/scan/index"
 	"github.com/sluice-run/sluice/internal/scan/rules"
+	"github.com/sluice-run/sluice/internal/scan/table"
 )
 
 // A plan is a set of rules arranged for searching. It is immutable.
@@ -12,6 +15,8 @@ type plan struct {
 	// markers holds the marker of each rule.
 	markers []string
 	index   *index.Index
+	// firstColumn is where the rules for the kinds of column start, or 0 if tables are not read.
+	firstColumn int
 	// targets holds what each ID of the index stands for.
 	targets []target
 	// anchored lists the targets whose matches start before their lead.
@@ -20,16 +25,17 @@ type plan struct {
 	lookbehind int
 }
 
-// A target is an encoding to open, or the rules that share one lead.
+// A target is an encoding to open, the cues of tables, or the rules that share one lead.
 type target struct {
 	codec *decode.Codec
+	cue   bool
 	rules []int
 	lead  rules.Lead
 	sieve *sieve
 }
 
 func newPlan(list []*rules.Rule, encodings bool) *plan {
-	p := &plan{rules: list, index: new(index.Index), lookbehind: rules.Lookbehind}
+	p := &plan{rules: slices.Clip(list), index: new(index.Index), lookbehind: rules.Lookbehind}
 	if encodings {
 		for _, codec := range decode.Codecs() {
 			p.index.AddShape(len(p.targets), codec.Opening, false)
@@ -49,6 +55,17 @@ func newPlan(list []*rules.Rule, encodings bool) *plan {
 			lead, shared[rule.Lead] = *rule.Lead, len(p.targets)
 		}
 		p.add(target{rules: []int{i}, lead: lead})
+	}
+	if encodings {
+		for _, cue := range table.Cues() {
+			p.index.AddText(len(p.targets), cue)
+		}
+		p.targets = append(p.targets, target{cue: true})
+		p.firstColumn = len(list)
+		for _, rule := range columnRules() {
+			p.rules = append(p.rules, rule)
+			p.markers = append(p.markers, "[REDACTED:"+rule.Class+"]")
+		}
 	}
 	for i := range p.targets {
 		if t := &p.targets[i]; len(t.rules) > 1 && t.lead.MaxBack == 0 {

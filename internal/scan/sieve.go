@@ -1,6 +1,11 @@
 package scan
 
-import "github.com/sluice-run/sluice/internal/scan/match"
+import (
+	"encoding/binary"
+	"slices"
+
+	"github.com/sluice-run/sluice/internal/scan/match"
+)
 
 const (
 	// sieveWidth is how many bytes a sieve reads.
@@ -19,9 +24,9 @@ type sieve struct {
 }
 
 func (s *sieve) add(rule int, p *match.Program) {
-	openings, ok := p.Openings(sieveDepth, sieveWidth, 24)
+	openings, ok := p.ASCIIOpenings(sieveDepth, sieveWidth, 24)
 	if !ok {
-		openings = [][]match.Set{p.Columns(sieveWidth)}
+		openings, _ = p.ASCIIOpenings(0, sieveWidth, 1)
 	}
 	for _, opening := range openings {
 		// Openings may share a bit, which only lets more through.
@@ -34,6 +39,14 @@ func (s *sieve) add(rule int, p *match.Program) {
 			}
 		}
 	}
+}
+
+// isASCII reports whether a sieve can judge the start of text. Characters of several bytes would blur its columns.
+func isASCII(text []byte) bool {
+	if len(text) < sieveWidth {
+		return !slices.ContainsFunc(text, func(b byte) bool { return b >= 0x80 })
+	}
+	return (binary.LittleEndian.Uint64(text)|binary.LittleEndian.Uint64(text[8:]))&0x8080808080808080 == 0
 }
 
 // pass returns the bits of the openings that the start of text fits.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/sluice-run/sluice/internal/scan/match"
 	"github.com/sluice-run/sluice/internal/scan/rules"
+	"github.com/sluice-run/sluice/internal/scan/table"
 )
 
 const (
@@ -162,6 +163,13 @@ func (st *stream) search(f *finder, how ending, checkpoint bool) error {
 		hits = force(f, text, hits, resume, old)
 	}
 
+	if f.firstColumn > 0 {
+		var err error
+		if hits, err = st.withCells(f, text, hits, how != open); err != nil {
+			return err
+		}
+	}
+
 	// Hits are judged in order, so all from hold on wait for the first undecided one.
 	hold := len(text)
 	for _, h := range hits {
@@ -182,7 +190,7 @@ func (st *stream) search(f *finder, how ending, checkpoint bool) error {
 		return later || h.from < consumed
 	})
 	slices.SortFunc(hits, f.order)
-	for _, h := range hits {
+	for _, h := range st.withoutChance(f.plan, hits) {
 		if err := st.judge(f.plan, h, forced && h.to == len(text)); err != nil || st.blocked {
 			return err
 		}
@@ -195,6 +203,7 @@ func (st *stream) search(f *finder, how ending, checkpoint bool) error {
 	}
 	st.consumed, st.resume = st.base+int64(hold), st.base+int64(resume)
 	st.active = slices.DeleteFunc(st.active, func(s span) bool { return s.end <= st.consumed })
+	st.tables.Pending = slices.DeleteFunc(st.tables.Pending, func(c table.Cell) bool { return c.From < st.consumed })
 
 	// Keep as much earlier text as the attempts from resume on can look back at.
 	u := &f.unescaped

@@ -29,7 +29,9 @@ func (st *stream) withPartials(p *plan, text []byte, hits []hit) []hit {
 		}
 		// This takes in the half of an escape, or the last bits of base64, that did not decode.
 		h.to = max(h.to, end)
-		covers := func(w hit) bool { return w.from <= h.from && w.to >= h.to && !st.harmless(p.rules[w.rule]) }
+		covers := func(w hit) bool {
+			return w.from <= h.from && w.to >= h.to && !st.harmless(p.rules[w.rule]) && p.rules[w.rule].IsValid(w.value)
+		}
 		if !slices.ContainsFunc(whole, covers) {
 			hits = append(hits, h)
 		}

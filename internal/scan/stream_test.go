@@ -174,7 +174,7 @@ func TestSearchFindsWhatBruteForceDoes(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	p = newPlan(p.rules, false)
+	p = newPlan(p.rules[:p.firstColumn], false)
 	type key struct{ from, to, rule int }
 	fast, slow := &finder{plan: p}, &finder{plan: p}
 	for seed := range uint64(rounds(20)) {

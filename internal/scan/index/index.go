@@ -9,6 +9,7 @@ package index
 
 import (
 	"encoding/binary"
+	"slices"
 
 	"github.com/sluice-run/sluice/internal/scan/match"
 )
@@ -37,6 +38,25 @@ func (x *Index) Add(id int, p *match.Program) {
 		columns = columns[:len(columns)-1]
 	}
 	x.AddShape(id, columns, false)
+}
+
+// AddText indexes a text of three bytes or more, in any case of its ASCII letters.
+func (x *Index) AddText(id int, text string) {
+	opening := slices.Repeat([]match.Set{match.Any}, 8)
+	for i, b := range []byte(text[:min(len(text), len(opening))]) {
+		opening[i] = match.Set{}
+		opening[i].Add(b)
+		if b|0x20-'a' < 26 {
+			opening[i].Add(b ^ 0x20)
+		}
+	}
+	x.literals.addOpenings(id, [][]match.Set{opening}, func(list []entry, e entry) []entry {
+		// Merged, the texts of one ID would let through much that none of them is.
+		if slices.Contains(list, e) {
+			return list
+		}
+		return append(list, e)
+	})
 }
 
 // AddShape indexes a pattern of one byte from each column, fewer than Width of

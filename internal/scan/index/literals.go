@@ -55,9 +55,11 @@ func merge(list []entry, e entry) []entry {
 // add reports whether the program opens in few enough ways.
 func (l *literals) add(id int, p *match.Program) bool {
 	openings, ok := p.Openings(4, 8, maxGrams)
-	if !ok {
-		return false
-	}
+	return ok && l.addOpenings(id, openings, merge)
+}
+
+// addOpenings takes eight columns for each.
+func (l *literals) addOpenings(id int, openings [][]match.Set, add func([]entry, entry) []entry) bool {
 	grams := make([][]uint64, len(openings))
 	total := 0
 	for i, opening := range openings {
@@ -80,7 +82,7 @@ func (l *literals) add(id int, p *match.Program) bool {
 			h := hash(gram)
 			l.hashes[h] |= 1 << (gram & 7)
 			l.fifths[h] |= fifths
-			l.buckets[h>>6] = merge(l.buckets[h>>6], e)
+			l.buckets[h>>6] = add(l.buckets[h>>6], e)
 			l.byFirst[byte(gram)] = merge(l.byFirst[byte(gram)], e)
 		}
 	}

@@ -36,7 +36,10 @@ func (p place) step(take func(Set, place)) {
 		}
 	case opRune:
 		if p.taken == 0 {
-			take(in.first, place{in, 1})
+			if s := in.first.And(ascii); s != (Set{}) {
+				take(s, place{in: in.next})
+			}
+			take(in.first.And(ascii.Not()), place{in, 1})
 			return
 		}
 		if p.taken < utf8.UTFMax {
@@ -58,11 +61,11 @@ func (p place) step(take func(Set, place)) {
 // values that it can have.
 func (p *Program) Columns(n int) []Set {
 	columns := make([]Set, n)
-	place{in: p.loaded().start}.columns(columns)
+	place{in: p.loaded().start}.columns(columns, Any)
 	return columns
 }
 
-func (p place) columns(columns []Set) {
+func (p place) columns(columns []Set, within Set) {
 	var buffers [2][16]place
 	places, next := append(buffers[0][:0], p), buffers[1][:0]
 	for i := range columns {
@@ -70,7 +73,7 @@ func (p place) columns(columns []Set) {
 		for _, at := range places {
 			at.step(func(s Set, to place) {
 				columns[i] = columns[i].Or(s)
-				if !slices.Contains(next, to) {
+				if s.And(within) != (Set{}) && !slices.Contains(next, to) {
 					next = append(next, to)
 				}
 			})
@@ -82,17 +85,26 @@ func (p place) columns(columns []Set) {
 // Openings returns every way for the first depth bytes of a match to read, each
 // continued to width columns, or false if there are more than limit.
 func (p *Program) Openings(depth, width, limit int) ([][]Set, bool) {
+	return p.openings(depth, width, limit, Any)
+}
+
+// ASCIIOpenings is Openings for a text whose first width bytes are ASCII.
+func (p *Program) ASCIIOpenings(depth, width, limit int) ([][]Set, bool) {
+	return p.openings(depth, width, limit, ascii)
+}
+
+func (p *Program) openings(depth, width, limit int, within Set) ([][]Set, bool) {
 	var all [][]Set
 	path := make([]Set, width)
 	var walk func(at place, n int)
 	walk = func(at place, n int) {
 		if n == depth {
-			at.columns(path[n:])
+			at.columns(path[n:], within)
 			all = append(all, slices.Clone(path))
 			return
 		}
 		at.step(func(s Set, to place) {
-			if len(all) <= limit {
+			if len(all) <= limit && s.And(within) != (Set{}) {
 				path[n] = s
 				walk(to, n+1)
 			}

@@ -11,6 +11,7 @@ var (
 	// Word holds the bytes that \w matches.
 	Word = SetOf("a-zA-Z0-9_")
 
+	ascii        = SetOf("\x00-\x7F")
 	continuation = SetOf("\x80-\xBF")
 )
 

@@ -45,14 +45,28 @@ func cardRules() []*Rule {
 }
 
 func bareCard(pattern string) *Rule {
-	rule := bare("card", Card, pattern, func([]byte) bool { return true })
+	rule := bare("card", Card, pattern, nil)
+	// In the name of a resource at AWS, twelve digits between colons are an account.
+	rule.Check = func(m Match) bool {
+		return startsNumber(m.Before) && (len(m.Value) > 12 || last(m.Before, 1) != ':' || last(m.After, 1) != ':')
+	}
 	rule.Verify = verifyCard
 	return rule
 }
 
+// IsValid reports whether a match passes the rule's Verify, if it has one.
+func (r *Rule) IsValid(value []byte) bool {
+	if r.Verify == nil {
+		return true
+	}
+	_, valid := r.Verify(value)
+	return valid
+}
+
 func verifyCard(value []byte) (checksum, valid bool) {
-	digits := Digits(value)
-	return onDigits(luhn)(digits), onDigits(isBareCard)(digits)
+	digits := digitValues(Digits(value))
+	checksum = luhn(digits)
+	return checksum, checksum && isBareCard(digits)
 }
 
 // inRow reports whether four groups of four digits are a row of numbers, or part of one.
@@ -120,7 +134,7 @@ var issuers = []issuer{
 	{2200, 2205, []int{16}},                                             // Mir and Borica
 	{5018, 5020, maestro}, {5038, 5038, maestro}, {5893, 5893, maestro}, // Maestro and Dankort
 	{6304, 6304, maestro}, {6390, 6390, maestro}, {6759, 6763, maestro}, // Maestro
-	{604, 604, maestro}, {5600, 5899, []int{16}}, {6700, 6799, []int{16}}, // Maestro
+	{604, 604, maestro}, {5600, 5899, []int{12, 16}}, {6700, 6799, []int{16}}, // Maestro
 	{5060, 5099, []int{16}}, {6060, 6089, []int{16}}, {6360, 6379, []int{16}}, // Verve, Elo, RuPay, Hipercard and InterPayment
 	{8600, 8600, []int{16}}, {9704, 9704, []int{16}}, {9792, 9792, []int{16}}, // Uzcard, Napas and Troy
 	{9860, 9860, []int{16}}, {5000, 5099, nil}, {6000, 6999, nil}, {8200, 8299, nil}, // Humo, and the rest of Maestro and RuPay

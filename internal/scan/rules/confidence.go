@@ -102,7 +102,7 @@ func rateNumber(class string, value []byte) Confidence {
 	}
 }
 
-var withoutChecksum = []string{"us-ssn", "uk-nino", "passport", "passport-number", "account-number"}
+var withoutChecksum = []string{"us-ssn", "uk-nino", "national-id-number", "passport-number", "account-number", "card-security-code"}
 
 // exampleNumbers holds the numbers that payment processors publish for tests, and those that registries print as samples.
 var exampleNumbers = map[string][]string{

@@ -172,3 +172,6 @@ func isIPv6(m Match) bool {
 	addr, err := netip.ParseAddr(string(m.Value))
 	return err == nil && !addr.IsMulticast()
 }
+
+// ReadsAsWords reports whether a value is more like names in source code than like random characters.
+func ReadsAsWords(value []byte) bool { return wordiness(value) >= 0.5 }

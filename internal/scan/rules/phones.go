@@ -30,9 +30,9 @@ func phoneRules() []*Rule {
 		return &Rule{
 			Class: "phone", Category: Phone, Lead: numberLead(),
 			// A further group is matched so that the check can refuse it.
-			Program: compile(`\b((?:` + strings.Join(forms, "|") + `)` + extension + `?)(?: [\da-f]{2}[ \n]|:\d|` + numberEnd + `)`),
+			Program: compile(`\b((?:` + strings.Join(forms, "|") + `)` + extension + `?)(?: {1,2}[\da-f]{2}[ \n]|:\d|` + numberEnd + `)`),
 			Check: func(m Match) bool {
-				inRow := last(m.Before, 1) == ' ' && last(m.Before, 4) == ' ' && isDigit(last(m.Before, 2)) || len(m.After) == 4
+				inRow := afterNumber(m.Before) || len(m.After) >= 4 && m.After[0] == ' '
 				inTime := last(m.Before, 1) == ':' && isDigit(last(m.Before, 2)) || len(m.After) == 2 && m.After[0] == ':'
 				spaced := bytes.IndexByte(m.Value, ' ') >= 0
 				return startsNumber(m.Before) && !(spaced && (inRow || inTime)) && hasDigits(m.Value, fewest, most)
@@ -50,12 +50,15 @@ func phoneRules() []*Rule {
 		national(10, 12, `0[1-9]\d{0,3}(?:[ /-]| / )\d{5,8}`),
 		national(9, 11, `0[1-9]\d{0,3} \d{3,4} \d{3,4}`, `0[1-9]\d{0,3}-\d{3,4}-\d{3,4}`, `0[1-9]\d\d-\d\d-\d{4}`),
 		national(10, 10, `0[1-9](?: \d\d){4}`, `0[1-9](?:\.\d\d){4}`, `0[1-9]\d{0,2}[ /-]\d{2,3}[ .]\d\d[ .]\d\d`),
-		national(11, 15, `00[1-9]\d{0,2}[ -]\d{1,4}[ -]\d{3,8}(?:[ -]\d{2,4}){0,2}`),
+		national(11, 15, `00[1-9]\d{0,2}[ -][1-9]\d{0,3}[ -]\d{3,8}(?:[ -]\d{2,4}){0,2}`),
 		// Russia, Brazil and China
-		national(11, 11, `8[ -]\d{3}[ -]\d{3}-\d\d-\d\d`, `[1-9]\d 9\d{4}-\d{4}`, `1[3-9]\d-\d{4}-\d{4}`),
+		national(10, 11, `8[ -]\d{3}[ -]\d{3}-\d\d-\d\d`, `[1-9]\d (?:9\d|[3-9])\d{3}-\d{4}`, `1[3-9]\d-\d{4}-\d{4}`),
 		labelled("phone", Phone, keywords, `\d{1,5}\)?(?:`+phoneGap+`?\d{2,4}){2,4}`+extension+`?`, isNamedPhone),
 	}
 }
+
+// afterNumber reports whether a text ends in a byte of a hex dump or in its offset, and then a space or two.
+var afterNumber = shape(`(?: (?:\d[\da-f]|[a-f]\d|[acef][a-f])|0[\da-f]{3}0) {1,2}$`)
 
 // withoutExtension also takes a number that has none.
 func withoutExtension(value []byte) []byte {
