@@ -37,6 +37,13 @@ def test_rich_results(client: sluice.Client) -> None:
     assert result.for_model().count("ZeroDivisionError") == 1
 
 
+def test_a_file_that_was_not_inspected_says_so(client: sluice.Client) -> None:
+    result = client.run("open('a.bin', 'wb').write(bytes(99))", artifacts=["a.bin"])
+    assert "warning: not inspected" in result.for_model()
+    with pytest.warns(sluice.FileWarning, match="a.bin was not inspected"):
+        assert client.read(result.artifacts[0]) == bytes(99)
+
+
 def test_a_sessions_files(client: sluice.Client, tmp_path: Path) -> None:
     with client.session(env={"ONLY": "for code"}) as session:
         session.write({"out/[a]*.txt": "odd", "out/a.txt": TOKEN})

@@ -17,7 +17,7 @@ func (w *walker) multipart(path string, at *io.SectionReader) {
 	for w.admit(path) {
 		part, err := form.NextRawPart()
 		if err != nil {
-			if err != io.EOF { //nolint:errorlint // It is wrapped if the form is cut short.
+			if err != io.EOF { // It is wrapped if the form is cut short.
 				w.damaged(path)
 			}
 			return

@@ -92,7 +92,10 @@ func walk(tb testing.TB, file string, limits Limits) walked {
 }
 
 func TestTextIsPlain(t *testing.T) {
-	for _, text := range []string{"", "a", "\uFEFFa\r\nb", "caf\xe9", "\x1b[1mbold\x1b[0m", "PK is not a zip", strings.Repeat("é", format.SniffLen)} {
+	for _, text := range []string{
+		"", "a", "\uFEFFa\r\nb", "caf\xe9", "\x1b[1mbold\x1b[0m", strings.Repeat("é", format.SniffLen),
+		"PK is not a zip", "PAR1,PAR2\n", "PARENT\n", "x^2 + 1", "--b\r\nContent-Type: text/plain\r\n\r\na",
+	} {
 		if got := walk(t, text, Limits{}); got.kind != Plain || got.text["f"] != text || len(got.text) != 1 || got.opaque != nil {
 			t.Errorf("%.20q: got %+.60v", text, got)
 		}
@@ -102,7 +105,8 @@ func TestTextIsPlain(t *testing.T) {
 func TestEveryPartIsFound(t *testing.T) {
 	bzip2 := exec.Command(testenv.Tool(t, "python3"), "-c", "import bz2, sys; sys.stdout.buffer.write(bz2.compress(b'squeezed'))")
 	nested := gzipOf("outer name", tarOf("docs/b.zip", zipOf(nil, "c.txt", "deep text"), "../up", "other"))
-	document := `<w:p><w:r><w:t>4111 11</w:t></w:r><w:r><w:rPr><w:b/></w:rPr><w:t xml:space="preserve">11 &amp;&#x31;</w:t></w:r></w:p><w:p><w:t>next</w:t></w:p>`
+	document := `<w:p><w:r><w:t>4111 11</w:t></w:r>` +
+		`<w:r><w:rPr><w:b/></w:rPr><w:t xml:space="preserve">11 &amp;&#x31;</w:t></w:r></w:p><w:p><w:t>next</w:t></w:p>`
 	for _, c := range []struct{ file, path, want string }{
 		{nested, "f!docs/b.zip!c.txt", "deep text"},
 		{nested, "f!docs/b.zip", "c.txt\nmember comment"},

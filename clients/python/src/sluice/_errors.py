@@ -18,7 +18,7 @@ class Unavailable(Error):
 
 
 class FileWarning(UserWarning):
-    """A file was read masked, was left out, or will not work as it was written."""
+    """A file was read masked or uninspected, was left out, or will not work as it was written."""
 
 
 class Refused(Error):

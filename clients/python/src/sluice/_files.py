@@ -100,6 +100,8 @@ async def download(link: Link, source: Artifact | str, target: IO[bytes]) -> Non
         if source.masked:
             classes = ", ".join(source.masked)
             warnings.warn(f"{source.path} was read with values masked ({classes})", FileWarning, stacklevel=1)
+        if source.uninspected:
+            warnings.warn(f"{source.path} was not inspected: DLP scanned only its raw bytes", FileWarning, stacklevel=1)
         if not source.object:
             target.write(source.base64 or b"")
             return

@@ -25,7 +25,8 @@ type columnGroup struct {
 }
 
 func readParquet(out *output, in *io.SectionReader) error {
-	file, err := parquet.OpenFile(in, in.Size(), parquet.SkipPageIndex(true), parquet.SkipBloomFilters(true), parquet.ReadBufferSize(16<<10))
+	file, err := parquet.OpenFile(in, in.Size(),
+		parquet.SkipPageIndex(true), parquet.SkipBloomFilters(true), parquet.ReadBufferSize(16<<10))
 	if err != nil {
 		if strings.Contains(err.Error(), "DecryptionConfig") { // The library has no error value for it.
 			return format.ReasonEncrypted
@@ -60,7 +61,8 @@ func (g *columnGroup) gather(node *parquet.Column, path []string, groups []*colu
 		}
 		if child.Repeated() {
 			fields := child.Columns()
-			group = &columnGroup{name: strings.Join(childPath, "."), isMap: len(fields) > 0 && fields[0].Name() == "key" && fields[0].Leaf()}
+			isMap := len(fields) > 0 && fields[0].Name() == "key" && fields[0].Leaf()
+			group = &columnGroup{name: strings.Join(childPath, "."), isMap: isMap}
 			groups = append(groups, group)
 		}
 		if child.Leaf() {

@@ -90,7 +90,9 @@ func isText(b []byte) bool {
 	return utf8.Valid(b)
 }
 
-func formatUUID(b []byte) string { return fmt.Sprintf("%x-%x-%x-%x-%x", b[:4], b[4:6], b[6:8], b[8:10], b[10:]) }
+func formatUUID(b []byte) string {
+	return fmt.Sprintf("%x-%x-%x-%x-%x", b[:4], b[4:6], b[6:8], b[8:10], b[10:])
+}
 
 // formatFloat writes all the digits of a number that could be a card or an id.
 func formatFloat(f float64, bits int) string {
