@@ -17,7 +17,7 @@ const CommandPath = "<command>"
 // maxDepth is how many programs deep, one written inside another, analysis goes.
 const maxDepth = 8
 
-// A Job is the code of one execution, and the analyzers that are to judge it.
+// A Job is the code of one execution, and the analyzers to run on it.
 type Job struct {
 	// Tenant keeps cached verdicts apart, so that the speed of an answer does
 	// not tell one tenant what another has run.
@@ -71,7 +71,8 @@ func (h *Host) Analyze(ctx context.Context, job Job) (*Report, error) {
 	}
 
 	report := &Report{Files: make([]FileReport, len(files))}
-	// Entries go first, so that other files cannot use up the plugins' time.
+	// Entries go first, so that other files cannot use up the plugins' time. The limit covers the whole job: with
+	// one for each file, a request with many files could hold a worker for long.
 	for _, entry := range []bool{true, false} {
 		for i, file := range files {
 			if file.Entry == entry {
@@ -91,7 +92,7 @@ func (h *Host) Analyze(ctx context.Context, job Job) (*Report, error) {
 	return report, nil
 }
 
-// An analysis is the sessions of one job.
+// An analysis is the state of one job: a session for each of its plugins.
 type analysis []*session
 
 // file analyses a file in two rounds, the second for plugins that need the
@@ -146,7 +147,7 @@ func (a analysis) file(ctx context.Context, file File, depth int, isCommand bool
 	return report
 }
 
-// ask puts a file to the sessions in parallel.
+// ask has the given plugins analyse a file, in parallel.
 func (a analysis) ask(ctx context.Context, file File, found *facts) []answer {
 	answers := make([]answer, len(a))
 	var others sync.WaitGroup
@@ -205,10 +206,11 @@ func (r *FileReport) addInner(s script, inner FileReport, isCommand bool) {
 
 	switch cause := inner.Cause; {
 	case cause == nil:
-	case cause.Kind == PluginFailed, isCommand: // what a command holds is the program itself
+	case cause.Kind == PluginFailed, isCommand: // In a command, the inner program is the real program.
 		r.fail(cause)
 	default:
-		// It is no better hidden than a program built at run time, which is a capability.
+		// An inner program that does not parse hides no more than one built at run time, which is allowed as a
+		// capability.
 		r.Capabilities = append(r.Capabilities, "eval")
 		r.Findings = append(r.Findings, Finding{
 			Rule: "inner-program-not-analyzed", Severity: Medium, Line: s.Line, Column: s.Column, Path: r.Path,

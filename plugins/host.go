@@ -2,8 +2,6 @@
 // report what it can do. A [Host] loads them and applies them to the files of
 // one execution, each in a fresh instance with limits on time, memory and
 // output. docs/plugins/plugin-abi.md is the contract with the modules.
-//
-// It imports nothing of Sluice outside this folder, and knows no NATS or Rego.
 package plugins
 
 import (

@@ -23,21 +23,21 @@ func canonicalLanguage(name string) string {
 	return name
 }
 
-// valued matches, for each language, an interpreter's options whose value is the next argument.
-var valued = map[string]*regexp.Regexp{
+// optionsWithValue matches, for each language, an interpreter's options whose value is the next argument.
+var optionsWithValue = map[string]*regexp.Regexp{
 	"python":     regexp.MustCompile(`^(-[bBdEiIOPqsSuvx]*[WX]|--check-hash-based-pycs)$`),
 	"bash":       regexp.MustCompile(`^([-+][a-zA-Z]*[oO]|--rcfile|--init-file)$`),
-	"javascript": nodeValued,
-	"typescript": nodeValued,
+	"javascript": nodeOptionsWithValue,
+	"typescript": nodeOptionsWithValue,
 }
 
-var nodeValued = regexp.MustCompile(`^(-r|-C|--require|--import|--loader|--conditions|--env-file|--tsconfig)$`)
+var nodeOptionsWithValue = regexp.MustCompile(`^(-r|-C|--require|--import|--loader|--conditions|--env-file|--tsconfig)$`)
 
 // withoutOptions drops the arguments that come before an interpreter's script.
 func withoutOptions(language string, args []string) []string {
 	for len(args) > 0 {
 		switch {
-		case len(args) > 1 && valued[language].MatchString(args[0]):
+		case len(args) > 1 && optionsWithValue[language].MatchString(args[0]):
 			args = args[2:]
 		case strings.HasPrefix(args[0], "-"), language == "bash" && strings.HasPrefix(args[0], "+"):
 			args = args[1:]
@@ -48,8 +48,8 @@ func withoutOptions(language string, args []string) []string {
 	return nil
 }
 
-// markEntry makes an entry of the file that a command runs. In "python job.txt"
-// the interpreter, not the file's name, says what language it is read as.
+// markEntry marks the file that a command runs as an entry program. In "python job.txt" the interpreter, not the
+// file's name, says what language it is read as.
 func markEntry(files []File, command []string) {
 	command = scripts.WithoutEnv(command)
 	language := scripts.InterpreterLanguage(command)

@@ -206,7 +206,7 @@ func (p *Plugin) introduce(ctx context.Context, module *guest.Module) (Descripti
 	return description, nil
 }
 
-// take returns an instance that has seen no file. It must be given to retire.
+// take returns an instance that has seen no file. The caller must pass it to retire afterwards.
 func (p *Plugin) take(ctx context.Context) (*guest.Instance, error) {
 	if !p.hold() {
 		return nil, errClosed
@@ -228,8 +228,8 @@ func (p *Plugin) take(ctx context.Context) (*guest.Instance, error) {
 func (p *Plugin) retire(used *guest.Instance) {
 	go func() {
 		defer p.users.Done()
-		// When jobs are far apart there is no hurry, and the program that was just
-		// analysed can use the core.
+		// When jobs are far apart, wait before starting the spare, so that the program that was just analysed gets
+		// the core.
 		const lull = 25 * time.Millisecond
 		if now := time.Now().UnixNano(); now-p.retired.Swap(now) > int64(2*lull) && p.served.Load() > 0 {
 			time.Sleep(lull)

@@ -28,7 +28,7 @@ type Report struct {
 	Analyzers []Judge `json:"analyzers"`
 }
 
-// A Judge names a plugin that took part in a report.
+// A Judge identifies a plugin that took part in a report.
 type Judge struct {
 	Name     string `json:"name"`
 	Version  string `json:"version"`

@@ -1,5 +1,4 @@
-// Package policies holds the default Rego bundle and the engine that evaluates
-// a bundle. It knows no NATS and no stage.
+// Package policies holds the default Rego bundle and the engine that evaluates a bundle.
 package policies
 
 import (

@@ -40,8 +40,8 @@ var decisions = map[string][]string{
 var (
 	// switches are the decisions that are true or undefined. The others are sets.
 	switches = []string{"packages", "accept_soft_limits", "require_cgroups", "allow", "redact", "block"}
-	// refusals are those that someone would be sorry to have written in vain.
-	refusals = []string{"deny", "hold", "exclude", "redact", "block", "quotas"}
+	// restrictions are the decisions that forbid something. One that nothing reads would silently allow.
+	restrictions = []string{"deny", "hold", "exclude", "redact", "block", "quotas"}
 )
 
 // Check looks for mistakes that would make a rule never fire: a misspelt input
@@ -137,7 +137,7 @@ func checkNames(module *ast.Module, used map[string]bool) error {
 			return source.At(module.Package.Location, "Sluice never reads package %s: did you mean %s?", name, near)
 		}
 		for _, rule := range module.Rules {
-			if head := rule.Head.Ref()[0].String(); slices.Contains(refusals, head) && !isUsed(rule, used) {
+			if head := rule.Head.Ref()[0].String(); slices.Contains(restrictions, head) && !isUsed(rule, used) {
 				return source.At(module.Package.Location, "Sluice never reads package %s, so its %s has no effect: use one of %s", name, head, strings.Join(packages, ", "))
 			}
 		}

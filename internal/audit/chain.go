@@ -56,7 +56,8 @@ func hashOf(line []byte) string {
 // maxPage keeps a page, with one large record past the limit, within a NATS message.
 const maxPage = 256 << 10
 
-// makePage chains as many records as fit after the one at seq with that hash.
+// makePage makes a page of as many records as fit. It continues the hash chain from the record with the given seq
+// and hash.
 func makePage(records []Record, seq uint64, hash string, key ed25519.PrivateKey) (page []byte, err error) {
 	for _, record := range records {
 		if len(page) > maxPage {

@@ -13,14 +13,15 @@ import (
 // pollEvery is how long a consumer on a cluster may be silent before the stream is read directly.
 const pollEvery = 500 * time.Millisecond
 
-// A follower passes on a stream's messages once each and in order, from either of two sources.
+// A follower passes on a stream's messages once each and in order, whether they come from a consumer or from
+// polling.
 type follower struct {
 	mu   sync.Mutex
 	next uint64
 	each func(*jetstream.RawStreamMsg)
 }
 
-// follow calls each with every message from a place on, until ctx ends.
+// follow calls each with every message from a sequence number on, until ctx ends.
 func (l *Ledger) follow(ctx context.Context, source *store.Stream, from uint64, each func(*jetstream.RawStreamMsg)) error {
 	stream, err := source.Open(ctx)
 	if err != nil {
@@ -61,8 +62,8 @@ func (f *follower) place() uint64 {
 	return f.next
 }
 
-// poll stands in for the consumer while that is silent. It lives on one node, and
-// after that node dies it can take minutes to come back.
+// poll reads the stream directly while the consumer delivers nothing. A consumer lives on one node, and can take
+// minutes to come back after that node dies.
 func (f *follower) poll(ctx context.Context, source *store.Stream) {
 	for {
 		before := f.place()
@@ -74,7 +75,7 @@ func (f *follower) poll(ctx context.Context, source *store.Stream) {
 		for at := f.place(); at == before; at = f.place() {
 			msg, err := source.Next(ctx, ">", at)
 			if err != nil {
-				break // There is nothing new, or there is the next poll.
+				break // Either nothing is new, or the read failed and the next poll retries.
 			}
 			f.pass(msg)
 			before = msg.Sequence + 1

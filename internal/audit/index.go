@@ -27,7 +27,7 @@ type Index struct {
 	labels  map[string]map[string]string
 }
 
-// position is the newest record: its page, seq and hash, and its place in the journal.
+// position is the newest record: its page, seq and hash, and its sequence number in the journal.
 type position struct {
 	page, seq, journal uint64
 	hash               string
@@ -35,7 +35,7 @@ type position struct {
 
 type runKey struct{ tenant, id string }
 
-// A row stands for one record.
+// A row is the index's entry for one record.
 type row struct {
 	page, seq            uint64
 	time                 int64
@@ -52,7 +52,7 @@ type Run struct {
 	Holder string
 	// Reached is its step or, once it is done, the step at which it ended.
 	Reached string
-	// Journal is the place of its first entry.
+	// Journal is the sequence number of its first journal entry.
 	Journal uint64
 	// Since is when it reached its step, and Expires when its hold ends.
 	Accepted, Since, Expires time.Time
@@ -68,7 +68,7 @@ type tally struct {
 	policy.Periods
 }
 
-// at returns the spending of the day and month that hold a time.
+// at returns the spending of the day and of the month that contain a time.
 func (t *tally) at(now time.Time) (periods policy.Periods) {
 	if now = now.UTC(); t != nil && t.latest.Year() == now.Year() && t.latest.Month() == now.Month() {
 		if periods.Month = t.Month; t.latest.Day() == now.Day() {
@@ -200,7 +200,7 @@ func (x *Index) Unfinished() []Run {
 	return runs
 }
 
-// forget drops what lies before a page.
+// forget drops the records, and the runs, that come before a page.
 func (x *Index) forget(page uint64) {
 	x.mu.Lock()
 	defer x.mu.Unlock()

@@ -22,14 +22,14 @@ import (
 )
 
 const (
-	// linger is how long records wait for company, so that many share one synced write.
+	// linger is how long a record waits for more records, so that many share one synced write.
 	linger = 250 * time.Millisecond
-	// fullPage is how many records are written without lingering.
+	// fullPage is the number of waiting records at which a page is written at once.
 	fullPage = 400
 )
 
-// A Ledger writes and indexes the audit log. Any number may run at once: a page
-// is appended by compare-and-set, so each record is written exactly once.
+// A Ledger writes and indexes the audit log. Any number may run at once: a page is appended by compare-and-swap,
+// so each record is written exactly once.
 type Ledger struct {
 	*Index
 	store          *store.Store
@@ -113,7 +113,7 @@ func (l *Ledger) Sync(ctx context.Context) error {
 	return err
 }
 
-// Audited returns the place in the journal up to which the log is written.
+// Audited returns the journal's sequence number up to which the log is written.
 func (l *Ledger) Audited() uint64 {
 	head, _ := l.position()
 	return head.journal
@@ -154,7 +154,7 @@ func (l *Ledger) write(ctx context.Context, records <-chan Record) {
 		if err != nil && !store.IsConflict(err) && ctx.Err() == nil {
 			l.log.Error("cannot write the audit log; its records wait in the journal", "error", err)
 		}
-		select { // The index says which page won, this one or a rival's.
+		select { // Wait for the index to show which page was stored: this one, or another replica's.
 		case <-changed:
 		case <-time.After(time.Second):
 		case <-ctx.Done():

@@ -10,7 +10,7 @@ import (
 // A Mask removes secrets from text that a caller or a policy wrote.
 type Mask func(string) string
 
-// cut masks first, since half a secret would not be recognised.
+// cut masks text and then shortens it. In the other order, half a secret would not be recognised.
 func (m Mask) cut(text string, most int) string {
 	if text = m(text); len(text) > most {
 		return strings.ToValidUTF8(text[:most], "") + "…"
@@ -29,8 +29,8 @@ func (m Mask) values(entries map[string]string) map[string]string {
 	return masked
 }
 
-// aliases is the key under which a user is renamed whose name may not be in the
-// log, such as a card number. Budgets, searches and purges still find that user.
+// aliases is a key for pseudonyms. A user whose name must not be in the log, such as a card number, is recorded
+// under a keyed hash of it. Budgets, searches and purges still find that user.
 type aliases []byte
 
 func (key aliases) of(user string) string {

@@ -52,8 +52,8 @@ func (f *Filter) matches(run *Run, outcome string, at time.Time) bool {
 	return true
 }
 
-// Runs returns up to limit executions, newest first, from before a place in the
-// journal, or from the end if that is zero.
+// Runs returns up to limit executions, newest first, that come before a sequence number of the journal. With zero
+// it starts from the newest.
 func (x *Index) Runs(filter Filter, before uint64, limit int) (runs []Run) {
 	filter.alias = x.aliases.of(filter.User)
 	x.mu.RLock()

@@ -1,9 +1,8 @@
 // Package audit keeps the audit log, and answers questions from it.
 //
-// Every journal entry and note is already on disk before the step after it can
-// happen. Off the request path a [Ledger] turns them into records, chains these
-// by hash, signs them a page at a time, and indexes the pages in memory. The
-// package knows no stage.
+// Every journal entry and note is already on disk before the step after it can happen. Off the request path a
+// [Ledger] turns them into records, chains these by hash, signs them a page at a time, and indexes the pages in
+// memory.
 package audit
 
 import (
@@ -30,7 +29,7 @@ type Record struct {
 	// Prev is the SHA-256 of the line of the record before.
 	Prev string    `json:"prev"`
 	Time time.Time `json:"time"`
-	// Journal is the place of the entry or note that the record was made from.
+	// Journal is the sequence number of the entry or note that the record was made from.
 	Journal uint64 `json:"journal"`
 	Kind    string `json:"kind"`
 	Outcome string `json:"outcome,omitempty"`
@@ -122,7 +121,7 @@ func fromEntry(x *pipeline.Execution, mask Mask) Record {
 	return record
 }
 
-// A record that no NATS message could hold would stop the log for good.
+// A record must fit in one NATS message. One that did not would stop the log for good.
 const (
 	mostListed = 50
 	maxResult  = 128 << 10
@@ -146,8 +145,7 @@ func addEnding(record *Record, added, result *sluicev1.Result) {
 	}
 }
 
-// describe writes the fields that are set, without the text that can quote a
-// program or its output.
+// describe encodes the fields that are set. It leaves out the text that can quote a program or its output.
 func describe(added *sluicev1.Result, mask Mask) json.RawMessage {
 	if proto.Size(added) == 0 {
 		return nil

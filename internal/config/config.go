@@ -1,5 +1,5 @@
-// Package config reads Sluice's one configuration file. A secret is named by a
-// variable or a file, and is never written in it. It knows no NATS.
+// Package config reads Sluice's one configuration file. A secret is named by a variable or a file, and is never
+// written in it.
 package config
 
 import (

@@ -1,5 +1,4 @@
-// Package debian makes root file systems from Debian's packages with
-// mmdebstrap, which checks their signatures. It imports nothing of Sluice.
+// Package debian makes root file systems from Debian's packages with mmdebstrap, which checks their signatures.
 package debian
 
 import (

@@ -203,8 +203,8 @@ func checkQuotas(quotas []Quota) error {
 	return nil
 }
 
-// ungranted refuses what the request names and no rule granted, so that a
-// bundle that says nothing of a thing does not allow it.
+// ungranted denies whatever the request asks for that no rule has granted. So a bundle that does not mention
+// something does not allow it.
 func ungranted(request *sluicev1.Request, grant *sluicev1.Grant) (deny []*sluicev1.Reason) {
 	refuse := func(rule, what string) {
 		deny = append(deny, pipeline.Reason(stageAdmission, "not-granted", "%s is not granted by any `%s` rule of the policy", what, rule))

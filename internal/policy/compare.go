@@ -27,9 +27,9 @@ func FactsOf(entry *sluicev1.Entry) (facts Facts, err error) {
 	return facts, json.Unmarshal(entry.Facts, &facts)
 }
 
-// Compare makes a past execution's decisions again under both policies. Once
-// admission or placement would stop it, the later gates are not compared. The
-// code is not analysed again, so it is judged on the findings of the time.
+// Compare makes a past execution's decisions again under both policies. Once admission or placement would stop it,
+// the later gates are not compared. The code is not analysed again, so both policies see the findings that were
+// stored.
 func Compare(ctx context.Context, was, now *Policy, entry *sluicev1.Entry, request *sluicev1.Request) ([]Difference, error) {
 	facts, err := FactsOf(entry)
 	if err != nil {
@@ -67,7 +67,7 @@ func Compare(ctx context.Context, was, now *Policy, entry *sluicev1.Entry, reque
 			finding := scan.Finding{Class: found.Class, Category: found.Category, Reason: found.Reason, Fingerprint: fingerprint}
 			finding.Confidence = scan.Confidence(found.Confidence)
 			outcome := func(p *Policy) string {
-				action, _ := p.Release(ctx, origin, claims, found.Destination, found.Place)(finding) // A fault gives block.
+				action, _ := p.Release(ctx, origin, claims, found.Destination, found.Place)(finding) // On an error the action is to block.
 				return fmt.Sprintf("%s %s in %s", action, found.Class, found.Destination)
 			}
 			differ("release", outcome(was), outcome(now))

@@ -1,6 +1,5 @@
-// Package policy turns what is known of an execution into the input of each
-// Rego package, and the answer into a decision. The stages, replay, shadow mode
-// and `sluice policy eval` all decide through it. It knows no stage.
+// Package policy turns what is known of an execution into the input of each Rego package, and the answer into a
+// decision. The stages, replay, shadow mode and `sluice policy eval` all decide through it.
 //
 // Every input field is always present, because a rule over a missing field
 // silently allows. policies/schema is generated from the types in this file.
@@ -262,7 +261,7 @@ func admissionInput(origin Origin, r *sluicev1.Request, deployment Deployment) A
 	return AdmissionInput{origin, request, deployment}
 }
 
-// text shows policy the same content whichever field it was sent in.
+// text returns content as policy sees it, which is the same whether it was sent as text or as base64.
 func text(plain string, encoded []byte) string {
 	if plain == "" && utf8.Valid(encoded) {
 		return string(encoded)

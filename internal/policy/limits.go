@@ -52,7 +52,7 @@ func (l limits) grant(request *sluicev1.Request) *sluicev1.Grant {
 	}
 }
 
-// exceeded refuses a request that asks past a ceiling.
+// exceeded denies a request that asks for more than a limit allows.
 func (l limits) exceeded(request *sluicev1.Request) (deny []*sluicev1.Reason) {
 	for _, asked := range []struct {
 		field, limit string

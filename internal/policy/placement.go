@@ -94,8 +94,9 @@ func order(offers []offer, id string) (names []string) {
 	return names
 }
 
-// draw orders offers at random in proportion to weight, and the same way each
-// time for one execution. An offer of no weight comes last.
+// draw orders offers at random in proportion to weight, and the same way each time for one execution. An offer
+// with a weight of zero comes last. The draw is a hash of the id, so that replay and shadow mode reach the same
+// order with nothing stored. A caller can therefore pick an id that lands where it likes, within the list.
 func (o offer) draw(id string) float64 {
 	sum := sha256.Sum256([]byte(id + "\x00" + o.Name))
 	uniform := (float64(binary.BigEndian.Uint32(sum[:])) + 0.5) / (1 << 32)

@@ -81,7 +81,8 @@ func Check(ctx context.Context, bundle policies.Bundle, strict bool) (*Policy, e
 	if err := p.checkRoutes(); err != nil {
 		return nil, err
 	}
-	// A sample shows a setting of the wrong type. A built-in's error may be the sample's fault.
+	// Evaluate a sample input, to find settings of the wrong type. An error from a built-in is ignored, since the
+	// sample may have caused it.
 	origin, sample := Origin{Tenant: "default"}, &sluicev1.Request{Language: "python", Code: "pass"}
 	_, admission := p.admit(ctx, origin, sample, Deployment{})
 	_, placement := p.place(ctx, origin, sample, new(sluicev1.Grant), Facts{Analysis: new(Analysis)})
@@ -148,7 +149,7 @@ func (rs reasons) from(stage, rule string) (all []*sluicev1.Reason) {
 	return all
 }
 
-// exact decodes a T and refuses unknown keys, so that a misspelt limit is not a missing one.
+// exact decodes a T and refuses unknown keys, so that a misspelt limit is not silently ignored.
 type exact[T any] struct{ value T }
 
 func (e *exact[T]) UnmarshalJSON(data []byte) error {

@@ -78,7 +78,7 @@ func checkRoute(text []byte) error {
 	return errors.Join(within("order", among(r.Order, request.Backends)), within("weights must name back ends of its order", among(slices.Sorted(maps.Keys(r.Weights)), r.Order)))
 }
 
-// A field says where a value goes, and what form it must have.
+// A field says where to decode a value to, and what form the value must have.
 type field struct {
 	into any
 	form string

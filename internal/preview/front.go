@@ -18,13 +18,14 @@ import (
 )
 
 const (
-	// stall is how long a viewer may take over one write, and over sending a request's body.
-	stall = 2 * time.Minute
-	// maxRequests bounds those of one preview in one front. Past its connections they wait.
+	// stallTimeout is how long a viewer may take over one write, and over sending a request's body.
+	stallTimeout = 2 * time.Minute
+	// maxRequests bounds one preview's open requests in one front. Those beyond its number of connections wait
+	// their turn.
 	maxRequests = 512
 )
 
-// A Front serves every preview to browsers.
+// A Front is the reverse proxy that serves every preview to browsers.
 type Front struct {
 	base      Base
 	transport *http.Transport
@@ -84,13 +85,13 @@ func (f *Front) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	control := http.NewResponseController(w)
 	defer control.SetWriteDeadline(time.Time{}) //nolint:errcheck // The connection may serve another host next, or be gone.
 	if r.ContentLength != 0 {
-		_ = control.SetReadDeadline(time.Now().Add(stall))
+		_ = control.SetReadDeadline(time.Now().Add(stallTimeout))
 	}
 	proxy := httputil.ReverseProxy{
 		Transport: f.transport, ErrorHandler: refuse, ErrorLog: log.New(io.Discard, "", 0),
 		Rewrite: func(p *httputil.ProxyRequest) {
 			p.Out.URL.Scheme, p.Out.URL.Host, p.Out.Host = "http", ID(token), ""
-			p.Out.URL.RawQuery = p.In.URL.RawQuery // It is the program's to parse.
+			p.Out.URL.RawQuery = p.In.URL.RawQuery // Pass the query on unchanged, for the program to parse.
 			p.Out.Header.Set(ViewerHeader, (&url.URL{Host: r.RemoteAddr}).Hostname())
 			Reorigin(p.Out.Header, origin, Self, "Origin", "Referer")
 		},
@@ -101,10 +102,10 @@ func (f *Front) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			return nil
 		},
 	}
-	proxy.ServeHTTP(patient{w, control}, r)
+	proxy.ServeHTTP(deadlineWriter{w, control}, r)
 }
 
-// enter counts a request in, unless its preview has too many that slow viewers hold open.
+// enter counts a request as open, unless its preview already has too many.
 func (f *Front) enter(token string) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -132,7 +133,8 @@ func Reorigin(header http.Header, from, to string, names ...string) {
 	}
 }
 
-// confine keeps a response from acting on any other host or outliving its preview, and its URL from spreading.
+// confine sets a response's headers so that it cannot affect another host, is not cached beyond its preview, and
+// does not leak its URL.
 func confine(header http.Header) {
 	for _, name := range []string{"Alt-Svc", "Clear-Site-Data", "Nel", "Report-To", "Strict-Transport-Security", "Expires", "Cdn-Cache-Control", "Surrogate-Control"} {
 		header.Del(name)
@@ -169,15 +171,15 @@ func refuse(w http.ResponseWriter, _ *http.Request, err error) {
 	}
 }
 
-// patient gives up on a viewer that has stopped reading.
-type patient struct {
+// A deadlineWriter sets a deadline on each write, to give up on a viewer that has stopped reading.
+type deadlineWriter struct {
 	http.ResponseWriter
 	control *http.ResponseController
 }
 
-func (p patient) Write(data []byte) (int, error) {
-	_ = p.control.SetWriteDeadline(time.Now().Add(stall))
+func (p deadlineWriter) Write(data []byte) (int, error) {
+	_ = p.control.SetWriteDeadline(time.Now().Add(stallTimeout))
 	return p.ResponseWriter.Write(data)
 }
 
-func (p patient) Unwrap() http.ResponseWriter { return p.ResponseWriter }
+func (p deadlineWriter) Unwrap() http.ResponseWriter { return p.ResponseWriter }

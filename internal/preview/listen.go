@@ -38,7 +38,7 @@ func Listen(ctx context.Context, conn *nats.Conn, token string) (net.Listener, e
 		select {
 		case open <- struct{}{}:
 		default:
-			_ = msg.Respond(frame(frameBusy, 0, nil)) // The front gives up by itself otherwise.
+			_ = msg.Respond(frame(frameBusy, 0, nil)) // If this reply is lost, the front times out.
 			return
 		}
 		t, err := newTunnel(l.life, conn, upPrefix+name, msg.Reply)

@@ -1,10 +1,9 @@
 // Package preview carries a browser's requests from any front process, over NATS,
 // to the worker that holds a session.
 //
-// A preview's address is a secret token as the first label of a host name. The
-// worker listens on a subject made from the token's hash, so nothing is stored,
-// and a preview is gone the moment its worker stops listening. The worker scans
-// what it sends, so nothing unscanned crosses here. The package knows no stage.
+// A preview's address is a secret token as the first label of a host name. The worker listens on a subject made
+// from the token's hash, so nothing is stored, and a preview is gone the moment its worker stops listening. The
+// worker scans what it sends, so nothing unscanned crosses here.
 //
 // A preview therefore does not follow a session that is resumed on another worker.
 package preview

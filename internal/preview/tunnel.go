@@ -25,7 +25,8 @@ const (
 	frameSize  = 64 << 10
 	// window is how many frames of data may be on their way, which bounds what a slow reader costs.
 	window = 4
-	// A tunnel ends after silence from its peer, or when what a finished peer sent goes unread for lingering.
+	// A tunnel ends if its peer sends nothing for `silence`, or if what a finished peer sent goes unread for
+	// `lingering`.
 	beat, silence, lingering = 5 * time.Second, 30 * time.Second, 2 * time.Minute
 )
 
@@ -45,9 +46,9 @@ type tunnel struct {
 
 	sending sync.Mutex
 	sent    uint64
-	// received belongs to the subscription.
+	// received is used only by the subscription's goroutine.
 	received uint64
-	// ended closes when the peer has said its last.
+	// ended is closed when the peer has sent its last frame.
 	ended chan struct{}
 }
 

@@ -26,8 +26,7 @@ import (
 // admissionSlots is high because admission mostly waits for the disk.
 const admissionSlots = 64
 
-// startAdmission starts the first gate and what runs beside it: the audit
-// ledger, the operators' API, the janitor and the clients' front.
+// startAdmission starts the admission stage, with the audit ledger and the admin API that run beside it.
 func (s *Server) startAdmission(ctx context.Context, st *store.Store, loadPolicy func() (loaded, error)) error {
 	first, err := loadPolicy()
 	if err != nil {
@@ -160,7 +159,7 @@ func (s *Server) followPolicy(ctx context.Context, operators *admin.Server, hand
 
 func (s *Server) auditKey(clustered bool) (key ed25519.PrivateKey, err error) {
 	switch {
-	case s.Only != nil || (s.embedded != nil && s.DataDir == ""): // The log ends with the process.
+	case s.Only != nil || (s.embedded != nil && s.DataDir == ""): // The log is lost when the process ends, so a temporary key will do.
 		_, key, err = ed25519.GenerateKey(nil)
 		return key, err
 	case s.Config.Signing.AuditKeyFile != "":

@@ -46,7 +46,7 @@ func (a *announcer) describe(taking bool) (described []store.Backend) {
 	return described
 }
 
-// region is the worker's own for a sandbox that runs on it.
+// region returns a back end's region. For a self-hosted one, that is the worker's.
 func (a *announcer) region(info sandboxes.Info) string {
 	if info.Hosted {
 		return info.Region

@@ -101,7 +101,8 @@ func (s *Server) withPool(backend sandboxes.Backend, warm bool) (sandboxes.Backe
 		return backend, nil
 	}
 	if only := s.Only; only != nil {
-		// Its sandbox starts while the policy compiles. A template is not touched before admission.
+		// For `sluice run`, a pool of one starts the sandbox while the policy compiles. A request with a template
+		// gets no early start, because no template may be fetched before admission.
 		if !warm || only.Template != "" {
 			return backend, nil
 		}

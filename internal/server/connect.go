@@ -110,7 +110,7 @@ func (s *Server) tryOpen(ctx context.Context, stage string, conn *nats.Conn) (*s
 	}
 	st, err := store.Open(ctx, conn)
 	if err == nil && (stage == broker.Dispatch || stage == broker.DLP) {
-		if _, err = st.FingerprintKey(ctx); err != nil { // It is made last, so with it all the streams are there.
+		if _, err = st.FingerprintKey(ctx); err != nil { // This key is created last, so once it exists all the streams do.
 			st.Close()
 		}
 	}
@@ -132,7 +132,7 @@ func (s *Server) avoidIsolation(ctx context.Context, stage string, conn *nats.Co
 		journal, err := js.Stream(bounded, pipeline.JournalStream)
 		cancel()
 		switch {
-		case err == nil && led(journal.CachedInfo().Cluster), err != nil && !store.Unavailable(err), !conn.IsConnected():
+		case err == nil && hasQuorum(journal.CachedInfo().Cluster), err != nil && !store.Unavailable(err), !conn.IsConnected():
 			reached = time.Now()
 		case time.Since(reached) > tolerated:
 			s.Log.Warn("this NATS node reaches no leader; trying another", "stage", stage, "node", conn.ConnectedServerName())
@@ -141,8 +141,9 @@ func (s *Server) avoidIsolation(ctx context.Context, stage string, conn *nats.Co
 	}
 }
 
-// led reports whether a stream has a leader that hears from a majority. One that is cut off takes long to step down.
-func led(group *jetstream.ClusterInfo) bool {
+// hasQuorum reports whether a stream has a leader that hears from a majority. A leader that is cut off takes long
+// to step down.
+func hasQuorum(group *jetstream.ClusterInfo) bool {
 	if group == nil {
 		return true
 	}

@@ -60,7 +60,7 @@ func hostOf(r *http.Request) string {
 	return strings.TrimSuffix(strings.ToLower((&url.URL{Host: r.Host}).Hostname()), ".")
 }
 
-// byHost passes on to own the requests that no virtual host claims.
+// byHost routes each request to the virtual host that claims it, or else to own.
 func (w *web) byHost(own http.Handler) http.Handler {
 	return http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) {
 		for _, virtual := range w.hosts {
@@ -106,7 +106,7 @@ func (s *Server) serveHTTP() error {
 	}
 	server.Protocols.SetHTTP1(true)
 	server.Protocols.SetHTTP2(true)
-	server.Protocols.SetUnencryptedHTTP2(true) // gRPC has no other.
+	server.Protocols.SetUnencryptedHTTP2(true) // gRPC needs HTTP/2, with or without TLS.
 	scheme, serve := "http://", server.Serve
 	if c := s.Config.HTTP; c.CertFile != "" {
 		certificate, err := tls.LoadX509KeyPair(c.CertFile, c.KeyFile)
@@ -136,7 +136,7 @@ func (s *Server) serveHTTP() error {
 	return nil
 }
 
-// callerRoutes adds the API and the console, and returns what ends their connections to NATS.
+// callerRoutes adds the API and the console, and returns a function that closes their connections to NATS.
 func (s *Server) callerRoutes(routes *http.ServeMux) (disconnect func()) {
 	auth := &httpauth.Authenticator{Connect: s.Remote.ConnectAs, Loopback: s.web.addr.(*net.TCPAddr).IP.IsLoopback(), Log: s.Log}
 	if s.embedded != nil {
@@ -149,7 +149,7 @@ func (s *Server) callerRoutes(routes *http.ServeMux) (disconnect func()) {
 	api.Mount(routes)
 	pages.Mount(routes)
 	s.web.console = s.web.url + console.Path
-	// Where people have logins of their own, the log does not hold a way round them.
+	// When operators have logins, no sign-in link is made: anyone who read the log could bypass them.
 	if s.embedded != nil && auth.Loopback && len(s.Config.Operators) == 0 {
 		s.web.console = s.web.url + pages.Link("sluice-"+adminapi.Admin, func() (*nats.Conn, error) { return s.embedded.Connect(adminapi.Admin) })
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/sluice-run/sluice/internal/preview"
 )
 
-// startPreviews gives the previews' domain to a front.
+// startPreviews routes requests for the previews' domain to a [preview.Front].
 func (s *Server) startPreviews(conn *nats.Conn) {
 	base := cmp.Or(s.Config.Previews.URL, "http://*.localhost")
 	s.previews = preview.NewFront(conn, base)

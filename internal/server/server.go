@@ -107,8 +107,8 @@ func Start(ctx context.Context, options Options) (_ *Server, err error) {
 			return nil, err
 		}
 	}
-	// Closing goes in the opposite order, so DLP outlasts the runs that drain, and
-	// the front outlasts both, to deliver their results.
+	// Closing goes in the opposite order, so DLP outlasts the runs that drain, and admission outlasts both, to
+	// deliver their results.
 	for _, stage := range []struct {
 		name  string
 		start func(context.Context, *store.Store) error
@@ -128,7 +128,7 @@ func Start(ctx context.Context, options Options) (_ *Server, err error) {
 	return s, s.offerPreviews()
 }
 
-// Close stops taking requests, lets the work in hand finish, and stops.
+// Close stops taking requests, lets the work in progress finish, and stops.
 func (s *Server) Close() {
 	s.monitor.draining.Store(true)
 	s.stopIntake()
@@ -146,7 +146,7 @@ func (s *Server) has(stage string) bool { return slices.Contains(s.Stages, stage
 
 func (s *Server) onClose(undo func()) { s.undo = append(s.undo, undo) }
 
-// background runs work until the service closes, and waits for it then.
+// background runs work until the server closes, and waits for it then.
 func (s *Server) background(work func(context.Context)) {
 	ctx, stop := context.WithCancel(context.Background())
 	var running sync.WaitGroup
@@ -183,7 +183,7 @@ func (s *Server) development() bool {
 	return s.Only != nil || s.Private || (s.embedded != nil && !s.Config.HasUsers() && broker.IsLoopback(host))
 }
 
-// share makes what the stages of one process have in common.
+// share creates the caches that the stages of one process have in common.
 func (s *Server) share(st *store.Store) (err error) {
 	s.policies = policy.NewCache(st)
 	if s.templates, err = templates.Open(s.Config.Dispatch.Templates, storedTemplates{Store: st}); err == nil {

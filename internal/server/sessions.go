@@ -10,7 +10,7 @@ import (
 	"github.com/sluice-run/sluice/stages/dispatch"
 )
 
-// startSessions returns the front's manager of sessions, and has them looked after.
+// startSessions returns the manager of session records, and starts the reconciler.
 func (s *Server) startSessions(st *store.Store, ledger *audit.Ledger) *sessions.Manager {
 	manager := &sessions.Manager{Store: st, Keep: time.Duration(s.Config.Retention.Snapshots)}
 	if s.Only == nil {
@@ -21,7 +21,7 @@ func (s *Server) startSessions(st *store.Store, ledger *audit.Ledger) *sessions.
 }
 
 func (s *Server) newSessionManager(ctx context.Context, st *store.Store, worker store.Worker) (*dispatch.SessionManager, error) {
-	// With no key file, the keys come from one that NATS holds, as it does the images.
+	// With no key file, the keys are derived from a secret that is stored in NATS, beside the images.
 	secret, err := st.FingerprintKey(ctx)
 	if s.Config.Sessions.KeyFile != "" {
 		secret, err = s.Config.Sessions.Key()

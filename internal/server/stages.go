@@ -128,7 +128,7 @@ func (s *Server) startDispatch(ctx context.Context, st *store.Store) error {
 	return nil
 }
 
-// sweep clears what dead workers on this host left, now and each minute.
+// sweep removes the sandboxes and files that dead workers on this host left behind, now and each minute.
 func (s *Server) sweep(ctx context.Context, backends []sandboxes.Backend) {
 	for tick := time.Tick(time.Minute); ; {
 		for _, backend := range backends {

@@ -1,5 +1,4 @@
-// Package signing keeps Ed25519 keys in files, and signs the revisions of policy
-// and plugins with them. It imports nothing of Sluice.
+// Package signing keeps Ed25519 keys in files, and signs the revisions of policy and plugins with them.
 package signing
 
 import (

@@ -1,5 +1,4 @@
-// Package suggest finds the name that someone probably meant. It imports
-// nothing of Sluice.
+// Package suggest finds the name that someone probably meant.
 package suggest
 
 import (

@@ -28,7 +28,7 @@ func counter(name, help string, labels ...string) reading {
 
 type report func(of reading, value float64, labels ...string)
 
-// A scrape describes no metric in advance, since which there are depends on the moment.
+// A scrape is an unchecked collector: it describes no metric in advance, because the set of metrics changes.
 type scrape func(report)
 
 func (scrape) Describe(chan<- *prometheus.Desc) {}

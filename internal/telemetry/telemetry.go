@@ -1,6 +1,5 @@
-// Package telemetry turns what a process does into Prometheus metrics, OpenTelemetry
-// spans and log lines. These hold names, statuses and numbers, and never code, output
-// or the text of an error, which can quote either. It knows no stage.
+// Package telemetry turns what a process does into Prometheus metrics, OpenTelemetry spans and log lines. These
+// hold names, statuses and numbers, and never code, output or the text of an error, which can quote either.
 package telemetry
 
 import (

@@ -71,7 +71,7 @@ func (t *Tracer) Close() {
 	_ = t.provider.Shutdown(ctx) // The exporter has logged it.
 }
 
-// reporting keeps a collector's failures in this process's own log.
+// reporting wraps an exporter, and logs its failures in this process's own log.
 type reporting struct {
 	sdk.SpanExporter
 	log    *slog.Logger

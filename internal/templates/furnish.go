@@ -20,8 +20,8 @@ func mountPoints() []string {
 	return []string{"/dev", "/proc", "/sys", "/tmp", sandboxes.WorkDir, sandboxes.HomeDir}
 }
 
-// furnish gives a root file system what every back end expects of it, and takes
-// out what belongs to the machine that built it.
+// furnish adds to a root file system what every back end expects of it, and takes out what belongs to the machine
+// that built it.
 func furnish(tree *rootfs.Tree) error {
 	for _, dir := range mountPoints() {
 		tree.MountPoint(dir)

@@ -1,6 +1,5 @@
-// Package templates makes, keeps and shares the environments that sandboxes
-// start from. A template is a manifest and one compressed root file system.
-// It may import package sandboxes, and nothing of NATS, Rego or a stage.
+// Package templates makes, keeps and shares the environments that sandboxes start from. A template is a manifest
+// and one compressed root file system.
 package templates
 
 import (

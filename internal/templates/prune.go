@@ -46,8 +46,8 @@ func (s *Store) pin(blob string) error {
 	return err
 }
 
-// prune deletes local files that have no name and no user. It also deletes the
-// remote copy of a blob that has just lost a name, unless it has another.
+// prune deletes the local files that no template names and no process uses. It also deletes the remote copy of a
+// blob that has just lost a name, unless it has another.
 func (s *Store) prune(ctx context.Context, dropped string) error {
 	blobs, err1 := s.entries(blobsDir)
 	roots, err2 := s.entries(rootsDir)

@@ -58,15 +58,15 @@ func (s *Store) lookUp(ctx context.Context, name string) (Manifest, error) {
 	return m, err
 }
 
-// provide makes a missing path once for all callers. The work outlives one who
-// gives up, or a template too large for any one request would never arrive.
+// provide creates a missing path, once for all callers. The work continues if a caller gives up, or a template too
+// large for any one request would never arrive.
 func (s *Store) provide(ctx context.Context, m Manifest, path string, create func(context.Context, Manifest) error) error {
 	err := s.pin(m.Blob)
 	if _, missing := os.Stat(path); err == nil && missing != nil {
 		done := s.flights.DoChan(path, func() (any, error) {
 			ctx, cancel := context.WithTimeout(s.life, fetchTimeout)
 			defer cancel()
-			_ = s.prune(ctx, "") // Making room is a courtesy.
+			_ = s.prune(ctx, "") // Pruning only frees space, so a failure is harmless.
 			return nil, create(ctx, m)
 		})
 		select {
@@ -102,7 +102,7 @@ func (s *Store) unpack(ctx context.Context, m Manifest) error {
 	if err := checkMountPoints(temp); err != nil {
 		return err
 	}
-	// A root that has its name must be whole, even after a power cut.
+	// Sync before the rename, so that a root under its final name is complete even after a power cut.
 	syscall.Sync() //nolint:errcheck,nolintlint // It returns an error only on macOS, and never one of use.
 	if err := os.Rename(temp, s.path(rootsDir, hexOf(m.Blob))); !errors.Is(err, os.ErrExist) {
 		return err

@@ -1,9 +1,8 @@
 // Package wire reads and writes the messages of the contract, and names its
 // subjects.
 //
-// The JSON form differs from protojson: statuses are lower-case, 64-bit numbers
-// are not quoted, durations may be "2m" or a number of seconds, and every error
-// names the field at fault. The package knows no NATS and no stage.
+// The JSON form differs from protojson: statuses are lower-case, 64-bit numbers are not quoted, durations may be
+// "2m" or a number of seconds, and every error names the field at fault.
 package wire
 
 import (

@@ -1,5 +1,5 @@
-// Package target puts hosts, paths, repositories and refs into the one form in
-// which they are judged and then used. It imports nothing of Sluice.
+// Package target puts hosts, paths, repositories and refs into the one form in which policy sees them and the
+// gateway then uses them.
 package target
 
 import (

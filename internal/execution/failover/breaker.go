@@ -8,18 +8,19 @@ import (
 const (
 	// tripAfter is how many starts in a row must fail to open the circuit.
 	tripAfter = 3
-	// An open circuit lets one start through after firstRest. Each that fails doubles the rest.
-	firstRest, longestRest = 5 * time.Second, time.Minute
-	// A back end that is full or rate-limited is left for as long as it asks, within these.
+	// An open circuit lets one trial start through after firstCooldown. Each trial that fails doubles the
+	// cooldown.
+	firstCooldown, longestCooldown = 5 * time.Second, time.Minute
+	// A back end that is full or rate-limited is not tried for as long as it asks, within these bounds.
 	shortestPause, longestPause = time.Second, 5 * time.Minute
 )
 
-// A breaker remembers how the last starts on one back end went.
+// A breaker is the circuit breaker of one back end.
 type breaker struct {
 	mu       sync.Mutex
 	failures int
-	// rest is zero while the circuit is closed.
-	rest      time.Duration
+	// cooldown is zero while the circuit is closed.
+	cooldown  time.Duration
 	probing   bool
 	nextProbe time.Time
 	busy      string
@@ -37,20 +38,20 @@ func (b *breaker) check(now time.Time) (string, time.Duration) {
 	switch {
 	case now.Before(b.busyUntil):
 		return b.busy, b.busyUntil.Sub(now)
-	case b.rest > 0 && now.Before(b.nextProbe):
+	case b.cooldown > 0 && now.Before(b.nextProbe):
 		return CircuitOpen, b.nextProbe.Sub(now)
 	}
 	return "", 0
 }
 
-// admit is trouble for a caller that will start a sandbox if there is none. After
-// a rest, only the first caller is let through.
+// admit is like trouble, for a caller that will start a sandbox if there is no trouble. After a cooldown, only the
+// first caller is let through.
 func (b *breaker) admit(now time.Time) (string, time.Duration) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	trouble, left := b.check(now)
-	if trouble == "" && b.rest > 0 {
-		b.probing, b.nextProbe = true, now.Add(b.rest)
+	if trouble == "" && b.cooldown > 0 {
+		b.probing, b.nextProbe = true, now.Add(b.cooldown)
 	}
 	return trouble, left
 }
@@ -61,15 +62,15 @@ func (b *breaker) record(now time.Time, outcome string, pause time.Duration) {
 	defer b.mu.Unlock()
 	switch outcome {
 	case "":
-		b.failures, b.rest, b.probing = 0, 0, false
+		b.failures, b.cooldown, b.probing = 0, 0, false
 	case Full, RateLimited:
 		if until := now.Add(min(max(pause, shortestPause), longestPause)); until.After(b.busyUntil) {
 			b.busy, b.busyUntil = outcome, until
 		}
 	case Unavailable:
-		if b.failures++; b.probing || (b.rest == 0 && b.failures >= tripAfter) {
-			b.rest = min(max(2*b.rest, firstRest), longestRest)
-			b.probing, b.nextProbe = false, now.Add(b.rest)
+		if b.failures++; b.probing || (b.cooldown == 0 && b.failures >= tripAfter) {
+			b.cooldown = min(max(2*b.cooldown, firstCooldown), longestCooldown)
+			b.probing, b.nextProbe = false, now.Add(b.cooldown)
 		}
 	}
 }

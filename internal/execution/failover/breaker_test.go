@@ -22,11 +22,11 @@ func TestTheCircuitOpensProbesAndCloses(t *testing.T) {
 		b.record(now, Unavailable, 0)
 	}
 	for _, seconds := range []int{5, 10, 20, 40, 60, 60} {
-		rest := time.Duration(seconds) * time.Second
-		want("while it rests", CircuitOpen, rest)
-		now = now.Add(rest)
+		cooldown := time.Duration(seconds) * time.Second
+		want("while it rests", CircuitOpen, cooldown)
+		now = now.Add(cooldown)
 		want("the probe", "", 0)
-		want("during the probe", CircuitOpen, rest)
+		want("during the probe", CircuitOpen, cooldown)
 		b.record(now, Unavailable, 0)
 	}
 	b.record(now, "", 0)

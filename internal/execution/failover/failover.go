@@ -1,6 +1,5 @@
-// Package failover moves an execution along the list of back ends that policy gave
-// it. Nothing here can add to that list, and no back end is returned to. It
-// knows no stage.
+// Package failover moves an execution along the list of back ends that policy gave it. Nothing here can add to
+// that list, and no back end is returned to.
 //
 // An execution's old message may still be in the queue of a back end that it left, and would be taken for
 // the message of a lost run. So work that left a full back end for one that then fails ends as `error`.
@@ -40,18 +39,19 @@ func Trouble(backends []store.Backend, name string) string {
 	return NoWorker
 }
 
-// Prospect ranks a trouble by how soon work would start in spite of it. Lower is sooner.
+// Prospect ranks a back end's trouble (see [Trouble]) by how soon work is likely to start there. Lower is sooner.
 func Prospect(trouble string) int {
 	return map[string]int{Full: 1, RateLimited: 1, CircuitOpen: 2, Unavailable: 2, NoWorker: 3}[trouble]
 }
 
-// Better reports whether any of some back ends has better prospects than one with a trouble.
+// Better reports whether any of the named back ends is likely to start work sooner than one with the given
+// trouble.
 func Better(backends []store.Backend, names []string, trouble string) bool {
 	return slices.ContainsFunc(names, func(name string) bool { return Prospect(Trouble(backends, name)) < Prospect(trouble) })
 }
 
-// Queue sends an execution to the first of its back ends that is ready, or else
-// to the first of those with the best prospects.
+// Queue sends an execution to the first of its back ends that is ready, or else to the first of those that are
+// likely to start it soonest.
 func Queue(x *pipeline.Execution, decision string, backends []store.Backend) {
 	for {
 		trouble := Trouble(backends, x.Backends[0])
@@ -74,7 +74,7 @@ func Next(x *pipeline.Execution, failed *sluicev1.Attempt, backends []store.Back
 	}
 	reason := pipeline.Reason("dispatch", failed.Outcome, "the code did not start on %s: %s", failed.Backend, failed.Message)
 	switch {
-	case x.Attempt > 0: // It was being run again after a loss.
+	case x.Attempt > 0: // This was a retry of a run that was lost.
 		x.Finish("failover", sluicev1.Status_STATUS_INTERRUPTED, Lost(), reason)
 	case slices.ContainsFunc(x.Result.Attempts, func(a *sluicev1.Attempt) bool { return a.Outcome != Unsupported }):
 		x.Finish("failover", sluicev1.Status_STATUS_ERROR, reason)
@@ -83,7 +83,7 @@ func Next(x *pipeline.Execution, failed *sluicev1.Attempt, backends []store.Back
 	}
 }
 
-// Passed records that a back end was passed over for a trouble.
+// Passed returns the attempt which records that a back end was skipped, and why.
 func Passed(backend, trouble string) *sluicev1.Attempt {
 	return &sluicev1.Attempt{Backend: backend, Outcome: trouble, Message: explanations[trouble]}
 }

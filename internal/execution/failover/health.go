@@ -15,9 +15,11 @@ import (
 )
 
 const (
-	// handBackFor is how long a worker in trouble leaves an execution to the others of its back end.
+	// handBackFor is how long a worker that cannot start an execution keeps returning it to the queue, for other
+	// workers with the same back end.
 	handBackFor = 5 * time.Second
-	// shortestWait grows with an execution's age, so that waiting costs few deliveries.
+	// shortestWait is the least delay before a redelivery. The delay grows with an execution's age, so that a long
+	// wait costs few deliveries.
 	shortestWait = 200 * time.Millisecond
 )
 
@@ -36,7 +38,7 @@ type Health struct {
 	inFlight map[*pipeline.Execution]uint64
 }
 
-// InFlight returns the executions that have a slot, by the place of their first entry.
+// InFlight returns the executions that have a slot, by the sequence number of their first journal entry.
 func (h *Health) InFlight() []uint64 {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -66,7 +68,7 @@ func (h *Health) Trouble() string {
 	return trouble
 }
 
-// Guard returns a stage that keeps executions from a back end in trouble.
+// Guard returns a stage that keeps executions away from a back end that cannot start them.
 func (h *Health) Guard(stage pipeline.Stage) pipeline.Stage { return guard{h, stage} }
 
 type guard struct {
@@ -79,7 +81,8 @@ func (g guard) Handle(ctx context.Context, x *pipeline.Execution) error {
 	if x.Step != pipeline.DispatchStep(g.Backend) {
 		return g.stage.Handle(ctx, x)
 	}
-	// The claim would fail for one that was moved or canceled while it waited, but only after a sandbox had been paid for.
+	// Check that the execution was not moved or canceled while it waited. The claim would find that too, but only
+	// after a sandbox had been paid for.
 	if time.Since(x.Time) > time.Second {
 		if head, err := g.Store.Journal.Head(ctx, x.Tenant, x.ID()); err == nil && head.Seq != x.Seq {
 			return pipeline.ErrConflict
@@ -108,8 +111,8 @@ func (h *Health) Start(ctx context.Context, backend sandboxes.Backend, spec sand
 	return box, err
 }
 
-// NotStarted takes an execution whose sandbox did not start, and returns what a
-// stage should. The error's text is shown to the caller only if it is safe.
+// NotStarted handles an execution whose sandbox did not start. Its result is what the stage's Handle should
+// return. The error's text is shown to the caller only if it is safe.
 func (h *Health) NotStarted(x *pipeline.Execution, err error, safe bool) error {
 	outcome, pause := classify(err)
 	attempt := Passed(h.Backend, outcome)
@@ -119,7 +122,8 @@ func (h *Health) NotStarted(x *pipeline.Execution, err error, safe bool) error {
 	return h.moveOn(x, attempt, pause)
 }
 
-// moveOn leaves a back end that is only busy for one that is ready, and otherwise waits for it.
+// moveOn decides whether an execution fails over. It leaves a back end that is only busy if another is ready, and
+// otherwise waits.
 func (h *Health) moveOn(x *pipeline.Execution, attempt *sluicev1.Attempt, pause time.Duration) error {
 	backends, age := h.Store.Workers.Backends(), time.Since(x.Time)
 	busy := attempt.Outcome == Full || attempt.Outcome == RateLimited

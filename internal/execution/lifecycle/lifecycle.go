@@ -1,5 +1,5 @@
-// Package lifecycle holds the changes to an execution that come from outside
-// the stages: canceling it and erasing it. It knows no stage.
+// Package lifecycle holds the changes to an execution that come from outside the stages: canceling it and erasing
+// it.
 package lifecycle
 
 import (
@@ -75,7 +75,7 @@ func (e Eraser) Erase(ctx context.Context, tenant, id string) error {
 	if err != nil {
 		return err
 	}
-	// The entries may go only once the audit log has been made from them.
+	// Journal entries may be deleted only after their audit records have been written.
 	if err := e.Ledger.Sync(ctx); err != nil {
 		return err
 	}

@@ -68,9 +68,9 @@ func Accounts(logins []Login) (string, error) {
 	return "system_account: " + systemAccount + "\naccounts: " + text, err
 }
 
-// layOut gives each client and operator an account that imports only the subjects of
-// its tenant or role. Logins that shared one could read each other's requests and
-// replies, and forge each other's events by naming them as a reply subject.
+// layOut builds the accounts. It gives each client and operator an account that imports only the subjects of its
+// tenant or role. Logins that shared one could read each other's requests and replies, and forge each other's
+// events by naming them as a reply subject.
 func layOut(logins []Login) accounts {
 	all := accounts{serviceAccount: {JetStream: true}, systemAccount: {}}
 	for _, login := range logins {
@@ -119,7 +119,7 @@ func configuredLogins(c config.Config, anonymousPassword string) (logins []Login
 	return logins, err
 }
 
-// A reach is the services that a login can call, and the one stream that it can hear.
+// A reach lists the services that a login can call, and the one stream that it can hear.
 type reach struct {
 	services        []string
 	publish, stream string
@@ -144,7 +144,7 @@ func (all accounts) add(group string, r reach, login Login) {
 	}
 	for _, subject := range r.services {
 		all.export(export{Service: subject, ResponseThreshold: "168h"}, name)
-		// Sharing makes the server say who sent each request.
+		// With the share option, the server adds a header that says who sent each request.
 		added.Imports = append(added.Imports, map[string]any{"service": source(subject), "share": true})
 	}
 	if r.stream != "" {

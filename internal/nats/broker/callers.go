@@ -15,14 +15,14 @@ var ErrUnchecked = errors.New("the NATS server asks for no login, so a name and 
 // ConnectAs connects from within this process with a caller's own login, or
 // with none if the name is empty.
 func (s *Server) ConnectAs(name, password string, options ...nats.Option) (*nats.Conn, error) {
-	return nats.Connect("", append(options, nats.InProcessServer(slack{s.nats}), nats.UserInfo(name, password), nats.NoReconnect())...)
+	return nats.Connect("", append(options, nats.InProcessServer(buffered{s.nats}), nats.UserInfo(name, password), nats.NoReconnect())...)
 }
 
-// slack gives an in-process connection a buffer each way. Without one, a server
-// that writes "wrong password" and a client that writes PING wait for each other.
-type slack struct{ nats.InProcessConnProvider }
+// buffered gives an in-process connection a buffer each way. Without one, a server that writes "wrong password"
+// and a client that writes PING wait for each other.
+type buffered struct{ nats.InProcessConnProvider }
 
-func (s slack) InProcessConn() (net.Conn, error) {
+func (s buffered) InProcessConn() (net.Conn, error) {
 	server, err := s.InProcessConnProvider.InProcessConn()
 	if err != nil {
 		return nil, err
@@ -45,7 +45,7 @@ func (r Remote) ConnectAs(name, password string, options ...nats.Option) (*nats.
 	servers := strings.Split(r.URL, ",")
 	for i, server := range servers {
 		address := Remote{URL: strings.TrimSpace(server)}.first()
-		address.User = nil // It would win over the caller's.
+		address.User = nil // A login in the URL would override the caller's.
 		servers[i] = address.String()
 	}
 	if r.CAFile != "" {

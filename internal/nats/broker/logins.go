@@ -75,7 +75,7 @@ type Remote struct {
 	InProcess nats.InProcessConnProvider
 }
 
-// Connect connects as a role. With no credentials for it, it connects with none.
+// Connect connects as a role. If there are no credentials for the role, it connects without a login.
 func (r Remote) Connect(role string, options ...nats.Option) (*nats.Conn, error) {
 	login, err := r.login(role)
 	if err != nil {

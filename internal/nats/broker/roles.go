@@ -38,7 +38,7 @@ var BuiltinRoles = append(slices.Clone(Stages), adminapi.Admin, Backup, System)
 // LoginName returns the name of a built-in role's login.
 func LoginName(role string) string { return "sluice-" + role }
 
-// inbox keeps one role's replies from another's.
+// inbox returns a role's own prefix for replies, so that no role can read another's.
 func inbox(role string) string { return "_INBOX_" + role }
 
 func reads(streams ...string) (allowed []string) {
@@ -48,7 +48,7 @@ func reads(streams ...string) (allowed []string) {
 	return allowed
 }
 
-// takes lets a role make the work queues of some steps, and take work.
+// takes returns the subjects that a role needs to create the work queues of some steps, and to consume them.
 func takes(steps ...string) (allowed []string) {
 	const journal = pipeline.JournalStream
 	for _, queue := range writes(steps...) {

@@ -1,5 +1,5 @@
-// Package broker runs the embedded NATS server, with an account for each tenant
-// and a role for each stage, and connects to that server or another. It knows no stage.
+// Package broker runs the embedded NATS server, with an account for each tenant and a role for each stage, and
+// connects to that server or another.
 package broker
 
 import (
@@ -24,7 +24,8 @@ import (
 	"github.com/sluice-run/sluice/internal/nats/rpc"
 )
 
-// MaxPayload is above the limit of a request, so that one too large gets a reason.
+// MaxPayload is above the limit of a request, so that a request that is too large reaches Sluice and gets a clear
+// error.
 const MaxPayload = 8 << 20
 
 // Options says where the embedded server listens and keeps its data. With
@@ -144,8 +145,7 @@ func IsLoopback(host string) bool {
 // URL returns where clients connect.
 func (s *Server) URL() string { return s.nats.ClientURL() }
 
-// Connect connects from within this process, as a stage, the owner, the local
-// administrator or [caller.Anonymous].
+// Connect connects from within this process, as a stage, the owner, the local administrator or [rpc.Anonymous].
 func (s *Server) Connect(role string, options ...nats.Option) (*nats.Conn, error) {
 	name := LoginName(role)
 	if role == rpc.Anonymous {
@@ -161,7 +161,7 @@ func (s *Server) InProcessConn() (net.Conn, error) { return s.nats.InProcessConn
 func (s *Server) Close() {
 	s.stopped.Do(func() {
 		if s.nats != nil {
-			if s.private { // Shutdown would pause, to tell clients that are waiting for work.
+			if s.private { // A normal shutdown would pause to notify clients that are waiting for work.
 				_ = s.nats.DisableJetStream()
 			}
 			s.nats.Shutdown()
@@ -185,7 +185,7 @@ func (l *logger) Debugf(string, ...any)  {}
 func (l *logger) Tracef(string, ...any)  {}
 
 func (l *logger) Warnf(format string, args ...any) {
-	if format != "Plaintext passwords detected, use nkeys or bcrypt" { // They are random, and in no file of the server's.
+	if format != "Plaintext passwords detected, use nkeys or bcrypt" { // This warning does not apply: the passwords are random, and are in no configuration file.
 		l.log.Warn(fmt.Sprintf(format, args...))
 	}
 }

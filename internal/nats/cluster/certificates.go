@@ -73,7 +73,7 @@ func writeCertificate(certPath, keyPath string, authority *tls.Certificate, temp
 	if authority != nil {
 		parent, signer = authority.Leaf, authority.PrivateKey
 	}
-	template.NotBefore = time.Now().Add(-time.Hour) // Clocks differ.
+	template.NotBefore = time.Now().Add(-time.Hour) // This allows for clock skew.
 	certificate, err := x509.CreateCertificate(rand.Reader, template, parent, key.Public(), signer)
 	if err != nil {
 		return err

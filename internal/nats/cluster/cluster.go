@@ -1,6 +1,5 @@
-// Package cluster writes the folder that sets up stock NATS servers for Sluice:
-// their configuration, certificates and keys, and every login. It also asks
-// running servers how they are set up. It knows no stage.
+// Package cluster writes the folder that sets up stock NATS servers for Sluice: their configuration, certificates
+// and keys, and every login. It also asks running servers how they are set up.
 package cluster
 
 import (

@@ -19,8 +19,8 @@ type Diagnosis struct {
 	Warnings []string `json:"warnings"`
 }
 
-// Diagnose checks every server of a cluster. Only a login of the system account can
-// see whether they sync, and a server that cannot be seen to has a problem.
+// Diagnose checks every server of a cluster. Only a login of the system account can see whether they sync, and it
+// counts as a problem if that cannot be seen.
 func Diagnose(ctx context.Context, remote broker.Remote) []Diagnosis {
 	ctx, refused := context.WithCancel(ctx)
 	defer refused()
@@ -62,7 +62,7 @@ func Diagnose(ctx context.Context, remote broker.Remote) []Diagnosis {
 	return all
 }
 
-// begin checks what a server shows to any client.
+// begin starts a diagnosis with the checks that need no special login.
 func begin(name, version string, maxPayload int64, conn *nats.Conn) Diagnosis {
 	d := Diagnosis{Server: name, Version: version, Problems: []string{}, Warnings: []string{}}
 	if err := store.CheckServer(version, maxPayload); err != nil {

@@ -20,7 +20,7 @@ import (
 	"github.com/sluice-run/sluice/internal/suggest"
 )
 
-// A login's name is also a file's.
+// A login's name is also used as a file name.
 var loginPattern = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.@+-]{0,127}$`)
 
 // LoginFile returns where the name and password of a login were written.

@@ -46,7 +46,7 @@ func (f *Folder) configureNodes() error {
 	return nil
 }
 
-// listener is every interface, unless the node is reached by loopback.
+// listener returns the address to listen on: every interface, unless the node is reached by loopback.
 func (n Node) listener(port int) string {
 	if broker.IsLoopback(n.Host) {
 		return n.address(port)
@@ -54,7 +54,8 @@ func (n Node) listener(port int) string {
 	return net.JoinHostPort("0.0.0.0", strconv.Itoa(port))
 }
 
-// store is where the files in deploy/ keep a node's data, unless it shares a host by loopback.
+// store returns a node's data folder. It is the one that the files in deploy/ use, unless the nodes share a host
+// on loopback.
 func (n Node) store() string {
 	if broker.IsLoopback(n.Host) {
 		return "data"

@@ -74,8 +74,8 @@ func survey(ctx context.Context, conn *nats.Conn) (reports []report, err error) 
 	return reports, nil
 }
 
-// Reload has each node read its files again, and returns an error for each that is not
-// then running the folder's accounts. A node that is ends the connections of revoked logins.
+// Reload has each node read its files again, and returns an error for each that is not then running the folder's
+// accounts. A node that has reloaded closes the connections of revoked logins.
 func (f *Folder) Reload(ctx context.Context, via broker.Remote) error {
 	_, tag, err := f.accounts()
 	if err != nil {

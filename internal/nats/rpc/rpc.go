@@ -1,5 +1,4 @@
 // Package rpc says who sent a message, and serves subjects to those callers.
-// It imports NATS and nothing of Sluice.
 package rpc
 
 import (
@@ -51,7 +50,7 @@ func wellFormed(msg *nats.Msg) bool {
 	unread := msg.Size() - len(msg.Subject) - len(msg.Reply) - len(msg.Data)
 	for name, values := range msg.Header {
 		for _, value := range values {
-			// A status line that swallows the name keeps only its end.
+			// If the header's name became part of the status line, only the end of the name is left to find.
 			if name != infoHeader && strings.Contains(name+value, "Request-Info") {
 				return false
 			}
@@ -70,7 +69,7 @@ type Service struct {
 	busy    sync.WaitGroup
 }
 
-// Serve shares a subject between the replicas in a group, and returns once the server knows.
+// Serve subscribes to a subject in a queue group, and returns once the NATS server has the subscription.
 func Serve(conn *nats.Conn, subject, group string, answer func(*nats.Msg)) (*Service, error) {
 	s := &Service{drained: make(chan struct{})}
 	var err error

@@ -1,5 +1,4 @@
-// Package dryrun shows what a policy would decide on a sample request, without
-// running or storing it. It knows no stage.
+// Package dryrun shows what a policy would decide on a sample request, without running or storing it.
 package dryrun
 
 import (

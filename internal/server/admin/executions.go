@@ -163,7 +163,8 @@ func (s *Server) halt(ctx context.Context, actor string, target *adminv1.Target)
 	if err := errors.Join(s.Store.Journal.Note(ctx, note), s.Ledger.Sync(ctx)); err != nil {
 		return count, err
 	}
-	// Sessions end first, or canceling a turn would start the next, and again last, for any that opened meanwhile.
+	// End the sessions first, or canceling a turn would start the next one. End them again afterwards, for any
+	// that opened meanwhile.
 	manager := &sessions.Manager{Store: s.Store}
 	runs := s.Ledger.Unfinished()
 	fault := manager.Halt(ctx, target.Tenant, actor)

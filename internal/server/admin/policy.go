@@ -76,7 +76,7 @@ func (s *Server) getPolicy(ctx context.Context, _ string, ref *adminv1.Ref) (_ *
 	if !named {
 		revision, err = find(slices.Concat(registry.History(store.KindPolicy, store.PolicyLive), registry.History(store.KindPolicy, store.PolicyShadow)), ref.Digest)
 	}
-	if digestPattern.MatchString(ref.Digest) { // The audit log may name one that is past the history's end.
+	if digestPattern.MatchString(ref.Digest) { // The audit log may name a revision that is too old to be in the history.
 		revision.Digest, err = ref.Digest, nil
 	}
 	if err != nil {
@@ -125,7 +125,7 @@ func (s *Server) replay(ctx context.Context, _ string, replay *adminv1.Replay) (
 	return replayed, nil
 }
 
-// compare sets a candidate against the revision that governed an execution.
+// compare returns where a candidate policy differs from the revision that governed an execution.
 func (s *Server) compare(ctx context.Context, candidate *policy.Policy, x *pipeline.Execution) ([]policy.Difference, error) {
 	if x.Facts == nil {
 		return nil, store.ErrNotFound

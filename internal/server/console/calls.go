@@ -104,7 +104,7 @@ func (c *Console) call(r *http.Request) (any, error) {
 		return reply, err
 	case errors.Is(err, store.ErrNotFound):
 		return nil, connect.NewError(connect.CodeNotFound, err)
-	case errors.Is(err, nats.ErrNoResponders): // To a login, a subject that it may not use has no service.
+	case errors.Is(err, nats.ErrNoResponders): // NATS reports a subject that the login may not use as having no responder.
 		_, silent := roleOf(r.Context(), s.conn)
 		return nil, cmp.Or(silent, httpauth.Errorf(connect.CodePermissionDenied, "the role %s may not do this", s.Role))
 	case !s.conn.IsConnected():

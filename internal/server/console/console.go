@@ -1,6 +1,5 @@
-// Package console serves the web console: static pages, and the calls that they
-// make. Each call goes to the operators' API under the operator's own NATS login,
-// so NATS enforces the roles. It knows no stage.
+// Package console serves the web console: static pages, and the calls that they make. Each call goes to the admin
+// API under the operator's own NATS login, so NATS enforces the roles.
 package console
 
 import (
@@ -31,7 +30,7 @@ type Console struct {
 	link link
 }
 
-// New returns a console whose logins go through a auth.
+// New returns a console whose logins are checked by auth.
 func New(auth *httpauth.Authenticator) *Console {
 	return &Console{auth: auth, sessions: sessions{open: map[digest]*session{}}}
 }

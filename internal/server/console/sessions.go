@@ -31,13 +31,12 @@ const (
 	maxSignIn   = 4 << 10
 )
 
-// A digest stands for a token, so that looking one up takes no telling time.
+// A digest is the hash of a token. Sessions are looked up by it, so that timing reveals nothing of a token.
 type digest [sha256.Size]byte
 
 func digestOf(token string) digest { return sha256.Sum256([]byte(token)) }
 
-// A session is one browser's NATS connection. Its token is sent as a header and
-// not a cookie, which would also go to every other port of the host.
+// A session is one browser's NATS connection.
 type session struct {
 	Name string `json:"name"`
 	Role string `json:"role"`
@@ -76,7 +75,7 @@ func (all *sessions) end(s *session) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	delete(all.open, s.key)
-	s.expiry.Stop() // Or it would keep the connection's buffers.
+	s.expiry.Stop() // A live timer would keep the connection's buffers in memory.
 	s.conn.Close()
 }
 
@@ -98,7 +97,7 @@ func (all *sessions) Close() {
 	}
 }
 
-// A link stands in for a password, once.
+// A link is a one-time token that signs a browser in without a password.
 type link struct {
 	mu      sync.Mutex
 	key     digest

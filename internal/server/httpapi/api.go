@@ -1,6 +1,5 @@
-// Package httpapi serves the contract over HTTP, by Connect and in a plain form
-// for curl. It is a client of the pipeline: each call goes to NATS under the
-// caller's own login, so it can do nothing that the caller could not. It knows no stage.
+// Package httpapi serves the contract over HTTP, by Connect and in a plain form for curl. It is a client of the
+// pipeline: each call goes to NATS under the caller's own login, so it can do nothing that the caller could not.
 //
 // It has no generated Connect handlers. A body goes to NATS as it came, so a mistake gets the same words
 // and audit record either way, and a new method needs only its line in service.proto. A generated client
@@ -68,7 +67,8 @@ func (a *API) serve(next http.Handler) http.Handler {
 			err = connect.NewError(connect.CodeResourceExhausted, errBusy)
 		}
 		if err != nil {
-			// A browser would ask for the password on behalf of whichever page made the request.
+			// A browser gets no challenge, or it would prompt for the password on behalf of whichever page made
+			// the request.
 			if connect.CodeOf(err) == connect.CodeUnauthenticated && r.Header.Get("Origin") == "" {
 				w.Header().Set("WWW-Authenticate", `Basic realm="Sluice", charset="UTF-8"`)
 			}
@@ -82,7 +82,7 @@ func (a *API) serve(next http.Handler) http.Handler {
 	}))
 }
 
-// weigh bounds a body that is held in memory.
+// weigh counts a body that is read into memory against the login's allowance.
 func weigh(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body := &weighedBody{ReadCloser: r.Body, room: loginOf(r.Context()).room}

@@ -76,7 +76,7 @@ var streams = map[string]func(*login, context.Context, message, func(*sluicev1.E
 	},
 }
 
-// refusal has the pipeline say what is wrong with a message.
+// refusal sends an invalid message on, so that the pipeline says what is wrong with it.
 func (l *login) refusal(ctx context.Context, operation string, m message) (*sluicev1.Result, error) {
 	reply, err := l.relay(ctx, operation, m)
 	if err != nil {
@@ -100,7 +100,7 @@ func (l *login) stream(ctx context.Context, operation string, m message, send fu
 		for tick := time.Tick(keepAlive); ; {
 			select {
 			case <-tick:
-				_ = inTurn(new(sluicev1.Update)) // A caller that has gone ends the context.
+				_ = inTurn(new(sluicev1.Update)) // If the caller has gone, the context ends too.
 			case <-ctx.Done():
 				return
 			}

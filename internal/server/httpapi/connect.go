@@ -20,7 +20,7 @@ func connectHandlers() map[string]http.Handler {
 	options := []connect.HandlerOption{
 		connect.WithCodec(verbatim("proto")), connect.WithCodec(verbatim("json")), connect.WithCodec(verbatim("json; charset=utf-8")),
 		connect.WithReadMaxBytes(request.MaxBytes),
-		connect.WithCompression("gzip", nil, nil), // A login is charged for the bytes that it sends.
+		connect.WithCompression("gzip", nil, nil), // Compression is off, because a login's allowance counts the bytes that it sends.
 	}
 	handlers := map[string]http.Handler{}
 	service := sluicev1.File_sluice_v1_service_proto.Services().Get(0)

@@ -25,7 +25,7 @@ const (
 	tenantHeader = "Sluice-Tenant"
 	// idle is how long a connection is kept after its last call, to spare NATS a password check.
 	idle = time.Minute
-	// A login's open calls may weigh maxOpen. Each weighs callWeight more than its body.
+	// A login's open calls may hold maxOpen bytes. Each counts as its body plus callWeight.
 	maxOpen    = 256 << 20
 	callWeight = 256 << 10
 )

@@ -53,7 +53,7 @@ func call(w *reply, r *http.Request, l *login) error {
 	if err := request.CheckName("the operation", operation); err != nil {
 		return connect.NewError(connect.CodeNotFound, err)
 	}
-	data, err := io.ReadAll(senders{r.Body})
+	data, err := io.ReadAll(clientBody{r.Body})
 	if err != nil {
 		return err
 	}
@@ -136,10 +136,10 @@ func ending(result *sluicev1.Result) string {
 	return text + "\n"
 }
 
-// senders marks a fault in reading a body as the sender's own.
-type senders struct{ io.Reader }
+// clientBody reports a failure to read the body as the client's error, and not the server's.
+type clientBody struct{ io.Reader }
 
-func (s senders) Read(p []byte) (int, error) {
+func (s clientBody) Read(p []byte) (int, error) {
 	n, err := s.Reader.Read(p)
 	if err != nil && !errors.Is(err, io.EOF) && connect.CodeOf(err) == connect.CodeUnknown {
 		err = httpauth.Errorf(connect.CodeInvalidArgument, "the body stalled or was cut short: %w", err)
@@ -163,7 +163,7 @@ func upload(w *reply, r *http.Request, l *login) error {
 		return httpauth.Errorf(connect.CodeInvalidArgument, "send the file itself as the body, as with curl -T FILE, and not a form")
 	}
 	hash, size := sha256.New(), counter(0)
-	object, err := l.client.Upload(r.Context(), io.TeeReader(senders{r.Body}, io.MultiWriter(hash, &size)))
+	object, err := l.client.Upload(r.Context(), io.TeeReader(clientBody{r.Body}, io.MultiWriter(hash, &size)))
 	if err != nil {
 		return err
 	}

@@ -18,7 +18,7 @@ import (
 	"github.com/sluice-run/sluice/internal/nats/broker"
 )
 
-// One address may get one name's password wrong so often in a window.
+// These bound how often one address may get one name's password wrong within a window of time.
 const (
 	maxFailures   = 10
 	failureWindow = time.Minute
@@ -53,29 +53,29 @@ var proxyHeaders = []string{"Forwarded", "Via", "X-Forwarded-For", "X-Forwarded-
 
 // Local reports whether a request came straight from this machine, and to one of
 // its own names. A page whose host name was rebound to 127.0.0.1 sends that name.
-func (d *Authenticator) Local(r *http.Request) bool {
+func (a *Authenticator) Local(r *http.Request) bool {
 	proxied := slices.ContainsFunc(proxyHeaders, func(name string) bool { return r.Header.Get(name) != "" })
-	return d.Loopback && !proxied && broker.IsLoopback(strings.ToLower((&url.URL{Host: r.Host}).Hostname()))
+	return a.Loopback && !proxied && broker.IsLoopback(strings.ToLower((&url.URL{Host: r.Host}).Hostname()))
 }
 
-// Admit says whether a name may be tried. It comes before any use of a connection
-// that was kept, or a right guess would be told from a wrong one at full speed.
-func (d *Authenticator) Admit(r *http.Request, name string) error {
+// Admit applies the limit on wrong passwords. Call it before using a cached connection too, or the cache would let
+// an attacker test guesses without limit.
+func (a *Authenticator) Admit(r *http.Request, name string) error {
 	if name != "" {
-		return d.count(r, name, 0)
+		return a.count(r, name, 0)
 	}
-	if !d.Local(r) {
+	if !a.Local(r) {
 		return Errorf(connect.CodeUnauthenticated, "give a name and password: only a request to 127.0.0.1 or localhost, on a loopback listener, may have none")
 	}
 	return nil
 }
 
 // count changes the number of failures, unless that is at its limit.
-func (d *Authenticator) count(r *http.Request, name string, change int) error {
+func (a *Authenticator) count(r *http.Request, name string, change int) error {
 	peer, _, _ := net.SplitHostPort(r.RemoteAddr)
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	f := &d.failures[maphash.String(seed, peer+" "+name)%uint64(len(d.failures))]
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	f := &a.failures[maphash.String(seed, peer+" "+name)%uint64(len(a.failures))]
 	if time.Since(f.since) > failureWindow {
 		*f = failures{since: time.Now()}
 	}
@@ -87,18 +87,18 @@ func (d *Authenticator) count(r *http.Request, name string, change int) error {
 }
 
 // Open returns a new connection, which is the caller's to close.
-func (d *Authenticator) Open(r *http.Request, name, password string) (*nats.Conn, error) {
+func (a *Authenticator) Open(r *http.Request, name, password string) (*nats.Conn, error) {
 	if len(name)+len(password) > maxLogin {
 		return nil, Errorf(connect.CodeUnauthenticated, "a name and password are at most %d bytes together", maxLogin)
 	}
-	if err := d.Admit(r, name); err != nil {
+	if err := a.Admit(r, name); err != nil {
 		return nil, err
 	}
-	// A try counts as wrong until it is known to be right, so that many cannot be made at once.
-	if err := d.count(r, name, 1); err != nil {
+	// An attempt counts as a failure until it has succeeded, so that parallel attempts cannot pass the limit.
+	if err := a.count(r, name, 1); err != nil {
 		return nil, err
 	}
-	conn, err := d.Connect(name, password, nats.Name("sluice http"), nats.Timeout(stall), nats.ReconnectBufSize(-1),
+	conn, err := a.Connect(name, password, nats.Name("sluice http"), nats.Timeout(stallTimeout), nats.ReconnectBufSize(-1),
 		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
 	switch refused := errors.Is(err, nats.ErrAuthorization); {
 	case refused && name == "":
@@ -106,12 +106,12 @@ func (d *Authenticator) Open(r *http.Request, name, password string) (*nats.Conn
 	case refused:
 		return nil, Errorf(connect.CodeUnauthenticated, "the name or password is wrong")
 	}
-	_ = d.count(r, name, -1)
+	_ = a.count(r, name, -1)
 	switch {
 	case errors.Is(err, broker.ErrUnchecked):
 		return nil, Errorf(connect.CodeUnauthenticated, "%w", err)
 	case err != nil:
-		d.Log.Warn("cannot connect to NATS for an HTTP caller", "error", err)
+		a.Log.Warn("cannot connect to NATS for an HTTP caller", "error", err)
 		return nil, Errorf(connect.CodeUnavailable, "Sluice cannot reach NATS: try again")
 	}
 	return conn, nil

@@ -1,6 +1,5 @@
-// Package httpauth is what the HTTP API and the console have in common: it keeps
-// other sites' pages out, bounds slow peers, and has NATS check each login. It
-// knows no stage.
+// Package httpauth is what the HTTP API and the console have in common: it keeps other sites' pages out, bounds
+// slow peers, and has NATS check each login.
 package httpauth
 
 import (
@@ -14,8 +13,8 @@ import (
 	"connectrpc.com/connect"
 )
 
-// stall is how long a peer may send nothing of a body, or take nothing of a reply.
-const stall = 30 * time.Second
+// stallTimeout is how long a peer may send nothing of a body, or take nothing of a reply.
+const stallTimeout = 30 * time.Second
 
 // Errorf returns an error that a caller may see.
 func Errorf(code connect.Code, format string, args ...any) error {
@@ -34,9 +33,9 @@ func Fail(w http.ResponseWriter, r *http.Request, err error) {
 func Protect(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		control := http.NewResponseController(w)
-		defer func() { _ = control.SetWriteDeadline(time.Now().Add(stall)) }()
+		defer func() { _ = control.SetWriteDeadline(time.Now().Add(stallTimeout)) }()
 		if r.ContentLength != 0 {
-			_ = control.SetReadDeadline(time.Now().Add(stall)) // The server reads on in a body that was refused.
+			_ = control.SetReadDeadline(time.Now().Add(stallTimeout)) // net/http drains the body of a refused request, which needs a deadline too.
 			r = r.WithContext(r.Context())
 			r.Body = &pacedBody{ReadCloser: r.Body, control: control}
 		}
@@ -68,9 +67,9 @@ type pacedBody struct {
 
 func (b *pacedBody) Read(p []byte) (n int, _ error) {
 	if b.err == nil {
-		_ = b.control.SetReadDeadline(time.Now().Add(stall))
+		_ = b.control.SetReadDeadline(time.Now().Add(stallTimeout))
 		if n, b.err = b.ReadCloser.Read(p); b.err == nil || errors.Is(b.err, io.EOF) {
-			_ = b.control.SetReadDeadline(time.Time{}) // Time spent on the call is not the peer's.
+			_ = b.control.SetReadDeadline(time.Time{}) // The time that the handler takes does not count against the peer.
 		}
 	}
 	return n, b.err
@@ -82,7 +81,7 @@ type pacedWriter struct {
 }
 
 func (w pacedWriter) pace() (done func()) {
-	_ = w.control.SetWriteDeadline(time.Now().Add(stall))
+	_ = w.control.SetWriteDeadline(time.Now().Add(stallTimeout))
 	return func() { _ = w.control.SetWriteDeadline(time.Time{}) }
 }
 

@@ -1,6 +1,5 @@
-// Package browsertest drives a real headless Chromium for tests. The browser
-// resolves "localhost" and the names under ".localhost" and ".test" to 127.0.0.1,
-// and no other name. Of Sluice it imports only testenv.
+// Package browsertest drives a real headless Chromium for tests. The browser resolves "localhost" and the names
+// under ".localhost" and ".test" to 127.0.0.1, and no other name.
 package browsertest
 
 import (

@@ -1,6 +1,5 @@
-// Package builtin holds the analyzers that ship with Sluice. They are ordinary
-// plugins, built by scripts/build-plugins from the folders of plugins/builtin and
-// embedded, so that building Sluice needs Go alone. It imports nothing of Sluice.
+// Package builtin holds the analyzers that ship with Sluice. They are ordinary plugins, built by
+// scripts/build-plugins from the folders of plugins/builtin and embedded, so that building Sluice needs Go alone.
 package builtin
 
 import (

@@ -16,8 +16,6 @@ import (
 const mostReused = 4 << 20
 
 // memory is an instance's linear memory, mapped whole and outside Go's heap.
-// Pages cost nothing until they are touched, growing copies nothing, and the
-// host can tell a plugin that hit the limit from one that merely trapped.
 type memory struct {
 	mapped []byte
 	// size is how much of it the instance has been able to touch.

@@ -1,6 +1,5 @@
-// Package guest compiles a plugin and runs instances of it within limits. It
-// moves bytes across the ABI and knows nothing of what they mean. Of Sluice it
-// imports only meter.
+// Package guest compiles a plugin and runs instances of it within limits. It moves bytes across the ABI and knows
+// nothing of what they mean.
 package guest
 
 import (

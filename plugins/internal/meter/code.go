@@ -40,8 +40,8 @@ const (
 )
 
 const (
-	// One unit of fuel stands for at most 1<<unitShift bytes of code run or
-	// memory copied, so that a tank lasts about a millisecond or less.
+	// One unit of fuel stands for at most 1<<unitShift bytes of code run or memory copied, so that one refuelling
+	// lasts about a millisecond or less.
 	unitShift = 7
 	tank      = 1 << 16
 	maxLocals = 50_000
@@ -123,7 +123,8 @@ func (m meter) function(out, body []byte) ([]byte, error) {
 	}
 	out = append(out, body[copied:]...)
 	if !calls && len(body) < 1<<(unitShift+3) {
-		// A short leaf cannot recur, and its caller has paid for about this much.
+		// A short function that calls nothing cannot recurse, and its caller has spent about this much fuel for
+		// it.
 		out = append(out[:entry], out[entry+len(pay):]...)
 	}
 	return out, r.err()

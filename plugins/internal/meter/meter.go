@@ -1,5 +1,4 @@
-// Package meter rewrites a WebAssembly module so that it can be stopped. It
-// imports nothing of Sluice.
+// Package meter rewrites a WebAssembly module so that it can be stopped.
 //
 // Compiled code cannot be preempted, so a plugin that never returns to Go
 // would hold up the host's garbage collector. wazero's own remedy returns to
@@ -200,8 +199,8 @@ func checkElements(elements vector) error {
 	return r.err()
 }
 
-// functionNames returns a name section with only what a trap's stack needs, or
-// nil. The same care about counts applies.
+// functionNames returns a name section with only what a trap's stack needs, or nil. It checks counts as
+// checkElements does.
 func functionNames(r reader) []byte {
 	const functions = 1
 	for r.more() {

@@ -1,5 +1,4 @@
 // Package source parses the files of a bundle, and says what a policy may call.
-// It imports OPA and nothing of Sluice.
 package source
 
 import (

@@ -1,5 +1,5 @@
-// Package backup copies every stream of a running deployment into one file, and
-// restores that file where there are no streams yet. It knows no stage.
+// Package backup copies every stream of a running deployment into one file, and restores that file where there are
+// no streams yet.
 //
 // The file is a zip of NATS's own snapshots, which keep each message's place and time.
 package backup
@@ -23,8 +23,8 @@ import (
 
 const (
 	manifestName = "manifest.json"
-	// silence is how long a server may say nothing during a transfer.
-	silence = 2 * time.Minute
+	// idleTimeout is how long a server may send nothing during a transfer.
+	idleTimeout = 2 * time.Minute
 )
 
 // A Manifest describes a backup.
@@ -77,7 +77,7 @@ func snapshot(ctx context.Context, conn *nats.Conn, name string, out io.Writer) 
 	if err := store.CheckFormat(stream.Config); err != nil {
 		return stream, err
 	}
-	// Chunks are not sent again, so the snapshot is read through to see that none was lost.
+	// A lost chunk is not sent again, so the whole snapshot is decoded to check that it is complete.
 	checked, checking := io.Pipe()
 	verdict := make(chan error, 1)
 	go func() {
@@ -87,7 +87,7 @@ func snapshot(ctx context.Context, conn *nats.Conn, name string, out io.Writer) 
 	}()
 	defer checking.Close()
 	for {
-		bounded, cancel := context.WithTimeout(ctx, silence)
+		bounded, cancel := context.WithTimeout(ctx, idleTimeout)
 		chunk, err := chunks.NextMsgWithContext(bounded)
 		cancel()
 		switch {
@@ -114,10 +114,10 @@ func snapshot(ctx context.Context, conn *nats.Conn, name string, out io.Writer) 
 
 // ask sends one request of JetStream's API. An empty reply is a success.
 func ask(ctx context.Context, conn *nats.Conn, subject string, request []byte, reply any) error {
-	ctx, cancel := context.WithTimeout(ctx, silence)
+	ctx, cancel := context.WithTimeout(ctx, idleTimeout)
 	defer cancel()
 	msg, err := conn.RequestWithContext(ctx, subject, request)
-	// Nothing got the request. One node takes a moment to learn that another is listening.
+	// Retry if there was no responder: a node takes a moment to learn of another node's subscription.
 	for try := 0; try < 200 && errors.Is(err, nats.ErrNoResponders); try++ {
 		time.Sleep(20 * time.Millisecond)
 		msg, err = conn.RequestWithContext(ctx, subject, request)

@@ -169,7 +169,7 @@ func interruptUnfinished(ctx context.Context, conn *nats.Conn, mark string) (cou
 
 type execution struct{ tenant, id string }
 
-// unfinished goes by subjects alone, so it moves no payload.
+// unfinished finds the executions that have no final result. It reads only subjects, and no message bodies.
 func unfinished(ctx context.Context, st *store.Store) (map[execution]bool, error) {
 	journal, err := st.JS.Stream(ctx, pipeline.JournalStream)
 	if err != nil {
@@ -189,7 +189,7 @@ func unfinished(ctx context.Context, st *store.Store) (map[execution]bool, error
 	}
 	defer entries.Stop()
 	for {
-		bounded, cancel := context.WithTimeout(ctx, silence)
+		bounded, cancel := context.WithTimeout(ctx, idleTimeout)
 		msg, err := entries.Next(jetstream.NextContext(bounded))
 		cancel()
 		if err != nil {

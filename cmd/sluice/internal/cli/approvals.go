@@ -81,7 +81,7 @@ func review(ctx context.Context, conn *nats.Conn, out *printer, target *adminv1.
 				continue
 			case !utf8.Valid(content) && bytes.IndexByte(content, 0) >= 0:
 				out.line("\nNOT SHOWN: file %s, which is %s of binary data", oneLine(file.Path), counted(len(content), "byte"))
-			case len(content) > 0: // Source in another encoding runs all the same.
+			case len(content) > 0: // Source that is not UTF-8 can still run, so it is shown.
 				listing("file "+file.Path, string(content))
 			}
 			file.Content = nil

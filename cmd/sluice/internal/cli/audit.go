@@ -26,7 +26,7 @@ func auditCommand() *cobra.Command {
 	return cmd
 }
 
-// search prints the matches: as the exact lines of the log, or through text.
+// search prints the matching records: with --json as the exact lines of the log, and otherwise by calling text.
 func search(ctx context.Context, conn *nats.Conn, out *printer, query *adminv1.Search, text func([]audit.Record)) error {
 	found, err := adminapi.New(conn).SearchAudit(ctx, query)
 	if err == nil {

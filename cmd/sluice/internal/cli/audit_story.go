@@ -37,11 +37,11 @@ func outcomeOf(r audit.Record) string {
 
 func addedBy(r audit.Record) *sluicev1.Result {
 	added := new(sluicev1.Result)
-	_ = wire.JSON.UnmarshalReply(r.Result, added) // What cannot be read is still in --json.
+	_ = wire.JSON.UnmarshalReply(r.Result, added) // A result that does not decode is still shown by --json.
 	return added
 }
 
-// highlights says why, or what was reached.
+// highlights returns a record's main facts, such as the reason of a decision or the target of a call.
 func highlights(r audit.Record) (all []string) {
 	added := addedBy(r)
 	for _, reason := range append(added.Reasons, added.Hold.GetReasons()...) {
@@ -63,7 +63,7 @@ func highlights(r audit.Record) (all []string) {
 	return all
 }
 
-// particulars says who asked, what judged, and what was used.
+// particulars returns a record's details: who asked, which revisions decided, and what was consumed.
 func particulars(r audit.Record) (all []string) {
 	say := func(format string, args ...any) { all = append(all, fmt.Sprintf(format, args...)) }
 	added := addedBy(r)

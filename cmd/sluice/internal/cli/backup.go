@@ -18,8 +18,9 @@ import (
 	"github.com/sluice-run/sluice/internal/store"
 )
 
-// refusals ends a command's context when NATS refuses its login something. No reply would ever come.
-func refusals(ctx context.Context, role string) (context.Context, nats.Option) {
+// cancelOnViolation cancels a command's context when NATS reports a permission violation. The command would
+// otherwise wait for a reply that never comes.
+func cancelOnViolation(ctx context.Context, role string) (context.Context, nats.Option) {
 	ctx, refuse := context.WithCancelCause(ctx)
 	return ctx, nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
 		if errors.Is(err, nats.ErrPermissionViolation) {
@@ -44,13 +45,13 @@ and holds every tenant's code and output. It holds no password, and not the audi
 		}
 		remote := s.remote()
 		remote.URL, remote.DataDir = cmp.Or(remote.URL, defaultListen), cmp.Or(remote.DataDir, config.DefaultDataDir())
-		ctx, watch := refusals(cmd.Context(), "backup.login")
+		ctx, watch := cancelOnViolation(cmd.Context(), "backup.login")
 		conn, err := remote.Connect(broker.Backup, watch)
 		if err != nil {
 			return err
 		}
 		defer conn.Close()
-		// Only a whole backup gets the name.
+		// Write to a temporary file and rename it, so that a partial backup never has the final name.
 		file, err := os.CreateTemp(filepath.Dir(args[0]), ".sluice-backup-*")
 		if err != nil {
 			return fmt.Errorf("cannot write in %s: %w", filepath.Dir(args[0]), cmp.Or(errors.Unwrap(err), err))
@@ -102,7 +103,7 @@ servers on which no stage has run. Executions that had not ended become "interru
 			defer embedded.Close()
 			connect = embedded.Connect
 		}
-		ctx, watch := refusals(cmd.Context(), "a folder that has backup.login and admission.login")
+		ctx, watch := cancelOnViolation(cmd.Context(), "a folder that has backup.login and admission.login")
 		var conns []*nats.Conn
 		for _, role := range []string{broker.Backup, broker.Admission} {
 			conn, err := connect(role, watch)

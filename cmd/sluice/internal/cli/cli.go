@@ -1,4 +1,4 @@
-// Package cli is the `sluice` command: flags in, calls out. A command that needs
+// Package cli is the `sluice` command. It parses flags and calls the client or the admin API. A command that needs
 // no server and no policy has a package of its own below this one.
 package cli
 
@@ -31,7 +31,7 @@ func Main() int {
 		return exitCanceled
 	}
 	fmt.Fprintln(os.Stderr, colour.BoldRed.For(os.Stderr, "sluice:"), printable(advised(err).Error()))
-	if cmd.Name() == "run" { // The lower numbers are the program's own.
+	if cmd.Name() == "run" { // Lower exit statuses belong to the program that was run.
 		return exitOther
 	}
 	return 2

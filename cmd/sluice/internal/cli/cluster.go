@@ -77,7 +77,7 @@ a login for each stage, tenant and operator. With no --nodes, the three nodes ar
 	return cmd
 }
 
-// forFolder completes a command whose first argument is a cluster's folder, and that reports logins.
+// forFolder adds the body to a command whose first argument is a cluster's folder, and that reports logins.
 func forFolder(cmd *cobra.Command, changed string, act func(folder *cluster.Folder, name string) ([]broker.Login, error)) *cobra.Command {
 	out := newPrinter(cmd)
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
@@ -112,7 +112,7 @@ func printLogins(out *printer, folder *cluster.Folder, logins []broker.Login) er
 	entries, rows := []entry{}, [][]string{{"LOGIN", "ROLE", "TENANT", "FILE"}}
 	for _, login := range logins {
 		e := entry{login.Name, login.Tenant, cmp.Or(login.Role, "client"), folder.LoginFile(login)}
-		if _, err := os.Stat(e.File); err != nil { // It was handed over, or revoked.
+		if _, err := os.Stat(e.File); err != nil { // The file has been moved to its user, or the login was revoked.
 			e.File = ""
 		}
 		entries, rows = append(entries, e), append(rows, []string{e.Name, e.Role, e.Tenant, e.File})

@@ -23,13 +23,13 @@ import (
 // completionWait is how long a person at a prompt is made to wait for a server.
 const completionWait = 3 * time.Second
 
-// complete teaches the shell a command's values. It goes by the names of flags
-// and by the placeholders in the help, so a new command needs nothing more.
+// complete registers shell completion for a command's flags and arguments. It goes by the names of flags and by
+// the placeholders in the help, so a new command needs nothing more.
 func complete(cmd *cobra.Command) {
 	cmd.LocalFlags().VisitAll(func(flag *pflag.Flag) {
 		placeholder, _ := pflag.UnquoteUsage(flag)
 		if _, has := cmd.GetFlagCompletionFunc(flag.Name); !has && flag.NoOptDefVal == "" {
-			_ = cmd.RegisterFlagCompletionFunc(flag.Name, completer(cmd, "--"+flag.Name, placeholder)) // The flag exists, and has none.
+			_ = cmd.RegisterFlagCompletionFunc(flag.Name, completer(cmd, "--"+flag.Name, placeholder)) // It cannot fail: the flag exists, and has no completion yet.
 		}
 	})
 	if cmd.ValidArgsFunction != nil || cmd.ValidArgs != nil || cmd.HasSubCommands() {
@@ -60,7 +60,7 @@ func completer(cmd *cobra.Command, name, placeholder string) cobra.CompletionFun
 	return cobra.NoFileCompletions
 }
 
-// choices returns what lists the values of a flag or an argument, if they can be listed.
+// choices returns a function that lists the values of a flag or an argument, if they can be listed.
 func choices(cmd *cobra.Command, name string) func(*cobra.Command) []string {
 	fixed := func(values ...string) func(*cobra.Command) []string {
 		return func(*cobra.Command) []string { return values }
@@ -103,7 +103,7 @@ func choices(cmd *cobra.Command, name string) func(*cobra.Command) []string {
 	return nil
 }
 
-// matching keeps the values that go on from what is typed after its last comma.
+// matching keeps the values that begin with what has been typed after the last comma.
 func matching(values []string, typed string) (matches []string) {
 	before := typed[:strings.LastIndex(typed, ",")+1]
 	for _, value := range values {

@@ -54,7 +54,7 @@ func (s *connection) connect(role string) (*nats.Conn, error) {
 	if r.URL = cmp.Or(r.URL, defaultListen); role == adminapi.Admin {
 		r.DataDir = cmp.Or(r.DataDir, config.DefaultDataDir())
 	}
-	// A prompt or an MCP client may outlast any absence of the server.
+	// A shell or an MCP client runs for long, so it keeps reconnecting however long the server is away.
 	return r.Connect(role, nats.Name("sluice"), nats.MaxReconnects(-1), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
 }
 
@@ -63,10 +63,10 @@ func (s *connection) tenantName() (string, error) {
 	return tenant, request.CheckName("--tenant", tenant)
 }
 
-// An action is the body of a command that talks to a server over a C.
+// An action is the body of a command that talks to a server through a client of type C.
 type action[C any] func(ctx context.Context, via C, out *printer, args []string) error
 
-// forClient completes a command that a tenant's user runs.
+// forClient adds the connection flags and the body to a command that a tenant's user runs.
 func forClient(cmd *cobra.Command, act action[*sluice.Client]) *cobra.Command {
 	var s connection
 	s.addClientFlags(cmd.Flags())
@@ -86,7 +86,7 @@ func forClient(cmd *cobra.Command, act action[*sluice.Client]) *cobra.Command {
 	return cmd
 }
 
-// forOperator completes a command that needs an operator's role.
+// forOperator adds the connection flags and the body to a command that needs an operator's role.
 func forOperator(cmd *cobra.Command, act action[*nats.Conn]) *cobra.Command {
 	var s connection
 	s.addOperatorFlags(cmd.Flags())

@@ -24,17 +24,17 @@ func filterFlags(cmd *cobra.Command) *adminv1.Filter {
 }
 
 func periodFlags(cmd *cobra.Command, since, until **timestamppb.Timestamp) {
-	cmd.Flags().Var(moment{since}, "since", "from a date (UTC), an RFC 3339 time, or an age such as 24h or 7d")
-	cmd.Flags().Var(moment{until}, "until", "up to, but not including, such a time")
+	cmd.Flags().Var(timeFlag{since}, "since", "from a date (UTC), an RFC 3339 time, or an age such as 24h or 7d")
+	cmd.Flags().Var(timeFlag{until}, "until", "up to, but not including, such a time")
 }
 
-// A moment is a flag that holds a time.
-type moment struct{ time **timestamppb.Timestamp }
+// A timeFlag is a flag that holds a time.
+type timeFlag struct{ time **timestamppb.Timestamp }
 
-func (moment) Type() string   { return "TIME" }
-func (moment) String() string { return "" }
+func (timeFlag) Type() string   { return "TIME" }
+func (timeFlag) String() string { return "" }
 
-func (m moment) Set(text string) error {
+func (m timeFlag) Set(text string) error {
 	if age, err := config.ParseDuration(text); err == nil {
 		*m.time = timestamppb.New(time.Now().Add(-age))
 		return nil

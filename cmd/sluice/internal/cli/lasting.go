@@ -9,7 +9,8 @@ import (
 	sluice "github.com/sluice-run/sluice/clients/go"
 )
 
-// addSandboxFlags adds those of `run`'s flags that say how a session opens and whom it is for, and some more.
+// addSandboxFlags adds the flags of `run` that say how a session opens and whom it is for, and also those named in
+// the call.
 func (f *requestFlags) addSandboxFlags(flags *pflag.FlagSet, more ...string) {
 	all := pflag.NewFlagSet("", pflag.ContinueOnError)
 	f.addFlags(all)
@@ -22,5 +23,5 @@ func (f *requestFlags) addSandboxFlags(flags *pflag.FlagSet, more ...string) {
 func closeSession(client *sluice.Client, session string) {
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
 	defer cancel()
-	_, _ = client.CloseSession(ctx, session) // At worst it expires.
+	_, _ = client.CloseSession(ctx, session) // If this fails, the session expires by itself.
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/sluice-run/sluice/internal/suggest"
 )
 
-// guide makes a command's mistakes say what to type instead.
+// guide makes a command's usage errors say what to type instead.
 func guide(cmd *cobra.Command) {
 	if cmd.HasSubCommands() && (!cmd.Runnable() || !strings.Contains(cmd.Use, " ")) {
 		cmd.Args = noSuchCommand
@@ -45,7 +45,7 @@ func noSuchCommand(cmd *cobra.Command, args []string) error {
 }
 
 func wrongArguments(cmd *cobra.Command, args []string, err error) error {
-	// Cobra's own checks only count. Any other has chosen its words.
+	// Cobra's own checks only count the arguments, so their errors are reworded. A custom check keeps its message.
 	if text := err.Error(); !strings.Contains(text, "arg(s)") && !strings.HasPrefix(text, "unknown command") {
 		return err
 	}

@@ -21,7 +21,8 @@ import (
 	adminv1 "github.com/sluice-run/sluice/proto/sluice/admin/v1"
 )
 
-// packed checks a policy here first, so that its mistakes are shown with the folder's name.
+// packed loads and packs a policy. It checks the policy before the server does, so that its mistakes are shown
+// with the folder's name.
 func packed(ctx context.Context, dir string) (archive []byte, digest string, err error) {
 	bundle, _, err := policy.Load(ctx, dir)
 	if err != nil {

@@ -54,7 +54,7 @@ func (p *printer) line(format string, args ...any) {
 	fmt.Fprintln(p.stdout(), printable(fmt.Sprintf(format, args...)))
 }
 
-// remark goes to standard error, so that it never mixes with a report or a program's output.
+// remark prints a note. It goes to standard error, so that it never mixes with a report or a program's output.
 func (p *printer) remark(format string, args ...any) {
 	w := p.cmd.ErrOrStderr()
 	fmt.Fprintln(w, colour.Yellow.For(w, "sluice:"), printable(fmt.Sprintf(format, args...)))
@@ -94,7 +94,7 @@ func printable(text string) string {
 // short returns the start of a digest, which commands accept in place of it.
 func short(digest string) string { return fmt.Sprintf("%.12s", strings.TrimPrefix(digest, "sha256:")) }
 
-func when(moment time.Time) string { return moment.UTC().Format("2006-01-02 15:04:05Z") }
+func when(timeFlag time.Time) string { return timeFlag.UTC().Format("2006-01-02 15:04:05Z") }
 
 func counted(n int, noun string) string {
 	if n != 1 {

@@ -34,7 +34,7 @@ func keygenCommand() *cobra.Command {
 	return cmd
 }
 
-// signingFlags adds the flags of a push, and returns what signs a digest if a key was given.
+// signingFlags adds the flags of a push, and returns a function that signs a digest if a key was given.
 func signingFlags(cmd *cobra.Command, kind string, comment *string) func(digest string) (string, error) {
 	cmd.Flags().StringVarP(comment, "message", "m", "", "why, for the list of revisions and the audit log")
 	path := cmd.Flags().String("key", "", "sign it with the key in `FILE`")

@@ -41,11 +41,11 @@ func sessionCommand() *cobra.Command {
 	return cmd
 }
 
-func whenSet(moment *timestamppb.Timestamp) string {
-	if moment == nil {
+func whenSet(timeFlag *timestamppb.Timestamp) string {
+	if timeFlag == nil {
 		return ""
 	}
-	return when(moment.AsTime())
+	return when(timeFlag.AsTime())
 }
 
 func listSessions(ctx context.Context, client *sluice.Client, out *printer, _ []string) error {
@@ -84,7 +84,7 @@ func listSnapshots(ctx context.Context, client *sluice.Client, out *printer, arg
 	})
 }
 
-// forEach goes on after a name that fails, and then fails itself.
+// forEach acts on each name. It continues after a failure, and returns an error at the end.
 func forEach(out *printer, names []string, act func(name string) error) (status error) {
 	for _, name := range names {
 		if err := act(name); err != nil {
@@ -140,7 +140,7 @@ func resumeSessions(ctx context.Context, client *sluice.Client, out *printer, ar
 	})
 }
 
-// turnOfExisting keeps a mistyped name from opening a session.
+// turnOfExisting runs a turn only if its session exists, so that a mistyped name does not open a new one.
 func turnOfExisting(ctx context.Context, client *sluice.Client, out *printer, r *sluice.Request, say func(*sluice.Result)) error {
 	return forEach(out, []string{r.Session}, func(name string) error {
 		if _, err := client.Session(ctx, name); err != nil {

@@ -155,12 +155,13 @@ func (s *shell) do(ctx context.Context, text string) error {
 	}
 }
 
-// steering matches what could steer a terminal, and first the colours that cannot.
-var steering = regexp.MustCompile(`\x1b\[[0-9;]*m|[\x00-\x07\x0b\x0c\x0e-\x1f\x{80}-\x{9f}]`)
+// controlSequence matches a terminal's control characters. It tries colour sequences first, which are harmless.
+var controlSequence = regexp.MustCompile(`\x1b\[[0-9;]*m|[\x00-\x07\x0b\x0c\x0e-\x1f\x{80}-\x{9f}]`)
 
-// tame keeps a program from making the terminal answer, since the answer would be typed at this prompt.
-func tame(output []byte) []byte {
-	return steering.ReplaceAllFunc(output, func(match []byte) []byte {
+// escapeControls escapes the control characters in a program's output. Some make the terminal send a reply, which
+// would arrive as input at this prompt.
+func escapeControls(output []byte) []byte {
+	return controlSequence.ReplaceAllFunc(output, func(match []byte) []byte {
 		if len(match) > 2 {
 			return match
 		}
@@ -174,7 +175,7 @@ func (s *shell) turn(ctx context.Context, request *sluice.Request) error {
 	result, err := s.caller.Do(ctx, request, func(event *sluice.Event) error {
 		if w, data := streams[event.Stream], event.Data; w != nil && len(data) > 0 {
 			if unended = nil; colour.IsTerminal(w) {
-				if data = tame(data); data[len(data)-1] != '\n' {
+				if data = escapeControls(data); data[len(data)-1] != '\n' {
 					unended = w
 				}
 			}

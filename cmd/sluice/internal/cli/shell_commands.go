@@ -44,7 +44,7 @@ var shellVerbs = map[string]shellVerb{
 }
 
 func (s *shell) command(ctx context.Context, line string) error {
-	args, err := words.Fields(line, os.Getenv) // Quotes, ~ and variables, but no commands.
+	args, err := words.Fields(line, os.Getenv) // This expands quotes, ~ and variables, and runs no commands.
 	if err != nil || len(args) == 0 {
 		return fmt.Errorf("cannot read %s as a command: see %%help", suggest.Quote("%"+line))
 	}
@@ -60,7 +60,7 @@ func (s *shell) command(ctx context.Context, line string) error {
 
 func (s *shell) copy(ctx context.Context, inward bool, args []string) error {
 	if args = append(args, "."); inward && args[0] == "-" {
-		args[0] = "./-" // Standard input is the prompt's.
+		args[0] = "./-" // "-" would mean standard input, which the prompt is using.
 	}
 	return copyFiles(ctx, s.caller, s.out, inward, args[:1], args[1])
 }

@@ -30,7 +30,7 @@ func (t *target) addTargetFlags(flags *pflag.FlagSet) {
 
 func (t *target) hasServer() bool { return t.remote().URL != "" }
 
-// client connects to the server, or starts all four stages for one request.
+// client connects to the server or, with none, starts all four stages for one request.
 func (t *target) client(cmd *cobra.Command, only *sluice.Request) (*sluice.Client, func(), error) {
 	return t.open(cmd, func(options *server.Options) error {
 		options.Only = only

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// A build says which program this is.
+// A build describes this binary's version.
 type build struct {
 	Version string `json:"version"`
 	// Commit is empty if the program was not built from a checkout.

@@ -103,7 +103,7 @@ func (b *bench) measure(ctx context.Context, column *Column) error {
 	})
 }
 
-// A rig is a running service with one back end.
+// A rig is a running server with one back end.
 type rig struct {
 	*bench
 	column *Column
@@ -194,7 +194,7 @@ func (r rig) sample(ctx context.Context, w workload, pause time.Duration) {
 	}
 }
 
-// awaitPool returns once a run has found a sandbox waiting, or several have not.
+// awaitPool returns once a run has had a warm start, or after several cold ones.
 func (r rig) awaitPool(ctx context.Context) {
 	for range 20 {
 		time.Sleep(refill)
@@ -239,7 +239,7 @@ func (r rig) tryFeatures(ctx context.Context) {
 			r.column.Works[f.key] = err == nil && result.Stdout == "42\n"
 		}
 		if session != "" {
-			_, _ = r.client.CloseSession(ctx, session) // It ends with the service in any case.
+			_, _ = r.client.CloseSession(ctx, session) // If this fails, the session ends with the server.
 		}
 	}
 }

@@ -1,6 +1,5 @@
-// Package compare runs the same workloads on several back ends, through all four
-// gates, and reports their speed, features and cost. Each back end gets a service
-// of its own in this process, one after another.
+// Package compare runs the same workloads on several back ends, through all four gates, and reports their speed,
+// features and cost. Each back end gets a server of its own in this process, one after another.
 //
 // The whole path is what a caller waits for, and a clone needs the gateway. So a few milliseconds of every
 // figure are Sluice's own.
@@ -67,7 +66,7 @@ type Machine struct {
 
 // A Column is what was learned of one back end.
 type Column struct {
-	// Name is the back end's only if it was the real thing that was measured.
+	// Name is the back end's name, marked as a stand-in if that is what was measured.
 	Name string `json:"name"`
 	// StandIn means that the configuration points at this machine in place of the provider.
 	StandIn bool `json:"stand_in"`
@@ -139,7 +138,7 @@ func (p Plan) Spending() (sentences []string) {
 	return sentences
 }
 
-// column names a hosted back end for what it really is.
+// column returns a back end's empty column. A hosted one whose URL is on this machine is labelled as a stand-in.
 func (p Plan) column(backend string) *Column {
 	c := &Column{Name: backend, backend: backend, Figures: map[string]*Figure{}, Works: map[string]bool{}}
 	provider := p.Config.Dispatch.Shared()[backend]

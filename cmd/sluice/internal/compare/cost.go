@@ -16,7 +16,7 @@ const (
 	secondsADay = 86400
 )
 
-// Demand is the work whose cost is reckoned. Each execution has one CPU and 1 GB.
+// Demand is the work whose cost is estimated. Each execution has one CPU and 1 GB.
 type Demand struct {
 	PerDay float64 `json:"executions_per_day"`
 	// Seconds is how long each program keeps its CPU busy.
@@ -52,7 +52,8 @@ type Cost struct {
 	// FixedUSD is a provider's fee, or the cost of each machine.
 	FixedUSD        float64 `json:"fixed_usd"`
 	PerExecutionUSD float64 `json:"per_execution_usd"`
-	// Machines and MachinePerDay, the executions that one takes, are set where machines are paid for.
+	// Machines and MachinePerDay are set for a self-hosted back end. MachinePerDay is how many executions one
+	// machine runs in a day.
 	Machines      float64 `json:"machines,omitempty"`
 	MachinePerDay float64 `json:"machine_per_day,omitempty"`
 	// Measured is false where the cost comes from prices alone, and so leaves out start-up.
@@ -82,8 +83,8 @@ func perExecution(price pricing.Price, busy, more float64) float64 {
 	return price.Execution + price.CPUSecond*busy + (price.Second+price.GBSecond)*(busy+more)
 }
 
-// price reckons the cost of each back end that has a price. A provider needs no
-// measurement for that, and nothing that a stand-in did goes into it.
+// price estimates the cost of each back end that has a price. A provider needs no measurement for that, and
+// nothing that a stand-in did goes into it.
 func (r *Report) price(settings config.Config) {
 	r.Costs, r.BreakEven = []Cost{}, []BreakEven{}
 	names := slices.Concat(sortedKeys(settings.Prices), sortedKeys(r.Demand.MonthlyUSD))
@@ -118,7 +119,8 @@ func (r *Report) costOf(name string, price pricing.Price) (cost Cost, ok bool) {
 	if rate == nil || rate.Problem != "" {
 		return cost, false
 	}
-	// The burst kept this many CPUs busy at most, which gives what starting one sandbox takes of a CPU.
+	// The burst kept at most this many CPUs busy. Dividing by its rate gives the CPU seconds that one sandbox's
+	// start takes.
 	overhead := float64(min(r.Machine.CPUs, r.Concurrency)) / rate.Median
 	cost.MachinePerDay = math.Max(1, math.Floor(secondsADay*float64(r.Machine.CPUs)*r.Demand.Utilization/(r.Demand.Seconds+overhead)))
 	cost.Machines, cost.Measured = math.Ceil(r.Demand.PerDay/cost.MachinePerDay), true

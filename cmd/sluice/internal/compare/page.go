@@ -67,7 +67,7 @@ func (r *Report) barCharts() (charts []barChart) {
 // The area of the plot within its drawing.
 const plotLeft, plotRight, plotTop, plotBottom = 80, 930, 20, 320
 
-// A plot shows monthly cost against executions a day, both by powers of ten.
+// A plot shows monthly cost against executions a day, both on logarithmic scales.
 type plot struct {
 	Lines          []line
 	XTicks, YTicks []tick

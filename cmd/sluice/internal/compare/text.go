@@ -69,7 +69,7 @@ func (r *Report) Setting() string {
 	return fmt.Sprintf("Median (and range) of %s runs through all four gates, on %s with %d CPUs, %s.", grouped(float64(r.Runs)), r.Machine.Platform, r.Machine.CPUs, r.MeasuredAt.Format("2006-01-02 15:04 UTC"))
 }
 
-// Notes says what failed, and which columns are not what they might be taken for.
+// Notes says what failed, and which columns measured a stand-in.
 func (r *Report) Notes() (notes []string) {
 	for _, column := range r.Backends {
 		if column.StandIn {

@@ -1,7 +1,5 @@
-// Package rootfs turns archives and folders that nobody has vetted into one
-// canonical tar stream, and that stream into a folder. Paths and links are
-// resolved in memory, so no input can name a file of the host. It imports
-// nothing of Sluice.
+// Package rootfs turns archives and folders that nobody has vetted into one canonical tar stream, and that stream
+// into a folder. Paths and links are resolved in memory, so no input can name a file of the host.
 package rootfs
 
 import (
@@ -126,7 +124,7 @@ func (t *Tree) attach(parent *node, name string, n *node) error {
 	if len(name) > maxName {
 		return fmt.Errorf("the name %.60q is over %d bytes long", name, maxName)
 	}
-	// Docker would read it as an order to delete.
+	// Docker would read such a name as a whiteout, and delete a file.
 	if strings.HasPrefix(name, whiteout) {
 		return fmt.Errorf("the name %q is reserved by the image format", name)
 	}

@@ -1,5 +1,5 @@
-// Package githost is a git host for tests: git's own HTTP backend on loopback,
-// behind authentication, with LFS downloads. Of Sluice it imports only testenv.
+// Package githost is a git host for tests: git's own HTTP backend on loopback, behind authentication, with LFS
+// downloads.
 package githost
 
 import (

@@ -1,6 +1,5 @@
-// Package githubapi stands in for GitHub's REST API, which tests cannot reach.
-// It verifies an app's JWT, mints scoped tokens that a githost enforces, and
-// keeps pull requests. Of Sluice it imports only githost.
+// Package githubapi stands in for GitHub's REST API, which tests cannot reach. It verifies an app's JWT, mints
+// scoped tokens that a githost enforces, and keeps pull requests.
 package githubapi
 
 import (

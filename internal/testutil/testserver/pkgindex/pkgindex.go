@@ -1,5 +1,4 @@
-// Package pkgindex is a small package index for tests, which real pip and npm
-// install from. It imports nothing of Sluice.
+// Package pkgindex is a small package index for tests, which real pip and npm install from.
 package pkgindex
 
 import (

@@ -1,5 +1,4 @@
-// Package analyze is `sluice analyze`: the analysis stage's judgement of local
-// files, with no server or policy. It imports plugins and no stage.
+// Package analyze is `sluice analyze`: it runs the analyzers on local files, with no server or policy.
 package analyze
 
 import (
@@ -65,7 +64,7 @@ could not be analysed.`,
 	return cmd
 }
 
-// A result is a file's report with the text that was judged.
+// A result is a file's report with the text that was analysed.
 type result struct {
 	plugins.FileReport
 	source []byte
@@ -179,7 +178,7 @@ func (o options) analyze(ctx context.Context, host *plugins.Host, uses []plugins
 		return result{}, err
 	}
 	file := plugins.File{Path: in.path, Content: content, Entry: in.named}
-	if len(content) <= scripts.MaxFileSize { // or what was cut short might shrink to fit
+	if len(content) <= scripts.MaxFileSize { // A truncated file must stay over the limit, and normalising could shrink it.
 		file.Content = scripts.Normalize(content)
 	}
 	if in.named {
@@ -196,7 +195,7 @@ func (o options) analyze(ctx context.Context, host *plugins.Host, uses []plugins
 	return r, nil
 }
 
-// inOrder works on several inputs at once, and hands on the results in order.
+// inOrder analyses several inputs at once, and passes on their results in the order of the inputs.
 func inOrder(ctx context.Context, inputs []input, work func(context.Context, input) (result, error), use func(input, result) error) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(2 * runtime.GOMAXPROCS(0))

@@ -53,7 +53,8 @@ func findInputs(args []string) ([]input, error) {
 	return inputs, nil
 }
 
-// isForeign reports whether a folder holds history or installed packages.
+// isForeign reports whether a folder holds version control data or installed packages, and not the user's own
+// code.
 func isForeign(dir string) bool {
 	_, err := os.Stat(filepath.Join(dir, "pyvenv.cfg"))
 	return err == nil || slices.Contains([]string{".git", "node_modules", "__pycache__"}, filepath.Base(dir))

@@ -30,7 +30,7 @@ func newSARIF(ctx context.Context, w io.Writer, uses []plugins.Use) *sarif {
 			if use.Plugin.Name() != analyzer {
 				continue
 			}
-			description, _ := use.Plugin.Describe(ctx) // it has reported, so it is loaded
+			description, _ := use.Plugin.Describe(ctx) // It cannot fail: a plugin that has reported a finding is loaded.
 			if i := slices.IndexFunc(description.Rules, func(r plugins.Rule) bool { return r.ID == rule }); i >= 0 {
 				return description.Rules[i].Description
 			}

@@ -114,7 +114,7 @@ func excerpt(r result, line, column int) string {
 	return fmt.Sprintf("%5d | %s\n      | %*s\n", line, string(shown), at+1, "^")
 }
 
-// plain keeps a terminal from acting on text, one character for another.
+// plain replaces each control character with one harmless character, so that columns stay aligned.
 func plain(s string) string {
 	return strings.Map(func(r rune) rune {
 		switch {

@@ -1,6 +1,5 @@
-// Package clitest runs the scripts in a command's testdata folder against that
-// command alone, which spares its tests from linking the whole of Sluice. Of
-// Sluice it imports only exit and testenv.
+// Package clitest runs the scripts in a command's testdata folder against that command alone, which spares its
+// tests from linking the whole of Sluice.
 package clitest
 
 import (

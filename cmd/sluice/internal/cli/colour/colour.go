@@ -1,5 +1,4 @@
-// Package colour colours text for a terminal, and for nothing else. It imports
-// nothing of Sluice.
+// Package colour colours text, but only when it goes to a terminal.
 package colour
 
 import (
@@ -9,7 +8,7 @@ import (
 	"golang.org/x/term"
 )
 
-// A Colour is an ANSI rendition. The zero one leaves text as it is.
+// A Colour is an ANSI colour code. The zero value leaves text as it is.
 type Colour string
 
 // The colours in use.

@@ -1,5 +1,4 @@
-// Package exit lets a command choose the process's exit status. It imports
-// nothing of Sluice.
+// Package exit lets a command choose the process's exit status.
 package exit
 
 import "strconv"

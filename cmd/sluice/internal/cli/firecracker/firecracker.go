@@ -1,5 +1,4 @@
-// Package firecracker is the `sluice firecracker` command. It may import the
-// Firecracker back end and package templates.
+// Package firecracker is the `sluice firecracker` command.
 package firecracker
 
 import (
@@ -59,7 +58,7 @@ func prepare(load Loader) *cobra.Command {
 		if len(names) == 0 {
 			names = []string{cmp.Or(config.DefaultTemplate, "base")}
 		}
-		// The kernel comes first, since that is where a lack of rights shows quickly.
+		// The kernel is prepared first, because missing permissions show there quickly.
 		if err := firecracker.Prepare(cmd.Context(), config, kernel, nil, cmd.ErrOrStderr()); err != nil {
 			return err
 		}

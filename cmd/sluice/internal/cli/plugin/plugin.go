@@ -1,5 +1,4 @@
-// Package plugin is `sluice plugin`: the commands with which an author makes,
-// builds and tests an analyzer. It imports plugins and no stage.
+// Package plugin is `sluice plugin`: the commands with which an author makes, builds and tests an analyzer.
 //
 // `plugin new` copies the SDK into the project, which then builds offline and depends on no published
 // module. Updating the SDK means copying it again.

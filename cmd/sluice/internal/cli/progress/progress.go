@@ -1,4 +1,4 @@
-// Package progress draws a progress bar on one line of a terminal. It imports nothing of Sluice.
+// Package progress draws a progress bar on one line of a terminal.
 package progress
 
 import (
@@ -52,7 +52,7 @@ func (b *Bar) Stop() {
 	b.drawing.Wait()
 }
 
-// Begin starts a step of so many bytes, or with none a step of unknown length.
+// Begin starts a step of the given number of bytes. With no bytes, its length is unknown.
 func (b *Bar) Begin(step string, bytes int64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -66,7 +66,7 @@ func (b *Bar) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
-// line fits the width, since a line that wraps cannot be drawn over.
+// line renders the bar within the terminal's width, since a line that wraps cannot be drawn over.
 func (b *Bar) line(now time.Time, width int) string {
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -1,5 +1,4 @@
-// Package prompt reads code from a person at a terminal, or from a pipe, one
-// whole piece at a time. Of Sluice it imports only colour.
+// Package prompt reads code from a person at a terminal, or from a pipe, one whole piece at a time.
 package prompt
 
 import (
@@ -57,8 +56,8 @@ func New() *Prompt {
 	return p
 }
 
-// Read returns lines up to one that leaves them finished. A paste is taken whole.
-// Ctrl-C discards what has been typed, and Ctrl-D gives [io.EOF].
+// Read returns the next lines, up to the one that completes the code. A paste is taken whole. Ctrl-C discards what
+// has been typed, and Ctrl-D gives [io.EOF].
 func (p *Prompt) Read(ctx context.Context, label string, unfinished func(string) bool) (string, error) {
 	if p.editor != nil {
 		before, err := term.MakeRaw(int(os.Stdin.Fd()))
@@ -69,7 +68,7 @@ func (p *Prompt) Read(ctx context.Context, label string, unfinished func(string)
 		p.editor.SetBracketedPasteMode(true)
 		defer p.editor.SetBracketedPasteMode(false)
 	}
-	// Reading cannot be interrupted, so the end of ctx leaves it behind.
+	// Reading cannot be interrupted, so when ctx ends its goroutine is abandoned.
 	var piece string
 	read := make(chan error, 1)
 	go func() {
@@ -128,8 +127,8 @@ func (p *Prompt) line(label string) (string, error) {
 // discardMark ends a line on which Ctrl-C was pressed. Its last character has no width, and no key.
 const discardMark = "^C\u2063"
 
-// keys reads the terminal for the editor, which would take Ctrl-C for the end of
-// input. It gets the keys that go to the end of the line, mark it and enter it.
+// keys reads the terminal for the editor, which would take Ctrl-C for the end of input. In place of Ctrl-C the
+// editor gets three things: End, discardMark and Enter.
 type keys struct{ pending bytes.Buffer }
 
 func (k *keys) Read(into []byte) (int, error) {

@@ -8,15 +8,15 @@ import (
 	"mvdan.cc/sh/v3/syntax"
 )
 
-// Unfinished reports whether more lines must follow before code can run. Code
-// that is wrong is finished, so that its author hears of that.
+// Unfinished reports whether more lines must follow before code can run. Code with a syntax error counts as
+// finished, so that it runs and its author sees the error.
 func Unfinished(language, code string) bool {
 	switch language {
 	case "python":
 		return unfinishedPython(code)
 	case "javascript", "typescript":
 		return slices.ContainsFunc(api.Transform(code, api.TransformOptions{Loader: api.LoaderTS}).Errors, func(problem api.Message) bool {
-			// A string ends with its line, and only a template goes on.
+			// A quoted string ends with its line. Only a template literal continues on the next.
 			return strings.Contains(problem.Text, "end of file") || strings.Contains(problem.Text, "multi-line comment") ||
 				(strings.Contains(problem.Text, "Unterminated string") && strings.Count(code, "`")%2 == 1)
 		})

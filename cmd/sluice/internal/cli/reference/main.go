@@ -71,7 +71,7 @@ func describe(cmd *cobra.Command, heading string) {
 
 func table(cmd *cobra.Command, wanted func(*pflag.Flag) bool) {
 	header := "\n| Flag | Meaning |\n|---|---|\n"
-	cmd.InheritedFlags() // This merges them into Flags.
+	cmd.InheritedFlags() // Calling this merges the inherited flags into Flags.
 	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
 		if flag.Hidden || !wanted(flag) {
 			return

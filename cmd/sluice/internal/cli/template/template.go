@@ -1,5 +1,4 @@
-// Package template is the `sluice template` command. It may import package
-// templates.
+// Package template is the `sluice template` command.
 package template
 
 import (
@@ -36,7 +35,7 @@ func Command(open Opener) *cobra.Command {
 	return cmd
 }
 
-// with runs a function on the opened store.
+// with opens the store, calls a function with it, and closes it.
 func (open Opener) with(cmd *cobra.Command, run func(*templates.Store) error) error {
 	store, err := open(cmd)
 	if err != nil {
@@ -195,7 +194,7 @@ func recipe() *cobra.Command {
 	}
 }
 
-// readFile reads one byte past the limit, so that the parser can name it.
+// readFile reads one byte past the limit, so that the parser can report a file that is too large.
 func readFile(name string) ([]byte, error) {
 	file, err := os.Open(name)
 	if err != nil {
@@ -221,7 +220,7 @@ func short(m templates.Manifest) string { return strings.TrimPrefix(m.Digest, "s
 
 func size(m templates.Manifest) string { return fmt.Sprintf("%.1f MB", float64(m.BlobSize)/1e6) }
 
-// plain keeps a manifest's text from steering the terminal.
+// plain replaces the control characters in a manifest's text, so that a terminal does not act on them.
 func plain(text string) string {
 	return strings.Map(func(r rune) rune {
 		if unicode.IsPrint(r) {
