@@ -90,6 +90,12 @@ def tables():
         "paid": [True] * rows,
     }))
 
+    ids = [random.randrange(10**15, 2**53) for _ in range(150_000)]
+    pa.parquet.write_table(pa.table({"id": ids, "hash": [-n for n in ids]}), path("clean", "many-ids.parquet"))
+    columnar("card", "cards-after-ids", pa.table({"ref": ids[:1000] + [int(CARD)] * 8}))
+    columnar("card", "cards-among-ids", pa.table({"ref": [int(CARD) if i % 2 else n for i, n in enumerate(ids[:100])]}))
+    columnar("card", "card-beside-ids", pa.table({"id": ids[:100], "n": [None] * 99 + [int(CARD)]}))
+
     late = pa.table({"note": ["fine"] * 2500 + [CARD]})
     columnar("card", "late", late)
     for codec in ["none", "gzip", "brotli", "lz4", "zstd"]:

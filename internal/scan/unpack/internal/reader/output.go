@@ -14,8 +14,10 @@ const flushAt = 4 << 20
 
 // An output gathers the texts of one file. A reader may add to many in turn, and each still comes in a few large parts.
 type output struct {
-	send    func(wire.Message)
-	texts   map[textKey]*bytes.Buffer
+	send  func(wire.Message)
+	texts map[textKey]*bytes.Buffer
+	// tallies holds one for each column of each table.
+	tallies map[textKey][]idTally
 	order   []textKey
 	size    int
 	reasons []format.Reason
@@ -25,17 +27,18 @@ type output struct {
 type textKey struct{ name, header string }
 
 func newOutput(send func(wire.Message)) *output {
-	return &output{send: send, texts: map[textKey]*bytes.Buffer{}}
+	return &output{send: send, texts: map[textKey]*bytes.Buffer{}, tallies: map[textKey][]idTally{}}
 }
 
 // line adds a line to the text of that name.
 func (o *output) line(name, line string) {
 	if line != "" {
-		o.add(textKey{name: name}, []byte(line))
+		o.add(textKey{name: name}, func(text *bytes.Buffer) { text.WriteString(line) })
 	}
 }
 
-func (o *output) add(key textKey, line []byte) {
+// add adds the line that write writes.
+func (o *output) add(key textKey, write func(*bytes.Buffer)) {
 	text := o.texts[key]
 	if text == nil {
 		text = bytes.NewBufferString(key.header)
@@ -43,9 +46,10 @@ func (o *output) add(key textKey, line []byte) {
 		o.order = append(o.order, key)
 		o.size += len(key.header)
 	}
-	text.Write(line)
+	before := text.Len()
+	write(text)
 	text.WriteByte('\n')
-	o.size += len(line) + 1
+	o.size += text.Len() - before
 	if o.size >= flushAt {
 		o.flush()
 	}
@@ -53,6 +57,9 @@ func (o *output) add(key textKey, line []byte) {
 
 func (o *output) flush() {
 	for _, key := range o.order {
+		for i := range o.tallies[key] {
+			o.tallies[key][i].settle(o.texts[key].Bytes())
+		}
 		_ = o.part(wire.Text, key.name, o.texts[key]) // A buffer cannot fail.
 	}
 	clear(o.texts)

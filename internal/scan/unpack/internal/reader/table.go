@@ -17,16 +17,25 @@ const longestDigest = 32
 
 // A table writes rows as CSV under a header line, which the scanner takes as context for the values.
 type table struct {
-	out  *output
-	key  textKey
-	line []byte
+	out     *output
+	key     textKey
+	tallies []idTally
 }
 
 func (o *output) table(name string, header []string) *table {
 	o.line("names", strings.Join(header, "\n")) // They are scanned even if no row follows.
-	return &table{out: o, key: textKey{name, string(appendCSV(nil, header)) + "\n"}}
+	fields := make([]string, len(header))
+	for i, column := range header {
+		fields[i] = csvField(column)
+	}
+	key := textKey{name, strings.Join(fields, ",") + "\n"}
+	if o.tallies[key] == nil {
+		o.tallies[key] = make([]idTally, len(header))
+	}
+	return &table{out: o, key: key, tallies: o.tallies[key]}
 }
 
+// row adds a row, which has a cell for each column.
 func (t *table) row(cells []string) {
 	empty := true
 	for _, cell := range cells {
@@ -35,10 +44,18 @@ func (t *table) row(cells []string) {
 			t.out.line(t.key.name, cell)
 		}
 	}
-	if !empty {
-		t.line = appendCSV(t.line[:0], cells)
-		t.out.add(t.key, t.line)
+	if empty {
+		return
 	}
+	t.out.add(t.key, func(text *bytes.Buffer) {
+		for i, cell := range cells {
+			if i > 0 {
+				text.WriteByte(',')
+			}
+			text.WriteString(csvField(cell))
+			t.tallies[i].add(cell, text.Len())
+		}
+	})
 }
 
 // pair adds an entry of a map, whose key is the context of its value.
@@ -48,17 +65,11 @@ func (o *output) pair(name, key, value string) {
 	}
 }
 
-func appendCSV(line []byte, cells []string) []byte {
-	for i, cell := range cells {
-		if i > 0 {
-			line = append(line, ',')
-		}
-		if strings.ContainsAny(cell, ",\"\r\n") {
-			cell = `"` + strings.ReplaceAll(cell, `"`, `""`) + `"`
-		}
-		line = append(line, cell...)
+func csvField(cell string) string {
+	if strings.ContainsAny(cell, ",\"\r\n") {
+		return `"` + strings.ReplaceAll(cell, `"`, `""`) + `"`
 	}
-	return line
+	return cell
 }
 
 // cell returns the bytes of a cell if they are text. Otherwise it sends them on by themselves, and returns nothing.
