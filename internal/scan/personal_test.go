@@ -19,6 +19,8 @@ func TestNumbersAsPeopleAndProgramsWriteThem(t *testing.T) {
 		{"card", "card: %s", withLuhn("56123456789")},
 		{"us-ssn", "ssn: %s\n", "536221847.0"},
 		{"us-ssn", "ssn_%s.pdf", "536221847"},
+		{"account-number", "Row(account_number=%s)", "71234567"},
+		{"passport-number", "Row(passport='%s')", "C01X00T47"},
 		{"es-dni", "DNI %s", "60497095-b"},
 	}
 	for class, values := range map[string][]string{

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/sluice-run/sluice/internal/testutil/testenv"
@@ -23,8 +24,9 @@ type labelledText struct {
 	}
 }
 
-func benchPython(b *testing.B, stdin []byte, args ...string) []byte {
-	out, _ := output(b, stdin, filepath.Join(testenv.Root(b), ".tools/presidio/bin/python"), args...)
+// benchPython runs the Python of one of the environments that scripts/install-tools makes.
+func benchPython(b *testing.B, environment string, stdin []byte, args ...string) []byte {
+	out, _ := output(b, stdin, filepath.Join(testenv.Root(b), ".tools", environment, "bin/python"), args...)
 	return out
 }
 
@@ -41,7 +43,7 @@ func decodeLines[T any](b *testing.B, lines []byte) []T {
 }
 
 func labelledTexts(b *testing.B, split string) []labelledText {
-	return decodeLines[labelledText](b, benchPython(b, nil, "testdata/tables.py", split))
+	return decodeLines[labelledText](b, benchPython(b, "tables", nil, "testdata/tables.py", split))
 }
 
 // A tool returns the ranges of bytes that it reports in each text.
@@ -64,7 +66,7 @@ func rangesByPresidio(b *testing.B, texts []labelledText) [][][2]int {
 			b.Fatal(err)
 		}
 	}
-	return decodeLines[[][2]int](b, benchPython(b, lines.Bytes(), "testdata/presidio.py", "ranges"))
+	return decodeLines[[][2]int](b, benchPython(b, "presidio", lines.Bytes(), "testdata/presidio.py", "ranges"))
 }
 
 func rangesByGitleaks(b *testing.B, texts []labelledText) [][][2]int {
@@ -151,11 +153,16 @@ func BenchmarkFigureNumbers(b *testing.B) {
 	for _, split := range []string{"tuning", "scoring"} {
 		b.Run(split, func(b *testing.B) {
 			for b.Loop() {
-				texts := decodeLines[labelledText](b, benchPython(b, nil, "testdata/numeric.py", split))
-				ours, presidio, gitleaks := rangesBySluice(b, texts), rangesByPresidio(b, texts), rangesByGitleaks(b, texts)
+				texts := decodeLines[labelledText](b, benchPython(b, "tables", nil, "testdata/numeric.py", split))
+				// Presidio is slow, so it gets the first twentieth of each text.
+				starts := slices.Clone(texts)
+				for i, t := range starts {
+					starts[i].Text = t.Text[:strings.LastIndexByte(t.Text[:len(t.Text)/20], '\n')+1]
+				}
+				ours, presidio, gitleaks := rangesBySluice(b, texts), rangesByPresidio(b, starts), rangesByGitleaks(b, texts)
 				for i, t := range texts {
 					fmt.Printf("%-8s %-22s sluice %6.1f  presidio %6.1f  gitleaks %6.1f\n",
-						split, t.Form, lineRate(t.Text, ours[i]), lineRate(t.Text, presidio[i]), lineRate(t.Text, gitleaks[i]))
+						split, t.Form, lineRate(t.Text, ours[i]), lineRate(starts[i].Text, presidio[i]), lineRate(t.Text, gitleaks[i]))
 				}
 			}
 		})
@@ -168,4 +175,30 @@ func lineRate(text string, ranges [][2]int) float64 {
 		lines[bytes.LastIndexByte(data[:r[0]], '\n')] = true
 	}
 	return 1e4 * float64(len(lines)) / float64(bytes.Count(data, []byte("\n")))
+}
+
+// BenchmarkFigureTablesHostile gives the speed on text built to slow the readers of tables, and
+// how much slower each byte is when there is four times as much.
+func BenchmarkFigureTablesHostile(b *testing.B) {
+	for _, c := range []struct{ name, start, unit string }{
+		{"headers", "", "user,password,ssn\n"},
+		{"wide-headers", "", strings.Repeat("ssn card ", 1700) + "  x\n"},
+		{"short-rows", strings.Repeat("ssn  ", 3000) + "\n", "123  123  123\n"},
+		{"cells", "ssn\n", "536221847\n"},
+		{"escapes", `"`, `name\n`},
+		{"brackets", "", `[{"ssn":`},
+		{"spans", "<table>", "<tr><td colspan=4000 rowspan=9>"},
+		{"schemas", "", "CREATE TABLE t(ssn);"},
+		{"series", "", "1    536221847\n"},
+		{"numbers", "", "4539578763621487 "},
+	} {
+		b.Run(c.name, func(b *testing.B) {
+			text := func(size int) []byte { return []byte(c.start + strings.Repeat(c.unit, size/len(c.unit))) }
+			for b.Loop() {
+				small, large := speed(b, text(1<<17), 1), speed(b, text(1<<19), 1)
+				b.ReportMetric(large, "MB/s")
+				b.ReportMetric(small/large, "slowdown-at-4x")
+			}
+		})
+	}
 }

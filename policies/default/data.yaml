@@ -108,7 +108,8 @@ settings:
   release:
     block: []
     redact: [secret, card, bank-account, national-id, custom]
-    allow: [email, phone, ip-address, opaque-image, opaque-binary]
+    # Names, street addresses and birth dates in tables are classes of the category email.
+    allow: [email, person-name, street-address, birth-date, phone, ip-address, opaque-image, opaque-binary]
     # Where plainly made-up passwords and published test cards are only reported.
     allow_low_confidence: [git-push, diff, pull-request]
     # The classes of an app's own login, which a preview lets through.

@@ -62,6 +62,11 @@ func labelled(class, category, keywords, pattern string, check func([]byte) bool
 	}
 }
 
+// fieldValue makes a rule for a number that has no checksum and no form of its own, and so counts only as the value of a field.
+func fieldValue(class, category, name, pattern string) *Rule {
+	return &Rule{Class: class, Category: category, Program: compile(`(?i:` + name + `)["']? ?[=:] ?["']?(` + pattern + `)` + numberEnd)}
+}
+
 // startsNumber refuses the fraction of a float, the tail of an id, and a
 // negative number.
 func startsNumber(before []byte) bool {
@@ -78,6 +83,8 @@ func personalRules() []*Rule {
 	const local = `a-zA-Z0-9_%+'.-`
 	return slices.Concat(cardRules(), phoneRules(), []*Rule{
 		{Class: "iban", Category: BankAccount, Lead: codeLead(), Program: compile(ibanPattern()), Check: onValue(isBareIBAN)},
+		fieldValue("account-number", BankAccount, `acc(?:oun)?t[ _-]?n(?:umber|um|o)`, `\d{6,20}`+zeroFraction),
+		fieldValue("passport-number", NationalID, `passport(?:[ _-]?n(?:umber|um|o))?`, `[A-Z]{0,3}\d[A-Z\d]{4,8}\d`),
 		labelled("us-bank-routing", BankAccount, `(?i:routing[ _-]?n)|ABA\b`, `[0-3]\d{8}`,
 			onDigits(func(d []byte) bool { return weighted(d, 3, 7, 1, 3, 7, 1, 3, 7, 1)%10 == 0 })),
 		{

@@ -14,6 +14,10 @@ type aligned struct {
 	words   [2][]word
 	columns []column
 	kinds   []Kind
+	// narrow says that the header has so few columns that two which line up make a row.
+	narrow bool
+	// doubled says that the header has wide characters.
+	doubled bool
 }
 
 // A word is a run of all but spaces. Left and right are its places on the screen.
@@ -29,6 +33,8 @@ func newAligned(header []byte) layout {
 	header = bytes.TrimSuffix(header, []byte(`\`)) // pandas goes on with more columns below
 	a := &aligned{words: [2][]word{wordsAt(nil, header, false), wordsAt(nil, header, true)}}
 	words := a.words[0]
+	a.narrow = len(words) < 8 && len(slices.DeleteFunc(bytes.Split(header, []byte("  ")), isRule)) < 4
+	a.doubled = !slices.Equal(words, a.words[1])
 	for last := range words {
 		kind, first := labelEndingAt(header, words, last)
 		n := len(a.columns) - 1
@@ -108,7 +114,11 @@ func (a *aligned) row(l *line, t *table) bool {
 		fits = fits && (len(words) == 1 || isDigit(l.text[0]))
 	}
 	before := l.found
-	for i, c := range a.columns {
+	for i := a.firstColumn(labels, words, fits); i < len(a.columns); i++ {
+		c := a.columns[i]
+		if fits && labels[c.first].left >= words[len(words)-1].right || !fits && len(words) < len(labels) {
+			break
+		}
 		if !a.kinds[i].wanted() {
 			continue
 		}
@@ -121,7 +131,7 @@ func (a *aligned) row(l *line, t *table) bool {
 			}
 		}
 		for n, cell := range candidates {
-			trust := trustIf(fits && t.certain && t.misses == 0 && n == 0)
+			trust := trustIf(fits && (t.certain || t.proven) && t.misses == 0 && n == 0)
 			if a.kinds[i] == password && bytes.IndexByte(cell.of(l.text), ' ') >= 0 {
 				continue
 			}
@@ -134,6 +144,15 @@ func (a *aligned) row(l *line, t *table) bool {
 	return fits || l.found > before || !t.proven && len(words) == 1 && len(l.text) == len(t.header)
 }
 
+// firstColumn skips the columns to the left of a row, so that a short row costs little under a long header.
+func (a *aligned) firstColumn(labels, words []word, fits bool) int {
+	if !fits {
+		return 0
+	}
+	i, _ := slices.BinarySearchFunc(a.columns, firstPast(labels, words[0].left), func(c column, word int) int { return c.last - word })
+	return i
+}
+
 // align returns the words of the header and of a row on one scale, and whether they line up.
 func (a *aligned) align(text []byte) (labels, words []word, fits bool) {
 	best := -1
@@ -141,46 +160,45 @@ func (a *aligned) align(text []byte) (labels, words []word, fits bool) {
 		row := wordsAt(nil, text, i == 1)
 		// A header that was printed after other text is further right than its rows, which end where it would.
 		for _, shift := range []int{0, header[len(header)-1].right - row[len(row)-1].right} {
-			if n, all := edgesShared(header, row, shift); n > best && shift >= 0 {
+			if n := edgesShared(header, row, shift); n > best && shift >= 0 {
 				best, labels, words = n, header, slices.Clone(row)
-				fits = n >= 3 || n == 2 && 2*n > max(all, len(header)/2) || len(header) == 1 && n == 1 && shift == 0
+				fits = n >= 3 || n == 2 && a.narrow || len(header) == 1 && n == 1 && shift == 0
 				for j := range words {
 					words[j].left += shift
 					words[j].right += shift
 				}
 			}
 		}
-		if utf8.RuneCount(text) == len(text) && slices.Equal(a.words[0], a.words[1]) {
+		if utf8.RuneCount(text) == len(text) && !a.doubled {
 			break
 		}
 	}
 	return labels, words, fits
 }
 
-// edgesShared counts the words of a header that start or end where a word of the row does, and its groups of words.
-func edgesShared(header, row []word, shift int) (shared, groups int) {
-	j := 0
-	for i, label := range header {
-		if i == 0 || label.left > header[i-1].right+1 {
-			groups++
-		}
-		for j < len(row) && row[j].right+shift <= label.left {
-			j++
-		}
-		for k := j; k < len(row) && row[k].left+shift < label.right; k++ {
-			if row[k].left+shift == label.left || row[k].right+shift == label.right {
-				shared++
-				break
+// edgesShared counts the words of a header that start or end where a word of the row does.
+func edgesShared(header, row []word, shift int) (shared int) {
+	last := -1
+	for _, w := range row {
+		for i := firstPast(header, w.left+shift); i < len(header) && header[i].left < w.right+shift; i++ {
+			if i > last && (w.left+shift == header[i].left || w.right+shift == header[i].right) {
+				shared, last = shared+1, i
 			}
 		}
 	}
-	return shared, groups
+	return shared
+}
+
+// firstPast returns the first word that ends after a place.
+func firstPast(words []word, place int) int {
+	i, _ := slices.BinarySearchFunc(words, place+1, func(w word, place int) int { return w.right - place })
+	return i
 }
 
 // cellsUnder returns the runs of a row's words that could be the cell of a column, the likeliest first.
 func cellsUnder(labels []word, c column, words []word) []span {
 	left, right := labels[c.first].left, labels[c.last].right
-	first, _ := slices.BinarySearchFunc(words, left+1, func(w word, place int) int { return w.right - place })
+	first := firstPast(words, left)
 	last := first - 1
 	for last+1 < len(words) && words[last+1].left < right {
 		last++

@@ -121,7 +121,7 @@ func (d *delimited) row(l *line, t *table) bool {
 	if !d.spaced && !goesOn && len(cells) > 1 && at(l.text, cells[1].from-1) == ' ' && at(l.text, cells[1].from) != 0 {
 		fits = false // a sentence with a comma
 	}
-	trust := trustIf(t.certain && t.misses == 0 && count > 1)
+	trust := t.trust(l)
 	before := l.found
 	switch {
 	case fits:
@@ -129,7 +129,7 @@ func (d *delimited) row(l *line, t *table) bool {
 			l.report(cells[0], d.kinds[d.column])
 		}
 		d.values(l, cells, d.column, trust)
-	case !t.certain:
+	case !t.certain && !t.proven:
 	case count > len(d.kinds) && !goesOn:
 		readSurplus(l, cells, d.kinds, trust)
 	case !goesOn && (count > 1 || broken > 0) && count < len(d.kinds):
@@ -157,7 +157,7 @@ func (d *delimited) strayQuote(l *line, quoted span, t *table) bool {
 	}
 	// What writes tabs seldom writes quotes.
 	if d.delimiter == '\t' && !d.quoted && bytes.IndexByte(quoted.of(l.text), '\t') >= 0 && !bytes.Contains(l.text, []byte(`""`)) {
-		d.values(l, cells, 0, trustIf(t.certain && t.misses == 0))
+		d.values(l, cells, 0, t.trust(l))
 		return true
 	}
 	before := l.found
@@ -178,7 +178,11 @@ func (d *delimited) single(l *line, cell span, t *table) bool {
 	if string(l.text) == "]" {
 		t.misses = maxMisses
 	}
-	trust := trustIf(t.certain && at(l.text, 0) == '\t')
+	if gap := bytes.Index(cell.of(l.text), []byte("    ")); gap > 0 && !t.certain {
+		cell.to = cell.from + gap // The counts of a column's values, as pandas prints them.
+	}
+	oneWord := t.proven && t.misses == 0 && isLower(at(l.text, 0)) && bytes.IndexByte(l.text, ' ') < 0
+	trust := trustIf(t.certain && at(l.text, 0) == '\t' || oneWord)
 	return cell.from >= afterPrompt(l.text) && l.add(cell, d.kinds[0], trust) || !cell.empty() && isAbsent(cell.of(l.text))
 }
 

@@ -25,10 +25,12 @@ func readField(l *line, indent int) {
 	if end == start || rest.empty() {
 		return
 	}
-	assigned := false
+	assigned, trust := false, doubtful
 	switch size := barAt(text, rest.from); {
 	case size > 0 && at(text, rest.from+size) == ' ':
 		rest.from += size
+		// This is a field of psql's, with one word as its value.
+		trust = trustIf(start == 0 && bytes.IndexByte(rest.trim(text).of(text), ' ') < 0)
 	case (text[rest.from] == ':' || text[rest.from] == '=') && at(text, rest.from+1) == ' ':
 		rest.from++
 		assigned = true
@@ -55,7 +57,7 @@ func readField(l *line, indent int) {
 	for _, cell := range splitRuled(nil, rest.of(text), true) {
 		pos := rest.from + cell.from
 		for part := range bytes.SplitSeq(cell.of(rest.of(text)), []byte("  ")) {
-			l.add(span{pos, pos + len(part)}.trim(text), kind, doubtful)
+			l.add(span{pos, pos + len(part)}.trim(text), kind, trust)
 			pos += len(part) + 2
 		}
 	}

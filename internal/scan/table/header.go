@@ -2,14 +2,19 @@ package table
 
 import (
 	"bytes"
+	"regexp"
 	"slices"
+	"sync"
 )
 
 // header starts a table for each way in which a line could be a header. Before is the text above it.
 func (r *rows) header(text []byte, indent int, before []byte) {
 	body := text[indent:]
 	switch first, last := body[0], body[len(body)-1]; {
-	case first == '/' || first == '*' || first == '}' || last == ':' || last == '{' || last == '(':
+	case first == '/' || first == '*' || first == '}' || last == '{' || last == '(':
+		return
+	case last == ':':
+		r.oddHeader(text, indent)
 		return
 	case first == 'C' && bytes.HasPrefix(body, []byte("COPY ")) && bytes.HasSuffix(body, []byte(") FROM stdin;")):
 		if _, labels, ok := bytes.Cut(body[:len(body)-len(") FROM stdin;")], []byte(" (")); ok {
@@ -21,10 +26,55 @@ func (r *rows) header(text []byte, indent int, before []byte) {
 		r.add(table{header: label, style: styleSingle, certain: true})
 		return
 	}
-	signs, ok := signsOf(body)
-	if !ok || body[0] == 'N' && bytes.Contains(body, []byte(", dtype: ")) {
+	if body[0] == 'N' && bytes.Contains(body, []byte(", dtype: ")) {
 		return
 	}
+	switch signs, ok := signsOf(body); {
+	case !ok:
+		r.oddHeader(text, indent)
+	case signs&^hasSpace == 0 && text[0] != '\t':
+		r.narrowHeader(text, indent)
+	default:
+		r.wideHeader(text, indent, signs, before)
+	}
+	// What is printed before a table, or what a log puts before a message, stands on its first line alone.
+	if rest := text[afterIntroduction(text):]; len(rest) < len(body) && indent == 0 {
+		body = bytes.TrimLeft(rest, " ")
+		if signs, ok := signsOf(body); ok && signs&^hasSpace != 0 && !bytes.Contains(rest, []byte(", ")) {
+			r.wideHeader(rest, len(rest)-len(body), signs, nil)
+		}
+	}
+}
+
+// oddHeader is for a line that reads as prose or source code, as a header does if one of its labels is a question or a formula.
+func (r *rows) oddHeader(text []byte, indent int) {
+	for _, delimiter := range []byte(",;\t") {
+		if i := bytes.IndexByte(text, delimiter); indent == 0 && i >= 0 && (at(text, i+1) != ' ' || text[0] == '"') {
+			r.add(table{header: text, style: delimiter})
+		}
+	}
+	if barAt(text, indent) > 0 || indent <= 1 && bytes.Contains(text, []byte(" | ")) {
+		r.add(table{header: text, style: styleRuled})
+	}
+}
+
+// afterIntroduction returns the end of words such as "Here is the data: ", or of a log's time and level.
+func afterIntroduction(text []byte) int {
+	if i := bytes.LastIndex(text[:min(len(text), 2*maxLabel)], []byte(": ")); i >= 0 {
+		return i + len(": ")
+	}
+	if isDigit(text[0]) || text[0] == '[' {
+		return len(logPrefix().Find(text))
+	}
+	return 0
+}
+
+var logPrefix = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^\[?\d{4}-\d\d-\d\d.{0,80}?\b(?:DEBUG|INFO|WARN|WARNING|ERROR)\]?(?: -)? `)
+})
+
+// wideHeader is for a line with delimiters or gaps.
+func (r *rows) wideHeader(text []byte, indent, signs int, before []byte) {
 	if signs&hasBar != 0 {
 		r.delimitedHeader(text, styleRuled, before)
 	}
@@ -33,11 +83,9 @@ func (r *rows) header(text []byte, indent int, before []byte) {
 			r.delimitedHeader(text, delimiter, before)
 		}
 	}
-	if signs&(hasBar|hasTab) == 0 && signs&hasGap != 0 && (!isDigit(text[0]) || isStamped(text)) && isLabels(body) && namesColumn(body) {
+	numbered := isDigit(text[0]) && !isStamped(text)
+	if signs&(hasBar|hasTab) == 0 && signs&hasGap != 0 && !numbered && isLabels(text[indent:]) && namesColumn(text[indent:]) {
 		r.add(table{header: text, style: styleAligned, certain: true})
-	}
-	if signs&^hasSpace == 0 {
-		r.narrowHeader(text, indent)
 	}
 }
 
@@ -215,7 +263,7 @@ func (r *rows) delimitedHeader(text []byte, style byte, before []byte) {
 		return
 	}
 	// A list in source code has a space after each comma.
-	spaced := style != styleRuled && (text[0] == ' ' || bytes.Contains(text, []byte{style, ' '}))
+	spaced := style != styleRuled && (text[0] == ' ' && len(seen) < 2 || bytes.Contains(text, []byte{style, ' '}))
 	if spaced && !isStamped(text) && (text[0] == ' ' || text[len(text)-1] == style || bytes.ContainsAny(text, ":[(#")) {
 		return
 	}

@@ -8,8 +8,8 @@ import (
 const (
 	// maxTables is how many tables are followed at once. A row can look like a header, and must not end its table.
 	maxTables = 4
-	// maxMisses is how many lines of other output may interrupt a table.
-	maxMisses = 4
+	// maxMisses allows four lines of other output to interrupt a table.
+	maxMisses = 5
 )
 
 // lineReader cuts the stream into lines.
@@ -222,7 +222,7 @@ type table struct {
 	certain bool
 	// proven says that a value has been found under it. One that is neither ends at the first line that is no row.
 	proven bool
-	// misses counts the lines since the last row.
+	// misses counts the lines since the last row. It is 1 only after one empty line.
 	misses int
 	// broken is the column in which the last line stopped short, perhaps at a line end that has no quotes around it.
 	broken int
@@ -266,18 +266,25 @@ func (r *rows) row(l *line) {
 			t.misses, t.proven = 0, true
 		case isRow:
 			// After other output, it may be a row of another table, until a value looks the part.
-			t.misses = min(t.misses, 1)
-		case len(l.text) > 0 && isRule(l.text):
-		default:
+			t.misses = min(t.misses*2, 2)
+		case len(l.text) == 0:
 			t.misses++
+		case isRule(l.text):
+		default:
+			t.misses = max(t.misses+1, 2)
 		}
 		return t.misses > maxMisses || t.misses > 0 && !t.certain && !t.proven
 	})
 }
 
+// trust is that of a row that fits. After an empty line, a row of plain words may be the header of another table.
+func (t *table) trust(l *line) trust {
+	return trustIf(t.certain && (t.misses == 0 || t.misses == 1 && bytes.ContainsAny(l.text, "0123456789")))
+}
+
 // readShort reads a line that has too few cells, as the start of a row or as the rest of the last one.
 func (t *table) readShort(l *line, cells []span, kinds []Kind, broken int) {
-	if !t.certain {
+	if !t.certain && !t.proven {
 		return
 	}
 	if broken+len(cells) > len(kinds) {

@@ -195,6 +195,9 @@ func isKey(value []byte, c census, t trust) bool {
 
 // isName takes a single word only under a label that can mean nothing else.
 func isName(value []byte, c census, single bool) bool {
+	if single && bytes.ContainsAny(value, "<*") {
+		value = markup().ReplaceAll(value, nil)
+	}
 	if len(value) > 80 || c.digits > 0 || c.spaces > 6 || bytes.ContainsAny(value, "_/:=@<>{}[]$%*|#`\"") {
 		return false
 	}
@@ -254,6 +257,8 @@ var (
 	isLiteral      = shape(`^0[xXbo][\da-fA-F_]+[uUlL]*$`)
 	isExpression   = shape(`^[-*&!$@:(\[{'"\x60<]*(?:[A-Za-z_]\w*(?:(?:[-./=:,(\[<>)\]'"$]|\*)+\w+)*)[-*)\]}'"\x60>(\[,;:.?]*$`)
 )
+
+var markup = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`</?\w+>|\*\*`) })
 
 // shape returns a test for a pattern, which is compiled on first use.
 func shape(pattern string) func([]byte) bool {
