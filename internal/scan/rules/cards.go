@@ -46,9 +46,10 @@ func cardRules() []*Rule {
 
 func bareCard(pattern string) *Rule {
 	rule := bare("card", Card, pattern, nil)
-	// In the name of a resource at AWS, twelve digits between colons are an account.
 	rule.Check = func(m Match) bool {
-		return startsNumber(m.Before) && (len(m.Value) > 12 || last(m.Before, 1) != ':' || last(m.After, 1) != ':')
+		// Twelve digits may well be an account in the name of a resource at AWS, or a word of a hex dump.
+		account := last(m.Before, 1) == ':' && last(m.After, 1) == ':'
+		return startsNumber(m.Before) && (len(m.Value) > 12 || !account && !afterHex(m.Before))
 	}
 	rule.Verify = verifyCard
 	return rule
@@ -75,8 +76,14 @@ func inRow(m Match) bool {
 	after := len(m.After) == 5
 	d := digitValues(m.Value)
 	a, b, c := number(d[:4]), number(d[4:8]), number(d[8:12])
-	return before && after || a != b && b-a == c-b || bytes.HasSuffix(m.Before, []byte("[["))
+	matrix := bytes.HasSuffix(m.Before, []byte("[[")) || last(m.Before, 1) == ' ' && afterHexGroup(m.Before)
+	return before && after || a != b && b-a == c-b || matrix
 }
+
+var (
+	afterHex      = shape(`[\da-f]{7} $`)
+	afterHexGroup = shape(`[\da-f]{2} (?:\d[a-f]|[a-f]\d)[\da-f]{2} $`)
+)
 
 // afterGroup reports whether a number in groups of three goes on from a group before it.
 func afterGroup(m Match) bool {

@@ -267,7 +267,9 @@ func (r *rows) delimitedHeader(text []byte, style byte, before []byte) {
 	if spaced && !isStamped(text) && (text[0] == ' ' || text[len(text)-1] == style || bytes.ContainsAny(text, ":[(#")) {
 		return
 	}
-	certain := values == 0 && (!amongRows || len(seen) > 1) && (!spaced || len(seen) > 1)
+	// A statement that ends in a semicolon has one cell with anything in it.
+	statement := len(cells) == 2 && cells[1].empty()
+	certain := values == 0 && !statement && (!amongRows || len(seen) > 1) && (!spaced || len(seen) > 1)
 	r.add(table{header: text, style: style, certain: certain})
 }
 
