@@ -88,15 +88,15 @@ func timeout(t *testing.T, s *servertest.Server) {
 	}
 }
 
-// The last word could become an e-mail address, which policy only reports.
+// The last word is the start of an e-mail address, which policy only reports.
 func lastWord(t *testing.T, s *servertest.Server) {
-	request := python("import time\nprint('still working', end='')\ntime.sleep(3000)")
-	request.Id, request.Timeout = "last-word", durationpb.New(time.Hour)
+	request := python("import time\nprint('write to ana@example.', end='')\ntime.sleep(3000)")
+	request.Id, request.Timeout = "last-word", durationpb.New(time.Minute)
 	run(t, s, request, "canceled", func(output string) {
-		if output == "still working" {
+		if output == "write to ana@example." {
 			go func() { _, _ = s.Client.Cancel(t.Context(), "last-word") }()
 		}
-	}).wantOutput("still working")
+	}).wantOutput("write to ana@example.")
 }
 
 func longOutput(t *testing.T, s *servertest.Server) {
