@@ -55,14 +55,17 @@ type releaseKind struct {
 	Destination string `json:"destination"`
 	Class       string `json:"class"`
 	Category    string `json:"category"`
+	// Both are empty in live output.
+	Path   string `json:"path"`
+	Reason string `json:"reason"`
 }
 
 // Harmless returns a function that reports whether policy lets every finding of a
 // class through, whatever its value and whoever asks. Live output need not wait for those.
 func (p *Policy) Harmless(ctx context.Context, tenant, destination string) func(class, category string) bool {
-	unknown := []string{"input.caller", "input.request", "input.fingerprint", "input.confidence", "input.path", "input.reason"}
+	unknown := []string{"input.caller", "input.request", "input.fingerprint", "input.confidence"}
 	return func(class, category string) bool {
-		kind := releaseKind{tenant, destination, class, category}
+		kind := releaseKind{Tenant: tenant, Destination: destination, Class: class, Category: category}
 		harmless, ok := p.harmless.Get(kind)
 		if ok {
 			return harmless

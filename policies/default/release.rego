@@ -27,9 +27,8 @@ harmless if {
 
 harmless if {
 	input.category in data.settings.release.allow
-	every name in names {
-		not name in data.settings.release.redact
-	}
+	not input.category in data.settings.release.redact
+	not class in data.settings.release.redact
 }
 
 # A mask costs little, so any finding is masked. A refusal stops work, so it needs confidence.
