@@ -19,15 +19,15 @@ var unopened = map[unpack.Reason]string{
 	unpack.Image:       "an image",
 	unpack.Binary:      "binary data",
 	unpack.Encrypted:   "encrypted data",
-	unpack.Corrupt:     "data that is corrupt or cut short",
-	unpack.Limit:       "data past the limits on nesting, unpacked size, time or memory",
+	unpack.Corrupt:     "corrupt or truncated data",
+	unpack.Limit:       "data too large or too deeply nested to unpack",
 	unpack.Compression: "data in an unsupported compression",
 }
 
 // Name says what was found, for a message: its class, or why it could not be read.
 func Name(found *sluicev1.Detection) string {
 	if what, ok := unopened[unpack.Reason(found.Reason)]; ok {
-		return what + " that DLP cannot inspect (" + policy.Opaque + "-" + found.Reason + ")"
+		return what + ", which DLP cannot inspect (" + policy.Opaque + "-" + found.Reason + ")"
 	}
 	return found.Class
 }
