@@ -23,11 +23,11 @@ const (
 	maxDeliveries = 200
 )
 
-// errContested leaves a message unsettled. Another worker may hold the same
-// delivery, and if none does it comes again when the lease runs out.
+// errContested leaves a message unacknowledged. Another worker may have the same delivery. If none does,
+// it is redelivered when the lease runs out.
 var errContested = errors.New("the execution may be another worker's")
 
-// deliver has the stage handle one message, and settles the message.
+// deliver has the stage handle one message, and then acknowledges it or asks for a redelivery.
 func (r *runner) deliver(msg jetstream.Msg) {
 	began := time.Now()
 	defer r.keepLease(msg)()
@@ -73,7 +73,9 @@ func (r *runner) handle(msg jetstream.Msg) (outcome string, err error) {
 		return "", err // A worker that has been upgraded will take it.
 	}
 	if err != nil {
-		return "dead-letter", r.journal.Note(r.work, &sluicev1.Note{Kind: "dead-letter", Actor: r.Worker, Outcome: "unreadable", Details: map[string]string{"subject": msg.Subject()}})
+		return "dead-letter", r.journal.Note(r.work, &sluicev1.Note{
+			Kind: "dead-letter", Actor: r.Worker, Outcome: "unreadable", Details: map[string]string{"subject": msg.Subject()},
+		})
 	}
 	if meta.NumDelivered > 1 {
 		// The worker before may have moved it on, or claimed it and died.
@@ -97,7 +99,8 @@ func (r *runner) handle(msg jetstream.Msg) (outcome string, err error) {
 	}
 	switch {
 	case errors.Is(err, ErrConflict):
-		// The message of a run that is under way is all that can recover it, so it must outlive a conflict.
+		// If the worker of a running execution dies, only a redelivery of this message can recover it. So
+		// it is acknowledged only if the execution has really left this step.
 		if head, err := r.newest(x, meta.Sequence.Stream); err == nil && !r.owns(head, meta.Sequence.Stream) {
 			return "stale", nil
 		}
@@ -110,9 +113,10 @@ func (r *runner) handle(msg jetstream.Msg) (outcome string, err error) {
 	return "passed", err
 }
 
-// newest returns an execution's newest entry, which cannot be older than the message at seq.
-// A leader that has just been deposed can say otherwise, and to believe it would drop the
-// message. One whose execution has really expired is gone too, and does not come again.
+// newest returns an execution's newest entry, which cannot be older than the message at seq. A NATS node
+// that has just lost leadership can return an older entry or none, and trusting it would drop the message,
+// so that gives errContested. If the execution has really expired, so has its message, which is not
+// redelivered.
 func (r *runner) newest(x *Execution, seq uint64) (*Execution, error) {
 	head, err := r.journal.Head(r.work, x.Tenant, x.ID())
 	if errors.Is(err, ErrNotFound) || (err == nil && head.Seq < seq) {
@@ -137,7 +141,7 @@ func (r *runner) failed(seq uint64) int {
 // owns reports whether the message at seq is still responsible for an
 // execution: it is the newest entry, or the one whose run is under way.
 func (r *runner) owns(head *Execution, seq uint64) bool {
-	running := head.Turn == nil && (head.Step == StepRunning || head.Step == StepCanceling) // A turn is its holder's.
+	running := head.Turn == nil && (head.Step == StepRunning || head.Step == StepCanceling) // A session's worker recovers its own turns.
 	return head.Seq == seq || (running && r.Step == DispatchStep(head.Result.Backend))
 }
 
@@ -162,7 +166,8 @@ func (r *runner) giveUp(x *Execution, seq uint64, cause error) (string, error) {
 			status = sluicev1.Status_STATUS_INTERRUPTED
 		}
 		head.Actor = r.Worker
-		head.Finish("dead-letter", status, Reason(r.Step, "internal", "Sluice could not handle this execution; the operator's log has the cause"))
+		head.Finish("dead-letter", status,
+			Reason(r.Step, "internal", "Sluice could not handle this execution; the operator's log has the cause"))
 		return true
 	})
 	return "dead-letter", err

@@ -65,8 +65,8 @@ func (j *Journal) Commit(ctx context.Context, x *Execution) error {
 	return nil
 }
 
-// append tries until it knows the outcome. After a lost acknowledgement the
-// nonce tells its own write from a rival's.
+// append retries until it knows whether the entry was stored. After a lost acknowledgement, the nonce
+// tells its own write from another writer's.
 func (j *Journal) append(ctx context.Context, x *Execution, data []byte) (uint64, error) {
 	const tries = 8
 	for try, began := 1, time.Now(); ; try++ {
@@ -82,7 +82,8 @@ func (j *Journal) append(ctx context.Context, x *Execution, data []byte) (uint64
 		switch {
 		case headErr == nil && head.Nonce == x.Nonce:
 			return head.Seq, nil
-		// A leader that has just been deposed can show an older entry, or none.
+		// A node that has just lost leadership can return an older entry, or none. Neither proves a
+		// conflict.
 		case headErr == nil && head.Seq > x.Seq, errors.Is(headErr, ErrNotFound) && x.Seq != 0 && refused(err):
 			return 0, ErrConflict
 		case try == tries || time.Since(began) > time.Minute || ctx.Err() != nil:

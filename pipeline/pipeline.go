@@ -6,7 +6,7 @@
 // audit record, and no crash or redelivery can fork an execution. [Run] is the
 // one loop that feeds entries to a [Stage].
 //
-// The package knows no stage, and may import only the contract and NATS.
+// The package imports no stage.
 package pipeline
 
 import (
@@ -59,10 +59,10 @@ type Later time.Duration
 
 func (l Later) Error() string { return fmt.Sprintf("try again in %s", time.Duration(l)) }
 
-// An Execution is the newest entry that its holder knows of.
+// An Execution is the newest journal entry that this process has read or written for it.
 type Execution struct {
 	*sluicev1.Entry
-	// Seq is the entry's place in the journal, and zero before the first commit.
+	// Seq is the entry's sequence number in the journal, and zero before the first commit.
 	Seq uint64
 	// Time is when the entry was stored.
 	Time time.Time

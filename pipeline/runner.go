@@ -58,7 +58,9 @@ func Run(ctx context.Context, journal *Journal, config Config) {
 	config.Log = cmp.Or(config.Log, slog.Default()).With("step", config.Step)
 	work, abort := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer abort(nil)
-	r := &runner{Config: config, journal: journal, slots: semaphore.NewWeighted(int64(max(config.Slots, 1))), work: work, failures: map[uint64]int{}}
+	r := &runner{
+		Config: config, journal: journal, slots: semaphore.NewWeighted(int64(max(config.Slots, 1))), work: work, failures: map[uint64]int{},
+	}
 	for {
 		select {
 		case tenant := <-config.Tenants:

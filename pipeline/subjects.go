@@ -20,13 +20,15 @@ const JournalStream = "SLUICE_JOURNAL"
 // so no stream may capture it.
 const ScanSubject = "sluice.scan"
 
-// JournalConfig describes the journal's stream, but for its storage and replicas.
-// Nothing expires by itself: an entry goes only after it has been audited.
+// JournalConfig describes the journal's stream, except for its storage and replicas. Nothing expires by
+// itself: the janitor removes an entry only after it has been audited.
 func JournalConfig() jetstream.StreamConfig {
 	return jetstream.StreamConfig{
-		Name:      JournalStream,
-		Subjects:  []string{EntrySubject("*", "*", "*"), NoteSubject("*")},
-		RePublish: &jetstream.RePublish{Source: EntrySubject("*", "*", "*"), Destination: SeenSubject("{{wildcard(1)}}", "{{wildcard(2)}}", "{{wildcard(3)}}")},
+		Name:     JournalStream,
+		Subjects: []string{EntrySubject("*", "*", "*"), NoteSubject("*")},
+		RePublish: &jetstream.RePublish{
+			Source: EntrySubject("*", "*", "*"), Destination: SeenSubject("{{wildcard(1)}}", "{{wildcard(2)}}", "{{wildcard(3)}}"),
+		},
 	}
 }
 
@@ -35,7 +37,7 @@ func EntrySubject(step, tenant, id string) string {
 	return "sluice.journal." + step + "." + tenant + "." + id
 }
 
-// SeenSubject is where the server repeats an entry once it is stored.
+// SeenSubject is where the server republishes an entry once it is stored.
 func SeenSubject(step, tenant, id string) string {
 	return "sluice.seen." + step + "." + tenant + "." + id
 }

@@ -2,7 +2,7 @@
 // back end is a package below this one, and sandboxtest is the suite that they
 // all pass.
 //
-// Nothing here or below may import NATS, Rego or a stage.
+// Nothing here or below imports NATS, Rego or a stage.
 package sandboxes
 
 import (
@@ -24,7 +24,7 @@ const (
 	ProxyAddr = "127.0.0.1:3128"
 )
 
-// KeepMode, added to the mode of [Sandbox.WriteFile], lets a file that is replaced keep its own.
+// KeepMode is added to the mode of [Sandbox.WriteFile] to let a file that is replaced keep its own.
 const KeepMode = fs.ModeAppend
 
 // Errors that callers tell apart with [errors.Is]. The text of an error that

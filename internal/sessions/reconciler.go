@@ -16,8 +16,8 @@ import (
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
-// A Reconciler does for sessions what no holder will: it tells of those whose worker
-// has died, and removes what has expired. Any number may run at once.
+// A Reconciler marks sessions as lost when their worker's heartbeat stops, redelivers the turns that a
+// worker missed, and removes what has expired. Any number may run at once.
 type Reconciler struct {
 	*Manager
 	Ledger *audit.Ledger
@@ -27,84 +27,90 @@ type Reconciler struct {
 	Log   *slog.Logger
 
 	mu sync.Mutex
-	// heard is when each worker last spoke. Silence counts only from listening,
-	// so that a restart or an outage of NATS is not taken for a death.
-	heard      map[string]time.Time
-	listening  time.Time
-	reconnects uint64
+	// lastHeartbeat holds the time of each worker's latest heartbeat. Silence is counted only from
+	// listeningSince, so that a restart of this process or an outage of NATS is not taken for a worker's
+	// death.
+	lastHeartbeat  map[string]time.Time
+	listeningSince time.Time
+	reconnects     uint64
 	// unused is when each image was first seen with no record that names it.
 	unused map[string]time.Time
 }
 
 const (
-	// remind is how often a holder is told of a turn that it may have missed.
-	remind = 5 * time.Second
-	// unopened is how long the record of a session stays when every turn was refused.
-	unopened = time.Minute
+	// remindEvery is how often a worker is reminded of a turn that it may have missed.
+	remindEvery = 5 * time.Second
+	// unopenedRecordTTL is how long the record of a session stays if all its turns were refused.
+	unopenedRecordTTL = time.Minute
 )
 
 // Run works until ctx ends.
-func (k *Reconciler) Run(ctx context.Context) {
-	k.heard, k.listening = map[string]time.Time{}, time.Now()
-	beats, err := k.Store.Conn.Subscribe(BeatSubject("*"), func(msg *nats.Msg) {
-		k.mu.Lock()
-		defer k.mu.Unlock()
-		k.heard[strings.TrimPrefix(msg.Subject, BeatSubject(""))] = time.Now()
+func (r *Reconciler) Run(ctx context.Context) {
+	r.lastHeartbeat, r.listeningSince = map[string]time.Time{}, time.Now()
+	beats, err := r.Store.Conn.Subscribe(BeatSubject("*"), func(msg *nats.Msg) {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.lastHeartbeat[strings.TrimPrefix(msg.Subject, BeatSubject(""))] = time.Now()
 	})
 	if err != nil {
-		k.Log.Error("cannot hear from the holders of sessions", "error", err)
+		r.Log.Error("cannot hear from the holders of sessions", "error", err)
 		return
 	}
 	defer beats.Unsubscribe() //nolint:errcheck // The connection may have closed first.
-	settle, reminders, sweep, compact := time.Tick(time.Second), time.Tick(remind), time.Tick(min(max(k.Keep/4, time.Second), 15*time.Second)), time.Tick(time.Hour)
+	reconcile := time.Tick(time.Second)
+	reminders := time.Tick(remindEvery)
+	sweep := time.Tick(min(max(r.Keep/4, time.Second), 15*time.Second))
+	compact := time.Tick(time.Hour)
 	for {
 		select {
-		case <-settle:
-			err = k.settle(ctx)
+		case <-reconcile:
+			err = r.reconcile(ctx)
 		case <-reminders:
-			err = k.remind()
+			err = r.remind()
 		case <-sweep:
-			err = k.sweep(ctx)
+			err = r.sweep(ctx)
 		case <-compact:
-			err = k.Store.Sessions.Compact(ctx)
+			err = r.Store.Sessions.Compact(ctx)
 		case <-ctx.Done():
 			return
 		}
 		if err != nil && ctx.Err() == nil {
-			k.Log.Warn("looking after sessions failed; it will be tried again", "error", err)
+			r.Log.Warn("looking after sessions failed; it will be tried again", "error", err)
 		}
 	}
 }
 
-// dead returns a test of whether a worker has been silent for a whole lease.
-func (k *Reconciler) dead() func(holder string) bool {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	now, conn := time.Now(), k.Store.Conn
-	if reconnects := conn.Stats().Reconnects; reconnects != k.reconnects {
-		k.listening, k.reconnects = now, reconnects
+// dead returns a function that reports whether a worker has sent no heartbeat for a whole lease.
+func (r *Reconciler) dead() func(holder string) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	now := time.Now()
+	if reconnects := r.Store.Conn.Stats().Reconnects; reconnects != r.reconnects {
+		r.listeningSince, r.reconnects = now, reconnects
 	}
-	maps.DeleteFunc(k.heard, func(_ string, heard time.Time) bool { return now.Sub(heard) > k.Lease })
-	alive, sure := maps.Clone(k.heard), min(now.Sub(k.listening), k.Store.Workers.InTouch()) > k.Lease
-	return func(holder string) bool { return sure && holder != "" && alive[holder].IsZero() }
+	maps.DeleteFunc(r.lastHeartbeat, func(_ string, at time.Time) bool { return now.Sub(at) > r.Lease })
+	alive := maps.Clone(r.lastHeartbeat)
+	listenedForALease := min(now.Sub(r.listeningSince), r.Store.Workers.InTouch()) > r.Lease
+	return func(holder string) bool { return listenedForALease && holder != "" && alive[holder].IsZero() }
 }
 
-func (k *Reconciler) settle(ctx context.Context) error {
-	// Both are read first, so that any holder in them has already spoken.
-	runs := k.Ledger.Unfinished()
-	all, err := k.Store.Sessions.List(ctx, "")
+func (r *Reconciler) reconcile(ctx context.Context) error {
+	// Runs and sessions are read before the heartbeats. A worker sends its first heartbeat before it takes
+	// any work, so a new worker cannot be mistaken for a dead one.
+	runs := r.Ledger.Unfinished()
+	all, err := r.Store.Sessions.List(ctx, "")
 	if err != nil {
 		return err
 	}
-	dead := k.dead()
+	dead := r.dead()
 	var faults []error
 	for _, s := range all {
 		switch session := s.Record.Session; {
 		case dead(s.Record.Holder):
-			err = k.lose(ctx, s, k.Name, CauseWorker)
+			err = r.lose(ctx, s, r.Name, CauseWorker)
 		case session.State == sluicev1.State_STATE_PAUSED && time.Now().After(session.ExpiresAt.AsTime()):
-			if err = End(ctx, k.Store, s.Tenant, s.Name, s.Record.Generation, "", sluicev1.State_STATE_EXPIRED, CauseLifetime); err == nil {
-				err = k.Store.Journal.Note(ctx, Note(s.Tenant, s.Name, k.Name, "expired", CauseLifetime))
+			if err = End(ctx, r.Store, s.Tenant, s.Name, s.Record.Generation, "", sluicev1.State_STATE_EXPIRED, CauseLifetime); err == nil {
+				err = r.Store.Journal.Note(ctx, Note(s.Tenant, s.Name, r.Name, "expired", CauseLifetime))
 			}
 		default:
 			continue
@@ -115,36 +121,36 @@ func (k *Reconciler) settle(ctx context.Context) error {
 	}
 	for _, run := range runs {
 		if dead(run.Holder) {
-			faults = append(faults, k.rescue(ctx, run))
+			faults = append(faults, r.rescue(ctx, run))
 		}
 	}
 	return errors.Join(faults...)
 }
 
 // rescue ends a turn whose holder is dead, or queues it again if the session was paused in time.
-func (k *Reconciler) rescue(ctx context.Context, run audit.Run) error {
-	x, err := k.Store.Journal.Head(ctx, run.Tenant, run.ID)
+func (r *Reconciler) rescue(ctx context.Context, run audit.Run) error {
+	x, err := r.Store.Journal.Head(ctx, run.Tenant, run.ID)
 	if err != nil || x.Done() || x.Turn.GetHolder() != run.Holder {
 		return err
 	}
 	name := x.Result.Session
-	record, _, err := k.Store.Sessions.Get(ctx, x.Tenant, name)
+	record, _, err := r.Store.Sessions.Get(ctx, x.Tenant, name)
 	if err != nil {
 		return err
 	}
-	x.Actor = k.Name
+	x.Actor = r.Name
 	switch over := Over(record, name, x.Turn.Generation); {
 	case x.Attempt > 0:
 		x.Refuse(Lost(name, CauseWorker))
-		k.Store.Workers.Price(x.Result.Backend).ChargeLost(x)
-		err = k.Store.Events.FillOutput(ctx, x.Tenant, x.Attempt, x.Result)
+		r.Store.Workers.Price(x.Result.Backend).ChargeLost(x)
+		err = r.Store.Events.FillOutput(ctx, x.Tenant, x.Attempt, x.Result)
 	case over != nil:
 		x.Refuse(over)
 	default:
 		Requeue(x)
 	}
 	if err == nil {
-		err = k.Store.Journal.Commit(ctx, x)
+		err = r.Store.Journal.Commit(ctx, x)
 	}
 	if errors.Is(err, pipeline.ErrConflict) {
 		return nil
@@ -152,11 +158,12 @@ func (k *Reconciler) rescue(ctx context.Context, run audit.Run) error {
 	return err
 }
 
-// remind makes up for the news that a holder missed while its connection was down.
-func (k *Reconciler) remind() (err error) {
-	for _, run := range k.Ledger.Unfinished() {
-		if run.Holder != "" && time.Since(run.Since) > remind && err == nil {
-			err = k.Store.Conn.Publish(TurnSubject(run.Holder), []byte(run.Tenant+"."+run.ID))
+// remind tells workers of their unfinished turns, which they miss if their connection is down when a turn
+// is stored.
+func (r *Reconciler) remind() (err error) {
+	for _, run := range r.Ledger.Unfinished() {
+		if run.Holder != "" && time.Since(run.Since) > remindEvery && err == nil {
+			err = r.Store.Conn.Publish(TurnSubject(run.Holder), []byte(run.Tenant+"."+run.ID))
 		}
 	}
 	return err

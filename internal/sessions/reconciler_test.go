@@ -71,7 +71,8 @@ func TestASessionIsLostOneLeaseAfterItsWorkersLastHeartbeat(t *testing.T) {
 		f.wantState("other", "open")
 		f.wantNotes(sessions.NoteSession, "lost")
 		for _, id := range []string{"running", "waiting"} {
-			if result := f.Head(id).Result; result.Status != sluicev1.Status_STATUS_INTERRUPTED || result.Reasons[0].Rule != "session-lost" {
+			result := f.Head(id).Result
+			if result.Status != sluicev1.Status_STATUS_INTERRUPTED || result.Reasons[0].Rule != "session-lost" {
 				t.Errorf("got %v", result)
 			}
 		}

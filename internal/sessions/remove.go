@@ -15,9 +15,9 @@ import (
 
 // Close ends a session, cancels its unfinished turns and frees its name. It
 // returns [store.ErrNotFound] if there is none.
-func (b *Manager) Close(ctx context.Context, tenant, name, actor string) (*sluicev1.Session, error) {
+func (m *Manager) Close(ctx context.Context, tenant, name, actor string) (*sluicev1.Session, error) {
 	var closed *innerv1.SessionRecord
-	_, err := b.Store.Sessions.Update(ctx, tenant, name, func(record *innerv1.SessionRecord) (*innerv1.SessionRecord, error) {
+	_, err := m.Store.Sessions.Update(ctx, tenant, name, func(record *innerv1.SessionRecord) (*innerv1.SessionRecord, error) {
 		// A retry must not close a session that has taken the name since the first try.
 		if record == nil || (closed != nil && record.Generation != closed.Generation) {
 			return nil, store.ErrNotFound
@@ -29,10 +29,10 @@ func (b *Manager) Close(ctx context.Context, tenant, name, actor string) (*sluic
 		return nil, err
 	}
 	closed.Session.State = sluicev1.State_STATE_CLOSED
-	// Last first, so that canceling one turn does not start the next.
-	faults := []error{b.Store.Journal.Note(ctx, Note(tenant, name, actor, "closed", ""))}
+	// Cancel the last turn first, so that canceling one does not let the next start.
+	faults := []error{m.Store.Journal.Note(ctx, Note(tenant, name, actor, "closed", ""))}
 	for _, ticket := range slices.Backward(closed.Tickets) {
-		_, err := b.Store.Journal.Update(ctx, tenant, ticket.Id, func(x *pipeline.Execution) bool {
+		_, err := m.Store.Journal.Update(ctx, tenant, ticket.Id, func(x *pipeline.Execution) bool {
 			if x.Turn.GetGeneration() != closed.Generation || x.Done() || x.Attempt > 0 {
 				return false // The holder stops the one that is running.
 			}
@@ -45,20 +45,20 @@ func (b *Manager) Close(ctx context.Context, tenant, name, actor string) (*sluic
 		}
 	}
 	if closed.Holder != "" {
-		faults = append(faults, b.Store.Conn.Publish(EndSubject(closed.Holder), []byte(closed.Generation)))
+		faults = append(faults, m.Store.Conn.Publish(EndSubject(closed.Holder), []byte(closed.Generation)))
 	}
 	return closed.Session, errors.Join(faults...)
 }
 
 // Discard deletes a snapshot, or returns [store.ErrNotFound]. Its image goes
 // once no session is waiting to open from it.
-func (b *Manager) Discard(ctx context.Context, tenant, name, actor string) (*sluicev1.Snapshot, error) {
-	record, err := b.discard(ctx, tenant, name, "", actor, "discarded")
+func (m *Manager) Discard(ctx context.Context, tenant, name, actor string) (*sluicev1.Snapshot, error) {
+	record, err := m.discard(ctx, tenant, name, "", actor, "discarded")
 	return record.GetSnapshot(), err
 }
 
-func (b *Manager) discard(ctx context.Context, tenant, name, files, actor, outcome string) (gone *innerv1.SnapshotRecord, err error) {
-	_, err = b.Store.Snapshots.Update(ctx, tenant, name, func(record *innerv1.SnapshotRecord) (*innerv1.SnapshotRecord, error) {
+func (m *Manager) discard(ctx context.Context, tenant, name, files, actor, outcome string) (gone *innerv1.SnapshotRecord, err error) {
+	_, err = m.Store.Snapshots.Update(ctx, tenant, name, func(record *innerv1.SnapshotRecord) (*innerv1.SnapshotRecord, error) {
 		if record == nil || (files != "" && record.Image.Files != files) {
 			return nil, store.ErrNotFound
 		}
@@ -69,15 +69,18 @@ func (b *Manager) discard(ctx context.Context, tenant, name, files, actor, outco
 	if err != nil {
 		return nil, err
 	}
-	return gone, b.Store.Journal.Note(ctx, &sluicev1.Note{Kind: NoteSnapshot, Tenant: tenant, Actor: actor, Outcome: outcome, Details: map[string]string{"snapshot": name}})
+	return gone, m.Store.Journal.Note(ctx, &sluicev1.Note{
+		Kind: NoteSnapshot, Tenant: tenant, Actor: actor, Outcome: outcome, Details: map[string]string{"snapshot": name},
+	})
 }
 
 // Erase removes all that may hold what a turn wrote: its session, that
 // session's snapshots, and whatever was forked from those.
-func (b *Manager) Erase(ctx context.Context, x *pipeline.Execution, actor string) error {
-	// Until they have ended, sessions can be saved, paused and forked, so it looks again.
+func (m *Manager) Erase(ctx context.Context, x *pipeline.Execution, actor string) error {
+	// While a pass runs, a live session can be saved, paused or forked. So repeat until a pass finds
+	// nothing.
 	for {
-		found, err := b.erase(ctx, x, actor)
+		found, err := m.erase(ctx, x, actor)
 		if !found || err != nil && !errors.Is(err, ErrEnded) {
 			return err
 		}
@@ -85,12 +88,12 @@ func (b *Manager) Erase(ctx context.Context, x *pipeline.Execution, actor string
 }
 
 // erase is one pass of [Manager.Erase]. It reports whether it found a session or a snapshot.
-func (b *Manager) erase(ctx context.Context, x *pipeline.Execution, actor string) (found bool, err error) {
-	snapshots, err := b.Store.Snapshots.List(ctx, x.Tenant)
+func (m *Manager) erase(ctx context.Context, x *pipeline.Execution, actor string) (found bool, err error) {
+	snapshots, err := m.Store.Snapshots.List(ctx, x.Tenant)
 	if err != nil {
 		return false, err
 	}
-	sessions, err := b.Store.Sessions.List(ctx, x.Tenant)
+	sessions, err := m.Store.Sessions.List(ctx, x.Tenant)
 	if err != nil {
 		return false, err
 	}
@@ -108,20 +111,20 @@ func (b *Manager) erase(ctx context.Context, x *pipeline.Execution, actor string
 	})
 
 	// Images go before their records, so that after a failure the next call finds them.
-	images, err := b.Store.Images.Names(ctx)
+	images, err := m.Store.Images.Names(ctx)
 	for _, image := range images[x.Tenant] {
 		if generation, _, _ := strings.Cut(image, "-"); err == nil && slices.Contains(tainted, generation) {
-			err = b.Store.Images.Remove(ctx, x.Tenant, image)
+			err = m.Store.Images.Remove(ctx, x.Tenant, image)
 		}
 	}
 	for _, s := range sessions {
 		if err == nil {
-			err = b.lose(ctx, s, actor, "an execution that it held data of was purged")
+			err = m.lose(ctx, s, actor, "an execution that it held data of was purged")
 		}
 	}
 	for _, s := range snapshots {
 		if err == nil {
-			_, err = b.discard(ctx, x.Tenant, s.Name, s.Record.Image.Files, actor, "purged")
+			_, err = m.discard(ctx, x.Tenant, s.Name, s.Record.Image.Files, actor, "purged")
 		}
 	}
 	return len(sessions)+len(snapshots) > 0, err
@@ -129,30 +132,31 @@ func (b *Manager) erase(ctx context.Context, x *pipeline.Execution, actor string
 
 // Halt ends each of a tenant's sessions that has a sandbox, since processes run
 // there between turns. A paused one runs nothing, and stays.
-func (b *Manager) Halt(ctx context.Context, tenant, actor string) error {
-	all, err := b.Store.Sessions.List(ctx, tenant)
+func (m *Manager) Halt(ctx context.Context, tenant, actor string) error {
+	all, err := m.Store.Sessions.List(ctx, tenant)
 	for _, s := range all {
 		if s.Record.Holder == "" {
 			continue
 		}
-		if lost := b.lose(ctx, s, actor, "an operator halted the tenant's work"); !errors.Is(lost, ErrEnded) {
+		if lost := m.lose(ctx, s, actor, "an operator halted the tenant's work"); !errors.Is(lost, ErrEnded) {
 			err = errors.Join(err, lost)
 		}
 	}
 	return err
 }
 
-// ImageName returns a new name for an object of an image, which says whose it is.
+// ImageName returns a new name for one object of an image. The name starts with the session's generation,
+// by which [Manager.Erase] finds it.
 func ImageName(generation string) string { return generation + "-" + rand.Text() }
 
-// lose marks a session as lost, and tells its holder in case that can still hear.
-func (b *Manager) lose(ctx context.Context, s store.Row[*innerv1.SessionRecord], actor, cause string) error {
-	if err := End(ctx, b.Store, s.Tenant, s.Name, s.Record.Generation, s.Record.Holder, sluicev1.State_STATE_LOST, cause); err != nil {
+// lose marks a session as lost, and tells its worker in case that is still connected.
+func (m *Manager) lose(ctx context.Context, s store.Row[*innerv1.SessionRecord], actor, cause string) error {
+	if err := End(ctx, m.Store, s.Tenant, s.Name, s.Record.Generation, s.Record.Holder, sluicev1.State_STATE_LOST, cause); err != nil {
 		return err
 	}
-	err := b.Store.Journal.Note(ctx, Note(s.Tenant, s.Name, actor, "lost", cause))
+	err := m.Store.Journal.Note(ctx, Note(s.Tenant, s.Name, actor, "lost", cause))
 	if s.Record.Holder != "" {
-		err = errors.Join(err, b.Store.Conn.Publish(EndSubject(s.Record.Holder), []byte(s.Record.Generation)))
+		err = errors.Join(err, m.Store.Conn.Publish(EndSubject(s.Record.Holder), []byte(s.Record.Generation)))
 	}
 	return err
 }

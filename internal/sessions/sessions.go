@@ -1,6 +1,6 @@
-// Package sessions keeps the record of each session and snapshot: it numbers
-// turns, says which may run, ends sessions, and clears up after dead workers.
-// The sandboxes themselves are dispatch's. It knows no stage.
+// Package sessions keeps the stored record of each session and snapshot. It numbers turns, says which may
+// run, ends sessions, and cleans up after dead workers. The sandboxes themselves belong to the dispatch
+// stage.
 //
 // A turn takes a ticket in the session's record, and then crosses admission and
 // analysis like any execution. If no worker holds the session it joins a back
@@ -28,7 +28,7 @@ const (
 	NoteSnapshot = "snapshot"
 )
 
-// BeatSubject is where a worker says, several times a lease, that it is still there.
+// BeatSubject is where a worker publishes its heartbeat, several times in each lease.
 func BeatSubject(holder string) string { return "sluice.holder.beat." + holder }
 
 // TurnSubject is where a holder is reminded of a turn, as "tenant.id".
@@ -37,7 +37,7 @@ func TurnSubject(holder string) string { return "sluice.holder.turn." + holder }
 // EndSubject is where a holder is told the generation of a session that has ended.
 func EndSubject(holder string) string { return "sluice.holder.end." + holder }
 
-// ErrEnded means that the session has ended, or is in other hands.
+// ErrEnded means that the session has ended, or that another worker holds it.
 var ErrEnded = errors.New("the session has ended")
 
 // Refuse makes a refusal with a formatted message.
@@ -49,7 +49,8 @@ const startAgain = "use a new name, or `close` this one to open it afresh"
 
 // Lost is the answer to each turn of a session whose sandbox is gone.
 func Lost(name, cause string) *refusal.Error {
-	return Refuse(sluicev1.Status_STATUS_INTERRUPTED, "session-lost", "session %s is lost with its files and variables, because %s: %s", name, cause, startAgain)
+	return Refuse(sluicev1.Status_STATUS_INTERRUPTED, "session-lost",
+		"session %s is lost with its files and variables, because %s: %s", name, cause, startAgain)
 }
 
 // Expired is the answer to each turn of a session that has outlived its time.
@@ -62,13 +63,14 @@ func Closed(name string) *refusal.Error {
 	return Refuse(sluicev1.Status_STATUS_CANCELED, "session-closed", "session %s was closed before this turn ended", name)
 }
 
-// Causes that more than one process can find.
+// Causes of a session's end that both a worker and the reconciler can record.
 const (
 	CauseLifetime = "it reached the end of its lifetime"
 	CauseWorker   = "its worker stopped answering"
 )
 
-// Over returns why a generation of a session takes no more turns, or nil if it does.
+// Over returns the refusal for a turn of a session that is closed, lost or expired, and otherwise nil. A
+// record with another generation means that the session was closed and its name used again.
 func Over(record *innerv1.SessionRecord, name, generation string) *refusal.Error {
 	switch session := record.GetSession(); {
 	case record.GetGeneration() != generation:
@@ -111,16 +113,18 @@ func Requeue(x *pipeline.Execution) {
 	x.Advance("handover", pipeline.DispatchStep(x.Backends[0]))
 }
 
-// unwritten is how long a ticket keeps its place with no execution behind it,
-// as when a front has died between its two writes.
-const unwritten = 30 * time.Second
+// unstoredTicketTTL is how long a ticket keeps its place if its execution is not in the journal. That
+// happens when a process dies between writing the ticket and writing the execution.
+const unstoredTicketTTL = 30 * time.Second
 
-// inLine reports whether later turns wait for a ticket's. A held turn has stepped
-// out of the line, and runs whenever it is approved.
-func inLine(ctx context.Context, journal *pipeline.Journal, tenant string, record *innerv1.SessionRecord, ticket *innerv1.Ticket) (bool, error) {
+// inLine reports whether later turns must wait for a ticket's turn. They do not wait for one that is held
+// for approval, which runs whenever it is approved.
+func inLine(
+	ctx context.Context, journal *pipeline.Journal, tenant string, record *innerv1.SessionRecord, ticket *innerv1.Ticket,
+) (bool, error) {
 	x, err := journal.Head(ctx, tenant, ticket.Id)
 	if errors.Is(err, store.ErrNotFound) {
-		return time.Since(ticket.IssuedAt.AsTime()) < unwritten, nil
+		return time.Since(ticket.IssuedAt.AsTime()) < unstoredTicketTTL, nil
 	}
 	if err != nil {
 		return false, err
@@ -128,8 +132,11 @@ func inLine(ctx context.Context, journal *pipeline.Journal, tenant string, recor
 	return x.Turn.GetGeneration() == record.Generation && x.Result.Turn == ticket.Turn && !x.Done() && x.Step != pipeline.StepHeld, nil
 }
 
-// Waits reports whether a turn must wait for an earlier one. Those up to started need no look.
-func Waits(ctx context.Context, journal *pipeline.Journal, record *innerv1.SessionRecord, x *pipeline.Execution, started uint64) (bool, error) {
+// Waits reports whether a turn must wait for an earlier one. Turns numbered up to started have already
+// begun, and are not looked up.
+func Waits(
+	ctx context.Context, journal *pipeline.Journal, record *innerv1.SessionRecord, x *pipeline.Execution, started uint64,
+) (bool, error) {
 	for _, ticket := range record.GetTickets() {
 		if started < ticket.Turn && ticket.Turn < x.Result.Turn {
 			if waits, err := inLine(ctx, journal, x.Tenant, record, ticket); waits || err != nil {

@@ -11,22 +11,23 @@ import (
 	"github.com/sluice-run/sluice/internal/store"
 )
 
-// SaveTimeout bounds the saving of a sandbox. An image that no record has named
-// after that long never will be.
+// SaveTimeout bounds the saving of a sandbox. An image that no record refers to after that long is
+// garbage.
 const SaveTimeout = 10 * time.Minute
 
-// sweep applies retention to records, and then removes the images that none names.
-func (k *Reconciler) sweep(ctx context.Context) error {
-	images, err := k.Store.Images.Names(ctx)
+// sweep applies retention to records, and then removes the images that no record refers to.
+func (r *Reconciler) sweep(ctx context.Context) error {
+	images, err := r.Store.Images.Names(ctx)
 	if err != nil {
 		return err
 	}
-	// A snapshot hands its image to a session, never the other way, so snapshots are read first.
-	snapshots, err := k.Store.Snapshots.List(ctx, "")
+	// An image can pass from a snapshot to a session, but not back. Reading snapshots first therefore
+	// cannot miss one that passes between the two reads.
+	snapshots, err := r.Store.Snapshots.List(ctx, "")
 	if err != nil {
 		return err
 	}
-	sessions, err := k.Store.Sessions.List(ctx, "")
+	sessions, err := r.Store.Sessions.List(ctx, "")
 	if err != nil {
 		return err
 	}
@@ -34,36 +35,37 @@ func (k *Reconciler) sweep(ctx context.Context) error {
 	var named []string
 	for _, s := range snapshots {
 		named = append(named, objectsOf(s.Record.Image)...)
-		if time.Since(s.Record.Snapshot.CreatedAt.AsTime()) > k.Keep {
-			if _, err := k.discard(ctx, s.Tenant, s.Name, s.Record.Image.Files, "retention", "expired"); !errors.Is(err, store.ErrNotFound) {
+		if time.Since(s.Record.Snapshot.CreatedAt.AsTime()) > r.Keep {
+			_, err := r.discard(ctx, s.Tenant, s.Name, s.Record.Image.Files, "retention", "expired")
+			if !errors.Is(err, store.ErrNotFound) {
 				faults = append(faults, err)
 			}
 		}
 	}
 	for _, s := range sessions {
 		named = append(named, objectsOf(s.Record.Image)...)
-		faults = append(faults, k.forget(ctx, s))
+		faults = append(faults, r.forget(ctx, s))
 	}
-	return errors.Join(append(faults, k.removeUnused(ctx, images, named))...)
+	return errors.Join(append(faults, r.removeUnused(ctx, images, named))...)
 }
 
 // forget deletes the record of a session that ended long ago, or that never opened.
-func (k *Reconciler) forget(ctx context.Context, s store.Row[*innerv1.SessionRecord]) error {
+func (r *Reconciler) forget(ctx context.Context, s store.Row[*innerv1.SessionRecord]) error {
 	record := s.Record
-	if record.EndedAt != nil && time.Since(record.EndedAt.AsTime()) < k.Keep {
+	if record.EndedAt != nil && time.Since(record.EndedAt.AsTime()) < r.Keep {
 		return nil
 	}
 	if record.EndedAt == nil {
-		if record.Session.OpenedAt != nil || time.Since(record.Session.UsedAt.AsTime()) < unopened {
+		if record.Session.OpenedAt != nil || time.Since(record.Session.UsedAt.AsTime()) < unopenedRecordTTL {
 			return nil
 		}
 		for _, ticket := range record.Tickets {
-			if k.Ledger.IsOpen(s.Tenant, ticket.Id) {
+			if r.Ledger.IsOpen(s.Tenant, ticket.Id) {
 				return nil
 			}
 		}
 	}
-	_, err := k.Store.Sessions.Update(ctx, s.Tenant, s.Name, func(now *innerv1.SessionRecord) (*innerv1.SessionRecord, error) {
+	_, err := r.Store.Sessions.Update(ctx, s.Tenant, s.Name, func(now *innerv1.SessionRecord) (*innerv1.SessionRecord, error) {
 		if !proto.Equal(now, record) {
 			return nil, ErrEnded
 		}
@@ -75,12 +77,13 @@ func (k *Reconciler) forget(ctx context.Context, s store.Row[*innerv1.SessionRec
 	return err
 }
 
-// inUse marks an image in [Reconciler.unused] that a record has named.
+// inUse is the time in [Reconciler.unused] of an image that a record referred to at the last sweep. It is
+// long ago, so the image is removed as soon as no record does.
 var inUse time.Time
 
-// removeUnused removes an image that has lost its record. One that was never
-// seen to have one may still be being written, so it is given time.
-func (k *Reconciler) removeUnused(ctx context.Context, images map[string][]string, named []string) (err error) {
+// removeUnused removes the images that no record refers to. An image that has never been seen with a
+// record may still be being saved, so it gets [SaveTimeout] first.
+func (r *Reconciler) removeUnused(ctx context.Context, images map[string][]string, named []string) (err error) {
 	unused := map[string]time.Time{}
 	for _, name := range named {
 		unused[name] = inUse
@@ -90,15 +93,15 @@ func (k *Reconciler) removeUnused(ctx context.Context, images map[string][]strin
 			if _, used := unused[name]; used {
 				continue
 			}
-			since, seen := k.unused[name]
+			since, seen := r.unused[name]
 			if !seen {
 				since = time.Now()
 			}
 			if unused[name] = since; time.Since(since) > SaveTimeout+time.Minute {
-				err = errors.Join(err, k.Store.Images.Discard(ctx, tenant, name))
+				err = errors.Join(err, r.Store.Images.Discard(ctx, tenant, name))
 			}
 		}
 	}
-	k.unused = unused
+	r.unused = unused
 	return err
 }

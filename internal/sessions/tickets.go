@@ -25,37 +25,39 @@ import (
 // maxWaiting bounds the unfinished turns of one session.
 const maxWaiting = 1000
 
-// A Manager is the front's side of sessions. Any number may share a store.
+// A Manager numbers turns as they are accepted, and closes and erases sessions. Any number may share a
+// store.
 type Manager struct {
 	Store *store.Store
 	// Keep is how long a snapshot stays, and the record of a lost or expired session.
 	Keep time.Duration
 
-	// issuing keeps this process's writers of one record from undoing each other's work.
-	// opening lets a tenant's new sessions be counted one after the other.
+	// issuing locks one session, so that this process's requests do not conflict in its compare-and-swap.
+	// opening locks one tenant, so that its new sessions are counted one at a time.
 	issuing, opening locks
-	// ended remembers some turns that have ended, so that the next need not look them up.
-	ended [256]atomic.Pointer[place]
+	// ended caches the latest finished turn of some sessions, which saves their next turn a read of the
+	// journal.
+	ended [256]atomic.Pointer[turnKey]
 }
 
-// A place names one turn.
-type place struct {
+// A turnKey identifies one turn.
+type turnKey struct {
 	generation string
 	turn       uint64
 }
 
-func (b *Manager) lastEnded(generation string) *atomic.Pointer[place] {
-	return &b.ended[maphash.String(seed, generation)%uint64(len(b.ended))]
+func (m *Manager) lastEnded(generation string) *atomic.Pointer[turnKey] {
+	return &m.ended[maphash.String(seed, generation)%uint64(len(m.ended))]
 }
 
-// Saw takes note of an execution that a caller has been waiting for.
-func (b *Manager) Saw(x *pipeline.Execution) {
+// Saw tells the manager of an execution's latest entry, so that it can cache a finished turn.
+func (m *Manager) Saw(x *pipeline.Execution) {
 	if x.Turn != nil && x.Done() {
-		b.lastEnded(x.Turn.Generation).Store(&place{x.Turn.Generation, x.Result.Turn})
+		m.lastEnded(x.Turn.Generation).Store(&turnKey{x.Turn.Generation, x.Result.Turn})
 	}
 }
 
-// locks stands for a mutex for each key.
+// locks is a fixed set of mutexes, which keys share by their hash.
 type locks [64]sync.Mutex
 
 var seed = maphash.MakeSeed()
@@ -66,7 +68,8 @@ func (l *locks) lock(key string) (unlock func()) {
 	return mu.Unlock
 }
 
-// A Shape is what a request may leave to its session.
+// A Shape is the part of a request that is fixed for a whole session. A later turn may leave it out, and
+// inherits it.
 type Shape struct {
 	Backend, Template, Resume string
 	MemoryMB                  int32
@@ -85,30 +88,32 @@ func (s Shape) fill(r *sluicev1.Request, asked Shape) {
 }
 
 // Template returns the template that a turn will inherit, for checking its language.
-func (b *Manager) Template(ctx context.Context, tenant, session, resume string) (string, error) {
-	record, _, err := b.Store.Sessions.Get(ctx, tenant, session)
+func (m *Manager) Template(ctx context.Context, tenant, session, resume string) (string, error) {
+	record, _, err := m.Store.Sessions.Get(ctx, tenant, session)
 	if err != nil || resume == "" || record.GetSession().GetOpenedAt() != nil {
 		return record.GetSession().GetTemplate(), err
 	}
-	snapshot, _, err := b.Store.Snapshots.Get(ctx, tenant, resume)
+	snapshot, _, err := m.Store.Snapshots.Get(ctx, tenant, resume)
 	return snapshot.GetSnapshot().GetTemplate(), err
 }
 
 // Issue numbers a new execution as its session's next turn. It fills in what the
 // request inherits, so that policy judges the sandbox that the turn will really
 // have. Its error may be a [refusal.Error].
-func (b *Manager) Issue(ctx context.Context, x *pipeline.Execution, asked Shape) error {
+func (m *Manager) Issue(ctx context.Context, x *pipeline.Execution, asked Shape) error {
 	r := x.Request
-	unlock, counted := b.issuing.lock(x.Tenant+"."+r.Session), func() {}
-	defer func() { counted() }()
-	startOpening := sync.OnceFunc(func() { counted = b.opening.lock(x.Tenant) })
+	unlock := m.issuing.lock(x.Tenant + "." + r.Session)
+	// The first turn of a session also holds the tenant's lock, until its sessions have been counted.
+	unlockTenant := func() {}
+	defer func() { unlockTenant() }()
+	lockTenant := sync.OnceFunc(func() { unlockTenant = m.opening.lock(x.Tenant) })
 	var record *innerv1.SessionRecord
 	var shape Shape
-	_, err := b.Store.Sessions.Update(ctx, x.Tenant, r.Session, func(stored *innerv1.SessionRecord) (_ *innerv1.SessionRecord, err error) {
+	_, err := m.Store.Sessions.Update(ctx, x.Tenant, r.Session, func(stored *innerv1.SessionRecord) (_ *innerv1.SessionRecord, err error) {
 		if stored.GetSession().GetOpenedAt() == nil {
-			startOpening()
+			lockTenant()
 		}
-		record, shape, err = b.next(ctx, x, stored, asked)
+		record, shape, err = m.next(ctx, x, stored, asked)
 		return record, err
 	})
 	unlock()
@@ -133,50 +138,58 @@ func (b *Manager) Issue(ctx context.Context, x *pipeline.Execution, asked Shape)
 			r.Secrets = append(r.Secrets, name)
 		}
 	}
-	return b.count(ctx, x)
+	return m.count(ctx, x)
 }
 
 // next returns the record with the turn's ticket in it, and the session's shape.
-func (b *Manager) next(ctx context.Context, x *pipeline.Execution, record *innerv1.SessionRecord, asked Shape) (*innerv1.SessionRecord, Shape, error) {
+func (m *Manager) next(
+	ctx context.Context, x *pipeline.Execution, record *innerv1.SessionRecord, asked Shape,
+) (*innerv1.SessionRecord, Shape, error) {
 	r, now := x.Request, timestamppb.Now()
 	if record == nil {
-		record = &innerv1.SessionRecord{Generation: rand.Text(), Session: &sluicev1.Session{Name: r.Session, State: sluicev1.State_STATE_OPENING}}
+		record = &innerv1.SessionRecord{
+			Generation: rand.Text(), Session: &sluicev1.Session{Name: r.Session, State: sluicev1.State_STATE_OPENING},
+		}
 	}
 	if over := Over(record, r.Session, record.Generation); over != nil {
 		return nil, Shape{}, over
 	}
-	err := b.prune(ctx, x.Tenant, record, r.Id)
+	err := m.prune(ctx, x.Tenant, record, r.Id)
 	if err == nil && record.Session.OpenedAt == nil && len(record.Tickets) == 0 {
-		err = b.shape(ctx, x, record, asked)
+		err = m.shape(ctx, x, record, asked)
 	}
 	session := record.Session
 	switch {
 	case err != nil:
 		return nil, Shape{}, err
 	case r.Resume != "" && r.Resume != session.Resume:
-		return nil, Shape{}, Refuse(sluicev1.Status_STATUS_INVALID, "resume", "session %s exists already, and `resume` opens a new one: use a new name, or `close` this one first", r.Session)
+		return nil, Shape{}, Refuse(sluicev1.Status_STATUS_INVALID, "resume",
+			"session %s exists already, and `resume` opens a new one: use a new name, or `close` this one first", r.Session)
 	case len(record.Tickets) >= maxWaiting:
-		return nil, Shape{}, Refuse(sluicev1.Status_STATUS_DENIED, "queue-full", "session %s already has %d turns waiting: try again when some have ended", r.Session, maxWaiting)
+		return nil, Shape{}, Refuse(sluicev1.Status_STATUS_DENIED, "queue-full",
+			"session %s already has %d turns waiting: try again when some have ended", r.Session, maxWaiting)
 	case !slices.ContainsFunc(record.Tickets, func(t *innerv1.Ticket) bool { return t.Id == r.Id }):
 		session.Turns, session.UsedAt = session.Turns+1, now
-		record.Tickets = append(record.Tickets, &innerv1.Ticket{Turn: session.Turns, Id: r.Id, IssuedAt: now, Secrets: b.variables(x, record), Saves: r.Snapshot != ""})
+		record.Tickets = append(record.Tickets, &innerv1.Ticket{
+			Turn: session.Turns, Id: r.Id, IssuedAt: now, Secrets: m.variables(x, record), Saves: r.Snapshot != "",
+		})
 	}
 	return record, Shape{session.Backend, session.Template, session.Resume, session.MemoryMb, session.Cpus}, nil
 }
 
-// prune drops the tickets that have left the line. Behind the first that has
-// not, it looks only at those that would have a say in the next turn. A recent
-// ticket of the id in hand stays, so that a request sent twice at once has one number.
-func (b *Manager) prune(ctx context.Context, tenant string, record *innerv1.SessionRecord, id string) error {
+// prune drops the tickets that later turns need not wait for. To save reads, after the first ticket that
+// it keeps it checks only those with secrets, which the next turn would inherit. A recent ticket with the
+// given id always stays, so that a request sent twice at once gets one number.
+func (m *Manager) prune(ctx context.Context, tenant string, record *innerv1.SessionRecord, id string) error {
 	var kept []*innerv1.Ticket
-	ended := b.lastEnded(record.Generation).Load()
+	ended := m.lastEnded(record.Generation).Load()
 	for _, ticket := range record.Tickets {
 		switch {
-		case ticket.Id == id && time.Since(ticket.IssuedAt.AsTime()) < unwritten:
-		case ended != nil && *ended == place{record.Generation, ticket.Turn}:
+		case ticket.Id == id && time.Since(ticket.IssuedAt.AsTime()) < unstoredTicketTTL:
+		case ended != nil && *ended == turnKey{record.Generation, ticket.Turn}:
 			continue
 		case len(kept) == 0 || len(ticket.Secrets) > 0:
-			waits, err := inLine(ctx, b.Store.Journal, tenant, record, ticket)
+			waits, err := inLine(ctx, m.Store.Journal, tenant, record, ticket)
 			if err != nil {
 				return err
 			}
@@ -192,16 +205,19 @@ func (b *Manager) prune(ctx context.Context, tenant string, record *innerv1.Sess
 
 // shape lets the first turn in line decide what an unopened session will be.
 // Nothing stays of an earlier first turn that was refused.
-func (b *Manager) shape(ctx context.Context, x *pipeline.Execution, record *innerv1.SessionRecord, asked Shape) error {
-	r := &sluicev1.Request{Backend: x.Request.Backend, Template: asked.Template, Resume: asked.Resume, MemoryMb: x.Request.MemoryMb, Cpus: x.Request.Cpus}
+func (m *Manager) shape(ctx context.Context, x *pipeline.Execution, record *innerv1.SessionRecord, asked Shape) error {
+	r := &sluicev1.Request{
+		Backend: x.Request.Backend, Template: asked.Template, Resume: asked.Resume, MemoryMb: x.Request.MemoryMb, Cpus: x.Request.Cpus,
+	}
 	from := new(innerv1.SnapshotRecord)
 	if r.Resume != "" {
 		var err error
-		if from, _, err = b.Store.Snapshots.Get(ctx, x.Tenant, r.Resume); err != nil {
+		if from, _, err = m.Store.Snapshots.Get(ctx, x.Tenant, r.Resume); err != nil {
 			return err
 		}
 		if from == nil {
-			return Refuse(sluicev1.Status_STATUS_INVALID, "resume", "resume: there is no snapshot %s; it may have expired, or the turn that saves it may not have ended", r.Resume)
+			return Refuse(sluicev1.Status_STATUS_INVALID, "resume",
+				"resume: there is no snapshot %s; it may have expired, or the turn that saves it may not have ended", r.Resume)
 		}
 		saved := Shape{Template: from.Snapshot.Template, MemoryMB: from.MemoryMb, CPUs: from.Cpus}
 		if from.Snapshot.Memory {
@@ -216,24 +232,26 @@ func (b *Manager) shape(ctx context.Context, x *pipeline.Execution, record *inne
 }
 
 // variables returns the secrets that a turn would be the first to put in the sandbox.
-func (b *Manager) variables(x *pipeline.Execution, record *innerv1.SessionRecord) (names []string) {
+func (m *Manager) variables(x *pipeline.Execution, record *innerv1.SessionRecord) (names []string) {
 	if len(x.Request.Secrets) == 0 {
 		return nil
 	}
-	configured := policy.Credentials(b.Store.Workers.All(), x.Tenant).Secrets
+	configured := policy.Credentials(m.Store.Workers.All(), x.Tenant).Secrets
 	for _, name := range x.Request.Secrets {
-		if !slices.Contains(record.Secrets, name) && slices.ContainsFunc(configured, func(s access.SecretSummary) bool { return s.Name == name && s.Variable }) {
+		isVariable := slices.ContainsFunc(configured, func(s access.SecretSummary) bool { return s.Name == name && s.Variable })
+		if isVariable && !slices.Contains(record.Secrets, name) {
 			names = append(names, name)
 		}
 	}
 	return names
 }
 
-// count notes for policy how much the tenant has of what the turn adds. Sessions
-// that open at once through different fronts may each count the other, but never neither.
-func (b *Manager) count(ctx context.Context, x *pipeline.Execution) error {
+// count tells policy how many sessions and snapshots the tenant has, if the turn would add one. Two
+// sessions that open at once through different replicas may both count the other. At least one of them
+// does.
+func (m *Manager) count(ctx context.Context, x *pipeline.Execution) error {
 	if name := x.Request.Snapshot; name != "" {
-		snapshots, err := b.Store.Snapshots.List(ctx, x.Tenant)
+		snapshots, err := m.Store.Snapshots.List(ctx, x.Tenant)
 		if err != nil {
 			return err
 		}
@@ -245,13 +263,13 @@ func (b *Manager) count(ctx context.Context, x *pipeline.Execution) error {
 	if x.Turn.OpenedAt != nil {
 		return nil
 	}
-	others, err := b.Store.Sessions.List(ctx, x.Tenant)
+	others, err := m.Store.Sessions.List(ctx, x.Tenant)
 	for _, other := range others {
 		record := other.Record
 		if other.Name == x.Result.Session || record.EndedAt != nil {
 			continue
 		}
-		if exists, err := b.Exists(ctx, x.Tenant, record); err != nil {
+		if exists, err := m.Exists(ctx, x.Tenant, record); err != nil {
 			return err
 		} else if exists {
 			x.Turn.Sessions++
@@ -262,30 +280,33 @@ func (b *Manager) count(ctx context.Context, x *pipeline.Execution) error {
 
 // Exists reports whether a record stands for a session: one that has opened, or
 // has a turn in line. Refused turns alone leave a record too, for a while.
-func (b *Manager) Exists(ctx context.Context, tenant string, record *innerv1.SessionRecord) (bool, error) {
+func (m *Manager) Exists(ctx context.Context, tenant string, record *innerv1.SessionRecord) (bool, error) {
 	if record.Session.OpenedAt != nil || record.EndedAt != nil {
 		return true, nil
 	}
-	if err := b.prune(ctx, tenant, record, ""); err != nil || len(record.Tickets) > 0 {
+	if err := m.prune(ctx, tenant, record, ""); err != nil || len(record.Tickets) > 0 {
 		return err == nil, err
 	}
-	now, _, err := b.Store.Sessions.Get(ctx, tenant, record.Session.Name) // Its turn may have ended by opening it.
+	now, _, err := m.Store.Sessions.Get(ctx, tenant, record.Session.Name) // Its turn may have ended by opening it.
 	return now.GetSession().GetOpenedAt() != nil, err
 }
 
 // Taken refuses to save over a snapshot.
 func Taken(snapshot string) *refusal.Error {
-	return Refuse(sluicev1.Status_STATUS_INVALID, "snapshot", "snapshot: there is one named %s already: use a new name, or `discard` that one first", snapshot)
+	return Refuse(sluicev1.Status_STATUS_INVALID, "snapshot",
+		"snapshot: there is one named %s already: use a new name, or `discard` that one first", snapshot)
 }
 
-// Withdraw gives back the ticket of an execution that could not be stored, unless
-// the same request, sent twice, was. If that fails, later turns wait for a while.
-func (b *Manager) Withdraw(ctx context.Context, x *pipeline.Execution) {
-	stored, err := b.Store.Journal.Head(ctx, x.Tenant, x.ID())
-	if err == nil && stored.Turn.GetGeneration() == x.Turn.Generation && stored.Result.Turn == x.Result.Turn || err != nil && !errors.Is(err, store.ErrNotFound) {
+// Withdraw gives back the ticket of an execution that could not be stored, unless a duplicate of the
+// request was stored with it. If withdrawing fails, later turns wait for [unstoredTicketTTL].
+func (m *Manager) Withdraw(ctx context.Context, x *pipeline.Execution) {
+	stored, err := m.Store.Journal.Head(ctx, x.Tenant, x.ID())
+	isStored := err == nil && stored.Turn.GetGeneration() == x.Turn.Generation && stored.Result.Turn == x.Result.Turn
+	mayBeStored := err != nil && !errors.Is(err, store.ErrNotFound)
+	if isStored || mayBeStored {
 		return
 	}
-	_, _ = b.Store.Sessions.Update(ctx, x.Tenant, x.Result.Session, func(record *innerv1.SessionRecord) (*innerv1.SessionRecord, error) {
+	_, _ = m.Store.Sessions.Update(ctx, x.Tenant, x.Result.Session, func(record *innerv1.SessionRecord) (*innerv1.SessionRecord, error) {
 		isOwn := func(t *innerv1.Ticket) bool { return t.Turn == x.Result.Turn && t.Id == x.ID() }
 		if record.GetGeneration() != x.Turn.Generation || !slices.ContainsFunc(record.Tickets, isOwn) {
 			return nil, ErrEnded

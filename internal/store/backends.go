@@ -59,7 +59,9 @@ func (b *Backend) merge(other Backend) {
 		b.Trouble = other.Trouble
 	}
 	b.SoftLimits, b.Hosted = b.SoftLimits || other.SoftLimits, b.Hosted || other.Hosted
-	b.MaxMemoryMB, b.MaxCPUs, b.MaxSeconds = tighter(b.MaxMemoryMB, other.MaxMemoryMB), tighter(b.MaxCPUs, other.MaxCPUs), tighter(b.MaxSeconds, other.MaxSeconds)
+	b.MaxMemoryMB = tighter(b.MaxMemoryMB, other.MaxMemoryMB)
+	b.MaxCPUs = tighter(b.MaxCPUs, other.MaxCPUs)
+	b.MaxSeconds = tighter(b.MaxSeconds, other.MaxSeconds)
 	b.Price = pricing.Price{
 		Execution: max(b.Price.Execution, other.Price.Execution),
 		Second:    max(b.Price.Second, other.Price.Second),

@@ -13,8 +13,8 @@ import (
 	"github.com/sluice-run/sluice/proto/wire"
 )
 
-// Events holds released output. The server repeats each stored event to the
-// tenant, so what a client sees live is exactly what it can replay.
+// Events holds released output. The server republishes each stored event to the tenant, so what a client
+// sees live is exactly what it can replay.
 type Events struct{ *Stream }
 
 // ErrSuperseded means that a later attempt has taken over an execution's events.
@@ -27,7 +27,9 @@ func (*Events) Of(tenant string) string { return eventSubject(tenant, "*") }
 
 // Append stores output at a position and returns the next position. Appending
 // the same output there again, from any replica, stores nothing new.
-func (e *Events) Append(ctx context.Context, tenant, id, stream string, at *innerv1.EventPosition, data []byte) (*innerv1.EventPosition, error) {
+func (e *Events) Append(
+	ctx context.Context, tenant, id, stream string, at *innerv1.EventPosition, data []byte,
+) (*innerv1.EventPosition, error) {
 	next := &innerv1.EventPosition{Attempt: at.Attempt, Offset: at.Offset + int64(len(data)), LastSeq: at.LastSeq + 1}
 	event := &sluicev1.Event{Seq: next.LastSeq, Attempt: at.Attempt, Type: "output", Stream: stream, Offset: at.Offset, Data: data}
 	body, err := wire.JSON.Marshal(event)
@@ -48,8 +50,10 @@ func (e *Events) Append(ctx context.Context, tenant, id, stream string, at *inne
 		return nil, lastErr
 	case stored == at.LastStored:
 		return nil, fmt.Errorf("storing an event: %w", err)
-	case last.GetAttempt() < at.Attempt: // Count on from the attempt before.
-		return e.Append(ctx, tenant, id, stream, &innerv1.EventPosition{Attempt: at.Attempt, Offset: at.Offset, LastSeq: last.GetSeq(), LastStored: stored}, data)
+	case last.GetAttempt() < at.Attempt: // Continue the numbering of the previous attempt.
+		return e.Append(ctx, tenant, id, stream, &innerv1.EventPosition{
+			Attempt: at.Attempt, Offset: at.Offset, LastSeq: last.GetSeq(), LastStored: stored,
+		}, data)
 	case last.Attempt == at.Attempt && last.Stream == stream && last.Offset == at.Offset:
 		next.LastSeq, next.LastStored = last.Seq, stored
 		return next, nil
@@ -75,7 +79,8 @@ func (e *Events) Each(ctx context.Context, tenant, id string, from uint64, visit
 	return err
 }
 
-// seek finds a place in the stream from which the next event of the execution is from.
+// seek returns the stream sequence from which to read the execution's event number from. It is a binary
+// search.
 func (e *Events) seek(ctx context.Context, tenant, id string, from uint64) (uint64, error) {
 	if from <= 1 {
 		return 1, nil

@@ -15,8 +15,8 @@ import (
 	"github.com/sluice-run/sluice/proto/wire"
 )
 
-// Streams describes every stream and bucket, but for storage and replicas. Each comes
-// before those that it refers to, so that a backup taken in this order is whole.
+// Streams describes every stream and bucket, except for storage and replicas. Each comes before those that
+// it refers to, so that a backup taken in this order has no dangling reference.
 func Streams() []jetstream.StreamConfig {
 	journal := pipeline.JournalConfig()
 	journal.MaxConsumers = 100_000 // A tenant has a queue for each step, and the server's default is 1,000.

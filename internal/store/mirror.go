@@ -24,26 +24,28 @@ type mirror struct {
 	values   map[string]mirrored
 	revision uint64
 	changed  chan struct{}
-	// confirmed is when the mirror was last known to be current, and inTouch since when it has been.
+	// confirmed is when the mirror last checked with the server that it is current. inTouch is when the
+	// present unbroken series of those checks began.
 	confirmed, inTouch time.Time
 }
 
 type mirrored struct {
 	data []byte
-	// seen is on this host's clock for a change seen live, so that clocks need not agree.
+	// seen is when the value was written. For a change that arrives while this process runs it is taken
+	// from the local clock, so that hosts' clocks need not agree.
 	seen time.Time
 }
 
 // mirrorPoll is how often a mirror asks whether it has missed a change.
 const mirrorPoll = 2 * time.Second
 
-// ChangeSubject is where the server repeats each write to a bucket that is mirrored.
+// ChangeSubject is where the server republishes each write to a bucket that is mirrored.
 func ChangeSubject(bucket string) string { return "sluice.changed." + bucket + ".>" }
 
 func keyPrefix(bucket string) string { return "$KV." + bucket + "." }
 
-// openMirror hears of changes as they are repeated, and reads what it has missed
-// from the leader. A consumer would live on one node, which can lag or be lost.
+// openMirror applies changes as the server republishes them, and reads any that it missed from the
+// stream's leader. It uses no consumer, since that would live on one node, which can lag or be lost.
 func openMirror(ctx context.Context, js jetstream.JetStream, name string) (*mirror, error) {
 	bucket, err := js.KeyValue(ctx, name)
 	if err != nil {
@@ -52,7 +54,8 @@ func openMirror(ctx context.Context, js jetstream.JetStream, name string) (*mirr
 	m := &mirror{bucket: bucket, stream: lazy(js, "KV_"+name), values: map[string]mirrored{}, changed: make(chan struct{})}
 	behind := make(chan struct{}, 1)
 	sub, err := js.Conn().Subscribe(ChangeSubject(name), func(msg *nats.Msg) {
-		// A reply that is aimed at this subject keeps a subject of its own, or has no headers.
+		// A client could have a reply sent to this subject, to forge a change. Such a message keeps a
+		// subject of its own or has no headers, and only causes a catch-up.
 		seq, _ := strconv.ParseUint(msg.Header.Get(nats.JSSequence), 10, 64)
 		key, repeated := strings.CutPrefix(msg.Subject, strings.TrimSuffix(ChangeSubject(name), ">"))
 		if seq == 0 || !repeated || !m.apply(seq-1, seq, key, msg.Header, mirrored{msg.Data, time.Now()}) {
@@ -72,13 +75,14 @@ func openMirror(ctx context.Context, js jetstream.JetStream, name string) (*mirr
 		return nil, fmt.Errorf("reading bucket %s: %w", name, err)
 	}
 	go func() {
-		for tick := time.Tick(mirrorPoll); life.Err() == nil; _ = m.catchUp(life, true) {
+		for tick := time.Tick(mirrorPoll); life.Err() == nil; {
 			select {
 			case <-behind:
 			case <-tick:
 			case <-life.Done():
 				return
 			}
+			_ = m.catchUp(life, true) // A failure is harmless: the next tick retries.
 		}
 	}()
 	return m, nil
@@ -112,7 +116,8 @@ func (m *mirror) apply(after, revision uint64, key string, header nats.Header, v
 	if m.revision < after || m.revision >= revision {
 		return m.revision >= revision
 	}
-	if m.values[key] = value; header.Get("KV-Operation") != "" {
+	m.values[key] = value
+	if header.Get("KV-Operation") != "" {
 		delete(m.values, key)
 	}
 	m.revision = revision
@@ -121,7 +126,7 @@ func (m *mirror) apply(after, revision uint64, key string, header nats.Header, v
 	return true
 }
 
-// outOfTouch is how long a mirror may go without the leader's word that it is current.
+// outOfTouch is how long a mirror may go without a successful check before it counts as stale.
 const outOfTouch = 3 * mirrorPoll
 
 func (m *mirror) confirm() {

@@ -42,10 +42,12 @@ func JetStream(conn *nats.Conn) (jetstream.JetStream, error) {
 func Unavailable(err error) bool {
 	const noLeader, noPeers, noResources = 10008, 10005, 10023
 	if api, ok := errors.AsType[*jetstream.APIError](err); ok {
-		return api.Code == http.StatusTooManyRequests || api.ErrorCode == noLeader || api.ErrorCode == noPeers || api.ErrorCode == noResources
+		return api.Code == http.StatusTooManyRequests || api.ErrorCode == noLeader ||
+			api.ErrorCode == noPeers || api.ErrorCode == noResources
 	}
 	for _, cause := range []error{
-		context.DeadlineExceeded, nats.ErrTimeout, nats.ErrNoResponders, nats.ErrDisconnected, nats.ErrReconnectBufExceeded, jetstream.ErrNoStreamResponse,
+		context.DeadlineExceeded, nats.ErrTimeout, nats.ErrNoResponders, nats.ErrDisconnected,
+		nats.ErrReconnectBufExceeded, jetstream.ErrNoStreamResponse,
 	} {
 		if errors.Is(err, cause) {
 			return true

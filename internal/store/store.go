@@ -1,6 +1,5 @@
-// Package store is everything that Sluice keeps in JetStream besides the
-// journal: events, objects, blobs and the registry. It may import the contract
-// and pipeline, and knows no stage.
+// Package store is everything that Sluice keeps in JetStream besides the journal: events, objects, blobs,
+// sessions, workers and the registry.
 package store
 
 import (

@@ -22,7 +22,7 @@ type Workers struct {
 	*mirror
 
 	decoding sync.Mutex
-	// decoded is the mirror as it was while current was its [mirror.Changed].
+	// decoded caches the decoded workers. It is valid while [mirror.Changed] still returns current.
 	decoded []Worker
 	current <-chan struct{}
 }
@@ -40,7 +40,8 @@ type Worker struct {
 	// Access is the secret-free summary of the worker's credentials.
 	Access json.RawMessage `json:"access,omitempty"`
 
-	// InFlight holds the executions that have a slot on a back end in trouble, by the place of their first entry.
+	// InFlight lists the executions that have a slot on a back end in trouble, so that the janitor does
+	// not move them. Each is given by the journal sequence of its first entry.
 	InFlight []uint64 `json:"in_hand,omitempty"`
 
 	seen     time.Time
@@ -61,9 +62,11 @@ func (w Worker) has(backend string) bool {
 	return slices.ContainsFunc(w.Backends, func(b Backend) bool { return b.Name == backend })
 }
 
-// replaces needs more than the name, which two workers on one host share by default.
+// replaces reports whether w is a restart of old. The name is not enough, since two workers on one host
+// share it by default.
 func (w Worker) replaces(old Worker) bool {
-	return w.Name == old.Name && w.Started.After(old.seen) && !slices.ContainsFunc(old.Backends, func(b Backend) bool { return !w.has(b.Name) })
+	return w.Name == old.Name && w.Started.After(old.seen) &&
+		!slices.ContainsFunc(old.Backends, func(b Backend) bool { return !w.has(b.Name) })
 }
 
 // Announce publishes a worker's state.

@@ -43,7 +43,9 @@ func New(cfg Config) (sandboxes.Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	api := rest.Client{Base: base + "/v1", Header: http.Header{"Authorization": {"Bearer " + key}}, Secrets: []string{key}, Classify: classify}
+	api := rest.Client{
+		Base: base + "/v1", Header: http.Header{"Authorization": {"Bearer " + key}}, Secrets: []string{key}, Classify: classify,
+	}
 	return provider.New(provider.Provider{
 		Driver: &driver{api: api}, Image: deployed, Dir: workspace, NoStdin: true, NameIsID: true, Warnings: warnings,
 		// The bounds are those of the largest instance type.

@@ -60,7 +60,8 @@ func TestDeletingWhatHasGoneLeavesNothing(t *testing.T) {
 		t.Fatal(err)
 	}
 	// The second instance is the one that the bridge starts, only to delete it.
-	if err := open.Backend(t, hosted.Config{StateDir: remains}).Sweep(t.Context()); err != nil || s.fleet.Created() != 2 || len(s.fleet.List()) != 0 {
+	if err := open.Backend(t, hosted.Config{StateDir: remains}).Sweep(t.Context()); err != nil ||
+		s.fleet.Created() != 2 || len(s.fleet.List()) != 0 {
 		t.Errorf("the sweep gave %v, and left %d instances of %d", err, len(s.fleet.List()), s.fleet.Created())
 	}
 }

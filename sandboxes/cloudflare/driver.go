@@ -20,7 +20,8 @@ const (
 	deployed = "deployed"
 	// workspace is the only folder that the bridge writes to.
 	workspace = "/workspace"
-	// marker tells an instance from the empty one that takes its place if it is lost.
+	// marker is a file that tells an instance from the empty one that the bridge starts in place of a lost
+	// one.
 	marker = workspace + "/.sluice-instance"
 )
 
@@ -67,7 +68,8 @@ func (d *driver) checkGuarded(ctx context.Context) error {
 	_, err := anonymous.Do(ctx, rest.Request{Method: http.MethodPost, Path: "/sandbox", Repeatable: true}, nil)
 	switch {
 	case err == nil:
-		return fmt.Errorf("%w: the Worker serves callers who have no key: run `wrangler secret put SANDBOX_API_KEY`", sandboxes.ErrUnavailable)
+		return fmt.Errorf("%w: the Worker serves callers who have no key: run `wrangler secret put SANDBOX_API_KEY`",
+			sandboxes.ErrUnavailable)
 	case rest.Status(err) != http.StatusUnauthorized:
 		return err
 	}
@@ -75,7 +77,7 @@ func (d *driver) checkGuarded(ctx context.Context) error {
 	return nil
 }
 
-// List has no route in the bridge.
+// List returns nothing, since the bridge cannot list instances.
 func (*driver) List(context.Context) ([]provider.Listed, error) { return nil, nil }
 
 // Delete first lets the instance's calls end, since one that arrived later

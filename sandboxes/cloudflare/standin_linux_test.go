@@ -130,7 +130,9 @@ func (s *service) exec(w http.ResponseWriter, r *http.Request, m *standin.Machin
 	job.Stdin.Close()
 	events := json.NewEncoder(w)
 	err = job.Play(r.Context(), func(piece standin.Piece) error {
-		return errors.Join(events.Encode(map[string]string{"stream": piece.Stream, "data": string(piece.Data)}), http.NewResponseController(w).Flush())
+		return errors.Join(events.Encode(map[string]string{
+			"stream": piece.Stream, "data": string(piece.Data),
+		}), http.NewResponseController(w).Flush())
 	})
 	if err == nil && s.fleet.Get(m.ID) != nil {
 		_ = events.Encode(map[string]*int{"exitCode": job.Status()}) // the bridge may have gone

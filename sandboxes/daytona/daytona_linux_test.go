@@ -80,7 +80,8 @@ func TestNetworkStatement(t *testing.T) {
 
 	backend := s.subject(t, "open", "").Open.Backend(t, hosted.Config{})
 	providertest.Prints(t, providertest.Start(t, backend, providertest.Spec()), "echo ran", "ran\n")
-	if warnings := backend.(sandboxes.Advisor).Warnings(t.Context()); !strings.Contains(strings.Join(warnings, ""), "instance_network is open") {
+	warnings := backend.(sandboxes.Advisor).Warnings(t.Context())
+	if !strings.Contains(strings.Join(warnings, ""), "instance_network is open") {
 		t.Errorf("the warnings are %q", warnings)
 	}
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/sluice-run/sluice/sandboxes/internal/rest"
 )
 
-// stock stands for the smallest of Daytona's own snapshots that fits an order.
+// stock, as an image's name, means the smallest of Daytona's own snapshots that fits an order.
 const stock = "daytona"
 
 // A driver speaks to the control plane.
@@ -26,7 +26,7 @@ type driver struct {
 	blockNetwork  bool
 }
 
-// A record is Daytona's account of an instance.
+// A record is Daytona's description of an instance.
 type record struct {
 	ID, State, ErrorReason, Target string
 	SandboxClass, ToolboxProxyURL  string
@@ -89,7 +89,7 @@ func (d driver) snapshot(order provider.Order) string {
 	return family + "large"
 }
 
-// classifyCreate goes by the wording, since these refusals have no code.
+// classifyCreate tells errors apart by their text, since Daytona gives them no code.
 func classifyCreate(e *rest.Error) error {
 	switch message := strings.ToLower(e.Message); {
 	case e.Status == http.StatusTooManyRequests:
@@ -127,7 +127,8 @@ func (d driver) check(r record, limits sandboxes.Limits) error {
 
 // await polls until an instance is in a state, often at first.
 func (d driver) await(ctx context.Context, r record, state string) (_ record, err error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, 5*time.Minute, fmt.Errorf("%w: the instance was not %s in 5 minutes", sandboxes.ErrUnavailable, state))
+	ctx, cancel := context.WithTimeoutCause(ctx, 5*time.Minute,
+		fmt.Errorf("%w: the instance was not %s in 5 minutes", sandboxes.ErrUnavailable, state))
 	defer cancel()
 	for wait := 10 * time.Millisecond; r.State != state; wait = min(2*wait, time.Second) {
 		if slices.Contains([]string{"error", "build_failed", "stopped", "archived"}, r.State) {

@@ -143,7 +143,9 @@ func (c *command) next() error {
 }
 
 func (c *command) Send(ctx context.Context, lines []byte) error {
-	return c.instance.post(ctx, rest.Request{Path: c.path + "/input", JSON: map[string]string{"data": string(lines)}, Repeatable: true}, nil)
+	return c.instance.post(ctx, rest.Request{
+		Path: c.path + "/input", JSON: map[string]string{"data": string(lines)}, Repeatable: true,
+	}, nil)
 }
 
 func (c *command) Close() error { return c.conn.CloseNow() }

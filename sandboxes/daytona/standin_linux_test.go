@@ -114,7 +114,9 @@ func (s *service) create(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	b.changing.Store(2)
-	m, err := s.fleet.Create(standin.Order{Tags: b.Labels, Lifetime: time.Duration(b.TTLMinutes) * time.Minute, MemoryMB: b.memory << 10, Data: b})
+	m, err := s.fleet.Create(standin.Order{
+		Tags: b.Labels, Lifetime: time.Duration(b.TTLMinutes) * time.Minute, MemoryMB: b.memory << 10, Data: b,
+	})
 	if err != nil {
 		refuse(w, http.StatusBadRequest, "Total CPU limit exceeded. Maximum allowed: 10.")
 		return
@@ -129,7 +131,8 @@ func (s *service) describe(m *standin.Machine) map[string]any {
 		settled, changing = "paused", "pausing"
 	}
 	fields := map[string]any{
-		"id": m.ID, "name": cmp.Or(b.Name, m.ID), "organizationId": "org", "user": "daytona", "snapshot": b.Snapshot, "labels": b.Labels, "env": b.Env,
+		"id": m.ID, "name": cmp.Or(b.Name, m.ID), "organizationId": "org", "user": "daytona",
+		"snapshot": b.Snapshot, "labels": b.Labels, "env": b.Env,
 		"state": settled, "target": b.Target, "public": b.Public, "networkBlockAll": b.NetworkBlockAll, "sandboxClass": b.class,
 		"cpu": b.cpu, "memory": b.memory, "disk": 3, "autoStopInterval": b.AutoStopInterval, "autoDeleteInterval": b.AutoDeleteInterval,
 		"toolboxProxyUrl": s.URL + "/toolbox",

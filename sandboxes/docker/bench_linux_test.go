@@ -34,7 +34,8 @@ func BenchmarkFigureDockerStart(b *testing.B) {
 	}
 	peer := func() time.Duration {
 		// Like ours, it removes the container once the clock has stopped.
-		run := exec.Command(testenv.Tool(b, "docker"), "-H", e.Host, "run", "--name=peer", "--network=none", "peer:1", "python3", "-c", "print(1)")
+		run := exec.Command(testenv.Tool(b, "docker"), "-H", e.Host, "run", "--name=peer",
+			"--network=none", "peer:1", "python3", "-c", "print(1)")
 		begin := time.Now()
 		if out, err := run.Output(); err != nil || !bytes.Equal(out, []byte("1\n")) {
 			b.Fatalf("docker run printed %q: %v", out, err)

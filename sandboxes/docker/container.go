@@ -52,8 +52,8 @@ func (b *backend) launch(ctx context.Context, source source, limits sandboxes.Li
 	}
 	name := "sluice-" + strings.ToLower(rand.Text())
 	config, host, setup := b.profile(source.image, limits)
-	// An engine carries on with a call that its client gave up, so these are
-	// waited for: what they make has to exist before it can be removed.
+	// The engine finishes a call even if its client has given up. So create and start ignore the caller's
+	// context: the container has to exist before it can be removed.
 	patient, cancel := context.WithTimeout(context.WithoutCancel(ctx), engineTimeout)
 	defer cancel()
 	_, err := b.client.ContainerCreate(patient, config, host, nil, nil, name)

@@ -123,7 +123,8 @@ func (b *backend) connect() (err error) {
 	b.config.Runtime = cmp.Or(b.config.Runtime, b.engine.DefaultRuntime)
 	runtime, known := b.engine.Runtimes[b.config.Runtime]
 	if !known {
-		return fmt.Errorf("%w: the Docker engine has no runtime %q; add it to \"runtimes\" in its daemon.json", sandboxes.ErrUnsupported, b.config.Runtime)
+		return fmt.Errorf("%w: the Docker engine has no runtime %q; add it to \"runtimes\" in its daemon.json",
+			sandboxes.ErrUnsupported, b.config.Runtime)
 	}
 	b.gvisor = path.Base(runtime.Path) == "runsc" || strings.HasPrefix(runtime.Type, "io.containerd.runsc.")
 
@@ -152,7 +153,8 @@ func (b *backend) Info() sandboxes.Info {
 func (b *backend) Warnings(context.Context) (warnings []string) {
 	major, _, _ := strings.Cut(b.engine.ServerVersion, ".")
 	if n, err := strconv.Atoi(major); err == nil && n < oldestEngine {
-		warnings = append(warnings, fmt.Sprintf("Docker %s is too old to trust unless your distribution patches it. Use %d or later.", b.engine.ServerVersion, oldestEngine))
+		warnings = append(warnings, fmt.Sprintf("Docker %s is too old to trust unless your distribution patches it. Use %d or later.",
+			b.engine.ServerVersion, oldestEngine))
 	}
 	filtered := slices.ContainsFunc(b.engine.SecurityOptions, func(option string) bool {
 		return strings.HasPrefix(option, "name=seccomp") && !strings.HasSuffix(option, "=unconfined")
@@ -161,7 +163,8 @@ func (b *backend) Warnings(context.Context) (warnings []string) {
 		warnings = append(warnings, "The Docker engine filters no system calls. Turn its seccomp profile on, or use the runtime runsc.")
 	}
 	if !b.engine.SwapLimit {
-		warnings = append(warnings, "The Docker engine cannot limit swap, so a program may swap past its memory limit. Boot with swapaccount=1, or turn swap off.")
+		warnings = append(warnings,
+			"The Docker engine cannot limit swap, so a program may swap past its memory limit. Boot with swapaccount=1, or turn swap off.")
 	}
 	return warnings
 }
@@ -173,7 +176,9 @@ func (b *backend) Sweep(ctx context.Context) error {
 }
 
 func (b *backend) removeAll(ctx context.Context, owner string) error {
-	left, err := b.client.ContainerList(ctx, container.ListOptions{All: true, Filters: filters.NewArgs(filters.Arg("label", ownerLabel+"="+owner))})
+	left, err := b.client.ContainerList(ctx, container.ListOptions{
+		All: true, Filters: filters.NewArgs(filters.Arg("label", ownerLabel+"="+owner)),
+	})
 	for _, c := range left {
 		err = errors.Join(err, b.remove(ctx, c.ID))
 	}

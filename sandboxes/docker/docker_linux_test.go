@@ -145,7 +145,8 @@ func (e engine) testProfile(t *testing.T) {
 	}
 	sandbox := start(t, backend, "")
 	prints(t, sandbox, "c", `int puts(const char *); int main() { return puts("compiled") < 0; }`, "compiled\n")
-	prints(t, sandbox, "bash", `grep -E '^(Uid|CapBnd|NoNewPrivs|Seccomp):' /proc/1/status | tr -d '\t'; grep -c '^search' /etc/resolv.conf`,
+	prints(t, sandbox, "bash",
+		`grep -E '^(Uid|CapBnd|NoNewPrivs|Seccomp):' /proc/1/status | tr -d '\t'; grep -c '^search' /etc/resolv.conf`,
 		"Uid:1000100010001000\nCapBnd:0000000000000000\nNoNewPrivs:1\nSeccomp:2\n0\n")
 	prints(t, sandbox, "python", `
 import os
@@ -153,7 +154,8 @@ print(sum(s.f_blocks * s.f_frsize for s in map(os.statvfs, [".", "/home/sandbox"
 
 	got, err := e.Client.ContainerInspect(t.Context(), e.Containers(t)[0])
 	must(t, err)
-	if len(got.Mounts) > 0 || got.LogPath != "" || got.HostConfig.LogConfig.Type != "none" || got.HostConfig.MemorySwap != got.HostConfig.Memory {
+	if len(got.Mounts) > 0 || got.LogPath != "" || got.HostConfig.LogConfig.Type != "none" ||
+		got.HostConfig.MemorySwap != got.HostConfig.Memory {
 		text, _ := json.Marshal(got)
 		t.Errorf("the container has a mount, a log or swap: %s", text)
 	}
@@ -162,8 +164,10 @@ print(sum(s.f_blocks * s.f_frsize for s in map(os.statvfs, [".", "/home/sandbox"
 func (e engine) testPlainImage(t *testing.T) {
 	e.Import(t, "plain:1", "ENV FROM_IMAGE=1 HOME=/root", "VOLUME /data", "USER root", `ENTRYPOINT ["false"]`)
 	backend := e.open(t, docker.Config{Images: map[string]string{"Plain Image": "plain:1"}})
-	prints(t, start(t, backend, "Plain Image"), "bash", `echo $FROM_IMAGE $HOME $UID; grep -c ' /data ' /proc/mounts`, "1 /home/sandbox 1000\n0\n")
-	if _, err := backend.Start(t.Context(), sandboxes.Spec{Template: "plain:1", Limits: limits}); !errors.Is(err, sandboxes.ErrUnsupported) {
+	prints(t, start(t, backend, "Plain Image"), "bash",
+		`echo $FROM_IMAGE $HOME $UID; grep -c ' /data ' /proc/mounts`, "1 /home/sandbox 1000\n0\n")
+	plain := sandboxes.Spec{Template: "plain:1", Limits: limits}
+	if _, err := backend.Start(t.Context(), plain); !errors.Is(err, sandboxes.ErrUnsupported) {
 		t.Errorf("a Spec named an image itself: %v", err)
 	}
 }

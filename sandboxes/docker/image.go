@@ -67,8 +67,8 @@ func (b *backend) find(ctx context.Context, name string) (s source, err error) {
 	return s, nil
 }
 
-// once does slow work once for all callers. It outlives one who gives up, or an
-// image too large for any one request would never arrive.
+// once does slow work once for all callers. The work goes on if a caller gives up, or an image that takes
+// longer than any one request would never arrive.
 func (b *backend) once(ctx context.Context, key string, work func(context.Context) error) error {
 	done := b.imports.DoChan(key, func() (any, error) {
 		ctx, cancel := context.WithTimeout(b.life, importTimeout)
@@ -131,7 +131,7 @@ func (e exported) Close() error { return errors.Join(e.ReadCloser.Close(), e.rem
 
 func (b *backend) importImage(ctx context.Context, name string, open func(context.Context) (io.ReadCloser, error), agent agent) error {
 	if _, err := b.client.ImageInspect(ctx, name); err == nil {
-		return nil // It came while this caller was on its way here.
+		return nil // Another caller has imported it meanwhile.
 	}
 	files, err := open(ctx)
 	if err != nil {

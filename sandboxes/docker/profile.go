@@ -26,14 +26,14 @@ func (b *backend) profile(image string, limits sandboxes.Limits) (*container.Con
 		Entrypoint: []string{agentPath},
 		User:       fmt.Sprintf("%d:%d", sandboxes.UserID, sandboxes.GroupID),
 		Hostname:   "sandbox",
-		// The agent needs one thread, and so has no cause to keep the cgroup's files open.
+		// With one thread, the agent's Go runtime does not keep the cgroup's files open.
 		Env:    []string{"GOMAXPROCS=1", "GODEBUG=containermaxprocs=0"},
 		Labels: map[string]string{ownerLabel: b.dir.ID},
 		// The agent's input ends with this client's connection, and so does the agent.
 		OpenStdin: true, StdinOnce: true, AttachStdin: true, AttachStdout: true, AttachStderr: true,
 	}
-	// Only a capability would let the four writable places share a file system,
-	// so they share the limit out.
+	// The four writable folders divide the disk limit between them, since sharing one file system would
+	// need a capability.
 	sixteenth := int64(limits.DiskMB) << 20 / 16
 	tmpfs := func(sixteenths int64, mode string) string {
 		size := sixteenths * sixteenth

@@ -25,7 +25,8 @@ func TestStandIn(t *testing.T) {
 }
 
 func TestLive(t *testing.T) {
-	providertest.Live(t, "E2B_API_KEY", func(config hosted.Config) (sandboxes.Backend, error) { return e2b.New(e2b.Config{Config: config}) })
+	providertest.Live(t, "E2B_API_KEY",
+		func(config hosted.Config) (sandboxes.Backend, error) { return e2b.New(e2b.Config{Config: config}) })
 }
 
 func TestOfficialClientAcceptsTheStandIn(t *testing.T) {
@@ -43,7 +44,8 @@ func TestUnsafeDefaultsAreOverridden(t *testing.T) {
 	providertest.Start(t, c.opener().Backend(t, hosted.Config{}), providertest.Spec())
 	m := c.fleet.List()[0]
 	s, on := m.Data.(*vm).settings, new(true)
-	if *cmp.Or(s.AllowInternetAccess, on) || *cmp.Or(s.Network.AllowPublicTraffic, on) || s.AutoPause || s.AutoResume.Enabled || s.Timeout != 300 || len(m.Tags) != 4 {
+	if *cmp.Or(s.AllowInternetAccess, on) || *cmp.Or(s.Network.AllowPublicTraffic, on) ||
+		s.AutoPause || s.AutoResume.Enabled || s.Timeout != 300 || len(m.Tags) != 4 {
 		t.Errorf("it was created with %+v", s)
 	}
 }
@@ -67,7 +69,8 @@ func TestTemplates(t *testing.T) {
 	})
 	backend := c.opener().Backend(t, hosted.Config{Templates: map[string]hosted.Template{
 		"team": {
-			Image: "team-image", Agent: "/baked/agent", Folders: []string{"/srv/data", "/bin", "/lib/x86_64-linux-gnu", "/no/such"}, Env: []string{"TEAM=a"},
+			Image: "team-image", Agent: "/baked/agent", Env: []string{"TEAM=a"},
+			Folders:   []string{"/srv/data", "/bin", "/lib/x86_64-linux-gnu", "/no/such"},
 			Languages: []hosted.Language{{Name: "dash", File: "main.dash", Run: []string{"sh", "main.dash"}}},
 		},
 		"removed": {Image: "removed-image"},
@@ -75,7 +78,8 @@ func TestTemplates(t *testing.T) {
 	}})
 	spec := providertest.Spec()
 	spec.Template, spec.Language = "team", "dash"
-	providertest.Prints(t, providertest.Start(t, backend, spec), "echo $TEAM; cat /srv/data/n /opt/tool/n /home/user/n; true", "a\nshown\noptional\n")
+	providertest.Prints(t, providertest.Start(t, backend, spec),
+		"echo $TEAM; cat /srv/data/n /opt/tool/n /home/user/n; true", "a\nshown\noptional\n")
 	m := c.fleet.List()[0]
 	if _, err := m.ReadFile("/tmp/sluice-agent"); err == nil || m.Data.(*vm).TemplateID != "team-image" {
 		t.Errorf("the agent was uploaded, or the template is %s", m.Data.(*vm).TemplateID)
@@ -92,7 +96,8 @@ func TestTemplates(t *testing.T) {
 		{"default", 1 << 24, sandboxes.ErrUnsupported, "lower memory_mb"},
 	} {
 		spec.Template, spec.Language, spec.Limits.MemoryMB = test.template, "", test.memoryMB
-		if _, err := backend.Start(t.Context(), spec); !errors.Is(err, test.want) || !strings.Contains(err.Error(), test.says) || len(c.fleet.List()) != 1 {
+		if _, err := backend.Start(t.Context(), spec); !errors.Is(err, test.want) ||
+			!strings.Contains(err.Error(), test.says) || len(c.fleet.List()) != 1 {
 			t.Errorf("%s: got %v, with %d instances", test.template, err, len(c.fleet.List()))
 		}
 	}
@@ -141,7 +146,8 @@ func TestBadSettingsAreExplainedWithoutTheKey(t *testing.T) {
 		"max_minutes is -1":                    {MaxMinutes: -1},
 		"templates.a.folders":                  {Templates: map[string]hosted.Template{"a": {Folders: []string{"/home"}}}},
 	} {
-		if _, err := e2b.New(e2b.Config{Config: config}); err == nil || !strings.Contains(err.Error(), says) || strings.Contains(err.Error(), secret) {
+		if _, err := e2b.New(e2b.Config{Config: config}); err == nil ||
+			!strings.Contains(err.Error(), says) || strings.Contains(err.Error(), secret) {
 			t.Errorf("got %v, want %q", err, says)
 		}
 	}

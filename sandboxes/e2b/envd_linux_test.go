@@ -183,7 +183,9 @@ func ending(code int, signal syscall.Signal) object {
 	case signal != 0:
 		return object{"exitCode": -1, "status": "signal: " + signal.String(), "error": "signal: " + signal.String()}
 	case code != 0:
-		return object{"exitCode": code, "exited": true, "status": fmt.Sprint("exit status ", code), "error": fmt.Sprint("exit status ", code)}
+		return object{
+			"exitCode": code, "exited": true, "status": fmt.Sprint("exit status ", code), "error": fmt.Sprint("exit status ", code),
+		}
 	}
 	return object{"exited": true, "status": "exit status 0"}
 }

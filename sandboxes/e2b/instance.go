@@ -34,7 +34,7 @@ func (i *instance) reach(a access) error {
 		Base: base, Secrets: []string{a.EnvdAccessToken},
 		Header: http.Header{"X-Access-Token": {a.EnvdAccessToken}, "E2b-Sandbox-Id": {i.id}, "E2b-Sandbox-Port": {daemonPort}},
 		Classify: func(e *rest.Error) error {
-			// Only the words tell this from a daemon that is not listening yet.
+			// Only the error's text tells this from a daemon that is not listening yet.
 			if e.Status == http.StatusBadGateway && strings.Contains(e.Message, "was not found") {
 				return provider.ErrGone
 			}

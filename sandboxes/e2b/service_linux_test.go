@@ -132,7 +132,8 @@ git push -q origin HEAD:main || echo not to main
 printf 'AKIA%s\n' Q7RZ4XK2MB6WN3TD >key; git add key; git commit -qm Leak; git push -q || echo not a key`,
 		})
 		check(t, err)
-		if result.Backend != "e2b" || result.Stdout != "private\npushed\nnot to main\nnot a key\n" || result.UninspectedEgress || result.CostUsd != result.Usage.WallSeconds {
+		if result.Backend != "e2b" || result.Stdout != "private\npushed\nnot to main\nnot a key\n" ||
+			result.UninspectedEgress || result.CostUsd != result.Usage.WallSeconds {
 			t.Fatalf("got %v", result)
 		}
 		if got := host.Git("acme/shop", "log", "--all", "--topo-order", "--format=%s%d", "-1"); got != "Fix (sluice/fix)" {
@@ -233,7 +234,9 @@ func (c *cloud) outage(ctx context.Context, t *testing.T, client *sluice.Client)
 	defer callers.Wait()
 	var running, down atomic.Bool
 	callers.Go(func() {
-		result, err := client.Stream(ctx, &sluice.Request{Command: []string{"sh", "-c", "echo started; sleep 9999"}, Timeout: durationpb.New(10 * time.Minute)},
+		result, err := client.Stream(ctx, &sluice.Request{
+			Command: []string{"sh", "-c", "echo started; sleep 9999"}, Timeout: durationpb.New(10 * time.Minute),
+		},
 			func(event *sluice.Event) error { running.CompareAndSwap(false, len(event.Data) > 0); return nil })
 		if err != nil || result.Status != sluicev1.Status_STATUS_INTERRUPTED {
 			t.Errorf("the run that was under way gave %v, %v", result, err)

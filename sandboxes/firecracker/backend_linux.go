@@ -75,7 +75,8 @@ func (b *backend) setUp() (err error) {
 	}{{"firecracker", &b.config.Firecracker}, {"jailer", &b.config.Jailer}} {
 		path, ok := remote.FindProgram(*program.path, program.name)
 		if !ok {
-			return fmt.Errorf("cannot find %s: install firecracker and jailer from one Firecracker release", cmp.Or(*program.path, program.name))
+			return fmt.Errorf("cannot find %s: install firecracker and jailer from one Firecracker release",
+				cmp.Or(*program.path, program.name))
 		}
 		// The jailer names a jail after the real file.
 		if *program.path, err = filepath.EvalSymlinks(path); err != nil {
@@ -186,8 +187,8 @@ func (b *backend) resumeOrBoot(ctx context.Context, shape shape) (*machine, erro
 	return b.launch(ctx, shape, "", microvm.Greet)
 }
 
-// awaitRoot makes a missing root disk once for all callers. The work outlives
-// one who gives up, or a large template would never be ready.
+// awaitRoot makes a missing root disk once for all callers. The work goes on if a caller gives up, or a
+// large template would never be ready.
 func (b *backend) awaitRoot(ctx context.Context, disk string, template sandboxes.Template) error {
 	if _, err := os.Stat(disk); err == nil {
 		return nil
@@ -205,8 +206,9 @@ func (b *backend) Warnings(ctx context.Context) (warnings []string) {
 	version, _ := exec.CommandContext(ctx, b.config.Firecracker, "--version").Output()
 	_, _ = fmt.Sscanf(string(version), "Firecracker v%d.%d", &major, &minor)
 	if major < 1 || major == 1 && minor < testedMinor {
-		warnings = append(warnings, fmt.Sprintf("Firecracker %d.%d may lack security fixes, and before 1.%d cannot boot the prepared kernel. Use 1.%d or later.",
-			major, minor, oldestMinor, testedMinor))
+		warnings = append(warnings,
+			fmt.Sprintf("Firecracker %d.%d may lack security fixes, and before 1.%d cannot boot the prepared kernel. Use 1.%d or later.",
+				major, minor, oldestMinor, testedMinor))
 	}
 	if !b.cgroups.V2 && b.config.MaxSnapshots > 0 {
 		warnings = append(warnings, "Firecracker starts slowly under cgroup v1. Boot the host with cgroup v2.")

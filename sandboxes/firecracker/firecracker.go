@@ -1,6 +1,5 @@
-// Package firecracker runs each sandbox in a Firecracker microVM under the
-// jailer. It needs root, KVM, and a folder that [Prepare] has filled. It imports
-// the packages below sandboxes/internal.
+// Package firecracker runs each sandbox in a Firecracker microVM under the jailer. It needs root, KVM, and
+// a folder that [Prepare] has filled.
 package firecracker
 
 import (

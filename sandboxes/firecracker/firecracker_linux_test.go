@@ -25,8 +25,16 @@ func TestTheGuest(t *testing.T) {
 	for _, test := range []struct{ language, code, want string }{
 		{"python", "print(6 * 7)", "42\n"},
 		{"c", `int puts(const char *); int main() { return puts("compiled") < 0; }`, "compiled\n"},
-		{"bash", `echo $UID $HOSTNAME $(nproc) $(tr '\0' ' ' </proc/1/cmdline) $(ls /sys/class/net) $(</proc/sys/kernel/modules_disabled)`, "1000 sandbox 2 /init vsock lo 1\n"},
-		{"bash", `grep -cE '^/dev/vd. / ext4 ro,nosuid' /proc/mounts; cat /sys/block/vd?/ro | sort; cat /dev/vda /dev/vdb 2>&1 | grep -c denied`, "1\n0\n1\n2\n"},
+		{
+			"bash",
+			`echo $UID $HOSTNAME $(nproc) $(tr '\0' ' ' </proc/1/cmdline) $(ls /sys/class/net) $(</proc/sys/kernel/modules_disabled)`,
+			"1000 sandbox 2 /init vsock lo 1\n",
+		},
+		{
+			"bash",
+			`grep -cE '^/dev/vd. / ext4 ro,nosuid' /proc/mounts; cat /sys/block/vd?/ro | sort; cat /dev/vda /dev/vdb 2>&1 | grep -c denied`,
+			"1\n0\n1\n2\n",
+		},
 		{"bash", `head -c 10M /dev/zero >a && ! head -c 10M /dev/zero >/tmp/b && rm a /tmp/b && echo one disk`, "one disk\n"},
 		{"bash", `exec 3<>/dev/tcp/127.0.0.1/3128; echo hello >&3; cat <&3`, "hello\n"},
 		{"python", "print(len(b'x' * (220 << 20)) >> 20)", "220\n"},
@@ -35,14 +43,19 @@ func TestTheGuest(t *testing.T) {
 			t.Errorf("%s\nprinted %q, want %q", test.code, got, test.want)
 		}
 	}
-	exit, err := sandbox.Run(t.Context(), sandboxes.Command{Language: "python", Code: []byte("x = [bytes([i]) * (4 << 20) for i in range(200)]")})
+	exit, err := sandbox.Run(t.Context(), sandboxes.Command{
+		Language: "python", Code: []byte("x = [bytes([i]) * (4 << 20) for i in range(200)]"),
+	})
 	if err != nil || !exit.OutOfMemory {
 		t.Errorf("past the memory limit: %+v, %v", exit, err)
 	}
 
 	session := sandbox.(sandboxes.Session)
-	for _, code := range []string{"import socket; server = socket.create_server(('', 8000)); open('kept', 'w').write('in the archive')", "server.fileno()"} {
-		if got, err := session.Turn(t.Context(), sandboxes.Command{Language: "python", Code: []byte(code)}); err != nil || len(got.Results) != 1 {
+	for _, code := range []string{
+		"import socket; server = socket.create_server(('', 8000)); open('kept', 'w').write('in the archive')", "server.fileno()",
+	} {
+		got, err := session.Turn(t.Context(), sandboxes.Command{Language: "python", Code: []byte(code)})
+		if err != nil || len(got.Results) != 1 {
 			t.Errorf("%s: got %+v, %v", code, got, err)
 		}
 	}
@@ -86,7 +99,8 @@ func TestCopiesOfASnapshotAreFresh(t *testing.T) {
 	drawn := map[string]bool{}
 	for n := 1; n <= 2; n++ {
 		before := time.Now()
-		fields := strings.Fields(output(t, mustStart(t, b, limits), "bash", "ls /tmp; touch /tmp/mine; echo $EPOCHSECONDS $SRANDOM$SRANDOM $(</proc/sys/kernel/random/boot_id)"))
+		fields := strings.Fields(output(t, mustStart(t, b, limits), "bash",
+			"ls /tmp; touch /tmp/mine; echo $EPOCHSECONDS $SRANDOM$SRANDOM $(</proc/sys/kernel/random/boot_id)"))
 		if resumed() != n || len(fields) != 3 {
 			t.Fatalf("%d of %d machines resumed, and the last printed %v: %v", resumed(), n, fields, b.snapshots.lastFailure())
 		}

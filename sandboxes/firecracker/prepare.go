@@ -93,7 +93,8 @@ func installKernel(ctx context.Context, dir string, kernel Kernel, log io.Writer
 func (c Config) template(ctx context.Context, name string) (sandboxes.Template, error) {
 	name = cmp.Or(name, c.DefaultTemplate)
 	if c.Templates == nil || name == sandboxes.HostTemplate {
-		return sandboxes.Template{}, fmt.Errorf("%w: Firecracker has no template %q; use one that was built or imported", sandboxes.ErrUnsupported, name)
+		return sandboxes.Template{}, fmt.Errorf("%w: Firecracker has no template %q; use one that was built or imported",
+			sandboxes.ErrUnsupported, name)
 	}
 	return c.Templates.Resolve(ctx, name)
 }

@@ -52,7 +52,9 @@ func testJail(t *testing.T) {
 	status, err := os.ReadFile(process + "/status")
 	must(t, err)
 	user := strconv.Itoa(b.config.FirstUser + 1)
-	for _, want := range []string{"Uid:" + strings.Repeat("\t"+user, 4), "Gid:" + strings.Repeat("\t"+user, 4), "CapEff:\t0000000000000000"} {
+	for _, want := range []string{
+		"Uid:" + strings.Repeat("\t"+user, 4), "Gid:" + strings.Repeat("\t"+user, 4), "CapEff:\t0000000000000000",
+	} {
 		if !strings.Contains(string(status), want) {
 			t.Errorf("no %q in\n%s", want, status)
 		}

@@ -31,9 +31,9 @@ const (
 	snapshotPause = 10 * time.Minute
 )
 
-// snapshots are of machines whose init is waiting, before anything of a template
-// or a tenant has run. They last as long as the back end, so none outlives the
-// kernel, agent and Firecracker that it fits.
+// snapshots caches machines that were saved while init was waiting, before anything of a template or a
+// tenant had run. The cache ends with the back end, so no snapshot is used with another kernel, agent or
+// Firecracker.
 type snapshots struct {
 	mu      sync.Mutex
 	shapes  map[shape]*demand
@@ -41,7 +41,7 @@ type snapshots struct {
 	failure error
 }
 
-// demand is what is known of a shape that has been asked for.
+// demand records how one shape of machine has been used.
 type demand struct {
 	// dir holds the snapshot, if there is one.
 	dir           string
@@ -61,7 +61,8 @@ func (b *backend) snapshotFor(want shape) string {
 	return dir
 }
 
-// ask counts a use of a shape. If due, the caller has to make its snapshot.
+// ask records a use of a shape, and returns its snapshot's folder. If due is true, the caller must make
+// the snapshot.
 func (s *snapshots) ask(want shape) (dir string, due bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -51,7 +51,8 @@ func judge(released, now time.Time) string {
 	case released.IsZero():
 		return "runsc does not say when it was released, so it may lack security fixes: " + install + "."
 	case released.Before(oldestWorking):
-		return fmt.Sprintf("runsc is from %s, older than any that Sluice is known to work with: %s.", released.Format(time.DateOnly), install)
+		return fmt.Sprintf("runsc is from %s, older than any that Sluice is known to work with: %s.",
+			released.Format(time.DateOnly), install)
 	case now.Sub(released) > maxAge:
 		return fmt.Sprintf("runsc is from %s, and lacks over a year of security fixes: %s.", released.Format(time.DateOnly), install)
 	}

@@ -70,7 +70,8 @@ type Language struct {
 func (c Config) Validate() error {
 	var faults []error
 	for setting, value := range map[string]float64{
-		"max_memory_mb": float64(c.MaxMemoryMB), "max_cpus": c.MaxCPUs, "max_minutes": float64(c.MaxMinutes), "lease_seconds": float64(c.LeaseSeconds),
+		"max_memory_mb": float64(c.MaxMemoryMB), "max_cpus": c.MaxCPUs,
+		"max_minutes": float64(c.MaxMinutes), "lease_seconds": float64(c.LeaseSeconds),
 	} {
 		if ok := 0 <= value && value <= 1<<24; !ok { // NaN too
 			faults = append(faults, fmt.Errorf("%s is %v, and must be from 0 to %d", setting, value, 1<<24))

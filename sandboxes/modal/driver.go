@@ -141,7 +141,8 @@ func (d *driver) explain(ctx context.Context, doing string, err, missing error) 
 	switch code := refusal.Code(); {
 	case code == codes.Unauthenticated:
 		return fmt.Errorf("%w: %s: the key was not accepted", meaning, doing)
-	case code == codes.NotFound, is[sdk.NotFoundError](err), is[sdk.ConflictError](err), is[sdk.ClientClosedError](err), is[sdk.RemoteError](err):
+	case code == codes.NotFound, is[sdk.NotFoundError](err), is[sdk.ConflictError](err),
+		is[sdk.ClientClosedError](err), is[sdk.RemoteError](err):
 		meaning = missing
 	case code == codes.InvalidArgument:
 		meaning = sandboxes.ErrUnsupported
@@ -150,7 +151,9 @@ func (d *driver) explain(ctx context.Context, doing string, err, missing error) 
 	}
 	for _, detail := range refusal.Details() {
 		if policy, ok := detail.(*pb.RPCRetryPolicy); ok {
-			meaning = &sandboxes.RateLimitError{RetryAfter: time.Duration(min(float64(policy.GetRetryAfterSecs()), 3600) * float64(time.Second))}
+			meaning = &sandboxes.RateLimitError{
+				RetryAfter: time.Duration(min(float64(policy.GetRetryAfterSecs()), 3600) * float64(time.Second)),
+			}
 		}
 	}
 	return fmt.Errorf("%w: %s: %.300q", meaning, doing, strings.ReplaceAll(refusal.Message(), d.secret, "[REDACTED:key]"))

@@ -41,7 +41,9 @@ func New(cfg Config) (sandboxes.Backend, error) {
 		return nil, err
 	}
 	runtime := sdk.SandboxRuntime(cmp.Or(cfg.Runtime, "gvisor"))
-	isolation, known := map[sdk.SandboxRuntime]string{sdk.SandboxRuntimeGVisor: "userspace-kernel", sdk.SandboxRuntimeVM: "microvm"}[runtime]
+	isolation, known := map[sdk.SandboxRuntime]string{
+		sdk.SandboxRuntimeGVisor: "userspace-kernel", sdk.SandboxRuntimeVM: "microvm",
+	}[runtime]
 	if !known {
 		return nil, fmt.Errorf("%w: runtime must be gvisor or vm", sandboxes.ErrUnavailable)
 	}

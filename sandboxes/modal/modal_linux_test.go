@@ -29,7 +29,8 @@ func (s *service) subject(t *testing.T, runtime string) providertest.Subject {
 func TestStandIn(t *testing.T) { providertest.Run(t, newService(t).subject(t, "")) }
 
 func TestLive(t *testing.T) {
-	providertest.Live(t, "MODAL_TOKEN_SECRET", func(c hosted.Config) (sandboxes.Backend, error) { return modal.New(modal.Config{Config: c}) })
+	providertest.Live(t, "MODAL_TOKEN_SECRET",
+		func(c hosted.Config) (sandboxes.Backend, error) { return modal.New(modal.Config{Config: c}) })
 }
 
 func TestOrder(t *testing.T) {
@@ -41,9 +42,12 @@ func TestOrder(t *testing.T) {
 
 	order := s.fleet.List()[0].Data.(*pb.SandboxCreateV2Request)
 	d, size := order.GetDefinition(), order.GetDefinition().GetResources()
-	if d.GetNetworkAccess().GetNetworkAccessType() != pb.NetworkAccess_BLOCKED || len(d.GetOpenPorts().GetPorts())+len(order.GetSecretSources()) > 0 ||
-		d.GetIncludeOidcIdentityToken() || d.GetRuntime() != "vm" || !slices.Equal(d.GetSchedulerPlacement().GetRegions(), []string{"eu"}) ||
-		size.GetMilliCpu() != 500 || size.GetMilliCpuMax() != 500 || size.GetMemoryMb() < 256 || size.GetMemoryMbMax() != size.GetMemoryMb() {
+	if d.GetNetworkAccess().GetNetworkAccessType() != pb.NetworkAccess_BLOCKED ||
+		len(d.GetOpenPorts().GetPorts())+len(order.GetSecretSources()) > 0 ||
+		d.GetIncludeOidcIdentityToken() || d.GetRuntime() != "vm" ||
+		!slices.Equal(d.GetSchedulerPlacement().GetRegions(), []string{"eu"}) ||
+		size.GetMilliCpu() != 500 || size.GetMilliCpuMax() != 500 ||
+		size.GetMemoryMb() < 256 || size.GetMemoryMbMax() != size.GetMemoryMb() {
 		t.Errorf("it ordered %v", order)
 	}
 	if backend.Info().Isolation != "microvm" {
@@ -72,7 +76,8 @@ func TestConfigurationAndKey(t *testing.T) {
 	t.Parallel()
 	s := newService(t)
 	subject := s.subject(t, "")
-	subject.RunsFromConfiguration(t, "modal", "url: http://"+s.Addr().String()+", token_id: "+tokenID+", app: a, environment: e, runtime: vm", "MODAL_TOKEN_SECRET", secret)
+	subject.RunsFromConfiguration(t, "modal",
+		"url: http://"+s.Addr().String()+", token_id: "+tokenID+", app: a, environment: e, runtime: vm", "MODAL_TOKEN_SECRET", secret)
 	subject.KeepsKeyOut(t, secret)
 }
 

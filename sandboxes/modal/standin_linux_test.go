@@ -44,7 +44,9 @@ func newService(t *testing.T) *service {
 		t.Fatal(err)
 	}
 	s := &service{Listener: listener, fleet: standin.NewFleet(t)}
-	server := grpc.NewServer(grpc.UnaryInterceptor(authenticate), grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}))
+	server := grpc.NewServer(grpc.UnaryInterceptor(authenticate), grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{
+		MinTime: time.Second, PermitWithoutStream: true,
+	}))
 	pb.RegisterModalClientServer(server, s)
 	pb.RegisterTaskCommandRouterServer(server, &router{fleet: s.fleet})
 	go server.Serve(s) //nolint:errcheck // it ends with the test
@@ -157,7 +159,9 @@ func (s *service) SandboxGetTaskIdV2(_ context.Context, r *pb.SandboxGetTaskIdRe
 }
 
 // SandboxGetCommandRouterAccess says https, which the SDK demands and then, on loopback, does not use.
-func (s *service) SandboxGetCommandRouterAccess(context.Context, *pb.SandboxGetCommandRouterAccessRequest) (*pb.SandboxGetCommandRouterAccessResponse, error) {
+func (s *service) SandboxGetCommandRouterAccess(
+	context.Context, *pb.SandboxGetCommandRouterAccessRequest,
+) (*pb.SandboxGetCommandRouterAccessResponse, error) {
 	return pb.SandboxGetCommandRouterAccessResponse_builder{Jwt: jwt, Url: "https://" + s.Addr().String()}.Build(), nil
 }
 
@@ -179,7 +183,9 @@ func (s *service) SandboxListV2(_ context.Context, r *pb.SandboxListRequest) (*p
 	for _, m := range machines {
 		created := float64(m.Started.UnixMicro()) / 1e6
 		if before := r.GetBeforeTimestamp(); (before == 0 || created < before) && m.HasTags(tagMap(r.GetTags())) {
-			return pb.SandboxListResponse_builder{Sandboxes: []*pb.SandboxInfo{pb.SandboxInfo_builder{Id: m.ID, CreatedAt: created}.Build()}}.Build(), nil
+			return pb.SandboxListResponse_builder{
+				Sandboxes: []*pb.SandboxInfo{pb.SandboxInfo_builder{Id: m.ID, CreatedAt: created}.Build()},
+			}.Build(), nil
 		}
 	}
 	return &pb.SandboxListResponse{}, nil

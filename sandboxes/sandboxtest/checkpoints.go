@@ -54,7 +54,8 @@ func Checkpoints(t *testing.T, from, to sandboxes.Backend, opts ...Option) {
 	copies["d"] = resume(save(copies["b"]), "d")
 	drawn := map[string]bool{}
 	for name, b := range copies {
-		b.gives(python(`x += 1; print(x, held.recv(1), passwd.read(4), socket.create_connection(("127.0.0.1", 3128)).recv(1))`), "2 b'' root b'"+name+"'\n")
+		b.gives(python(`x += 1; print(x, held.recv(1), passwd.read(4), socket.create_connection(("127.0.0.1", 3128)).recv(1))`),
+			"2 b'' root b'"+name+"'\n")
 		b.gives(javascript("++y"), "3")
 		b.gives(bash("cat /tmp/file; echo changed >/tmp/file"), "kept\n")
 		b.sleepers("9001")

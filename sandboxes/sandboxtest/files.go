@@ -76,7 +76,8 @@ subprocess.run("./run me.sh")`), "0o100600\nran\n")
 	},
 	"globs": func(c check) {
 		b := c.start("bash")
-		b.prints(bash(`mkdir -p a/b a.d; for f in z.txt a/x.txt a/b/y.txt a.d/w.txt a/b/y.csv .h.txt $'\xff.bin'; do printf 1 >"$f"; done`), "")
+		b.prints(bash(`mkdir -p a/b a.d; for f in z.txt a/x.txt a/b/y.txt a.d/w.txt a/b/y.csv .h.txt $'\xff.bin'; do printf 1 >"$f"; done`),
+			"")
 		b.collects([]string{"*.txt"}, "- .h.txt 1", "- z.txt 1")
 		b.collects([]string{"**/*.txt", "./z.txt"}, "- .h.txt 1", "- a.d/w.txt 1", "- a/b/y.txt 1", "- a/x.txt 1", "- z.txt 1")
 		b.collects([]string{"a/**"}, "- a/b/y.csv 1", "- a/b/y.txt 1", "- a/x.txt 1")

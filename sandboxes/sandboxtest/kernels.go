@@ -84,7 +84,8 @@ var kernelCases = cases{
 		}
 		b.gives(python("sys.stdout.close()"), "")
 		b.gives(python("print(2)"), "2\n")
-		b.gives(python("__name__, sys.modules['__main__'].x, sorted(os.listdir())"), "('__main__', 21, ['__pycache__', 'helper.py', 'traceback.py'])")
+		b.gives(python("__name__, sys.modules['__main__'].x, sorted(os.listdir())"),
+			"('__main__', 21, ['__pycache__', 'helper.py', 'traceback.py'])")
 		b.gives(python(""), "")
 		b.gives(python("import asyncio\nawait asyncio.sleep(0)\nawait asyncio.sleep(0, x)"), "21")
 		b.gives(python("asyncio.run(asyncio.sleep(0, x))"), "21")
@@ -120,7 +121,8 @@ ValueError: boom
 `
 		got := b.raises(python("y = 1\nfail()"), "ValueError", "boom")
 		// Some versions underline the call.
-		if lines := slices.DeleteFunc(strings.SplitAfter(got, "\n"), func(l string) bool { return strings.Contains(l, "^") }); strings.Join(lines, "") != want {
+		lines := slices.DeleteFunc(strings.SplitAfter(got, "\n"), func(l string) bool { return strings.Contains(l, "^") })
+		if strings.Join(lines, "") != want {
 			c.Errorf("got\n%s", got)
 		}
 		b.raises(python("y = 2\nif y"), "SyntaxError", "expected ':'")
@@ -128,7 +130,8 @@ ValueError: boom
 		b.raises(python("def again(): again()\nagain()"), "RecursionError", "depth")
 		b.raises(python("raise KeyError('\\udc80' + ' x' * 999_999)"), "KeyError", " x ... x")
 		b.raises(python("raise ValueError('値' * 70_000)"), "ValueError", "値 ... 値")
-		if r := b.turn(python("display({'application/json': [float('nan'), 3e-12]}, raw=True)")).Results; len(r) != 1 || string(r[0].Data["application/json"]) != "[null,3e-12]" {
+		r := b.turn(python("display({'application/json': [float('nan'), 3e-12]}, raw=True)")).Results
+		if len(r) != 1 || string(r[0].Data["application/json"]) != "[null,3e-12]" {
 			c.Errorf("got %v", r)
 		}
 		b.gives(python("y"), "1")
@@ -139,14 +142,19 @@ ValueError: boom
 		for _, test := range [][2]string{
 			{"\uFEFFconst fs = require('fs'), {a, b: [x = 20]} = {a: 1, b: []}\r\nlet u = 1\r\nconsole.log('é')", "é\n"},
 			{"g(); function f() { return x * g() } function g() { return 1 } class K { static n = 1 }", ""},
-			{"let x = await Promise.resolve(21), u\nawait 0\nconst g = () => 2\nclass K {};\n[f(), u, K.n]", "[ 42, undefined, undefined ]"},
+			{
+				"let x = await Promise.resolve(21), u\nawait 0\nconst g = () => 2\nclass K {};\n[f(), u, K.n]",
+				"[ 42, undefined, undefined ]",
+			},
 			{"import five, {n as two} from './helper.mjs'\nimport * as path from 'node:path'\nexport const sum = five + two", ""},
 			{"[sum, path.sep, (await import('./helper.mjs')).n, import.meta.dirname]", "[ 7, '/', 2, '/workspace' ]"},
 			{"for (var i = 0; i < 2; i++) { var j = await i }\nfor await (var k of [7]) { let i = 9 }\n[i, j, k]", "[ 2, 1, 7 ]"},
 			{"let got; try { await Promise.reject(1) } catch (e) { got = await (await e) + 1 }\ngot // two", "2"},
 			{"const crypto = 1, process = require('process'); async function main() { await 0; return crypto } main()", "1"},
 			{"", ""},
-			{"if (require.main === module) {\n  void 0\n  new Promise(r => setTimeout(r, 50)).then(() => console.log(1))\n} else await 0", "1\n"},
+			{
+				"if (require.main === module) {\n  void 0\n  new Promise(r => setTimeout(r, 50)).then(() => console.log(1))\n} else await 0", "1\n",
+			},
 			{"{main: require.main === module}", "{ main: true }"},
 			{"const kept = globalThis.Array, Array = null", ""},
 			{"{ Array = kept; void 0 }", ""},
@@ -178,7 +186,8 @@ ValueError: boom
 ({[Symbol.for("Jupyter.display")]: () => ({"text/html": "<b>".repeat(50_000), "application/json": [1]})})`))
 		b.floods(javascript("display({'text/html': 'x'.repeat(17 << 20)}, {raw: true}); for (let i = 0; i < 99; i++) display(i); 7"))
 		b.gives(typescript("type T = 1\n\nfunction fail(): T {\n  throw new TypeError('boom')\n}"), "")
-		if got, want := b.raises(javascript("let y = 1\nawait 0\nfail()"), "TypeError", "boom"), "TypeError: boom\n    at fail (<cell 3>:4)\n    at <cell 4>:3"; got != want {
+		got := b.raises(javascript("let y = 1\nawait 0\nfail()"), "TypeError", "boom")
+		if want := "TypeError: boom\n    at fail (<cell 3>:4)\n    at <cell 4>:3"; got != want {
 			c.Errorf("got\n%s\nwant\n%s", got, want)
 		}
 		b.raises(javascript("y = 2\nif ("), "SyntaxError", "Unexpected token")

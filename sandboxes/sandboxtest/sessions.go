@@ -208,7 +208,9 @@ time.sleep(9999)' &`), "")
 	"ports": func(c check) {
 		b := c.start("python")
 		dialer := as[sandboxes.Dialer](b)
-		for port, want := range map[int]error{8000: sandboxes.ErrRefused, 3128: sandboxes.ErrRefused, 0: fs.ErrInvalid, 1 << 16: fs.ErrInvalid} {
+		for port, want := range map[int]error{
+			8000: sandboxes.ErrRefused, 3128: sandboxes.ErrRefused, 0: fs.ErrInvalid, 1 << 16: fs.ErrInvalid,
+		} {
 			_, err := dialer.Dial(c.ctx, port)
 			c.wantError(fmt.Sprint("port ", port), err, want)
 		}
@@ -265,7 +267,8 @@ echo 1 >a/locked/file; chmod 0 a/locked/file a/locked; printf 2 >$'\xff'; chmod 
 		for _, size := range []int{0, 5, saved.Len() / 2} {
 			c.wantError("a cut stream", third.Restore(c.ctx, bytes.NewReader(saved.Bytes()[:size])), fs.ErrInvalid)
 		}
-		c.wantError("a writer that fails", as[sandboxes.Saver](first).Save(c.ctx, writerFunc(func([]byte) (int, error) { return 0, errFull })), errFull)
+		c.wantError("a writer that fails",
+			as[sandboxes.Saver](first).Save(c.ctx, writerFunc(func([]byte) (int, error) { return 0, errFull })), errFull)
 		first.gives(bash("truncate -s 1T sparse"), "")
 		c.wantError("a huge sparse file", as[sandboxes.Saver](first).Save(c.ctx, io.Discard), sandboxes.ErrDiskFull)
 	},

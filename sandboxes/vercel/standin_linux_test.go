@@ -111,7 +111,9 @@ func (s *service) create(w http.ResponseWriter, r *http.Request) {
 		refuse(w, http.StatusBadRequest, "bad_request", "Invalid timeout, tags or name")
 	default:
 		b.timeout.Store(b.Timeout)
-		m, err := s.fleet.Create(standin.Order{ID: b.Name, Tags: b.Tags, Lifetime: time.Duration(b.Timeout) * time.Millisecond, MemoryMB: cpus * 2048, Data: b})
+		m, err := s.fleet.Create(standin.Order{
+			ID: b.Name, Tags: b.Tags, Lifetime: time.Duration(b.Timeout) * time.Millisecond, MemoryMB: cpus * 2048, Data: b,
+		})
 		if err != nil {
 			refuse(w, http.StatusTooManyRequests, "rate_limited", "Too many concurrent sandboxes")
 			return

@@ -40,7 +40,8 @@ func New(cfg Config) (sandboxes.Backend, error) {
 		region: cmp.Or(cfg.Region, "iad1"), longest: time.Duration(cmp.Or(cfg.MaxMinutes, 45)) * time.Minute,
 	}
 	if d.team == "" || d.project == "" {
-		return nil, fmt.Errorf("%w: set team_id and project_id, or the variables VERCEL_TEAM_ID and VERCEL_PROJECT_ID", sandboxes.ErrUnavailable)
+		return nil, fmt.Errorf("%w: set team_id and project_id, or the variables VERCEL_TEAM_ID and VERCEL_PROJECT_ID",
+			sandboxes.ErrUnavailable)
 	}
 	return provider.New(provider.Provider{
 		Driver: d, Image: "vercel/sandbox/universal:latest", Extends: true,

@@ -1,6 +1,5 @@
-// Package admission is the first gate: Rego decides whether a request may run
-// and with what grant, and the quotas that it names are enforced. It imports no
-// other stage.
+// Package admission is the first stage: Rego decides whether a request may run and with what grant, and
+// the quotas that it names are enforced.
 package admission
 
 import (
@@ -66,7 +65,9 @@ func (s *stage) Handle(ctx context.Context, x *pipeline.Execution) error {
 
 	decision := compiled.Admit(ctx, policy.OriginOf(x.Entry), request, deployment)
 	if len(decision.Deny) == 0 {
-		err := s.quotas.Take(ctx, quota.Claim{Tenant: x.Tenant, Caller: x.Result.Caller, User: request.User, ID: x.ID(), Journal: x.RequestSeq, Now: began}, decision.Quotas)
+		err := s.quotas.Take(ctx, quota.Claim{
+			Tenant: x.Tenant, Caller: x.Result.Caller, User: request.User, ID: x.ID(), Journal: x.RequestSeq, Now: began,
+		}, decision.Quotas)
 		if refused, ok := errors.AsType[*refusal.Error](err); ok {
 			decision.Deny = append(decision.Deny, refused.Reason())
 			x.Result.RetryAfter = durationpb.New(refused.RetryAfter)

@@ -24,7 +24,9 @@ type fixture struct {
 func run(t *testing.T, test func(*testing.T, fixture)) {
 	natstest.Run(t, func(t *testing.T) {
 		st := storetest.New(t)
-		stage, err := admission.New(t.Context(), admission.Config{Store: st.Store, Policies: policy.NewCache(st.Store), Ledger: st.Ledger()})
+		stage, err := admission.New(t.Context(), admission.Config{
+			Store: st.Store, Policies: policy.NewCache(st.Store), Ledger: st.Ledger(),
+		})
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -49,12 +49,13 @@ func (h *liveSession) save(ctx context.Context) (*innerv1.Image, error) {
 		}
 		return h.box.Save(ctx, w)
 	})
-	// While the loss of state is still news no program has run, and an image with memory would hide the loss.
+	// If stateLost has not been reported yet, no memory is saved: resuming from it would hide the loss.
 	if box, ok := h.box.(sandboxes.Checkpointer); ok && err == nil && !h.stateLost {
 		err = write(&image.Memory, func(w io.Writer) error { return box.Checkpoint(ctx, w) })
 		if err != nil && ctx.Err() == nil {
 			if !errors.Is(err, sandboxes.ErrUnsupported) {
-				h.Log.Warn("a session's memory could not be saved, only its files", "tenant", h.tenant, "session", h.name, "error", h.describe(err))
+				h.Log.Warn("a session's memory could not be saved, only its files",
+					"tenant", h.tenant, "session", h.name, "error", h.describe(err))
 			}
 			err = nil
 		}
@@ -85,7 +86,8 @@ func (h *liveSession) restore(ctx context.Context, spec sandboxes.Spec, image *i
 			if err == nil || h.box != nil || ctx.Err() != nil {
 				return err
 			}
-			h.Log.Warn("a session's memory could not be resumed, only its files", "tenant", h.tenant, "session", h.name, "error", h.describe(err))
+			h.Log.Warn("a session's memory could not be resumed, only its files",
+				"tenant", h.tenant, "session", h.name, "error", h.describe(err))
 		}
 		if err := h.startEmpty(ctx, spec); err != nil {
 			return err
@@ -95,7 +97,8 @@ func (h *liveSession) restore(ctx context.Context, spec sandboxes.Spec, image *i
 	})
 }
 
-// pause saves the session and lets go of it. Unless it must, it gives way to a turn that has arrived meanwhile.
+// pause saves the session and gives up its sandbox. Unless must is set, it does nothing if a turn arrives
+// meanwhile.
 func (h *liveSession) pause(why string, must bool) error {
 	if !h.thaw() {
 		return sandboxes.ErrLost
@@ -119,7 +122,7 @@ func (h *liveSession) pause(why string, must bool) error {
 		err = h.change(h.life, func(record *innerv1.SessionRecord) {
 			record.Session.State, record.Holder, record.Image, record.Started = sluicev1.State_STATE_PAUSED, "", image, h.started
 		})
-		if errors.Is(err, sessions.ErrEnded) { // Only this write, tried twice, can have taken the session from its holder.
+		if errors.Is(err, sessions.ErrEnded) { // An earlier try of this write was stored, and its acknowledgement lost.
 			err = nil
 		}
 	}
@@ -138,7 +141,8 @@ func (h *liveSession) pause(why string, must bool) error {
 func (r *run) snapshot(ctx context.Context) error {
 	h, result, name := r.live, r.x.Result, r.request.Snapshot
 	if r.exit.Code != 0 || r.exit.TimedOut || r.exit.OutOfMemory {
-		result.Warnings = append(result.Warnings, pipeline.Reason(stage, "snapshot", "snapshot %s was not saved, because the turn did not succeed", name))
+		result.Warnings = append(result.Warnings,
+			pipeline.Reason(stage, "snapshot", "snapshot %s was not saved, because the turn did not succeed", name))
 		return nil
 	}
 	image, err := h.save(ctx)
@@ -164,7 +168,8 @@ func (r *run) snapshot(ctx context.Context) error {
 	}
 	if err != nil {
 		r.Log.Error("cannot save a snapshot", "tenant", h.tenant, "id", result.Id, "error", r.describe(ctx, err))
-		return sessions.Refuse(sluicev1.Status_STATUS_ERROR, "snapshot", "the turn ran, but snapshot %s could not be saved; the operator's log has the cause", name)
+		return sessions.Refuse(sluicev1.Status_STATUS_ERROR, "snapshot",
+			"the turn ran, but snapshot %s could not be saved; the operator's log has the cause", name)
 	}
 	// A purge that ended the session meanwhile may have looked for its snapshots already.
 	if h.verify(); h.life.Err() != nil {
@@ -180,11 +185,12 @@ func (r *run) snapshot(ctx context.Context) error {
 
 // unsave takes back the snapshot that the turn has just made of an image.
 func (r *run) unsave(ctx context.Context, image *innerv1.Image) error {
-	_, err := r.Store.Snapshots.Update(ctx, r.x.Tenant, r.request.Snapshot, func(record *innerv1.SnapshotRecord) (*innerv1.SnapshotRecord, error) {
-		if record.GetImage().GetFiles() == image.Files {
-			record = nil
-		}
-		return record, nil
-	})
+	_, err := r.Store.Snapshots.Update(ctx, r.x.Tenant, r.request.Snapshot,
+		func(record *innerv1.SnapshotRecord) (*innerv1.SnapshotRecord, error) {
+			if record.GetImage().GetFiles() == image.Files {
+				record = nil
+			}
+			return record, nil
+		})
 	return err
 }

@@ -16,8 +16,8 @@ import (
 	"github.com/sluice-run/sluice/sandboxes"
 )
 
-// A lastingBox is a sandbox that can serve a session.
-type lastingBox interface {
+// A sessionSandbox is a sandbox that can serve a session.
+type sessionSandbox interface {
 	sandboxes.Session
 	sandboxes.Saver
 }
@@ -33,7 +33,7 @@ type liveSession struct {
 	life context.Context
 	stop context.CancelCauseFunc
 
-	box      lastingBox
+	box      sessionSandbox
 	meter    *meter
 	network  network
 	previews previews
@@ -45,7 +45,8 @@ type liveSession struct {
 	kind      string
 	leaseEnds time.Time
 
-	// What the record says, which only the holder changes.
+	// These are copies of the stored record's fields, which only this worker changes while it holds the
+	// session.
 	session          *sluicev1.Session
 	secrets, lineage []string
 	expiry           *time.Timer
@@ -56,19 +57,21 @@ type liveSession struct {
 	lastID  string
 	// failures counts the turns in a row that could not be handled.
 	failures int
-	// paidUntil is how far the time that the sandbox is held has been charged.
+	// paidUntil is the time up to which holding the sandbox has been charged.
 	paidUntil time.Time
 	// frozenAt is set while the provider has the sandbox paused.
 	frozenAt time.Time
-	// stateLost is news for each turn up to the first that runs a program.
+	// stateLost is set when the session resumed without its memory. Each turn reports it, up to the first
+	// that runs a program.
 	stateLost bool
 }
 
 const (
 	causeSandbox = "its sandbox died"
-	// orderPoll is how often a turn looks again at an earlier one that has not arrived.
+	// orderPoll is how often a waiting turn checks on an earlier one that has not arrived.
 	orderPoll = 20 * time.Millisecond
-	// verifyEvery bounds how long a sandbox outlives a session whose end this worker did not hear of.
+	// verifyEvery is how often the record is read, in case this worker missed the message that the session
+	// has ended.
 	verifyEvery = 10 * time.Second
 )
 
@@ -86,14 +89,17 @@ func newLiveSession(s *Stage, x *pipeline.Execution, record *innerv1.SessionReco
 // serve runs the session's turns in order, until it is paused or ends.
 func (h *liveSession) serve() {
 	defer h.destroy()
-	defer h.settleUp()
+	defer h.chargeIdleTime()
 	defer func() {
 		if cause := recover(); cause != nil { // Its value could hold raw output.
-			h.Log.Error("a session failed", "tenant", h.tenant, "session", h.name, "panic", fmt.Sprintf("%T", cause), "stack", string(debug.Stack()))
+			h.Log.Error("a session failed", "tenant", h.tenant, "session", h.name,
+				"panic", fmt.Sprintf("%T", cause), "stack", string(debug.Stack()))
 			h.end(sluicev1.State_STATE_LOST, "Sluice failed, and the operator's log has the cause")
 		}
 	}()
-	h.expiry = time.AfterFunc(time.Until(h.session.ExpiresAt.AsTime()), func() { h.end(sluicev1.State_STATE_EXPIRED, sessions.CauseLifetime) })
+	h.expiry = time.AfterFunc(time.Until(h.session.ExpiresAt.AsTime()), func() {
+		h.end(sluicev1.State_STATE_EXPIRED, sessions.CauseLifetime)
+	})
 	defer h.expiry.Stop()
 	go h.keepVerifying()
 	h.meter = newMeter(h.box)
@@ -118,7 +124,7 @@ func (h *liveSession) serve() {
 		case wait > 0:
 			h.sleep(wait)
 		default:
-			h.rest()
+			h.onIdle()
 			idleSince = time.Now()
 		}
 	}
@@ -146,8 +152,8 @@ func (h *liveSession) mayStart(x *pipeline.Execution) bool {
 	return !waits && err == nil
 }
 
-// rest pauses a session that has been idle, or ends it if policy says so.
-func (h *liveSession) rest() {
+// onIdle pauses a session that has been idle, or ends it if policy says so.
+func (h *liveSession) onIdle() {
 	if !h.grant.Session.Pause {
 		h.end(sluicev1.State_STATE_EXPIRED, fmt.Sprintf("it had no turn for %s", h.grant.Session.Idle.AsDuration()))
 	} else if h.freeze() {
@@ -178,7 +184,7 @@ func (h *liveSession) end(state sluicev1.State, cause string) {
 		err = h.Store.Journal.Note(ctx, h.note(state.Name(), cause))
 	}
 	if errors.Is(err, sessions.ErrEnded) {
-		h.verify() // Whatever came first is the cause.
+		h.verify() // It had already ended, so stop it with the recorded cause.
 	} else if err != nil {
 		h.Log.Error("cannot record the end of a session", "tenant", h.tenant, "session", h.name, "error", err)
 	}
@@ -229,8 +235,8 @@ func (h *liveSession) note(outcome, cause string) *sluicev1.Note {
 	return note
 }
 
-// settleUp charges the last turn for the time that the sandbox was held after it.
-func (h *liveSession) settleUp() {
+// chargeIdleTime charges the last turn for the time that the sandbox was held after it.
+func (h *liveSession) chargeIdleTime() {
 	idle, cpu := cmp.Or(h.frozenAt, time.Now()).Sub(h.paidUntil), h.meter.take()
 	note := h.note("released", "")
 	note.Id, note.HeldSeconds, note.CpuSeconds = h.lastID, idle.Seconds(), cpu.Seconds()
@@ -254,10 +260,12 @@ func (h *liveSession) destroy() {
 	}
 }
 
-// describe words an error for the log when there is no turn to scan it for. One
-// that may quote the sandbox is left out.
+// describe returns an error's text for the log. Outside a turn nothing can be scanned, so an error that
+// may quote the sandbox is replaced.
 func (*liveSession) describe(err error) string {
-	for _, safe := range []error{sandboxes.ErrLost, sandboxes.ErrUnavailable, sandboxes.ErrUnsupported, sandboxes.ErrDiskFull, context.DeadlineExceeded, errStorage} {
+	for _, safe := range []error{
+		sandboxes.ErrLost, sandboxes.ErrUnavailable, sandboxes.ErrUnsupported, sandboxes.ErrDiskFull, context.DeadlineExceeded, errStorage,
+	} {
 		if errors.Is(err, safe) {
 			return err.Error()
 		}

@@ -56,7 +56,7 @@ func (s *Stage) place(ctx context.Context, x *pipeline.Execution, request *sluic
 			return nil
 		}
 	} else if request.Resume != session.Resume {
-		x.Refuse(setUpOtherwise(session))
+		x.Refuse(openedByAnotherTurn(session))
 		return nil
 	}
 	switch {
@@ -68,14 +68,17 @@ func (s *Stage) place(ctx context.Context, x *pipeline.Execution, request *sluic
 		return nil
 	default:
 		x.Result.RetryAfter = durationpb.New(roomWait)
-		x.Refuse(sessions.Refuse(sluicev1.Status_STATUS_DENIED, "no-room", "no worker has room for another session on %s: try again later, close one, or have sessions.per_worker raised", backend))
+		x.Refuse(sessions.Refuse(sluicev1.Status_STATUS_DENIED, "no-room",
+			"no worker has room for another session on %s: try again later, close one, or have sessions.per_worker raised", backend))
 		return nil
 	}
 	return s.open(ctx, x, request, record, later)
 }
 
 // open gives a session a sandbox in room that has been reserved for it.
-func (s *Stage) open(ctx context.Context, x *pipeline.Execution, request *sluicev1.Request, record *innerv1.SessionRecord, later pipeline.Later) error {
+func (s *Stage) open(
+	ctx context.Context, x *pipeline.Execution, request *sluicev1.Request, record *innerv1.SessionRecord, later pipeline.Later,
+) error {
 	h := newLiveSession(s, x, record)
 	if !h.manager.add(h) {
 		h.manager.release()
@@ -119,11 +122,13 @@ func (h *liveSession) start(ctx context.Context, request *sluicev1.Request, imag
 	}
 	switch err := h.restore(ctx, spec, image); {
 	case errors.Is(err, store.ErrNotFound):
-		return sessions.Refuse(sluicev1.Status_STATUS_ERROR, "resume", "what was saved has been erased, so session %s cannot start from it", h.name)
+		return sessions.Refuse(sluicev1.Status_STATUS_ERROR, "resume",
+			"what was saved has been erased, so session %s cannot start from it", h.name)
 	case errors.Is(err, vault.ErrUnreadable):
 		return sessions.Refuse(sluicev1.Status_STATUS_ERROR, "resume", "what was saved cannot be read: %v", vault.ErrUnreadable)
 	case errors.Is(err, sandboxes.ErrDiskFull):
-		return sessions.Refuse(sluicev1.Status_STATUS_DENIED, "disk", "the saved files do not fit in the sandbox's %d MB of disk", h.grant.DiskMb)
+		return sessions.Refuse(sluicev1.Status_STATUS_DENIED, "disk",
+			"the saved files do not fit in the sandbox's %d MB of disk", h.grant.DiskMb)
 	default:
 		return err
 	}
@@ -139,7 +144,7 @@ func (h *liveSession) startEmpty(ctx context.Context, spec sandboxes.Spec) error
 
 func (h *liveSession) adopt(box sandboxes.Sandbox) error {
 	var ok bool
-	if h.box, ok = box.(lastingBox); !ok {
+	if h.box, ok = box.(sessionSandbox); !ok {
 		return errors.Join(fmt.Errorf("sessions are %w", sandboxes.ErrUnsupported), box.Close())
 	}
 	return nil
@@ -156,7 +161,8 @@ func (h *liveSession) register(ctx context.Context, x *pipeline.Execution, reque
 		session := record.Session
 		if session.OpenedAt == nil {
 			session.OpenedAt, session.ExpiresAt = timestamppb.New(now), timestamppb.New(now.Add(h.grant.Session.Lifetime.AsDuration()))
-			session.Backend, session.Template, session.MemoryMb, session.Cpus = h.Backend.Info().Name, request.Template, request.MemoryMb, request.Cpus
+			session.Backend, session.Template = h.Backend.Info().Name, request.Template
+			session.MemoryMb, session.Cpus = request.MemoryMb, request.Cpus
 		}
 		session.State, record.Holder, record.Image = sluicev1.State_STATE_OPEN, id, nil
 		h.session, h.secrets, h.lineage = session, record.Secrets, record.Lineage
@@ -178,14 +184,16 @@ func (h *liveSession) register(ctx context.Context, x *pipeline.Execution, reque
 	return nil
 }
 
-// checkShape says why a turn, as it was judged, does not describe its session.
+// checkShape refuses a turn that policy judged with another back end, template or size than its session
+// has.
 func checkShape(x *pipeline.Execution, request *sluicev1.Request, session *sluicev1.Session) *refusal.Error {
 	fixed := func(field string, value any) *refusal.Error {
-		return sessions.Refuse(sluicev1.Status_STATUS_INVALID, "session", "session %s has %s %v for as long as it lasts: leave %[2]s out, or use a new session", session.Name, field, value)
+		return sessions.Refuse(sluicev1.Status_STATUS_INVALID, "session",
+			"session %s has %s %v for as long as it lasts: leave %[2]s out, or use a new session", session.Name, field, value)
 	}
 	switch {
 	case request.Resume != session.Resume:
-		return setUpOtherwise(session)
+		return openedByAnotherTurn(session)
 	case request.Backend != "" && request.Backend != session.Backend:
 		return fixed("backend", session.Backend)
 	case request.Template != session.Template:
@@ -195,12 +203,15 @@ func checkShape(x *pipeline.Execution, request *sluicev1.Request, session *sluic
 	case request.Cpus != session.Cpus:
 		return fixed("cpus", session.Cpus)
 	case !slices.Contains(x.Backends, session.Backend):
-		return sessions.Refuse(sluicev1.Status_STATUS_DENIED, "backend", "session %s is on %s, and policy allows this turn only on %v: use a new session", session.Name, session.Backend, x.Backends)
+		return sessions.Refuse(sluicev1.Status_STATUS_DENIED, "backend",
+			"session %s is on %s, and policy allows this turn only on %v: use a new session", session.Name, session.Backend, x.Backends)
 	}
 	return nil
 }
 
-// setUpOtherwise refuses a turn that was accepted for a session with other contents, as a held one can have been.
-func setUpOtherwise(session *sluicev1.Session) *refusal.Error {
-	return sessions.Refuse(sluicev1.Status_STATUS_INVALID, "resume", "another turn set up session %s while this one waited: send it again", session.Name)
+// openedByAnotherTurn refuses a turn whose session was opened from other contents than it asked for. That
+// can happen while a turn is held for approval.
+func openedByAnotherTurn(session *sluicev1.Session) *refusal.Error {
+	return sessions.Refuse(sluicev1.Status_STATUS_INVALID, "resume",
+		"another turn set up session %s while this one waited: send it again", session.Name)
 }

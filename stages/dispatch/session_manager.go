@@ -36,8 +36,8 @@ type SessionManagerConfig struct {
 
 // A SessionManager keeps the open sessions of one worker, on all its back ends.
 //
-// Its turns come from no queue: it hears each entry as the journal stores it,
-// and is reminded of any that it missed. See package sessions.
+// Turns do not come from a queue. The manager subscribes to journal entries as they are stored, and the
+// reconciler in package sessions reminds it of any that it missed.
 type SessionManager struct {
 	config SessionManagerConfig
 	vault  vault.Vault
@@ -51,50 +51,50 @@ type SessionManager struct {
 	busy    sync.WaitGroup
 
 	mu sync.Mutex
-	// live is by generation. Taken also counts the sessions that are starting.
+	// live holds the open sessions by generation. taken also counts those that are starting.
 	live  map[string]*liveSession
 	taken int
 }
 
-// NewSessionManager returns a holder that is already listening. Call [SessionManager.Run].
+// NewSessionManager returns a manager that is already subscribed. Call [SessionManager.Run].
 func NewSessionManager(config SessionManagerConfig) (*SessionManager, error) {
-	h := &SessionManager{
+	m := &SessionManager{
 		config: config, vault: vault.Vault{Chunks: config.Store.Images, Secret: config.Secret},
 		draining: make(chan struct{}), pausing: make(chan struct{}, 4), live: map[string]*liveSession{},
 	}
-	h.work, h.abort = context.WithCancelCause(context.Background())
-	for subject, hear := range map[string]nats.MsgHandler{
-		pipeline.SeenSubject(pipeline.StepTurn, "*", "*"): h.hearTurn,
-		sessions.TurnSubject(config.ID):                   h.hearReminder,
-		sessions.EndSubject(config.ID):                    h.hearEnd,
+	m.work, m.abort = context.WithCancelCause(context.Background())
+	for subject, handler := range map[string]nats.MsgHandler{
+		pipeline.SeenSubject(pipeline.StepTurn, "*", "*"): m.onTurn,
+		sessions.TurnSubject(config.ID):                   m.onReminder,
+		sessions.EndSubject(config.ID):                    m.onEnd,
 	} {
-		sub, err := config.Store.Conn.Subscribe(subject, hear)
+		sub, err := config.Store.Conn.Subscribe(subject, handler)
 		if err != nil {
 			return nil, err
 		}
-		h.subs = append(h.subs, sub)
+		m.subs = append(m.subs, sub)
 	}
-	return h, h.beat()
+	return m, m.heartbeat()
 }
 
 // Run keeps the sessions until ctx ends, and returns when each has finished its
 // turn and been paused, so that another worker can resume it.
-func (h *SessionManager) Run(ctx context.Context) {
+func (m *SessionManager) Run(ctx context.Context) {
 	drained := make(chan struct{})
 	context.AfterFunc(ctx, func() {
 		defer close(drained)
-		h.mu.Lock()
-		close(h.draining)
-		h.mu.Unlock()
-		defer time.AfterFunc(h.config.Drain, func() { h.abort(pipeline.ErrShutdown) }).Stop()
-		h.busy.Wait()
+		m.mu.Lock()
+		close(m.draining)
+		m.mu.Unlock()
+		defer time.AfterFunc(m.config.Drain, func() { m.abort(pipeline.ErrShutdown) }).Stop()
+		m.busy.Wait()
 	})
-	for tick := time.Tick(min(h.config.Lease/4, time.Second)); ; {
+	for tick := time.Tick(min(m.config.Lease/4, time.Second)); ; {
 		select {
 		case <-tick:
-			_ = h.beat() // There is the next.
+			_ = m.heartbeat() // A failure is harmless: the next tick retries.
 		case <-drained:
-			for _, sub := range h.subs {
+			for _, sub := range m.subs {
 				_ = sub.Unsubscribe()
 			}
 			return
@@ -102,13 +102,13 @@ func (h *SessionManager) Run(ctx context.Context) {
 	}
 }
 
-func (h *SessionManager) beat() error {
-	return h.config.Store.Conn.Publish(sessions.BeatSubject(h.config.ID), nil)
+func (m *SessionManager) heartbeat() error {
+	return m.config.Store.Conn.Publish(sessions.BeatSubject(m.config.ID), nil)
 }
 
-func (h *SessionManager) isDraining() bool {
+func (m *SessionManager) isDraining() bool {
 	select {
-	case <-h.draining:
+	case <-m.draining:
 		return true
 	default:
 		return false
@@ -116,110 +116,112 @@ func (h *SessionManager) isDraining() bool {
 }
 
 // reserve takes room for a session. After true, call release once its sandbox is gone.
-func (h *SessionManager) reserve() bool {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.taken >= h.config.Room || h.isDraining() {
+func (m *SessionManager) reserve() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.taken >= m.config.Room || m.isDraining() {
 		return false
 	}
-	h.taken++
-	h.busy.Add(1)
+	m.taken++
+	m.busy.Add(1)
 	return true
 }
 
-func (h *SessionManager) release() {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.taken--
-	h.busy.Done()
+func (m *SessionManager) release() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.taken--
+	m.busy.Done()
 }
 
 // add lists a session, unless another turn is opening it here already.
-func (h *SessionManager) add(s *liveSession) bool {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.live[s.generation] != nil {
+func (m *SessionManager) add(s *liveSession) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.live[s.generation] != nil {
 		return false
 	}
-	h.live[s.generation] = s
+	m.live[s.generation] = s
 	return true
 }
 
 // remove unlists a session, and hands back the turns that were waiting for it.
-func (h *SessionManager) remove(s *liveSession) {
-	h.mu.Lock()
-	delete(h.live, s.generation)
-	h.mu.Unlock()
+func (m *SessionManager) remove(s *liveSession) {
+	m.mu.Lock()
+	delete(m.live, s.generation)
+	m.mu.Unlock()
 	for _, x := range s.inbox.close() {
-		h.handBack(x)
+		m.handBack(x)
 	}
 }
 
-func (h *SessionManager) find(generation string) *liveSession {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.live[generation]
+func (m *SessionManager) find(generation string) *liveSession {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.live[generation]
 }
 
-func (h *SessionManager) hearTurn(msg *nats.Msg) {
-	if x, err := pipeline.DecodeSeen(msg); err == nil && x.Turn.GetHolder() == h.config.ID {
-		h.offer(x)
+func (m *SessionManager) onTurn(msg *nats.Msg) {
+	if x, err := pipeline.DecodeSeen(msg); err == nil && x.Turn.GetHolder() == m.config.ID {
+		m.offer(x)
 	}
 }
 
-func (h *SessionManager) offer(x *pipeline.Execution) {
-	if s := h.find(x.Turn.Generation); s == nil || !s.inbox.put(x) {
-		h.handBack(x)
+func (m *SessionManager) offer(x *pipeline.Execution) {
+	if s := m.find(x.Turn.Generation); s == nil || !s.inbox.put(x) {
+		m.handBack(x)
 	}
 }
 
-func (h *SessionManager) hearReminder(msg *nats.Msg) {
+func (m *SessionManager) onReminder(msg *nats.Msg) {
 	tenant, id, _ := strings.Cut(string(msg.Data), ".")
-	x, err := h.config.Store.Journal.Head(h.work, tenant, id)
-	if err != nil || x.Done() || x.Turn.GetHolder() != h.config.ID {
+	x, err := m.config.Store.Journal.Head(m.work, tenant, id)
+	if err != nil || x.Done() || x.Turn.GetHolder() != m.config.ID {
 		return
 	}
 	if x.Step == pipeline.StepTurn {
-		h.offer(x)
-	} else if s := h.find(x.Turn.Generation); x.Attempt > 0 && (s == nil || !s.inbox.isRunning(x)) {
-		x.Finish("result", sluicev1.Status_STATUS_INTERRUPTED, pipeline.Reason(stage, "lost", "the turn ran, but its result could not be stored"))
-		if h.config.Store.Events.FillOutput(h.work, tenant, x.Attempt, x.Result) == nil {
-			h.commit(x)
+		m.offer(x)
+	} else if s := m.find(x.Turn.Generation); x.Attempt > 0 && (s == nil || !s.inbox.isRunning(x)) {
+		x.Finish("result", sluicev1.Status_STATUS_INTERRUPTED,
+			pipeline.Reason(stage, "lost", "the turn ran, but its result could not be stored"))
+		if m.config.Store.Events.FillOutput(m.work, tenant, x.Attempt, x.Result) == nil {
+			m.commit(x)
 		}
 	}
 }
 
-func (h *SessionManager) hearEnd(msg *nats.Msg) {
-	if s := h.find(string(msg.Data)); s != nil {
+func (m *SessionManager) onEnd(msg *nats.Msg) {
+	if s := m.find(string(msg.Data)); s != nil {
 		s.verify()
 	}
 }
 
-// handBack deals with a turn of a session that is not here, or no longer.
-func (h *SessionManager) handBack(x *pipeline.Execution) {
-	ctx, st, name := context.WithoutCancel(h.work), h.config.Store, x.Result.Session
+// handBack refuses or requeues a turn whose session has no sandbox on this worker.
+func (m *SessionManager) handBack(x *pipeline.Execution) {
+	ctx, st, name := context.WithoutCancel(m.work), m.config.Store, x.Result.Session
 	record, _, err := st.Sessions.Get(ctx, x.Tenant, name)
 	switch over := sessions.Over(record, name, x.Turn.Generation); {
 	case err != nil:
-		return // There will be a reminder.
+		return // The reconciler will send the turn again.
 	case over != nil:
 		x.Refuse(over)
-	case record.Holder != h.config.ID:
+	case record.Holder != m.config.ID:
 		sessions.Requeue(x)
-	case h.find(x.Turn.Generation) != nil: // It has just been resumed here.
-		h.offer(x)
+	case m.find(x.Turn.Generation) != nil: // It has just been resumed here.
+		m.offer(x)
 		return
 	default: // The record could not be written when the sandbox went.
-		if sessions.End(ctx, st, x.Tenant, name, x.Turn.Generation, h.config.ID, sluicev1.State_STATE_LOST, causeSandbox) != nil {
+		if sessions.End(ctx, st, x.Tenant, name, x.Turn.Generation, m.config.ID, sluicev1.State_STATE_LOST, causeSandbox) != nil {
 			return
 		}
 		x.Refuse(sessions.Lost(name, causeSandbox))
 	}
-	h.commit(x)
+	m.commit(x)
 }
 
-// commit stores a turn's next step. If it fails, either the turn has moved on or there will be a reminder.
-func (h *SessionManager) commit(x *pipeline.Execution) {
-	x.Actor = h.config.Name
-	_ = h.config.Store.Journal.Commit(context.WithoutCancel(h.work), x)
+// commit stores a turn's next step. A failure is harmless: either the turn has moved on, or the reconciler
+// will send it again.
+func (m *SessionManager) commit(x *pipeline.Execution) {
+	x.Actor = m.config.Name
+	_ = m.config.Store.Journal.Commit(context.WithoutCancel(m.work), x)
 }

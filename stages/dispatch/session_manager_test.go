@@ -293,7 +293,9 @@ func TestASessionWhoseSandboxDiesIsNotGivenAnEmptyOne(t *testing.T) {
 		backend, s := simulation.NewBackend("gvisor"), session{t, d, "s"}
 		d.StartAll(backend)
 		crashes, waiting := d.Submit(s.turn("sleep 5; crash")), d.Submit(s.turn("cat"))
-		for _, result := range []*sluice.Result{d.Ends(crashes, "interrupted"), d.Ends(waiting, "interrupted"), d.Run(s.turn("cat"), "interrupted")} {
+		for _, result := range []*sluice.Result{
+			d.Ends(crashes, "interrupted"), d.Ends(waiting, "interrupted"), d.Run(s.turn("cat"), "interrupted"),
+		} {
 			wantReason(t, result, "its sandbox died")
 		}
 		if counts := backend.Counts(); counts.Starts != 1 || counts.Runs != 1 {

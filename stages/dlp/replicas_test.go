@@ -69,7 +69,8 @@ func TestOutputIsPublishedOnceThoughRepliesAreLostAndTheReplicaChanges(t *testin
 			published = append(published, string(event.Data))
 			return true
 		})
-		if err != nil || len(published) != 1 || !strings.HasPrefix(published[0], "key [REDACTED:") || published[0] != string(response.Released) {
+		if err != nil || len(published) != 1 || !strings.HasPrefix(published[0], "key [REDACTED:") ||
+			published[0] != string(response.Released) {
 			t.Errorf("published %q, and released %q: %v", published, response.Released, err)
 		}
 	})

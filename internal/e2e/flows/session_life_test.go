@@ -6,7 +6,6 @@ import (
 	"io"
 	"slices"
 
-
 	sluice "github.com/sluice-run/sluice/clients/go"
 	"github.com/sluice-run/sluice/internal/server/adminapi"
 	adminv1 "github.com/sluice-run/sluice/proto/sluice/admin/v1"

@@ -21,8 +21,10 @@ func Read(file, arch string) ([]byte, error) {
 	}
 	machine, known := map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64}[arch]
 	header, err := elf.NewFile(bytes.NewReader(program))
-	if err != nil || known && header.Machine != machine || slices.ContainsFunc(header.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }) {
-		return nil, fmt.Errorf("%w: %s is not a static program for linux/%s; build one with `CGO_ENABLED=0 GOOS=linux GOARCH=%[3]s go build ./cmd/sluice-agent`",
+	if err != nil || known && header.Machine != machine ||
+		slices.ContainsFunc(header.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }) {
+		return nil, fmt.Errorf("%w: %s is not a static program for linux/%s; "+
+			"build one with `CGO_ENABLED=0 GOOS=linux GOARCH=%[3]s go build ./cmd/sluice-agent`",
 			sandboxes.ErrUnavailable, file, arch)
 	}
 	return program, nil

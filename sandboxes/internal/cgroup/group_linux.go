@@ -76,7 +76,7 @@ func (g *Group) Set(l Limits) error {
 		err := write(g.file(setting[0]), setting[1])
 		switch {
 		case setting[0] == "memory.swap.max" && errors.Is(err, fs.ErrNotExist): // a kernel without swap
-		case setting[0] == "cpu.cfs_quota_us" && errors.Is(err, unix.EINVAL): // the parent's share is smaller, and binds
+		case setting[0] == "cpu.cfs_quota_us" && errors.Is(err, unix.EINVAL): // the parent's limit is lower, and already applies
 			if err := write(g.file(setting[0]), "-1"); err != nil {
 				return err
 			}
@@ -102,7 +102,7 @@ func (g *Group) Pace(cpus float64) error {
 		g.paced = true
 	}
 	err := write(g.file("cpu.cfs_quota_us"), quota)
-	if errors.Is(err, unix.EINVAL) { // the parent's share is smaller, and binds
+	if errors.Is(err, unix.EINVAL) { // the parent's limit is lower, and already applies
 		return write(g.file("cpu.cfs_quota_us"), "-1")
 	}
 	return err
@@ -127,9 +127,8 @@ func (g *Group) Start(cmd *exec.Cmd) error {
 	return cmd.Start()
 }
 
-// startV1 forks from a thread that visits the group. That leaves no moment in
-// which the child is outside it, and a thread that moves itself does not wait
-// for the kernel's global lock.
+// startV1 moves one thread into the group, forks from it, and moves it back. So the child is never outside
+// the group, and a thread that moves itself does not wait for the kernel's global lock.
 func (g *Group) startV1(cmd *exec.Cmd, done chan<- error) {
 	runtime.LockOSThread()
 	if unix.Gettid() == unix.Getpid() {
@@ -214,7 +213,8 @@ func kill(dir string) {
 	if write(dir+"/cgroup.kill", "1") == nil {
 		return
 	}
-	// A handle pins each id, which is then checked to be still in the group.
+	// Open a handle to each process, and then check that it is still in the group, so that a reused id is
+	// never killed.
 	handles := map[string]*os.Process{}
 	for _, word := range words(dir + "/cgroup.procs") {
 		if pid, _ := strconv.Atoi(word); pid > 0 && pid != os.Getpid() && handles[word] == nil {

@@ -137,7 +137,7 @@ func (b *Backend) start(ctx context.Context, spec sandboxes.Spec, checkpoint io.
 	}
 	s, err := connect(ctx, machine, spec, root.Template)
 	if errors.Is(err, sandboxes.ErrUnavailable) && checkpoint != nil {
-		// The runtime's own words would name files that a program chose.
+		// The runtime's error is left out, since it may name files that a program chose.
 		return nil, fmt.Errorf("%w: the checkpoint did not load on this host", sandboxes.ErrUnsupported)
 	} else if errors.Is(err, sandboxes.ErrUnavailable) {
 		return nil, b.runtime.Advise(err)
@@ -155,7 +155,8 @@ func (b *Backend) root(ctx context.Context, name string) (rootfs.Root, error) {
 		return b.hostRoot()
 	}
 	if b.templates == nil {
-		return rootfs.Root{}, fmt.Errorf("%w: there is no template %q here, only %q", sandboxes.ErrUnsupported, name, sandboxes.HostTemplate)
+		return rootfs.Root{}, fmt.Errorf("%w: there is no template %q here, only %q",
+			sandboxes.ErrUnsupported, name, sandboxes.HostTemplate)
 	}
 	template, err := b.templates.Resolve(ctx, name)
 	return rootfs.Root{Template: template}, err

@@ -36,7 +36,9 @@ func fingerprint(ctx context.Context, freezer Freezer, job Job) ([sha256.Size]by
 // hostPrograms stands in for the digest that the host template lacks. An image
 // refers to the programs and libraries that were mapped, and does not hold them.
 func hostPrograms() (files []string) {
-	for _, pattern := range []string{"/usr/bin/*", "/usr/lib*/*.so*", "/usr/lib/*-linux-*/*.so*", "/usr/local/bin/*", "/usr/local/lib/*.so*"} {
+	for _, pattern := range []string{
+		"/usr/bin/*", "/usr/lib*/*.so*", "/usr/lib/*-linux-*/*.so*", "/usr/local/bin/*", "/usr/local/lib/*.so*",
+	} {
 		paths, _ := filepath.Glob(pattern) // the patterns are valid
 		for _, path := range paths {
 			if info, err := os.Lstat(path); err == nil && info.Mode().IsRegular() {

@@ -38,7 +38,8 @@ func (b *Backend) launch(job Job) (m remote.Machine, err error) {
 	m = remote.Machine{
 		Stop:    c.stop,
 		Explain: func() string { return string(c.stderr) },
-		// With no cgroup the agent keeps the limits, and each run tells it them.
+		// With no cgroup there is nothing to resize: the agent enforces the limits that come with each
+		// run.
 		Resize: func(sandboxes.Limits) error { return nil },
 	}
 	if c.cmd, m.Setup, err = b.runtime.Command(job); err != nil {
@@ -69,7 +70,7 @@ func (b *Backend) launch(job Job) (m remote.Machine, err error) {
 	defer theirs.Close()
 	c.cmd.Stdin, c.cmd.Stdout, c.cmd.Stderr = theirs, theirs, &c.stderr
 	c.cmd.Dir, c.cmd.WaitDelay = "/", exitGrace
-	// Ctrl-C is for the worker, which may want to drain.
+	// In a session of its own the sandbox does not get the terminal's Ctrl-C, so the worker can drain.
 	c.cmd.SysProcAttr.Setsid = true
 	if err := start(); err != nil {
 		ours.Close()

@@ -30,8 +30,8 @@ type Channel struct {
 	Other func(line []byte)
 }
 
-// Carry moves bytes over a channel until it fails, and reports whether the peer
-// was heard on it. Calls must take turns.
+// Carry moves bytes over a channel until it fails, and reports whether anything came from the peer. Calls
+// must not overlap.
 func (c *Conn) Carry(channel Channel) (heard bool, err error) {
 	t := &turn{Conn: c, Channel: channel, due: true}
 	watch := time.AfterFunc(silence, func() { t.fail(errSilent) })
@@ -57,13 +57,13 @@ func (c *Conn) Carry(channel Channel) (heard bool, err error) {
 	return heard, cmp.Or(err, t.err)
 }
 
-// A turn is one channel's time as the carrier. The Conn's lock guards it.
+// A turn is the state of the link while one channel carries it. The Conn's lock guards it.
 type turn struct {
 	*Conn
 	Channel
 	// sent and told are the offset and the acknowledgement that were last sent.
 	sent, told uint64
-	// due asks for a line even if there is no news.
+	// due asks for a line to be sent even if there is no new data or acknowledgement.
 	due bool
 	err error
 }

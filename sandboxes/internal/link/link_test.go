@@ -86,8 +86,10 @@ func TestWhatAPeerSends(t *testing.T) {
 		want  error
 		kept  int
 	}{
-		"an echo of our own":        {string(frame{data: []byte("abc")}.append(nil, Host)), io.ErrUnexpectedEOF, 0},
-		"an overlap":                {line(frame{data: []byte("abc")}) + line(frame{offset: 1, data: []byte("bcd")}), io.ErrUnexpectedEOF, 4},
+		"an echo of our own": {string(frame{data: []byte("abc")}.append(nil, Host)), io.ErrUnexpectedEOF, 0},
+		"an overlap": {
+			line(frame{data: []byte("abc")}) + line(frame{offset: 1, data: []byte("bcd")}), io.ErrUnexpectedEOF, 4,
+		},
 		"a gap":                     {line(frame{offset: 1, data: []byte("abc")}), errGap, 0},
 		"thanks for nothing":        {line(frame{ack: 1}), ErrEnded, 0},
 		"more than the window":      {flood.String(), ErrEnded, window},

@@ -82,7 +82,8 @@ func awaitHost() (*os.File, greeting, error) {
 		return nil, g, err
 	}
 	defer unix.Close(listener)
-	if err := errors.Join(unix.Bind(listener, &unix.SockaddrVM{CID: unix.VMADDR_CID_ANY, Port: Port}), unix.Listen(listener, 8)); err != nil {
+	address := &unix.SockaddrVM{CID: unix.VMADDR_CID_ANY, Port: Port}
+	if err := errors.Join(unix.Bind(listener, address), unix.Listen(listener, 8)); err != nil {
 		return nil, g, err
 	}
 	for {

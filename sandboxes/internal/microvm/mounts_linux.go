@@ -67,7 +67,9 @@ func mountScratch(disk string) error {
 	if err := mount(disk, scratchDir, "ext4", inert|unix.MS_NOATIME, "noinit_itable,nobarrier"); err != nil {
 		return err
 	}
-	for place, shared := range map[string]bool{rootDir + wire.WorkDir: false, rootDir + wire.HomeDir: false, rootDir + "/tmp": true, "/dev/shm": true} {
+	for place, shared := range map[string]bool{
+		rootDir + wire.WorkDir: false, rootDir + wire.HomeDir: false, rootDir + "/tmp": true, "/dev/shm": true,
+	} {
 		dir := filepath.Join(scratchDir, filepath.Base(place))
 		var err error
 		if shared {

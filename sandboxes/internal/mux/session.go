@@ -169,7 +169,7 @@ func (s *Session) receive() error {
 		}
 		if kind == frameOpen {
 			err = s.opened(id, frame[headerSize:])
-		} else if st := s.stream(id); st != nil { // else it crossed with our close
+		} else if st := s.stream(id); st != nil { // otherwise it was sent before the peer saw our close
 			err = st.handle(kind, frame[headerSize:])
 		}
 		if err != nil {

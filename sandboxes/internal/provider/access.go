@@ -49,7 +49,8 @@ func URL(setting, address string) (string, error) {
 			return strings.TrimRight(address, "/"), nil
 		}
 	}
-	return "", fmt.Errorf("%w: %s must be an https:// address with no login or query (http:// is for loopback only)", sandboxes.ErrUnavailable, setting)
+	return "", fmt.Errorf("%w: %s must be an https:// address with no login or query (http:// is for loopback only)",
+		sandboxes.ErrUnavailable, setting)
 }
 
 func isLoopback(address string) bool {

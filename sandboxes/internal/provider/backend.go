@@ -35,8 +35,8 @@ type backend struct {
 	mu sync.Mutex
 	// wanted holds the names of the instances that are in use or being created.
 	wanted map[string]bool
-	// doubts counts the creates that may have left an instance, and settled how
-	// many of them a sweep has since looked for.
+	// doubts counts the failed creates that may still have left an instance. settled is how many of them a
+	// sweep has since looked for.
 	doubts, settled int
 	settling        bool
 }
@@ -52,7 +52,9 @@ func New(p Provider, config hosted.Config) (sandboxes.Backend, error) {
 	info.StandIn = isLoopback(config.URL)
 	info.MaxMemoryMB, info.MaxCPUs = cmp.Or(config.MaxMemoryMB, info.MaxMemoryMB), cmp.Or(config.MaxCPUs, info.MaxCPUs)
 	info.MaxLifetime = cmp.Or(time.Duration(config.MaxMinutes)*time.Minute, info.MaxLifetime)
-	b := &backend{Provider: p, config: config, lease: time.Duration(cmp.Or(config.LeaseSeconds, 300)) * time.Second, wanted: map[string]bool{}}
+	b := &backend{
+		Provider: p, config: config, lease: time.Duration(cmp.Or(config.LeaseSeconds, 300)) * time.Second, wanted: map[string]bool{},
+	}
 
 	file, found := remote.FindProgram(config.Agent, "sluice-agent-linux-amd64")
 	var err error

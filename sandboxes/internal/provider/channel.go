@@ -56,7 +56,7 @@ func (r *instance) detach() {
 	}
 }
 
-// carry opens one channel after another, and returns when that is of no more use.
+// carry opens one channel after another, and returns when a new one would not help.
 func (r *instance) carry(ctx context.Context) error {
 	for lastWorked, failures := time.Now(), 0; ; failures++ {
 		worked, err := r.channel(ctx)
@@ -67,7 +67,8 @@ func (r *instance) carry(ctx context.Context) error {
 		if limited, ok := errors.AsType[*sandboxes.RateLimitError](err); ok {
 			wait = max(wait, min(limited.RetryAfter, patience))
 		}
-		if errors.Is(err, link.ErrEnded) || errors.Is(err, ErrGone) || failures > 0 && time.Since(lastWorked) > patience || !sleep(ctx, wait) {
+		if errors.Is(err, link.ErrEnded) || errors.Is(err, ErrGone) ||
+			failures > 0 && time.Since(lastWorked) > patience || !sleep(ctx, wait) {
 			return err
 		}
 	}

@@ -70,7 +70,9 @@ func TestAnInstanceUnderGVisor(t *testing.T) {
 	spec.Limits.MemoryMB, spec.Limits.Processes = 64, 8
 	box := providertest.Start(t, backend, spec)
 	providertest.Prints(t, box, `sh -c 'for n in $(seq 20); do sleep 9999 & done' >/dev/null || echo refused`, "refused\n")
-	exit, err := box.Run(t.Context(), sandboxes.Command{Language: "python", Code: []byte("import time; x = b'x' * (128 << 20); time.sleep(60)")})
+	exit, err := box.Run(t.Context(), sandboxes.Command{
+		Language: "python", Code: []byte("import time; x = b'x' * (128 << 20); time.sleep(60)"),
+	})
 	if err != nil || !exit.OutOfMemory {
 		t.Errorf("past its memory: got %+v, %v", exit, err)
 	}

@@ -37,7 +37,8 @@ func (b *backend) Start(ctx context.Context, spec sandboxes.Spec) (sandboxes.San
 	greeting, err := r.greet(ctx, image)
 	// A kernel keeps some memory for itself.
 	if err == nil && greeting.MemoryMB > 0 && greeting.MemoryMB < spec.Limits.MemoryMB*7/8 {
-		err = fmt.Errorf("%w: template %q has %d MB of memory, and the grant is %d: lower memory_mb, or have the operator build a larger template",
+		err = fmt.Errorf("%w: template %q has %d MB of memory, and the grant is %d: "+
+			"lower memory_mb, or have the operator build a larger template",
 			sandboxes.ErrUnsupported, template.Name, greeting.MemoryMB, spec.Limits.MemoryMB)
 	}
 	if err != nil {
@@ -95,8 +96,8 @@ func (b *backend) template(spec sandboxes.Spec) (hosted.Template, sandboxes.Temp
 	return image, template, nil
 }
 
-// greet starts the agent, and returns what the instance says of itself. No
-// program has run, so its words may be shown.
+// greet starts the agent, and returns the instance's description of itself. No program has run yet, so
+// that text is safe to show.
 func (r *instance) greet(ctx context.Context, image hosted.Template) (greeting link.Greeting, err error) {
 	b := r.backend
 	ctx, cancel := context.WithTimeoutCause(ctx, startTimeout, fmt.Errorf("the agent did not start within %s", startTimeout))

@@ -117,8 +117,8 @@ func (b *backend) wants(name string) bool {
 	return b.wanted[name]
 }
 
-// doubt has a sweep look soon for what a failed create may have left. One sweep
-// serves many failures, so that a provider in trouble is not pressed.
+// doubt schedules a sweep for the instance that a failed create may have left. One sweep serves many
+// failures, so that a provider in trouble gets few extra calls.
 func (b *backend) doubt() {
 	b.mu.Lock()
 	defer b.mu.Unlock()

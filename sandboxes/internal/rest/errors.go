@@ -70,7 +70,7 @@ func (c Client) refusal(r Request, response *http.Response) *Error {
 	return e
 }
 
-// unreachable does not wrap its cause, whose deadline is not the caller's.
+// unreachable does not wrap its cause, so that one attempt's timeout is not taken for the caller's.
 func (c Client) unreachable(r Request, cause error) error {
 	if failed, ok := errors.AsType[*url.Error](cause); ok {
 		cause = failed.Err
@@ -100,7 +100,7 @@ func message(body []byte) string {
 	return reply.Message
 }
 
-// retryAfter reads seconds or a date, and believes at most an hour.
+// retryAfter reads seconds or a date, and caps the result at an hour.
 func retryAfter(header http.Header) (longest time.Duration) {
 	for name, values := range header {
 		if !strings.HasPrefix(name, "Retry-After") {

@@ -60,7 +60,7 @@ type Request struct {
 }
 
 var client = &http.Client{
-	// A redirect would take a key in a header of the provider's own naming along.
+	// Redirects are not followed: net/http would pass on a key that is in a provider's own header.
 	CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	Transport: &http.Transport{
 		Proxy:       http.ProxyFromEnvironment,
@@ -118,7 +118,8 @@ func (c Client) retry(ctx context.Context, r Request, send func(*http.Request) (
 			if err = refusal; errors.As(err, &limited) {
 				again, wait = true, max(wait, limited.RetryAfter)
 			} else {
-				again = again && refusal.Status >= 500 && refusal.meaning == sandboxes.ErrUnavailable //nolint:errorlint // and nothing more exact
+				//nolint:errorlint // An error that only wraps this one has a more exact meaning.
+				again = again && refusal.Status >= 500 && refusal.meaning == sandboxes.ErrUnavailable
 				wait = max(wait, refusal.RetryAfter)
 			}
 		default:

@@ -29,9 +29,15 @@ func TestRetries(t *testing.T) {
 		"a bad request":                   {request: Request{Method: http.MethodGet}, status: 400, calls: 1},
 		"a redirect":                      {request: post, status: 307, header: "Location", value: "/elsewhere", calls: 1},
 		"a short wait":                    {request: post, status: 429, header: "Retry-After", value: "0.01", calls: 2},
-		"a long wait":                     {request: post, status: 429, header: "Retry-After-Create", value: "30", calls: 1, retryAfter: 30 * time.Second},
-		"an absurd wait":                  {request: post, status: 429, header: "Retry-After", value: "1e300", calls: 1, retryAfter: time.Hour},
-		"a wait until a date":             {request: post, status: 429, header: "Retry-After", value: "Fri, 01 Jan 2100 00:00:00 GMT", calls: 1, retryAfter: time.Hour},
+		"a long wait": {
+			request: post, status: 429, header: "Retry-After-Create", value: "30", calls: 1, retryAfter: 30 * time.Second,
+		},
+		"an absurd wait": {
+			request: post, status: 429, header: "Retry-After", value: "1e300", calls: 1, retryAfter: time.Hour,
+		},
+		"a wait until a date": {
+			request: post, status: 429, header: "Retry-After", value: "Fri, 01 Jan 2100 00:00:00 GMT", calls: 1, retryAfter: time.Hour,
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var calls atomic.Int32
@@ -49,7 +55,8 @@ func TestRetries(t *testing.T) {
 			if calls.Load() != test.calls || errors.Is(err, sandboxes.ErrUnavailable) != (test.calls == 1) {
 				t.Errorf("got %v after %d calls, want %d", err, calls.Load(), test.calls)
 			}
-			if limited, ok := errors.AsType[*sandboxes.RateLimitError](err); ok != (test.retryAfter > 0) || ok && limited.RetryAfter != test.retryAfter {
+			limited, ok := errors.AsType[*sandboxes.RateLimitError](err)
+			if ok != (test.retryAfter > 0) || ok && limited.RetryAfter != test.retryAfter {
 				t.Errorf("got %v, want a wait of %v", err, test.retryAfter)
 			}
 		})
@@ -62,7 +69,9 @@ func TestErrorsExplainAndHoldNoKey(t *testing.T) {
 			w.WriteHeader(http.StatusForbidden)
 			fmt.Fprintf(w, body, r.Header.Get("Key"))
 		}))
-		_, err := Client{Base: server.URL, Header: http.Header{"Key": {"hunter2"}}, Secrets: []string{"hunter2"}}.Do(t.Context(), Request{}, nil)
+		_, err := Client{
+			Base: server.URL, Header: http.Header{"Key": {"hunter2"}}, Secrets: []string{"hunter2"},
+		}.Do(t.Context(), Request{}, nil)
 		if server.Close(); Status(err) != http.StatusForbidden || !strings.HasSuffix(err.Error(), `"no to [REDACTED:key]"`) {
 			t.Errorf("%s: got %v", body, err)
 		}

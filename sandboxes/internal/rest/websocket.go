@@ -11,7 +11,9 @@ import (
 // context bounds the opening only.
 func (c Client) Dial(ctx context.Context, r Request) (conn *websocket.Conn, err error) {
 	_, err = c.retry(ctx, r, func(request *http.Request) (response *http.Response, err error) { //nolint:bodyclose // the connection is the body
-		conn, response, err = websocket.Dial(ctx, request.URL.String(), &websocket.DialOptions{HTTPClient: client, HTTPHeader: request.Header})
+		conn, response, err = websocket.Dial(ctx, request.URL.String(), &websocket.DialOptions{
+			HTTPClient: client, HTTPHeader: request.Header,
+		})
 		switch {
 		case err == nil:
 			return &http.Response{StatusCode: http.StatusOK}, nil

@@ -145,7 +145,9 @@ func (m *Machine) wake() {
 
 // WriteFile creates a file, and the folders above it, as a user.
 func (m *Machine) WriteFile(path string, content io.Reader, user int) error {
-	return m.run(Command{Args: []string{"sh", "-c", `{ [ -d "${0%/*}/" ] || mkdir -p "${0%/*}"; } && exec cat >"$0"`, path}, User: user}, content)
+	return m.run(Command{
+		Args: []string{"sh", "-c", `{ [ -d "${0%/*}/" ] || mkdir -p "${0%/*}"; } && exec cat >"$0"`, path}, User: user,
+	}, content)
 }
 
 // ReadFile returns a file's content.

@@ -45,7 +45,8 @@ func (m *Machine) Start(c Command) (*Process, error) {
 	}
 	user := strconv.Itoa(c.User)
 	cmd := exec.Command(m.fleet.nsenter, slices.Concat([]string{
-		"--target", strconv.Itoa(m.init.Process.Pid), "--user", "--mount", "--pid", "--net", "--ipc", "--uts", "--setuid", user, "--setgid", user,
+		"--target", strconv.Itoa(m.init.Process.Pid), "--user", "--mount", "--pid",
+		"--net", "--ipc", "--uts", "--setuid", user, "--setgid", user,
 		"/usr/bin/env", "--chdir", cmp.Or(c.Dir, "/"), "--", path,
 	}, c.Env, c.Args)...)
 	cmd.Env, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = []string{}, c.Stdout, c.Stderr, &syscall.SysProcAttr{Setsid: true}

@@ -28,7 +28,7 @@ func Relay(args []string) error {
 		return err
 	}
 	address := &unix.SockaddrUnix{Name: dir + "/link"}
-	if err := startKeeper(dir, address); err != nil {
+	if err := startSupervisor(dir, address); err != nil {
 		return fmt.Errorf("starting the supervisor: %w", err)
 	}
 	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
@@ -53,11 +53,11 @@ func Relay(args []string) error {
 	return nil
 }
 
-// plain hides a file's own ways to copy, which not every provider's kernel has.
+// plain hides a file's ReadFrom and WriteTo, which use system calls that not every provider's kernel has.
 type plain struct{ io.Writer }
 
-// startKeeper does nothing if the socket exists, so a dead supervisor is never replaced.
-func startKeeper(dir string, address unix.Sockaddr) error {
+// startSupervisor does nothing if the socket exists, so a dead supervisor is never replaced.
+func startSupervisor(dir string, address unix.Sockaddr) error {
 	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return err
@@ -73,7 +73,7 @@ func startKeeper(dir string, address unix.Sockaddr) error {
 	if err = errors.Join(err, unix.Listen(fd, 16)); err != nil {
 		return err
 	}
-	// It holds nothing of this command, whose end a provider would otherwise delay.
+	// The supervisor inherits none of this command's streams. A provider would wait for them to close.
 	cmd := exec.Command(self, Mode, dir)
 	cmd.Dir, cmd.ExtraFiles, cmd.SysProcAttr = "/", []*os.File{listener}, &syscall.SysProcAttr{Setsid: true}
 	return cmd.Start()

@@ -43,7 +43,9 @@ func Run(args []string) error {
 	if err = errors.Join(err, wire.Decode(request, &folders)); err != nil {
 		return err
 	}
-	greeting := link.Greeting{Root: args[0] + "/root", Privileged: os.Geteuid() == 0, Path: os.Getenv("PATH"), MemoryMB: memoryMB(), Watch: watch()}
+	greeting := link.Greeting{
+		Root: args[0] + "/root", Privileged: os.Geteuid() == 0, Path: os.Getenv("PATH"), MemoryMB: memoryMB(), Watch: watch(),
+	}
 	var agent *os.File
 	if greeting.Binds, err = skeleton.Build(greeting.Root, folders...); err == nil {
 		agent, err = startAgent()
@@ -119,7 +121,8 @@ func serveRelays(conn *link.Conn) error {
 		relay = os.NewFile(uintptr(fd), "relay")
 		go func(relay *os.File) {
 			send := func(lines []byte) error { _, err := relay.Write(lines); return err }
-			if _, err := conn.Carry(link.Channel{Lines: relay, Send: send, Break: func() { relay.Close() }}); errors.Is(err, link.ErrEnded) {
+			channel := link.Channel{Lines: relay, Send: send, Break: func() { relay.Close() }}
+			if _, err := conn.Carry(channel); errors.Is(err, link.ErrEnded) {
 				conn.Close()
 			}
 			carried <- struct{}{}

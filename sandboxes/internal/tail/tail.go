@@ -1,5 +1,4 @@
-// Package tail keeps the last words of a machine, to say why it did not start.
-// It imports nothing of Sluice.
+// Package tail keeps the end of a machine's console output, to say why it did not start.
 package tail
 
 import (
@@ -25,7 +24,7 @@ func (b *Buffer) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// String returns the text without what could steer a terminal.
+// String returns the text without terminal control characters.
 func (b *Buffer) String() string {
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -32,7 +32,9 @@ func FetchKernel(ctx context.Context, dir, suite string, mirrors []string, log i
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return "", err
 	}
-	root := debian.Root{Suite: suite, Mirrors: mirrors, Options: []string{"--variant=extract", "--include=linux-image-cloud-" + runtime.GOARCH}}
+	root := debian.Root{
+		Suite: suite, Mirrors: mirrors, Options: []string{"--variant=extract", "--include=linux-image-cloud-" + runtime.GOARCH},
+	}
 	err = debian.Bootstrap(ctx, root, log, func(r io.Reader) error {
 		for archive := tar.NewReader(r); ; {
 			header, err := archive.Next()

@@ -58,7 +58,9 @@ func TestKernelsAreUnpacked(t *testing.T) {
 
 func TestWhatIsNoKernelIsRefused(t *testing.T) {
 	whole := bzImage(bytes.Repeat([]byte("x"), 100))
-	for _, image := range [][]byte{nil, []byte("text"), whole, whole[:0x210], whole[:1600], bzImage(nil), bzImage([]byte("\x1f\x8b broken"))} {
+	for _, image := range [][]byte{
+		nil, []byte("text"), whole, whole[:0x210], whole[:1600], bzImage(nil), bzImage([]byte("\x1f\x8b broken")),
+	} {
 		if _, err := kernel(t, image); err == nil {
 			t.Errorf("took %d bytes for a kernel", len(image))
 		}

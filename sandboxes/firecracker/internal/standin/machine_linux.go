@@ -18,7 +18,8 @@ import (
 // reaches vhost-device-vsock 0.3 after it has the guest's memory but before it has the
 // queues, its worker thread ends silently, and the device never answers again.
 func runMachine(qemuArgs []string, vsock body) {
-	device := spawn("vhost-device-vsock", "--socket", "vhost.sock", "--uds-path", "device.sock", "--guest-cid", fmt.Sprint(vsock["guest_cid"]))
+	device := spawn("vhost-device-vsock", "--socket", "vhost.sock", "--uds-path", "device.sock",
+		"--guest-cid", fmt.Sprint(vsock["guest_cid"]))
 	await(func() bool {
 		_, err := os.Stat("vhost.sock")
 		return err == nil

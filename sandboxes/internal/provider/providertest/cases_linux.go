@@ -17,7 +17,8 @@ import (
 
 func refusals(t *testing.T, s Subject) {
 	backend, created := s.Open.Backend(t, hosted.Config{MaxMemoryMB: 512, MaxCPUs: 1, MaxMinutes: 10, Region: "eu"}), s.Fleet.Created()
-	if info := backend.Info(); !info.Hosted || !info.SoftLimits || info.Region != "eu" || info.MaxMemoryMB != 512 || info.MaxLifetime != 10*time.Minute {
+	info := backend.Info()
+	if !info.Hosted || !info.SoftLimits || info.Region != "eu" || info.MaxMemoryMB != 512 || info.MaxLifetime != 10*time.Minute {
 		t.Errorf("it declares %+v", info)
 	}
 	for what, change := range map[string]func(*sandboxes.Spec){

@@ -37,7 +37,8 @@ func (s Subject) RunsFromConfiguration(t *testing.T, name, settings, variable, k
 	if err == nil {
 		err = errors.Join(
 			os.WriteFile(policy+"/data.yaml", bytes.Replace(data, []byte("order: [firecracker,"), []byte("order: ["+name+","), 1), 0o600),
-			os.WriteFile(config, fmt.Appendf(nil, "dispatch:\n  backends: [%s]\n  state_dir: %s/state\n  %[1]s: {%[3]s}\n", name, dir, settings), 0o600))
+			os.WriteFile(config,
+				fmt.Appendf(nil, "dispatch:\n  backends: [%s]\n  state_dir: %s/state\n  %[1]s: {%[3]s}\n", name, dir, settings), 0o600))
 	}
 	if err != nil {
 		t.Fatal(err)
@@ -58,7 +59,9 @@ func (s Subject) KeepsKeyOut(t *testing.T, key string) {
 	Prints(t, Start(t, s.Open.Backend(t, hosted.Config{}), Spec()), "echo ran", "ran\n")
 	var found bytes.Buffer
 	p, err := s.Fleet.List()[0].Start(standin.Command{
-		Args: []string{"sh", "-c", "cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline; find /tmp /workspace /home -type f -exec cat {} +"}, Stdout: &found,
+		Args: []string{
+			"sh", "-c", "cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline; find /tmp /workspace /home -type f -exec cat {} +",
+		}, Stdout: &found,
 	})
 	if err != nil {
 		t.Fatal(err)

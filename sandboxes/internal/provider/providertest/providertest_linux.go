@@ -104,7 +104,9 @@ func Start(t *testing.T, backend sandboxes.Backend, spec sandboxes.Spec) sandbox
 func Prints(t *testing.T, box sandboxes.Sandbox, script, want string) {
 	t.Helper()
 	var stdout, stderr bytes.Buffer
-	exit, err := box.Run(t.Context(), sandboxes.Command{Args: []string{"sh", "-c", script}, Stdout: &stdout, Stderr: &stderr, Timeout: patience})
+	exit, err := box.Run(t.Context(), sandboxes.Command{
+		Args: []string{"sh", "-c", script}, Stdout: &stdout, Stderr: &stderr, Timeout: patience,
+	})
 	if err != nil || exit.Code != 0 || stdout.String() != want {
 		t.Fatalf("got %+v, %v\nstdout: %q\n  want: %q\nstderr: %s", exit, err, &stdout, want, &stderr)
 	}

@@ -26,7 +26,8 @@ var shared = []string{
 }
 
 var generated = map[string]string{
-	"/etc/passwd": fmt.Sprintf("root:x:0:0::/:/usr/sbin/nologin\nsandbox:x:%d:%d::%s:/bin/bash\nnobody:x:65534:65534::/:/usr/sbin/nologin\n",
+	"/etc/passwd": fmt.Sprintf("root:x:0:0::/:/usr/sbin/nologin\nsandbox:x:%d:%d::%s:/bin/bash\n"+
+		"nobody:x:65534:65534::/:/usr/sbin/nologin\n",
 		wire.UserID, wire.GroupID, wire.HomeDir),
 	"/etc/group":         fmt.Sprintf("root:x:0:\nsandbox:x:%d:\nnogroup:x:65534:\n", wire.GroupID),
 	"/etc/hostname":      "sandbox\n",

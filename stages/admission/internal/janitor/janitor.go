@@ -1,5 +1,5 @@
-// Package janitor ends the executions that no stage will, and removes what has
-// outlived its retention. Any number may run at once. It knows no stage.
+// Package janitor ends or moves the executions that no stage will pick up, and removes what has outlived
+// its retention. Any number may run at once.
 package janitor
 
 import (
@@ -40,7 +40,7 @@ func (j *Janitor) Run(ctx context.Context) {
 	expiring.Go(func() {
 		j.every(ctx, min(max(shortest/4, time.Second), time.Minute), func(ctx context.Context) error { return j.expire(ctx, time.Now()) })
 	})
-	j.every(ctx, time.Second, j.settle)
+	j.every(ctx, time.Second, j.reconcile)
 	expiring.Wait()
 }
 
@@ -57,11 +57,13 @@ func (j *Janitor) every(ctx context.Context, period time.Duration, chore func(co
 	}
 }
 
-func (j *Janitor) settle(ctx context.Context) error {
+// reconcile expires holds, moves work off back ends that cannot start it, and ends runs that have no worker.
+func (j *Janitor) reconcile(ctx context.Context) error {
 	backends := j.Store.Workers.Backends()
 	alive := map[string]bool{}
-	conn := j.Store.Conn
-	if reconnects := conn.Stats().Reconnects; j.listening.IsZero() || !conn.IsConnected() || reconnects != j.reconnects || j.Store.Workers.InTouch() == 0 {
+	reconnects := j.Store.Conn.Stats().Reconnects
+	interrupted := !j.Store.Conn.IsConnected() || reconnects != j.reconnects || j.Store.Workers.InTouch() == 0
+	if j.listening.IsZero() || interrupted {
 		j.listening, j.reconnects, j.queues = time.Now(), reconnects, nil
 	}
 	j.queues = newQueues(backends, j.WorkerWait, j.queues)
@@ -78,12 +80,14 @@ func (j *Janitor) settle(ctx context.Context) error {
 	}
 	for _, run := range j.Ledger.Unfinished() {
 		var change func(*pipeline.Execution) bool
-		switch backend, queued := pipeline.BackendOf(run.Step); {
+		backend, queued := pipeline.BackendOf(run.Step)
+		started := run.Step == pipeline.StepRunning || run.Step == pipeline.StepCanceling
+		switch {
 		case run.Step == pipeline.StepHeld && time.Now().After(run.Expires):
 			change = expireHold
 		case queued && !inFlight[run.Journal]:
 			change = j.queues.move(run, backend)
-		case (run.Step == pipeline.StepRunning || run.Step == pipeline.StepCanceling) && !alive[run.Backend] && time.Since(j.listening) > 2*store.Heartbeat:
+		case started && !alive[run.Backend] && time.Since(j.listening) > 2*store.Heartbeat:
 			change = func(x *pipeline.Execution) bool { return j.interrupt(ctx, x) }
 		}
 		if change == nil {
@@ -105,13 +109,17 @@ func expireHold(x *pipeline.Execution) bool {
 	return true
 }
 
-// interrupt ends a run when no worker is left to find that it was lost.
+// interrupt ends a run whose back end has no worker left. While it has one, that worker ends a lost run
+// when the run's message is redelivered.
 func (j *Janitor) interrupt(ctx context.Context, x *pipeline.Execution) bool {
 	if x.Step == pipeline.StepCanceling {
 		x.Finish("result", sluicev1.Status_STATUS_CANCELED)
-	} else if request, _ := j.Store.Journal.Request(ctx, x); request.GetRetry() && time.Since(x.Time) < request.Timeout.AsDuration()+j.WorkerWait {
-		return false
 	} else {
+		// A run that may be retried waits for a new worker. An unreadable request allows no retry.
+		request, _ := j.Store.Journal.Request(ctx, x)
+		if request.GetRetry() && time.Since(x.Time) < request.Timeout.AsDuration()+j.WorkerWait {
+			return false
+		}
 		x.Finish("result", sluicev1.Status_STATUS_INTERRUPTED, failover.Lost())
 	}
 	j.Store.Workers.Price(x.Result.Backend).ChargeLost(x)

@@ -13,16 +13,16 @@ import (
 // only busy.
 const overflowWait = 3 * time.Second
 
-// A place is an execution's stay in one queue.
+// A place identifies one execution in one queue.
 type place struct{ tenant, id, step string }
 
-// queues moves executions off back ends that cannot start them. It lives for one
-// round, and hands on what it has learned.
+// queues moves executions off back ends that cannot start them. A new one is made for each round, and
+// reads the caches of the round before from past.
 type queues struct {
 	backends []store.Backend
 	wait     time.Duration
-	// down holds since when each back end has had no worker, and rest where else each
-	// execution may go, so that a long queue with nowhere to go is read only once.
+	// down holds since when each back end has had no worker. rest caches each execution's remaining back
+	// ends, so that a long queue with nowhere to go is read from the journal only once.
 	down map[string]time.Time
 	rest map[place][]string
 	past *queues

@@ -24,7 +24,8 @@ type Retention struct {
 // everyTenant is the wildcard of a subject.
 const everyTenant = "*"
 
-// expire never removes what an unfinished execution needs, or what is not audited yet.
+// expire applies retention. It never removes what an unfinished execution needs, or what is not audited
+// yet.
 func (j *Janitor) expire(ctx context.Context, now time.Time) error {
 	if err := j.Ledger.Sync(ctx); err != nil {
 		return err
@@ -58,7 +59,9 @@ func (j *Janitor) expire(ctx context.Context, now time.Time) error {
 		purge(store.ObjectStream, j.Store.Objects.Of(tenant), max(longest, needed)+min(longest, 24*time.Hour), math.MaxUint64)
 	}
 	purge(pipeline.JournalStream, pipeline.NoteSubject("*"), longest, audited)
-	return errors.Join(append(faults, j.eraseOutput(ctx, now), j.Ledger.Expire(ctx, now.Add(-max(keep.Audit, longest, waited[everyTenant]))))...)
+	faults = append(faults, j.eraseOutput(ctx, now))
+	faults = append(faults, j.Ledger.Expire(ctx, now.Add(-max(keep.Audit, longest, waited[everyTenant]))))
+	return errors.Join(faults...)
 }
 
 // eraseOutput clears the results that are kept for longer than their output.

@@ -44,7 +44,7 @@ type Limiter struct {
 	seed  maphash.Seed
 }
 
-// New returns a keeper over the quota bucket.
+// New returns a limiter over the quota bucket.
 func New(ctx context.Context, js jetstream.JetStream, ledger Ledger) (*Limiter, error) {
 	bucket, err := js.KeyValue(ctx, store.QuotaBucket)
 	if err != nil {
@@ -56,7 +56,7 @@ func New(ctx context.Context, js jetstream.JetStream, ledger Ledger) (*Limiter, 
 // A Claim is one execution's request for its share.
 type Claim struct {
 	Tenant, Caller, User, ID string
-	// Journal is its place in the journal. An id is free again once its result expires; this never is.
+	// Journal is the sequence number of its first entry. Unlike an id, that is never used again.
 	Journal uint64
 	Now     time.Time
 }
@@ -158,7 +158,8 @@ type counts struct {
 	Minute window `json:"minute"`
 	Day    window `json:"day"`
 	Month  window `json:"month"`
-	// Slots holds the executions that may still be under way, and Recent the last ones counted.
+	// Slots holds the ids of the executions that may still be running. Recent holds the [Claim.Journal] of
+	// those counted last, so that a redelivery is not counted twice.
 	Slots  []string `json:"slots,omitempty"`
 	Recent []uint64 `json:"recent,omitempty"`
 }
@@ -188,7 +189,11 @@ func (l *Limiter) take(ctx context.Context, c *counts, claim Claim, quotas []pol
 			rule  string
 			limit *int
 			window
-		}{{"executions_per_month", q.ExecutionsPerMonth, c.Month}, {"executions_per_day", q.ExecutionsPerDay, c.Day}, {"rate_per_minute", q.RatePerMinute, c.Minute}} {
+		}{
+			{"executions_per_month", q.ExecutionsPerMonth, c.Month},
+			{"executions_per_day", q.ExecutionsPerDay, c.Day},
+			{"rate_per_minute", q.RatePerMinute, c.Minute},
+		} {
 			if count.limit != nil && count.Count >= *count.limit {
 				return claim.refuse(q.Per, count.rule, *count.limit, count.End)
 			}
@@ -196,8 +201,10 @@ func (l *Limiter) take(ctx context.Context, c *counts, claim Claim, quotas []pol
 		if q.Concurrency == nil {
 			continue
 		}
-		// Slots are also freed now and then, or a high limit would make every write large.
-		if needsSlot = true; len(c.Slots) >= *q.Concurrency || (len(c.Slots)+1)%remembered == 0 {
+		needsSlot = true
+		// Finished executions are pruned when the limit is reached, and also every so often, since under a
+		// high limit the list would make every write large.
+		if len(c.Slots) >= *q.Concurrency || (len(c.Slots)+1)%remembered == 0 {
 			if err := l.ledger.Sync(ctx); err != nil {
 				return err
 			}
