@@ -16,8 +16,9 @@ const (
 	maxGrams = 400
 )
 
-// hash takes four folded bytes. Its multiplier shifts out what gramMask ignores.
-func hash(gram uint64) uint32 { return uint32(gram) * (0x02F3779B << 5) >> 16 }
+// hash takes four folded bytes. Its multiplier shifts out what gramMask ignores. Any odd one works: of
+// 20,000 drawn at random, this has the fewest collisions between the built-in rules and source code and logs.
+func hash(gram uint64) uint32 { return uint32(gram) * (0x036FE3E1 << 5) >> 16 }
 
 type literals struct {
 	// hashes is not zero for a gram of some pattern. Its bits and those of fifths say

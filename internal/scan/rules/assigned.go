@@ -12,7 +12,7 @@ import (
 func fieldRules() []*Rule {
 	const (
 		passwords = `(?i:pass|pwd|ps[wk]|[_.-]pw)`
-		keys      = `(?:(?i:key|token|secret|cred|auth|access|api|private)|[_-](?:PAT|pat)\b)`
+		keys      = `(?:(?i:key|token|secret|cred[se]|auth|access|private|api\b|api[_-])|[aA]pi[A-Z]|[_-](?:PAT|pat)\b)`
 		// Some vendors' keys open with such a word, and some logs join it to the value.
 		joined = `((?:[A-Za-z\d]{24,}|[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}))(?:[^\w./-]|\z)`
 	)
