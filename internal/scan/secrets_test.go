@@ -27,7 +27,7 @@ var passwordForms = []string{
 	"ParameterKey=DBPassword,ParameterValue=PW ParameterKey=b", "variable \"db_password\" {\n  default = \"PW\"\n}",
 	"ENV DB_PASSWORD PW\n", "setenv PGPASSWORD PW\n", "DB_PASSWORD    PW\n", "| password | PW |", "The password is PW\n",
 	"define('DB_PASSWORD', 'PW');", `ds.setPassword("PW");`, `{user: "a", pass: "PW"}`, "db_pw=PW\n", "requirepass PW\n",
-	"machine a.example login ana password PW\n", "machine a.example\n  login ana\n  password PW\n", "db:5432:shop:ana:PW\n", "*:*:*:ana:PW\n",
+	"machine a.example login ana password PW\n", "machine a.example\n  login ana\n  password PW\n", "db:5432:shop:ana:PW\n", "*:*:*:ana:PW  \r\n",
 	"mysql -u root -pPW shop", "mysqldump -h db -p'PW' shop", "psql --password PW", "tool --db-password=PW -v", "sshpass -p PW ssh a",
 	"docker login -u a -p PW r", "redis-cli -h a -a PW ping", "sqlcmd -S a -U sa -P 'PW'", "ldapsearch -x -D cn=a -w PW", "<c>mysql -pPW</c>",
 	"openssl rsa -passin pass:PW -in a", "keytool -list -storepass PW", "htpasswd -bc .htpasswd ana PW\n", "echo 'ana:PW' | chpasswd",
@@ -42,7 +42,8 @@ var passwordForms = []string{
 var keyForms = []string{
 	`azure_openai_key = "PW"`, "AZURE_DEVOPS_PAT=PW\n", "access_token:\n  PW\n", "access_token:\nPW\n", "- name: API_TOKEN\n  value: PW\n",
 	"<apiKey>PW</apiKey><a/>", `<add key="ApiKey" value="PW"/>`, "ENV API_KEY PW\n", "aws configure set aws_secret_access_key PW\n",
-	"token    PW\n", "Your API key is PW.", "deploy --api-key PW -v", `client.setApiKey("PW")`, "{token: PW}", "1,token=PW,x", "?api_key=PW&a=1",
+	"token    PW\n", "Your API key is PW.", "deploy --api-key PW -v", `client.setApiKey("PW")`, "{token: PW}", "1,token=PW,x",
+	"?api_key=PW&a=1",
 	"Name=a;AccountKey=PW;Suffix=b", "//registry.example/:_authToken=PW\n",
 }
 
@@ -74,6 +75,23 @@ func TestFormsOfSecrets(t *testing.T) {
 			checkForm(t, form, value, class)
 			checkCuts(t, []byte(strings.Replace(form, "PW", value, 1)), Options{}, func() int { return 1 + g.IntN(4) }, standard)
 		}
+	}
+}
+
+// The checks of fields read around their matches, so pieces of the forms are joined at random and cut anywhere.
+func TestSplicedFormsAreTheSameHoweverCut(t *testing.T) {
+	t.Parallel()
+	g := seeded(27)
+	others := []string{`Cookie: a=PW; b="PW"`, `name="_token" value="PW"`, "key-PW ", g.privateKey(1)}
+	forms := slices.Concat(passwordForms, keyForms, others)
+	for range rounds(300) {
+		var text string
+		for range 4 {
+			value := g.like(pick(g, `[a-zA-Z0-9]{12,40}`, `[!-~]{1,30}`, `[a-z]{1,14}`, `[\w.=-]{250,270}`, `[ "'<>,;&=:.-]{1,12}`))
+			form := strings.ReplaceAll(pick(g, forms...), "PW", value)
+			text += pick(g, form, form, form[g.IntN(len(form)):], form[:g.IntN(len(form))])
+		}
+		checkCuts(t, []byte(text), Options{}, func() int { return g.IntN(40) }, standard)
 	}
 }
 
@@ -117,6 +135,7 @@ func TestClassesOfSecrets(t *testing.T) {
 		{"password", "Server=a;Password=PW;", "nightlyjobpass"},
 		{"password", "<password>PW</password>", "my-long-pass-phrase"},
 		{"password", "DB_PASSWORD=PW\n", "nightlyjobpass"},
+		{"password", "\uFEFFDB_PASSWORD=PW\r\n", "nightly.job_pass!"},
 		{"password", "<password>PW</password>", "gravel mantis orbit pillow"},
 		{"password", "jdbc:mysql://a/b?user=sa&password=PW", "nightlyjobpass"},
 		{"url-password", "postgres://app:PW@db/x", "Xk9/mP2#vLq8wZ"},
@@ -154,7 +173,8 @@ func TestClassesOfSecrets(t *testing.T) {
 	for prefix, class := range map[string]string{
 		"ya29.": "google-oauth-access-token", "gsk_": "groq-api-key", "xai-": "xai-api-key", "tvly-": "tavily-api-key",
 		"r8_": "replicate-api-token", "e2b_": "e2b-api-key", "dckr_pat_": "dockerhub-personal-access-token", "whsec_": "webhook-secret",
-		"sb_secret_": "supabase-project-api-key", "GOCSPX-": "google-oauth-client-secret", "lsv2_pt_": "langchain-langsmith-personal-access-token",
+		"sb_secret_": "supabase-project-api-key", "GOCSPX-": "google-oauth-client-secret",
+		"lsv2_pt_": "langchain-langsmith-personal-access-token",
 	} {
 		cases = append(cases, sample{class, "using PW, now", prefix + random})
 	}
@@ -206,7 +226,8 @@ func TestLoginsHaveOnlyTheirOwnClasses(t *testing.T) {
 	random := g.like(`[a-zA-Z0-9]{31}7`)
 	logins := byClass(map[string]Action{"cookie": Allow, "csrf-token": Allow, "jwt": Allow, "authorization-header": Allow})
 	for _, form := range []string{
-		"Set-Cookie: token=PW; Path=/", "set-cookie: access_token=PW", "Set-Cookie: XSRF-TOKEN=PW", "X-CSRF-Token: PW\n", "Authorization: Token PW",
+		"Set-Cookie: token=PW; Path=/", "set-cookie: access_token=PW", "Set-Cookie: XSRF-TOKEN=PW", "X-CSRF-Token: PW\n",
+		"Authorization: Token PW",
 		`<input type="hidden" name="authenticity_token" value="PW" />`, `<input type="hidden" name="token" value="PW">`, `{"csrf_token":"PW"}`,
 	} {
 		for _, value := range []string{random, g.jwt()} {
@@ -259,11 +280,16 @@ func TestCodeAndProseAboutSecretsAreUntouched(t *testing.T) {
 		`{"key": "Linux-pip-` + hash + `"}`, "Cache restored from key: Linux-x64-node-" + hash, "CACHE_KEY=" + hash, "idempotency_key: " + hash,
 		"missing key: " + hash, "using RSA key " + hash, `{"customer_key": "` + hash + `"}`, "<password>Enter your password</password>",
 		"sandbox_id=" + hash[:32], `<label for="id_password1">Password1:</label>`, `url = "?password=" + quote(pw1) + "&user2=" + u`,
-		"- name: DB_PASSWORD\n  valueFrom:\n    secretKeyRef:\n", "- name: DB_PASSWORD\n  value: ${DB_PASSWORD}\n", "<password>${env.PW}</password>",
-		"if not password:\n    raise_error2(x)\n", "Enter the password again\n", "login and password required", "a row is identified by something",
-		"  password: hashedPassword,\n", "    PASSWORD=settings_value,\n", "mysql -u root -p shop", "mysql --port=3306", "docker run -p 8080:8080 a",
-		"--password PASSWORD", "--password-file /run/secrets/db1", "auth=(user, password)", "Cookie: theme=dark; lang=en-GB", "http://a.example:8080,b",
-		"main.go:5432:12:error:unused variable", "token := sha256.Sum256(data[:32])", "xai-grok-4-fast-reasoning-latest", "sk_buff_head_init_list_2",
+		"- name: DB_PASSWORD\n  valueFrom:\n    secretKeyRef:\n", "- name: DB_PASSWORD\n  value: ${DB_PASSWORD}\n",
+		"<password>${env.PW}</password>",
+		"if not password:\n    raise_error2(x)\n", "Enter the password again\n", "login and password required",
+		"a row is identified by something",
+		"  password: hashedPassword,\n", "    PASSWORD=settings_value,\n", "mysql -u root -p shop", "mysql --port=3306",
+		"docker run -p 8080:8080 a",
+		"--password PASSWORD", "--password-file /run/secrets/db1", "auth=(user, password)", "Cookie: theme=dark; lang=en-GB",
+		"http://a.example:8080,b",
+		"main.go:5432:12:error:unused variable", "token := sha256.Sum256(data[:32])", "xai-grok-4-fast-reasoning-latest",
+		"sk_buff_head_init_list_2",
 	} {
 		if got := masked(t, text); got != text {
 			t.Errorf("%q became %q", text, got)

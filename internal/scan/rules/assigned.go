@@ -26,7 +26,8 @@ func fieldRules() []*Rule {
 var (
 	// notSecretNames are the parts of a name which say that its value is about a
 	// secret, or is something else with a like name.
-	notSecretNames = words("author", "authenticatordata", "policy", "accessor", "accessib", "keyword", "keyboard", "keyring", "keyid", "key_id", "key-id", "key id",
+	notSecretNames = words("author", "authenticatordata", "policy", "accessor", "accessib", "keyword", "keyboard", "keyring",
+		"keyid", "key_id", "key-id", "key id",
 		"name", "file", "path", "dir", "url", "uri", "endpoint", "version", "hash", "sha", "digest", "fingerprint", "checksum",
 		"size", "length", "type", "_id", "-id", ".id", " id", "tokenizer", "tokenid", "commit", "time", "date", "expir", "usage", "algo")
 	// lookalikes drops the words that hold one of those by chance. "Updated" is about a secret.
@@ -35,7 +36,8 @@ var (
 	secretNouns = words("key", "token", "secret", "passwd", "password")
 	// publicKeyOwners stand before a "key" that anyone may see, and plainKeyOwners before one that is likely an id.
 	publicKeyOwners = strings.Fields("pub public publishable host cache sort foreign partition idempotency")
-	plainKeyOwners  = strings.Fields("primary surrogate natural business join customer order product event issue project object row routing " +
+	plainKeyOwners  = strings.Fields("primary surrogate natural business join customer order product event issue " +
+		"project object row routing " +
 		"dedup dedupe restore lookup hash index group item entry message range shard lock state storage unique blob file map site " +
 		"gpg pgp verify verification expected want test batch job task build query record node parent by for with the a")
 
@@ -57,7 +59,7 @@ func isAboutSecret(name []byte) bool {
 	return hasAny(name, notSecretNames) && hasAny([]byte(lookalikes.Replace(string(name))), notSecretNames)
 }
 
-var namesPassword = shape(`(?i)^(?:passw(?:or)?d|passphrase|pwd)`)
+var namesPassword = shape(`(?i)^(?:passw(?:or)?d|passphrase|pwd|pass_)`)
 
 func (f *field) isPassword() bool {
 	value := f.value
@@ -68,7 +70,7 @@ func (f *field) isPassword() bool {
 		return false // In "user:password", the word is a value.
 	}
 	exact := KindOfName(f.name) == PasswordName || bytes.EqualFold(f.name, []byte("pass")) && (f.quoted || f.isVariable())
-	if !exact && (f.link != assigned || !namesPassword(f.keyword) && !bytes.HasPrefix(f.name[len(f.name)-len(f.keyword):], []byte("pass_"))) {
+	if !exact && (f.link != assigned || !namesPassword(f.keyword)) {
 		return false
 	}
 	scoped := last(f.tie, 1) == ':' && value[0] == ':' // as in test_password::case1
@@ -118,11 +120,15 @@ func (f *field) holdsOnlyPasswords() bool {
 		if f.inQuery() {
 			return len(f.value) >= 12 && !hasAny(bytes.ToLower(f.value), aboutPasswords)
 		}
-		return strings.TrimLeft(string(f.tie), " ") == "=" && (f.isOption() || namesConnection(f.lead) && !bytes.HasSuffix(f.lead, []byte(", ")) && last(f.lead, 1) != ',' ||
-			bytes.HasPrefix(f.after, []byte(";")) && namesConnection(f.after))
+		return strings.TrimLeft(string(f.tie), " ") == "=" && (f.isOption() || f.inConnectionString())
 	default:
 		return false
 	}
+}
+
+func (f *field) inConnectionString() bool {
+	inCall := last(bytes.TrimRight(f.lead, " "), 1) == ','
+	return !inCall && namesConnection(f.lead) || bytes.HasPrefix(f.after, []byte(";")) && namesConnection(f.after)
 }
 
 var namesAccount = shape(`(?i)\b(?:with|user|role|login|encrypted)\b`)
@@ -140,8 +146,9 @@ var (
 
 func (f *field) isExpression() bool {
 	spacedEquals := bytes.HasSuffix(f.tie, []byte("= "))
-	return spacedEquals && opensCall(f.value) || bytes.ContainsAny(f.value, "([{") && wordiness(f.value) > 0.5 && oddKinds(f.value) < 2 ||
-		(spacedEquals && !isPassphrase(f.value, false) || bytes.Contains(f.value, []byte("."))) && wordy(f.value) && !isScrambledPassword(f.value)
+	call := spacedEquals && opensCall(f.value) || bytes.ContainsAny(f.value, "([{") && wordiness(f.value) > 0.5 && oddKinds(f.value) < 2
+	mayBeVariable := spacedEquals && !isPassphrase(f.value, false) || bytes.Contains(f.value, []byte("."))
+	return call || mayBeVariable && wordy(f.value) && !isScrambledPassword(f.value)
 }
 
 var (
@@ -231,7 +238,8 @@ func (f *field) isKey() bool {
 	}
 
 	token := f.value[:span(f.value, &tokenBytes)]
-	if n := span(f.value, &pairBytes); strength == strong && n == len(f.value) && isRandom(f.value) && !bytes.Contains(f.value, []byte("://")) {
+	isPair := span(f.value, &pairBytes) == len(f.value) && !bytes.Contains(f.value, []byte("://"))
+	if strength == strong && isPair && isRandom(f.value) {
 		token = f.value
 	}
 	if rest := f.value[len(token):]; len(rest) > 0 && (rest[0] == '(' || rest[0] == '[') {
@@ -258,7 +266,8 @@ func (f *field) isToken(strength nameStrength) bool {
 	if strength == weak {
 		return isRandom(value) && c.hex < c.letters() && !isFileName(value) && !isLabelledHash(value)
 	}
-	if strength == owned && (isFileName(value) || isLabelledHash(value) || c.hex == c.letters() && len(value) < 32 && count(f.name).lower > 0) {
+	shortID := c.hex == c.letters() && len(value) < 32 && count(f.name).lower > 0
+	if strength == owned && (shortID || isFileName(value) || isLabelledHash(value)) {
 		return false
 	}
 	return isRandom(value) || strength > loose && isTypedKey(value) && (f.quoted || !opensExpression(value))
@@ -342,7 +351,8 @@ func (f *field) strength() nameStrength {
 	insideWord := isLetter(last(f.name, len(f.keyword)+1)) && isLower(f.keyword[0])
 	switch {
 	case noun == "token" && slices.Contains(publicOwners, owner), noun == "key" && slices.Contains(publicKeyOwners, owner),
-		slices.Contains(parts, "public") && noun == "token", strings.HasPrefix(keyword, "api") && insideWord && len(keyword) > 3 && noun != "key":
+		slices.Contains(parts, "public") && noun == "token",
+		strings.HasPrefix(keyword, "api") && insideWord && len(keyword) > 3 && noun != "key":
 		return public
 	case KindOfName(f.name) == KeyName, noun == "key" && slices.Contains(keyOwners, owner):
 		return strong
@@ -359,7 +369,7 @@ func (f *field) strength() nameStrength {
 		return weak
 	case noun == "key", noun == "keys", noun == "api":
 		return weak
-	case f.link != assigned, strings.HasPrefix(keyword, "private"), strings.HasPrefix(keyword, "cred") && !strings.HasPrefix(keyword, "credential"):
+	case f.link != assigned, strings.HasPrefix(keyword, "private"):
 		return public
 	default:
 		return loose

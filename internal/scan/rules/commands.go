@@ -20,7 +20,8 @@ func commandRules() []*Rule {
 		calls    = `(?:\bauth ?= ?[(\[]|(?:Basic|Digest|Ntlm|Proxy|basic_?)(?i:auth)\(|\.login\(|NetworkCredential\(|` +
 			`Password(?:Credentials|Authentication)\(|PlainCredentials\()`
 		netrc  = `\b(?:machine[ \t]{1,8}\S{1,128}|default\s{1,16}login \S{1,128})\s{1,16}(?:(?:login|account|port)[ \t]{1,8}\S{1,128}\s{1,16}){0,3}password[ \t]{1,8}`
-		pgpass = `:(?:[56]\d{3}|[1-6]543\d|26257|\*):[A-Za-z_*][\w$-]{0,62}:[\w*.@$-]{1,63}:((?:[^\s:\\"']|\\[:\\]){4,128})(?:[\r\n"']|\\n|\z)`
+		pgpass = `:(?:[56]\d{3}|[1-6]543\d|26257|\*):[A-Za-z_*][\w$-]{0,62}:[\w*.@$-]{1,63}:` +
+			`((?:[^\s:\\"']|\\[:\\]){4,128}) {0,8}(?:[\r\n"']|\\n|\z)`
 
 		crypt = `\B\$(?:1|5|6|7|8|9|y|gy|apr1|sha1|scrypt|pbkdf2(?:-sha\d{1,3})?)\$(?:[\w./=,+]{1,32}\$){1,3}[\w./+]{22,}={0,2}|` +
 			`\$2[abxy]\$\d\d\$[\w./]{53}|\$[PH]\$[\w./]{31}|\$argon2(?:id|i|d)\$(?:[\w=,+/]{1,64}\$){2,3}[\w+/]{22,}|` +
@@ -34,9 +35,10 @@ func commandRules() []*Rule {
 		dsn,
 		argument("curl-auth-user", `\bcurl\b`, options+`(?:-[fiksvLS]{0,4}u|--user)[ =]{0,4}["']?`+login+`([^\s"']{3,256})`, notPlaceholder),
 		password(`\b(?:mysql(?:dump|admin|import|check|sh)?|mariadb(?:-dump)?|7z[ar]? [aextl]|unrar)\b`, options+`-p`+anyValue),
-		password(`\b(?:sshpass|(?:docker|podman|az|oc|cf|registry) login|mongo(?:sh|dump|restore|export|import)?|cqlsh|cypher-shell|(?i:psexec))\b`,
-			options+`-p[ =]?`+anyValue),
+		password(`\b(?:sshpass|(?:docker|podman|az|oc|cf|registry) login|mongo(?:sh|dump|restore|export|import)?|`+
+			`cqlsh|cypher-shell|(?i:psexec))\b`, options+`-p[ =]?`+anyValue),
 		password(`\bredis-cli\b`, options+`-a `+anyValue),
+		//nolint:misspell // The program is called so.
 		password(`\b(?:sqlcmd|mosquitto_[ps]ub|ipmitool|unzip|zip -\w{1,4})\b`, options+`-P `+anyValue),
 		password(`\bldap(?:search|add|modify|delete|whoami)\b`, options+`-w `+anyValue),
 		password(`\bsmbclient\b`, options+`-U ?[^\s%]{1,64}%`+anyValue),

@@ -39,7 +39,9 @@ func TestRandomPasswordsAreNotRatedLow(t *testing.T) {
 	)
 	rule := &Rule{Class: "password", Category: Secret}
 	random := rand.New(rand.NewPCG(1, 2))
-	for _, alphabet := range []string{lower + upper + digits, lower + upper + digits + "!@#$%^&*-_", lower + digits, lower + upper, lower, digits + "abcdef", digits} {
+	for _, alphabet := range []string{
+		lower + upper + digits, lower + upper + digits + "!@#$%^&*-_", lower + digits, lower + upper, lower, digits + "abcdef", digits,
+	} {
 		low := 0
 		value := make([]byte, 12)
 		for range tries {
@@ -60,8 +62,10 @@ func TestRandomPasswordsAreNotRatedLow(t *testing.T) {
 func TestKindOfName(t *testing.T) {
 	for want, names := range map[NameKind]string{
 		PasswordName: "password,Password,DB_PASSWORD,DBPassword,userPwd,db_pass,smtppass,password2,passwords,New Password,pw,pass phrase",
-		KeyName:      "api_key,API Key,apikey,APIKey,client_secret,token,accessToken,SECRET_KEY_BASE,aws_secret_access_key,github_pat,credentials",
-		OtherName:    ",key,pass,forward_pass,password_changed_at,has_password,token_count,tokens,next_page_token,public_key,secret_name,passport",
+		KeyName: "api_key,API Key,apikey,APIKey,client_secret,token,accessToken,SECRET_KEY_BASE," +
+			"aws_secret_access_key,github_pat,credentials",
+		OtherName: ",key,pass,forward_pass,password_changed_at,has_password,token_count,tokens," +
+			"next_page_token,public_key,secret_name,passport",
 	} {
 		for name := range strings.SplitSeq(names, ",") {
 			if got := KindOfName([]byte(name)); got != want {

@@ -112,7 +112,8 @@ func readField(m Match) field {
 	}
 	if rest := m.Before[end:]; len(rest) > 3 && rest[0] == ' ' && isLetter(rest[1]) {
 		// A name of two words, such as "Secret key:".
-		if n := 1 + span(rest[1:], &nameBytes); n < len(rest) && bytes.ContainsAny(rest[n:], ":=") && !namesValue(rest) && !opensTag(m.Before[:start]) {
+		n := 1 + span(rest[1:], &nameBytes)
+		if bytes.ContainsAny(rest[n:], ":=") && !namesValue(rest) && !opensTag(m.Before[:start]) {
 			end += n
 		}
 	}
@@ -121,7 +122,7 @@ func readField(m Match) field {
 		lead: m.Before[line:start], name: m.Before[start:end], keyword: m.Before[at:end], tie: m.Before[end:],
 		value: m.Value, after: m.After, quoted: len(m.After) > 0,
 	}
-	opener := string(bytes.Trim(f.lead, " \t-#+"))
+	opener := string(bytes.Trim(f.lead, " \t-#+\uFEFF"))
 	f.alone = (line > 0 || at < Lookbehind+fieldContext) && (opener == "" || opener == "export" || opener == "ENV" || opener == "set")
 	f.link = f.readLink()
 	if f.link != inElement && last(f.tie, 1) == '>' {
@@ -187,6 +188,7 @@ func (f *field) valueLength() int {
 	}
 	// On a line of its own in a file of settings, a value can hold any sign.
 	free := f.alone && f.link != inElement && f.link != paired
+	variable := free && f.isVariable()
 	odd := oddKinds(text)
 	wild := free && (odd >= 2 || signKinds(text) >= 4)
 	open, joins := 0, 0
@@ -200,7 +202,7 @@ func (f *field) valueLength() int {
 			open++
 		case ')', ']', '}':
 			open--
-			ends = open < 0 && !(free && f.isVariable()) && (hasOpenBracket(f.lead) || hasOpenBracket(f.tie) || isClosing(rest))
+			ends = open < 0 && !variable && (hasOpenBracket(f.lead) || hasOpenBracket(f.tie) || isClosing(rest))
 		case '"', '\'', '`':
 			ends = f.link != inElement && (!free || b == last(f.tie, 1) || isClosing(rest) || !wild && !goesOn(rest))
 		case '\\':
