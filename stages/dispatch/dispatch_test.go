@@ -109,6 +109,14 @@ func TestARunWaitsForTheDLPStageOnlySoLong(t *testing.T) {
 	})
 }
 
+func TestASilentDLPStageIsNotTakenForATimeoutOfTheRun(t *testing.T) {
+	simulation.Run(t, func(t *testing.T, d *simulation.Deployment) {
+		process := d.StartAll(simulation.NewBackend("gvisor"))
+		process.Link.DropAcks(func(subject string) bool { return subject == pipeline.ScanSubject })
+		wantReason(t, d.Run(simulation.Program("echo text; sleep 600"), "error"), "the DLP stage gave no decision")
+	})
+}
+
 func TestTheTimeoutCountsFromTheStartOfTheProgram(t *testing.T) {
 	simulation.Run(t, func(t *testing.T, d *simulation.Deployment) {
 		d.Config.Dispatch.Slots = 1

@@ -106,7 +106,7 @@ func (r *run) ending(ctx context.Context, cause error) (sluicev1.Status, *sluice
 		return sluicev1.Status_STATUS_FAILED, pipeline.Reason(stage, "disk", "the files do not fit in the sandbox's %d MB of disk", grant.DiskMb)
 	case errors.Is(cause, fs.ErrInvalid):
 		return sluicev1.Status_STATUS_FAILED, pipeline.Reason(stage, "files", "%s", r.dlp.Text(ctx, cause.Error()))
-	case errors.Is(cause, context.DeadlineExceeded):
+	case errors.Is(cause, context.DeadlineExceeded) && !errors.Is(cause, release.ErrUnavailable):
 		return sluicev1.Status_STATUS_TIMEOUT, pipeline.Reason(stage, "timeout", "preparing the sandbox or collecting its files took longer than %s", sideTimeout)
 	case errors.Is(cause, store.ErrNotFound):
 		return sluicev1.Status_STATUS_ERROR, failover.Erased(stage)

@@ -42,7 +42,7 @@ func environment(t *testing.T) func(home string) []string {
 	path := strings.Join(search, string(filepath.ListSeparator))
 	return func(home string) []string {
 		return []string{
-			"PATH=" + path, "HOME=" + home, "XDG_CACHE_HOME=" + cache, "TMPDIR=" + os.TempDir(),
+			"PATH=" + path, "HOME=" + home, "USER=tester", "XDG_CACHE_HOME=" + cache, "TMPDIR=" + os.TempDir(),
 			"DOCKER_HOST=unix://" + filepath.Join(home, "no-engine"),
 			"GOCACHE=" + folders[0], "GOPROXY=off", "GOTOOLCHAIN=local",
 		}
