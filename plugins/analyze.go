@@ -61,7 +61,8 @@ func (h *Host) Analyze(ctx context.Context, job Job) (*Report, error) {
 
 	files := slices.Clone(job.Files)
 	for i, file := range files {
-		if files[i].Language = canonicalLanguage(file.Language); file.Language == "" {
+		files[i].Language = canonicalLanguage(file.Language)
+		if file.Language == "" {
 			files[i].Language = scripts.DetectLanguage(file.Path, file.Content)
 		}
 	}

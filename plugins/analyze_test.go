@@ -34,7 +34,15 @@ func TestReport(t *testing.T) {
 		{Path: "b.txt", Content: []byte(`{"capabilities":["network"]}`)},
 		{Path: "c", Language: "Python", Content: []byte(`{"error":{"message":"no","line":4}}`)},
 	}})
-	finding := plugins.Finding{Rule: "bad", Severity: plugins.Critical, Line: 2, Column: 5, Message: "a [2Jb", Path: "a.py", Analyzer: "parrot"}
+	finding := plugins.Finding{
+		Rule:     "bad",
+		Severity: plugins.Critical,
+		Line:     2,
+		Column:   5,
+		Message:  "a [2Jb",
+		Path:     "a.py",
+		Analyzer: "parrot",
+	}
 	advice := finding
 	advice.Analyzer, advice.Advisory = "trial", true
 	want := &plugins.Report{
@@ -73,7 +81,8 @@ func TestOnlyARequiredParserMakesAFileAnalysed(t *testing.T) {
 			t.Errorf("got %+v", file)
 		}
 	}
-	if file := analyze(t, host, strings.Repeat(" ", scripts.MaxFileSize)+"{}", parrot.use(t, host)); file.Analyzed || file.Cause.Kind != plugins.Unparsable {
+	if file := analyze(t, host, strings.Repeat(" ", scripts.MaxFileSize)+"{}", parrot.use(t, host)); file.Analyzed ||
+		file.Cause.Kind != plugins.Unparsable {
 		t.Errorf("too large: got %+v", file.Cause)
 	}
 }
@@ -92,7 +101,8 @@ func TestInnerPrograms(t *testing.T) {
 		t.Errorf("got %+v", file)
 	}
 	for _, file := range []plugins.FileReport{nest(bad, 9), nest(`{"error":{}}`, 1)} {
-		if !file.Analyzed || len(file.Findings) != 1 || file.Findings[0].Rule != "inner-program-not-analyzed" || !slices.Contains(file.Capabilities, "eval") {
+		if !file.Analyzed || len(file.Findings) != 1 || file.Findings[0].Rule != "inner-program-not-analyzed" ||
+			!slices.Contains(file.Capabilities, "eval") {
 			t.Errorf("got %+v", file)
 		}
 	}
@@ -115,7 +125,10 @@ func TestSlightFindingsCannotHideACriticalOne(t *testing.T) {
 
 func TestWhatAPluginReads(t *testing.T) {
 	host := newHost(t, plugins.Config{})
-	reader := module{needsFacts: true, analyze: slices.Concat(send(fnLog, 0), send(fnLog, 2), send(fnLog, 3), send(fnLog, 9), replyWithSettings)}.use(t, host)
+	reader := module{
+		needsFacts: true,
+		analyze:    slices.Concat(send(fnLog, 0), send(fnLog, 2), send(fnLog, 3), send(fnLog, 9), replyWithSettings),
+	}.use(t, host)
 	reader.Settings = map[string]any{"limit": 3}
 	const facts = `{"imports":[{"name":"os","line":1,"column":8}],"calls":[{"name":"os.system","line":2,"column":1,"args":["ls",null]}]}`
 	got := analyze(t, host, facts, reader, parrot.use(t, host)).Log
@@ -143,7 +156,11 @@ func TestVerdictsAreCachedForOneTenant(t *testing.T) {
 		{"a", "a.py", "nonsense", nil, true},
 	} {
 		use.Settings = c.settings
-		job := plugins.Job{Tenant: c.tenant, Files: []plugins.File{{Path: c.path, Content: []byte(c.content)}}, Analyzers: []plugins.Use{use}}
+		job := plugins.Job{
+			Tenant:    c.tenant,
+			Files:     []plugins.File{{Path: c.path, Content: []byte(c.content)}},
+			Analyzers: []plugins.Use{use},
+		}
 		if ran := len(run(t, host, job).Files[0].Log) > 0; ran != c.runs {
 			t.Errorf("job %d: the plugin ran: %t", i, ran)
 		}

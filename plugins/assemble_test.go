@@ -104,7 +104,8 @@ func (m module) wasm() []byte {
 	}
 	const i = 0x7f
 	return slices.Concat([]byte("\x00asm\x01\x00\x00\x00"),
-		section(1, []byte{0x60, 0, 0}, []byte{0x60, 3, i, i, i, 1, i}, []byte{0x60, 2, i, i, 0}, []byte{0x60, 1, i, 0}, []byte{0x60, 2, i, i, 1, i}),
+		section(1, []byte{0x60, 0, 0}, []byte{0x60, 3, i, i, i, 1, i},
+			[]byte{0x60, 2, i, i, 0}, []byte{0x60, 1, i, 0}, []byte{0x60, 2, i, i, 1, i}),
 		section(2, imported(abi, "read", 1), imported(abi, "reply", 2), imported(abi, "log", 2), extra),
 		section(3, []byte{0}, []byte{0}, []byte{3}),
 		table,

@@ -73,7 +73,8 @@ func TestAFailingPluginGivesNotAnalysed(t *testing.T) {
 			bad := c.use(t, host)
 
 			file := analyze(t, host, c.source, good, bad)
-			if file.Analyzed || file.Cause.Kind != plugins.PluginFailed || file.Cause.Analyzer != "probe" || !strings.Contains(file.Cause.Message, c.want) {
+			if file.Analyzed || file.Cause.Kind != plugins.PluginFailed ||
+				file.Cause.Analyzer != "probe" || !strings.Contains(file.Cause.Message, c.want) {
 				t.Errorf("got %+v, want a failure with %q", file.Cause, c.want)
 			}
 			if size := len(strings.Join(file.Log, "")); size > 32<<10 {
@@ -178,15 +179,16 @@ func TestLoadRefuses(t *testing.T) {
 		`"dial" is not exported`:         module{extra: [2]string{"sluice_v1", "dial"}}.wasm(),
 		"signature mismatch":             module{extra: [2]string{"sluice_v1", "reply"}}.wasm(),
 		"does not export sluice_analyze": module{analyzeName: "analyse"}.wasm(),
-		"cut short or damaged":           append(slices.Clone(whole), 9, 10, 1, 0, 0x41, 0, 0x0b, 0xff, 0xff, 0xff, 0xff, 0x0f), // 4 billion elements
-		"start section":                  module{start: true}.wasm(),
-		"starts with 16 MiB":             module{pages: 256}.wasm(),
-		"tables have more than":          module{table: []byte{0x70, 0, 0xff, 0xff, 0xff, 0x7f}}.wasm(),
-		"grows a table":                  module{table: []byte{0x70, 0, 1}, analyze: []byte{0xd0, 0x70, 0x41, 1, 0xfc, 15, 0, 0x1a}}.wasm(),
-		"sets a global":                  module{analyze: append(i32(1), 0x24, 0)}.wasm(), // the meter's own
-		`the name "../x"`:                module{name: "../x"}.wasm(),
-		"names no language":              module{description: `{"name":"a","version":"1"}`}.wasm(),
-		"larger than 64 MiB":             make([]byte, plugins.MaxModuleSize+1),
+		// 4 billion elements
+		"cut short or damaged":  append(slices.Clone(whole), 9, 10, 1, 0, 0x41, 0, 0x0b, 0xff, 0xff, 0xff, 0xff, 0x0f),
+		"start section":         module{start: true}.wasm(),
+		"starts with 16 MiB":    module{pages: 256}.wasm(),
+		"tables have more than": module{table: []byte{0x70, 0, 0xff, 0xff, 0xff, 0x7f}}.wasm(),
+		"grows a table":         module{table: []byte{0x70, 0, 1}, analyze: []byte{0xd0, 0x70, 0x41, 1, 0xfc, 15, 0, 0x1a}}.wasm(),
+		"sets a global":         module{analyze: append(i32(1), 0x24, 0)}.wasm(), // the meter's own
+		`the name "../x"`:       module{name: "../x"}.wasm(),
+		"names no language":     module{description: `{"name":"a","version":"1"}`}.wasm(),
+		"larger than 64 MiB":    make([]byte, plugins.MaxModuleSize+1),
 	} {
 		if _, err := host.Load(t.Context(), wasm); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)

@@ -10,7 +10,8 @@ import (
 )
 
 func canonicalLanguage(name string) string {
-	switch name = strings.ToLower(name); name {
+	name = strings.ToLower(name)
+	switch name {
 	case "py", "python3":
 		return "python"
 	case "js", "node":

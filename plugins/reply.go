@@ -73,7 +73,8 @@ func parseDescription(data []byte) (Description, error) {
 		return d, errors.New(`it names no language; "*" stands for every file`)
 	}
 	for i, language := range d.Languages {
-		if d.Languages[i] = canonicalLanguage(language); language != "*" && !isIdentifier(d.Languages[i]) {
+		d.Languages[i] = canonicalLanguage(language)
+		if language != "*" && !isIdentifier(d.Languages[i]) {
 			return d, fmt.Errorf("the language %.80q %s", language, identifierRule)
 		}
 	}
@@ -117,7 +118,8 @@ func parseReply(data []byte, rules []Rule) (*reply, error) {
 		if at < 0 {
 			return nil, fmt.Errorf("the rule %.80q is not in its description", f.Rule)
 		}
-		if f.Severity = cmp.Or(f.Severity, rules[at].Severity); f.Severity.Rank() == 0 {
+		f.Severity = cmp.Or(f.Severity, rules[at].Severity)
+		if f.Severity.Rank() == 0 {
 			return nil, severityError(f.Rule, f.Severity)
 		}
 		r.Findings[i] = Finding{Rule: f.Rule, Severity: f.Severity, Line: max(f.Line, 1), Column: max(f.Column, 1),
@@ -131,10 +133,12 @@ func parseReply(data []byte, rules []Rule) (*reply, error) {
 		if !isIdentifier(p.Manager) {
 			return nil, fmt.Errorf("the package manager %.80q %s", p.Manager, identifierRule)
 		}
-		r.Packages[i].Name, r.Packages[i].Version = printable(p.Name, maxName), printable(p.Version, maxName)
+		r.Packages[i].Name = printable(p.Name, maxName)
+		r.Packages[i].Version = printable(p.Version, maxName)
 	}
 	for i, s := range r.Scripts {
-		if r.Scripts[i].Language = canonicalLanguage(s.Language); !isIdentifier(r.Scripts[i].Language) {
+		r.Scripts[i].Language = canonicalLanguage(s.Language)
+		if !isIdentifier(r.Scripts[i].Language) {
 			return nil, fmt.Errorf("the language %.80q %s", s.Language, identifierRule)
 		}
 		r.Scripts[i].position = position{max(s.Line, 1), max(s.Column, 1)}

@@ -30,7 +30,8 @@ func FuzzReply(f *testing.F) {
 			return
 		}
 		for _, f := range r.Findings {
-			if checkText(f.Message); f.Rule != "r" || f.Severity.Rank() == 0 || f.Line < 1 || f.Column < 1 || f.Advisory || f.Analyzer != "" {
+			checkText(f.Message)
+			if f.Rule != "r" || f.Severity.Rank() == 0 || f.Line < 1 || f.Column < 1 || f.Advisory || f.Analyzer != "" {
 				t.Errorf("bad finding %+v", f)
 			}
 		}

@@ -123,7 +123,8 @@ func (s *session) verdict(ctx context.Context, input guest.Input) (r *reply, log
 		}
 	}
 	data, err := s.instance.Call(ctx, guest.Analyze, input)
-	if log = s.instance.TakeLog(); err != nil {
+	log = s.instance.TakeLog()
+	if err != nil {
 		return nil, log, err
 	}
 	if r, err = parseReply(data, description.Rules); err != nil {

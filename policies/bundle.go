@@ -124,13 +124,15 @@ func (b *builder) add(name string, content io.Reader) error {
 	if err != nil {
 		return err
 	}
-	if b.size += len(data); b.size > maxBundleBytes || len(b.bundle) == maxBundleFiles {
+	b.size += len(data)
+	if b.size > maxBundleBytes || len(b.bundle) == maxBundleFiles {
 		return fmt.Errorf("at %s the policy passes the limit of %d MiB and %d files", name, maxBundleBytes>>20, maxBundleFiles)
 	}
 	if b.bundle == nil {
 		b.bundle = Bundle{}
 	}
-	if data = textfile.Clean(data); !bytes.HasSuffix(data, []byte("\n")) {
+	data = textfile.Clean(data)
+	if !bytes.HasSuffix(data, []byte("\n")) {
 		data = append(data, '\n')
 	}
 	b.bundle[name] = data

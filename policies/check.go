@@ -97,7 +97,8 @@ func compileTyped(modules map[string]*ast.Module, strict bool) (*ast.Compiler, e
 		modules["<"+gate+" schema>"] = ast.MustParseModuleWithOpts(binding, ast.ParserOptions{ProcessAnnotation: true})
 	}
 	compiler := source.NewCompiler().WithSchemas(set).WithUseTypeCheckAnnotations(true).WithStrict(strict)
-	if compiler.Compile(modules); compiler.Failed() {
+	compiler.Compile(modules)
+	if compiler.Failed() {
 		return nil, source.Explain(compiler.Errors)
 	}
 	return compiler, nil
@@ -115,8 +116,10 @@ func checkData(compiler *ast.Compiler, data any, ref ast.Ref, at *ast.Location) 
 			return nil
 		}
 		var present bool
-		if data, present = object[string(key)]; !present {
-			return source.At(at, "%s is not in the bundle's data: %s", ref[:i+1], suggest.Hint(string(key), slices.Sorted(maps.Keys(object))))
+		data, present = object[string(key)]
+		if !present {
+			return source.At(at, "%s is not in the bundle's data: %s",
+				ref[:i+1], suggest.Hint(string(key), slices.Sorted(maps.Keys(object))))
 		}
 	}
 	return nil
@@ -138,7 +141,8 @@ func checkNames(module *ast.Module, used map[string]bool) error {
 		}
 		for _, rule := range module.Rules {
 			if head := rule.Head.Ref()[0].String(); slices.Contains(restrictions, head) && !isUsed(rule, used) {
-				return source.At(module.Package.Location, "Sluice never reads package %s, so its %s has no effect: use one of %s", name, head, strings.Join(packages, ", "))
+				return source.At(module.Package.Location, "Sluice never reads package %s, so its %s has no effect: use one of %s",
+					name, head, strings.Join(packages, ", "))
 			}
 		}
 		return nil
@@ -146,7 +150,8 @@ func checkNames(module *ast.Module, used map[string]bool) error {
 	var faults []error
 	for _, rule := range module.Rules {
 		name := rule.Head.Ref()[0].String()
-		if slices.Contains(decisions[gate], name) && !slices.Contains(switches, name) && rule.Head.Value != nil && ast.IsScalar(rule.Head.Value.Value) {
+		if slices.Contains(decisions[gate], name) && !slices.Contains(switches, name) &&
+			rule.Head.Value != nil && ast.IsScalar(rule.Head.Value.Value) {
 			faults = append(faults, source.At(rule.Location, "%s is a set: write `%[1]s contains … if …`", name))
 		}
 		if slices.Contains(decisions[gate], name) || isUsed(rule, used) {
@@ -154,7 +159,8 @@ func checkNames(module *ast.Module, used map[string]bool) error {
 		}
 		elsewhere := slices.ContainsFunc(source.Gates, func(other string) bool { return slices.Contains(decisions[other], name) })
 		if elsewhere || suggest.Nearest(name, decisions[gate]) != "" {
-			faults = append(faults, source.At(rule.Location, "nothing reads %s in sluice.%s: %s", name, gate, suggest.Hint(name, decisions[gate])))
+			faults = append(faults,
+				source.At(rule.Location, "nothing reads %s in sluice.%s: %s", name, gate, suggest.Hint(name, decisions[gate])))
 		}
 	}
 	return errors.Join(faults...)

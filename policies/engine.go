@@ -35,7 +35,8 @@ func Compile(ctx context.Context, bundle Bundle) (*Engine, error) {
 		return nil, err
 	}
 	compiler := source.NewCompiler()
-	if compiler.Compile(parsed.Modules); compiler.Failed() {
+	compiler.Compile(parsed.Modules)
+	if compiler.Failed() {
 		return nil, source.Explain(compiler.Errors)
 	}
 	store := inmem.NewFromObjectWithOpts(parsed.Data, inmem.OptReturnASTValuesOnRead(true))
@@ -43,7 +44,8 @@ func Compile(ctx context.Context, bundle Bundle) (*Engine, error) {
 	for _, gate := range source.Gates {
 		document := "data.sluice." + gate
 		if len(compiler.GetRulesWithPrefix(ast.MustParseRef(document))) == 0 {
-			return nil, fmt.Errorf("no file has rules in package sluice.%s: a policy replaces the default one, so start from `sluice policy init DIR` and add to that", gate)
+			return nil, fmt.Errorf("no file has rules in package sluice.%s: "+
+				"a policy replaces the default one, so start from `sluice policy init DIR` and add to that", gate)
 		}
 		engine.queries[gate], err = rego.New(rego.Query(document), rego.Compiler(compiler), rego.Store(store),
 			rego.Capabilities(source.Capabilities()), rego.StrictBuiltinErrors(true)).PrepareForEval(ctx)
@@ -117,7 +119,8 @@ func convert(name string, from, to any) error {
 func reportFired(trace []*topdown.Event, fired func(string)) {
 	var seen []*ast.Rule
 	for _, event := range trace {
-		if rule, ok := event.Node.(*ast.Rule); ok && event.Op == topdown.ExitOp && len(rule.Head.Args) == 0 && !slices.Contains(seen, rule) {
+		rule, ok := event.Node.(*ast.Rule)
+		if ok && event.Op == topdown.ExitOp && len(rule.Head.Args) == 0 && !slices.Contains(seen, rule) {
 			seen = append(seen, rule)
 			fired(fmt.Sprintf("%s:%d %s", rule.Location.File, rule.Location.Row, rule.Head.Ref().GroundPrefix()))
 		}

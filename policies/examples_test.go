@@ -28,7 +28,8 @@ func TestEachExamplePassesOverTheDefaultBundle(t *testing.T) {
 		before := len(bundles["together"])
 		bundles[folder.Name()] = policies.Default()
 		maps.Copy(bundles[folder.Name()], example)
-		if maps.Copy(bundles["together"], example); len(bundles["together"]) != before+len(example) {
+		maps.Copy(bundles["together"], example)
+		if len(bundles["together"]) != before+len(example) {
 			t.Errorf("%s would replace another file", folder.Name())
 		}
 	}

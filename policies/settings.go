@@ -32,7 +32,9 @@ func checkSettings(bundle Bundle, isRead func(path string) bool) error {
 	return checkSetting("", given.Content[0], known.Content[0], isRead)
 }
 
-var forms = map[string]string{"!!map": "a mapping", "!!seq": "a list", "!!bool": "true or false", "!!int": "a number", "!!float": "a number"}
+var forms = map[string]string{
+	"!!map": "a mapping", "!!seq": "a list", "!!bool": "true or false", "!!int": "a number", "!!float": "a number",
+}
 
 func checkSetting(path string, given, known *yaml.Node, isRead func(string) bool) error {
 	fault := func(at *yaml.Node, format string, args ...any) error {
@@ -48,7 +50,8 @@ func checkSetting(path string, given, known *yaml.Node, isRead func(string) bool
 	if strings.HasSuffix(path, "_severities") {
 		for _, item := range given.Content {
 			if !slices.Contains(severities, item.Value) {
-				faults = append(faults, fault(item, "there is no severity %s: %s", suggest.Quote(item.Value), suggest.Hint(item.Value, severities)))
+				faults = append(faults, fault(item, "there is no severity %s: %s",
+					suggest.Quote(item.Value), suggest.Hint(item.Value, severities)))
 			}
 		}
 	}

@@ -46,7 +46,8 @@ func Test(ctx context.Context, bundle Bundle) (*TestReport, error) {
 		case result.Error != nil:
 			report.Failures = append(report.Failures, source.At(result.Location, "%s: %v", result.Name, result.Error).Error())
 		case !result.Skip:
-			report.Failures = append(report.Failures, source.At(result.Location, "%s failed%s", result.Name, printed(result.Output)).Error())
+			report.Failures = append(report.Failures,
+				source.At(result.Location, "%s failed%s", result.Name, printed(result.Output)).Error())
 		}
 	}
 	report.addCoverage(bundle, coverage, parsed.Modules)

@@ -17,7 +17,8 @@ var (
 	link        = regexp.MustCompile(`\]\(([\w./-]*)(?:#([\w-]+))?\)`)
 	heading     = regexp.MustCompile(`(?m)^#+ (.*)$`)
 	notInAnchor = regexp.MustCompile(`[^\w -]`)
-	treePath    = regexp.MustCompile("`((?:clients|cmd|deploy|docs|internal|pipeline|plugins|policies|proto|sandboxes|scripts|stages)/[\\w./-]*)`")
+	treePath    = regexp.MustCompile(
+		"`((?:clients|cmd|deploy|docs|internal|pipeline|plugins|policies|proto|sandboxes|scripts|stages)/[\\w./-]*)`")
 )
 
 func prose(t *testing.T, tree fs.FS, page string) string {

@@ -16,17 +16,32 @@ import (
 // story returns the five records of an execution that succeeded.
 func story(n int, at time.Time) (records []Record) {
 	digest := "sha256:" + hashOf(nil)
-	x := &pipeline.Execution{Entry: &sluicev1.Entry{Tenant: fmt.Sprint("tenant-", n%20), RequestDigest: digest, Actor: "worker-1", Result: &sluicev1.Result{
-		Id: fmt.Sprintf("run-%022d", n), Caller: "app", User: fmt.Sprint("user-", n%1000), Labels: map[string]string{"team": fmt.Sprint("team-", n%7)},
-		PolicyRevision: digest, Backend: "gvisor", Usage: &sluicev1.Usage{CpuSeconds: 0.1, WallSeconds: 0.2}, CostUsd: 0.001,
-		Grant:     &sluicev1.Grant{Timeout: durationpb.New(time.Minute), MemoryMb: 1024, Cpus: 1, Processes: 256, DiskMb: 512, OutputBytes: 16 << 20},
+	x := &pipeline.Execution{Entry: &sluicev1.Entry{Tenant: fmt.Sprint("tenant-",
+		n%20), RequestDigest: digest, Actor: "worker-1", Result: &sluicev1.Result{
+		Id:             fmt.Sprintf("run-%022d", n),
+		Caller:         "app",
+		User:           fmt.Sprint("user-", n%1000),
+		Labels:         map[string]string{"team": fmt.Sprint("team-", n%7)},
+		PolicyRevision: digest,
+		Backend:        "gvisor",
+		Usage:          &sluicev1.Usage{CpuSeconds: 0.1, WallSeconds: 0.2},
+		CostUsd:        0.001,
+		Grant: &sluicev1.Grant{
+			Timeout:     durationpb.New(time.Minute),
+			MemoryMb:    1024,
+			Cpus:        1,
+			Processes:   256,
+			DiskMb:      512,
+			OutputBytes: 16 << 20,
+		},
 		Analyzers: []*sluicev1.Analyzer{{Name: "python", Digest: digest}},
 	}}}
 	for _, step := range [][2]string{
 		{KindAccepted, pipeline.StepAdmission}, {"admission", pipeline.StepAnalysis},
 		{"placement", pipeline.DispatchStep("gvisor")}, {"started", pipeline.StepRunning}, {"result", pipeline.StepDone},
 	} {
-		if x.Advance(step[0], step[1]); x.Done() {
+		x.Advance(step[0], step[1])
+		if x.Done() {
 			x.Finish(step[0], sluicev1.Status_STATUS_SUCCEEDED)
 		}
 		record := fromEntry(x, mask)
@@ -48,7 +63,9 @@ func fill(b *testing.B, s *store.Store, executions int) {
 			page := must(makePage(pending, seq, hash, key))
 			must(s.JS.Publish(b.Context(), store.AuditSubject, page))
 			lines := recordLines(page)
-			pending, seq, hash = pending[len(lines):], seq+uint64(len(lines)), hashOf(lines[len(lines)-1])
+			pending = pending[len(lines):]
+			seq = seq + uint64(len(lines))
+			hash = hashOf(lines[len(lines)-1])
 		}
 	}
 }

@@ -70,8 +70,10 @@ type tally struct {
 
 // at returns the spending of the day and of the month that contain a time.
 func (t *tally) at(now time.Time) (periods policy.Periods) {
-	if now = now.UTC(); t != nil && t.latest.Year() == now.Year() && t.latest.Month() == now.Month() {
-		if periods.Month = t.Month; t.latest.Day() == now.Day() {
+	now = now.UTC()
+	if t != nil && t.latest.Year() == now.Year() && t.latest.Month() == now.Month() {
+		periods.Month = t.Month
+		if t.latest.Day() == now.Day() {
 			periods.Day = t.Day
 		}
 	}
@@ -96,7 +98,10 @@ func (x *Index) add(page uint64, records []Record, hash string) {
 	defer x.mu.Unlock()
 	x.head.page = page
 	for _, record := range records {
-		x.rows = append(x.rows, row{page, record.Seq, record.Time.UnixNano(), x.apply(record), unique.Make(record.Kind), unique.Make(record.Outcome), unique.Make(record.Actor)})
+		x.rows = append(x.rows, row{
+			page, record.Seq, record.Time.UnixNano(), x.apply(record), unique.Make(record.Kind),
+			unique.Make(record.Outcome), unique.Make(record.Actor),
+		})
 		x.head = position{page, record.Seq, record.Journal, hash}
 	}
 	close(x.changed)
@@ -108,7 +113,13 @@ func (x *Index) apply(record Record) *Run {
 	key := runKey{record.Tenant, record.ID}
 	run := x.newest[key]
 	if run == nil || record.Kind == KindAccepted {
-		run = &Run{Tenant: intern(record.Tenant), ID: record.ID, Caller: intern(record.Caller), User: intern(record.User), Labels: x.internLabels(record.Labels)}
+		run = &Run{
+			Tenant: intern(record.Tenant),
+			ID:     record.ID,
+			Caller: intern(record.Caller),
+			User:   intern(record.User),
+			Labels: x.internLabels(record.Labels),
+		}
 	}
 	switch {
 	case record.Kind == KindAccepted:
@@ -125,7 +136,9 @@ func (x *Index) apply(record Record) *Run {
 		}
 		return run
 	}
-	run.Status, run.Step, run.Backend = intern(record.Outcome), intern(record.Next), intern(record.Backend)
+	run.Status = intern(record.Outcome)
+	run.Step = intern(record.Next)
+	run.Backend = intern(record.Backend)
 	run.Since, run.Expires, run.Holder = record.Time, record.Expires, intern(record.Holder)
 	if run.Step != pipeline.StepDone {
 		run.Reached = run.Step

@@ -129,7 +129,8 @@ func (l *Ledger) record(msg *jetstream.RawStreamMsg) Record {
 			record = fromNote(note, l.mask)
 		}
 	} else if x, err := pipeline.Decode(msg.Data, msg.Sequence, msg.Time); err == nil {
-		if record = fromEntry(x, l.mask); l.mask(record.User) != record.User {
+		record = fromEntry(x, l.mask)
+		if l.mask(record.User) != record.User {
 			record.User = l.aliases.of(record.User)
 		}
 	}

@@ -129,7 +129,8 @@ func TestARechainedLogNeedsTheKey(t *testing.T) {
 	forged := recordLines(must(makePage(records, 0, "", newKey())))[0]
 	closing := Checkpoint{Seq: 1, Hash: hashOf(recordLines(page)[0]), From: 1}.line(key)
 	closing = bytes.Replace(closing, []byte(hashOf(recordLines(page)[0])), []byte(hashOf(forged)), 1)
-	if _, err := Verify(bytes.NewReader(slices.Concat(forged, []byte("\n"), closing)), []string{signing.Public(key)}); err == nil || !strings.Contains(err.Error(), "signature") {
+	_, err := Verify(bytes.NewReader(slices.Concat(forged, []byte("\n"), closing)), []string{signing.Public(key)})
+	if err == nil || !strings.Contains(err.Error(), "signature") {
 		t.Fatalf("got %v", err)
 	}
 }
@@ -142,9 +143,12 @@ func TestARecordIsSmallAndHoldsNoSecretOrOutput(t *testing.T) {
 			result.Redactions = append(result.Redactions, &sluicev1.Detection{Place: text})
 			result.Reasons = append(result.Reasons, &sluicev1.Reason{Message: text})
 		}
-		return must(json.Marshal(fromEntry(&pipeline.Execution{Entry: &sluicev1.Entry{Decision: "placement", Step: pipeline.StepDone, Result: result}}, mask)))
+		return must(json.Marshal(fromEntry(&pipeline.Execution{
+			Entry: &sluicev1.Entry{Decision: "placement", Step: pipeline.StepDone, Result: result},
+		}, mask)))
 	}
-	if line := string(record("s3cret", 1)); strings.Count(line, "[masked]") != 6 || strings.Contains(line, "s3cret") || strings.Contains(line, "output") {
+	if line := string(record("s3cret", 1)); strings.Count(line, "[masked]") != 6 ||
+		strings.Contains(line, "s3cret") || strings.Contains(line, "output") {
 		t.Error(line)
 	}
 	if line := record(strings.Repeat("<", 5000), 1000); len(line) > maxPage {

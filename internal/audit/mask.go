@@ -12,7 +12,8 @@ type Mask func(string) string
 
 // cut masks text and then shortens it. In the other order, half a secret would not be recognised.
 func (m Mask) cut(text string, most int) string {
-	if text = m(text); len(text) > most {
+	text = m(text)
+	if len(text) > most {
 		return strings.ToValidUTF8(text[:most], "") + "…"
 	}
 	return text

@@ -109,8 +109,10 @@ func (l *Ledger) Search(ctx context.Context, search Search) (Found, error) {
 			continue
 		}
 		line := lines[r.seq-first]
-		if size += len(line); size > 2*maxPage && len(found.Records) > 0 {
-			if found.More = true; search.Forward {
+		size += len(line)
+		if size > 2*maxPage && len(found.Records) > 0 {
+			found.More = true
+			if search.Forward {
 				found.After = r.seq - 1
 			}
 			break
@@ -140,11 +142,13 @@ func (x *Index) match(search Search) (matches []row, found Found) {
 		rows = slices.All(x.rows[start:])
 	}
 	for _, r := range rows {
-		if !is(search.Kind, r.kind.Value()) || !is(search.Actor, r.actor.Value()) || !search.matches(r.run, r.outcome.Value(), time.Unix(0, r.time)) {
+		if !is(search.Kind, r.kind.Value()) || !is(search.Actor, r.actor.Value()) ||
+			!search.matches(r.run, r.outcome.Value(), time.Unix(0, r.time)) {
 			continue
 		}
 		if len(matches) >= max(search.Limit, 1) {
-			if found.More = true; search.Forward {
+			found.More = true
+			if search.Forward {
 				found.After = r.seq - 1
 			}
 			break
@@ -224,7 +228,8 @@ func (x *Index) pagesOf(period Filter) (first, end uint64) {
 	defer x.mu.RUnlock()
 	for _, r := range x.rows {
 		if period.matches(r.run, "", time.Unix(0, r.time)) {
-			if end = r.page + 1; first == 0 {
+			end = r.page + 1
+			if first == 0 {
 				first = r.page
 			}
 		}

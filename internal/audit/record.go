@@ -72,9 +72,21 @@ func (u *Used) add(more Used) {
 }
 
 func fromNote(note *sluicev1.Note, mask Mask) Record {
-	record := Record{Kind: note.Kind, Outcome: note.Outcome, Actor: note.Actor, Tenant: note.Tenant, ID: note.Id, Details: mask.values(note.Details)}
+	record := Record{
+		Kind:    note.Kind,
+		Outcome: note.Outcome,
+		Actor:   note.Actor,
+		Tenant:  note.Tenant,
+		ID:      note.Id,
+		Details: mask.values(note.Details),
+	}
 	if note.HeldSeconds > 0 {
-		record.Used = &Used{CPUSeconds: note.CpuSeconds, WallSeconds: note.HeldSeconds, MemoryGBSeconds: float64(note.MemoryMb) / 1024 * note.HeldSeconds, USD: note.CostUsd}
+		record.Used = &Used{
+			CPUSeconds:      note.CpuSeconds,
+			WallSeconds:     note.HeldSeconds,
+			MemoryGBSeconds: float64(note.MemoryMb) / 1024 * note.HeldSeconds,
+			USD:             note.CostUsd,
+		}
 	}
 	return record
 }
@@ -102,7 +114,10 @@ func fromEntry(x *pipeline.Execution, mask Mask) Record {
 	case "admission":
 		added.Grant, added.Warnings = result.Grant, result.Warnings
 	case "placement":
-		added.Analyzers, added.Capabilities, added.Warnings, added.Hold = result.Analyzers, result.Capabilities, result.Warnings, result.Hold
+		added.Analyzers = result.Analyzers
+		added.Capabilities = result.Capabilities
+		added.Warnings = result.Warnings
+		added.Hold = result.Hold
 		added.Findings = result.Findings[:min(len(result.Findings), mostListed)]
 	case "approval":
 		added.Hold = result.Hold
@@ -115,7 +130,8 @@ func fromEntry(x *pipeline.Execution, mask Mask) Record {
 	if x.Done() && x.Decision != KindPurge {
 		addEnding(&record, added, result)
 	}
-	if record.Result = describe(added, mask); len(record.Result) > maxResult {
+	record.Result = describe(added, mask)
+	if len(record.Result) > maxResult {
 		record.Result, record.Details = nil, map[string]string{"oversized_result": "sha256:" + hashOf(record.Result)}
 	}
 	return record
@@ -137,11 +153,16 @@ func addEnding(record *Record, added, result *sluicev1.Result) {
 		added.Repo = &sluicev1.RepoResult{Commit: repo.Commit, PullRequestUrl: repo.PullRequestUrl}
 	}
 	for _, artifact := range result.Artifacts[:min(len(result.Artifacts), mostListed)] {
-		added.Artifacts = append(added.Artifacts, &sluicev1.Artifact{Size: artifact.Size, Sha256: artifact.Sha256, Uninspected: artifact.Uninspected})
+		added.Artifacts = append(added.Artifacts, &sluicev1.Artifact{
+			Size: artifact.Size, Sha256: artifact.Sha256, Uninspected: artifact.Uninspected,
+		})
 	}
 	if usage := result.Usage; usage != nil {
 		added.ExitCode = result.ExitCode
-		record.Used = &Used{usage.CpuSeconds, usage.WallSeconds, float64(result.Grant.GetMemoryMb()) / 1024 * usage.WallSeconds, result.CostUsd}
+		record.Used = &Used{
+			usage.CpuSeconds, usage.WallSeconds, float64(result.Grant.GetMemoryMb()) / 1024 * usage.WallSeconds,
+			result.CostUsd,
+		}
 	}
 }
 

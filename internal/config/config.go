@@ -127,8 +127,13 @@ func Default() Config {
 	host, _ := os.Hostname()
 	return Config{
 		Dispatch: Dispatch{
-			Name: cmp.Or(host, "sluice"), Slots: max(8, 4*runtime.NumCPU()), Pool: Pool{Min: 2, Max: 8},
-			Drain: Duration(time.Minute), Lease: Duration(15 * time.Second), DLPWait: Duration(30 * time.Second), WorkerWait: Duration(5 * time.Minute),
+			Name:       cmp.Or(host, "sluice"),
+			Slots:      max(8, 4*runtime.NumCPU()),
+			Pool:       Pool{Min: 2, Max: 8},
+			Drain:      Duration(time.Minute),
+			Lease:      Duration(15 * time.Second),
+			DLPWait:    Duration(30 * time.Second),
+			WorkerWait: Duration(5 * time.Minute),
 		},
 		Retention:  Retention{Requests: 7 * day, Output: 7 * day, Audit: 400 * day, Snapshots: 7 * day},
 		Sessions:   Sessions{PerWorker: 128},
@@ -156,7 +161,8 @@ func Load(path string) (Config, error) {
 // DefaultDataDir is where `sluice serve` keeps its data unless told otherwise.
 func DefaultDataDir() string {
 	home, _ := os.UserHomeDir()
-	return cmp.Or(os.Getenv("SLUICE_DATA"), filepath.Join(cmp.Or(os.Getenv("XDG_DATA_HOME"), filepath.Join(home, ".local", "share")), "sluice", "data"))
+	return cmp.Or(os.Getenv("SLUICE_DATA"),
+		filepath.Join(cmp.Or(os.Getenv("XDG_DATA_HOME"), filepath.Join(home, ".local", "share")), "sluice", "data"))
 }
 
 // HasUsers reports whether clients must log in.
@@ -177,12 +183,16 @@ func oneOf(field, value string, known []string) error {
 }
 
 func (c Config) validate() error {
-	faults := []error{c.Access.Validate(), c.Previews.validate(), c.Dispatch.validate(), c.validateLogins(), c.validateTelemetry(), c.HTTP.validate()}
+	faults := []error{
+		c.Access.Validate(), c.Previews.validate(), c.Dispatch.validate(), c.validateLogins(), c.validateTelemetry(),
+		c.HTTP.validate(),
+	}
 	for _, name := range c.Dispatch.Backends {
 		faults = append(faults, oneOf("dispatch.backends", name, Backends))
 	}
 	for name, price := range c.Prices {
-		if faults = append(faults, oneOf("prices", name, request.Backends)); min(price.Execution, price.Second, price.CPUSecond, price.GBSecond) < 0 {
+		faults = append(faults, oneOf("prices", name, request.Backends))
+		if min(price.Execution, price.Second, price.CPUSecond, price.GBSecond) < 0 {
 			faults = append(faults, fmt.Errorf("prices.%s: a price may not be negative", name))
 		}
 	}
@@ -191,7 +201,12 @@ func (c Config) validate() error {
 			faults = append(faults, fmt.Errorf("signing: %s is %w", suggest.Quote(key), err))
 		}
 	}
-	for field, value := range map[string]int{"dispatch.slots": c.Dispatch.Slots, "sessions.per_worker": c.Sessions.PerWorker, "max_backlog": c.MaxBacklog, "max_upload_mb": c.MaxUploadMB} {
+	for field, value := range map[string]int{
+		"dispatch.slots":      c.Dispatch.Slots,
+		"sessions.per_worker": c.Sessions.PerWorker,
+		"max_backlog":         c.MaxBacklog,
+		"max_upload_mb":       c.MaxUploadMB,
+	} {
 		if value < 1 {
 			faults = append(faults, fmt.Errorf("%s is %d, and must be at least 1", field, value))
 		}
@@ -214,9 +229,12 @@ func (c Config) validateLogins() error {
 	check := func(field string, login Login) {
 		switch person, _, _ := strings.Cut(login.Name, "+"); {
 		case person == "" || person == "anonymous" || strings.HasPrefix(login.Name, "sluice-") || strings.ContainsAny(login.Name, ": \t\n"):
-			faults = append(faults, fmt.Errorf(`%s: %q cannot be a name: it may not be empty or "anonymous", begin with "sluice-", or hold a space or colon`, field, login.Name))
+			faults = append(faults,
+				fmt.Errorf(`%s: %q cannot be a name: it may not be empty or "anonymous", begin with "sluice-", or hold a space or colon`,
+					field, login.Name))
 		case seen[login.Name]:
-			faults = append(faults, fmt.Errorf(`%s: the name %s is taken; a person's second login is written "%[2]s+something"`, field, login.Name))
+			faults = append(faults,
+				fmt.Errorf(`%s: the name %s is taken; a person's second login is written "%[2]s+something"`, field, login.Name))
 		case (login.PasswordEnv == "") == (login.PasswordFile == ""):
 			faults = append(faults, fmt.Errorf("%s: %s needs one of password_env and password_file", field, login.Name))
 		}

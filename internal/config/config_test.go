@@ -23,8 +23,12 @@ func load(t *testing.T, text string) (Config, error) {
 func TestAFileReadsTheSameHoweverItIsSaved(t *testing.T) {
 	const clean = "tenants:\n  acme:\n    users:\n      - {name: ada, password_env: P}\nretention:\n  output: 30d\n"
 	want := Default()
-	want.Tenants, want.Retention.Output = map[string]Tenant{"acme": {Users: []Login{{Name: "ada", PasswordEnv: "P"}}}}, 30*day
-	for _, text := range []string{clean, "\uFEFF" + clean, strings.ReplaceAll(clean, "\n", "\r\n"), strings.TrimSpace(clean), "---\n" + clean + "---\n"} {
+	want.Tenants = map[string]Tenant{"acme": {Users: []Login{{Name: "ada", PasswordEnv: "P"}}}}
+	want.Retention.Output = 30 * day
+	for _, text := range []string{
+		clean, "\uFEFF" + clean, strings.ReplaceAll(clean, "\n", "\r\n"), strings.TrimSpace(clean),
+		"---\n" + clean + "---\n",
+	} {
 		if got, err := load(t, text); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("%q: %+v, %v", text, got, err)
 		}

@@ -24,7 +24,8 @@ func (s Sessions) Key() ([]byte, error) {
 	// The key is bytes and is not decoded: any other reading would make saved sessions unreadable.
 	key := bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\uFEFF")))
 	if len(key) < shortest {
-		return nil, fmt.Errorf("sessions.key_file holds %d bytes, and needs %d: make one with `openssl rand -base64 32`", len(key), shortest)
+		return nil, fmt.Errorf("sessions.key_file holds %d bytes, and needs %d: make one with `openssl rand -base64 32`",
+			len(key), shortest)
 	}
 	return key, nil
 }

@@ -31,8 +31,11 @@ func (m Metrics) Token() (string, error) {
 
 func (c Config) validateTelemetry() error {
 	var faults []error
-	if collector, err := url.Parse(c.Tracing.Endpoint); c.Tracing.Endpoint != "" && (err != nil || (collector.Scheme != "http" && collector.Scheme != "https") || collector.Host == "" || collector.User != nil) {
-		faults = append(faults, errors.New("tracing.endpoint must be a URL such as http://127.0.0.1:4318, with no password: headers go in OTEL_EXPORTER_OTLP_HEADERS"))
+	collector, err := url.Parse(c.Tracing.Endpoint)
+	if c.Tracing.Endpoint != "" &&
+		(err != nil || (collector.Scheme != "http" && collector.Scheme != "https") || collector.Host == "" || collector.User != nil) {
+		faults = append(faults, errors.New("tracing.endpoint must be a URL such as http://127.0.0.1:4318, with no password: "+
+			"headers go in OTEL_EXPORTER_OTLP_HEADERS"))
 	}
 	if sample := c.Tracing.Sample; sample < 0 || sample > 1 || math.IsNaN(sample) {
 		faults = append(faults, fmt.Errorf("tracing.sample is %v, and must be from 0 to 1", sample))

@@ -70,8 +70,10 @@ func checkKeys(node *yaml.Node, t reflect.Type, path string) error {
 			inner = t.Elem()
 		case t.Kind() == reflect.Struct:
 			names, types := fieldsOf(t)
-			if inner = types[key.Value]; inner == nil {
-				return fmt.Errorf("line %d: there is no setting %s: %s", key.Line, suggest.Quote(path+key.Value), suggest.Hint(key.Value, names))
+			inner = types[key.Value]
+			if inner == nil {
+				return fmt.Errorf("line %d: there is no setting %s: %s",
+					key.Line, suggest.Quote(path+key.Value), suggest.Hint(key.Value, names))
 			}
 		}
 		if err := checkKeys(node.Content[i+1], inner, path+key.Value+"."); err != nil {

@@ -31,7 +31,9 @@ type Admission struct {
 
 // Record notes in an entry what the later stages need of the decision.
 func (a Admission) Record(entry *sluicev1.Entry) (err error) {
-	entry.Result.Grant, entry.HoldReasons, entry.HoldFor = a.Grant, a.Hold, durationpb.New(a.HoldFor)
+	entry.Result.Grant = a.Grant
+	entry.HoldReasons = a.Hold
+	entry.HoldFor = durationpb.New(a.HoldFor)
 	entry.AnalyzerSettings = map[string][]byte{}
 	for name, settings := range a.Settings {
 		if len(settings) > 0 && err == nil {

@@ -44,7 +44,8 @@ func Compare(ctx context.Context, was, now *Policy, entry *sluicev1.Entry, reque
 	origin, result := OriginOf(entry), entry.Result
 	claims := NewClaims(result.Id, result.User, result.Labels)
 
-	before, after := was.Admit(ctx, origin, request, facts.Deployment), now.Admit(ctx, origin, request, facts.Deployment)
+	before := was.Admit(ctx, origin, request, facts.Deployment)
+	after := now.Admit(ctx, origin, request, facts.Deployment)
 	differ("admission", before.outcome("admitted"), after.outcome("admitted"))
 	if before.Grant == nil || after.Grant == nil {
 		return differences, nil
@@ -54,7 +55,8 @@ func Compare(ctx context.Context, was, now *Policy, entry *sluicev1.Entry, reque
 		return differences, nil
 	}
 
-	placed, moved := was.Place(ctx, origin, request, before.Grant, facts), now.Place(ctx, origin, request, after.Grant, facts)
+	placed := was.Place(ctx, origin, request, before.Grant, facts)
+	moved := now.Place(ctx, origin, request, after.Grant, facts)
 	differ("placement", placed.outcome("on "+strings.Join(placed.Backends, ", ")), moved.outcome("on "+strings.Join(moved.Backends, ", ")))
 	if len(moved.Deny) > 0 {
 		return differences, nil
@@ -125,7 +127,14 @@ func (p *Policy) egressOutcome(ctx context.Context, origin Origin, claims Claims
 	ref := call.GetRef()
 	denials, err := p.Egress(ctx, origin, claims, access.Call{
 		Kind: call.Kind, Host: call.Host, Port: int(call.Port), Method: call.Method, Path: call.Path, Repository: call.Repository,
-		Ref: access.Ref{Name: ref.GetName(), Old: ref.GetOld(), New: ref.GetNew(), Force: ref.GetForce(), Delete: ref.GetDelete(), Tag: ref.GetTag()},
+		Ref: access.Ref{
+			Name:   ref.GetName(),
+			Old:    ref.GetOld(),
+			New:    ref.GetNew(),
+			Force:  ref.GetForce(),
+			Delete: ref.GetDelete(),
+			Tag:    ref.GetTag(),
+		},
 	})
 	if err != nil {
 		denials = []string{err.Error()}

@@ -80,7 +80,8 @@ func TestAnEndlessRuleMeetsTheDeadline(t *testing.T) {
 	some a in all_of; some b in all_of; some c in all_of
 	a + b + c < 0
 }`))
-	if got := p.Admit(t.Context(), acme, sampleRequest(), Deployment{}); got.Grant != nil || !strings.Contains(messages(got.Deny), "took longer than") {
+	got := p.Admit(t.Context(), acme, sampleRequest(), Deployment{})
+	if got.Grant != nil || !strings.Contains(messages(got.Deny), "took longer than") {
 		t.Fatalf("got %v", got.Deny)
 	}
 }
@@ -121,7 +122,9 @@ func TestWhatNoRuleGrantsIsDenied(t *testing.T) {
 	bundle := policies.Default()
 	delete(bundle, "access.rego")
 	request := sampleRequest()
-	request.Network, request.Secrets, request.Packages = []string{"api.example.com"}, []string{"KEY"}, []string{"numpy"}
+	request.Network = []string{"api.example.com"}
+	request.Secrets = []string{"KEY"}
+	request.Packages = []string{"numpy"}
 	request.Repo = &sluicev1.Repo{Url: "https://git.example.com/acme/app"}
 	if got := compiled(t, bundle).Admit(t.Context(), acme, request, Deployment{}); len(got.Deny) != 4 || got.Grant != nil {
 		t.Fatalf("got %v", got.Deny)
@@ -138,7 +141,8 @@ func TestTheClockIsThatOfTheRequest(t *testing.T) {
 func TestTextSentAsBase64IsSeenAsText(t *testing.T) {
 	p := compiled(t, with("team.rego", admissionFile+"warn contains input.request.stdin\nwarn contains input.request.files[_].text"))
 	request := sampleRequest()
-	request.StdinBase64, request.Files = []byte("a"), []*sluicev1.File{{Path: "f", Content: &sluicev1.File_Base64{Base64: []byte("b")}}}
+	request.StdinBase64 = []byte("a")
+	request.Files = []*sluicev1.File{{Path: "f", Content: &sluicev1.File_Base64{Base64: []byte("b")}}}
 	if got := p.Admit(t.Context(), acme, request, Deployment{}); messages(got.Warn) != "a; b" {
 		t.Fatalf("got %v", got.Warn)
 	}

@@ -253,10 +253,15 @@ func admissionInput(origin Origin, r *sluicev1.Request, deployment Deployment) A
 		Repo: Repo{r.Repo.GetUrl(), r.Repo.GetRef(), r.Repo.GetPush(), r.Repo.GetDiff(), r.Repo.GetPullRequest() != nil},
 	}
 	for _, file := range r.Files {
-		request.Files = append(request.Files, File{file.Path, text(file.GetText(), file.GetBase64()), file.GetObject(), cmp.Or(len(file.GetText()), len(file.GetBase64())), cmp.Or(file.Mode, file.DefaultMode, 0o644)})
+		request.Files = append(request.Files, File{
+			file.Path, text(file.GetText(), file.GetBase64()), file.GetObject(),
+			cmp.Or(len(file.GetText()), len(file.GetBase64())), cmp.Or(file.Mode, file.DefaultMode, 0o644),
+		})
 	}
 	credentials := &deployment.Credentials
-	credentials.Repositories, credentials.Secrets, credentials.Indexes = list(credentials.Repositories), list(credentials.Secrets), list(credentials.Indexes)
+	credentials.Repositories = list(credentials.Repositories)
+	credentials.Secrets = list(credentials.Secrets)
+	credentials.Indexes = list(credentials.Indexes)
 	deployment.Plugins = list(deployment.Plugins)
 	return AdmissionInput{origin, request, deployment}
 }

@@ -63,8 +63,9 @@ func (l limits) exceeded(request *sluicev1.Request) (deny []*sluicev1.Reason) {
 		{"cpus", "cpus", request.Cpus},
 	} {
 		if asked.value > l[asked.limit] {
-			deny = append(deny, pipeline.Reason(stageAdmission, "ceiling", "%s is %v and the ceiling is %v (%s in the policy's limits): ask for less",
-				asked.field, asked.value, l[asked.limit], asked.limit))
+			deny = append(deny,
+				pipeline.Reason(stageAdmission, "ceiling", "%s is %v and the ceiling is %v (%s in the policy's limits): ask for less",
+					asked.field, asked.value, l[asked.limit], asked.limit))
 		}
 	}
 	return deny

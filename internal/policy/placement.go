@@ -49,10 +49,17 @@ func (p *Policy) Place(ctx context.Context, origin Origin, request *sluicev1.Req
 	return decision
 }
 
-func (p *Policy) place(ctx context.Context, origin Origin, request *sluicev1.Request, grant *sluicev1.Grant, facts Facts) (Placement, error) {
+func (p *Policy) place(
+	ctx context.Context, origin Origin, request *sluicev1.Request, grant *sluicev1.Grant, facts Facts,
+) (Placement, error) {
 	a := *facts.Analysis
-	a.Findings, a.Capabilities, a.Imports, a.Packages = list(a.Findings), list(a.Capabilities), list(a.Imports), list(a.Packages)
-	a.Unanalyzed, a.Classes, a.Backends = list(a.Unanalyzed), list(a.Classes), list(a.Backends)
+	a.Findings = list(a.Findings)
+	a.Capabilities = list(a.Capabilities)
+	a.Imports = list(a.Imports)
+	a.Packages = list(a.Packages)
+	a.Unanalyzed = list(a.Unanalyzed)
+	a.Classes = list(a.Classes)
+	a.Backends = list(a.Backends)
 	var rules placementRules
 	input := PlacementInput{admissionInput(origin, request, facts.Deployment), granted(grant), map[string]string{}, a}
 	for _, backend := range a.Backends {
@@ -108,16 +115,24 @@ func (o offer) draw(id string) float64 {
 
 func nowhere(unfit []*sluicev1.Attempt) (reasons []*sluicev1.Reason) {
 	for _, attempt := range unfit {
-		reasons = append(reasons, pipeline.Reason(stagePlacement, "unsupported", "%s cannot enforce the grant: %s", attempt.Backend, attempt.Message))
+		reasons = append(reasons,
+			pipeline.Reason(stagePlacement, "unsupported", "%s cannot enforce the grant: %s", attempt.Backend, attempt.Message))
 	}
 	if len(reasons) == 0 {
-		reasons = append(reasons, pipeline.Reason(stagePlacement, "backend", "no worker has a back end that policy allows for this request"))
+		reasons = append(reasons,
+			pipeline.Reason(stagePlacement, "backend", "no worker has a back end that policy allows for this request"))
 	}
 	return reasons
 }
 
 func granted(grant *sluicev1.Grant) Granted {
-	g := Granted{Hosts: []string{}, UninspectedHosts: []string{}, Repositories: []string{}, Secrets: list(grant.Secrets), Packages: grant.Packages}
+	g := Granted{
+		Hosts:            []string{},
+		UninspectedHosts: []string{},
+		Repositories:     []string{},
+		Secrets:          list(grant.Secrets),
+		Packages:         grant.Packages,
+	}
 	for _, host := range grant.Hosts {
 		g.Hosts = append(g.Hosts, host.Host)
 		if !host.Inspect {

@@ -55,7 +55,8 @@ func TestWeightsShareExecutionsAndReplayTheSame(t *testing.T) {
 		request := sampleRequest()
 		request.Id = strconv.Itoa(i)
 		got := placed(t, p, request, true).Backends
-		if slices.Contains(got[1:], "local") || got[len(got)-1] != "docker" || (i < 20 && !slices.Equal(got, placed(t, again, request, true).Backends)) {
+		if slices.Contains(got[1:], "local") || got[len(got)-1] != "docker" ||
+			(i < 20 && !slices.Equal(got, placed(t, again, request, true).Backends)) {
 			t.Fatalf("execution %d got %v", i, got)
 		}
 		first[got[0]]++
@@ -79,7 +80,8 @@ func TestAGrantNeverGoesWhereItCannotBeEnforced(t *testing.T) {
 	} {
 		request, soft := sampleRequest(), why != "settings.soft_limits"
 		change(request)
-		if got := placed(t, failover, request, soft); !slices.Equal(got.Backends, []string{"gvisor"}) || !strings.Contains(got.Unfit[0].Message, why) {
+		if got := placed(t, failover, request, soft); !slices.Equal(got.Backends, []string{"gvisor"}) ||
+			!strings.Contains(got.Unfit[0].Message, why) {
 			t.Errorf("%s: got %v after %v", why, got.Backends, got.Unfit)
 		}
 		if got := placed(t, alone, request, soft); got.Backends != nil || !strings.Contains(messages(got.Deny), why) {
@@ -109,7 +111,8 @@ func TestTheExampleRoutes(t *testing.T) {
 	} {
 		request := sampleRequest()
 		request.Code = c.code
-		if got := p.Place(t.Context(), Origin{Tenant: c.tenant}, request, new(sluicev1.Grant), facts); strings.Join(got.Backends, " ") != c.want {
+		got := p.Place(t.Context(), Origin{Tenant: c.tenant}, request, new(sluicev1.Grant), facts)
+		if strings.Join(got.Backends, " ") != c.want {
 			t.Errorf("%d bytes from %s: got %v %v, want %s", len(c.code), c.tenant, got.Backends, got.Deny, c.want)
 		}
 	}
@@ -139,7 +142,8 @@ func TestAMistakeInARouteIsNamed(t *testing.T) {
 			t.Errorf("%s: got %v, want %s", route, err, want)
 		}
 	}
-	if _, err := Check(t.Context(), withSetting("no_fallback: [local]", "no_fallback: [locl]"), false); err == nil || !strings.Contains(err.Error(), `"local"`) {
+	if _, err := Check(t.Context(), withSetting("no_fallback: [local]", "no_fallback: [locl]"), false); err == nil ||
+		!strings.Contains(err.Error(), `"local"`) {
 		t.Errorf("a misspelt no_fallback: %v", err)
 	}
 }

@@ -83,7 +83,8 @@ func Check(ctx context.Context, bundle policies.Bundle, strict bool) (*Policy, e
 	}
 	// Evaluate a sample input, to find settings of the wrong type. An error from a built-in is ignored, since the
 	// sample may have caused it.
-	origin, sample := Origin{Tenant: "default"}, &sluicev1.Request{Language: "python", Code: "pass"}
+	origin := Origin{Tenant: "default"}
+	sample := &sluicev1.Request{Language: "python", Code: "pass"}
 	_, admission := p.admit(ctx, origin, sample, Deployment{})
 	_, placement := p.place(ctx, origin, sample, new(sluicev1.Grant), Facts{Analysis: new(Analysis)})
 	for _, err := range []error{admission, placement} {
@@ -109,7 +110,11 @@ type Verdict struct {
 
 // failed is the verdict when policy could not decide.
 func failed(stage string, err error) Verdict {
-	return Verdict{Deny: []*sluicev1.Reason{pipeline.Reason(stage, "policy-error", "the policy could not decide, so the request is denied: %.500v", err)}}
+	return Verdict{
+		Deny: []*sluicev1.Reason{
+			pipeline.Reason(stage, "policy-error", "the policy could not decide, so the request is denied: %.500v", err),
+		},
+	}
 }
 
 type verdictRules struct {

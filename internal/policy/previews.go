@@ -53,9 +53,11 @@ func grantPreviews(grant *sluicev1.Grant, rules []previewRule, request *sluicev1
 		case port == gatewayPort:
 			deny = append(deny, pipeline.Reason(stageAdmission, "previews", "port %d is the sandbox's own way out: serve on another", port))
 		case len(rules) == 0:
-			return append(deny, pipeline.Reason(stageAdmission, "previews", "previews are off: leave `expose` out, or have settings.previews.enabled set")), nil
+			return append(deny, pipeline.Reason(stageAdmission, "previews",
+				"previews are off: leave `expose` out, or have settings.previews.enabled set")), nil
 		default:
-			deny = append(deny, pipeline.Reason(stageAdmission, "previews", "port %d may not be exposed: use one of %v, or have it added to settings.previews.ports", port, ports))
+			deny = append(deny, pipeline.Reason(stageAdmission, "previews",
+				"port %d may not be exposed: use one of %v, or have it added to settings.previews.ports", port, ports))
 		}
 	}
 	return deny, nil

@@ -28,7 +28,8 @@ func TestWhichPortsMayBeExposed(t *testing.T) {
 	} {
 		request := sampleRequest()
 		request.Session, request.Expose = "s", []int32{c.port}
-		got := compiled(t, with("team.rego", admissionFile+c.rules)).Admit(t.Context(), acme, request, Deployment{Server: Server{c.development}})
+		got := compiled(t, with("team.rego", admissionFile+c.rules)).Admit(t.Context(),
+			acme, request, Deployment{Server: Server{c.development}})
 		if !strings.Contains(messages(got.Deny), c.denial) || got.Grant.GetPreviews().GetLifetime().AsDuration() != c.lifetime {
 			t.Errorf("%+v: got %v, %v", c, got.Deny, got.Grant.GetPreviews())
 		}

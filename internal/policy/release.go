@@ -12,7 +12,9 @@ const Opaque = "opaque"
 
 // Release returns a function that decides what happens to each finding at a place, on
 // its way to a destination. It remembers its answers, and is not safe for concurrent use.
-func (p *Policy) Release(ctx context.Context, origin Origin, claims Claims, destination, place string) func(scan.Finding) (scan.Action, error) {
+func (p *Policy) Release(
+	ctx context.Context, origin Origin, claims Claims, destination, place string,
+) func(scan.Finding) (scan.Action, error) {
 	const remembered = 10_000
 	path := ""
 	if place != destination && slices.Contains([]string{"artifact", "diff", "git-push"}, destination) {

@@ -49,14 +49,22 @@ func checkRoute(text []byte) error {
 	var r route
 	const names, flag = "a list of names", "true or false"
 	err := decodeFields(text, map[string]field{
-		"when": {&r.When, "a mapping"}, "order": {&r.Order, names}, "weights": {&r.Weights, "a number for each back end"}, "cheapest": {&r.Cheapest, flag},
+		"when":     {&r.When, "a mapping"},
+		"order":    {&r.Order, names},
+		"weights":  {&r.Weights, "a number for each back end"},
+		"cheapest": {&r.Cheapest, flag},
 	})
 	var languages []string
 	if err == nil && r.When != nil {
 		err = within("when", decodeFields(r.When, map[string]field{
-			"tenants": {new([]string), names}, "callers": {new([]string), names}, "templates": {new([]string), names}, "languages": {&languages, names},
-			"labels": {new(map[string]string), "a mapping to quoted text"}, "max_bytes": {new(uint64), "a whole number"},
-			"harmless": {new(bool), flag}, "names_backend": {new(bool), flag},
+			"tenants":       {new([]string), names},
+			"callers":       {new([]string), names},
+			"templates":     {new([]string), names},
+			"languages":     {&languages, names},
+			"labels":        {new(map[string]string), "a mapping to quoted text"},
+			"max_bytes":     {new(uint64), "a whole number"},
+			"harmless":      {new(bool), flag},
+			"names_backend": {new(bool), flag},
 		}))
 	}
 	if err != nil {
@@ -75,7 +83,8 @@ func checkRoute(text []byte) error {
 	case len(weights) > 0 && slices.Min(weights) < 0:
 		return errors.New("a weight may not be negative")
 	}
-	return errors.Join(within("order", among(r.Order, request.Backends)), within("weights must name back ends of its order", among(slices.Sorted(maps.Keys(r.Weights)), r.Order)))
+	return errors.Join(within("order", among(r.Order, request.Backends)),
+		within("weights must name back ends of its order", among(slices.Sorted(maps.Keys(r.Weights)), r.Order)))
 }
 
 // A field says where to decode a value to, and what form the value must have.

@@ -38,7 +38,12 @@ func schemaOf(t reflect.Type) map[string]any {
 }
 
 func TestThePublishedSchemasDescribeTheInputs(t *testing.T) {
-	for gate, input := range map[string]any{"admission": AdmissionInput{}, "placement": PlacementInput{}, "egress": EgressInput{}, "release": ReleaseInput{}} {
+	for gate, input := range map[string]any{
+		"admission": AdmissionInput{},
+		"placement": PlacementInput{},
+		"egress":    EgressInput{},
+		"release":   ReleaseInput{},
+	} {
 		schema := schemaOf(reflect.TypeOf(input))
 		schema["title"] = "The input of sluice." + gate
 		want, err := json.MarshalIndent(schema, "", "  ")

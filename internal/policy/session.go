@@ -28,7 +28,12 @@ type Session struct {
 // SessionOf returns what a journal entry says of its session.
 func SessionOf(entry *sluicev1.Entry) Session {
 	turn := entry.Turn
-	session := Session{Turn: entry.Result.Turn, Open: turn.GetOpenedAt() != nil, Others: int(turn.GetSessions()), Snapshots: int(turn.GetSnapshots())}
+	session := Session{
+		Turn:      entry.Result.Turn,
+		Open:      turn.GetOpenedAt() != nil,
+		Others:    int(turn.GetSessions()),
+		Snapshots: int(turn.GetSnapshots()),
+	}
 	if session.Open {
 		session.AgeSeconds = entry.Result.AcceptedAt.AsTime().Sub(turn.OpenedAt.AsTime()).Seconds()
 	}
@@ -46,7 +51,9 @@ type sessionRule struct {
 }
 
 // grantSession bounds a turn's session, or says why the turn is denied.
-func grantSession(grant *sluicev1.Grant, rules []sessionRule, request *sluicev1.Request, session Session) (deny []*sluicev1.Reason, err error) {
+func grantSession(
+	grant *sluicev1.Grant, rules []sessionRule, request *sluicev1.Request, session Session,
+) (deny []*sluicev1.Reason, err error) {
 	refuse := func(rule, format string, args ...any) {
 		deny = append(deny, pipeline.Reason(stageAdmission, rule, format, args...))
 	}
@@ -78,17 +85,22 @@ func grantSession(grant *sluicev1.Grant, rules []sessionRule, request *sluicev1.
 	}
 	seconds := func(n float64) time.Duration { return time.Duration(n * float64(time.Second)) }
 	grant.Session = &sluicev1.SessionGrant{
-		Idle: durationpb.New(seconds(idle)), Lifetime: durationpb.New(seconds(min(lifetime, longest))), MaxLifetime: durationpb.New(seconds(longest)),
-		Pause: !slices.ContainsFunc(rules, func(r sessionRule) bool { return r.Pause != nil && !*r.Pause }),
+		Idle:        durationpb.New(seconds(idle)),
+		Lifetime:    durationpb.New(seconds(min(lifetime, longest))),
+		MaxLifetime: durationpb.New(seconds(longest)),
+		Pause:       !slices.ContainsFunc(rules, func(r sessionRule) bool { return r.Pause != nil && !*r.Pause }),
 	}
 	if float64(session.Others) >= sessions {
-		refuse("sessions", "the tenant has %d other sessions and may have %v in all: close one, or have settings.sessions.per_tenant raised", session.Others, sessions)
+		refuse("sessions", "the tenant has %d other sessions and may have %v in all: "+
+			"close one, or have settings.sessions.per_tenant raised", session.Others, sessions)
 	}
 	if request.Snapshot != "" && float64(session.Snapshots) >= snapshots {
-		refuse("snapshots", "the tenant has %d snapshots and may have %v: discard one, or have settings.sessions.snapshots_per_tenant raised", session.Snapshots, snapshots)
+		refuse("snapshots", "the tenant has %d snapshots and may have %v: "+
+			"discard one, or have settings.sessions.snapshots_per_tenant raised", session.Snapshots, snapshots)
 	}
 	if left := longest - session.AgeSeconds; request.Extend != nil && request.Extend.AsDuration().Seconds() > left {
-		refuse("ceiling", "extend is %s and the session may last for %s more: ask for less, or have settings.sessions.max_lifetime_seconds raised",
+		refuse("ceiling",
+			"extend is %s and the session may last for %s more: ask for less, or have settings.sessions.max_lifetime_seconds raised",
 			request.Extend.AsDuration(), seconds(max(left, 0)).Truncate(time.Second))
 	}
 	return deny, nil

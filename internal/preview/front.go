@@ -42,7 +42,11 @@ func NewFront(conn *nats.Conn, base Base) *Front {
 	f := &Front{conn: conn, base: base, inFlight: map[string]int{}}
 	f.life, f.stop = context.WithCancel(context.Background())
 	f.transport = &http.Transport{
-		DisableCompression: true, MaxConnsPerHost: maxTunnels - 8, MaxIdleConnsPerHost: 6, IdleConnTimeout: 20 * time.Second, WriteBufferSize: 32 << 10,
+		DisableCompression:  true,
+		MaxConnsPerHost:     maxTunnels - 8,
+		MaxIdleConnsPerHost: 6,
+		IdleConnTimeout:     20 * time.Second,
+		WriteBufferSize:     32 << 10,
 		DialContext: func(_ context.Context, _, address string) (net.Conn, error) {
 			id, _, _ := strings.Cut(address, ":")
 			return dial(f.life, conn, id)
@@ -119,7 +123,8 @@ func (f *Front) enter(token string) bool {
 func (f *Front) leave(token string) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.inFlight[token]--; f.inFlight[token] == 0 {
+	f.inFlight[token]--
+	if f.inFlight[token] == 0 {
 		delete(f.inFlight, token)
 	}
 }
@@ -136,7 +141,10 @@ func Reorigin(header http.Header, from, to string, names ...string) {
 // confine sets a response's headers so that it cannot affect another host, is not cached beyond its preview, and
 // does not leak its URL.
 func confine(header http.Header) {
-	for _, name := range []string{"Alt-Svc", "Clear-Site-Data", "Nel", "Report-To", "Strict-Transport-Security", "Expires", "Cdn-Cache-Control", "Surrogate-Control"} {
+	for _, name := range []string{
+		"Alt-Svc", "Clear-Site-Data", "Nel", "Report-To", "Strict-Transport-Security", "Expires", "Cdn-Cache-Control",
+		"Surrogate-Control",
+	} {
 		header.Del(name)
 	}
 	for name := range header {

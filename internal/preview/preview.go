@@ -58,7 +58,8 @@ var (
 // Check reports a base of the wrong form.
 func (b Base) Check() error {
 	u, err := url.Parse(string(b))
-	if err != nil || (u.Scheme != "https" && u.Scheme != "http") || !domainForm.MatchString(u.Hostname()) || strings.TrimSuffix(string(b), "/") != u.Scheme+"://"+u.Host {
+	if err != nil || (u.Scheme != "https" && u.Scheme != "http") || !domainForm.MatchString(u.Hostname()) ||
+		strings.TrimSuffix(string(b), "/") != u.Scheme+"://"+u.Host {
 		return fmt.Errorf("write it in lower case as https://*.DOMAIN or https://*.DOMAIN:PORT, and not %q", string(b))
 	}
 	return nil

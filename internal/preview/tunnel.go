@@ -98,11 +98,13 @@ func (t *tunnel) receive(msg *nats.Msg) {
 		return
 	default:
 	}
-	kind, inOrder := frameEnd, len(msg.Data) >= headerSize && binary.BigEndian.Uint64(msg.Data[1:]) == t.received
+	kind := frameEnd
+	inOrder := len(msg.Data) >= headerSize && binary.BigEndian.Uint64(msg.Data[1:]) == t.received
 	if inOrder {
 		kind = msg.Data[0]
 	}
-	if t.received++; t.received == 1 {
+	t.received++
+	if t.received == 1 {
 		t.answer <- kind
 	}
 	t.expect(silence)

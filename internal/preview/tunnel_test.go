@@ -77,7 +77,8 @@ func TestALostFrameEndsATunnel(t *testing.T) {
 	conn := connect(t)
 	end, err := newTunnel(t.Context(), conn, "own", "peer")
 	must(t, err)
-	must(t, errors.Join(conn.Publish("own", frame(frameData, 0, []byte("first"))), conn.Publish("own", frame(frameData, 2, []byte("third")))))
+	must(t, errors.Join(conn.Publish("own", frame(frameData, 0, []byte("first"))),
+		conn.Publish("own", frame(frameData, 2, []byte("third")))))
 	if got, err := io.ReadAll(end.near); string(got) != "first" || err != nil {
 		t.Errorf("got %q, %v", got, err)
 	}
@@ -89,14 +90,16 @@ func TestALostFrameEndsATunnel(t *testing.T) {
 func TestTheFormOfABase(t *testing.T) {
 	for _, base := range []Base{"https://*.preview.example.net", "https://*.preview.example.net:8443/"} {
 		url := base.URL("token")
-		if base.Check() != nil || !base.Claims("token.preview.example.net") || base.Claims("preview.example.net") || base.Claims("notpreview.example.net") ||
+		if base.Check() != nil || !base.Claims("token.preview.example.net") ||
+			base.Claims("preview.example.net") || base.Claims("notpreview.example.net") ||
 			!strings.HasPrefix(url, "https://token.preview.example.net") || strings.Count(url, "/") != 3 {
 			t.Errorf("%s gives %s, %v", base, url, base.Check())
 		}
 	}
 	for _, base := range []Base{
 		"*.example.net", "https://example.net", "https://*", "https://*-a.example.net", "https://a.*.example.net", "https://*.Example.net",
-		"https://*.example.net/previews", "https://*.example.net?a", "https://me@*.example.net", "ftp://*.example.net", "https://*.example.net.",
+		"https://*.example.net/previews", "https://*.example.net?a", "https://me@*.example.net", "ftp://*.example.net",
+		"https://*.example.net.",
 	} {
 		if base.Check() == nil {
 			t.Errorf("%s was accepted", base)

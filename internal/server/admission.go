@@ -42,8 +42,15 @@ func (s *Server) startAdmission(ctx context.Context, st *store.Store, loadPolicy
 	}
 	s.onClose(ledger.Close)
 	operators := &admin.Server{
-		Store: st, Ledger: ledger, Policies: s.policies, Host: s.host, Log: s.Log,
-		PolicyKeys: s.Config.Signing.PolicyKeys, PluginKeys: s.Config.Signing.PluginKeys, Languages: s.languages, Development: s.development(),
+		Store:       st,
+		Ledger:      ledger,
+		Policies:    s.policies,
+		Host:        s.host,
+		Log:         s.Log,
+		PolicyKeys:  s.Config.Signing.PolicyKeys,
+		PluginKeys:  s.Config.Signing.PluginKeys,
+		Languages:   s.languages,
+		Development: s.development(),
 	}
 	if err := s.startPolicy(ctx, operators, first); err != nil {
 		return err
@@ -138,7 +145,8 @@ func (s *Server) followPolicy(ctx context.Context, operators *admin.Server, hand
 		bundle, err := policies.Load(s.PolicyDir)
 		now := bundle.Digest()
 		settled := now == before
-		if before = now; !settled || now == handled {
+		before = now
+		if !settled || now == handled {
 			continue
 		}
 		var compiled *policy.Policy
@@ -171,7 +179,8 @@ func (s *Server) auditKey(clustered bool) (key ed25519.PrivateKey, err error) {
 		}
 	}
 	if clustered {
-		return nil, errors.New("on a cluster every admission process must sign the audit log with the same key: put audit.key in the --credentials folder, or set signing.audit_key_file")
+		return nil, errors.New("on a cluster every admission process must sign the audit log with the same key: " +
+			"put audit.key in the --credentials folder, or set signing.audit_key_file")
 	}
 	path := filepath.Join(s.DataDir, "audit.key")
 	if err := os.MkdirAll(s.DataDir, 0o700); err != nil {

@@ -29,7 +29,9 @@ func (s *Server) newAnnouncer(st *store.Store, worker store.Worker, backends []s
 	a := &announcer{s, st, worker, backends, map[string]*failover.Health{}, map[string]string{}}
 	for _, backend := range backends {
 		name := backend.Info().Name
-		a.health[name] = &failover.Health{Backend: name, Store: st, Slots: s.Config.Dispatch.Slots, Wait: time.Duration(s.Config.Dispatch.WorkerWait)}
+		a.health[name] = &failover.Health{
+			Backend: name, Store: st, Slots: s.Config.Dispatch.Slots, Wait: time.Duration(s.Config.Dispatch.WorkerWait),
+		}
 	}
 	return a
 }
@@ -38,9 +40,18 @@ func (a *announcer) describe(taking bool) (described []store.Backend) {
 	for _, backend := range a.backends {
 		info := backend.Info()
 		described = append(described, store.Backend{
-			Name: info.Name, Isolation: info.Isolation, Runtime: info.Runtime, SoftLimits: info.SoftLimits, Hosted: info.Hosted, Region: a.region(info),
-			MaxMemoryMB: info.MaxMemoryMB, MaxCPUs: info.MaxCPUs, MaxSeconds: info.MaxLifetime.Seconds(),
-			Price: a.Config.Prices[info.Name], Up: taking, Trouble: a.health[info.Name].Trouble(),
+			Name:        info.Name,
+			Isolation:   info.Isolation,
+			Runtime:     info.Runtime,
+			SoftLimits:  info.SoftLimits,
+			Hosted:      info.Hosted,
+			Region:      a.region(info),
+			MaxMemoryMB: info.MaxMemoryMB,
+			MaxCPUs:     info.MaxCPUs,
+			MaxSeconds:  info.MaxLifetime.Seconds(),
+			Price:       a.Config.Prices[info.Name],
+			Up:          taking,
+			Trouble:     a.health[info.Name].Trouble(),
 		})
 	}
 	return described
@@ -71,7 +82,8 @@ func (a *announcer) announce(ctx context.Context, taking bool) error {
 		if warm, ok := backend.(*pool.Pool); ok {
 			stats := warm.Stats()
 			if name := warm.Info().Name; stats.LastError != a.poolFaults[name] {
-				if a.poolFaults[name] = stats.LastError; stats.LastError != "" {
+				a.poolFaults[name] = stats.LastError
+				if stats.LastError != "" {
 					a.Log.Warn("the warm pool cannot be kept filled", "backend", name, "error", stats.LastError)
 				}
 			}
@@ -87,7 +99,8 @@ func (a *announcer) follow(ctx context.Context, drained <-chan struct{}) {
 	for tick, closing, last := time.Tick(announceGap), ctx.Done(), time.Now(); !a.worker.Stopped; {
 		select {
 		case <-tick:
-			if time.Since(last) < store.Heartbeat && slices.Equal(a.worker.Backends, a.describe(ctx.Err() == nil)) && slices.Equal(a.worker.InFlight, a.inFlight()) {
+			if time.Since(last) < store.Heartbeat && slices.Equal(a.worker.Backends, a.describe(ctx.Err() == nil)) &&
+				slices.Equal(a.worker.InFlight, a.inFlight()) {
 				continue
 			}
 		case <-closing:

@@ -33,10 +33,13 @@ func OpenBackend(name string, c config.Dispatch, shared *templates.Store) (sandb
 	case "gvisor":
 		return gvisor.New(gvisor.Config{StateDir: c.StateDir, Agent: c.Agent, Runsc: c.Runsc, Templates: shared})
 	case "docker":
-		c.Docker.Agent, c.Docker.StateDir, c.Docker.Templates = cmp.Or(c.Docker.Agent, c.Agent), cmp.Or(c.Docker.StateDir, c.StateDir), shared
+		c.Docker.Agent = cmp.Or(c.Docker.Agent, c.Agent)
+		c.Docker.StateDir = cmp.Or(c.Docker.StateDir, c.StateDir)
+		c.Docker.Templates = shared
 		return docker.New(c.Docker)
 	case "firecracker":
-		c.Firecracker.Agent, c.Firecracker.Templates = cmp.Or(c.Firecracker.Agent, c.Agent), shared
+		c.Firecracker.Agent = cmp.Or(c.Firecracker.Agent, c.Agent)
+		c.Firecracker.Templates = shared
 		return firecracker.New(c.Firecracker)
 	case "e2b":
 		return e2b.New(c.E2B)
@@ -65,7 +68,8 @@ func (s *Server) openBackends() (backends []sandboxes.Backend, err error) {
 		}
 		backend, err := OpenBackend(name, s.Config.Dispatch, s.templates)
 		if err != nil {
-			return nil, fmt.Errorf("back end %s: %w (`sluice doctor` tries each; dispatch.backends in the configuration chooses them)", name, err)
+			return nil, fmt.Errorf("back end %s: %w (`sluice doctor` tries each; dispatch.backends in the configuration chooses them)",
+				name, err)
 		}
 		// Only the strongest back end, which the default policy picks, is kept warm when idle.
 		pooled, err := s.withPool(backend, len(backends) == 0)

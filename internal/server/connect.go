@@ -42,7 +42,8 @@ func (s *Server) open(ctx context.Context, stage string) (*store.Store, error) {
 	go func() {
 		select {
 		case err := <-s.violations:
-			cancel(fmt.Errorf("this login may not act as the %s stage: give --credentials with that stage's login; after an upgrade, run `sluice cluster renew`: %w", stage, err))
+			cancel(fmt.Errorf("this login may not act as the %s stage: give --credentials with that stage's login; "+
+				"after an upgrade, run `sluice cluster renew`: %w", stage, err))
 		case <-ctx.Done():
 		}
 	}()
@@ -55,7 +56,8 @@ func (s *Server) open(ctx context.Context, stage string) (*store.Store, error) {
 			s.monitor.stores = append(s.monitor.stores, st)
 			return st, nil
 		case ctx.Err() != nil:
-		case errors.Is(err, jetstream.ErrStreamNotFound), errors.Is(err, jetstream.ErrBucketNotFound), errors.Is(err, jetstream.ErrKeyNotFound):
+		case errors.Is(err, jetstream.ErrStreamNotFound),
+			errors.Is(err, jetstream.ErrBucketNotFound), errors.Is(err, jetstream.ErrKeyNotFound):
 			awaited = "waiting for an admission stage to create the streams"
 		case clustered && store.Unavailable(err):
 			awaited = "waiting for the NATS cluster to have its nodes and leaders"
@@ -73,12 +75,14 @@ func (s *Server) open(ctx context.Context, stage string) (*store.Store, error) {
 // connect waits for a server that is not up yet, so that processes can start in any order.
 func (s *Server) connect(ctx context.Context, stage string) (*nats.Conn, error) {
 	options := []nats.Option{
-		nats.Name("sluice " + stage), nats.MaxReconnects(-1), nats.ReconnectWait(250 * time.Millisecond), nats.IgnoreAuthErrorAbort(), nats.ErrorHandler(s.natsError),
+		nats.Name("sluice " + stage), nats.MaxReconnects(-1), nats.ReconnectWait(250 * time.Millisecond),
+		nats.IgnoreAuthErrorAbort(), nats.ErrorHandler(s.natsError),
 	}
 	if s.embedded != nil {
 		return s.embedded.Connect(stage, options...)
 	}
-	options = append(options, nats.PingInterval(3*time.Second), nats.MaxPingsOutstanding(3), nats.ReconnectJitter(100*time.Millisecond, 250*time.Millisecond),
+	options = append(options, nats.PingInterval(3*time.Second), nats.MaxPingsOutstanding(3),
+		nats.ReconnectJitter(100*time.Millisecond, 250*time.Millisecond),
 		nats.ReconnectHandler(func(conn *nats.Conn) {
 			s.Log.Info("connected to NATS again", "stage", stage, "node", conn.ConnectedServerName())
 		}))
@@ -162,9 +166,11 @@ func (s *Server) checkExposure(admission *store.Store) error {
 	switch {
 	case err != nil || broker.IsLoopback(host):
 	case s.embedded != nil && !s.Config.HasUsers() && len(s.Config.Operators) == 0:
-		return fmt.Errorf("--http %s is open to the network, and there are no logins: listen on 127.0.0.1, or add users under `tenants` in the configuration", s.HTTP)
+		return fmt.Errorf("--http %s is open to the network, and there are no logins: "+
+			"listen on 127.0.0.1, or add users under `tenants` in the configuration", s.HTTP)
 	case s.embedded == nil && admission != nil && !admission.Conn.AuthRequired():
-		return fmt.Errorf("--http %s is open to the network, and %s asks for no login: listen on 127.0.0.1, or set it up with `sluice cluster init`", s.HTTP, s.Remote)
+		return fmt.Errorf("--http %s is open to the network, and %s asks for no login: "+
+			"listen on 127.0.0.1, or set it up with `sluice cluster init`", s.HTTP, s.Remote)
 	}
 	return nil
 }

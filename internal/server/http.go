@@ -115,7 +115,8 @@ func (s *Server) serveHTTP() error {
 			return fmt.Errorf("http.cert_file and http.key_file: %w", err)
 		}
 		server.TLSConfig = &tls.Config{Certificates: []tls.Certificate{certificate}}
-		scheme, serve = "https://", func(listener net.Listener) error { return server.ServeTLS(listener, "", "") }
+		scheme = "https://"
+		serve = func(listener net.Listener) error { return server.ServeTLS(listener, "", "") }
 	}
 	s.web.addr, s.web.url = listener.Addr(), scheme+listener.Addr().String()
 	s.monitorRoutes(routes)
@@ -151,7 +152,9 @@ func (s *Server) callerRoutes(routes *http.ServeMux) (disconnect func()) {
 	s.web.console = s.web.url + console.Path
 	// When operators have logins, no sign-in link is made: anyone who read the log could bypass them.
 	if s.embedded != nil && auth.Loopback && len(s.Config.Operators) == 0 {
-		s.web.console = s.web.url + pages.Link("sluice-"+adminapi.Admin, func() (*nats.Conn, error) { return s.embedded.Connect(adminapi.Admin) })
+		s.web.console = s.web.url + pages.Link("sluice-"+adminapi.Admin, func() (*nats.Conn, error) {
+			return s.embedded.Connect(adminapi.Admin)
+		})
 	}
 	return func() { api.Close(); pages.Close() }
 }

@@ -24,13 +24,15 @@ type monitor struct {
 // startMonitor comes before the stages, so that it closes after them and sends their last spans.
 func (s *Server) startMonitor(ctx context.Context) (err error) {
 	m := s.monitor
-	if m.Recorder = telemetry.New(s.Log); s.Only != nil {
+	m.Recorder = telemetry.New(s.Log)
+	if s.Only != nil {
 		return nil
 	}
 	if m.token, err = s.Config.Metrics.Token(); err != nil {
 		return err
 	}
-	if m.Tracer, err = telemetry.NewTracer(ctx, s.Config.Tracing.Endpoint, s.Config.Tracing.Sample, s.Config.Dispatch.Name, s.Log); m.Tracer != nil {
+	if m.Tracer, err = telemetry.NewTracer(ctx, s.Config.Tracing.Endpoint,
+		s.Config.Tracing.Sample, s.Config.Dispatch.Name, s.Log); m.Tracer != nil {
 		s.onClose(m.Tracer.Close)
 	}
 	return err

@@ -156,8 +156,15 @@ func (s *Server) background(work func(context.Context)) {
 
 func (s *Server) runner(ctx context.Context, st *store.Store, step string, stage pipeline.Stage, slots int) {
 	pipeline.Run(ctx, st.Journal, pipeline.Config{
-		Step: step, Stage: s.monitor.Stage(step, stage, slots), Slots: slots, Tenants: st.Registry.Tenants(ctx), Worker: s.Config.Dispatch.Name,
-		Lease: time.Duration(s.Config.Dispatch.Lease), Drain: time.Duration(s.Config.Dispatch.Drain), Observe: s.monitor.Handled, Log: s.Log,
+		Step:    step,
+		Stage:   s.monitor.Stage(step, stage, slots),
+		Slots:   slots,
+		Tenants: st.Registry.Tenants(ctx),
+		Worker:  s.Config.Dispatch.Name,
+		Lease:   time.Duration(s.Config.Dispatch.Lease),
+		Drain:   time.Duration(s.Config.Dispatch.Drain),
+		Observe: s.monitor.Handled,
+		Log:     s.Log,
 	})
 }
 

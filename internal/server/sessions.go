@@ -14,7 +14,13 @@ import (
 func (s *Server) startSessions(st *store.Store, ledger *audit.Ledger) *sessions.Manager {
 	manager := &sessions.Manager{Store: st, Keep: time.Duration(s.Config.Retention.Snapshots)}
 	if s.Only == nil {
-		reconciler := &sessions.Reconciler{Manager: manager, Ledger: ledger, Lease: time.Duration(s.Config.Dispatch.Lease), Name: s.Config.Dispatch.Name, Log: s.Log}
+		reconciler := &sessions.Reconciler{
+			Manager: manager,
+			Ledger:  ledger,
+			Lease:   time.Duration(s.Config.Dispatch.Lease),
+			Name:    s.Config.Dispatch.Name,
+			Log:     s.Log,
+		}
 		s.background(reconciler.Run)
 	}
 	return manager

@@ -29,7 +29,8 @@ func (s *Server) startAnalysis(_ context.Context, st *store.Store) error {
 }
 
 func (s *Server) openAnalyzers(ctx context.Context) (err error) {
-	if s.host = s.Host; s.host != nil {
+	s.host = s.Host
+	if s.host != nil {
 		return nil
 	}
 	limits := s.Config.Analysis
@@ -101,8 +102,15 @@ func (s *Server) startDispatch(ctx context.Context, st *store.Store) error {
 	for _, backend := range backends {
 		info := backend.Info()
 		stages[info.Name], err = dispatch.New(ctx, dispatch.Config{
-			Store: st, Policies: s.policies, Gateway: gateway, Backend: backend, Health: announcer.health[info.Name], Sessions: manager, Log: s.Log,
-			Price: s.Config.Prices[info.Name], DLPTimeout: time.Duration(s.Config.Dispatch.DLPWait),
+			Store:      st,
+			Policies:   s.policies,
+			Gateway:    gateway,
+			Backend:    backend,
+			Health:     announcer.health[info.Name],
+			Sessions:   manager,
+			Log:        s.Log,
+			Price:      s.Config.Prices[info.Name],
+			DLPTimeout: time.Duration(s.Config.Dispatch.DLPWait),
 		})
 		if err != nil {
 			return err

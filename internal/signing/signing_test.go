@@ -19,7 +19,12 @@ func TestASignatureIsForOneKindAndDigest(t *testing.T) {
 	if err := trusted.Verify("policy", "sha256:a", signature); err != nil {
 		t.Fatal(err)
 	}
-	for _, other := range [][3]string{{"plugin", "sha256:a", signature}, {"policy", "sha256:b", signature}, {"policy", "sha256:a", ""}, {"policy", "sha256:a", "?"}} {
+	for _, other := range [][3]string{
+		{"plugin", "sha256:a", signature},
+		{"policy", "sha256:b", signature},
+		{"policy", "sha256:a", ""},
+		{"policy", "sha256:a", "?"},
+	} {
 		if trusted.Verify(other[0], other[1], other[2]) == nil {
 			t.Errorf("%q was accepted", other)
 		}

@@ -86,7 +86,14 @@ func queues(st *store.Store, ledger *audit.Ledger, maxBacklog int) scrape {
 	workers := gauge("sluice_workers", "Dispatch workers that are taking work for a back end.", "backend")
 	return func(report report) {
 		// An empty queue is reported too, or nothing would scale down.
-		depths, ages := map[string]int{pipeline.StepAdmission: 0, pipeline.StepAnalysis: 0, pipeline.StepHeld: 0, pipeline.StepTurn: 0, pipeline.StepRunning: 0}, map[string]time.Duration{}
+		depths := map[string]int{
+			pipeline.StepAdmission: 0,
+			pipeline.StepAnalysis:  0,
+			pipeline.StepHeld:      0,
+			pipeline.StepTurn:      0,
+			pipeline.StepRunning:   0,
+		}
+		ages := map[string]time.Duration{}
 		for _, backend := range st.Workers.Backends() {
 			depths[pipeline.DispatchStep(backend.Name)] = 0
 			report(workers, float64(st.Workers.Count(backend.Name)), backend.Name)

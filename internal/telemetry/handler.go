@@ -14,7 +14,8 @@ func (r *Recorder) Handler(token string, local func(*http.Request) bool) http.Ha
 	return http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		switch {
 		case token == "" && !local(request):
-			http.Error(w, "off loopback or through a proxy, metrics need a token: set metrics.token_file or metrics.token_env", http.StatusForbidden)
+			http.Error(w,
+				"off loopback or through a proxy, metrics need a token: set metrics.token_file or metrics.token_env", http.StatusForbidden)
 		case token != "" && subtle.ConstantTimeCompare([]byte(request.Header.Get("Authorization")), []byte("Bearer "+token)) != 1:
 			w.Header().Set("WWW-Authenticate", "Bearer")
 			http.Error(w, "send the metrics token as a bearer token", http.StatusUnauthorized)

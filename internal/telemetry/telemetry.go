@@ -38,7 +38,8 @@ type Recorder struct {
 // New returns a recorder with no tracer.
 func New(log *slog.Logger) *Recorder {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), collectors.NewBuildInfoCollector())
+	registry.MustRegister(collectors.NewGoCollector(),
+		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), collectors.NewBuildInfoCollector())
 	with := promauto.With(registry)
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
 		return with.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
@@ -47,11 +48,14 @@ func New(log *slog.Logger) *Recorder {
 		return with.NewGaugeVec(prometheus.GaugeOpts{Name: name, Help: help}, []string{"step"})
 	}
 	seconds := func(name, help string, labels ...string) *prometheus.HistogramVec {
-		return with.NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: prometheus.ExponentialBuckets(0.001, 2.5, 16)}, labels)
+		return with.NewHistogramVec(prometheus.HistogramOpts{
+			Name: name, Help: help, Buckets: prometheus.ExponentialBuckets(0.001, 2.5, 16),
+		}, labels)
 	}
 	return &Recorder{
 		registry: registry, log: log,
-		handled:     seconds("sluice_stage_seconds", "Time that a stage spent on an execution, or DLP on a piece of output.", "step", "outcome"),
+		handled: seconds("sluice_stage_seconds",
+			"Time that a stage spent on an execution, or DLP on a piece of output.", "step", "outcome"),
 		lasted:      seconds("sluice_execution_seconds", "Time from acceptance to the final result.", "backend"),
 		busy:        gauge("sluice_stage_busy", "Executions that this process is handling."),
 		slots:       gauge("sluice_stage_slots", "Executions that this process can handle at once."),
@@ -94,7 +98,8 @@ func (w *watched) Handle(ctx context.Context, x *pipeline.Execution) error {
 	if w.Tracer != nil {
 		failed := err != nil && !errors.As(err, new(pipeline.Later)) && !errors.Is(err, pipeline.ErrConflict)
 		w.Tracer.child(identify(x), span{name: w.step, began: began, failed: failed, attributes: append(describe(x),
-			attribute.String("sluice.next", x.Step), attribute.Float64("sluice.queued_ms", pipeline.Milliseconds(max(began.Sub(queued), 0))))})
+			attribute.String("sluice.next", x.Step), attribute.Float64("sluice.queued_ms",
+				pipeline.Milliseconds(max(began.Sub(queued), 0))))})
 	}
 	return err
 }
@@ -118,9 +123,11 @@ func (r *Recorder) Scanned(request *innerv1.ScanRequest, response *innerv1.ScanR
 	r.Handled(stepDLP, outcome, time.Since(began))
 	r.scanned.Add(float64(response.Consumed))
 	if r.Tracer != nil {
-		r.Tracer.child(identity{request.Tenant, request.Id, request.AcceptedUnixNano}, span{name: stepDLP, began: began, failed: response.Error != "", attributes: []attribute.KeyValue{
-			attribute.String("sluice.outcome", outcome), attribute.Int64("sluice.bytes", response.Consumed), attribute.Int("sluice.detections", len(response.Detections)),
-		}})
+		r.Tracer.child(identity{request.Tenant, request.Id, request.AcceptedUnixNano},
+			span{name: stepDLP, began: began, failed: response.Error != "", attributes: []attribute.KeyValue{
+				attribute.String("sluice.outcome", outcome), attribute.Int64("sluice.bytes", response.Consumed),
+				attribute.Int("sluice.detections", len(response.Detections)),
+			}})
 	}
 }
 
@@ -148,7 +155,13 @@ func (r *Recorder) Ended(x *pipeline.Execution) {
 	}
 	if r.Tracer != nil {
 		failed := result.Status == sluicev1.Status_STATUS_ERROR || result.Status == sluicev1.Status_STATUS_INTERRUPTED
-		r.Tracer.root(identify(x), span{name: "execution", began: result.AcceptedAt.AsTime(), ended: result.FinishedAt.AsTime(), failed: failed, attributes: describe(x)})
+		r.Tracer.root(identify(x), span{
+			name:       "execution",
+			began:      result.AcceptedAt.AsTime(),
+			ended:      result.FinishedAt.AsTime(),
+			failed:     failed,
+			attributes: describe(x),
+		})
 	}
 	if r.log.Enabled(context.Background(), slog.LevelDebug) {
 		traceID, _ := identify(x).ids()
@@ -159,7 +172,10 @@ func (r *Recorder) Ended(x *pipeline.Execution) {
 
 func describe(x *pipeline.Execution) []attribute.KeyValue {
 	result := x.Result
-	attributes := []attribute.KeyValue{attribute.String("sluice.status", result.Status.Name()), attribute.String("sluice.policy_revision", result.PolicyRevision)}
+	attributes := []attribute.KeyValue{
+		attribute.String("sluice.status", result.Status.Name()),
+		attribute.String("sluice.policy_revision", result.PolicyRevision),
+	}
 	if x.Attempt > 0 {
 		attributes = append(attributes, attribute.String("sluice.backend", result.Backend), attribute.Int("sluice.attempt", int(x.Attempt)),
 			attribute.Float64("sluice.start_ms", result.Timings.DispatchMs), attribute.Float64("sluice.run_ms", result.Timings.RunMs))

@@ -55,12 +55,16 @@ func NewTracer(ctx context.Context, endpoint string, sample float64, instance st
 	if err != nil {
 		return nil, fmt.Errorf("tracing: %w", err)
 	}
-	origin, err := resource.New(ctx, resource.WithAttributes(attribute.String("service.name", "sluice"), attribute.String("service.instance.id", instance)), resource.WithFromEnv())
+	origin, err := resource.New(ctx, resource.WithAttributes(attribute.String("service.name", "sluice"),
+		attribute.String("service.instance.id", instance)), resource.WithFromEnv())
 	if err != nil {
 		return nil, fmt.Errorf("tracing: %w", err)
 	}
-	provider := sdk.NewTracerProvider(sdk.WithResource(origin), sdk.WithSampler(sdk.TraceIDRatioBased(sample)), sdk.WithIDGenerator(derivedIDs{}),
-		sdk.WithBatcher(&reporting{SpanExporter: exporter, log: log, seldom: rate.Sometimes{Interval: time.Minute}}, sdk.WithBatchTimeout(time.Second)))
+	provider := sdk.NewTracerProvider(sdk.WithResource(origin),
+		sdk.WithSampler(sdk.TraceIDRatioBased(sample)), sdk.WithIDGenerator(derivedIDs{}),
+		sdk.WithBatcher(&reporting{
+			SpanExporter: exporter, log: log, seldom: rate.Sometimes{Interval: time.Minute},
+		}, sdk.WithBatchTimeout(time.Second)))
 	return &Tracer{provider, provider.Tracer("github.com/sluice-run/sluice")}, nil
 }
 
@@ -128,7 +132,8 @@ func (t *Tracer) root(of identity, s span) {
 
 func (t *Tracer) child(of identity, s span) {
 	traceID, parent := of.ids()
-	t.emit(trace.ContextWithRemoteSpanContext(context.Background(), trace.NewSpanContext(trace.SpanContextConfig{TraceID: traceID, SpanID: parent})), of, s)
+	t.emit(trace.ContextWithRemoteSpanContext(context.Background(),
+		trace.NewSpanContext(trace.SpanContextConfig{TraceID: traceID, SpanID: parent})), of, s)
 }
 
 func (t *Tracer) emit(ctx context.Context, of identity, s span) {

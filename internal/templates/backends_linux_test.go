@@ -58,7 +58,8 @@ func compileOnBoth(t *testing.T, store *templates.Store, agent, runsc string) {
 					t.Errorf("got status %d, %q, %v; want %d and %q", exit.Code, got, err, status, want)
 				}
 			}
-			run(`int printf(const char *, ...); int main(int n, char **args) { printf("%s: %d", args[1], 6 * 7); return 3; }`, 3, "two words: 42")
+			run(`int printf(const char *, ...); int main(int n, char **args) { printf("%s: %d", args[1], 6 * 7); return 3; }`,
+				3, "two words: 42")
 			run("int main() {\n  return nothing;\n}", 1, "main.c:2: error")
 			run(`int open(const char *, int, ...); int main() { return open("/etc/hosts", 1) >= 0; }`, 0, "")
 		})
@@ -92,7 +93,9 @@ func TestAnOrdinaryUserImportsAndRunsATemplate(t *testing.T) {
 		must(t, errors.Join(err, os.WriteFile(filepath.Join(tools, name), program, 0o755), os.Chmod(tools, 0o755)))
 	}
 	cmd := exec.CommandContext(t.Context(), filepath.Join(tools, "test"), "-test.v", "-test.run=^"+t.Name()+"$")
-	cmd.Dir, cmd.Env, cmd.Stdin = tools, []string{toolsVariable + "=" + tools}, compilerOnly(t)
+	cmd.Dir = tools
+	cmd.Env = []string{toolsVariable + "=" + tools}
+	cmd.Stdin = compilerOnly(t)
 	if os.Geteuid() == 0 {
 		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 54322, Gid: 54322}}
 	}

@@ -20,7 +20,8 @@ func archive(t *testing.T, entries ...string) []byte {
 	var out bytes.Buffer
 	w := tar.NewWriter(&out)
 	for _, entry := range entries {
-		header, text := &tar.Header{Typeflag: tar.TypeDir, Name: entry, Mode: 0o700, Uid: 7, ModTime: fileTime}, ""
+		header := &tar.Header{Typeflag: tar.TypeDir, Name: entry, Mode: 0o700, Uid: 7, ModTime: fileTime}
+		text := ""
 		if name, target, ok := strings.Cut(entry, " -> "); ok {
 			header.Typeflag, header.Name, header.Linkname = tar.TypeSymlink, name, target
 		} else if name, target, ok := strings.Cut(entry, " => "); ok {

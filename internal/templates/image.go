@@ -37,7 +37,8 @@ func pullImage(ctx context.Context, tree *rootfs.Tree, source string) ([]string,
 	if err != nil {
 		return nil, errors.New("neither a file, a folder nor the name of an image")
 	}
-	image, err := remote.Image(ref, remote.WithContext(ctx), remote.WithPlatform(platform()), remote.WithAuthFromKeychain(authn.DefaultKeychain))
+	image, err := remote.Image(ref, remote.WithContext(ctx),
+		remote.WithPlatform(platform()), remote.WithAuthFromKeychain(authn.DefaultKeychain))
 	if err != nil {
 		return nil, fmt.Errorf("no such file or folder, and as an image: %w", err)
 	}
@@ -53,7 +54,9 @@ func pullImage(ctx context.Context, tree *rootfs.Tree, source string) ([]string,
 }
 
 // applyImage lays each layer over the last, checking it against its digest.
-func applyImage(ctx context.Context, tree *rootfs.Tree, config *v1.ConfigFile, layers int, open func(int) (io.ReadCloser, error)) ([]string, error) {
+func applyImage(
+	ctx context.Context, tree *rootfs.Tree, config *v1.ConfigFile, layers int, open func(int) (io.ReadCloser, error),
+) ([]string, error) {
 	if config.OS != "" && config.OS != "linux" {
 		return nil, fmt.Errorf("the image is for %q, not Linux", config.OS)
 	}

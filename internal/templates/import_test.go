@@ -75,7 +75,9 @@ func TestEveryFormOfAnImageGivesTheSameTemplate(t *testing.T) {
 
 	store := open(t, t.TempDir(), nil)
 	digests := map[string]bool{}
-	for form, source := range map[string]string{"registry": ref.String(), "saved": saved, "layout": string(folder), "layout-tar": tarOf(t, string(folder))} {
+	for form, source := range map[string]string{
+		"registry": ref.String(), "saved": saved, "layout": string(folder), "layout-tar": tarOf(t, string(folder)),
+	} {
 		m, err := store.Import(t.Context(), form, source, templates.Settings{Env: map[string]string{"MODE": "settings"}})
 		must(t, err)
 		digests[m.Digest] = true
@@ -160,7 +162,9 @@ func TestATemplateIsReadableAndInertWhateverTheUmask(t *testing.T) {
 	add(t, store, "modes", shell, "private/", "private/file: x", "etc/shadow: hashes", "tmp/litter: x", "caf\xe9: latin",
 		"usr/bin/python3: python", "etc/passwd: root:x:0:0::/root:/bin/sh\nnode:x:1000:1000::/home/node:/bin/sh")
 	dir := root(t, store, "modes")
-	for name, want := range map[string]fs.FileMode{".": fs.ModeDir | 0o755, "private": fs.ModeDir | 0o755, "private/file": 0o644, "bin/sh": 0o755} {
+	for name, want := range map[string]fs.FileMode{
+		".": fs.ModeDir | 0o755, "private": fs.ModeDir | 0o755, "private/file": 0o644, "bin/sh": 0o755,
+	} {
 		info, err := os.Stat(filepath.Join(dir, name))
 		must(t, err)
 		if info.Mode() != want || !info.IsDir() && !info.ModTime().Equal(fileTime) {
@@ -207,7 +211,8 @@ func TestAMissingFileIsNotTakenForAnImage(t *testing.T) {
 
 func TestPackagesAndLanguagesAreRecorded(t *testing.T) {
 	m := add(t, open(t, t.TempDir(), nil), "listed", shell, "usr/local/bin/python3: x",
-		"var/lib/dpkg/status: Package: git\nStatus: install ok installed\nVersion: 1:2.0\n\nPackage: old\nStatus: deinstall ok config-files\nVersion: 1\n",
+		"var/lib/dpkg/status: Package: git\nStatus: install ok installed\nVersion: 1:2.0\n\nPackage: old\nStatus: "+
+			"deinstall ok config-files\nVersion: 1\n",
 		"lib/apk/db/installed: P:musl\nV:1.2-r0\n", "usr/local/lib/python3.13/site-packages/six-1.16.0.dist-info/")
 	if want := []string{"apk:musl@1.2-r0", "deb:git@1:2.0", "pypi:six@1.16.0"}; !slices.Equal(m.Packages, want) {
 		t.Errorf("packages %v, want %v", m.Packages, want)

@@ -81,7 +81,8 @@ func CheckName(name string) error {
 	case name == sandboxes.HostTemplate:
 		return fmt.Errorf("the name %q is taken by the host's own /usr", name)
 	case len(name) > 64 || !namePattern().MatchString(name):
-		return fmt.Errorf("%.80q is no template name: use up to 64 lower-case letters and digits, joined by single dots, dashes or underscores", name)
+		return fmt.Errorf(
+			"%.80q is no template name: use up to 64 lower-case letters and digits, joined by single dots, dashes or underscores", name)
 	}
 	return nil
 }

@@ -27,7 +27,8 @@ func (s *Store) Resolve(ctx context.Context, name string) (sandboxes.Template, e
 		return sandboxes.Template{}, err
 	}
 	if m.Arch != "" && m.Arch != runtime.GOARCH {
-		return sandboxes.Template{}, fmt.Errorf("%w: template %s is for %s and this host is %s", sandboxes.ErrUnsupported, name, m.Arch, runtime.GOARCH)
+		return sandboxes.Template{}, fmt.Errorf("%w: template %s is for %s and this host is %s",
+			sandboxes.ErrUnsupported, name, m.Arch, runtime.GOARCH)
 	}
 	template := m.Template()
 	template.Root = s.path(rootsDir, hexOf(m.Blob))

@@ -33,7 +33,8 @@ func newShelf() *shelf { return &shelf{blobs: map[string][]byte{}, manifests: ma
 func (s *shelf) set(in map[string][]byte, key string, data []byte) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if in[key] = data; data == nil {
+	in[key] = data
+	if data == nil {
 		delete(in, key)
 	}
 	return nil

@@ -50,7 +50,8 @@ func survey(tree *rootfs.Tree, m *Manifest) error {
 		}
 	}
 	slices.Sort(m.Runs)
-	if has("sh"); !found {
+	has("sh")
+	if !found {
 		return errors.New("this is no root file system: it has neither /bin/sh nor the interpreter of any language")
 	}
 	var err error
@@ -100,7 +101,8 @@ func packages(tree *rootfs.Tree) ([]string, error) {
 			if !strings.HasPrefix(python, "python3") {
 				continue
 			}
-			for _, entry := range append(tree.List(path.Join(lib, python, "site-packages")), tree.List(path.Join(lib, python, "dist-packages"))...) {
+			for _, entry := range append(tree.List(path.Join(lib, python, "site-packages")),
+				tree.List(path.Join(lib, python, "dist-packages"))...) {
 				if release, ok := strings.CutSuffix(entry, ".dist-info"); ok {
 					list = append(list, "pypi:"+strings.Replace(release, "-", "@", 1))
 				}

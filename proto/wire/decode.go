@@ -165,7 +165,9 @@ func (d decoder) raw() (protoreflect.Value, error) {
 	return protoreflect.ValueOfBytes(text), err
 }
 
-func (d decoder) value(path string, token json.Token, field protoreflect.FieldDescriptor, empty protoreflect.Value) (protoreflect.Value, error) {
+func (d decoder) value(
+	path string, token json.Token, field protoreflect.FieldDescriptor, empty protoreflect.Value,
+) (protoreflect.Value, error) {
 	if field.Message() != nil && field.Message().ParentFile().Package() != "google.protobuf" {
 		return empty, d.message(path, token, empty.Message())
 	}

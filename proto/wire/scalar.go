@@ -33,16 +33,22 @@ func scalar(token json.Token, field protoreflect.FieldDescriptor) (value protore
 	case protoreflect.DoubleKind:
 		value, ok, want = protoreflect.ValueOfFloat64(number), isNumber, "a number"
 	case protoreflect.Int32Kind:
-		value, ok, want = protoreflect.ValueOfInt32(int32(number)), whole && math.Abs(number) <= math.MaxInt32, "a whole number up to 2147483647"
+		value = protoreflect.ValueOfInt32(int32(number))
+		ok = whole && math.Abs(number) <= math.MaxInt32
+		want = "a whole number up to 2147483647"
 	case protoreflect.Int64Kind:
 		value, ok, want = protoreflect.ValueOfInt64(int64(number)), whole, "a whole number"
 	case protoreflect.Uint64Kind:
-		value, ok, want = protoreflect.ValueOfUint64(uint64(number)), whole && number >= 0, "a whole number from 0"
+		value = protoreflect.ValueOfUint64(uint64(number))
+		ok = whole && number >= 0
+		want = "a whole number from 0"
 	case protoreflect.Uint32Kind:
 		if hasOption(field, sluicev1.E_Octal) {
 			return permissions(token)
 		}
-		value, ok, want = protoreflect.ValueOfUint32(uint32(number)), whole && number >= 0 && number <= math.MaxUint32, "a whole number from 0"
+		value = protoreflect.ValueOfUint32(uint32(number))
+		ok = whole && number >= 0 && number <= math.MaxUint32
+		want = "a whole number from 0"
 	case protoreflect.EnumKind:
 		return enum(text, field.Enum().Values())
 	case protoreflect.MessageKind:
@@ -50,7 +56,9 @@ func scalar(token json.Token, field protoreflect.FieldDescriptor) (value protore
 			return duration(token)
 		}
 		moment, err := time.Parse(time.RFC3339Nano, text)
-		value, ok, want = protoreflect.ValueOfMessage(timestamppb.New(moment).ProtoReflect()), err == nil, `a time such as "2026-01-31T09:00:00Z"`
+		value = protoreflect.ValueOfMessage(timestamppb.New(moment).ProtoReflect())
+		ok = err == nil
+		want = `a time such as "2026-01-31T09:00:00Z"`
 	}
 	if ok {
 		want = ""

@@ -53,7 +53,8 @@ func (f Format) Unmarshal(data []byte, m proto.Message) error {
 		if length < 0 {
 			break
 		}
-		if rest = rest[length:]; items == maxListLength {
+		rest = rest[length:]
+		if items == maxListLength {
 			return fmt.Errorf("the message has more than %d items", maxListLength)
 		}
 	}

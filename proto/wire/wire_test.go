@@ -38,14 +38,18 @@ func TestSpellingsOfARequest(t *testing.T) {
 func TestAResultAlwaysHasItsMainFields(t *testing.T) {
 	const want = `{"id":"","status":"out_of_memory","exit_code":0,"stdout":"","stderr":"","truncated":false,"backend":"","reasons":[],` +
 		`"findings":[],"redactions":[],"policy_revision":"","grant":{"output_bytes":1099511627776}}`
-	got, err := wire.JSON.Marshal(&sluicev1.Result{Status: sluicev1.Status_STATUS_OUT_OF_MEMORY, Grant: &sluicev1.Grant{OutputBytes: 1 << 40}})
+	got, err := wire.JSON.Marshal(&sluicev1.Result{
+		Status: sluicev1.Status_STATUS_OUT_OF_MEMORY, Grant: &sluicev1.Grant{OutputBytes: 1 << 40},
+	})
 	if err != nil || string(got) != want {
 		t.Errorf("got %s, %v", got, err)
 	}
 }
 
 func TestOnlyAReplyMayHaveUnknownFields(t *testing.T) {
-	for format, data := range map[wire.Format]string{wire.JSON: `{"repo":{"newer":{"a":[1]}},"id":"x"}`, wire.Protobuf: "\x0a\x01x\xaa\x01\x03\xf8\x07\x01"} {
+	for format, data := range map[wire.Format]string{
+		wire.JSON: `{"repo":{"newer":{"a":[1]}},"id":"x"}`, wire.Protobuf: "\x0a\x01x\xaa\x01\x03\xf8\x07\x01",
+	} {
 		m := new(sluicev1.Request)
 		if err := format.UnmarshalReply([]byte(data), m); err != nil || m.Id != "x" {
 			t.Errorf("%s as a reply: %v, %v", format, m, err)
@@ -57,8 +61,12 @@ func TestOnlyAReplyMayHaveUnknownFields(t *testing.T) {
 }
 
 func TestAFloodOfEmptyItemsIsRefused(t *testing.T) {
-	for format, data := range map[wire.Format]string{wire.JSON: `{"files":[{}` + strings.Repeat(",{}", 100_000) + `]}`, wire.Protobuf: strings.Repeat("\x4a\x00", 100_001)} {
-		if err := format.Unmarshal([]byte(data), new(sluicev1.Request)); err == nil || !strings.Contains(err.Error(), "more than 100000 items") {
+	for format, data := range map[wire.Format]string{
+		wire.JSON:     `{"files":[{}` + strings.Repeat(",{}", 100_000) + `]}`,
+		wire.Protobuf: strings.Repeat("\x4a\x00", 100_001),
+	} {
+		err := format.Unmarshal([]byte(data), new(sluicev1.Request))
+		if err == nil || !strings.Contains(err.Error(), "more than 100000 items") {
 			t.Errorf("%s: %v", format, err)
 		}
 	}
@@ -85,7 +93,8 @@ func FuzzJSON(f *testing.F) {
 			t.Fatalf("cannot read %s: %v", written, err)
 		} else if err == nil {
 			// A duration is written as a float, which rounds a long one.
-			if first.Timeout, second.Timeout = nil, nil; !proto.Equal(first, second) {
+			first.Timeout, second.Timeout = nil, nil
+			if !proto.Equal(first, second) {
 				t.Fatalf("%v came back as %v", first, second)
 			}
 		}

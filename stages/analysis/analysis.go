@@ -104,7 +104,8 @@ func (s *stage) decide(ctx context.Context, x *pipeline.Execution) (none policy.
 	decision := compiled.Place(ctx, policy.OriginOf(x.Entry), request, x.Result.Grant, facts)
 
 	analyze.Trim(facts.Analysis)
-	x.Result.Findings, x.Result.Capabilities = analyze.Findings(facts.Analysis), facts.Analysis.Capabilities
+	x.Result.Findings = analyze.Findings(facts.Analysis)
+	x.Result.Capabilities = facts.Analysis.Capabilities
 	x.Facts, err = json.Marshal(facts)
 	return decision, err
 }

@@ -99,7 +99,9 @@ func TestCheckRef(t *testing.T) {
 	for _, good := range []string{"main", "sluice/fix-1", "v1.2.3", "refs/pull/7/head", "größe", "a$(b)"} {
 		cases[good] = good
 	}
-	for _, bad := range []string{"", "--upload-pack=x", "+main", "a:b", "a..b", "a b", "a\nb", "a/", "/a", "a/.b", "a.lock", "a@{1}", "a^", "\xff"} {
+	for _, bad := range []string{
+		"", "--upload-pack=x", "+main", "a:b", "a..b", "a b", "a\nb", "a/", "/a", "a/.b", "a.lock", "a@{1}", "a^", "\xff",
+	} {
 		cases[bad] = ""
 	}
 	check(t, cases, func(s string) (string, error) { return s, CheckRef(s) })

@@ -99,7 +99,8 @@ func latency(b *testing.B, configuration, backend string, runs int, warm bool) {
 		var reply *nats.Msg
 		var err error
 		s.time("sluice", func() {
-			reply, err = conn.Request("sluice.v1.default.run", fmt.Appendf(nil, `{"language":"python","code":%q,"backend":%q}`, code, backend), time.Minute)
+			reply, err = conn.Request("sluice.v1.default.run",
+				fmt.Appendf(nil, `{"language":"python","code":%q,"backend":%q}`, code, backend), time.Minute)
 		})
 		var result struct {
 			Stdout  string

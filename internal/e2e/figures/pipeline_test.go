@@ -150,7 +150,9 @@ func growth(b *testing.B, configuration string) {
 	const runs, backlog, atOnce = 100_000, 10_000, 32
 	server := start(b, configuration, "--stages", "admission,analysis,dlp")
 	options := idleOptions(b, 0)
-	options.Stages, options.Listen, options.Remote = []string{broker.Dispatch}, "", broker.Remote{URL: server.conn.ConnectedUrl(), DataDir: server.data}
+	options.Stages = []string{broker.Dispatch}
+	options.Listen = ""
+	options.Remote = broker.Remote{URL: server.conn.ConnectedUrl(), DataDir: server.data}
 	options.Config.Dispatch.Slots = atOnce
 	worker := servertest.Start(b, options)
 	run := sender(server.conn, "run")

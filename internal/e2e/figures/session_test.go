@@ -31,7 +31,8 @@ func turns(b *testing.B, backend string) {
 			Timings map[string]float64
 		}
 		s.time("sluice", func() {
-			reply, err := conn.Request("sluice.v1.default.run", fmt.Appendf(nil, `{"session":"s","language":"python","code":%q}`, code), time.Minute)
+			reply, err := conn.Request("sluice.v1.default.run",
+				fmt.Appendf(nil, `{"session":"s","language":"python","code":%q}`, code), time.Minute)
 			if err != nil || json.Unmarshal(reply.Data, &result) != nil || result.Stdout != want || result.Turn != i+1 {
 				b.Fatalf("got %v, %v", result, err)
 			}

@@ -54,12 +54,17 @@ func bareRunsc(b *testing.B) peer {
 			Version: "1.0.2", Root: &specs.Root{Path: root, Readonly: true},
 			Mounts:  []specs.Mount{{Destination: "/usr", Type: "bind", Source: "/usr", Options: []string{"rbind", "ro"}}},
 			Process: &specs.Process{Args: []string{"/usr/bin/python3", "-c", code}, Cwd: "/", Env: []string{"HOME=/"}},
-			Linux:   &specs.Linux{Namespaces: []specs.LinuxNamespace{{Type: specs.PIDNamespace}, {Type: specs.NetworkNamespace}, {Type: specs.MountNamespace}}},
+			Linux: &specs.Linux{
+				Namespaces: []specs.LinuxNamespace{
+					{Type: specs.PIDNamespace}, {Type: specs.NetworkNamespace}, {Type: specs.MountNamespace},
+				},
+			},
 		})
 		if err != nil {
 			return nil, err
 		}
-		cmd := exec.Command(runsc, "--root="+bundle, "--network=none", "--ignore-cgroups", "--overlay2=none", "run", "--bundle="+bundle, filepath.Base(bundle))
+		cmd := exec.Command(runsc, "--root="+bundle, "--network=none", "--ignore-cgroups",
+			"--overlay2=none", "run", "--bundle="+bundle, filepath.Base(bundle))
 		return cmd, os.WriteFile(bundle+"/config.json", config, 0o600)
 	}
 }
@@ -109,7 +114,9 @@ func BenchmarkFigureSustainedGVisor(b *testing.B) {
 
 func BenchmarkFigureSustainedLocal(b *testing.B) {
 	const flags = "--unshare-all --ro-bind /usr /usr --symlink usr/lib /lib --symlink usr/lib64 /lib64 --proc /proc --dev /dev --tmpfs /tmp"
-	sustained(b, "local", 400, map[string]peer{"bubblewrap": before(append([]string{testenv.Tool(b, "bwrap")}, strings.Fields(flags)...)...)})
+	sustained(b, "local", 400, map[string]peer{
+		"bubblewrap": before(append([]string{testenv.Tool(b, "bwrap")}, strings.Fields(flags)...)...),
+	})
 }
 
 // BenchmarkFigureRunCommand times `sluice run` with no server, from start to exit.
@@ -117,7 +124,8 @@ func BenchmarkFigureRunCommand(b *testing.B) {
 	ours := func(backend string) peer {
 		return func(code string) (*exec.Cmd, error) { return command(b, "run", "--backend", backend, "-c", code), nil }
 	}
-	peers, s := map[string]peer{"gvisor": ours("gvisor"), "local": ours("local"), "docker": dockerRun(b)}, samples{}
+	peers := map[string]peer{"gvisor": ours("gvisor"), "local": ours("local"), "docker": dockerRun(b)}
+	s := samples{}
 	for i := range 15 {
 		for name, p := range peers {
 			s.time(name, func() { must(b, p.run(i)) })

@@ -20,7 +20,8 @@ func TestAHoldAndTheLogSurviveARestart(t *testing.T) {
 	s.Close()
 
 	s = site{servertest.Start(t, s.Options), t}
-	if _, err := adminapi.New(s.Admin).Approve(t.Context(), &adminv1.Target{Id: "own"}); err == nil || !strings.Contains(err.Error(), "someone else") {
+	_, err := adminapi.New(s.Admin).Approve(t.Context(), &adminv1.Target{Id: "own"})
+	if err == nil || !strings.Contains(err.Error(), "someone else") {
 		t.Errorf("the request's user approved it: %v", err)
 	}
 	call(s, adminapi.Client.Approve, &adminv1.Target{Id: "waits"})
@@ -40,13 +41,16 @@ func TestHaltCancelsRunningQueuedAndHeldWork(t *testing.T) {
 		t.Fatalf("another tenant's halt canceled %d", count.Executions)
 	}
 	// A comment that no page of the log could hold must not stop the log.
-	if count := call(s, adminapi.Client.Halt, &adminv1.Target{Tenant: broker.DefaultTenant, Comment: strings.Repeat("x", 3<<20)}); count.Executions != 3 {
+	if count := call(s, adminapi.Client.Halt, &adminv1.Target{
+		Tenant: broker.DefaultTenant, Comment: strings.Repeat("x", 3<<20),
+	}); count.Executions != 3 {
 		t.Fatalf("canceled %d", count.Executions)
 	}
 	for _, id := range []string{"running", "queued", "held"} {
 		s.reaches(id, canceled)
 	}
-	if halts := s.records(&adminv1.Filter{Kind: "halt", Tenant: broker.DefaultTenant}); len(halts) != 1 || len(halts[0].Details["comment"]) > 3000 {
+	halts := s.records(&adminv1.Filter{Kind: "halt", Tenant: broker.DefaultTenant})
+	if len(halts) != 1 || len(halts[0].Details["comment"]) > 3000 {
 		t.Fatalf("%d records of the halt, or one that was not cut", len(halts))
 	}
 }

@@ -44,7 +44,8 @@ func (s site) verify() string {
 		part := call(s, adminapi.Client.ExportAudit, next)
 		export, next = append(export, part.Lines...), part.Next
 	}
-	if _, err := audit.Verify(bytes.NewReader(export), []string{call(s, adminapi.Client.GetStatus, &adminv1.Empty{}).AuditKey}); err != nil {
+	_, err := audit.Verify(bytes.NewReader(export), []string{call(s, adminapi.Client.GetStatus, &adminv1.Empty{}).AuditKey})
+	if err != nil {
 		s.t.Fatal(err)
 	}
 	return string(export)
@@ -78,7 +79,12 @@ func TestPurgeLeavesTheContentNowhereAndTheLogWhole(t *testing.T) {
 		t.Fatal(err)
 	}
 	s.run(&sluice.Request{
-		Id: "private", User: "u-1", Language: "bash", Stdin: "word in stdin", Args: []string{"word in args"}, Env: map[string]string{"A": "word in env"},
+		Id:       "private",
+		User:     "u-1",
+		Language: "bash",
+		Stdin:    "word in stdin",
+		Args:     []string{"word in args"},
+		Env:      map[string]string{"A": "word in env"},
 		Code: `# word in code
 			w=word; echo $w in stdout; echo $w in stderr >&2; echo $w in artifact >small.txt; yes $w in large | head -c 3000000 >large.txt`,
 		Artifacts: []string{"small.txt", "large.txt"},
@@ -107,7 +113,8 @@ func TestPurgeLeavesTheContentNowhereAndTheLogWhole(t *testing.T) {
 	if found := s.onDisk(words); len(found) > 0 {
 		t.Errorf("still on disk: %q", found)
 	}
-	if erased, other := s.get("private"), s.get("other"); !erased.Purged || erased.Stdout != "" || erased.Status != succeeded || other.Stdout != "kept\n" {
+	if erased, other := s.get("private"), s.get("other"); !erased.Purged ||
+		erased.Stdout != "" || erased.Status != succeeded || other.Stdout != "kept\n" {
 		t.Errorf("got %v and %v", erased, other)
 	}
 	if purges := s.records(&adminv1.Filter{Kind: audit.KindPurge}); len(purges) != 1 || purges[0].Actor != "sluice-admin" {
@@ -130,7 +137,8 @@ func TestPurgesAtOnceLeaveTheResult(t *testing.T) {
 	if err := errors.Join(err, purges.Wait()); err != nil {
 		t.Fatal(err)
 	}
-	if again, err := s.Client.Run(t.Context(), request); err != nil || !again.Purged || !again.FinishedAt.AsTime().Equal(first.FinishedAt.AsTime()) {
+	if again, err := s.Client.Run(t.Context(), request); err != nil ||
+		!again.Purged || !again.FinishedAt.AsTime().Equal(first.FinishedAt.AsTime()) {
 		t.Errorf("the same request now gives %v, %v", again, err)
 	}
 }

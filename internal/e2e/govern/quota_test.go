@@ -21,7 +21,9 @@ import (
 
 func TestThreeReplicasAdmitExactlyTheQuota(t *testing.T) {
 	// With no analysis stage, what is admitted stays unfinished and keeps its slot.
-	s := start(t, `quotas contains {"per": "user", input.request.user: 50} if input.request.user != ""`, func(o *server.Options) { o.Stages = []string{broker.Admission} })
+	s := start(t, `quotas contains {"per": "user", input.request.user: 50} if input.request.user != ""`, func(o *server.Options) {
+		o.Stages = []string{broker.Admission}
+	})
 	for i := range 2 {
 		replica := s.Join(broker.Admission)
 		replica.Config.Dispatch.Name = fmt.Sprint("replica-", i)

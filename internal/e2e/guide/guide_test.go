@@ -26,7 +26,8 @@ func read(t *testing.T, path ...string) string {
 
 func TestTheScriptsRunEveryCommandOfTheGuide(t *testing.T) {
 	scripts := read(t, "testdata", "guide.txtar") + read(t, "testdata", "signed.txtar")
-	commands := regexp.MustCompile(`(?m)^sluice [^>\n]*[^>\s]`).FindAllString(read(t, testenv.Root(t), "docs", "compliance", "policy-guide.md"), -1)
+	commands := regexp.MustCompile(`(?m)^sluice [^>\n]*[^>\s]`).
+		FindAllString(read(t, testenv.Root(t), "docs", "compliance", "policy-guide.md"), -1)
 	if len(commands) == 0 {
 		t.Fatal("the guide has no commands")
 	}
@@ -38,7 +39,8 @@ func TestTheScriptsRunEveryCommandOfTheGuide(t *testing.T) {
 }
 
 func TestScripts(t *testing.T) {
-	guide, bin := read(t, testenv.Root(t), "docs", "compliance", "policy-guide.md"), filepath.Dir(testenv.Sluice(t))
+	guide := read(t, testenv.Root(t), "docs", "compliance", "policy-guide.md")
+	bin := filepath.Dir(testenv.Sluice(t))
 	cache, err := os.UserCacheDir()
 	if err != nil {
 		t.Fatal(err)
@@ -46,7 +48,8 @@ func TestScripts(t *testing.T) {
 	testscript.Run(t, testscript.Params{
 		Dir: "testdata", RequireExplicitExec: true,
 		Setup: func(env *testscript.Env) error {
-			env.Vars = append(env.Vars, "BIN="+bin, "HOME="+env.WorkDir, "XDG_CACHE_HOME="+cache, "SLUICE_DATA="+filepath.Join(env.WorkDir, "data"))
+			env.Vars = append(env.Vars, "BIN="+bin, "HOME="+env.WorkDir,
+				"XDG_CACHE_HOME="+cache, "SLUICE_DATA="+filepath.Join(env.WorkDir, "data"))
 			env.Setenv("PATH", bin+string(filepath.ListSeparator)+env.Getenv("PATH"))
 			return nil
 		},
@@ -71,7 +74,9 @@ func serve(ts *testscript.TestScript, _ bool, args []string) {
 	ts.Check(err)
 	server := exec.Command(filepath.Join(ts.Getenv("BIN"), "sluice"), append([]string{"serve", "--listen", "127.0.0.1:0"}, args...)...)
 	server.Dir, server.Stderr = ts.MkAbs("."), log
-	for _, name := range []string{"PATH", "HOME", "XDG_CACHE_HOME", "SLUICE_DATA", "DEV_PASSWORD", "REVIEWER_PASSWORD", "AUDITOR_PASSWORD"} {
+	for _, name := range []string{
+		"PATH", "HOME", "XDG_CACHE_HOME", "SLUICE_DATA", "DEV_PASSWORD", "REVIEWER_PASSWORD", "AUDITOR_PASSWORD",
+	} {
 		server.Env = append(server.Env, name+"="+ts.Getenv(name))
 	}
 	ts.Check(server.Start())

@@ -44,7 +44,10 @@ func TestBackUpAndRestore(t *testing.T) {
 	}
 	for want, args := range map[string][]string{
 		"replaces nothing": append([]string{"backup", first}, local...),
-		"may not do that":  {"backup", second, "--server", source.URL(), "--credentials", filepath.Join(broker.CredentialsDir(source.DataDir), "dlp.login")},
+		"may not do that": {
+			"backup", second, "--server", source.URL(), "--credentials",
+			filepath.Join(broker.CredentialsDir(source.DataDir), "dlp.login"),
+		},
 		"is there already": {"restore", first, "--server", source.URL(), "--credentials", broker.CredentialsDir(source.DataDir)},
 		"cut short":        append([]string{"restore", filepath.Join(dir, "cut")}, c.Flags()...),
 		"checksum error":   append([]string{"restore", filepath.Join(dir, "flipped")}, c.Flags()...),
@@ -61,7 +64,8 @@ func TestBackUpAndRestore(t *testing.T) {
 	onCluster := timeless(t)
 	onCluster.Listen, onCluster.Remote = "", c.Remote
 	stages := servertest.Start(t, onCluster)
-	client, operator := sluice.New(servertest.Connect(t, c.As("default"), "client"), "default"), servertest.Connect(t, c.Remote, adminapi.Admin)
+	client := sluice.New(servertest.Connect(t, c.As("default"), "client"), "default")
+	operator := servertest.Connect(t, c.Remote, adminapi.Admin)
 	if result := expect(t, "interrupted")(client.Wait(within(t), "queued")); result.Reasons[0].Rule != "restored" || result.Stdout != "" {
 		t.Errorf("what was queued: %v", result)
 	}
@@ -80,7 +84,8 @@ func TestBackUpAndRestore(t *testing.T) {
 	checkContents(t, restored.Client, restored.Admin, held)
 	expect(t, "succeeded")(restored.Client.Wait(within(t), "on-the-cluster"))
 	var downloaded bytes.Buffer
-	if check(t, restored.Client.Download(within(t), object, &downloaded)); !bytes.Equal(downloaded.Bytes(), large) {
+	check(t, restored.Client.Download(within(t), object, &downloaded))
+	if !bytes.Equal(downloaded.Bytes(), large) {
 		t.Error("the large object has changed")
 	}
 }

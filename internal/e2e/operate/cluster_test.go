@@ -58,7 +58,8 @@ func TestOnACluster(t *testing.T) {
 	for _, node := range c.Nodes {
 		node.Start()
 	}
-	if starting.Wait(); t.Failed() {
+	starting.Wait()
+	if t.Failed() {
 		return
 	}
 	st, err := store.Open(within(t), servertest.Connect(t, c.Remote, broker.Admission))
@@ -75,7 +76,8 @@ func TestOnACluster(t *testing.T) {
 	t.Run("streams have three copies, read from the leader", func(t *testing.T) {
 		for _, config := range store.Streams() {
 			stream, err := st.JS.Stream(within(t), config.Name)
-			if check(t, err); stream.CachedInfo().Config.Replicas != 3 || stream.CachedInfo().Config.AllowDirect {
+			check(t, err)
+			if stream.CachedInfo().Config.Replicas != 3 || stream.CachedInfo().Config.AllowDirect {
 				t.Errorf("%+v", stream.CachedInfo().Config)
 			}
 		}
@@ -168,10 +170,13 @@ func testRivals(t *testing.T, st *store.Store) {
 	for round := range 10 {
 		var won atomic.Int32
 		var rivals sync.WaitGroup
-		for _, step := range []string{pipeline.StepHeld, pipeline.StepDone, pipeline.StepDone, pipeline.StepAnalysis, pipeline.StepAdmission} {
+		for _, step := range []string{
+			pipeline.StepHeld, pipeline.StepDone, pipeline.StepDone, pipeline.StepAnalysis, pipeline.StepAdmission,
+		} {
 			rivals.Go(func() {
 				result := &sluicev1.Result{Id: fmt.Sprint("rival-", round), Timings: new(sluicev1.Timings), Hold: &sluicev1.Hold{}}
-				err := st.Journal.Commit(within(t), &pipeline.Execution{Entry: &sluicev1.Entry{Tenant: "unserved", Step: step, Result: result}})
+				err := st.Journal.Commit(within(t),
+					&pipeline.Execution{Entry: &sluicev1.Entry{Tenant: "unserved", Step: step, Result: result}})
 				if err == nil {
 					won.Add(1)
 				} else if !errors.Is(err, pipeline.ErrConflict) {
@@ -179,7 +184,8 @@ func testRivals(t *testing.T, st *store.Store) {
 				}
 			})
 		}
-		if rivals.Wait(); won.Load() != 1 {
+		rivals.Wait()
+		if won.Load() != 1 {
 			t.Fatalf("%d writers won", won.Load())
 		}
 	}
@@ -191,7 +197,8 @@ func testRevoke(t *testing.T, c *clustertest.Cluster) {
 	// This request is answered only after all the reloads.
 	pending, err := bystander.SubscribeSync(nats.NewInbox())
 	check(t, err)
-	check(t, bystander.PublishRequest("sluice.v1.default.run", pending.Subject, []byte(`{"id":"pending","command":["sleep","600"],"timeout":"10m"}`)))
+	check(t, bystander.PublishRequest("sluice.v1.default.run", pending.Subject,
+		[]byte(`{"id":"pending","command":["sleep","600"],"timeout":"10m"}`)))
 	succeed(t, "cluster", "add", c.Dir, "--tenant", "acme")
 	succeed(t, "cluster", "reload", c.Dir)
 	kept := c.As("acme")
@@ -212,7 +219,8 @@ func testRevoke(t *testing.T, c *clustertest.Cluster) {
 	check(t, err)
 	succeed(t, "cluster", "revoke", c.Dir, "--tenant", "acme")
 	check(t, os.WriteFile(forgotten, before, 0o600))
-	if out, code := command(t, "cluster", "reload", c.Dir); code == 0 || strings.Count(out, "still has other accounts") != 1 || !strings.Contains(out, c.Nodes[2].Name) {
+	out, code := command(t, "cluster", "reload", c.Dir)
+	if code == 0 || strings.Count(out, "still has other accounts") != 1 || !strings.Contains(out, c.Nodes[2].Name) {
 		t.Errorf("exit %d: %s", code, out)
 	}
 	succeed(t, "cluster", "renew", c.Dir)

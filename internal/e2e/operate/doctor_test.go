@@ -43,7 +43,8 @@ func TestDoctorReportsAServerThatWouldLoseWork(t *testing.T) {
 			refusesToListen(t, joining(t, broker.Remote{URL: url}, broker.Admission), "asks for no login")
 		}
 		if options.MaxPayload == 65536 {
-			if _, err := server.Start(within(t), joining(t, broker.Remote{URL: url}, broker.DLP)); err == nil || !strings.Contains(err.Error(), c.want) {
+			_, err := server.Start(within(t), joining(t, broker.Remote{URL: url}, broker.DLP))
+			if err == nil || !strings.Contains(err.Error(), c.want) {
 				t.Errorf("a stage started on it: %v", err)
 			}
 		}

@@ -118,13 +118,17 @@ func TestAWatchedDeployment(t *testing.T) {
 	check(t, os.WriteFile(tokenFile, []byte("\uFEFF"+metricsToken+"\r\n"), 0o600))
 	options.HTTP, options.Stages = "127.0.0.1:0", []string{broker.Admission}
 	options.Log = slog.New(slog.NewJSONHandler(&w.logs, &slog.HandlerOptions{Level: slog.LevelDebug}))
-	options.Config.Tracing.Endpoint, options.Config.Metrics, options.Config.MaxBacklog = receiver.URL, config.Metrics{TokenFile: tokenFile}, 2
-	options.Config.Dispatch.Name, options.Config.Dispatch.Pool = broker.Admission, config.Pool{Min: 1, Max: 1}
+	options.Config.Tracing.Endpoint = receiver.URL
+	options.Config.Metrics = config.Metrics{TokenFile: tokenFile}
+	options.Config.MaxBacklog = 2
+	options.Config.Dispatch.Name = broker.Admission
+	options.Config.Dispatch.Pool = config.Pool{Min: 1, Max: 1}
 	w.Server = servertest.Start(t, options)
 	w.stages[broker.Admission] = w.Server
 	join := func(stage string) {
 		options := w.Join(stage)
-		if options.Config.Dispatch.Name = stage; stage == broker.Analysis { // A dead letter's tries then follow quickly.
+		options.Config.Dispatch.Name = stage
+		if stage == broker.Analysis { // A dead letter's tries then follow quickly.
 			options.Config.Dispatch.Lease = config.Duration(3 * time.Second)
 		}
 		w.stages[stage] = servertest.Start(t, options)
@@ -134,18 +138,23 @@ func TestAWatchedDeployment(t *testing.T) {
 
 	t.Run("a full queue refuses, and shows", func(t *testing.T) { testFullQueue(t, w) })
 	join(broker.Analysis)
-	w.awaitMetrics(t, `sluice_executions_total{backend="local",status="succeeded",tenant="default"} 2`, `sluice_queue_depth{step="analysis"} 0`, `sluice_backlog{tenant="default"} 0`)
+	w.awaitMetrics(t, `sluice_executions_total{backend="local",status="succeeded",tenant="default"} 2`,
+		`sluice_queue_depth{step="analysis"} 0`, `sluice_backlog{tenant="default"} 0`)
 	t.Run("one trace crosses the stages", func(t *testing.T) { testTrace(t, w) })
 	t.Run("dead letters are listed", func(t *testing.T) { testDeadLetters(t, w) })
 	t.Run("metrics need their token", func(t *testing.T) {
-		for token, want := range map[string]int{"": http.StatusUnauthorized, "wrong": http.StatusUnauthorized, metricsToken: http.StatusOK} {
+		for token, want := range map[string]int{
+			"": http.StatusUnauthorized, "wrong": http.StatusUnauthorized, metricsToken: http.StatusOK,
+		} {
 			if got, _ := fetch(t, w.HTTPURL()+"/metrics", token); got != want {
 				t.Errorf("with %q: %d", token, got)
 			}
 		}
 		for local, want := range map[bool]int{true: http.StatusOK, false: http.StatusForbidden} {
 			got := httptest.NewRecorder()
-			if telemetry.New(options.Log).Handler("", func(*http.Request) bool { return local }).ServeHTTP(got, httptest.NewRequest(http.MethodGet, "/metrics", nil)); got.Code != want {
+			telemetry.New(options.Log).Handler("", func(*http.Request) bool { return local }).ServeHTTP(got,
+				httptest.NewRequest(http.MethodGet, "/metrics", nil))
+			if got.Code != want {
 				t.Errorf("with no token, and local %v: %d", local, got.Code)
 			}
 		}
@@ -160,7 +169,10 @@ func TestAWatchedDeployment(t *testing.T) {
 	t.Run("without NATS a stage is alive and not ready", func(t *testing.T) {
 		w.Close()
 		url := w.stages[broker.DLP].HTTPURL()
-		eventually(t, "/readyz to fail", func() bool { _, why := fetch(t, url+"/readyz", ""); return strings.Contains(why, "not connected") })
+		eventually(t, "/readyz to fail", func() bool {
+			_, why := fetch(t, url+"/readyz", "")
+			return strings.Contains(why, "not connected")
+		})
 		if status, _ := fetch(t, url+"/healthz", ""); status != http.StatusOK {
 			t.Error(status)
 		}
@@ -172,9 +184,11 @@ func testFullQueue(t *testing.T, w *watched) {
 		_, err := w.Client.Submit(within(t), echo(id, id))
 		check(t, err)
 	}
-	w.awaitMetrics(t, `sluice_queue_depth{step="analysis"} 2`, `sluice_backlog{tenant="default"} 2`, `sluice_workers{backend="local"} 1`, `sluice_pool_ready{backend="local"} 1`)
+	w.awaitMetrics(t, `sluice_queue_depth{step="analysis"} 2`, `sluice_backlog{tenant="default"} 2`,
+		`sluice_workers{backend="local"} 1`, `sluice_pool_ready{backend="local"} 1`)
 	refused, err := w.Client.Submit(within(t), echo("third", "third"))
-	if check(t, err); refused.Status.Name() != "denied" || refused.Reasons[0].Rule != "queue-full" || refused.RetryAfter.AsDuration() == 0 {
+	check(t, err)
+	if refused.Status.Name() != "denied" || refused.Reasons[0].Rule != "queue-full" || refused.RetryAfter.AsDuration() == 0 {
 		t.Errorf("past the limit: %v", refused)
 	}
 	w.awaitMetrics(t, `sluice_refusals_total{rule="queue-full",tenant="default"} 1`)
@@ -183,7 +197,10 @@ func testFullQueue(t *testing.T, w *watched) {
 		return err == nil && status.Workers[0].Pools["local"].Ready == 1
 	})
 	out := w.command(t, "status")
-	for _, want := range []string{`policy +live +[0-9a-f]{12}`, `dispatch +local +up +1 ready`, `analysis +default +2 +\d`, `SLUICE_JOURNAL +\d+ .* 1 of 1`} {
+	for _, want := range []string{
+		`policy +live +[0-9a-f]{12}`, `dispatch +local +up +1 ready`, `analysis +default +2 +\d`,
+		`SLUICE_JOURNAL +\d+ .* 1 of 1`,
+	} {
 		if !regexp.MustCompile(want).MatchString(out) {
 			t.Errorf("no %s in:\n%s", want, out)
 		}
@@ -194,10 +211,18 @@ func testTrace(t *testing.T, w *watched) {
 	const callerTrace = "0af7651916cd43dd8448eb211c80319c"
 	_, err := w.Conn.RequestMsgWithContext(within(t), &nats.Msg{
 		Subject: "sluice.v1.default.run", Header: nats.Header{"Traceparent": {"00-" + callerTrace + "-b7ad6b7169203331-00"}},
-		Data: []byte(`{"id":"traced","language":"python","timeout":"2m","code":"print('private-code ` + cardNumber + `')","env":{"A":"private-env"},"user":"private-user"}`),
+		Data: []byte(`{"id":"traced","language":"python","timeout":"2m","code":"print('private-code ` +
+			cardNumber + `')","env":{"A":"private-env"},"user":"private-user"}`),
 	})
 	check(t, err)
-	want := map[string]string{"execution": "admission", "accept": "admission", "admission": "admission", "analysis": "analysis", "dispatch-local": "dispatch", "dlp": "dlp"}
+	want := map[string]string{
+		"execution":      "admission",
+		"accept":         "admission",
+		"admission":      "admission",
+		"analysis":       "analysis",
+		"dispatch-local": "dispatch",
+		"dlp":            "dlp",
+	}
 	spans, origins := map[string]*otlp.Span{}, map[string]string{}
 	eventually(t, "every span", func() bool {
 		var received collector.ExportTraceServiceRequest
@@ -222,7 +247,8 @@ func testTrace(t *testing.T, w *watched) {
 	}
 	root := spans["execution"]
 	for name, span := range spans {
-		if !bytes.Equal(span.TraceId, root.TraceId) || bytes.Equal(span.ParentSpanId, root.SpanId) == (span == root) || span.StartTimeUnixNano < root.StartTimeUnixNano {
+		if !bytes.Equal(span.TraceId, root.TraceId) || bytes.Equal(span.ParentSpanId, root.SpanId) == (span == root) ||
+			span.StartTimeUnixNano < root.StartTimeUnixNano {
 			t.Errorf("%s is not in the trace: %v", name, span)
 		}
 	}
@@ -246,15 +272,22 @@ func testDeadLetters(t *testing.T, w *watched) {
 	check(t, err)
 	check(t, st.Journal.Commit(within(t), &pipeline.Execution{Entry: &sluicev1.Entry{
 		Tenant: "default", Step: pipeline.StepAnalysis, Decision: "accepted", Request: echo("poison", "poison"),
-		Result: &sluicev1.Result{Id: "poison", PolicyRevision: "sha256:damaged", AcceptedAt: timestamppb.Now(), Timings: new(sluicev1.Timings)},
+		Result: &sluicev1.Result{
+			Id:             "poison",
+			PolicyRevision: "sha256:damaged",
+			AcceptedAt:     timestamppb.Now(),
+			Timings:        new(sluicev1.Timings),
+		},
 	}}))
 	w.awaitMetrics(t, "sluice_dead_letters_total 2")
 	out := w.command(t, "dead-letters")
-	if !regexp.MustCompile(`default +poison +error +analysis +analysis`).MatchString(out) || !regexp.MustCompile(`unreadable +analysis +\S+garbled`).MatchString(out) {
+	if !regexp.MustCompile(`default +poison +error +analysis +analysis`).MatchString(out) ||
+		!regexp.MustCompile(`unreadable +analysis +\S+garbled`).MatchString(out) {
 		t.Error(out)
 	}
 	var record struct{ ID string }
-	if err := json.Unmarshal([]byte(w.command(t, "dead-letters", "--json", "--tenant", "default")), &record); err != nil || record.ID != "poison" {
+	if err := json.Unmarshal([]byte(w.command(t, "dead-letters", "--json", "--tenant", "default")), &record); err != nil ||
+		record.ID != "poison" {
 		t.Errorf("as JSON: %v, %v", record, err)
 	}
 }
@@ -269,7 +302,8 @@ func testMetricNames(t *testing.T, scraped string) {
 		check(t, err)
 		for _, name := range regexp.MustCompile(`\bsluice_[a-z_]+`).FindAllString(string(text), -1) {
 			// The adapter makes sluice_stage_load from a recording rule.
-			if names = append(names, name); name != "sluice_stage_load" && !regexp.MustCompile(`(?m)^(# TYPE )?`+name+`[{ ]`).MatchString(scraped) {
+			names = append(names, name)
+			if name != "sluice_stage_load" && !regexp.MustCompile(`(?m)^(# TYPE )?`+name+`[{ ]`).MatchString(scraped) {
 				t.Errorf("%s names %s, which no process exports", path, name)
 			}
 		}
@@ -301,7 +335,9 @@ func testDraining(t *testing.T, w *watched) {
 	if status, _ := fetch(t, worker.HTTPURL()+"/readyz", ""); status != http.StatusOK {
 		t.Errorf("before: %d", status)
 	}
-	_, err := w.Client.Submit(within(t), &sluice.Request{Id: "long", Command: []string{"sleep", "600"}, Timeout: durationpb.New(10 * time.Minute)})
+	_, err := w.Client.Submit(within(t), &sluice.Request{
+		Id: "long", Command: []string{"sleep", "600"}, Timeout: durationpb.New(10 * time.Minute),
+	})
 	check(t, err)
 	w.awaitMetrics(t, `sluice_queue_depth{step="running"} 1`, `sluice_stage_busy{step="dispatch-local"} 1`)
 	var closing sync.WaitGroup

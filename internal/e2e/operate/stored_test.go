@@ -49,7 +49,13 @@ func timeless(t *testing.T) server.Options {
 }
 
 func printed() *sluice.Request {
-	return &sluice.Request{Id: "printed", Language: "bash", Code: "echo card " + cardNumber + "; cp in.txt out.txt", Artifacts: []string{"out.txt"}, Labels: map[string]string{"suite": "stored"}}
+	return &sluice.Request{
+		Id:        "printed",
+		Language:  "bash",
+		Code:      "echo card " + cardNumber + "; cp in.txt out.txt",
+		Artifacts: []string{"out.txt"},
+		Labels:    map[string]string{"suite": "stored"},
+	}
 }
 
 func withUpload(request *sluice.Request, object string) *sluice.Request {
@@ -83,7 +89,9 @@ quotas contains {"per": "tenant", "executions_per_month": 1000}
 	check(t, err)
 	expect(t, "succeeded")(server.Client.Run(ctx, withUpload(printed(), held.Upload)))
 	expect(t, "denied")(server.Client.Run(ctx, &sluice.Request{Id: "denied", Command: []string{"true"}, Cpus: 999}))
-	expect(t, "succeeded")(server.Client.Run(ctx, &sluice.Request{Id: "turn", Session: "kept", Command: []string{"sh", "-c", "echo saved > note"}, Snapshot: "snapshot"}))
+	expect(t, "succeeded")(server.Client.Run(ctx, &sluice.Request{
+		Id: "turn", Session: "kept", Command: []string{"sh", "-c", "echo saved > note"}, Snapshot: "snapshot",
+	}))
 	_, err = server.Client.CloseSession(ctx, "kept")
 	check(t, err)
 	server.Close()
@@ -141,7 +149,8 @@ func TestEveryCommittedDataFolderOpens(t *testing.T) {
 
 			options.Stages = broker.Stages
 			server = servertest.Start(t, options)
-			if result := expect(t, "succeeded")(server.Client.Wait(within(t), "queued")); result.Stdout != "at last\n" || result.PolicyRevision != held.Policy {
+			result := expect(t, "succeeded")(server.Client.Wait(within(t), "queued"))
+			if result.Stdout != "at last\n" || result.PolicyRevision != held.Policy {
 				t.Errorf("the queued execution: %v", result)
 			}
 			checkContents(t, server.Client, server.Admin, held)
@@ -168,8 +177,10 @@ func openStore(t *testing.T, server *servertest.Server) *store.Store {
 func readEveryMessage(t *testing.T, st *store.Store, held contents) {
 	for name, want := range held.Messages {
 		count := uint64(0)
-		for msg, err := st.Stream(name).Next(within(t), ">", 1); err == nil; msg, err = st.Stream(name).Next(within(t), ">", msg.Sequence+1) {
-			if count++; strings.HasPrefix(msg.Subject, "sluice.journal.") {
+		for msg, err := st.Stream(name).Next(within(t), ">",
+			1); err == nil; msg, err = st.Stream(name).Next(within(t), ">", msg.Sequence+1) {
+			count++
+			if strings.HasPrefix(msg.Subject, "sluice.journal.") {
 				_, err = pipeline.Decode(msg.Data, msg.Sequence, msg.Time)
 				check(t, err)
 			}
@@ -189,19 +200,25 @@ func checkContents(t *testing.T, client *sluice.Client, operator *nats.Conn, hel
 		t.Errorf("the same request now gives %v", result)
 	}
 	var replayed, uploaded, export bytes.Buffer
-	expect(t, "succeeded")(client.Follow(ctx, "printed", func(event *sluice.Event) error { _, err := replayed.Write(event.Data); return err }))
-	if check(t, client.Download(ctx, held.Upload, &uploaded)); replayed.String() != output || uploaded.String() != "uploaded\n" {
+	expect(t, "succeeded")(client.Follow(ctx, "printed", func(event *sluice.Event) error {
+		_, err := replayed.Write(event.Data)
+		return err
+	}))
+	check(t, client.Download(ctx, held.Upload, &uploaded))
+	if replayed.String() != output || uploaded.String() != "uploaded\n" {
 		t.Errorf("the events hold %q, and the upload %q", &replayed, &uploaded)
 	}
 	expect(t, "denied")(client.Wait(ctx, "denied"))
 	if page, err := client.List(ctx, &sluicev1.ListRequest{Labels: printed().Labels}); err != nil || len(page.Results) != 1 {
 		t.Errorf("the list is %v, %v", page, err)
 	}
-	if resumed := finish(t, client, &sluice.Request{Id: "resumed", Session: "again", Resume: "snapshot", Command: []string{"cat", "note"}}); resumed.Stdout != "saved\n" {
+	resumed := finish(t, client, &sluice.Request{Id: "resumed", Session: "again", Resume: "snapshot", Command: []string{"cat", "note"}})
+	if resumed.Stdout != "saved\n" {
 		t.Errorf("from the snapshot: %v", resumed)
 	}
 	status, err := adminapi.New(operator).GetStatus(ctx, &adminv1.Empty{})
-	if check(t, err); status.Policy != held.Policy {
+	check(t, err)
+	if status.Policy != held.Policy {
 		t.Errorf("the live policy is %s", status.Policy)
 	}
 	for next := new(adminv1.Export); next != nil; {
@@ -210,7 +227,8 @@ func checkContents(t *testing.T, client *sluice.Client, operator *nats.Conn, hel
 		export.Write(part.Lines)
 		next = part.Next
 	}
-	if verified, err := audit.Verify(&export, append(strings.Fields(held.AuditKey), status.AuditKey)); err != nil || verified.First != 1 || verified.Last <= held.Messages[pipeline.JournalStream] {
+	if verified, err := audit.Verify(&export, append(strings.Fields(held.AuditKey), status.AuditKey)); err != nil ||
+		verified.First != 1 || verified.Last <= held.Messages[pipeline.JournalStream] {
 		t.Errorf("the audit log: %+v, %v", verified, err)
 	}
 }

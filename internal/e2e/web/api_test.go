@@ -29,8 +29,16 @@ func TestAPI(t *testing.T) {
 	options.PolicyDir = policy(t)
 	s := servertest.Start(t, options)
 	for name, test := range map[string]func(*testing.T, *servertest.Server){
-		"curl": curlWorks, "the same JSON": sameAsNATS, "tenants": tenantsStayApart, "streams": streamsAreLive, "objects": objectsGoBothWays,
-		"sessions": sessionsWork, "Connect": connectWorks, "bad input": badInput, "guessing": guessingIsSlow, "a joined process": joinedLendsNothing,
+		"curl":             curlWorks,
+		"the same JSON":    sameAsNATS,
+		"tenants":          tenantsStayApart,
+		"streams":          streamsAreLive,
+		"objects":          objectsGoBothWays,
+		"sessions":         sessionsWork,
+		"Connect":          connectWorks,
+		"bad input":        badInput,
+		"guessing":         guessingIsSlow,
+		"a joined process": joinedLendsNothing,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, s) })
 	}
@@ -39,7 +47,8 @@ func TestAPI(t *testing.T) {
 func curlWorks(t *testing.T, s *servertest.Server) {
 	curl := func(path string, args ...string) string {
 		t.Helper()
-		out, err := exec.Command(testenv.Tool(t, "curl"), append(args, "-sS", "--noproxy", "*", "-u", "build:"+password, s.HTTPURL()+path)...).CombinedOutput()
+		out, err := exec.Command(testenv.Tool(t, "curl"),
+			append(args, "-sS", "--noproxy", "*", "-u", "build:"+password, s.HTTPURL()+path)...).CombinedOutput()
 		if err != nil {
 			t.Fatalf("curl %s: %v: %s", path, err, out)
 		}
@@ -61,7 +70,9 @@ func curlWorks(t *testing.T, s *servertest.Server) {
 func sameAsNATS(t *testing.T, s *servertest.Server) {
 	conn := servertest.Connect(t, broker.Remote{URL: s.URL(), Credentials: file(t, "build:"+password)}, "client")
 	for _, call := range [][2]string{
-		{"run", `{"id": "same", "language": "bash", "code": "echo hi", "timeout": "2m"}`}, {"get", `{"id": "same"}`}, {"replay", `{"id": "same"}`},
+		{"run", `{"id": "same", "language": "bash", "code": "echo hi", "timeout": "2m"}`},
+		{"get", `{"id": "same"}`},
+		{"replay", `{"id": "same"}`},
 		{"get", `{"id": "never"}`}, {"run", `{"timout": 1}`}, {"run", `{`}, {"list", `{"limit": 501}`}, {"rnu", `{}`},
 	} {
 		got := as(s, "build").want(t, "POST /v1/"+call[0], call[1], http.StatusOK)
@@ -75,7 +86,8 @@ func sameAsNATS(t *testing.T, s *servertest.Server) {
 
 func tenantsStayApart(t *testing.T, s *servertest.Server) {
 	build, notebook := as(s, "build"), as(s, "notebook")
-	build.with("Nats-Request-Info", `{"user":"notebook"}`).want(t, "POST /v1/run", `{"id": "own", "language": "bash", "code": "true"}`, http.StatusOK, `"caller":"build"`)
+	build.with("Nats-Request-Info", `{"user":"notebook"}`).want(t, "POST /v1/run",
+		`{"id": "own", "language": "bash", "code": "true"}`, http.StatusOK, `"caller":"build"`)
 	as(s, "coding-agent").want(t, "POST /v1/get", `{"id": "own"}`, http.StatusOK, `"succeeded"`)
 	notebook.want(t, "POST /v1/get", `{"id": "own"}`, http.StatusOK, `"not_found"`)
 	notebook.want(t, "POST /v1/follow", `{"id": "own"}`, http.StatusOK, `"not_found"`)
@@ -90,7 +102,8 @@ func tenantsStayApart(t *testing.T, s *servertest.Server) {
 func streamsAreLive(t *testing.T, s *servertest.Server) {
 	build := as(s, "build")
 	code := fmt.Sprintf("import time\nprint(%q %q, 'and more.', flush=True)\ntime.sleep(600)", token[0], token[1])
-	response := build.open(t, http.MethodPost, "/v1/stream", strings.NewReader(encode(t, object{"id": "live", "language": "python", "code": code, "timeout": "10m"})))
+	response := build.open(t, http.MethodPost, "/v1/stream",
+		strings.NewReader(encode(t, object{"id": "live", "language": "python", "code": code, "timeout": "10m"})))
 	defer response.Body.Close()
 	lines := bufio.NewScanner(response.Body)
 	for lines.Scan() && lines.Text() == "{}" {
@@ -112,9 +125,13 @@ func streamsAreLive(t *testing.T, s *servertest.Server) {
 
 func objectsGoBothWays(t *testing.T, s *servertest.Server) {
 	build, content := as(s, "build"), strings.Repeat("a line of an upload.\n", 70_000)
-	stored := decode(t, build.want(t, "PUT /v1/objects", content, http.StatusOK, fmt.Sprintf(`"size":%d`, len(content)), fmt.Sprintf("%x", sha256.Sum256([]byte(content)))))
+	stored := decode(t, build.want(t, "PUT /v1/objects", content, http.StatusOK,
+		fmt.Sprintf(`"size":%d`, len(content)), fmt.Sprintf("%x", sha256.Sum256([]byte(content)))))
 	result := decode(t, build.want(t, "POST /v1/run", encode(t, object{
-		"language": "bash", "code": "tr a-z A-Z <in.txt >out.html", "files": []object{{"path": "in.txt", "object": stored["object"]}}, "artifacts": []string{"out.html"},
+		"language":  "bash",
+		"code":      "tr a-z A-Z <in.txt >out.html",
+		"files":     []object{{"path": "in.txt", "object": stored["object"]}},
+		"artifacts": []string{"out.html"},
 	}), http.StatusOK, `"succeeded"`))
 	path := fmt.Sprint("/v1/objects/", result["artifacts"].([]any)[0].(object)["object"])
 	response := build.open(t, http.MethodGet, path, nil)
@@ -135,12 +152,14 @@ func objectsGoBothWays(t *testing.T, s *servertest.Server) {
 func sessionsWork(t *testing.T, s *servertest.Server) {
 	build := as(s, "build").with("Content-Type", "application/json")
 	build.want(t, "POST /v1/run", `{"session": "sums", "language": "python", "code": "x = 6"}`, http.StatusOK, `"succeeded"`)
-	build.want(t, "POST /v1/stream", `{"session": "sums", "language": "python", "code": "print(x * 7)", "snapshot": "kept"}`, http.StatusOK, `"stdout":"42\n"`)
+	build.want(t, "POST /v1/stream",
+		`{"session": "sums", "language": "python", "code": "print(x * 7)", "snapshot": "kept"}`, http.StatusOK, `"stdout":"42\n"`)
 	build.want(t, "POST /v1/sessions", "{}", http.StatusOK, `"sums"`)
 	build.want(t, "POST /sluice.v1.SluiceService/Snapshots", "{}", http.StatusOK, `"kept"`)
 	build.want(t, "POST /sluice.v1.SluiceService/Discard", `{"snapshot": "kept"}`, http.StatusOK)
 	build.want(t, "POST /sluice.v1.SluiceService/Close", `{"session": "sums"}`, http.StatusOK)
-	lacks(t, build.want(t, "POST /sluice.v1.SluiceService/Sessions", "{}", http.StatusOK)+build.want(t, "POST /v1/snapshots", "{}", http.StatusOK), "sums", "kept", "reasons")
+	lacks(t, build.want(t, "POST /sluice.v1.SluiceService/Sessions", "{}", http.StatusOK)+build.want(t,
+		"POST /v1/snapshots", "{}", http.StatusOK), "sums", "kept", "reasons")
 }
 
 func connectWorks(t *testing.T, s *servertest.Server) {
@@ -153,7 +172,9 @@ func connectWorks(t *testing.T, s *servertest.Server) {
 		(&http.Request{Header: r.Header()}).SetBasicAuth(name, password)
 		return r
 	}
-	for protocol, option := range map[string]connect.ClientOption{"Connect": connect.WithClientOptions(), "gRPC": connect.WithGRPC(), "gRPC-Web": connect.WithGRPCWeb()} {
+	for protocol, option := range map[string]connect.ClientOption{
+		"Connect": connect.WithClientOptions(), "gRPC": connect.WithGRPC(), "gRPC-Web": connect.WithGRPCWeb(),
+	} {
 		client := &http.Client{Transport: transport}
 		run := connect.NewClient[sluicev1.Request, sluicev1.Result](client, base+"Run", option)
 		result, err := run.CallUnary(t.Context(), ask("build"))
@@ -162,12 +183,14 @@ func connectWorks(t *testing.T, s *servertest.Server) {
 		if _, err := run.CallUnary(t.Context(), ask("nobody")); connect.CodeOf(err) != connect.CodeUnauthenticated {
 			t.Errorf("%s: an unknown name got %v", protocol, err)
 		}
-		updates, err := connect.NewClient[sluicev1.Request, sluicev1.Update](client, base+"Stream", option).CallServerStream(t.Context(), ask("build"))
+		updates, err := connect.NewClient[sluicev1.Request, sluicev1.Update](client,
+			base+"Stream", option).CallServerStream(t.Context(), ask("build"))
 		must(t, err)
 		var output string
 		var last *sluicev1.Result
 		for updates.Receive() {
-			output, last = output+string(updates.Msg().GetEvent().GetData()), updates.Msg().GetResult()
+			output = output + string(updates.Msg().GetEvent().GetData())
+			last = updates.Msg().GetResult()
 		}
 		must(t, updates.Err())
 		if output != "42\n" || last.GetStatus() != sluicev1.Status_STATUS_SUCCEEDED {

@@ -50,8 +50,14 @@ func (d desk) session(t *testing.T, name string) caller {
 
 func (d desk) roles(t *testing.T) {
 	for name, forbidden := range map[string][]string{
-		"security":   {"executions", "inspect", "audit-search", "usage", "status", "list", "policy-get", "policy-check", "policy-push", "rollback", "remove"},
-		"compliance": {"inspect", "approvals", "review", "approve", "reject", "policy-check", "policy-eval", "policy-replay", "policy-push", "rollback", "remove"},
+		"security": {
+			"executions", "inspect", "audit-search", "usage", "status", "list", "policy-get", "policy-check", "policy-push",
+			"rollback", "remove",
+		},
+		"compliance": {
+			"inspect", "approvals", "review", "approve", "reject", "policy-check", "policy-eval", "policy-replay",
+			"policy-push", "rollback", "remove",
+		},
 	} {
 		operator := d.session(t, name)
 		for _, operation := range forbidden {
@@ -59,22 +65,26 @@ func (d desk) roles(t *testing.T) {
 		}
 	}
 	stranger := as(d.Server, "")
-	stranger.want(t, "POST /console/api/sign-in", encode(t, object{"name": "build", "password": password}), http.StatusForbidden, "not an operator")
+	stranger.want(t, "POST /console/api/sign-in",
+		encode(t, object{"name": "build", "password": password}), http.StatusForbidden, "not an operator")
 	stranger.want(t, "POST /console/api/sign-in", `{"name": "platform", "password": "x"}`, http.StatusUnauthorized)
 	d.session(t, "build+approver").want(t, "POST /console/api/approve", `{"id": "settle-batch"}`, http.StatusBadRequest, "someone else")
 
 	platform := d.session(t, "platform")
 	platform.want(t, "POST /console/api/policy-check", `{"files": {"notes.txt": "x"}}`, http.StatusBadRequest, "would be left out")
 	files := decode(t, platform.want(t, "POST /console/api/policy-get", "{}", http.StatusOK))["files"]
-	platform.want(t, "POST /console/api/policy-push", encode(t, object{"files": files, "replaces": "sha256:stale"}), http.StatusBadRequest, "meanwhile")
+	platform.want(t, "POST /console/api/policy-push",
+		encode(t, object{"files": files, "replaces": "sha256:stale"}), http.StatusBadRequest, "meanwhile")
 	first := decode(t, platform.want(t, "POST /console/api/executions", `{"limit": 7}`, http.StatusOK, "daily-refunds"))
-	lacks(t, platform.want(t, "POST /console/api/executions", encode(t, object{"before": first["next"]}), http.StatusOK, "fit-model-7"), "fit-model-8", `"next"`)
+	lacks(t, platform.want(t, "POST /console/api/executions", encode(t, object{"before": first["next"]}), http.StatusOK, "fit-model-7"),
+		"fit-model-8", `"next"`)
 }
 
 func (d desk) executions(t *testing.T) {
 	page := d.signIn(t, "platform", "")
 	page.Await("tbody", "daily-refunds")
-	as(d.Server, "build").want(t, "POST /v1/submit", `{"id": "watch-logs", "language": "bash", "code": "echo following the log.; sleep 600", "timeout": "20m"}`, http.StatusOK)
+	as(d.Server, "build").want(t, "POST /v1/submit",
+		`{"id": "watch-logs", "language": "bash", "code": "echo following the log.; sleep 600", "timeout": "20m"}`, http.StatusOK)
 	page.Await("tbody tr:first-child", "running")
 	page.Await(".tiles", "Running now\n1")
 	shoot(t, page, "executions")
@@ -90,7 +100,8 @@ func (d desk) executions(t *testing.T) {
 	page.Go(d.ConsoleURL() + "#/executions?status=denied")
 	page.Await("tbody", "scrape-prices")
 	lacks(t, page.Text("tbody"), "daily-refunds")
-	contains(t, fmt.Sprint(page.Eval(`[...document.querySelectorAll(".marks")].map(e => e.title)`)), "Admission: denied, Analysis: not reached", "Admission: passed, Analysis: denied")
+	contains(t, fmt.Sprint(page.Eval(`[...document.querySelectorAll(".marks")].map(e => e.title)`)),
+		"Admission: denied, Analysis: not reached", "Admission: passed, Analysis: denied")
 	page.Press("/nothing")
 	page.Await("main", "No execution matches")
 
@@ -111,7 +122,9 @@ func (d desk) executions(t *testing.T) {
 	if n := page.Eval(`document.querySelectorAll("main img, main b").length`); n != 0.0 {
 		t.Errorf("text became %v elements", n)
 	}
-	if foreign := page.Eval(`performance.getEntriesByType("resource").filter(e => !e.name.startsWith(location.origin + "/console/")).map(e => e.name).join()`); foreign != "" {
+	foreign := page.Eval(
+		`performance.getEntriesByType("resource").filter(e => !e.name.startsWith(location.origin + "/console/")).map(e => e.name).join()`)
+	if foreign != "" {
 		t.Errorf("the page loaded %v", foreign)
 	}
 	page.Go(d.ConsoleURL() + "#/executions/acme/never")
@@ -165,17 +178,24 @@ func (d desk) approvals(t *testing.T) {
 	page.Type("textarea", "It hides text.")
 	page.Click("#reject")
 	page.Await("h1", "Approvals")
-	as(d.Server, "build").want(t, "POST /v1/get", `{"id": "rotate-keys"}`, http.StatusOK, `"denied"`, "security rejected the execution: It hides text.")
+	as(d.Server, "build").want(t, "POST /v1/get", `{"id": "rotate-keys"}`, http.StatusOK, `"denied"`,
+		"security rejected the execution: It hides text.")
 
 	page.Await("tbody", "settle-batch")
 	page.Press("j\r")
 	page.Click("#approve")
 	page.Await("main", "Nothing is waiting")
-	as(d.Server, "build").want(t, "POST /v1/get", `{"id": "settle-batch", "wait": "2m"}`, http.StatusOK, `"succeeded"`, `"approved_by":"security"`)
+	as(d.Server, "build").want(t, "POST /v1/get", `{"id": "settle-batch", "wait": "2m"}`,
+		http.StatusOK, `"succeeded"`, `"approved_by":"security"`)
 	page.Go(d.ConsoleURL() + "#/approvals/acme/settle-batch")
 	page.Await("[role=alert]", "not waiting for approval")
 
-	long := object{"id": "long", "language": "bash", "code": "ls\n" + strings.Repeat("\n", 2100) + "echo at the bottom", "labels": object{"team": "payments"}}
+	long := object{
+		"id":       "long",
+		"language": "bash",
+		"code":     "ls\n" + strings.Repeat("\n", 2100) + "echo at the bottom",
+		"labels":   object{"team": "payments"},
+	}
 	as(d.Server, "build").want(t, "POST /v1/run", encode(t, long), http.StatusOK, `"held"`)
 	page.Go(d.ConsoleURL() + "#/approvals/acme/long")
 	page.Await(".notice", "Not shown yet: 102 more lines")

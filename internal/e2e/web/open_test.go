@@ -76,7 +76,8 @@ func TestWithNoUsers(t *testing.T) {
 		// The same attempt works from the server's own origin, so the guard is what stopped it.
 		page.Go(s.HTTPURL() + "/healthz")
 		page.Eval(fmt.Sprintf(attempt, "/v1/submit"))
-		anyone.with("Host", fmt.Sprint("localhost:", port)).want(t, "POST /v1/get", `{"id": "forged", "wait": "2m"}`, http.StatusOK, "succeeded", `"caller":"anonymous"`)
+		anyone.with("Host", fmt.Sprint("localhost:", port)).want(t, "POST /v1/get",
+			`{"id": "forged", "wait": "2m"}`, http.StatusOK, "succeeded", `"caller":"anonymous"`)
 	})
 
 	t.Run("off loopback, with TLS", func(t *testing.T) {

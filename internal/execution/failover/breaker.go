@@ -68,7 +68,8 @@ func (b *breaker) record(now time.Time, outcome string, pause time.Duration) {
 			b.busy, b.busyUntil = outcome, until
 		}
 	case Unavailable:
-		if b.failures++; b.probing || (b.cooldown == 0 && b.failures >= tripAfter) {
+		b.failures++
+		if b.probing || (b.cooldown == 0 && b.failures >= tripAfter) {
 			b.cooldown = min(max(2*b.cooldown, firstCooldown), longestCooldown)
 			b.probing, b.nextProbe = false, now.Add(b.cooldown)
 		}

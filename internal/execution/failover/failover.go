@@ -68,7 +68,8 @@ func Queue(x *pipeline.Execution, decision string, backends []store.Backend) {
 // queues the execution for the next one or ends it.
 func Next(x *pipeline.Execution, failed *sluicev1.Attempt, backends []store.Backend) {
 	x.Result.Attempts = append(x.Result.Attempts, failed)
-	if x.Backends = x.Backends[1:]; len(x.Backends) > 0 {
+	x.Backends = x.Backends[1:]
+	if len(x.Backends) > 0 {
 		Queue(x, "failover", backends)
 		return
 	}
@@ -90,7 +91,8 @@ func Passed(backend, trouble string) *sluicev1.Attempt {
 
 // Lost is the reason of a run whose worker or sandbox went away.
 func Lost() *sluicev1.Reason {
-	return pipeline.Reason("dispatch", "lost", `the run was lost and may have had effects; send it again with a new id, or set "retry": true if that is always safe`)
+	return pipeline.Reason("dispatch", "lost",
+		`the run was lost and may have had effects; send it again with a new id, or set "retry": true if that is always safe`)
 }
 
 // Erased is the reason of an execution whose request is gone.

@@ -31,7 +31,8 @@ func lockDir(dir string) (release func(), err error) {
 		return nil, fmt.Errorf("the data folder: %w", err)
 	}
 	if err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
-		return nil, errors.Join(fmt.Errorf("another `sluice serve` is using %s: give this one its own --data, or join that one with --server", dir), file.Close())
+		return nil, errors.Join(fmt.Errorf(
+			"another `sluice serve` is using %s: give this one its own --data, or join that one with --server", dir), file.Close())
 	}
 	return func() { _ = file.Close() }, nil
 }
@@ -109,7 +110,8 @@ func (r Remote) Connect(role string, options ...nats.Option) (*nats.Conn, error)
 
 // Unreachable reports whether connecting failed only because no server answered.
 func Unreachable(err error) bool {
-	return errors.Is(err, nats.ErrNoServers) || errors.Is(err, io.EOF) || errors.Is(err, os.ErrDeadlineExceeded) || errors.As(err, new(*net.OpError))
+	return errors.Is(err, nats.ErrNoServers) || errors.Is(err, io.EOF) ||
+		errors.Is(err, os.ErrDeadlineExceeded) || errors.As(err, new(*net.OpError))
 }
 
 // Host returns the host and port of the first server.
@@ -134,7 +136,8 @@ func (r Remote) String() string { return "the NATS server at " + r.first().Host 
 
 func (r Remote) login(role string) (nats.Option, error) {
 	path := r.Credentials
-	if server := r.first(); path == "" && r.DataDir != "" && server.User == nil && IsLoopback(server.Hostname()) && !strings.Contains(r.URL, ",") {
+	server := r.first()
+	if path == "" && r.DataDir != "" && server.User == nil && IsLoopback(server.Hostname()) && !strings.Contains(r.URL, ",") {
 		path = CredentialsDir(r.DataDir)
 	}
 	info, err := os.Stat(path)

@@ -83,10 +83,31 @@ var queueRights = map[string]string{
 
 // operationRights lists who may call an operation of the operators. An admin may call all.
 var operationRights = map[string]string{
-	"approvals": "approver", "review": "approver", "approve": "approver", "reject": "approver",
-	"usage": "auditor", "audit-search": "auditor", "audit-export": "auditor", "status": "auditor", "list": "auditor", "policy-get": "auditor", "executions": "auditor",
-	"blob-put": "", "blob-get": "", "blob-delete": "", "policy-push": "", "policy-replay": "", "plugin-push": "", "template-push": "",
-	"rollback": "", "remove": "", "halt": "", "purge": "", "inspect": "", "policy-check": "", "policy-eval": "",
+	"approvals":     "approver",
+	"review":        "approver",
+	"approve":       "approver",
+	"reject":        "approver",
+	"usage":         "auditor",
+	"audit-search":  "auditor",
+	"audit-export":  "auditor",
+	"status":        "auditor",
+	"list":          "auditor",
+	"policy-get":    "auditor",
+	"executions":    "auditor",
+	"blob-put":      "",
+	"blob-get":      "",
+	"blob-delete":   "",
+	"policy-push":   "",
+	"policy-replay": "",
+	"plugin-push":   "",
+	"template-push": "",
+	"rollback":      "",
+	"remove":        "",
+	"halt":          "",
+	"purge":         "",
+	"inspect":       "",
+	"policy-check":  "",
+	"policy-eval":   "",
 }
 
 // streamRights lists who may see a stream's size, read it, follow all of it, and take work from it.
@@ -107,17 +128,30 @@ var streamRights = map[string]struct{ info, read, follow, take string }{
 // apiRights lists who may use each part of JetStream's API on a stream, whose name replaces NAME.
 func apiRights(info, read, follow, take string) map[string]string {
 	return map[string]string{
-		"$JS.API.STREAM.INFO.NAME": info, "$JS.API.STREAM.MSG.GET.NAME": read,
-		"$JS.API.STREAM.CREATE.NAME": "admission", "$JS.API.STREAM.UPDATE.NAME": "admission",
-		"$JS.API.STREAM.PURGE.NAME": "admission", "$JS.API.STREAM.MSG.DELETE.NAME": "admission",
-		"$JS.API.STREAM.SNAPSHOT.NAME": "backup", "$JS.API.STREAM.RESTORE.NAME": "backup",
-		"$JS.API.CONSUMER.CREATE.NAME.x": follow, "$JS.API.CONSUMER.DELETE.NAME.x": follow,
-		"$JS.API.CONSUMER.MSG.NEXT.NAME.x": follow + " " + take, "$JS.ACK.NAME.x.1": take,
-
-		"$JS.API.STREAM.DELETE.NAME": "", "$JS.API.STREAM.PEER.REMOVE.NAME": "", "$JS.API.STREAM.LEADER.STEPDOWN.NAME": "",
-		"$JS.API.DIRECT.GET.NAME": "", "$JS.API.DIRECT.GET.NAME.x": "",
-		"$JS.API.CONSUMER.CREATE.NAME": "", "$JS.API.CONSUMER.DURABLE.CREATE.NAME.x": "", "$JS.API.CONSUMER.INFO.NAME.x": "", "$JS.API.CONSUMER.LIST.NAME": "",
-		"$JS.API.CONSUMER.PAUSE.NAME.x": "", "$JS.API.CONSUMER.RESET.NAME.x": "", "$JS.API.CONSUMER.LEADER.STEPDOWN.NAME.x": "",
+		"$JS.API.STREAM.INFO.NAME":                info,
+		"$JS.API.STREAM.MSG.GET.NAME":             read,
+		"$JS.API.STREAM.CREATE.NAME":              "admission",
+		"$JS.API.STREAM.UPDATE.NAME":              "admission",
+		"$JS.API.STREAM.PURGE.NAME":               "admission",
+		"$JS.API.STREAM.MSG.DELETE.NAME":          "admission",
+		"$JS.API.STREAM.SNAPSHOT.NAME":            "backup",
+		"$JS.API.STREAM.RESTORE.NAME":             "backup",
+		"$JS.API.CONSUMER.CREATE.NAME.x":          follow,
+		"$JS.API.CONSUMER.DELETE.NAME.x":          follow,
+		"$JS.API.CONSUMER.MSG.NEXT.NAME.x":        follow + " " + take,
+		"$JS.ACK.NAME.x.1":                        take,
+		"$JS.API.STREAM.DELETE.NAME":              "",
+		"$JS.API.STREAM.PEER.REMOVE.NAME":         "",
+		"$JS.API.STREAM.LEADER.STEPDOWN.NAME":     "",
+		"$JS.API.DIRECT.GET.NAME":                 "",
+		"$JS.API.DIRECT.GET.NAME.x":               "",
+		"$JS.API.CONSUMER.CREATE.NAME":            "",
+		"$JS.API.CONSUMER.DURABLE.CREATE.NAME.x":  "",
+		"$JS.API.CONSUMER.INFO.NAME.x":            "",
+		"$JS.API.CONSUMER.LIST.NAME":              "",
+		"$JS.API.CONSUMER.PAUSE.NAME.x":           "",
+		"$JS.API.CONSUMER.RESET.NAME.x":           "",
+		"$JS.API.CONSUMER.LEADER.STEPDOWN.NAME.x": "",
 	}
 }
 

@@ -69,7 +69,8 @@ func kv(bucket string) string { return "KV_" + bucket }
 // permissionsOf gives a role what it needs. Admission also serves operators and
 // keeps the audit log, so it is the one role that manages streams. None may delete one.
 func permissionsOf(role string) *permissions {
-	publish := append(reads(kv(store.RegistryBucket), kv(store.WorkerBucket), store.BlobStream), "$JS.API.STREAM.INFO."+pipeline.JournalStream)
+	publish := append(reads(kv(store.RegistryBucket), kv(store.WorkerBucket), store.BlobStream),
+		"$JS.API.STREAM.INFO."+pipeline.JournalStream)
 	subscribe := []string{inbox(role) + ".>", store.ChangeSubject(store.RegistryBucket), store.ChangeSubject(store.WorkerBucket)}
 	var queues []string
 	for _, backend := range request.Backends {
@@ -88,15 +89,19 @@ func permissionsOf(role string) *permissions {
 			preview.ToWorker, inbox(Dispatch) + ".>",
 		})
 		for _, followed := range []string{pipeline.JournalStream, store.AuditStream} {
-			publish = append(publish, "$JS.API.CONSUMER.CREATE."+followed+".*", "$JS.API.CONSUMER.DELETE."+followed+".*", "$JS.API.CONSUMER.MSG.NEXT."+followed+".*")
+			publish = append(publish, "$JS.API.CONSUMER.CREATE."+followed+".*",
+				"$JS.API.CONSUMER.DELETE."+followed+".*", "$JS.API.CONSUMER.MSG.NEXT."+followed+".*")
 		}
-		subscribe = append(subscribe, wire.Subject("*", "*"), adminapi.Subject("*"), pipeline.SeenSubject("*", "*", "*"), store.ChangeSubject(store.SessionBucket), sessions.BeatSubject("*"))
+		subscribe = append(subscribe, wire.Subject("*", "*"), adminapi.Subject("*"),
+			pipeline.SeenSubject("*", "*", "*"), store.ChangeSubject(store.SessionBucket), sessions.BeatSubject("*"))
 		subscribe = append(subscribe, preview.ToFront, preview.BaseSubject)
 	case Analysis:
 		publish = slices.Concat(publish, takes(pipeline.StepAnalysis), reads(pipeline.JournalStream, store.ObjectStream),
-			writes(append(queues, pipeline.StepHeld, pipeline.StepTurn, pipeline.StepDone)...), []string{pipeline.NoteSubject("dead-letter")})
+			writes(append(queues, pipeline.StepHeld, pipeline.StepTurn, pipeline.StepDone)...),
+			[]string{pipeline.NoteSubject("dead-letter")})
 	case Dispatch:
-		publish = slices.Concat(publish, takes(queues...), reads(pipeline.JournalStream, store.ObjectStream, store.EventStream, kv(store.KeyBucket), kv(store.SessionBucket), store.ImageStream),
+		publish = slices.Concat(publish, takes(queues...), reads(pipeline.JournalStream, store.ObjectStream,
+			store.EventStream, kv(store.KeyBucket), kv(store.SessionBucket), store.ImageStream),
 			writes(append(queues, pipeline.StepTurn, pipeline.StepRunning, pipeline.StepDone)...), []string{
 				pipeline.NoteSubject("dead-letter"), pipeline.NoteSubject("call"), pipeline.NoteSubject("credential"),
 				pipeline.ScanSubject, "sluice.object.>", "$KV." + store.WorkerBucket + ".>",
@@ -104,7 +109,8 @@ func permissionsOf(role string) *permissions {
 				pipeline.NoteSubject(sessions.NoteSession), pipeline.NoteSubject(sessions.NoteSnapshot),
 				pipeline.NoteSubject(preview.NoteKind), preview.ToFront, preview.BaseSubject,
 			})
-		subscribe = append(subscribe, pipeline.SeenSubject("*", "*", "*"), sessions.TurnSubject("*"), sessions.EndSubject("*"), preview.ToWorker)
+		subscribe = append(subscribe, pipeline.SeenSubject("*", "*", "*"),
+			sessions.TurnSubject("*"), sessions.EndSubject("*"), preview.ToWorker)
 	case DLP:
 		publish = slices.Concat(publish, reads(store.EventStream, kv(store.KeyBucket)), []string{"sluice.event.>", inbox(Dispatch) + ".>"})
 		subscribe = append(subscribe, pipeline.ScanSubject)
@@ -112,7 +118,8 @@ func permissionsOf(role string) *permissions {
 		publish = []string{"$JS.API.STREAM.SNAPSHOT.*", "$JS.SNAPSHOT.>", "$JS.API.STREAM.RESTORE.*"}
 		subscribe = subscribe[:1]
 	case System:
-		publish, subscribe = []string{"$SYS.REQ.SERVER.PING.VARZ", "$SYS.REQ.SERVER.*.RELOAD"}, subscribe[:1]
+		publish = []string{"$SYS.REQ.SERVER.PING.VARZ", "$SYS.REQ.SERVER.*.RELOAD"}
+		subscribe = subscribe[:1]
 	}
 	return &permissions{Publish: subjects{publish}, Subscribe: &subjects{subscribe}}
 }

@@ -52,7 +52,9 @@ func allRights(t *testing.T) map[string]right {
 }
 
 func covers(rights map[string]right, pattern string) bool {
-	return slices.ContainsFunc(slices.Collect(maps.Keys(rights)), func(subject string) bool { return server.SubjectsCollide(subject, pattern) })
+	return slices.ContainsFunc(slices.Collect(maps.Keys(rights)), func(subject string) bool {
+		return server.SubjectsCollide(subject, pattern)
+	})
 }
 
 // A member is one login, connected.
@@ -66,7 +68,12 @@ type member struct {
 func TestEveryRoleAgainstEverySubject(t *testing.T) {
 	t.Setenv("PASSWORD", "a password")
 	login := func(name string) config.Login { return config.Login{Name: name, PasswordEnv: "PASSWORD"} }
-	settings := config.Config{Tenants: map[string]config.Tenant{"acme": {Users: []config.Login{login("ada"), login("bob")}}, "globex": {Users: []config.Login{login("gus")}}}}
+	settings := config.Config{
+		Tenants: map[string]config.Tenant{
+			"acme":   {Users: []config.Login{login("ada"), login("bob")}},
+			"globex": {Users: []config.Login{login("gus")}},
+		},
+	}
 	for _, role := range adminapi.Roles {
 		settings.Operators = append(settings.Operators, config.Operator{Login: login(role), Role: role})
 	}
@@ -86,7 +93,8 @@ func TestEveryRoleAgainstEverySubject(t *testing.T) {
 	}
 	rights := allRights(t)
 	subjects := slices.Sorted(maps.Keys(rights))
-	names := slices.Concat([]string{"ada", "bob", "gus"}, adminapi.Roles, slices.DeleteFunc(slices.Clone(BuiltinRoles), func(role string) bool { return role == adminapi.Admin }))
+	names := slices.Concat([]string{"ada", "bob", "gus"}, adminapi.Roles,
+		slices.DeleteFunc(slices.Clone(BuiltinRoles), func(role string) bool { return role == adminapi.Admin }))
 
 	for _, name := range names {
 		var others []member

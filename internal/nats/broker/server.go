@@ -103,14 +103,17 @@ func (s *Server) settings(options Options) (*server.Options, error) {
 		document["tls"] = map[string]string{"cert_file": tls.CertFile, "key_file": tls.KeyFile}
 	}
 	text, err := marshal(document)
-	settings := &server.Options{NoSigs: true, JetStream: true, SyncAlways: true, DontListen: options.Listen == "", DisableJetStreamBanner: true}
+	settings := &server.Options{
+		NoSigs: true, JetStream: true, SyncAlways: true, DontListen: options.Listen == "", DisableJetStreamBanner: true,
+	}
 	if err == nil {
 		err = settings.ProcessConfigString(text)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("configuring NATS: %w", err)
 	}
-	if settings.StoreDir = options.DataDir; options.DataDir == "" {
+	settings.StoreDir = options.DataDir
+	if options.DataDir == "" {
 		// The server wants a folder even when every stream is in memory.
 		if settings.StoreDir, err = os.MkdirTemp("", "sluice-nats-"); err != nil {
 			return nil, err
@@ -127,11 +130,13 @@ func (s *Server) settings(options Options) (*server.Options, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--listen %s: write it as HOST:PORT, such as 127.0.0.1:4222", options.Listen)
 	}
-	if settings.Host = host; settings.Port == 0 {
+	settings.Host = host
+	if settings.Port == 0 {
 		settings.Port = server.RANDOM_PORT
 	}
 	if !IsLoopback(host) && !options.Config.HasUsers() {
-		return nil, fmt.Errorf("--listen %s would let anyone on the network run code: listen on 127.0.0.1, or add users under `tenants` in the configuration", options.Listen)
+		return nil, fmt.Errorf("--listen %s would let anyone on the network run code: "+
+			"listen on 127.0.0.1, or add users under `tenants` in the configuration", options.Listen)
 	}
 	return settings, nil
 }
@@ -151,7 +156,8 @@ func (s *Server) Connect(role string, options ...nats.Option) (*nats.Conn, error
 	if role == rpc.Anonymous {
 		name = role
 	}
-	return nats.Connect("", append(options, nats.InProcessServer(s.nats), nats.UserInfo(name, s.passwords[role]), nats.CustomInboxPrefix(inbox(role)))...)
+	return nats.Connect("",
+		append(options, nats.InProcessServer(s.nats), nats.UserInfo(name, s.passwords[role]), nats.CustomInboxPrefix(inbox(role)))...)
 }
 
 // InProcessConn implements [nats.InProcessConnProvider].
@@ -185,7 +191,8 @@ func (l *logger) Debugf(string, ...any)  {}
 func (l *logger) Tracef(string, ...any)  {}
 
 func (l *logger) Warnf(format string, args ...any) {
-	if format != "Plaintext passwords detected, use nkeys or bcrypt" { // This warning does not apply: the passwords are random, and are in no configuration file.
+	// This warning does not apply: the passwords are random, and are in no configuration file.
+	if format != "Plaintext passwords detected, use nkeys or bcrypt" {
 		l.log.Warn(fmt.Sprintf(format, args...))
 	}
 }

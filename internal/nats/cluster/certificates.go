@@ -42,8 +42,11 @@ func (f *Folder) Renew() error {
 	}
 	for _, node := range f.Nodes {
 		template := &x509.Certificate{
-			Subject: pkix.Name{CommonName: node.Name}, NotAfter: time.Now().AddDate(2, 0, 0), BasicConstraintsValid: true,
-			KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
+			Subject:               pkix.Name{CommonName: node.Name},
+			NotAfter:              time.Now().AddDate(2, 0, 0),
+			BasicConstraintsValid: true,
+			KeyUsage:              x509.KeyUsageDigitalSignature,
+			ExtKeyUsage:           []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
 		}
 		for _, name := range append([]string{node.Host}, node.Aliases...) {
 			if address := net.ParseIP(name); address != nil {

@@ -85,7 +85,8 @@ func ParseNodes(addresses, aliases []string) (nodes []Node, err error) {
 		if parts[2] != "" {
 			node.Port, _ = strconv.Atoi(parts[2]) // One that overflows is out of range below.
 		}
-		if node.RoutePort = node.Port + 2000; parts[3] != "" {
+		node.RoutePort = node.Port + 2000
+		if parts[3] != "" {
 			node.RoutePort, _ = strconv.Atoi(parts[3])
 		}
 		for _, port := range []int{node.Port, node.RoutePort} {
@@ -108,7 +109,8 @@ func (n Node) URL() string { return "tls://" + n.address(n.Port) }
 // Create writes a new folder, with the built-in logins and those given. It leaves nothing if it fails.
 func Create(dir string, nodes []Node, logins []broker.Login) (err error) {
 	if entries, _ := os.ReadDir(dir); len(entries) > 0 {
-		return fmt.Errorf("%s is not empty, and new keys would lock the nodes out of their data: choose another folder, or use `sluice cluster add`", dir)
+		return fmt.Errorf(
+			"%s is not empty, and new keys would lock the nodes out of their data: choose another folder, or use `sluice cluster add`", dir)
 	}
 	f := &Folder{Format: format, Nodes: nodes, dir: dir}
 	if err := os.MkdirAll(dir, 0o700); err != nil {

@@ -23,8 +23,13 @@ func TestParseNodes(t *testing.T) {
 		}
 	}
 	for addresses, want := range map[string]string{
-		"a,b": "1, 3 or 5", "a,b,a": "another node's", "a:65000": "out of range", "a:99999999999999999999": "out of range", "0.0.0.0": "others can reach", "": "others can reach",
-		"a\"\ninclude x": "others can reach", "tls://a:4222": "HOST:PORT", "::1": "HOST:PORT",
+		"a,b":                    "1, 3 or 5",
+		"a,b,a":                  "another node's",
+		"a:65000":                "out of range",
+		"a:99999999999999999999": "out of range",
+		"0.0.0.0":                "others can reach",
+		"":                       "others can reach",
+		"a\"\ninclude x":         "others can reach", "tls://a:4222": "HOST:PORT", "::1": "HOST:PORT",
 	} {
 		if _, err := ParseNodes(strings.Split(addresses, ","), nil); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: %v", addresses, err)
@@ -33,7 +38,8 @@ func TestParseNodes(t *testing.T) {
 }
 
 func TestAFolderRefusesWhatWouldHarmIt(t *testing.T) {
-	dir, nodes := t.TempDir(), []Node{{Name: "nats-0", Host: "a", Port: 4222, RoutePort: 6222}}
+	dir := t.TempDir()
+	nodes := []Node{{Name: "nats-0", Host: "a", Port: 4222, RoutePort: 6222}}
 	refused := func(want string, err error) {
 		t.Helper()
 		if err == nil || !strings.Contains(err.Error(), want) {
@@ -41,16 +47,21 @@ func TestAFolderRefusesWhatWouldHarmIt(t *testing.T) {
 		}
 	}
 	refused("a tenant's name", Create(dir, nodes, []broker.Login{{Name: "a", Tenant: "a.>"}}))
-	if err := Create(dir, nodes, []broker.Login{{Name: "ada", Tenant: "acme"}, {Name: "bob", Tenant: "acme"}, {Name: "gus", Tenant: "globex"}}); err != nil {
+	if err := Create(dir, nodes, []broker.Login{
+		{Name: "ada", Tenant: "acme"}, {Name: "bob", Tenant: "acme"}, {Name: "gus", Tenant: "globex"},
+	}); err != nil {
 		t.Fatal("after a failure:", err)
 	}
 	refused("not empty", Create(dir, nodes, nil))
 	_, err := Open(t.TempDir())
 	refused("not a cluster's folder", err)
 	state, _ := os.ReadFile(filepath.Join(dir, stateFile))
-	for edit, want := range map[string]string{`"role": "Admin"`: "no role", `"role": "owner"`: "no role", `"tenant": "*"`: "a tenant's name"} {
+	for edit, want := range map[string]string{
+		`"role": "Admin"`: "no role", `"role": "owner"`: "no role", `"tenant": "*"`: "a tenant's name",
+	} {
 		edited := t.TempDir()
-		_ = os.WriteFile(filepath.Join(edited, stateFile), []byte("\uFEFF"+strings.Replace(string(state), `"tenant": "globex"`, edit, 1)), 0o600)
+		_ = os.WriteFile(filepath.Join(edited, stateFile),
+			[]byte("\uFEFF"+strings.Replace(string(state), `"tenant": "globex"`, edit, 1)), 0o600)
 		_, err := Open(edited)
 		refused(want, err)
 	}
@@ -60,8 +71,12 @@ func TestAFolderRefusesWhatWouldHarmIt(t *testing.T) {
 	}
 	defer f.Close()
 	for want, login := range map[string]broker.Login{
-		"is taken": {Name: "ADA", Tenant: "other"}, `"../x" cannot be`: {Name: "../x", Tenant: "acme"}, `"sluice-dlp" cannot be`: {Name: "sluice-dlp", Role: "admin"},
-		`"anonymous+1" cannot be`: {Name: "anonymous+1", Tenant: "acme"}, `no role "dispatch"`: {Name: "x", Role: broker.Dispatch}, `no role "owner"`: {Name: "x", Role: broker.Owner},
+		"is taken":                {Name: "ADA", Tenant: "other"},
+		`"../x" cannot be`:        {Name: "../x", Tenant: "acme"},
+		`"sluice-dlp" cannot be`:  {Name: "sluice-dlp", Role: "admin"},
+		`"anonymous+1" cannot be`: {Name: "anonymous+1", Tenant: "acme"},
+		`no role "dispatch"`:      {Name: "x", Role: broker.Dispatch},
+		`no role "owner"`:         {Name: "x", Role: broker.Owner},
 	} {
 		refused(want, f.Add(login))
 	}

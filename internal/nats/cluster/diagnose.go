@@ -46,16 +46,19 @@ func Diagnose(ctx context.Context, remote broker.Remote) []Diagnosis {
 		case r.JetStream.Config == nil:
 			d.Problems = append(d.Problems, "JetStream is off: add a `jetstream` block to its configuration")
 		case !r.JetStream.Config.SyncAlways:
-			d.Problems = append(d.Problems, "it acknowledges before it syncs, so an accepted request can be lost: set `sync_interval: always` under `jetstream`")
+			d.Problems = append(d.Problems,
+				"it acknowledges before it syncs, so an accepted request can be lost: set `sync_interval: always` under `jetstream`")
 		}
 		if size := r.JetStream.Meta.Size; len(reports) < size {
-			d.Problems = append(d.Problems, fmt.Sprintf("only %d of the cluster's %d nodes answer: start the others, or mend their routes", len(reports), size))
+			d.Problems = append(d.Problems,
+				fmt.Sprintf("only %d of the cluster's %d nodes answer: start the others, or mend their routes", len(reports), size))
 		}
 		if !r.TLS && !remote.Loopback() {
 			d.Warnings = append(d.Warnings, "it does not require TLS, so passwords and code can cross the network in the clear")
 		}
 		if !r.Certificate.IsZero() && time.Until(r.Certificate) < 60*24*time.Hour {
-			d.Warnings = append(d.Warnings, "its certificate expires on "+r.Certificate.Format(time.DateOnly)+": `sluice cluster renew` makes new ones")
+			d.Warnings = append(d.Warnings,
+				"its certificate expires on "+r.Certificate.Format(time.DateOnly)+": `sluice cluster renew` makes new ones")
 		}
 		all = append(all, d)
 	}

@@ -48,8 +48,11 @@ func checkLogin(login broker.Login) error {
 	} else if !slices.Contains(adminapi.Roles, login.Role) {
 		return fmt.Errorf("there is no role %s: %s", suggest.Quote(login.Role), suggest.Hint(login.Role, adminapi.Roles))
 	}
-	if person, _, _ := strings.Cut(login.Name, "+"); !loginPattern.MatchString(login.Name) || person == rpc.Anonymous || strings.HasPrefix(login.Name, "sluice-") {
-		return fmt.Errorf(`%s cannot be a login's name: use up to 128 letters, digits and "_.@+-", and neither "anonymous" nor "sluice-" at the start`, suggest.Quote(login.Name))
+	person, _, _ := strings.Cut(login.Name, "+")
+	if !loginPattern.MatchString(login.Name) || person == rpc.Anonymous || strings.HasPrefix(login.Name, "sluice-") {
+		return fmt.Errorf(
+			`%s cannot be a login's name: use up to 128 letters, digits and "_.@+-", and neither "anonymous" nor "sluice-" at the start`,
+			suggest.Quote(login.Name))
 	}
 	return nil
 }
@@ -83,7 +86,8 @@ func (f *Folder) issue(login *broker.Login) error {
 func (f *Folder) find(name string) (*broker.Login, error) {
 	var names []string
 	for i, login := range f.Logins {
-		if names = append(names, login.Name); login.Name == name {
+		names = append(names, login.Name)
+		if login.Name == name {
 			return &f.Logins[i], nil
 		}
 	}

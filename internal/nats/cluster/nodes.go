@@ -32,14 +32,21 @@ func (f *Folder) configureNodes() error {
 		}
 		var text bytes.Buffer
 		if err := settings.Execute(&text, map[string]any{
-			"Name": node.Name, "Listen": node.listener(node.Port), "RouteListen": node.listener(node.RoutePort), "Routes": routes, "MaxPayload": broker.MaxPayload,
-			"RouteAddress": node.address(node.RoutePort), "Monitor": node.monitorPort(), "Store": node.store(),
+			"Name":         node.Name,
+			"Listen":       node.listener(node.Port),
+			"RouteListen":  node.listener(node.RoutePort),
+			"Routes":       routes,
+			"MaxPayload":   broker.MaxPayload,
+			"RouteAddress": node.address(node.RoutePort),
+			"Monitor":      node.monitorPort(),
+			"Store":        node.store(),
 		}); err != nil {
 			return err
 		}
 		key := fmt.Appendf(nil, "# This node's data cannot be read without this key.\nkey: %q\n", rand.Text()+rand.Text())
 		dir := f.NodeDir(node)
-		if err := errors.Join(writeFile(filepath.Join(dir, "nats.conf"), text.Bytes()), writeFile(filepath.Join(dir, "storage-key.conf"), key)); err != nil {
+		if err := errors.Join(writeFile(filepath.Join(dir, "nats.conf"), text.Bytes()),
+			writeFile(filepath.Join(dir, "storage-key.conf"), key)); err != nil {
 			return err
 		}
 	}

@@ -62,10 +62,13 @@ func (s Setting) Try(ctx context.Context, compiled *policy.Policy, sample *sluic
 			return nil, err
 		}
 		placement = compiled.Place(ctx, s.Origin, sample, admission.Grant, facts)
-		result.Analysis, result.Quotas, result.Backends = facts.Analysis, admission.Quotas, placement.Backends
+		result.Analysis = facts.Analysis
+		result.Quotas = admission.Quotas
+		result.Backends = placement.Backends
 		result.Grant, err = wire.JSON.Marshal(admission.Grant)
 	}
-	deny, hold := slices.Concat(admission.Deny, placement.Deny), slices.Concat(admission.Hold, placement.Hold)
+	deny := slices.Concat(admission.Deny, placement.Deny)
+	hold := slices.Concat(admission.Hold, placement.Hold)
 	result.Warnings = append(append([]*sluicev1.Reason{}, admission.Warn...), placement.Warn...)
 	switch {
 	case len(deny) > 0:
@@ -78,14 +81,17 @@ func (s Setting) Try(ctx context.Context, compiled *policy.Policy, sample *sluic
 	return result, err
 }
 
-func (s Setting) analyze(ctx context.Context, policy *policy.Policy, admission policy.Admission, sample *sluicev1.Request) (*policy.Analysis, error) {
+func (s Setting) analyze(
+	ctx context.Context, policy *policy.Policy, admission policy.Admission, sample *sluicev1.Request,
+) (*policy.Analysis, error) {
 	entry := &sluicev1.Entry{Tenant: s.Origin.Tenant, Result: new(sluicev1.Result)}
 	if err := admission.Record(entry); err != nil {
 		return nil, err
 	}
-	entry.Result.Grant = &sluicev1.Grant{Analyzers: slices.DeleteFunc(slices.Clone(admission.Grant.Analyzers), func(a *sluicev1.Analyzer) bool {
-		return s.PluginCache.Fetch == nil && s.PluginCache.Host.Builtin(a.Name) == nil
-	})}
+	entry.Result.Grant = &sluicev1.Grant{Analyzers: slices.DeleteFunc(slices.Clone(admission.Grant.Analyzers),
+		func(a *sluicev1.Analyzer) bool {
+			return s.PluginCache.Fetch == nil && s.PluginCache.Host.Builtin(a.Name) == nil
+		})}
 	report, err := analyze.Run(ctx, analyze.Job{
 		PluginCache: s.PluginCache, Scanner: policy.Scanner, Entry: entry, Request: sample,
 		Open: func(string) (io.Reader, error) { return nil, errors.New("a sample's files must be inline") },

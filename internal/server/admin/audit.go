@@ -18,7 +18,9 @@ func (s *Server) usage(ctx context.Context, _ string, query *adminv1.UsageQuery)
 	totals, err := s.Ledger.Usage(filterOf(query.Filter), query.By)
 	reply := new(adminv1.Totals)
 	for _, total := range totals {
-		reply.Totals = append(reply.Totals, &adminv1.Total{Group: total.Group, Executions: int64(total.Executions), Used: usedOf(total.Used)})
+		reply.Totals = append(reply.Totals, &adminv1.Total{
+			Group: total.Group, Executions: int64(total.Executions), Used: usedOf(total.Used),
+		})
 	}
 	return reply, err
 }

@@ -42,7 +42,8 @@ func (s *Server) one(ctx context.Context, target *adminv1.Target) (audit.Run, er
 	}
 	for _, run := range runs {
 		if run.Tenant != runs[0].Tenant {
-			return run, fmt.Errorf("tenants %s and %s both have an execution %s: name one with --tenant", run.Tenant, runs[0].Tenant, run.ID)
+			return run, fmt.Errorf("tenants %s and %s both have an execution %s: name one with --tenant",
+				run.Tenant, runs[0].Tenant, run.ID)
 		}
 	}
 	return runs[0], nil
@@ -131,7 +132,9 @@ func (s *Server) reject(ctx context.Context, actor string, target *adminv1.Targe
 	})
 }
 
-func (s *Server) decide(ctx context.Context, actor string, target *adminv1.Target, decision func(*pipeline.Execution) error) (*adminv1.Held, error) {
+func (s *Server) decide(
+	ctx context.Context, actor string, target *adminv1.Target, decision func(*pipeline.Execution) error,
+) (*adminv1.Held, error) {
 	run, err := s.one(ctx, target)
 	if err != nil {
 		return nil, err

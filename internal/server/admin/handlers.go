@@ -64,7 +64,8 @@ func (s *Server) answer(msg *nats.Msg) {
 	response, err := s.serve(msg)
 	data := encodeReply(response, err)
 	if limit := s.Store.Conn.MaxPayload() - store.Headroom; int64(len(data)) > limit {
-		data = encodeReply(nil, fmt.Errorf("the reply is %d bytes, and the NATS server's max_payload allows %d: ask for less", len(data), limit))
+		data = encodeReply(nil,
+			fmt.Errorf("the reply is %d bytes, and the NATS server's max_payload allows %d: ask for less", len(data), limit))
 	}
 	if msg.Reply == "" {
 		return

@@ -75,7 +75,8 @@ func (s *Server) inspect(ctx context.Context, actor string, target *adminv1.Targ
 	case err != nil:
 		return nil, err
 	case len(encodeReply(inspected, nil)) > room:
-		inspected.Request, inspected.Missing = nil, "The request is too large for one NATS message."
+		inspected.Request = nil
+		inspected.Missing = "The request is too large for one NATS message."
 	}
 	return inspected, nil
 }

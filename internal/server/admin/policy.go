@@ -54,7 +54,9 @@ func (s *Server) pushPolicy(ctx context.Context, actor string, push *adminv1.Pol
 }
 
 // Publish makes a checked bundle the live or the shadow policy, unless it is that already.
-func (s *Server) Publish(ctx context.Context, name string, bundle policies.Bundle, policy *policy.Policy, revision store.Revision) (store.Revision, error) {
+func (s *Server) Publish(
+	ctx context.Context, name string, bundle policies.Bundle, policy *policy.Policy, revision store.Revision,
+) (store.Revision, error) {
 	if err := s.Policies.Add(ctx, bundle, policy); err != nil {
 		return revision, err
 	}
@@ -74,7 +76,8 @@ func (s *Server) getPolicy(ctx context.Context, _ string, ref *adminv1.Ref) (_ *
 	registry := s.Store.Registry
 	revision, named := registry.Current(store.KindPolicy)[cmp.Or(ref.Digest, store.PolicyLive)]
 	if !named {
-		revision, err = find(slices.Concat(registry.History(store.KindPolicy, store.PolicyLive), registry.History(store.KindPolicy, store.PolicyShadow)), ref.Digest)
+		revision, err = find(slices.Concat(registry.History(store.KindPolicy, store.PolicyLive),
+			registry.History(store.KindPolicy, store.PolicyShadow)), ref.Digest)
 	}
 	if digestPattern.MatchString(ref.Digest) { // The audit log may name a revision that is too old to be in the history.
 		revision.Digest, err = ref.Digest, nil

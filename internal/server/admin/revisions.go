@@ -21,10 +21,13 @@ var digestPattern = regexp.MustCompile(`^sha256:[0-9a-f]{64}$`)
 
 // change audits a change of revision and then makes it, so that none goes unrecorded.
 func (s *Server) change(ctx context.Context, kind, name, outcome string, revision store.Revision) (store.Revision, error) {
-	revision.Time, revision.Comment = time.Now().UTC(), strings.ToValidUTF8(fmt.Sprintf("%.200s", revision.Comment), "")
+	revision.Time = time.Now().UTC()
+	revision.Comment = strings.ToValidUTF8(fmt.Sprintf("%.200s", revision.Comment), "")
 	was, _ := s.Store.Registry.History(kind, name).Current()
 	details := map[string]string{"name": name}
-	for key, value := range map[string]string{"digest": revision.Digest, "previous": was.Digest, "comment": revision.Comment, "signature": revision.Signature} {
+	for key, value := range map[string]string{
+		"digest": revision.Digest, "previous": was.Digest, "comment": revision.Comment, "signature": revision.Signature,
+	} {
 		if value != "" {
 			details[key] = value
 		}
@@ -59,7 +62,8 @@ func revisionOf(r store.Revision) *adminv1.Revision {
 // find returns the revision in a history whose digest begins with what a person typed.
 func find(history store.History, typed string) (found store.Revision, err error) {
 	for _, revision := range history {
-		if revision.Digest == "" || !strings.HasPrefix(store.BlobName(revision.Digest), store.BlobName(typed)) || revision.Digest == found.Digest {
+		if revision.Digest == "" || !strings.HasPrefix(store.BlobName(revision.Digest), store.BlobName(typed)) ||
+			revision.Digest == found.Digest {
 			continue
 		}
 		if found.Digest != "" {

@@ -22,7 +22,8 @@ import (
 // maxCall has room for the largest policy, as JSON.
 const maxCall = 24 << 20
 
-var errSilent = httpauth.Errorf(connect.CodeUnavailable, "Sluice is not answering: no admission stage is running, or NATS cannot be reached")
+var errSilent = httpauth.Errorf(connect.CodeUnavailable,
+	"Sluice is not answering: no admission stage is running, or NATS cannot be reached")
 
 // An operation answers one call of a page. Its reply is written as JSON.
 type operation func(ctx context.Context, admin adminapi.Client, body []byte) (any, error)

@@ -34,7 +34,8 @@ func (d draft) pack() (archive []byte, bundle policies.Bundle, err error) {
 	}
 	for name := range d.Files {
 		if bundle[name] == nil {
-			return nil, nil, httpauth.Errorf(connect.CodeInvalidArgument, "%q would be left out: a policy's files are NAME.rego, data.yaml and data.json, at plain relative paths", name)
+			return nil, nil, httpauth.Errorf(connect.CodeInvalidArgument,
+				"%q would be left out: a policy's files are NAME.rego, data.yaml and data.json, at plain relative paths", name)
 		}
 	}
 	return archive, bundle, nil

@@ -110,7 +110,10 @@ func (l *link) issue(name string, connect func() (*nats.Conn, error)) (token str
 	token = rand.Text()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.key, l.expires, l.name, l.connect = digestOf(token), time.Now().Add(linkLife), name, connect
+	l.key = digestOf(token)
+	l.expires = time.Now().Add(linkLife)
+	l.name = name
+	l.connect = connect
 	return token
 }
 
@@ -149,7 +152,8 @@ func (c *Console) signIn(r *http.Request) (any, error) {
 		return nil, err
 	}
 	if err = httpauth.Probe(s.conn, adminapi.Subject("none")); errors.Is(err, nats.ErrPermissionViolation) {
-		err = httpauth.Errorf(connect.CodePermissionDenied, "%s can send requests, but is not an operator: the console needs a login listed under `operators`", s.Name)
+		err = httpauth.Errorf(connect.CodePermissionDenied,
+			"%s can send requests, but is not an operator: the console needs a login listed under `operators`", s.Name)
 	} else if err == nil {
 		s.Role, err = roleOf(r.Context(), s.conn)
 	}

@@ -49,7 +49,8 @@ func (a *API) Mount(routes *http.ServeMux) {
 }
 
 func noRoute(w http.ResponseWriter, r *http.Request) {
-	httpauth.Fail(w, r, httpauth.Errorf(connect.CodeNotFound, "there is no such route: POST JSON to /v1/run or another operation, PUT a file to /v1/objects, or GET /v1/objects/NAME"))
+	httpauth.Fail(w, r, httpauth.Errorf(connect.CodeNotFound,
+		"there is no such route: POST JSON to /v1/run or another operation, PUT a file to /v1/objects, or GET /v1/objects/NAME"))
 }
 
 type loginKey struct{}
@@ -111,11 +112,13 @@ func explain(err error) error {
 	case err == nil:
 		return nil
 	case errors.Is(err, nats.ErrMaxPayload):
-		return httpauth.Errorf(connect.CodeInvalidArgument, "the request is larger than the NATS server's max_payload: send large files to /v1/objects")
+		return httpauth.Errorf(connect.CodeInvalidArgument,
+			"the request is larger than the NATS server's max_payload: send large files to /v1/objects")
 	case errors.Is(err, context.Canceled):
 		return connect.NewError(connect.CodeCanceled, err)
 	case errors.Is(err, context.DeadlineExceeded):
-		return httpauth.Errorf(connect.CodeDeadlineExceeded, "the call took too long. An execution goes on all the same: ask for it by its id")
+		return httpauth.Errorf(connect.CodeDeadlineExceeded,
+			"the call took too long. An execution goes on all the same: ask for it by its id")
 	}
 	return httpauth.Errorf(connect.CodeUnavailable, "Sluice is not answering: send the same request again, with the same id (%w)", err)
 }

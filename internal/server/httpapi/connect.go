@@ -26,24 +26,27 @@ func connectHandlers() map[string]http.Handler {
 	service := sluicev1.File_sluice_v1_service_proto.Services().Get(0)
 	for i := range service.Methods().Len() {
 		method := service.Methods().Get(i)
-		path, operation := fmt.Sprintf("/%s/%s", service.FullName(), method.Name()), strings.ToLower(string(method.Name()))
+		path := fmt.Sprintf("/%s/%s", service.FullName(), method.Name())
+		operation := strings.ToLower(string(method.Name()))
 		if !method.IsStreamingServer() {
-			handlers[path] = connect.NewUnaryHandler(path, func(ctx context.Context, r *connect.Request[[]byte]) (*connect.Response[[]byte], error) {
-				reply, err := loginOf(ctx).call(ctx, operation, messageOf(r))
-				return connect.NewResponse(&reply), err
-			}, options...)
+			handlers[path] = connect.NewUnaryHandler(path,
+				func(ctx context.Context, r *connect.Request[[]byte]) (*connect.Response[[]byte], error) {
+					reply, err := loginOf(ctx).call(ctx, operation, messageOf(r))
+					return connect.NewResponse(&reply), err
+				}, options...)
 			continue
 		}
-		handlers[path] = connect.NewServerStreamHandler(path, func(ctx context.Context, r *connect.Request[[]byte], out *connect.ServerStream[[]byte]) error {
-			m := messageOf(r)
-			return loginOf(ctx).stream(ctx, operation, m, func(update *sluicev1.Update) error {
-				data, err := m.format.Marshal(update)
-				if err != nil {
-					return err
-				}
-				return out.Send(&data)
-			})
-		}, options...)
+		handlers[path] = connect.NewServerStreamHandler(path,
+			func(ctx context.Context, r *connect.Request[[]byte], out *connect.ServerStream[[]byte]) error {
+				m := messageOf(r)
+				return loginOf(ctx).stream(ctx, operation, m, func(update *sluicev1.Update) error {
+					data, err := m.format.Marshal(update)
+					if err != nil {
+						return err
+					}
+					return out.Send(&data)
+				})
+			}, options...)
 	}
 	return handlers
 }

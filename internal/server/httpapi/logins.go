@@ -49,7 +49,8 @@ type login struct {
 func (a *API) enter(r *http.Request) (_ *login, leave func(), err error) {
 	name, password, _ := r.BasicAuth()
 	if name == "" && r.Header.Get("Authorization") != "" {
-		return nil, nil, httpauth.Errorf(connect.CodeUnauthenticated, "the Authorization header must be Basic, with the name and password of a NATS user")
+		return nil, nil, httpauth.Errorf(connect.CodeUnauthenticated,
+			"the Authorization header must be Basic, with the name and password of a NATS user")
 	}
 	tenant := cmp.Or(r.Header.Get(tenantHeader), a.tenantOf(name), broker.DefaultTenant)
 	if err := request.CheckName(tenantHeader, tenant); err != nil {
@@ -76,11 +77,15 @@ func (l *login) open(auth *httpauth.Authenticator, r *http.Request, name, passwo
 	if err := httpauth.Probe(conn, wire.Subject(tenant, "none")); err != nil {
 		conn.Close()
 		if errors.Is(err, nats.ErrPermissionViolation) {
-			return httpauth.Errorf(connect.CodePermissionDenied, "this login is not a client of tenant %q: name its tenant in the header %s. An operator's login cannot send requests", tenant, tenantHeader)
+			return httpauth.Errorf(connect.CodePermissionDenied, "this login is not a client of tenant %q: "+
+				"name its tenant in the header %s. An operator's login cannot send requests", tenant, tenantHeader)
 		}
 		return explain(err)
 	}
-	l.tenant, l.conn, l.client, l.room = tenant, conn, sluice.New(conn, tenant), semaphore.NewWeighted(maxOpen)
+	l.tenant = tenant
+	l.conn = conn
+	l.client = sluice.New(conn, tenant)
+	l.room = semaphore.NewWeighted(maxOpen)
 	return nil
 }
 
@@ -103,11 +108,13 @@ type logins struct {
 func (all *logins) take(key [sha256.Size]byte) (l *login, isNew bool) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	if l = all.open[key]; l == nil || l.broken() {
+	l = all.open[key]
+	if l == nil || l.broken() {
 		l, isNew = &login{ready: make(chan struct{})}, true
 		all.open[key] = l
 	}
-	if l.users++; l.expiry != nil {
+	l.users++
+	if l.expiry != nil {
 		l.expiry.Stop()
 	}
 	return l, isNew
@@ -122,7 +129,8 @@ func (all *logins) release(key [sha256.Size]byte, l *login) {
 		}
 		l.conn.Close()
 	}
-	switch l.users--; {
+	l.users--
+	switch {
 	case l.broken():
 		drop()
 	case l.users == 0:
@@ -148,7 +156,8 @@ func (all *logins) Close() {
 }
 
 var (
-	errBusy     = fmt.Errorf("this login has %d calls, or %d MiB of requests, open at once: wait for some to end", maxOpen/callWeight, maxOpen>>20)
+	errBusy = fmt.Errorf("this login has %d calls, or %d MiB of requests, open at once: wait for some to end",
+		maxOpen/callWeight, maxOpen>>20)
 	errTooLarge = fmt.Errorf("a request is at most %d bytes: send large files to /v1/objects", request.MaxBytes)
 )
 

@@ -114,7 +114,8 @@ func streamText(w *reply, r *http.Request, l *login, operation string, m message
 		if text == "" {
 			return nil
 		}
-		if newline = "\n"; strings.HasSuffix(text, "\n") {
+		newline = "\n"
+		if strings.HasSuffix(text, "\n") {
 			newline = ""
 		}
 		_, err := io.WriteString(w, text)
@@ -158,7 +159,8 @@ func (c *counter) Write(p []byte) (int, error) {
 func upload(w *reply, r *http.Request, l *login) error {
 	switch {
 	case r.ContentLength > request.MaxObject:
-		return httpauth.Errorf(connect.CodeInvalidArgument, "the body is %d bytes, and an object is at most %d", r.ContentLength, request.MaxObject)
+		return httpauth.Errorf(connect.CodeInvalidArgument,
+			"the body is %d bytes, and an object is at most %d", r.ContentLength, request.MaxObject)
 	case strings.HasPrefix(r.Header.Get("Content-Type"), "multipart/form-data"):
 		return httpauth.Errorf(connect.CodeInvalidArgument, "send the file itself as the body, as with curl -T FILE, and not a form")
 	}

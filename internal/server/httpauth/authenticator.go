@@ -65,7 +65,8 @@ func (a *Authenticator) Admit(r *http.Request, name string) error {
 		return a.count(r, name, 0)
 	}
 	if !a.Local(r) {
-		return Errorf(connect.CodeUnauthenticated, "give a name and password: only a request to 127.0.0.1 or localhost, on a loopback listener, may have none")
+		return Errorf(connect.CodeUnauthenticated,
+			"give a name and password: only a request to 127.0.0.1 or localhost, on a loopback listener, may have none")
 	}
 	return nil
 }

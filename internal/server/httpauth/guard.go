@@ -35,7 +35,8 @@ func Protect(next http.Handler) http.Handler {
 		control := http.NewResponseController(w)
 		defer func() { _ = control.SetWriteDeadline(time.Now().Add(stallTimeout)) }()
 		if r.ContentLength != 0 {
-			_ = control.SetReadDeadline(time.Now().Add(stallTimeout)) // net/http drains the body of a refused request, which needs a deadline too.
+			// net/http drains the body of a refused request, which needs a deadline too.
+			_ = control.SetReadDeadline(time.Now().Add(stallTimeout))
 			r = r.WithContext(r.Context())
 			r.Body = &pacedBody{ReadCloser: r.Body, control: control}
 		}

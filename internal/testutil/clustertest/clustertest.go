@@ -88,7 +88,10 @@ func New(tb testing.TB, logins ...broker.Login) *Cluster {
 				routes = append(routes, "nats-route://"+r.listener.Addr().String())
 			}
 		}
-		from.args = []string{"-c", "nats.conf", "--log", "nats.log", "--routes", strings.Join(routes, ","), "--cluster_advertise", deadEnd.listener.Addr().String()}
+		from.args = []string{
+			"-c", "nats.conf", "--log", "nats.log", "--routes", strings.Join(routes, ","), "--cluster_advertise",
+			deadEnd.listener.Addr().String(),
+		}
 		tb.Cleanup(from.stop)
 	}
 	return c

@@ -62,7 +62,8 @@ func (m *memory) Reallocate(size uint64) []byte {
 
 func (m *memory) Free() {
 	mapped := m.mapped
-	if m.mapped = nil; mapped == nil {
+	m.mapped = nil
+	if mapped == nil {
 		return
 	}
 	if m.size <= mostReused {

@@ -78,7 +78,9 @@ func Instrument(wasm []byte) ([]byte, error) {
 		return nil, err
 	}
 
-	types, functions, globals := &sections[secType], &sections[secFunction], &sections[secGlobal]
+	types := &sections[secType]
+	functions := &sections[secFunction]
+	globals := &sections[secGlobal]
 	counter := []byte{typeI32, 1, opI32Const, 0, opEnd}
 	m := meter{
 		imported: imported,
@@ -157,7 +159,8 @@ func checkTables(tables vector) error {
 		if kind != typeFuncRef && kind != typeExternRef || hasMax > 1 {
 			return errors.New("it has a kind of table that is not in WebAssembly 2.0")
 		}
-		if total += uint64(r.u32()); total > maxTableSize {
+		total += uint64(r.u32())
+		if total > maxTableSize {
 			return fmt.Errorf("its tables have more than %d entries", maxTableSize)
 		}
 		if hasMax == 1 {

@@ -62,7 +62,8 @@ func (s *Source) addModule(name, text string) error {
 	}
 	if _, old := ast.ParseModuleWithOpts(name, text, ast.ParserOptions{RegoVersion: ast.RegoV0}); old == nil {
 		if _, current := ast.ParseModule(name, text); current != nil {
-			return fmt.Errorf("%s: this is Rego from before version 1.0: write `deny contains msg if { … }` for `deny[msg] { … }`, or convert it with `opa fmt --v0-v1 --write %[1]s`", name)
+			return fmt.Errorf("%s: this is Rego from before version 1.0: write `deny contains msg if { … }` for `deny[msg] { … }`, "+
+				"or convert it with `opa fmt --v0-v1 --write %[1]s`", name)
 		}
 	}
 	return Explain(err)

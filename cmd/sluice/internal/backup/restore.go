@@ -89,12 +89,14 @@ func (a *Archive) Restore(ctx context.Context, copier, admission *nats.Conn, lay
 	for _, stream := range a.Streams {
 		switch have, err := js.Stream(ctx, stream.Config.Name); {
 		case errors.Is(err, jetstream.ErrStreamNotFound):
-			stream.Config.Replicas, stream.Config.Metadata = layout.Copies(copier), marked(stream.Config.Metadata, mark)
+			stream.Config.Replicas = layout.Copies(copier)
+			stream.Config.Metadata = marked(stream.Config.Metadata, mark)
 			missing = append(missing, stream)
 		case err != nil:
 			return 0, err
 		case lastToRestore(stream) || have.CachedInfo().Config.Metadata[restoredKey] != mark:
-			return 0, fmt.Errorf("stream %s is there already, and a restore replaces nothing: use a new data folder, or new nodes on which no stage has run", stream.Config.Name)
+			return 0, fmt.Errorf("stream %s is there already, and a restore replaces nothing: "+
+				"use a new data folder, or new nodes on which no stage has run", stream.Config.Name)
 		}
 	}
 	last := missing[slices.IndexFunc(missing, lastToRestore)]
@@ -157,7 +159,8 @@ func interruptUnfinished(ctx context.Context, conn *nats.Conn, mark string) (cou
 			}
 			x.Actor = "restore"
 			x.Finish("result", sluicev1.Status_STATUS_INTERRUPTED, pipeline.Reason("restore", "restored",
-				"Sluice was restored from a backup in which this had not ended, so it may have run; send it again with a new id if that is safe"))
+				"Sluice was restored from a backup in which this had not ended, so it may have run; "+
+					"send it again with a new id if that is safe"))
 			return true
 		}); err != nil {
 			return count, fmt.Errorf("ending execution %s: %w", key.id, err)

@@ -42,7 +42,10 @@ func approvalsCommand() *cobra.Command {
 		return out.report(waiting, func() {
 			rows := [][]string{{"ID", "TENANT", "CALLER", "USER", "EXPIRES", "WHY"}}
 			for _, held := range waiting.Held {
-				rows = append(rows, []string{held.Id, held.Tenant, held.Caller, held.User, when(held.Expires.AsTime()), strings.Join(held.Reasons, "; ")})
+				rows = append(rows, []string{
+					held.Id, held.Tenant, held.Caller, held.User, when(held.Expires.AsTime()),
+					strings.Join(held.Reasons, "; "),
+				})
 			}
 			out.table(rows)
 		})
@@ -65,7 +68,9 @@ func review(ctx context.Context, conn *nats.Conn, out *printer, target *adminv1.
 	}
 	return out.report(reviewed, func() {
 		out.table([][]string{
-			{"execution", reviewed.Held.Tenant + "/" + reviewed.Held.Id}, {"caller", reviewed.Held.Caller}, {"expires", when(reviewed.Held.Expires.AsTime())},
+			{"execution", reviewed.Held.Tenant + "/" + reviewed.Held.Id},
+			{"caller", reviewed.Held.Caller},
+			{"expires", when(reviewed.Held.Expires.AsTime())},
 			{"held because", strings.Join(reviewed.Held.Reasons, "; ")}, {"capabilities", strings.Join(result.Capabilities, ", ")},
 		})
 		for _, f := range result.Findings {
@@ -105,7 +110,12 @@ func rejectCommand() *cobra.Command {
 type decision func(adminapi.Client, context.Context, *adminv1.Target) (*adminv1.Held, error)
 
 func decisionCommand(name, short, done string, decide decision) *cobra.Command {
-	cmd := &cobra.Command{Use: name + " ID", Short: short, Example: "  sluice " + name + " nightly-42 -m 'See ticket 881'", Args: cobra.ExactArgs(1)}
+	cmd := &cobra.Command{
+		Use:     name + " ID",
+		Short:   short,
+		Example: "  sluice " + name + " nightly-42 -m 'See ticket 881'",
+		Args:    cobra.ExactArgs(1),
+	}
 	target := targetFlags(cmd)
 	cmd.Flags().StringVarP(&target.Comment, "message", "m", "", "why, for the caller and the audit log")
 	return forOperator(cmd, func(ctx context.Context, conn *nats.Conn, out *printer, args []string) error {
@@ -122,7 +132,8 @@ func haltCommand() *cobra.Command {
 	target := new(adminv1.Target)
 	cmd := &cobra.Command{
 		Use: "halt TENANT", Short: "Cancel all of a tenant's work", Args: cobra.ExactArgs(1),
-		Long:    "Cancel every execution of a tenant that is waiting, held or running. To keep new ones out as well, deny the tenant in policy.",
+		Long: "Cancel every execution of a tenant that is waiting, held or running. " +
+			"To keep new ones out as well, deny the tenant in policy.",
 		Example: "  sluice halt acme -m 'Leaked login'",
 	}
 	cmd.Flags().StringVarP(&target.Comment, "message", "m", "", "why, for the audit log")
@@ -147,7 +158,8 @@ func purgeCommand() *cobra.Command {
 	target := targetFlags(cmd)
 	cmd.Flags().StringVar(&target.User, "user", "", "erase every execution that names this user")
 	return forOperator(cmd, func(ctx context.Context, conn *nats.Conn, out *printer, args []string) error {
-		if target.Id = append(args, "")[0]; (target.Id == "") == (target.User == "") {
+		target.Id = append(args, "")[0]
+		if (target.Id == "") == (target.User == "") {
 			return errors.New("give either an ID or --user")
 		}
 		total := &adminv1.Count{More: true}

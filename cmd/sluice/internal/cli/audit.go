@@ -21,7 +21,11 @@ import (
 )
 
 func auditCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "audit", Short: "Read, export and verify the audit log", Example: "  sluice audit show nightly-42\n  sluice audit search --outcome denied"}
+	cmd := &cobra.Command{
+		Use:     "audit",
+		Short:   "Read, export and verify the audit log",
+		Example: "  sluice audit show nightly-42\n  sluice audit search --outcome denied",
+	}
 	cmd.AddCommand(auditShow(), auditSearch(), auditTail(), auditExport(), auditKey(), auditVerify())
 	return cmd
 }
@@ -62,12 +66,18 @@ func recordFilter(cmd *cobra.Command) *adminv1.Filter {
 }
 
 func auditSearch() *cobra.Command {
-	cmd := &cobra.Command{Use: "search", Short: "Find the newest records that match", Example: "  sluice audit search --outcome denied --since 24h", Args: cobra.NoArgs}
+	cmd := &cobra.Command{
+		Use:     "search",
+		Short:   "Find the newest records that match",
+		Example: "  sluice audit search --outcome denied --since 24h",
+		Args:    cobra.NoArgs,
+	}
 	filter := recordFilter(cmd)
 	limit := cmd.Flags().Int64("limit", 100, "how many records at most")
 	return forOperator(cmd, func(ctx context.Context, conn *nats.Conn, out *printer, _ []string) error {
 		return search(ctx, conn, out, &adminv1.Search{Filter: filter, Limit: *limit}, func(records []audit.Record) {
-			if printLog(out, records); len(records) == 0 {
+			printLog(out, records)
+			if len(records) == 0 {
 				out.remark("no record matches: each value has to be spelt as in the log")
 			}
 		})
@@ -75,7 +85,12 @@ func auditSearch() *cobra.Command {
 }
 
 func auditTail() *cobra.Command {
-	cmd := &cobra.Command{Use: "tail", Short: "Print records as they are written", Example: "  sluice audit tail --kind call --json", Args: cobra.NoArgs}
+	cmd := &cobra.Command{
+		Use:     "tail",
+		Short:   "Print records as they are written",
+		Example: "  sluice audit tail --kind call --json",
+		Args:    cobra.NoArgs,
+	}
 	filter := recordFilter(cmd)
 	return forOperator(cmd, func(ctx context.Context, conn *nats.Conn, out *printer, _ []string) error {
 		for query := (&adminv1.Search{Filter: filter, Limit: 10}); ; {
@@ -83,7 +98,8 @@ func auditTail() *cobra.Command {
 			if ctx.Err() != nil {
 				return nil
 			}
-			if err := errors.Join(err, printRecords(out, found.Records, func(records []audit.Record) { printLog(out, records) })); err != nil {
+			if err := errors.Join(err,
+				printRecords(out, found.Records, func(records []audit.Record) { printLog(out, records) })); err != nil {
 				return err
 			}
 			if !query.Forward || !found.More {
@@ -95,7 +111,12 @@ func auditTail() *cobra.Command {
 }
 
 func auditShow() *cobra.Command {
-	cmd := &cobra.Command{Use: "show ID", Short: "Tell one execution's story", Example: "  sluice audit show nightly-42", Args: cobra.ExactArgs(1)}
+	cmd := &cobra.Command{
+		Use:     "show ID",
+		Short:   "Tell one execution's story",
+		Example: "  sluice audit show nightly-42",
+		Args:    cobra.ExactArgs(1),
+	}
 	target := targetFlags(cmd)
 	return forOperator(cmd, func(ctx context.Context, conn *nats.Conn, out *printer, args []string) error {
 		var story [][]byte
@@ -104,7 +125,8 @@ func auditShow() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if story, query.After = append(story, found.Records...), found.After; !found.More {
+			story, query.After = append(story, found.Records...), found.After
+			if !found.More {
 				break
 			}
 		}
@@ -138,7 +160,12 @@ func auditExport() *cobra.Command {
 }
 
 func auditKey() *cobra.Command {
-	cmd := &cobra.Command{Use: "key", Short: "Print the public key that signs the log", Example: "  sluice audit key > audit.pub", Args: cobra.NoArgs}
+	cmd := &cobra.Command{
+		Use:     "key",
+		Short:   "Print the public key that signs the log",
+		Example: "  sluice audit key > audit.pub",
+		Args:    cobra.NoArgs,
+	}
 	return forOperator(cmd, func(ctx context.Context, conn *nats.Conn, out *printer, _ []string) error {
 		status, err := adminapi.New(conn).GetStatus(ctx, &adminv1.Empty{})
 		if err != nil {
@@ -170,9 +197,16 @@ from the exports: whoever can replace both can forge a log.`,
 		defer export.Close()
 		verified, err := audit.Verify(export, trusted)
 		if err != nil {
-			return errors.Join(out.report(map[string]any{"ok": false, "error": err.Error()}, func() { out.line("%s: %v", args[0], err) }), exit.Status(1))
+			return errors.Join(out.report(map[string]any{"ok": false, "error": err.Error()}, func() { out.line("%s: %v", args[0], err) }),
+				exit.Status(1))
 		}
-		return out.report(map[string]any{"ok": true, "first": verified.First, "last": verified.Last, "exported": verified.Exported, "keys": verified.Keys}, func() {
+		return out.report(map[string]any{
+			"ok":       true,
+			"first":    verified.First,
+			"last":     verified.Last,
+			"exported": verified.Exported,
+			"keys":     verified.Keys,
+		}, func() {
 			out.line("ok: records %d to %d are whole, as exported at %s", verified.First, verified.Last, when(verified.Exported))
 		})
 	}

@@ -13,7 +13,10 @@ import (
 func printLog(out *printer, records []audit.Record) {
 	var rows [][]string
 	for _, r := range records {
-		rows = append(rows, []string{when(r.Time), r.Kind, outcomeOf(r), strings.Trim(r.Tenant+"/"+r.ID, "/"), r.Actor, fmt.Sprintf("%.120s", strings.Join(highlights(r), "; "))})
+		rows = append(rows, []string{
+			when(r.Time), r.Kind, outcomeOf(r), strings.Trim(r.Tenant+"/"+r.ID, "/"), r.Actor,
+			fmt.Sprintf("%.120s", strings.Join(highlights(r), "; ")),
+		})
 	}
 	out.table(rows)
 }

@@ -44,7 +44,8 @@ and holds every tenant's code and output. It holds no password, and not the audi
 			return fmt.Errorf("%s exists, and a backup replaces nothing", args[0])
 		}
 		remote := s.remote()
-		remote.URL, remote.DataDir = cmp.Or(remote.URL, defaultListen), cmp.Or(remote.DataDir, config.DefaultDataDir())
+		remote.URL = cmp.Or(remote.URL, defaultListen)
+		remote.DataDir = cmp.Or(remote.DataDir, config.DefaultDataDir())
 		ctx, watch := cancelOnViolation(cmd.Context(), "backup.login")
 		conn, err := remote.Connect(broker.Backup, watch)
 		if err != nil {
@@ -76,7 +77,8 @@ func restoreCommand() *cobra.Command {
 		Use: "restore FILE", Short: "Restore a backup into a new data folder, or a new cluster", Args: cobra.ExactArgs(1),
 		Long: `Restore a backup where there are no streams yet: into --data, or with --server onto NATS
 servers on which no stage has run. Executions that had not ended become "interrupted".`,
-		Example: "  sluice restore monday.zip --data restored\n  sluice restore monday.zip --server tls://nats-0:4222 --ca cluster/ca.crt --credentials cluster/credentials",
+		Example: "  sluice restore monday.zip --data restored\n" +
+			"  sluice restore monday.zip --server tls://nats-0:4222 --ca cluster/ca.crt --credentials cluster/credentials",
 	}
 	s.addFlags(cmd.Flags())
 	cmd.Flags().StringVar(&s.DataDir, "data", "", "restore into the data folder `DIR`")
@@ -124,15 +126,18 @@ servers on which no stage has run. Executions that had not ended become "interru
 }
 
 func reportBackup(out *printer, done string, manifest backup.Manifest, interrupted *int) error {
-	report, messages := map[string]any{"time": manifest.Time, "streams": len(manifest.Streams)}, 0
+	report := map[string]any{"time": manifest.Time, "streams": len(manifest.Streams)}
+	messages := 0
 	for _, stream := range manifest.Streams {
 		messages += int(stream.State.Msgs)
 	}
-	if report["messages"] = messages; interrupted != nil {
+	report["messages"] = messages
+	if interrupted != nil {
 		report["interrupted"] = *interrupted
 	}
 	return out.report(report, func() {
-		out.line("%s %s with %s, as of %s", done, counted(len(manifest.Streams), "stream"), counted(messages, "message"), when(manifest.Time))
+		out.line("%s %s with %s, as of %s",
+			done, counted(len(manifest.Streams), "stream"), counted(messages, "message"), when(manifest.Time))
 		if interrupted != nil {
 			out.line("%s ended as interrupted", counted(*interrupted, "unfinished execution"))
 		}

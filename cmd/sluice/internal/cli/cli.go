@@ -53,12 +53,24 @@ func Root() *cobra.Command {
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Run code:", []*cobra.Command{runCommand(), shellCommand(), cpCommand(), sessionCommand(), mcpCommand(), getCommand(), listCommand(), cancelCommand(), analyze.Command(), scanCommand()}},
+		{
+			"Run code:",
+			[]*cobra.Command{
+				runCommand(), shellCommand(), cpCommand(), sessionCommand(), mcpCommand(), getCommand(), listCommand(),
+				cancelCommand(), analyze.Command(), scanCommand(),
+			},
+		},
 		{"Govern:", []*cobra.Command{
 			policyCommand(), pluginCommand(), approvalsCommand(), approveCommand(), rejectCommand(), haltCommand(),
 			usageCommand(), auditCommand(), purgeCommand(), keygenCommand(),
 		}},
-		{"Operate:", []*cobra.Command{serveCommand(), doctorCommand(), compareCommand(), statusCommand(), deadLettersCommand(), clusterCommand(), backupCommand(), restoreCommand(), templateCommand(), firecrackerCommand()}},
+		{
+			"Operate:",
+			[]*cobra.Command{
+				serveCommand(), doctorCommand(), compareCommand(), statusCommand(), deadLettersCommand(), clusterCommand(),
+				backupCommand(), restoreCommand(), templateCommand(), firecrackerCommand(),
+			},
+		},
 		{"About:", []*cobra.Command{versionCommand(), completionCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})

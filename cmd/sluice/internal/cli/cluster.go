@@ -18,7 +18,8 @@ func clusterCommand() *cobra.Command {
 		Use: "cluster", Short: "Set up NATS servers for Sluice, and manage their logins",
 		Example: "  sluice cluster init cluster --nodes nats-0,nats-1,nats-2 --tenant acme",
 	}
-	cmd.AddCommand(clusterInitCommand(), clusterAddCommand(), clusterRevokeCommand(), clusterRotateCommand(), clusterRenewCommand(), clusterListCommand(), clusterReloadCommand())
+	cmd.AddCommand(clusterInitCommand(), clusterAddCommand(), clusterRevokeCommand(),
+		clusterRotateCommand(), clusterRenewCommand(), clusterListCommand(), clusterReloadCommand())
 	return cmd
 }
 
@@ -29,11 +30,13 @@ func clusterInitCommand() *cobra.Command {
 		Short: "Write the configuration, certificates, keys and logins of a new cluster",
 		Long: `Write a folder for each NATS node, with TLS, encryption at rest and synced writes, and
 a login for each stage, tenant and operator. With no --nodes, the three nodes are on this machine.`,
-		Example: "  sluice cluster init cluster --tenant acme\n  sluice cluster init cluster --nodes nats-0,nats-1,nats-2 --tenant acme,globex --approver ada",
-		Args:    cobra.ExactArgs(1),
+		Example: "  sluice cluster init cluster --tenant acme\n" +
+			"  sluice cluster init cluster --nodes nats-0,nats-1,nats-2 --tenant acme,globex --approver ada",
+		Args: cobra.ExactArgs(1),
 	}
 	flags := cmd.Flags()
-	flags.StringSliceVar(&addresses, "nodes", []string{"127.0.0.1:4222", "127.0.0.1:4223", "127.0.0.1:4224"}, "each node's `HOST[:PORT[:ROUTE_PORT]]`; the ports default to 4222, and 2000 more")
+	flags.StringSliceVar(&addresses, "nodes", []string{"127.0.0.1:4222", "127.0.0.1:4223", "127.0.0.1:4224"},
+		"each node's `HOST[:PORT[:ROUTE_PORT]]`; the ports default to 4222, and 2000 more")
 	flags.StringSliceVar(&aliases, "alias", nil, "a further `HOST` in every node's certificate, such as a load balancer's")
 	flags.StringSliceVar(&tenants, "tenant", []string{broker.DefaultTenant}, "the `NAME` of a tenant, and of its first login")
 	operators := map[string]*[]string{}
@@ -115,7 +118,8 @@ func printLogins(out *printer, folder *cluster.Folder, logins []broker.Login) er
 		if _, err := os.Stat(e.File); err != nil { // The file has been moved to its user, or the login was revoked.
 			e.File = ""
 		}
-		entries, rows = append(entries, e), append(rows, []string{e.Name, e.Role, e.Tenant, e.File})
+		entries = append(entries, e)
+		rows = append(rows, []string{e.Name, e.Role, e.Tenant, e.File})
 	}
 	return out.report(entries, func() {
 		if len(logins) > 0 {
@@ -128,7 +132,8 @@ func clusterAddCommand() *cobra.Command {
 	var login broker.Login
 	cmd := &cobra.Command{
 		Use: "add DIR [LOGIN]", Short: "Add a tenant, one more of its users, or an operator", Args: cobra.RangeArgs(1, 2),
-		Example: "  sluice cluster add cluster --tenant globex\n  sluice cluster add cluster build --tenant globex\n  sluice cluster add cluster ada+approver --role approver",
+		Example: "  sluice cluster add cluster --tenant globex\n  sluice cluster add cluster build --tenant globex\n" +
+			"  sluice cluster add cluster ada+approver --role approver",
 	}
 	cmd.Flags().StringVar(&login.Tenant, "tenant", "", "the `NAME` of the login's tenant, which is also the default name of the login")
 	cmd.Flags().StringVar(&login.Role, "role", "", "the operator's `ROLE`: admin, approver or auditor")
@@ -144,7 +149,8 @@ func clusterRevokeCommand() *cobra.Command {
 	var tenant string
 	cmd := &cobra.Command{
 		Use: "revoke DIR [LOGIN]", Short: "Remove a login, or all those of a tenant", Args: cobra.RangeArgs(1, 2),
-		Long:    "Remove a login, or all those of a tenant. Their connections end at the next reload.\nWork that was accepted goes on, unless `sluice halt` stops it.",
+		Long: "Remove a login, or all those of a tenant. Their connections end at the next reload.\n" +
+			"Work that was accepted goes on, unless `sluice halt` stops it.",
 		Example: "  sluice cluster revoke cluster --tenant globex\n  sluice cluster revoke cluster ada+approver",
 	}
 	cmd.Flags().StringVar(&tenant, "tenant", "", "revoke every login of the tenant of this `NAME`")
@@ -160,7 +166,12 @@ func clusterRevokeCommand() *cobra.Command {
 }
 
 func clusterRotateCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "rotate DIR LOGIN", Short: "Replace a login's password", Example: "  sluice cluster rotate cluster sluice-dispatch", Args: cobra.ExactArgs(2)}
+	cmd := &cobra.Command{
+		Use:     "rotate DIR LOGIN",
+		Short:   "Replace a login's password",
+		Example: "  sluice cluster rotate cluster sluice-dispatch",
+		Args:    cobra.ExactArgs(2),
+	}
 	return forFolder(cmd, "accounts.conf", func(folder *cluster.Folder, name string) ([]broker.Login, error) {
 		login, err := folder.Rotate(name)
 		return []broker.Login{login}, err

@@ -29,7 +29,8 @@ func complete(cmd *cobra.Command) {
 	cmd.LocalFlags().VisitAll(func(flag *pflag.Flag) {
 		placeholder, _ := pflag.UnquoteUsage(flag)
 		if _, has := cmd.GetFlagCompletionFunc(flag.Name); !has && flag.NoOptDefVal == "" {
-			_ = cmd.RegisterFlagCompletionFunc(flag.Name, completer(cmd, "--"+flag.Name, placeholder)) // It cannot fail: the flag exists, and has no completion yet.
+			// It cannot fail: the flag exists, and has no completion yet.
+			_ = cmd.RegisterFlagCompletionFunc(flag.Name, completer(cmd, "--"+flag.Name, placeholder))
 		}
 	})
 	if cmd.ValidArgsFunction != nil || cmd.ValidArgs != nil || cmd.HasSubCommands() {
@@ -141,7 +142,10 @@ func templateNames(cmd *cobra.Command) []string {
 // fromServer lists values with the server and login that the command line has named so far.
 func fromServer(list func(context.Context, *sluice.Client) ([]string, error)) func(*cobra.Command) []string {
 	return func(cmd *cobra.Command) []string {
-		s := connection{broker.Remote{URL: flagValue(cmd, "server"), Credentials: flagValue(cmd, "credentials"), CAFile: flagValue(cmd, "ca")}, flagValue(cmd, "tenant")}
+		s := connection{
+			broker.Remote{URL: flagValue(cmd, "server"), Credentials: flagValue(cmd, "credentials"), CAFile: flagValue(cmd, "ca")},
+			flagValue(cmd, "tenant"),
+		}
 		tenant, err := s.tenantName()
 		if err != nil {
 			return nil

@@ -26,7 +26,8 @@ type connection struct {
 
 func (s *connection) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&s.URL, "server", "", "the `URL` of the NATS server (or SLUICE_SERVER)")
-	flags.StringVar(&s.Credentials, "credentials", "", "a `FILE` holding NAME:PASSWORD, a NATS .creds file, or a folder of them by role (or SLUICE_CREDENTIALS)")
+	flags.StringVar(&s.Credentials, "credentials", "",
+		"a `FILE` holding NAME:PASSWORD, a NATS .creds file, or a folder of them by role (or SLUICE_CREDENTIALS)")
 	flags.StringVar(&s.CAFile, "ca", "", "the `FILE` of the CA that signed the server's certificate (or SLUICE_CA)")
 }
 
@@ -37,21 +38,24 @@ func (s *connection) addClientFlags(flags *pflag.FlagSet) {
 
 func (s *connection) addOperatorFlags(flags *pflag.FlagSet) {
 	s.addFlags(flags)
-	flags.StringVar(&s.DataDir, "data", "", "with no other login, act as the administrator of the local server whose data is in `DIR` (or SLUICE_DATA)")
+	flags.StringVar(&s.DataDir, "data", "",
+		"with no other login, act as the administrator of the local server whose data is in `DIR` (or SLUICE_DATA)")
 }
 
 // remote fills in the flags from the environment. They are not flag defaults,
 // because --help would then print a password.
 func (s *connection) remote() broker.Remote {
 	r := s.Remote
-	r.URL, r.Credentials = cmp.Or(r.URL, os.Getenv("SLUICE_SERVER")), cmp.Or(r.Credentials, os.Getenv("SLUICE_CREDENTIALS"))
+	r.URL = cmp.Or(r.URL, os.Getenv("SLUICE_SERVER"))
+	r.Credentials = cmp.Or(r.Credentials, os.Getenv("SLUICE_CREDENTIALS"))
 	r.CAFile = cmp.Or(r.CAFile, os.Getenv("SLUICE_CA"))
 	return r
 }
 
 func (s *connection) connect(role string) (*nats.Conn, error) {
 	r := s.remote()
-	if r.URL = cmp.Or(r.URL, defaultListen); role == adminapi.Admin {
+	r.URL = cmp.Or(r.URL, defaultListen)
+	if role == adminapi.Admin {
 		r.DataDir = cmp.Or(r.DataDir, config.DefaultDataDir())
 	}
 	// A shell or an MCP client runs for long, so it keeps reconnecting however long the server is away.

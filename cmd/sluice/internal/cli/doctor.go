@@ -43,8 +43,9 @@ an instance for a few seconds.
 
 With --server and no --template, check those NATS servers instead: that each syncs,
 takes large enough messages and is up. It exits with 1 if any has a problem.`,
-		Example: "  sluice doctor\n  sluice doctor --config sluice.yaml --json\n  sluice doctor --server tls://nats-0:4222 --ca cluster/ca.crt --credentials cluster/credentials",
-		Args:    cobra.NoArgs,
+		Example: "  sluice doctor\n  sluice doctor --config sluice.yaml --json\n" +
+			"  sluice doctor --server tls://nats-0:4222 --ca cluster/ca.crt --credentials cluster/credentials",
+		Args: cobra.NoArgs,
 	}
 	source.addFlags(cmd.Flags())
 	cmd.Flags().StringVar(&template, "template", "", "try the template of this `NAME`")
@@ -94,14 +95,18 @@ func diagnose(ctx context.Context, name, template string, settings config.Dispat
 		}
 		err = d.try(ctx, backend, template)
 	}
-	if d.Works = err == nil; !d.Works {
+	d.Works = err == nil
+	if !d.Works {
 		d.Problem = err.Error()
 	}
 	return d
 }
 
 func (d *diagnosis) try(ctx context.Context, backend sandboxes.Backend, template string) error {
-	box, err := backend.Start(ctx, sandboxes.Spec{Template: template, Limits: sandboxes.Limits{MemoryMB: 512, CPUs: 1, Processes: 256, DiskMB: 64, AllowSoft: true}})
+	box, err := backend.Start(ctx, sandboxes.Spec{
+		Template: template,
+		Limits:   sandboxes.Limits{MemoryMB: 512, CPUs: 1, Processes: 256, DiskMB: 64, AllowSoft: true},
+	})
 	if err != nil {
 		return err
 	}

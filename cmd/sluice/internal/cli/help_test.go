@@ -30,7 +30,8 @@ func invocations(t *testing.T, script string) (all [][]string) {
 			for _, word := range call.Args {
 				words = append(words, strings.Trim(script[word.Pos().Offset():word.End().Offset()], `'"`))
 			}
-			if i := slices.IndexFunc(words, func(word string) bool { return word == "sluice" || word == "bin/sluice" }); i == 0 || (i == 1 && words[0] == "sudo") {
+			i := slices.IndexFunc(words, func(word string) bool { return word == "sluice" || word == "bin/sluice" })
+			if i == 0 || (i == 1 && words[0] == "sudo") {
 				all = append(all, words[i+1:])
 			}
 		}
@@ -42,7 +43,8 @@ func invocations(t *testing.T, script string) (all [][]string) {
 // parse checks a command line as far as can be done without running it.
 func parse(args []string) (*cobra.Command, error) {
 	cmd, rest, err := Root().Find(args)
-	if cmd.InitDefaultHelpFlag(); err == nil {
+	cmd.InitDefaultHelpFlag()
+	if err == nil {
 		err = cmd.ParseFlags(rest)
 	}
 	if err == nil {

@@ -54,7 +54,8 @@ func wrongArguments(cmd *cobra.Command, args []string, err error) error {
 		wanted = "no arguments"
 	}
 	example, _, _ := strings.Cut(cmd.Example, "\n")
-	return fmt.Errorf("`%s` takes %s, and was given %s. For example:\n%s", cmd.CommandPath(), wanted, counted(len(args), "argument"), example)
+	return fmt.Errorf("`%s` takes %s, and was given %s. For example:\n%s",
+		cmd.CommandPath(), wanted, counted(len(args), "argument"), example)
 }
 
 func wrongFlag(cmd *cobra.Command, err error) error {
@@ -75,7 +76,8 @@ func wrongFlag(cmd *cobra.Command, err error) error {
 func advised(err error) error {
 	switch {
 	case errors.Is(err, nats.ErrNoResponders):
-		return fmt.Errorf("%w: NATS is up, but no Sluice answers there; check --server and --tenant, and that `sluice serve` is running", err)
+		return fmt.Errorf("%w: NATS is up, but no Sluice answers there; check --server and --tenant, and that `sluice serve` is running",
+			err)
 	case errors.Is(err, nats.ErrConnectionClosed):
 		return fmt.Errorf("%w: check that the server is running, and try again", err)
 	}

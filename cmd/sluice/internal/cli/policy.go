@@ -22,7 +22,11 @@ import (
 )
 
 func policyCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "policy", Short: "Write, check, try and roll out policy", Example: "  sluice policy init policy\n  sluice policy test policy\n  sluice policy push policy"}
+	cmd := &cobra.Command{
+		Use:     "policy",
+		Short:   "Write, check, try and roll out policy",
+		Example: "  sluice policy init policy\n  sluice policy test policy\n  sluice policy push policy",
+	}
 	cmd.AddCommand(
 		policyInit(), policyCheck(), policyTest(), policyEval(), policySchema(),
 		policyReplay(), policyPush(), policyShadow(), policyList(), policyDiff(), policyPull(),
@@ -33,12 +37,16 @@ func policyCommand() *cobra.Command {
 
 func policyInit() *cobra.Command {
 	return &cobra.Command{
-		Use: "init DIR", Short: "Write the default policy, with its tests, to edit", Example: "  sluice policy init policy", Args: cobra.ExactArgs(1),
+		Use:     "init DIR",
+		Short:   "Write the default policy, with its tests, to edit",
+		Example: "  sluice policy init policy",
+		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if err := writeBundle(args[0], policies.Default()); err != nil {
 				return err
 			}
-			_, err := fmt.Fprintf(cmd.OutOrStdout(), "Wrote the default policy to %s. Edit data.yaml or add a .rego file, then run `sluice policy test %[1]s`.\n", args[0])
+			_, err := fmt.Fprintf(cmd.OutOrStdout(),
+				"Wrote the default policy to %s. Edit data.yaml or add a .rego file, then run `sluice policy test %[1]s`.\n", args[0])
 			return err
 		},
 	}
@@ -76,7 +84,10 @@ func lines(err error) []string {
 
 func policyCheck() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "check [DIR]", Short: "Find misspelt fields, settings and rules", Example: "  sluice policy check policy", Args: cobra.MaximumNArgs(1),
+		Use:     "check [DIR]",
+		Short:   "Find misspelt fields, settings and rules",
+		Example: "  sluice policy check policy",
+		Args:    cobra.MaximumNArgs(1),
 	}
 	out := newPrinter(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -97,7 +108,10 @@ func policyCheck() *cobra.Command {
 func policyTest() *cobra.Command {
 	var uncovered bool
 	cmd := &cobra.Command{
-		Use: "test [DIR]", Short: "Run a policy's tests and its detectors' examples", Example: "  sluice policy test policy --coverage", Args: cobra.MaximumNArgs(1),
+		Use:     "test [DIR]",
+		Short:   "Run a policy's tests and its detectors' examples",
+		Example: "  sluice policy test policy --coverage",
+		Args:    cobra.MaximumNArgs(1),
 	}
 	cmd.Flags().BoolVar(&uncovered, "coverage", false, "list the lines that no test reaches")
 	out := newPrinter(cmd)
@@ -129,7 +143,10 @@ func policyTest() *cobra.Command {
 
 func policySchema() *cobra.Command {
 	return &cobra.Command{
-		Use: "schema GATE", Short: "Print the JSON Schema of a gate's input", Example: "  sluice policy schema placement", Args: cobra.ExactArgs(1),
+		Use:     "schema GATE",
+		Short:   "Print the JSON Schema of a gate's input",
+		Example: "  sluice policy schema placement",
+		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			schema, err := policies.Schema(strings.TrimPrefix(args[0], "sluice."))
 			if err == nil {
@@ -147,6 +164,9 @@ func scanCommand() *cobra.Command {
 			return scancli.Policy{}, err
 		}
 		origin := policy.Origin{Tenant: broker.DefaultTenant, Caller: policy.Caller{Name: rpc.Anonymous}, Time: time.Now()}
-		return scancli.Policy{Detectors: compiled.Detectors, Decide: compiled.Release(ctx, origin, policy.NewClaims("", "", nil), "stdout", "stdout")}, nil
+		return scancli.Policy{
+			Detectors: compiled.Detectors,
+			Decide:    compiled.Release(ctx, origin, policy.NewClaims("", "", nil), "stdout", "stdout"),
+		}, nil
 	})
 }

@@ -53,7 +53,9 @@ func policyPush() *cobra.Command {
 			return err
 		}
 		return out.report(revision, func() {
-			out.line("%s is %s", short(digest), map[bool]string{false: "live", true: "in shadow mode; `sluice policy shadow` lists the differences"}[push.Shadow])
+			out.line("%s is %s", short(digest), map[bool]string{
+				false: "live", true: "in shadow mode; `sluice policy shadow` lists the differences",
+			}[push.Shadow])
 		})
 	})
 }
@@ -81,11 +83,15 @@ func policyShadow() *cobra.Command {
 			}
 			return out.report(shadow, func() { out.line("%s has left shadow mode", short(shadow.Digest)) })
 		}
-		return search(ctx, conn, out, &adminv1.Search{Filter: &adminv1.Filter{Kind: "shadow", Since: shadow.Time}, Limit: 1000}, func(records []audit.Record) {
+		return search(ctx, conn, out, &adminv1.Search{
+			Filter: &adminv1.Filter{Kind: "shadow", Since: shadow.Time}, Limit: 1000,
+		}, func(records []audit.Record) {
 			for _, record := range records {
-				printChange(out, record.Tenant, record.ID, &adminv1.Difference{Gate: record.Outcome, Was: record.Details["was"], Now: record.Details["now"]})
+				printChange(out, record.Tenant, record.ID,
+					&adminv1.Difference{Gate: record.Outcome, Was: record.Details["was"], Now: record.Details["now"]})
 			}
-			out.line("%s since %s went into shadow mode at %s", counted(len(records), "difference"), short(shadow.Digest), when(shadow.Time.AsTime()))
+			out.line("%s since %s went into shadow mode at %s",
+				counted(len(records), "difference"), short(shadow.Digest), when(shadow.Time.AsTime()))
 		})
 	})
 }
@@ -200,6 +206,8 @@ func policyPull() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return out.report(map[string]string{"digest": bundle.Digest()}, func() { out.line("wrote %s to %s", short(bundle.Digest()), args[0]) })
+		return out.report(map[string]string{"digest": bundle.Digest()}, func() {
+			out.line("wrote %s to %s", short(bundle.Digest()), args[0])
+		})
 	})
 }

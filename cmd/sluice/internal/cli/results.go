@@ -16,7 +16,12 @@ import (
 func getCommand() *cobra.Command {
 	var wait bool
 	var dir string
-	cmd := &cobra.Command{Use: "get ID", Short: "Show an execution's result so far", Example: "  sluice get nightly-42 --wait --out results", Args: cobra.ExactArgs(1)}
+	cmd := &cobra.Command{
+		Use:     "get ID",
+		Short:   "Show an execution's result so far",
+		Example: "  sluice get nightly-42 --wait --out results",
+		Args:    cobra.ExactArgs(1),
+	}
 	cmd.Flags().BoolVar(&wait, "wait", false, "wait for the final result")
 	cmd.Flags().StringVar(&dir, "out", "", "save artifacts in `DIR`")
 	return forClient(cmd, func(ctx context.Context, client *sluice.Client, out *printer, args []string) error {
@@ -86,7 +91,12 @@ func resultRow(result *sluice.Result) []string {
 func listCommand() *cobra.Command {
 	request := new(sluicev1.ListRequest)
 	var status string
-	cmd := &cobra.Command{Use: "list", Short: "List a tenant's executions, newest first", Example: "  sluice list --status denied", Args: cobra.NoArgs}
+	cmd := &cobra.Command{
+		Use:     "list",
+		Short:   "List a tenant's executions, newest first",
+		Example: "  sluice list --status denied",
+		Args:    cobra.NoArgs,
+	}
 	cmd.Flags().StringVar(&status, "status", "", "only those with this status")
 	cmd.Flags().StringVar(&request.User, "user", "", "only those for this user")
 	cmd.Flags().StringToStringVar(&request.Labels, "label", nil, "only those with this label: `NAME=VALUE`")
@@ -107,7 +117,8 @@ func listCommand() *cobra.Command {
 			for _, result := range page.Results {
 				rows = append(rows, resultRow(result))
 			}
-			if out.table(rows); page.Cursor != "" {
+			out.table(rows)
+			if page.Cursor != "" {
 				out.remark("there are more: add --cursor %s", page.Cursor)
 			}
 		})

@@ -76,7 +76,8 @@ func listRevisions(ctx context.Context, conn *nats.Conn, out *printer, ref *admi
 	return out.report(all, func() {
 		rows := [][]string{{"NAME", "REVISION", "STATE", "SIGNED", "TIME", "BY", "MESSAGE"}}
 		for _, r := range all {
-			state, signed := map[bool]string{true: "current", false: "past"}[r.Current], map[bool]string{true: "yes", false: "no"}[r.Signature != ""]
+			state := map[bool]string{true: "current", false: "past"}[r.Current]
+			signed := map[bool]string{true: "yes", false: "no"}[r.Signature != ""]
 			rows = append(rows, []string{r.Name, short(r.Digest), state, signed, when(r.Time), r.Actor, r.Comment})
 		}
 		out.table(rows)
@@ -89,7 +90,9 @@ func rollbackCommand(kind string) *cobra.Command {
 		Example: "  sluice plugin rollback house-rules\n  sluice plugin rollback house-rules 3f9a1c",
 	}
 	if kind == store.KindPolicy {
-		cmd.Use, cmd.Args, cmd.Example = "rollback [REVISION]", cobra.MaximumNArgs(1), "  sluice policy rollback\n  sluice policy rollback 3f9a1c"
+		cmd.Use = "rollback [REVISION]"
+		cmd.Args = cobra.MaximumNArgs(1)
+		cmd.Example = "  sluice policy rollback\n  sluice policy rollback 3f9a1c"
 	}
 	return forOperator(cmd, func(ctx context.Context, conn *nats.Conn, out *printer, args []string) error {
 		if kind == store.KindPolicy {
@@ -106,12 +109,18 @@ func rollbackCommand(kind string) *cobra.Command {
 func pluginCommand() *cobra.Command {
 	cmd := plugin.Command()
 	list := forOperator(&cobra.Command{
-		Use: "list [NAME]", Short: "List the pushed plugins, or one plugin's revisions", Example: "  sluice plugin list", Args: cobra.MaximumNArgs(1),
+		Use:     "list [NAME]",
+		Short:   "List the pushed plugins, or one plugin's revisions",
+		Example: "  sluice plugin list",
+		Args:    cobra.MaximumNArgs(1),
 	}, func(ctx context.Context, conn *nats.Conn, out *printer, args []string) error {
 		return listRevisions(ctx, conn, out, &adminv1.Ref{Kind: store.KindPlugin, Name: append(args, "")[0]}, len(args) == 1)
 	})
 	remove := forOperator(&cobra.Command{
-		Use: "rm NAME", Short: "Stop using a plugin; a rollback brings it back", Example: "  sluice plugin rm house-rules", Args: cobra.ExactArgs(1),
+		Use:     "rm NAME",
+		Short:   "Stop using a plugin; a rollback brings it back",
+		Example: "  sluice plugin rm house-rules",
+		Args:    cobra.ExactArgs(1),
 	}, func(ctx context.Context, conn *nats.Conn, out *printer, args []string) error {
 		if _, err := adminapi.New(conn).Remove(ctx, &adminv1.Ref{Kind: store.KindPlugin, Name: args[0]}); err != nil {
 			return err
@@ -131,7 +140,8 @@ func pluginPush() *cobra.Command {
 	sign := signingFlags(cmd, store.KindPlugin, &push.Comment)
 	return forOperator(cmd, func(ctx context.Context, conn *nats.Conn, out *printer, args []string) error {
 		if info, err := os.Stat(args[0]); err == nil && (info.IsDir() || info.Size() > plugins.MaxModuleSize) {
-			return fmt.Errorf("%s is not a module of at most %d bytes: `sluice plugin build` makes plugin.wasm", args[0], plugins.MaxModuleSize)
+			return fmt.Errorf("%s is not a module of at most %d bytes: `sluice plugin build` makes plugin.wasm",
+				args[0], plugins.MaxModuleSize)
 		}
 		module, err := os.ReadFile(args[0])
 		if err != nil {

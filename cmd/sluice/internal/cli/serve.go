@@ -34,15 +34,19 @@ func serveCommand() *cobra.Command {
 	flags := cmd.Flags()
 	remote.addFlags(flags)
 	flags.StringVar(&options.Listen, "listen", defaultListen, "the `ADDRESS` of the embedded NATS server")
-	flags.StringVar(&options.HTTP, "http", server.HTTPAuto, "the `ADDRESS` of the HTTP API, the console, health and metrics; off; or auto, which beside an embedded NATS server is "+server.UsualHTTP+" or a free port")
-	flags.StringVar(&options.DataDir, "data", "", "keep streams, keys and logins in `DIR` (or SLUICE_DATA; default ~/.local/share/sluice/data)")
+	flags.StringVar(&options.HTTP, "http", server.HTTPAuto, "the `ADDRESS` of the HTTP API, the console, health and metrics; off; "+
+		"or auto, which beside an embedded NATS server is "+server.UsualHTTP+" or a free port")
+	flags.StringVar(&options.DataDir, "data", "",
+		"keep streams, keys and logins in `DIR` (or SLUICE_DATA; default ~/.local/share/sluice/data)")
 	flags.StringVar(&configFile, "config", "", "the configuration `FILE`")
 	flags.StringVar(&options.PolicyDir, "policy", "", "make the policy in `DIR` live, and follow edits to it")
 	flags.StringSliceVar(&options.Stages, "stages", broker.Stages, "which stages to run, or none")
 	flags.BoolVar(&jsonLog, "json", false, "log as JSON")
-	flags.TextVar(&level, "log-level", slog.LevelInfo, "the least `LEVEL` that is logged: debug, which has a line for each execution, info, warn or error")
+	flags.TextVar(&level, "log-level", slog.LevelInfo,
+		"the least `LEVEL` that is logged: debug, which has a line for each execution, info, warn or error")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
-		if options.Log = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level})); jsonLog {
+		options.Log = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
+		if jsonLog {
 			options.Log = slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
 		}
 		for _, stage := range options.Stages {
@@ -61,7 +65,8 @@ func serveCommand() *cobra.Command {
 		if options.Config, err = config.Load(configFile); err != nil {
 			return err
 		}
-		options.Remote.DataDir, options.Remote.CAFile = options.DataDir, cmp.Or(options.Remote.CAFile, options.Config.NATS.CAFile)
+		options.Remote.DataDir = options.DataDir
+		options.Remote.CAFile = cmp.Or(options.Remote.CAFile, options.Config.NATS.CAFile)
 		return serve(cmd.Context(), options)
 	}
 	return cmd

@@ -17,7 +17,8 @@ import (
 
 // addSessionFlags adds the flags of `sluice run` that make it a turn.
 func addSessionFlags(flags *pflag.FlagSet, r *sluice.Request) {
-	flags.StringVar(&r.Session, "session", "", "run in the session of this `NAME`, which opens on first use (on the local server, unless --server)")
+	flags.StringVar(&r.Session, "session", "",
+		"run in the session of this `NAME`, which opens on first use (on the local server, unless --server)")
 	flags.StringVar(&r.Resume, "resume", "", "open the session from the snapshot of this `NAME`")
 	flags.StringVar(&r.Snapshot, "snapshot", "", "afterwards, save the session as a snapshot of this `NAME`")
 	flags.Int32SliceVar(&r.Expose, "expose", nil, "serve a `PORT` of the session as a preview")
@@ -30,13 +31,45 @@ func sessionCommand() *cobra.Command {
 		Example: "  sluice run --session work -c 'x = 6'\n  sluice session list\n  sluice session close work",
 	}
 	cmd.AddCommand(
-		forClient(&cobra.Command{Use: "list", Short: "List a tenant's sessions", Example: "  sluice session list", Args: cobra.NoArgs}, listSessions),
-		forClient(&cobra.Command{Use: "close SESSION...", Short: "End sessions and free their names", Example: "  sluice session close work", Args: cobra.MinimumNArgs(1)}, closeSessions),
-		forClient(&cobra.Command{Use: "extend SESSION DURATION", Short: "Keep a session for at least this long from now", Example: "  sluice session extend work 24h", Args: cobra.ExactArgs(2)}, extendSession),
-		forClient(&cobra.Command{Use: "snapshot SESSION SNAPSHOT", Short: "Save a session under a name", Example: "  sluice session snapshot work loaded", Args: cobra.ExactArgs(2)}, saveSession),
-		forClient(&cobra.Command{Use: "resume SNAPSHOT SESSION...", Short: "Open new sessions from a snapshot", Example: "  sluice session resume loaded try-1 try-2", Args: cobra.MinimumNArgs(2)}, resumeSessions),
-		forClient(&cobra.Command{Use: "snapshots [SESSION]", Short: "List snapshots", Example: "  sluice session snapshots", Args: cobra.MaximumNArgs(1)}, listSnapshots),
-		forClient(&cobra.Command{Use: "discard SNAPSHOT...", Short: "Delete snapshots", Example: "  sluice session discard loaded", Args: cobra.MinimumNArgs(1)}, discardSnapshots),
+		forClient(&cobra.Command{
+			Use: "list", Short: "List a tenant's sessions", Example: "  sluice session list", Args: cobra.NoArgs,
+		}, listSessions),
+		forClient(&cobra.Command{
+			Use:     "close SESSION...",
+			Short:   "End sessions and free their names",
+			Example: "  sluice session close work",
+			Args:    cobra.MinimumNArgs(1),
+		}, closeSessions),
+		forClient(&cobra.Command{
+			Use:     "extend SESSION DURATION",
+			Short:   "Keep a session for at least this long from now",
+			Example: "  sluice session extend work 24h",
+			Args:    cobra.ExactArgs(2),
+		}, extendSession),
+		forClient(&cobra.Command{
+			Use:     "snapshot SESSION SNAPSHOT",
+			Short:   "Save a session under a name",
+			Example: "  sluice session snapshot work loaded",
+			Args:    cobra.ExactArgs(2),
+		}, saveSession),
+		forClient(&cobra.Command{
+			Use:     "resume SNAPSHOT SESSION...",
+			Short:   "Open new sessions from a snapshot",
+			Example: "  sluice session resume loaded try-1 try-2",
+			Args:    cobra.MinimumNArgs(2),
+		}, resumeSessions),
+		forClient(&cobra.Command{
+			Use:     "snapshots [SESSION]",
+			Short:   "List snapshots",
+			Example: "  sluice session snapshots",
+			Args:    cobra.MaximumNArgs(1),
+		}, listSnapshots),
+		forClient(&cobra.Command{
+			Use:     "discard SNAPSHOT...",
+			Short:   "Delete snapshots",
+			Example: "  sluice session discard loaded",
+			Args:    cobra.MinimumNArgs(1),
+		}, discardSnapshots),
 	)
 	return cmd
 }
@@ -60,7 +93,10 @@ func listSessions(ctx context.Context, client *sluice.Client, out *printer, _ []
 			if s.Cause != "" {
 				expires = ""
 			}
-			rows = append(rows, []string{s.Name, s.State.Name(), strconv.FormatUint(s.Turns, 10), s.Backend, s.Caller, whenSet(s.UsedAt), expires, s.Cause})
+			rows = append(rows, []string{
+				s.Name, s.State.Name(), strconv.FormatUint(s.Turns, 10), s.Backend, s.Caller, whenSet(s.UsedAt), expires,
+				s.Cause,
+			})
 		}
 		out.table(rows)
 	})
@@ -78,7 +114,10 @@ func listSnapshots(ctx context.Context, client *sluice.Client, out *printer, arg
 			if s.Memory {
 				holds = "files and memory"
 			}
-			rows = append(rows, []string{s.Name, s.Session, strconv.FormatUint(s.Turn, 10), holds, fmt.Sprintf("%.1f MB", float64(s.Size)/(1<<20)), s.Backend, whenSet(s.CreatedAt), whenSet(s.ExpiresAt)})
+			rows = append(rows, []string{
+				s.Name, s.Session, strconv.FormatUint(s.Turn, 10), holds, fmt.Sprintf("%.1f MB", float64(s.Size)/(1<<20)),
+				s.Backend, whenSet(s.CreatedAt), whenSet(s.ExpiresAt),
+			})
 		}
 		out.table(rows)
 	})
@@ -133,7 +172,8 @@ func saveSession(ctx context.Context, client *sluice.Client, out *printer, args 
 func resumeSessions(ctx context.Context, client *sluice.Client, out *printer, args []string) error {
 	return forEach(out, args[1:], func(name string) error {
 		return quietTurn(ctx, client, out, &sluice.Request{Session: name, Resume: args[0]}, func(result *sluice.Result) {
-			if out.line("opened %s from %s", name, args[0]); result.StateLost {
+			out.line("opened %s from %s", name, args[0])
+			if result.StateLost {
 				out.remark("%s has the snapshot's files, but no variables or processes", name)
 			}
 		})

@@ -63,8 +63,10 @@ func (s *shell) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	s.setLanguage(s.language)
-	if s.fields.Session = "shell-" + foreground.NewName(); len(args) > 0 {
-		if s.fields.Session = args[0]; !s.hasServer() {
+	s.fields.Session = "shell-" + foreground.NewName()
+	if len(args) > 0 {
+		s.fields.Session = args[0]
+		if !s.hasServer() {
 			s.URL = defaultListen
 		}
 	}
@@ -174,8 +176,10 @@ func (s *shell) turn(ctx context.Context, request *sluice.Request) error {
 	var unended *os.File
 	result, err := s.caller.Do(ctx, request, func(event *sluice.Event) error {
 		if w, data := streams[event.Stream], event.Data; w != nil && len(data) > 0 {
-			if unended = nil; colour.IsTerminal(w) {
-				if data = escapeControls(data); data[len(data)-1] != '\n' {
+			unended = nil
+			if colour.IsTerminal(w) {
+				data = escapeControls(data)
+				if data[len(data)-1] != '\n' {
 					unended = w
 				}
 			}

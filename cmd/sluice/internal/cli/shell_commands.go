@@ -59,7 +59,8 @@ func (s *shell) command(ctx context.Context, line string) error {
 }
 
 func (s *shell) copy(ctx context.Context, inward bool, args []string) error {
-	if args = append(args, "."); inward && args[0] == "-" {
+	args = append(args, ".")
+	if inward && args[0] == "-" {
 		args[0] = "./-" // "-" would mean standard input, which the prompt is using.
 	}
 	return copyFiles(ctx, s.caller, s.out, inward, args[:1], args[1])

@@ -18,7 +18,12 @@ import (
 )
 
 func statusCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "status", Short: "Show a server's workers, queues, pools, revisions and streams", Example: "  sluice status --json", Args: cobra.NoArgs}
+	cmd := &cobra.Command{
+		Use:     "status",
+		Short:   "Show a server's workers, queues, pools, revisions and streams",
+		Example: "  sluice status --json",
+		Args:    cobra.NoArgs,
+	}
 	return forOperator(cmd, func(ctx context.Context, conn *nats.Conn, out *printer, _ []string) error {
 		status, err := adminapi.New(conn).GetStatus(ctx, &adminv1.Empty{})
 		if err != nil {
@@ -73,7 +78,10 @@ func workerRows(status *adminv1.Status) [][]string {
 func queueRows(status *adminv1.Status) [][]string {
 	rows := [][]string{{"QUEUE", "TENANT", "EXECUTIONS", "OLDEST"}}
 	for _, queue := range status.Queues {
-		rows = append(rows, []string{queue.Step, queue.Tenant, strconv.FormatInt(queue.Executions, 10), max(time.Since(queue.Since.AsTime()), 0).Round(time.Second).String()})
+		rows = append(rows, []string{
+			queue.Step, queue.Tenant, strconv.FormatInt(queue.Executions, 10),
+			max(time.Since(queue.Since.AsTime()), 0).Round(time.Second).String(),
+		})
 	}
 	return rows
 }
@@ -81,7 +89,10 @@ func queueRows(status *adminv1.Status) [][]string {
 func streamRows(status *adminv1.Status) [][]string {
 	rows := [][]string{{"STREAM", "MESSAGES", "SIZE", "COPIES"}}
 	for _, stream := range status.Streams {
-		row := []string{stream.Name, strconv.FormatUint(stream.Messages, 10), humanize.IBytes(stream.Bytes), fmt.Sprintf("%d of %d", stream.Current, stream.Replicas)}
+		row := []string{
+			stream.Name, strconv.FormatUint(stream.Messages, 10), humanize.IBytes(stream.Bytes),
+			fmt.Sprintf("%d of %d", stream.Current, stream.Replicas),
+		}
 		if stream.Current == 0 {
 			row = []string{stream.Name, "", "", "no leader answers"}
 		}

@@ -44,7 +44,8 @@ func (t *target) lastingClient(cmd *cobra.Command, backend string) (*sluice.Clie
 	var data string
 	client, disconnect, err := t.open(cmd, func(options *server.Options) (err error) {
 		dispatch := &options.Config.Dispatch
-		if dispatch.Pool.Max = 0; len(dispatch.Backends) == 0 && slices.Contains(config.SelfHosted, backend) {
+		dispatch.Pool.Max = 0
+		if len(dispatch.Backends) == 0 && slices.Contains(config.SelfHosted, backend) {
 			dispatch.Backends = []string{backend}
 		}
 		data, err = os.MkdirTemp("", "sluice-data-")
@@ -64,7 +65,8 @@ func (t *target) open(cmd *cobra.Command, adjust func(*server.Options) error) (*
 	}
 	if t.hasServer() {
 		if t.policy != "" || t.config != "" {
-			return nil, nil, errors.New("--policy and --config are the server's to set: leave them out, or unset --server and SLUICE_SERVER")
+			return nil, nil, errors.New(
+				"--policy and --config are the server's to set: leave them out, or unset --server and SLUICE_SERVER")
 		}
 		conn, err := t.connect("client")
 		if err != nil {

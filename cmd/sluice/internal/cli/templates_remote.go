@@ -44,7 +44,9 @@ func (t remoteTemplates) GetBlob(ctx context.Context, digest string) (io.ReadClo
 			if _, err = w.Write(chunk.Data); err != nil || chunk.Last {
 				break
 			}
-			chunk, err = t.admin.GetBlob(ctx, &adminv1.Chunk{Kind: chunk.Kind, Digest: digest, Offset: chunk.Offset + int64(len(chunk.Data))})
+			chunk, err = t.admin.GetBlob(ctx, &adminv1.Chunk{
+				Kind: chunk.Kind, Digest: digest, Offset: chunk.Offset + int64(len(chunk.Data)),
+			})
 		}
 		w.CloseWithError(err)
 	}()

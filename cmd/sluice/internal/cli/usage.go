@@ -29,7 +29,8 @@ func usageCommand() *cobra.Command {
 		Example: "  sluice usage --since 30d\n  sluice usage --by day,user,label:team --tenant acme --csv",
 	}
 	filter := filterFlags(cmd)
-	cmd.Flags().StringSliceVar(&by, "by", []string{"tenant"}, "group by any of tenant, caller, user, label:NAME, backend, status, hour, day, month")
+	cmd.Flags().StringSliceVar(&by, "by", []string{"tenant"},
+		"group by any of tenant, caller, user, label:NAME, backend, status, hour, day, month")
 	cmd.Flags().BoolVar(&asCSV, "csv", false, "print CSV")
 	forOperator(cmd, func(ctx context.Context, conn *nats.Conn, out *printer, _ []string) error {
 		reply, err := adminapi.New(conn).GetUsage(ctx, &adminv1.UsageQuery{Filter: filter, By: by})

@@ -29,7 +29,8 @@ const refill = 500 * time.Millisecond
 // repository may be used, since only these workloads can be sent.
 var benchPolicy = policies.Bundle{
 	"backends.rego": []byte("package sluice.placement\n\nbackends contains {\"name\": backend.name} if some backend in input.backends\n"),
-	"access.rego":   []byte("package sluice.admission\n\nrepositories contains {\"url\": input.request.repo.url} if input.request.repo.url != \"\"\n"),
+	"access.rego": []byte(
+		"package sluice.admission\n\nrepositories contains {\"url\": input.request.repo.url} if input.request.repo.url != \"\"\n"),
 }
 
 // A bench is what the measurements of all back ends share.
@@ -62,13 +63,16 @@ func newBench(ctx context.Context, plan Plan) (_ *bench, err error) {
 	}
 	if b.Repository == "" {
 		var credential egress.GitCredential
-		if credential, b.stopGit, b.noRepository = serveRepository(ctx, b.dir); b.noRepository == nil {
-			b.Repository, b.Config.Access.Git.Credentials = credential.URL, []egress.GitCredential{credential}
+		credential, b.stopGit, b.noRepository = serveRepository(ctx, b.dir)
+		if b.noRepository == nil {
+			b.Repository = credential.URL
+			b.Config.Access.Git.Credentials = []egress.GitCredential{credential}
 		}
 	}
 	// Whoever can read the configuration needs no login to act as one of its tenants.
 	b.Config.Tenants, b.Config.Operators = map[string]config.Tenant{b.Tenant: {}}, nil
-	b.Config.Dispatch.Slots, b.Config.Dispatch.WorkerWait = b.Concurrency, config.Duration(timeout)
+	b.Config.Dispatch.Slots = b.Concurrency
+	b.Config.Dispatch.WorkerWait = config.Duration(timeout)
 	return b, nil
 }
 
@@ -96,7 +100,9 @@ func (b *bench) measure(ctx context.Context, column *Column) error {
 	if err != nil || hosted(column.backend) {
 		return err
 	}
-	return b.with(ctx, column, config.Pool{Min: b.Runs + 1, Max: b.Runs + 1, Languages: []string{"python"}, Template: b.Template}, func(r rig) error {
+	return b.with(ctx, column, config.Pool{
+		Min: b.Runs + 1, Max: b.Runs + 1, Languages: []string{"python"}, Template: b.Template,
+	}, func(r rig) error {
 		r.awaitPool(ctx)
 		r.sample(ctx, workloads[slices.IndexFunc(workloads, func(w workload) bool { return w.key == warmStart })], refill)
 		return nil
@@ -113,7 +119,9 @@ type rig struct {
 func (b *bench) with(ctx context.Context, column *Column, pool config.Pool, use func(rig) error) error {
 	settings := b.Config
 	settings.Dispatch.Backends, settings.Dispatch.Pool = []string{column.backend}, pool
-	own, err := server.Start(ctx, server.Options{Config: settings, Stages: broker.Stages, PolicyDir: filepath.Join(b.dir, "policy"), Private: true, Log: b.Log})
+	own, err := server.Start(ctx, server.Options{
+		Config: settings, Stages: broker.Stages, PolicyDir: filepath.Join(b.dir, "policy"), Private: true, Log: b.Log,
+	})
 	if err != nil {
 		return err
 	}
@@ -188,7 +196,9 @@ func (r rig) sample(ctx context.Context, w workload, pause time.Duration) {
 		}
 		values, held = append(values, value), append(held, result.Usage.GetWallSeconds())
 	}
-	figure.Median, figure.Min, figure.Max = median(values), slices.Min(values), slices.Max(values)
+	figure.Median = median(values)
+	figure.Min = slices.Min(values)
+	figure.Max = slices.Max(values)
 	if w.key == coldStart {
 		r.column.held = median(held)
 	}

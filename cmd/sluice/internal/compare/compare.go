@@ -94,7 +94,8 @@ type Figure struct {
 // Failed reports whether a back end or a workload did not work.
 func (r *Report) Failed() bool {
 	return slices.ContainsFunc(r.Backends, func(c *Column) bool {
-		return c.Problem != "" || slices.ContainsFunc(slices.Collect(maps.Values(c.Figures)), func(f *Figure) bool { return f.Problem != "" })
+		return c.Problem != "" ||
+			slices.ContainsFunc(slices.Collect(maps.Values(c.Figures)), func(f *Figure) bool { return f.Problem != "" })
 	})
 }
 
@@ -131,9 +132,11 @@ func (p Plan) Spending() (sentences []string) {
 		}
 		cost := fmt.Sprintf("the configuration has no prices.%s, so the cost is not known", name)
 		if price := p.Config.Prices[name]; price != (pricing.Price{}) {
-			cost = fmt.Sprintf("at prices.%s they cost %s if each lasts its whole %v", name, dollars(float64(executions)*perExecution(price, timeout.Seconds(), 0)), timeout)
+			cost = fmt.Sprintf("at prices.%s they cost %s if each lasts its whole %v",
+				name, dollars(float64(executions)*perExecution(price, timeout.Seconds(), 0)), timeout)
 		}
-		sentences = append(sentences, fmt.Sprintf("%s: up to %d executions, %d at a time; %s", p.column(name).Name, executions, p.Concurrency, cost))
+		sentences = append(sentences,
+			fmt.Sprintf("%s: up to %d executions, %d at a time; %s", p.column(name).Name, executions, p.Concurrency, cost))
 	}
 	return sentences
 }
@@ -150,7 +153,8 @@ func (p Plan) column(backend string) *Column {
 		address = cmp.Or(address, os.Getenv("MODAL_SERVER_URL"))
 	}
 	if endpoint, err := url.Parse(address); err == nil && endpoint.Host != "" {
-		if c.StandIn = broker.IsLoopback(endpoint.Hostname()); c.StandIn {
+		c.StandIn = broker.IsLoopback(endpoint.Hostname())
+		if c.StandIn {
 			c.Name = "stand-in for " + backend
 		} else {
 			c.Name = backend + " at " + endpoint.Host

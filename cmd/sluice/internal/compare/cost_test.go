@@ -13,7 +13,12 @@ import (
 func TestCostsAndBreakEvenPoints(t *testing.T) {
 	report := &Report{
 		Machine: Machine{CPUs: 4}, Concurrency: 8,
-		Demand: Demand{PerDay: 100_000, Seconds: 4, Utilization: 0.5, MonthlyUSD: map[string]float64{"gvisor": 90, "docker": 90, "vercel": 150}},
+		Demand: Demand{
+			PerDay:      100_000,
+			Seconds:     4,
+			Utilization: 0.5,
+			MonthlyUSD:  map[string]float64{"gvisor": 90, "docker": 90, "vercel": 150},
+		},
 		Backends: []*Column{
 			{backend: "gvisor", held: 1, Figures: map[string]*Figure{throughput: {Median: 4}}},
 			{backend: "docker", Figures: map[string]*Figure{throughput: {Problem: "it failed"}}},
@@ -22,14 +27,21 @@ func TestCostsAndBreakEvenPoints(t *testing.T) {
 		},
 	}
 	metered := pricing.Price{CPUSecond: 1e-5, GBSecond: 1e-5}
-	report.price(config.Config{Prices: map[string]pricing.Price{"e2b": {CPUSecond: 1e-5, Second: 1e-5}, "daytona": metered, "vercel": metered, "modal": {Execution: 1e-6}}})
+	report.price(config.Config{
+		Prices: map[string]pricing.Price{
+			"e2b": {CPUSecond: 1e-5, Second: 1e-5}, "daytona": metered, "vercel": metered, "modal": {Execution: 1e-6},
+		},
+	})
 	// A machine has 172,800 CPU seconds a day to give, and an execution takes 4 and 1 to start.
 	want := []Cost{
 		{Backend: "daytona", MonthlyUSD: 240}, {Backend: "e2b", MonthlyUSD: 300, Measured: true},
-		{Backend: "gvisor", MonthlyUSD: 270, MachinePerDay: 34_560, Measured: true}, {Backend: "modal", MonthlyUSD: 3}, {Backend: "vercel", MonthlyUSD: 390},
+		{Backend: "gvisor", MonthlyUSD: 270, MachinePerDay: 34_560, Measured: true},
+		{Backend: "modal", MonthlyUSD: 3},
+		{Backend: "vercel", MonthlyUSD: 390},
 	}
 	if !slices.EqualFunc(report.Costs, want, func(a, b Cost) bool {
-		return a.Backend == b.Backend && math.Abs(a.MonthlyUSD-b.MonthlyUSD) < 1e-6 && a.MachinePerDay == b.MachinePerDay && a.Measured == b.Measured
+		return a.Backend == b.Backend && math.Abs(a.MonthlyUSD-b.MonthlyUSD) < 1e-6 &&
+			a.MachinePerDay == b.MachinePerDay && a.Measured == b.Measured
 	}) {
 		t.Errorf("got %+v", report.Costs)
 	}
@@ -47,14 +59,17 @@ func TestAStandInIsNeverCalledByItsProvidersName(t *testing.T) {
 		"https://sandboxes.example.com": "e2b at sandboxes.example.com",
 	} {
 		plan := Plan{Backends: []string{"gvisor", "e2b"}, Runs: 5, Concurrency: 8}
-		plan.Config.Dispatch.E2B.URL, plan.Config.Prices = url, map[string]pricing.Price{"e2b": {Second: 0.001}}
+		plan.Config.Dispatch.E2B.URL = url
+		plan.Config.Prices = map[string]pricing.Price{"e2b": {Second: 0.001}}
 		column := plan.column("e2b")
 		column.Figures[coldStart] = &Figure{Unit: "ms", Median: 5, Min: 5, Max: 5}
 		report, page := &Report{Backends: []*Column{column}}, new(strings.Builder)
-		if err := report.WriteHTML(page); err != nil || report.Matrix()[0][1] != want || !strings.Contains(page.String(), "<span>"+want+"</span>") {
+		err := report.WriteHTML(page)
+		if err != nil || report.Matrix()[0][1] != want || !strings.Contains(page.String(), "<span>"+want+"</span>") {
 			t.Errorf("%s is shown as %s, %v", url, report.Matrix()[0][1], err)
 		}
-		if got := plan.Spending(); len(got) != 1 || !strings.HasPrefix(got[0], want+": up to 50 executions, 8 at a time; at prices.e2b they cost $3.00 ") {
+		got := plan.Spending()
+		if len(got) != 1 || !strings.HasPrefix(got[0], want+": up to 50 executions, 8 at a time; at prices.e2b they cost $3.00 ") {
 			t.Errorf("%s: it would say %q", url, got)
 		}
 	}
@@ -73,7 +88,8 @@ func TestAPlanThatMakesNoSenseIsRefused(t *testing.T) {
 		"--utilization": func(p *Plan) { p.Demand.Utilization = 50 },
 	} {
 		plan := Plan{Runs: 1, Concurrency: 1, Demand: Demand{PerDay: 1, Seconds: 1, Utilization: 1}}
-		if change(&plan); plan.Check() == nil || !strings.Contains(plan.Check().Error(), want) {
+		change(&plan)
+		if plan.Check() == nil || !strings.Contains(plan.Check().Error(), want) {
 			t.Errorf("got %v, want %s", plan.Check(), want)
 		}
 	}

@@ -45,17 +45,21 @@ func TestCompareAsksBeforeItSpends(t *testing.T) {
 	}))
 	defer provider.Close()
 	settings := filepath.Join(t.TempDir(), "sluice.yaml")
-	must(t, os.WriteFile(settings, fmt.Appendf(nil, "dispatch: {backends: [e2b], agent: %q, e2b: {url: %q}}", testenv.Agent(t), provider.URL), 0o644))
+	must(t, os.WriteFile(settings,
+		fmt.Appendf(nil, "dispatch: {backends: [e2b], agent: %q, e2b: {url: %q}}", testenv.Agent(t), provider.URL), 0o644))
 	compare := func(flags ...string) (string, int) {
 		cmd := exec.Command(testenv.Sluice(t), append([]string{"compare", "--config", settings}, flags...)...)
-		cmd.Env, cmd.Stdin = append(os.Environ(), "E2B_API_KEY=e2b_0123"), strings.NewReader("yes\n")
+		cmd.Env = append(os.Environ(), "E2B_API_KEY=e2b_0123")
+		cmd.Stdin = strings.NewReader("yes\n")
 		printed, _ := cmd.CombinedOutput()
 		return string(printed), cmd.ProcessState.ExitCode()
 	}
-	if printed, status := compare(); status != 2 || calls.Load() > 0 || !strings.Contains(printed, "spends money") || !strings.Contains(printed, "--yes") {
+	if printed, status := compare(); status != 2 || calls.Load() > 0 ||
+		!strings.Contains(printed, "spends money") || !strings.Contains(printed, "--yes") {
 		t.Errorf("with no consent: status %d after %d calls: %s", status, calls.Load(), printed)
 	}
-	if printed, status := compare("--yes", "--json"); status != 1 || calls.Load() == 0 || !strings.Contains(printed, `"name":"stand-in for e2b","stand_in":true,"problem":`) {
+	if printed, status := compare("--yes", "--json"); status != 1 || calls.Load() == 0 ||
+		!strings.Contains(printed, `"name":"stand-in for e2b","stand_in":true,"problem":`) {
 		t.Errorf("with consent: status %d after %d calls: %s", status, calls.Load(), printed)
 	}
 }
@@ -64,8 +68,10 @@ func TestCompare(t *testing.T) {
 	t.Parallel()
 	p := plan(t, "local", "gvisor")
 	p.Config.Dispatch.Runsc = filepath.Join(t.TempDir(), "<b>missing")
-	p.Config.Prices, p.Demand.MonthlyUSD = map[string]pricing.Price{"e2b": {CPUSecond: 0.0001, GBSecond: 0.0001}}, map[string]float64{"local": 30, "gvisor": 30}
-	if must(t, p.Check()); p.Spending() != nil {
+	p.Config.Prices = map[string]pricing.Price{"e2b": {CPUSecond: 0.0001, GBSecond: 0.0001}}
+	p.Demand.MonthlyUSD = map[string]float64{"local": 30, "gvisor": 30}
+	must(t, p.Check())
+	if p.Spending() != nil {
 		t.Errorf("it would spend %v", p.Spending())
 	}
 	report, err := p.Run(t.Context())
@@ -84,7 +90,8 @@ func TestCompare(t *testing.T) {
 		t.Errorf("a back end that does not work: %+v", broken)
 	}
 	// 10,000 a day for 30 days at $0.001 each; $30 buys 1,000 a day.
-	if costs := report.Costs; len(costs) != 2 || math.Abs(costs[0].MonthlyUSD-300) > 1e-6 || costs[0].Measured || costs[1].MonthlyUSD != 30*costs[1].Machines {
+	costs := report.Costs
+	if len(costs) != 2 || math.Abs(costs[0].MonthlyUSD-300) > 1e-6 || costs[0].Measured || costs[1].MonthlyUSD != 30*costs[1].Machines {
 		t.Errorf("costs: %+v", costs)
 	}
 

@@ -54,7 +54,10 @@ func (r *Report) barCharts() (charts []barChart) {
 		}
 		for _, column := range r.Backends {
 			if f := column.Figures[m.key]; f != nil && longest > 0 {
-				chart.Bars = append(chart.Bars, bar{column.Name, f.String(), colour(column.backend), column.StandIn, 100 * f.Median / longest, 100 * f.Min / longest, 100 * (f.Max - f.Min) / longest})
+				chart.Bars = append(chart.Bars, bar{
+					column.Name, f.String(), colour(column.backend), column.StandIn, 100 * f.Median / longest,
+					100 * f.Min / longest, 100 * (f.Max - f.Min) / longest,
+				})
 			}
 		}
 		if chart.Bars != nil {
@@ -92,7 +95,8 @@ func (r *Report) plot() *plot {
 	left, right := math.Max(0, math.Floor(demand)-2), math.Ceil(demand)+2
 	low, high := math.Inf(1), math.Inf(-1)
 	for _, cost := range r.Costs {
-		low, high = min(low, math.Floor(math.Log10(cost.At(math.Pow(10, left))))), max(high, math.Floor(math.Log10(cost.At(math.Pow(10, right))))+1)
+		low = min(low, math.Floor(math.Log10(cost.At(math.Pow(10, left)))))
+		high = max(high, math.Floor(math.Log10(cost.At(math.Pow(10, right))))+1)
 	}
 	x := func(power float64) float64 {
 		return plotLeft + (power-left)/(right-left)*(plotRight-plotLeft)

@@ -49,7 +49,12 @@ func serveRepository(ctx context.Context, dir string) (credential egress.GitCred
 	if err != nil {
 		return credential, stop, err
 	}
-	backend := &cgi.Handler{Path: git, Args: []string{"http-backend"}, Stderr: io.Discard, Env: append(env, "GIT_PROJECT_ROOT="+filepath.Dir(bare), "GIT_HTTP_EXPORT_ALL=1")}
+	backend := &cgi.Handler{
+		Path:   git,
+		Args:   []string{"http-backend"},
+		Stderr: io.Discard,
+		Env:    append(env, "GIT_PROJECT_ROOT="+filepath.Dir(bare), "GIT_HTTP_EXPORT_ALL=1"),
+	}
 	server := &http.Server{ReadHeaderTimeout: 10 * time.Second, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if _, given, _ := r.BasicAuth(); subtle.ConstantTimeCompare([]byte(given), []byte(token)) != 1 {
 			http.Error(w, "wrong token", http.StatusUnauthorized)

@@ -15,7 +15,10 @@ func (r *Report) measures() (all []measure) {
 	for _, w := range workloads {
 		all = append(all, measure{w.key, w.title, w.about})
 	}
-	return append(all, measure{throughput, fmt.Sprintf("Throughput, %d at once", r.Concurrency), "Empty programs finished in a second, with no pool. More is better."})
+	return append(all, measure{
+		throughput, fmt.Sprintf("Throughput, %d at once", r.Concurrency),
+		"Empty programs finished in a second, with no pool. More is better.",
+	})
 }
 
 // Matrix returns the figures and features as rows of text, under a row of names.
@@ -66,14 +69,16 @@ func (f *Figure) String() string {
 
 // Setting says where and how the figures were measured.
 func (r *Report) Setting() string {
-	return fmt.Sprintf("Median (and range) of %s runs through all four gates, on %s with %d CPUs, %s.", grouped(float64(r.Runs)), r.Machine.Platform, r.Machine.CPUs, r.MeasuredAt.Format("2006-01-02 15:04 UTC"))
+	return fmt.Sprintf("Median (and range) of %s runs through all four gates, on %s with %d CPUs, %s.",
+		grouped(float64(r.Runs)), r.Machine.Platform, r.Machine.CPUs, r.MeasuredAt.Format("2006-01-02 15:04 UTC"))
 }
 
 // Notes says what failed, and which columns measured a stand-in.
 func (r *Report) Notes() (notes []string) {
 	for _, column := range r.Backends {
 		if column.StandIn {
-			notes = append(notes, fmt.Sprintf("%s: the configuration points at this machine, so these figures say nothing of the provider.", column.Name))
+			notes = append(notes,
+				fmt.Sprintf("%s: the configuration points at this machine, so these figures say nothing of the provider.", column.Name))
 		}
 		if column.Problem != "" {
 			notes = append(notes, fmt.Sprintf("%s: %s", column.Name, column.Problem))
@@ -97,11 +102,14 @@ func (r *Report) CostTable() (rows [][]string) {
 	for _, cost := range r.Costs {
 		basis := map[bool]string{true: "prices and measured start-up", false: "prices alone, not measured"}[cost.Measured]
 		if cost.Machines > 0 {
-			basis = fmt.Sprintf("%s × %s; a machine takes %s a day at %.0f%% busy", grouped(cost.Machines), dollars(cost.FixedUSD), grouped(cost.MachinePerDay), 100*r.Demand.Utilization)
+			basis = fmt.Sprintf("%s × %s; a machine takes %s a day at %.0f%% busy",
+				grouped(cost.Machines), dollars(cost.FixedUSD), grouped(cost.MachinePerDay), 100*r.Demand.Utilization)
 		} else if cost.FixedUSD > 0 {
 			basis += ", with a fee of " + dollars(cost.FixedUSD)
 		}
-		rows = append(rows, []string{cost.Backend, dollars(cost.MonthlyUSD), dollars(1000 * cost.MonthlyUSD / r.Demand.PerDay / daysAMonth), basis})
+		rows = append(rows, []string{
+			cost.Backend, dollars(cost.MonthlyUSD), dollars(1000 * cost.MonthlyUSD / r.Demand.PerDay / daysAMonth), basis,
+		})
 	}
 	if rows == nil {
 		return nil
@@ -119,11 +127,13 @@ func (r *Report) CostNotes() (notes []string) {
 		case *point.PerDay == 0:
 			notes = append(notes, fmt.Sprintf("One machine for %s costs no more than the fee of %s.", point.Own, point.Provider)+only)
 		default:
-			notes = append(notes, fmt.Sprintf("%s breaks even with %s at %s executions a day.", point.Own, point.Provider, grouped(*point.PerDay))+only)
+			notes = append(notes,
+				fmt.Sprintf("%s breaks even with %s at %s executions a day.", point.Own, point.Provider, grouped(*point.PerDay))+only)
 		}
 	}
 	if notes == nil {
-		notes = append(notes, "A break-even point needs a provider's `prices` in the configuration, and the cost of a machine for a measured back end, such as --monthly gvisor=70.")
+		notes = append(notes, "A break-even point needs a provider's `prices` in the configuration, "+
+			"and the cost of a machine for a measured back end, such as --monthly gvisor=70.")
 	}
 	return notes
 }

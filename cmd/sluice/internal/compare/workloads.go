@@ -37,7 +37,9 @@ const emptyProgram = "print(42)"
 
 var workloads = []workload{
 	{coldStart, "Cold start", "From request to result of a one-line Python program, with no pool.", emptyProgram, waitedFor},
-	{warmStart, "Warm start", "The same, with a sandbox and its interpreter waiting.", emptyProgram, func(result *sluice.Result, waited time.Duration) (float64, error) {
+	{warmStart, "Warm start", "The same, with a sandbox and its interpreter waiting.", emptyProgram, func(
+		result *sluice.Result, waited time.Duration,
+	) (float64, error) {
 		if !result.Warm {
 			return 0, errors.New("no sandbox was waiting")
 		}

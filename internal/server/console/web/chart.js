@@ -42,7 +42,8 @@ export function barChart(title, labels, series, format) {
   return card(title, when, h("div", { class: "chart" },
     h("div", { class: "axis" }, [top, top / 2, 0].map((n) => h("span", {}, format(n)))),
     h("div", {
-      class: "bars", id: `chart-${title.replaceAll(" ", "-")}`, tabindex: 0, role: "group", "aria-label": `${title}. The arrow keys read each bar.`,
+      class: "bars", id: `chart-${title.replaceAll(" ", "-")}`, tabindex: 0,
+        role: "group", "aria-label": `${title}. The arrow keys read each bar.`,
       keydown, focus: () => read(bars.length - 1), blur: () => read(-1), pointerleave: () => read(-1),
     }, bars),
     h("div", { class: "dates" }, [0, labels.length >> 1, labels.length - 1].map((i) => h("span", {}, labels[i]))),

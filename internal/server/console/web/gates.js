@@ -27,7 +27,8 @@ function statesOf({ reached, status, ended }) {
 export function gateMarks(execution) {
   const states = statesOf(execution);
   const label = states.map((state, i) => `${names[i]}: ${state.text}`).join(", ");
-  return h("span", { class: "marks", role: "img", "aria-label": label, title: label }, states.map((state) => h("i", { class: state.tone })));
+  return h("span", { class: "marks", role: "img", "aria-label": label, title: label },
+    states.map((state) => h("i", { class: state.tone })));
 }
 
 /** @param {Grant} grant */
@@ -42,7 +43,8 @@ export const grantFacts = (grant) => facts([
 ]);
 
 /** @param {string} tone @param {Reason[] | undefined} reasons */
-export const reasonNotices = (tone, reasons) => reasons?.map((reason) => notice(tone, reason.message, " ", muted(`${reason.stage}/${reason.rule}`)));
+export const reasonNotices = (tone, reasons) =>
+  reasons?.map((reason) => notice(tone, reason.message, " ", muted(`${reason.stage}/${reason.rule}`)));
 
 /**
  * Returns the time spent at each step, waiting included, from the times of the audit records.
@@ -50,7 +52,8 @@ export const reasonNotices = (tone, reasons) => reasons?.map((reason) => notice(
  */
 function spansOf(records) {
   const steps = records.filter((record) => record.next && record.kind !== "purge");
-  const titles = new Map([["admission", "Admission"], ["analysis", "Analysis"], ["held", "Held"], ["running", "Running"], ["canceling", "Running"]]);
+  const titles = new Map([["admission", "Admission"], ["analysis", "Analysis"],
+    ["held", "Held"], ["running", "Running"], ["canceling", "Running"]]);
   /** @type {Map<string, number>} */
   const spans = new Map();
   steps.slice(1).forEach((record, i) => {
@@ -65,8 +68,10 @@ function timeBar(spans) {
   const colours = ["Admission", "Analysis", "Held", "Queue and start", "Running"];
   const coloured = (/** @type {string} */ title) => h("i", { class: `series-${colours.indexOf(title)}` });
   return spans.size > 0 && h("div", { class: "timebar" },
-    h("div", { class: "segments", "aria-hidden": "true" }, [...spans].map(([title, ms]) => styled(coloured(title), "flex-grow", Math.max(ms, 1)))),
-    h("div", { class: "legend" }, muted("Elapsed, with waiting"), [...spans].map(([title, ms]) => h("span", {}, coloured(title), `${title} `, muted(duration(ms))))));
+    h("div", { class: "segments", "aria-hidden": "true" },
+      [...spans].map(([title, ms]) => styled(coloured(title), "flex-grow", Math.max(ms, 1)))),
+    h("div", { class: "legend" }, muted("Elapsed, with waiting"),
+      [...spans].map(([title, ms]) => h("span", {}, coloured(title), `${title} `, muted(duration(ms))))));
 }
 
 /** @param {Execution} execution @param {Result} result @param {AuditRecord[]} records */
@@ -79,7 +84,8 @@ export function gatePath(execution, result, records) {
     : [spans.get("Admission"), spans.get("Analysis"), spans.get("Running"), 0];
   const notes = [
     grant && `Granted ${grant.timeout}, ${grant.memory_mb} MB and ${grant.hosts ? counted(grant.hosts.length, "host") : "no network"}`,
-    [counted(result.findings?.length ?? 0, "finding"), hold?.approved_by && `, approved by ${hold.approved_by}`, hold?.rejected_by && `, rejected by ${hold.rejected_by}`],
+    [counted(result.findings?.length ?? 0, "finding"), hold?.approved_by && `, approved by ${hold.approved_by}`,
+      hold?.rejected_by && `, rejected by ${hold.rejected_by}`],
     [execution.backend, result.warm && ", warm", (result.exit_code ?? -1) >= 0 && `, exit code ${result.exit_code}`],
     execution.ended && `${sum(result.redactions)} ${execution.status === "blocked" ? "masked or blocked" : "masked"}, ${sum(result.reported)} reported`,
   ];

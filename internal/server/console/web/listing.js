@@ -35,7 +35,8 @@ export function listing(text, { findings = [], output = false } = {}) {
     for (const line of lines.slice(drawn, drawn + page)) {
       const here = byLine.get(++drawn) ?? [];
       append(body, [
-        h("div", { class: here.length ? `line flagged ${toneOf(here[0].severity)}` : "line", "data-line": drawn }, h("code", {}, output ? masked(line) : line)),
+        h("div", { class: here.length ? `line flagged ${toneOf(here[0].severity)}` : "line", "data-line": drawn },
+          h("code", {}, output ? masked(line) : line)),
         here.map((finding) => findingRow(finding, true)),
       ]);
     }
@@ -65,7 +66,9 @@ function textOf(file) {
 function source(title, aside, text, findings) {
   const hidden = hiddenIn(text);
   return card(title, aside,
-    hidden.length > 0 && padded(notice("warn", "This has characters that would be invisible, or would reorder the text. Each is shown by its number: ", hidden.slice(0, 12).join(", "), ".")),
+    hidden.length > 0 && padded(notice("warn",
+      "This has characters that would be invisible, or would reorder the text. Each is shown by its number: ",
+      hidden.slice(0, 12).join(", "), ".")),
     listing(text, { findings }));
 }
 
@@ -96,7 +99,8 @@ export function sourceCards({ code, language, files = [] }, findings) {
       const title = h("span", { class: "mono" }, file.path);
       const aside = file.mode ? `file, mode ${file.mode}` : "file";
       if (text !== undefined) return source(title, aside, text, findings.filter((finding) => finding.path === file.path));
-      const what = file.object ? `This is the uploaded object ${file.object}` : `This file of ${bytes(atob(file.base64 ?? "").length)} is not text`;
+      const what = file.object ? `This is the uploaded object ${file.object}`
+        : `This file of ${bytes(atob(file.base64 ?? "").length)} is not text`;
       return card(title, aside, padded(notice("warn", `${what}, and is not shown here.`)));
     }),
     elsewhere.length > 0 && card("Other findings", "", padded(elsewhere.map((finding) => findingRow(finding)))),

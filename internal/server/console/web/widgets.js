@@ -73,18 +73,21 @@ export function table(headings, rows) {
 }
 
 /** @param {{tenant?: string, id?: string}} execution @param {string} [kind] */
-export const executionLink = ({ tenant = "", id = "" }, kind = "row") => h("a", { class: `${kind} mono`, href: href(["executions", tenant, id]) }, id);
+export const executionLink = ({ tenant = "", id = "" }, kind = "row") =>
+  h("a", { class: `${kind} mono`, href: href(["executions", tenant, id]) }, id);
 
 /** @param {string} label @param {HTMLElement} control */
 export const field = (label, control) => h("label", { class: "field" }, h("span", {}, label), control);
 
 /** @param {string} name @param {Attributes} [attributes] */
-export const input = (name, attributes = {}) => h("input", { name, autocomplete: "off", autocapitalize: "off", spellcheck: "false", ...attributes });
+export const input = (name, attributes = {}) =>
+  h("input", { name, autocomplete: "off", autocapitalize: "off", spellcheck: "false", ...attributes });
 
 /** @param {string} name @param {string[][]} options each a value and its label */
 export const select = (name, options) => h("select", { name }, options.map(([value, label]) => h("option", { value }, label)));
 
-export const periodOptions = () => [...periods].map(([name, hours]) => [name, hours === 1 ? "Last hour" : `Last ${name.replace("h", " hours").replace("d", " days")}`]);
+export const periodOptions = () =>
+  [...periods].map(([name, hours]) => [name, hours === 1 ? "Last hour" : `Last ${name.replace("h", " hours").replace("d", " days")}`]);
 
 /**
  * Makes a form of filters whose values are kept in the address, so that a view can be passed on.

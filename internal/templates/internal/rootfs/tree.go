@@ -109,7 +109,8 @@ func (t *Tree) find(name string, create bool) (*node, error) {
 			trail, lengths = append(trail, next), append(lengths, length)
 			continue
 		}
-		if hops++; hops > maxHops {
+		hops++
+		if hops > maxHops {
 			return nil, fmt.Errorf("%q leads into a loop of links", name)
 		}
 		if path.IsAbs(next.target) {
@@ -128,7 +129,8 @@ func (t *Tree) attach(parent *node, name string, n *node) error {
 	if strings.HasPrefix(name, whiteout) {
 		return fmt.Errorf("the name %q is reserved by the image format", name)
 	}
-	if t.entries++; t.entries > MaxEntries {
+	t.entries++
+	if t.entries > MaxEntries {
 		return fmt.Errorf("more than %d files", MaxEntries)
 	}
 	n.layer = t.layer

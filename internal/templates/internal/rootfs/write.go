@@ -31,7 +31,11 @@ func (t *Tree) WriteTar(ctx context.Context, w io.Writer) error {
 	walk = func(dir string, n *node) error {
 		for _, base := range slices.Sorted(maps.Keys(n.children)) {
 			child, name := n.children[base], dir+base
-			header := &tar.Header{Name: name, Mode: mode(!child.isFile() || child.file.executable), ModTime: time.Unix(child.file.modified, 0)}
+			header := &tar.Header{
+				Name:    name,
+				Mode:    mode(!child.isFile() || child.file.executable),
+				ModTime: time.Unix(child.file.modified, 0),
+			}
 			switch first := written[child.file]; {
 			case child.children != nil:
 				header.Typeflag, header.Name = tar.TypeDir, name+"/"

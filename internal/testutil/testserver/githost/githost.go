@@ -77,7 +77,9 @@ func (h *Host) Dir(repository string) string { return filepath.Join(h.root, repo
 // Create makes an empty repository, passing options to git init, and returns its URL.
 func (h *Host) Create(repository string, options ...string) string {
 	h.tb.Helper()
-	h.run(h.root, "", slices.Concat([]string{"init", "--quiet", "--bare", "--initial-branch=main", "--template="}, options, []string{h.Dir(repository)})...)
+	h.run(h.root, "", slices.Concat([]string{
+		"init", "--quiet", "--bare", "--initial-branch=main", "--template=",
+	}, options, []string{h.Dir(repository)})...)
 	h.Git(repository, "config", "uploadpack.allowFilter", "true")
 	return h.URL + "/" + repository + ".git"
 }
@@ -120,13 +122,19 @@ func (h *Host) Git(repository string, args ...string) string {
 	return h.run(h.Dir(repository), "", args...)
 }
 
-var isolated = []string{"GIT_CONFIG_NOSYSTEM=1", "GIT_CONFIG_GLOBAL=" + os.DevNull, "GIT_COMMITTER_NAME=Test", "GIT_COMMITTER_EMAIL=test@localhost"}
+var isolated = []string{
+	"GIT_CONFIG_NOSYSTEM=1", "GIT_CONFIG_GLOBAL=" + os.DevNull, "GIT_COMMITTER_NAME=Test",
+	"GIT_COMMITTER_EMAIL=test@localhost",
+}
 
 func (h *Host) run(dir, stdin string, args ...string) string {
 	h.tb.Helper()
 	var stderr bytes.Buffer
 	cmd := exec.Command(h.git, args...)
-	cmd.Dir, cmd.Env, cmd.Stdin, cmd.Stderr = dir, append(os.Environ(), isolated...), strings.NewReader(stdin), &stderr
+	cmd.Dir = dir
+	cmd.Env = append(os.Environ(), isolated...)
+	cmd.Stdin = strings.NewReader(stdin)
+	cmd.Stderr = &stderr
 	out, err := cmd.Output()
 	if err != nil {
 		h.tb.Fatalf("git %s: %v\n%s", strings.Join(args, " "), err, &stderr)
@@ -177,7 +185,9 @@ func (h *Host) backend(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, err.Error(), http.StatusBadRequest)
 		return
 	}
-	r.Body, r.ContentLength, r.TransferEncoding = io.NopCloser(bytes.NewReader(body)), int64(len(body)), nil
+	r.Body = io.NopCloser(bytes.NewReader(body))
+	r.ContentLength = int64(len(body))
+	r.TransferEncoding = nil
 	(&cgi.Handler{
 		Path: h.git, Args: []string{"http-backend"}, Stderr: io.Discard,
 		Env: append([]string{"GIT_PROJECT_ROOT=" + h.root, "GIT_HTTP_EXPORT_ALL=1", "REMOTE_USER=test"}, isolated...),

@@ -77,7 +77,8 @@ func New(tb testing.TB, host *githost.Host) *API {
 		tb.Fatal(err)
 	}
 	a := &API{KeyFile: filepath.Join(tb.TempDir(), "app.pem"), host: host, mux: http.NewServeMux(), lifetime: time.Hour}
-	if err := os.WriteFile(a.KeyFile, pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)}), 0o600); err != nil {
+	if err := os.WriteFile(a.KeyFile,
+		pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)}), 0o600); err != nil {
 		tb.Fatal(err)
 	}
 	a.handle("GET /repos/"+Owner+"/{repo}/installation", isApp, func(*http.Request) (int, any) {
@@ -200,7 +201,9 @@ func (a *API) mint(r *http.Request) (int, any) {
 	for _, name := range t.Repositories {
 		repositories = append(repositories, map[string]string{"name": name, "full_name": Owner + "/" + name})
 	}
-	return http.StatusCreated, map[string]any{"token": t.Value, "expires_at": t.Expires, "permissions": t.Permissions, "repositories": repositories}
+	return http.StatusCreated, map[string]any{
+		"token": t.Value, "expires_at": t.Expires, "permissions": t.Permissions, "repositories": repositories,
+	}
 }
 
 func (a *API) revoke(r *http.Request) (int, any) {

@@ -84,7 +84,9 @@ func (x *Index) AddNPM(name, source string) {
 	var tarball bytes.Buffer
 	zipped := gzip.NewWriter(&tarball)
 	archive := tar.NewWriter(zipped)
-	for path, content := range map[string]string{"index.js": source, "package.json": fmt.Sprintf(`{"name": %q, "version": "1.0.0"}`, name)} {
+	for path, content := range map[string]string{
+		"index.js": source, "package.json": fmt.Sprintf(`{"name": %q, "version": "1.0.0"}`, name),
+	} {
 		x.check(archive.WriteHeader(&tar.Header{Name: "package/" + path, Mode: 0o644, Size: int64(len(content))}))
 		_, err := io.WriteString(archive, content)
 		x.check(err)
@@ -131,7 +133,8 @@ func (x *Index) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		_, _ = w.Write(x.files[name])
 	case strings.HasPrefix(r.URL.Path, PipPath) && x.wheels[name] != "":
 		w.Header().Set("Content-Type", "text/html")
-		fmt.Fprintf(w, `<!DOCTYPE html><a href="%s/python/files/%s#sha256=%x">%[2]s</a>`, x.filesURL, x.wheels[name], sha256.Sum256(x.files[x.wheels[name]]))
+		fmt.Fprintf(w, `<!DOCTYPE html><a href="%s/python/files/%s#sha256=%x">%[2]s</a>`,
+			x.filesURL, x.wheels[name], sha256.Sum256(x.files[x.wheels[name]]))
 	case strings.HasPrefix(r.URL.Path, NPMPath) && x.files[name+".tgz"] != nil:
 		x.describe(w, r, name+".tgz")
 	default:
@@ -140,7 +143,9 @@ func (x *Index) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func (x *Index) describe(w http.ResponseWriter, r *http.Request, file string) {
-	name, scheme, sum := strings.TrimPrefix(r.URL.Path, NPMPath), "http", sha512.Sum512(x.files[file])
+	name := strings.TrimPrefix(r.URL.Path, NPMPath)
+	scheme := "http"
+	sum := sha512.Sum512(x.files[file])
 	if r.TLS != nil {
 		scheme = "https"
 	}

@@ -76,7 +76,9 @@ func (t *text) finish() error {
 }
 
 func (t *text) paint(severity plugins.Severity, s string) string {
-	return map[plugins.Severity]colour.Colour{plugins.Critical: colour.BoldRed, plugins.High: colour.Red, plugins.Medium: colour.Yellow}[severity].For(t.w, s)
+	return map[plugins.Severity]colour.Colour{
+		plugins.Critical: colour.BoldRed, plugins.High: colour.Red, plugins.Medium: colour.Yellow,
+	}[severity].For(t.w, s)
 }
 
 func count(n int, noun string) string {
@@ -93,7 +95,8 @@ func excerpt(r result, line, column int) string {
 	var shown []rune
 	number := 0
 	for text := range bytes.Lines(r.source) {
-		if number++; number == line {
+		number++
+		if number == line {
 			shown = []rune(plain(strings.TrimRight(string(text), "\r\n")))
 			break
 		}

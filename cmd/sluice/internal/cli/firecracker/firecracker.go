@@ -78,7 +78,8 @@ func prepare(load Loader) *cobra.Command {
 }
 
 func buildIfMissing(cmd *cobra.Command, store *templates.Store, name string, mirrors []string) error {
-	if _, err := store.Get(cmd.Context(), name); !errors.Is(err, templates.ErrNotFound) || !slices.Contains(templates.ShippedRecipes(), name) {
+	if _, err := store.Get(cmd.Context(), name); !errors.Is(err, templates.ErrNotFound) ||
+		!slices.Contains(templates.ShippedRecipes(), name) {
 		return err
 	}
 	text, err := templates.ShippedRecipe(name)

@@ -41,7 +41,8 @@ func TestPrepare(t *testing.T) {
 		cmd.SetArgs(append([]string{"prepare"}, args...))
 		cmd.SetOut(&out)
 		cmd.SetErr(&out)
-		if err := cmd.ExecuteContext(t.Context()); !strings.Contains(out.String(), want) || (err != nil) != strings.HasPrefix(want, "Error") {
+		if err := cmd.ExecuteContext(t.Context()); !strings.Contains(out.String(), want) ||
+			(err != nil) != strings.HasPrefix(want, "Error") {
 			t.Errorf("%v printed %q (%v), want %q", args, &out, err, want)
 		}
 		disks, _ := filepath.Glob("vms/roots/*")

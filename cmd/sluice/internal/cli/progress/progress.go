@@ -79,7 +79,8 @@ func (b *Bar) line(now time.Time, width int) string {
 	}
 	part := min(float64(b.done)/float64(b.total), 1)
 	head := fmt.Sprintf("%s %3d%%", b.step, int(100*part))
-	tail := fmt.Sprintf("%8s of %s, %8s/s", humanize.IBytes(uint64(b.done)), humanize.IBytes(uint64(b.total)), humanize.IBytes(uint64(float64(b.done)/elapsed.Seconds())))
+	tail := fmt.Sprintf("%8s of %s, %8s/s",
+		humanize.IBytes(uint64(b.done)), humanize.IBytes(uint64(b.total)), humanize.IBytes(uint64(float64(b.done)/elapsed.Seconds())))
 	cells := min(width-len(head)-len(tail)-len(" [] ")-1, 40)
 	if cells < 5 {
 		return head

@@ -88,7 +88,8 @@ func (p *Prompt) piece(label string, unfinished func(string) bool) (string, erro
 	var piece strings.Builder
 	for shown := label + "> "; ; shown = strings.Repeat(".", len(label)) + "> " {
 		line, err := p.line(shown)
-		switch piece.WriteString(line); {
+		piece.WriteString(line)
+		switch {
 		case errors.Is(err, errDiscarded):
 			return "", nil
 		case errors.Is(err, io.EOF) && piece.Len() > 0:

@@ -22,7 +22,8 @@ func Unfinished(language, code string) bool {
 		})
 	case "bash":
 		_, err := syntax.NewParser().Parse(strings.NewReader(code+"\n"), "")
-		return syntax.IsIncomplete(err) || (err != nil && strings.Contains(err.Error(), "unclosed here-document")) || strings.HasSuffix(code, `\`)
+		return syntax.IsIncomplete(err) ||
+			(err != nil && strings.Contains(err.Error(), "unclosed here-document")) || strings.HasSuffix(code, `\`)
 	}
 	return strings.HasSuffix(code, `\`)
 }
@@ -44,7 +45,8 @@ func lastStatement(code string) (statement string, open bool) {
 	for i := 0; i < len(code); i++ {
 		switch c := code[i]; {
 		case c == '\\':
-			if i++; i == len(code) {
+			i++
+			if i == len(code) {
 				return "", true
 			}
 		case quote != "":
@@ -52,7 +54,8 @@ func lastStatement(code string) (statement string, open bool) {
 				i, quote = i+len(quote)-1, ""
 			}
 		case c == '"' || c == '\'':
-			if quote = string(c); strings.HasPrefix(code[i:], strings.Repeat(quote, 3)) {
+			quote = string(c)
+			if strings.HasPrefix(code[i:], strings.Repeat(quote, 3)) {
 				quote, i = code[i:i+3], i+2
 			}
 			line.WriteByte('"')
@@ -63,7 +66,8 @@ func lastStatement(code string) (statement string, open bool) {
 		case c == '\n' && depth <= 0:
 			line.Reset()
 		default:
-			if line.WriteByte(c); strings.IndexByte("([{", c) >= 0 {
+			line.WriteByte(c)
+			if strings.IndexByte("([{", c) >= 0 {
 				depth++
 			} else if strings.IndexByte(")]}", c) >= 0 {
 				depth--

@@ -51,7 +51,8 @@ func (open Opener) build() *cobra.Command {
 		Short: "Build a template from Debian's packages",
 		Long: "Build a template from a recipe file, or from a shipped recipe: " + strings.Join(templates.ShippedRecipes(), ", ") + ".\n" +
 			"It needs mmdebstrap. A recipe's commands run with your rights, so read it first.",
-		Example:   "  sluice template build base\n  sluice template build ./reports.yaml\n  sluice template build data-science --name analytics",
+		Example: "  sluice template build base\n  sluice template build ./reports.yaml\n" +
+			"  sluice template build data-science --name analytics",
 		Args:      cobra.ExactArgs(1),
 		ValidArgs: templates.ShippedRecipes(),
 	}
@@ -150,7 +151,8 @@ func (open Opener) list() *cobra.Command {
 			table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
 			fmt.Fprintln(table, "NAME\tDIGEST\tSIZE\tLANGUAGES\tDESCRIPTION")
 			for _, m := range list {
-				fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", m.Name, short(m), size(m), plain(strings.Join(m.Runs, ",")), plain(m.Description))
+				fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n",
+					m.Name, short(m), size(m), plain(strings.Join(m.Runs, ",")), plain(m.Description))
 			}
 			return errors.Join(err, table.Flush())
 		})

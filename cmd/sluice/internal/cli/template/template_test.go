@@ -21,7 +21,8 @@ func TestFromImportToRemoval(t *testing.T) {
 	err := errors.Join(
 		os.MkdirAll("root/bin", 0o755),
 		os.WriteFile(filepath.Join("root", "bin", "lua"), nil, 0o755),
-		os.WriteFile("lua.yaml", []byte(`{description: "red\e[31m", languages: [{name: lua, file: main.lua, run: [lua, main.lua]}]}`), 0o644),
+		os.WriteFile("lua.yaml",
+			[]byte(`{description: "red\e[31m", languages: [{name: lua, file: main.lua, run: [lua, main.lua]}]}`), 0o644),
 		os.WriteFile("My Recipe.yaml", []byte("from: base"), 0o644),
 	)
 	if err != nil {
@@ -46,7 +47,8 @@ func TestFromImportToRemoval(t *testing.T) {
 	run("and runs lua", "import", "mine", "root", "--settings", "lua.yaml")
 	run("red [31m", "list")
 	var list []templates.Manifest
-	if err := json.Unmarshal(run("mine", "list", "--json"), &list); err != nil || len(list) != 1 || list[0].Languages[0].File != "main.lua" {
+	if err := json.Unmarshal(run("mine", "list", "--json"), &list); err != nil ||
+		len(list) != 1 || list[0].Languages[0].File != "main.lua" {
 		t.Errorf("listed %+v, %v", list, err)
 	}
 	run("", "rm", "mine")

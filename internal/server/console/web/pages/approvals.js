@@ -38,8 +38,10 @@ function reviewPage({ path: [tenant, id], session, signal }) {
       settled: () => true,
       draw: (held) => [
         heading(h("span", { class: "mono" }, held.id),
-          ["Sent by ", h("strong", {}, held.caller), held.user && [" for ", h("strong", {}, held.user)], " in tenant ", h("strong", {}, held.tenant)]),
-        Boolean(held.request.session) && notice("warn", "This is a turn of a session. Its code can use the files, variables and processes that earlier turns left, and those are not shown here."),
+          ["Sent by ", h("strong", {}, held.caller),
+            held.user && [" for ", h("strong", {}, held.user)], " in tenant ", h("strong", {}, held.tenant)]),
+        Boolean(held.request.session) &&
+          notice("warn", "This is a turn of a session. Its code can use the files, variables and processes that earlier turns left, and those are not shown here."),
         reasonNotices("hold", held.result.hold?.reasons), reasonNotices("warn", held.result.warnings),
         h("div", { class: "columns" },
           h("div", { class: "stack" }, sourceCards(held.request, held.result.findings ?? []), settingsCard(held.request)),
@@ -60,10 +62,12 @@ export function approvalsPage(visit) {
     live(visit.signal, {
       load: (signal) => call("approvals", {}, signal),
       draw: (waiting) => card("", "", waiting.length === 0
-        ? empty("Nothing is waiting", "Policy holds an execution with a ", h("code", {}, "hold"), " rule, or the setting ", h("code", {}, "analysis.hold_severities"), ".")
+        ? empty("Nothing is waiting", "Policy holds an execution with a ",
+          h("code", {}, "hold"), " rule, or the setting ", h("code", {}, "analysis.hold_severities"), ".")
         : table(["Execution", "Why it is held", "Tenant", "Caller", ">Expires"], waiting.map((held) => [
           h("a", { class: "row mono", href: href(["approvals", held.tenant, held.id]) }, held.id),
-          held.reasons?.map((reason) => h("div", {}, reason)), held.tenant, [held.caller, held.user && muted(" for ", held.user)], ago(held.expires),
+          held.reasons?.map((reason) => h("div", {}, reason)), held.tenant,
+            [held.caller, held.user && muted(" for ", held.user)], ago(held.expires),
         ]))),
     }).element,
   ];

@@ -4,7 +4,8 @@ import { call } from "../api.js";
 import { h } from "../dom.js";
 import { since, utc } from "../format.js";
 import { live } from "../live.js";
-import { badge, card, chip, empty, executionLink, field, filters, heading, input, muted, periodOptions, select, table } from "../widgets.js";
+import { badge, card, chip, empty, executionLink, field, filters, heading,
+  input, muted, periodOptions, select, table } from "../widgets.js";
 
 /** @import {AuditRecord, Visit} from "../types.js" */
 
@@ -26,7 +27,8 @@ const row = (record) => [
 export function auditPage({ query, signal }) {
   const { form, values } = filters("audit", query, () => found.refresh(), [
     field("Execution", input("id")), field("Kind", input("kind", { placeholder: "such as call" })), field("Outcome", input("outcome")),
-    field("Tenant", input("tenant")), field("Actor", input("actor")), field("When", select("period", [["", "Any time"], ...periodOptions()])),
+    field("Tenant", input("tenant")), field("Actor", input("actor")),
+      field("When", select("period", [["", "Any time"], ...periodOptions()])),
   ]);
   const found = live(signal, {
     load: (signal) => {
@@ -37,7 +39,8 @@ export function auditPage({ query, signal }) {
       card("", "", records.length === 0
         ? empty("No record matches", "A filter matches a whole value.")
         : table(["Time (UTC)", "Kind", "Outcome", "Tenant", "Execution", "Actor", "Details"], records.toReversed().map(row))),
-      more && muted("These are the newest matches. Narrow the search, or take the whole signed log with ", h("code", {}, "sluice audit export"), "."),
+      more && muted("These are the newest matches. Narrow the search, or take the whole signed log with ",
+        h("code", {}, "sluice audit export"), "."),
     ],
     every: 5000,
   });

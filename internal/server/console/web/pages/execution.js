@@ -35,7 +35,8 @@ function callsCard(records, more) {
   const rows = records.filter((record) => record.kind === "call").map(({ outcome = "", details: call = {} }) => [
     badge(outcome),
     [
-      h("span", { class: "mono" }, call.method, " ", call.repository ?? [call.host, call.port && call.port !== "443" && `:${call.port}`, call.path], " ", call.ref),
+      h("span", { class: "mono" }, call.method, " ",
+        call.repository ?? [call.host, call.port && call.port !== "443" && `:${call.port}`, call.path], " ", call.ref),
       call.uninspected && badge("not inspected", "warn"), call.reason && h("div", { class: "muted" }, call.reason),
     ],
     call.kind, call.status, bytes(Number(call.bytes_sent ?? 0)), bytes(Number(call.bytes_received ?? 0)),
@@ -46,7 +47,8 @@ function callsCard(records, more) {
 
 /** @param {Result} result */
 function releaseCard({ redactions = [], reported = [] }) {
-  const rows = [...redactions, ...reported].map((found) => [badge(found.action ?? ""), [found.class, h("div", { class: "muted" }, found.place)], number(found.count)]);
+  const rows = [...redactions, ...reported].map((found) =>
+    [badge(found.action ?? ""), [found.class, h("div", { class: "muted" }, found.place)], number(found.count)]);
   return rows.length > 0 && card("Found by DLP", "", table(["Action", "What and where", ">Count"], rows));
 }
 
@@ -54,14 +56,17 @@ function releaseCard({ redactions = [], reported = [] }) {
 function outputCards(result) {
   const aside = result.truncated ? "As released by DLP, and cut short" : "As released by DLP";
   const texts = [
-    ["Output", result.stdout], ["End of the output", result.stdout_tail], ["Errors", result.stderr], ["End of the errors", result.stderr_tail],
+    ["Output", result.stdout], ["End of the output", result.stdout_tail],
+      ["Errors", result.stderr], ["End of the errors", result.stderr_tail],
     ["Diff", result.repo?.diff], ["Withheld from the diff", result.repo?.diff_withheld],
-    ...(result.displays ?? []).map(({ data = {}, objects = {} }) => ["Display", data["text/plain"] ?? Object.keys({ ...data, ...objects }).join(", ")]),
+    ...(result.displays ?? []).map(({ data = {}, objects = {} }) =>
+      ["Display", data["text/plain"] ?? Object.keys({ ...data, ...objects }).join(", ")]),
   ];
   return [
     texts.map(([title, text]) => text && card(title, aside, listing(text, { output: true }))),
     result.artifacts && card("Artifacts", "", table(["Path", "SHA-256", ">Size"], result.artifacts.map((artifact) => [
-      [h("span", { class: "mono" }, artifact.path), " ", artifact.uninspected && badge("not inspected", "warn"), artifact.masked && badge("masked", "warn"),
+      [h("span", { class: "mono" }, artifact.path), " ",
+        artifact.uninspected && badge("not inspected", "warn"), artifact.masked && badge("masked", "warn"),
         artifact.withheld && h("div", { class: "muted" }, "Withheld: ", artifact.withheld)],
       h("code", { title: artifact.sha256 }, short(artifact.sha256 ?? "")), bytes(artifact.size),
     ]))),
@@ -80,7 +85,8 @@ function sideCards(execution, result, records) {
       ["Session", result.session && `${result.session}, turn ${result.turn}`],
       ["Policy", revision && h("a", { class: "mono", href: href(["policy", short(revision)]) }, short(revision))],
       ["Capabilities", result.capabilities?.map(chip)],
-      ["Passed over", result.attempts?.filter((attempt) => attempt.outcome !== "started").map((attempt) => `${attempt.backend}: ${attempt.message ?? attempt.outcome}`).join("; ")],
+      ["Passed over", result.attempts?.filter((attempt) => attempt.outcome !== "started").map((attempt) =>
+        `${attempt.backend}: ${attempt.message ?? attempt.outcome}`).join("; ")],
       ["CPU time", used.wall_seconds > 0 && duration(used.cpu_seconds * 1e3)],
       ["Peak memory", result.usage?.peak_memory_bytes && bytes(result.usage.peak_memory_bytes)],
       ["Cost", used.usd > 0 && money(used.usd)],
@@ -91,7 +97,8 @@ function sideCards(execution, result, records) {
     result.grant && card("Grant", "", padded(grantFacts(result.grant))),
     card("Audit trail", h("a", { href: href(["audit"], { tenant: execution.tenant, id: execution.id }) }, "All records"),
       h("ol", { class: "trail" }, records.filter((record) => record.kind !== "call").slice(0, 30).map((record) =>
-        h("li", {}, h("span", {}, h("strong", {}, record.kind), " ", record.outcome !== "accepted" && words(record.outcome ?? ""), record.actor && muted(" by ", record.actor)), muted(utc(record.time).slice(11)))))),
+        h("li", {}, h("span", {}, h("strong", {}, record.kind), " ", record.outcome !== "accepted" && words(record.outcome ?? ""),
+          record.actor && muted(" by ", record.actor)), muted(utc(record.time).slice(11)))))),
   ];
 }
 
@@ -99,13 +106,17 @@ function sideCards(execution, result, records) {
 function draw({ session }, { execution, content, records, more }) {
   const parts = [...records.map((record) => record.result), content?.result];
   /** An erased result has empty lists where the audit log still has facts. @type {Result} */
-  const result = Object.fromEntries(parts.flatMap((part) => Object.entries(part ?? {})).filter(([, value]) => !Array.isArray(value) || value.length));
+  const result = Object.fromEntries(parts.flatMap((part) =>
+    Object.entries(part ?? {})).filter(([, value]) => !Array.isArray(value) || value.length));
   const { findings = [], hold } = result;
-  const why = session.role === "admin" ? content?.missing ?? "The request and its output are no longer kept." : "Code and output are shown to the role admin only.";
+  const why = session.role === "admin" ? content?.missing ?? "The request and its output are no longer kept."
+    : "Code and output are shown to the role admin only.";
   return [
     heading([h("span", { class: "mono" }, execution.id), badge(execution.status)],
-      ["Sent by ", h("strong", {}, execution.caller), execution.user && [" for ", h("strong", {}, execution.user)], " in tenant ", h("strong", {}, execution.tenant), ", ", ago(execution.accepted)],
-      execution.status === "held" && session.role === "admin" && h("a", { class: "button primary", href: href(["approvals", execution.tenant, execution.id]) }, "Review")),
+      ["Sent by ", h("strong", {}, execution.caller), execution.user && [" for ", h("strong", {}, execution.user)],
+        " in tenant ", h("strong", {}, execution.tenant), ", ", ago(execution.accepted)],
+      execution.status === "held" && session.role === "admin" &&
+        h("a", { class: "button primary", href: href(["approvals", execution.tenant, execution.id]) }, "Review")),
     gatePath(execution, result, records),
     reasonNotices(execution.status === "succeeded" ? "warn" : toneOf(execution.status), result.reasons),
     reasonNotices("hold", hold?.reasons), reasonNotices("warn", result.warnings),
@@ -114,7 +125,8 @@ function draw({ session }, { execution, content, records, more }) {
     result.purged && notice("plain", "The output has been erased."),
     h("div", { class: "columns" },
       h("div", { class: "stack" },
-        content?.request ? sourceCards(content.request, findings) : card("Findings", "", padded(muted(why), findings.map((finding) => findingRow(finding)))),
+        content?.request ? sourceCards(content.request, findings)
+          : card("Findings", "", padded(muted(why), findings.map((finding) => findingRow(finding)))),
         outputCards(result), callsCard(records, more), content?.request && settingsCard(content.request)),
       h("div", { class: "stack" }, sideCards(execution, result, records))),
   ];
@@ -125,6 +137,7 @@ export function executionPage(visit) {
   return live(visit.signal, {
     load: (signal) => load(visit, signal),
     settled: (loaded) => Boolean(loaded?.execution.ended),
-    draw: (loaded) => (loaded ? draw(visit, loaded) : card("", "", empty("There is no such execution", "It may have passed out of the audit log. ", h("a", { href: href(["executions"]) }, "See all executions")))),
+    draw: (loaded) => (loaded ? draw(visit, loaded) : card("", "", empty("There is no such execution",
+      "It may have passed out of the audit log. ", h("a", { href: href(["executions"]) }, "See all executions")))),
   }).element;
 }

@@ -5,12 +5,14 @@ import { h, href } from "../dom.js";
 import { ago, duration, money, number, since, words } from "../format.js";
 import { gateMarks } from "../gates.js";
 import { live } from "../live.js";
-import { badge, card, chip, empty, executionLink, field, filters, heading, input, muted, periodOptions, select, table, tile } from "../widgets.js";
+import { badge, card, chip, empty, executionLink, field, filters, heading,
+  input, muted, periodOptions, select, table, tile } from "../widgets.js";
 import { executionPage } from "./execution.js";
 
 /** @import {Execution, Strings, Visit} from "../types.js" */
 
-const statuses = ["accepted", "held", "running", "succeeded", "failed", "timeout", "out_of_memory", "output_limit", "denied", "blocked", "canceled", "interrupted", "error"];
+const statuses = ["accepted", "held", "running", "succeeded", "failed", "timeout",
+  "out_of_memory", "output_limit", "denied", "blocked", "canceled", "interrupted", "error"];
 
 /** @param {Strings} values */
 function filterOf({ label, period, status, ...exact }) {
@@ -35,14 +37,16 @@ const row = (execution) => [
 /** @param {AbortSignal} signal */
 const summary = (signal) => live(signal, {
   load: async (signal) => {
-    const [totals, status] = await Promise.all([call("usage", { filter: { since: since("24h") }, by: ["status"] }, signal), call("status", {}, signal)]);
+    const [totals, status] = await Promise.all([call("usage", { filter: { since: since("24h") }, by: ["status"] }, signal),
+      call("status", {}, signal)]);
     return { totals, queues: status.queues };
   },
   draw: ({ totals, queues }) => {
     const count = (/** @type {{executions: number}[]} */ groups) => number(groups.reduce((sum, group) => sum + group.executions, 0));
     const link = (/** @type {string} */ status, period = "") => href(["executions"], { status, period });
     return h("div", { class: "tiles" },
-      ["running", "held"].map((step) => tile(step === "held" ? "Held for approval" : "Running now", count(queues.filter((queue) => queue.step === step)), link(step))),
+      ["running", "held"].map((step) =>
+        tile(step === "held" ? "Held for approval" : "Running now", count(queues.filter((queue) => queue.step === step)), link(step))),
       tile("Finished in 24 h", count(totals), link("", "24h")),
       [["denied", "Denied in 24 h"], ["blocked", "Blocked by DLP in 24 h"]].map(([status, title]) =>
         tile(title, count(totals.filter((total) => total.group[0] === status)), link(status, "24h"))));
@@ -69,18 +73,21 @@ export function executionsPage(visit) {
   ]);
   const following = h("input", { type: "checkbox", checked: true });
   const list = live(visit.signal, {
-    load: async (signal) => ({ ...await call("executions", { filter: filterOf(values()), before: cursors.at(-1) }, signal), cursors, asked: values() }),
+    load: async (signal) =>
+      ({ ...await call("executions", { filter: filterOf(values()), before: cursors.at(-1) }, signal), cursors, asked: values() }),
     paused: () => !following.checked,
     draw: ({ executions, next, asked }) => {
       if (!executions.length && Object.values(asked).some(Boolean)) {
-        return card("", "", empty("No execution matches", "A filter matches a whole value. ", h("a", { href: href(["executions"]) }, "Clear the filters")));
+        return card("", "", empty("No execution matches", "A filter matches a whole value. ",
+          h("a", { href: href(["executions"]) }, "Clear the filters")));
       }
       if (!executions.length) {
         return card("", "", empty("Nothing has run yet", "Send a request, and it will appear here.",
           h("pre", {}, `curl ${location.origin}/v1/run -d '{"language": "python", "code": "print(6 * 7)"}'`)));
       }
       return [
-        card("", "", table(["Status", "Execution", "Gates", "Tenant", "Caller", "Back end", ">Took", ">Cost", ">Accepted"], executions.map(row))),
+        card("", "", table(["Status", "Execution", "Gates", "Tenant", "Caller", "Back end", ">Took", ">Cost", ">Accepted"],
+          executions.map(row))),
         h("div", { class: "tools" },
           cursors.length > 0 && h("button", { type: "button", id: "newer", click: () => turn(cursors.slice(0, -1)) }, "Newer"),
           next && h("button", { type: "button", id: "older", click: () => turn([...cursors, next]) }, "Older")),

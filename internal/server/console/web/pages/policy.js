@@ -33,13 +33,15 @@ function newFileDialog(draft, made) {
   /** @param {Event} event */
   function submit(event) {
     event.preventDefault();
-    if (!/^(\w[\w-]*\/)*(\w[\w-]*\.rego|data\.(yaml|json))$/.test(name.value)) return fill(trouble, problem("Name it NAME.rego, data.yaml or data.json, in a folder if you like."));
+    if (!/^(\w[\w-]*\/)*(\w[\w-]*\.rego|data\.(yaml|json))$/.test(name.value)) return fill(trouble,
+      problem("Name it NAME.rego, data.yaml or data.json, in a folder if you like."));
     if (draft.files.has(name.value)) return fill(trouble, problem("That file exists already."));
     draft.set(name.value, name.value.endsWith(".rego") ? "package sluice.admission\n\n" : "");
     element.close();
     made(name.value);
   }
-  const element = dialog("New file", h("form", { class: "stack", submit }, field("Name", name), trouble, h("div", {}, h("button", { class: "primary" }, "Add"))));
+  const element = dialog("New file",
+    h("form", { class: "stack", submit }, field("Name", name), trouble, h("div", {}, h("button", { class: "primary" }, "Add"))));
 }
 
 /** The list of files beside the editor. @param {Draft} draft @param {boolean} editable */
@@ -75,7 +77,8 @@ function workbench(draft, editable) {
     h("button", { type: "button", class: "quiet", id: "new-file", click: () => newFileDialog(draft, (name) => goTo(name, 3)) }, "New file"),
     h("button", { type: "button", class: "quiet", id: "delete-file", click: remove }, "Delete"),
   ];
-  return { goTo, element: h("section", { class: "card bench" }, list, h("div", {}, h("header", {}, title, h("div", { class: "aside" }, tools)), editor.element)) };
+  return { goTo, element: h("section", { class: "card bench" }, list,
+    h("div", {}, h("header", {}, title, h("div", { class: "aside" }, tools)), editor.element)) };
 }
 
 /** @param {Visit} visit @param {{bundle: Bundle, histories: Record<string, Revision[] | undefined>}} loaded */
@@ -94,15 +97,18 @@ function draw({ session, path, signal }, { bundle, histories }) {
     });
     fill(tools, muted(changed ? `${counted(changed, "file")} changed` : "No changes"),
       h("button", { type: "button", id: "discard", disabled: !changed, click: discard }, "Discard"),
-      h("button", { type: "button", id: "publish", class: "primary", disabled: !changed, click: () => publishDialog(draft, { goTo, done: reload }) }, "Review and publish…"));
+      h("button", { type: "button", id: "publish", class: "primary", disabled: !changed,
+        click: () => publishDialog(draft, { goTo, done: reload }) }, "Review and publish…"));
   }
   draft.addEventListener("change", drawTools);
   drawTools();
   const revision = h("code", { title: bundle.digest }, short(bundle.digest));
   return [
     heading("Policy", ["Revision ", revision, bundle.digest === revisions[0]?.digest ? " is live." : " is not live."],
-      editable ? tools : path.length > 0 && h("a", { class: "button", href: href(["policy"]) }, admin ? "Edit the live policy" : "See the live policy")),
-    editable && draft.base.digest !== bundle.digest && notice("warn", `The live policy has changed since this draft began from ${short(draft.base.digest)}.`),
+      editable ? tools : path.length > 0 &&
+        h("a", { class: "button", href: href(["policy"]) }, admin ? "Edit the live policy" : "See the live policy")),
+    editable && draft.base.digest !== bundle.digest &&
+      notice("warn", `The live policy has changed since this draft began from ${short(draft.base.digest)}.`),
     editable && revisions[0]?.comment === "from the policy folder" &&
       notice("plain", "The live policy came from the server's policy folder. An edit there, or a restart, replaces what is published here."),
     shadowNotice(histories.shadow?.[0], admin, reload),
@@ -114,7 +120,8 @@ function draw({ session, path, signal }, { bundle, histories }) {
 /** @param {Visit} visit */
 export const policyPage = (visit) => live(visit.signal, {
   load: async (signal) => {
-    const [bundle, histories] = await Promise.all([call("policy-get", { digest: visit.path[0] ?? "live" }, signal), call("list", { kind: "policy" }, signal)]);
+    const [bundle, histories] = await Promise.all([call("policy-get", { digest: visit.path[0] ?? "live" }, signal),
+      call("list", { kind: "policy" }, signal)]);
     return { bundle, histories };
   },
   settled: () => true,

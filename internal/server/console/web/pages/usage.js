@@ -35,8 +35,10 @@ function draw({ totals, keys, by }) {
   const groups = [...Map.groupBy(totals, (total) => total.group[1])].sort(([, a], [, b]) => sum(b, "executions") - sum(a, "executions"));
   const nameOf = (/** @type {string} */ name) => (by === "status" ? words(name) : name || "(none)");
   const statusColours = new Map([["succeeded", "good"], ["denied", "bad"], ["failed", "warn"]]);
-  const drawn = groups.slice(0, mostSeries).map(([name, own], i) => ({ name: nameOf(name), colour: (by === "status" && statusColours.get(name)) || `series-${i}`, own }));
-  if (groups.length > mostSeries) drawn.push({ name: "(others)", colour: "plain", own: groups.slice(mostSeries).flatMap(([, own]) => own) });
+  const drawn = groups.slice(0, mostSeries).map(([name, own], i) =>
+    ({ name: nameOf(name), colour: (by === "status" && statusColours.get(name)) || `series-${i}`, own }));
+  if (groups.length > mostSeries) drawn.push({ name: "(others)",
+    colour: "plain", own: groups.slice(mostSeries).flatMap(([, own]) => own) });
   const labels = keys.map((key) => (key.includes("T") ? `${key.slice(11)}:00 UTC` : key));
   /** @param {string} title @param {Measure} measure @param {(n: number) => string} format */
   const chart = (title, measure, format) => barChart(title, labels, drawn.map(({ name, colour, own }) => {
@@ -50,7 +52,8 @@ function draw({ totals, keys, by }) {
       tile("CPU time", cpu(sum(totals, "cpu_seconds"))), tile("Memory granted", `${number(sum(totals, "memory_gb_seconds"), 1)} GB·s`)),
     chart("Executions", "executions", number),
     h("div", { class: "halves" },
-      sum(totals, "usd") > 0 ? chart("Cost", "usd", money) : card("Cost", "", empty("Nothing has a cost", "Give each back end its ", h("code", {}, "prices"), " in the configuration.")),
+      sum(totals, "usd") > 0 ? chart("Cost", "usd", money)
+        : card("Cost", "", empty("Nothing has a cost", "Give each back end its ", h("code", {}, "prices"), " in the configuration.")),
       chart("CPU time", "cpu_seconds", cpu)),
     card(`By ${title.toLowerCase()}`, groups.length > mostRows && `The first ${mostRows} of ${number(groups.length)}`,
       table([title, "", ">Executions", ">CPU time", ">GB·s", ">Cost"], groups.slice(0, mostRows).map(([name, own]) => [

@@ -31,7 +31,8 @@ function queuesCard(queues) {
   const most = Math.max(...queues.map((queue) => queue.executions));
   return card("Queues", "Executions with no final result", queues.length
     ? table(["Tenant", "Step", "", ">Executions"], queues.map(({ tenant, step, executions }) => [
-      h("a", { class: "row", href: href(["executions"], { tenant, status: ["held", "running"].includes(step) ? step : "accepted" }) }, tenant),
+      h("a", { class: "row", href: href(["executions"], { tenant, status: ["held", "running"].includes(step) ? step : "accepted" }) },
+        tenant),
       step, styled(h("span", { class: "meter" }), "--share", executions / most), number(executions),
     ]))
     : empty("The queues are empty", "Nothing is waiting or running."));
@@ -49,7 +50,8 @@ export const workersPage = ({ signal }) => [
       workersCard(status.workers),
       h("div", { class: "columns" }, queuesCard(status.queues), card("In force", "", padded(facts([
         ["Policy", policyLink(status.policy)], ["Shadow policy", policyLink(status.shadow)],
-        ["Plugins", Object.keys(status.plugins).length ? Object.entries(status.plugins).map(([name, digest]) => h("div", {}, name, " ", h("code", {}, short(digest)))) : "the built-in ones"],
+        ["Plugins", Object.keys(status.plugins).length ? Object.entries(status.plugins).map(([name, digest]) =>
+          h("div", {}, name, " ", h("code", {}, short(digest)))) : "the built-in ones"],
         ["Audit key", h("code", {}, status.audit_key)],
       ])))),
     ],

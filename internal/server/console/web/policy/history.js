@@ -25,9 +25,11 @@ async function rollbackDialog({ digest }, done) {
 export function shadowNotice(shadow, mayChange, done) {
   const trouble = h("div");
   return shadow?.digest && notice("hold",
-    h("a", { class: "mono", href: href(["policy", short(shadow.digest)]) }, short(shadow.digest)), " is in shadow mode, and decides nothing. ",
+    h("a", { class: "mono", href: href(["policy", short(shadow.digest)]) }, short(shadow.digest)),
+      " is in shadow mode, and decides nothing. ",
     h("a", { href: href(["audit"], { kind: "shadow" }) }, "See where it differs"), " ",
-    mayChange && action("End shadow mode", { id: "end-shadow" }, trouble, () => call("remove", { kind: "policy", name: "shadow" }).then(done)), trouble);
+    mayChange && action("End shadow mode", { id: "end-shadow" }, trouble,
+      () => call("remove", { kind: "policy", name: "shadow" }).then(done)), trouble);
 }
 
 /** @param {Revision[]} revisions newest first @param {boolean} mayChange @param {() => void} done */
@@ -36,6 +38,7 @@ export function historyCard(revisions, mayChange, done) {
   return card("History", "", trouble, table(["Revision", "Why", "By", ">Published", ">"], revisions.map((revision, i) => [
     [h("a", { class: "row mono", href: href(["policy", short(revision.digest)]) }, short(revision.digest)), " ", i === 0 && badge("live")],
     revision.comment, revision.actor, ago(revision.time),
-    mayChange && revision.digest !== revisions[0].digest && action("Roll back…", { class: "quiet rollback" }, trouble, () => rollbackDialog(revision, done)),
+    mayChange && revision.digest !== revisions[0].digest &&
+      action("Roll back…", { class: "quiet rollback" }, trouble, () => rollbackDialog(revision, done)),
   ])));
 }

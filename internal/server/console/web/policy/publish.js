@@ -33,7 +33,8 @@ export async function publishDialog(draft, { goTo, done }) {
       goTo(file, line);
     });
     if (checked.mistakes.length) return fill(body, "The draft has mistakes, so it cannot be published.", report);
-    const [patches, past] = await Promise.all([call("policy-diff", { files, digest: "live" }, open.signal), replay(files, replayed, open.signal)]);
+    const [patches, past] = await Promise.all([call("policy-diff", { files, digest: "live" }, open.signal),
+      replay(files, replayed, open.signal)]);
 
     const comment = input("comment", { maxlength: 200 });
     const trouble = h("div");
@@ -45,8 +46,10 @@ export async function publishDialog(draft, { goTo, done }) {
       done();
     };
     fill(body,
-      patches.digest !== draft.base.digest && notice("bad", `The live policy is ${short(patches.digest)}, and this draft began from ${short(draft.base.digest)}. Publishing undoes what they differ in, as the changes below show.`),
-      report, h("h3", {}, "Changes to the live policy"), diffCards(patches.files), h("h3", {}, "Effect on past executions"), replayReport(past),
+      patches.digest !== draft.base.digest &&
+        notice("bad", `The live policy is ${short(patches.digest)}, and this draft began from ${short(draft.base.digest)}. Publishing undoes what they differ in, as the changes below show.`),
+      report, h("h3", {}, "Changes to the live policy"), diffCards(patches.files),
+        h("h3", {}, "Effect on past executions"), replayReport(past),
       h("div", { class: "closing" },
         field("Why, for the audit log", comment),
         checked.needs_signature && notice("plain", "Only a signed policy can go live here. Put it in shadow mode, then run ",

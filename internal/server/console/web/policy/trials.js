@@ -23,7 +23,8 @@ export function checkReport({ digest, mistakes, tests }, goTo) {
   if (!tests) return mistakes.map((mistake) => notice("bad", located(mistake, goTo)));
   return [
     notice("good", `No mistakes. This is revision ${short(digest)}.`),
-    notice(tests.failures.length ? "warn" : "good", `${counted(tests.passed, "test")} passed and ${tests.failures.length} failed, covering ${number(tests.coverage)}% of lines.`),
+    notice(tests.failures.length ? "warn" : "good",
+      `${counted(tests.passed, "test")} passed and ${tests.failures.length} failed, covering ${number(tests.coverage)}% of lines.`),
     tests.failures.map((failure) => notice("warn", located(failure, goTo))),
   ];
 }
@@ -43,7 +44,8 @@ export async function replay(files, limit, signal) {
   const all = { compared: 0, skipped: 0, changes: [] };
   do {
     const page = await call("policy-replay", { files, before: all.next, limit: limit - all.compared - all.skipped }, signal);
-    Object.assign(all, { compared: all.compared + page.compared, skipped: all.skipped + page.skipped, changes: [...all.changes, ...page.changes], next: page.next });
+    Object.assign(all, { compared: all.compared + page.compared,
+      skipped: all.skipped + page.skipped, changes: [...all.changes, ...page.changes], next: page.next });
   } while (all.next && all.compared + all.skipped < limit);
   return all;
 }
@@ -54,7 +56,8 @@ export function replayReport({ compared, skipped, changes }) {
   return [
     compared === 0
       ? notice("plain", "There is no past execution to replay.")
-      : notice(changes.length ? "warn" : "good", `${number(changes.length)} of ${counted(compared, "execution")} would be treated differently.`),
+      : notice(changes.length ? "warn" : "good",
+        `${number(changes.length)} of ${counted(compared, "execution")} would be treated differently.`),
     skipped > 0 && muted(`${number(skipped)} could not be replayed: they were never judged, or their request is gone.`),
     changes.slice(0, shown).map((change) => h("div", { class: "change" },
       h("div", {}, executionLink(change, "plain-link"), muted(" in ", change.tenant)),
@@ -82,7 +85,8 @@ export function trialsCard(draft, goTo, signal) {
       fill(report, await run(draft.texts()));
       report.classList.toggle("stale", edits !== before);
     });
-    const panel = h("div", { class: "padded", role: "tabpanel", "aria-labelledby": `tab-${id}` }, muted(about), controls, h("div", {}, button), report);
+    const panel = h("div", { class: "padded", role: "tabpanel", "aria-labelledby": `tab-${id}` },
+      muted(about), controls, h("div", {}, button), report);
     return { button, panel, tab: h("button", { type: "button", role: "tab", id: `tab-${id}` }, title) };
   }
 
@@ -95,7 +99,8 @@ export function trialsCard(draft, goTo, signal) {
       async (files) => checkReport(await call("policy-check", { files }, signal), goTo)),
     trial("Evaluate", "Admits, analyses and places a request. Nothing is run.",
       [h("div", { class: "pair" }, field("Tenant", tenant), field("Caller", caller)), field("Request", request)],
-      async (files) => outcomeReport(await call("policy-eval", { files, tenant: tenant.value, caller: caller.value, request: request.value }, signal), goTo)),
+      async (files) => outcomeReport(await call("policy-eval",
+        { files, tenant: tenant.value, caller: caller.value, request: request.value }, signal), goTo)),
     trial("Replay", "Makes past decisions again under this draft, on the findings of the time.", field("Over", depth),
       async (files) => replayReport(await replay(files, Number(depth.value), signal))),
   ];
@@ -113,5 +118,6 @@ export function trialsCard(draft, goTo, signal) {
     choose(0);
     trials[0].button.click();
   }, { signal });
-  return h("section", { class: "card trials" }, h("div", { role: "tablist" }, trials.map(({ tab }) => tab)), trials.map(({ panel }) => panel));
+  return h("section", { class: "card trials" },
+    h("div", { role: "tablist" }, trials.map(({ tab }) => tab)), trials.map(({ panel }) => panel));
 }
