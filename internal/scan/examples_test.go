@@ -103,7 +103,7 @@ func textFiles(b *testing.B, dir string) [][]byte {
 	return files
 }
 
-// linesWithSecrets returns how many lines a secret starts on, as a build of Sluice reports them.
+// linesWithSecrets returns how many lines hold a part of a secret, as a build of Sluice reports them.
 func linesWithSecrets(b *testing.B, sluice string, text []byte) float64 {
 	report, _ := output(b, text, sluice, "scan", "--all", "--json")
 	lines := map[int]bool{}
@@ -112,27 +112,41 @@ func linesWithSecrets(b *testing.B, sluice string, text []byte) float64 {
 		if err := json.Unmarshal(row, &f); err != nil {
 			b.Fatal(err)
 		}
-		if f.Category == Secret {
-			lines[bytes.LastIndexByte(text[:f.Offset], '\n')] = true
+		if f.Category != Secret {
+			continue
+		}
+		pos := f.Offset
+		for line := range bytes.Lines(text[pos : pos+f.Length]) {
+			lines[bytes.LastIndexByte(text[:pos], '\n')] = true
+			pos += int64(len(line))
 		}
 	}
 	return float64(len(lines))
+}
+
+// linesByGitleaks counts a line once for each finding on it, since on standard input line numbers start again with each piece.
+func linesByGitleaks(b *testing.B, text []byte) float64 {
+	report, _ := gitleaksRun(b, text)
+	var findings []struct{ StartLine, EndLine int }
+	if err := json.Unmarshal(report, &findings); err != nil {
+		b.Fatal(err)
+	}
+	lines := 0
+	for _, f := range findings {
+		lines += 1 + f.EndLine - f.StartLine
+	}
+	return float64(lines)
 }
 
 // SLUICE_BENCH_EARLIER can name an earlier build, to see that a change masks no more of real source code.
 func BenchmarkFigureSecretTrees(b *testing.B) {
 	for _, dir := range folders(b, "SLUICE_BENCH_TREES") {
 		b.Run(filepath.Base(dir), func(b *testing.B) {
-			files := textFiles(b, dir)
-			text := bytes.Join(files, []byte("\n"))
+			text := bytes.Join(textFiles(b, dir), []byte("\n"))
 			for b.Loop() {
-				theirs := 0
-				for _, lines := range flaggedByGitleaks(b, files) {
-					theirs += len(lines)
-				}
 				b.ReportMetric(float64(len(text))/1e6, "MB")
 				b.ReportMetric(linesWithSecrets(b, testenv.Sluice(b), text), "sluice-lines")
-				b.ReportMetric(float64(theirs), "gitleaks-lines")
+				b.ReportMetric(linesByGitleaks(b, text), "gitleaks-lines")
 				if earlier := os.Getenv("SLUICE_BENCH_EARLIER"); earlier != "" {
 					b.ReportMetric(linesWithSecrets(b, earlier, text), "earlier-lines")
 				}
