@@ -50,10 +50,16 @@ func labelledTexts(b *testing.B, split string) []labelledText {
 type tool func(b *testing.B, texts []labelledText) [][][2]int
 
 func rangesBySluice(b *testing.B, texts []labelledText) [][][2]int {
+	return rangesMasked(b, texts, Options{})
+}
+
+func rangesMasked(b *testing.B, texts []labelledText, o Options) [][][2]int {
 	all := make([][][2]int, len(texts))
 	for i, t := range texts {
-		for _, f := range scanAll(b, standard, t.Text, Options{}).Findings {
-			all[i] = append(all[i], [2]int{int(f.Offset), int(f.Offset + f.Length)})
+		for _, f := range scanAll(b, standard, t.Text, o).Findings {
+			if f.Action != Allow {
+				all[i] = append(all[i], [2]int{int(f.Offset), int(f.Offset + f.Length)})
+			}
 		}
 	}
 	return all
@@ -148,7 +154,8 @@ func countFound(rows map[string]map[string]int, tool string, texts []labelledTex
 	}
 }
 
-// BenchmarkFigureNumbers gives the lines in 10,000 of ordinary numeric output in which each tool finds anything.
+// BenchmarkFigureNumbers gives the lines in 10,000 of ordinary numeric output that the default
+// policy changes, and those in which each tool finds anything.
 func BenchmarkFigureNumbers(b *testing.B) {
 	for _, split := range []string{"tuning", "scoring"} {
 		b.Run(split, func(b *testing.B) {
@@ -160,9 +167,10 @@ func BenchmarkFigureNumbers(b *testing.B) {
 					starts[i].Text = t.Text[:strings.LastIndexByte(t.Text[:len(t.Text)/20], '\n')+1]
 				}
 				ours, presidio, gitleaks := rangesBySluice(b, texts), rangesByPresidio(b, starts), rangesByGitleaks(b, texts)
+				changed := rangesMasked(b, texts, lenient())
 				for i, t := range texts {
-					fmt.Printf("%-8s %-22s sluice %6.1f  presidio %6.1f  gitleaks %6.1f\n",
-						split, t.Form, lineRate(t.Text, ours[i]), lineRate(starts[i].Text, presidio[i]), lineRate(t.Text, gitleaks[i]))
+					fmt.Printf("%-8s %-20s changed %5.1f  sluice %6.1f  presidio %6.1f  gitleaks %6.1f\n", split, t.Form, lineRate(t.Text, changed[i]),
+						lineRate(t.Text, ours[i]), lineRate(starts[i].Text, presidio[i]), lineRate(t.Text, gitleaks[i]))
 				}
 			}
 		})

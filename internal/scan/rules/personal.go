@@ -26,7 +26,7 @@ const (
 // numberLead is shared by all that opens with a digit, so that a timestamp
 // costs one look and not one for each rule.
 var numberLead = sync.OnceValue(func() *Lead {
-	return &Lead{Program: compile(`\d[\d .,'/_\x{80}-\x{10FFFF}-]{6}`), Width: 7, WordStart: true, WholeNumber: true}
+	return &Lead{Program: compile(`\d[\d .,'/_()\x{80}-\x{10FFFF}-]{6}`), Width: 7, WordStart: true, WholeNumber: true}
 })
 
 // codeLead is shared by all that opens with a letter or two and then digits.

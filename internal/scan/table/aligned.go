@@ -159,10 +159,13 @@ func (a *aligned) align(text []byte) (labels, words []word, fits bool) {
 	for i, header := range a.words {
 		row := wordsAt(nil, text, i == 1)
 		// A header that was printed after other text is further right than its rows, which end where it would.
-		for _, shift := range []int{0, header[len(header)-1].right - row[len(row)-1].right} {
+		overhang := header[len(header)-1].right - row[len(row)-1].right
+		for _, shift := range []int{0, overhang} {
 			if n := edgesShared(header, row, shift); n > best && shift >= 0 {
 				best, labels, words = n, header, slices.Clone(row)
-				fits = n >= 3 || n == 2 && a.narrow || len(header) == 1 && n == 1 && shift == 0
+				// A single label, which may have several words, has one edge to share.
+				alone := shift == 0 && (len(header) == 1 || len(header) <= 3 && header[0].left > 0 && overhang == 0)
+				fits = n >= 3 || n == 2 && a.narrow || n == 1 && alone
 				for j := range words {
 					words[j].left += shift
 					words[j].right += shift

@@ -1,7 +1,6 @@
 package table
 
 import (
-	"bytes"
 	"slices"
 	"strings"
 	"sync"
@@ -12,19 +11,19 @@ import (
 
 const (
 	// stems are parts of every label that is wanted.
-	stems = "pass pwd key secret token cred bearer authorization kennw senha contrase wachtw haslo hasło lösen ароль 密码 パスワ 비밀 pin_c pinc " +
+	stems = "pass pwd key secret token credent creds credit bearer authorization kennw senha contrase wachtw haslo hasło lösen ароль 密码 パスワ 비밀 pin_c pinc " +
 		"card ccn cc_n cc-n kart carte tarjeta cartã cartao 卡号 カード карты cvv cvc " +
-		"ssn social socsec national natid nat_id tax pesel personn personal aadha fiscal steuer nric sozial burgers sociale 身份 マイナ СНИЛС ИНН 주민 " +
-		"idnum id_num id-num identi citizen resident government govid gov_id govt itin cedula cédula drivin driver pasap paspo paszp аспорт 护照 " +
-		"account acct accn acc_n acno bban clabe konto rekening compte cuenta conta 账号 口座 iban routing " +
-		"phone telef teléf téléph mobile msisdn celular handy cell_n celln елефон 电话 手机 電話 " +
+		"ssn social socsec national natid nat_id pesel personn personal aadha fiscal steuer nric sozial burgers sociale 身份 マイナ СНИЛС ИНН 주민 " +
+		"idnum id_num id-num identity identificat citizen resident government govid gov_id govt itin cedula cédula drivin driver pasap paspo paszp аспорт 护照 " +
+		"account acct accn acc_n acno bban clabe konto rekening compte cuenta 账号 口座 iban routing " +
+		"phone telef teléf téléph mobile msisdn celular handy cell_n celln contact елефон 电话 手机 電話 " +
 		"name customer employee patient person holder prénom prenom apellid cognome nome nombre naam nazwis ФИО амилия 姓名 氏名 Имя " +
 		"street addr adres straße strasse anschrift direcci endere indirizzo дрес 地址 住所 " +
 		"birth born geburt naissance nacim nascim nascita geboorte ождения 出生 生年"
 	// shortStems count only at the start of a word.
-	shortStems = "cpf curp nino bsn dni tfn nif nir nhs aba fax dob mdp"
+	shortStems = "tax cpf curp nino bsn dni tfn nif nir nhs aba fax dob mdp"
 	// commonStems count only before a delimiter, since many words hold them.
-	commonStems = "pw pan nin nie tin sin rut tel nom"
+	commonStems = "conta pw pan nin nie tin sin rut tel nom"
 )
 
 // A cue is in lower case, as far as it is ASCII.
@@ -142,7 +141,7 @@ func hasStem(text []byte, s span) bool {
 		if len(cues[hashAt(text, pos)]) == 0 {
 			continue
 		}
-		if r, _ := cues.at(text, pos); r == stem || r == shortStem {
+		if r, _ := cues.at(text, pos); (r == stem || r == shortStem) && !inExpression(text, pos) {
 			return true
 		}
 	}
@@ -150,7 +149,7 @@ func hasStem(text []byte, s span) bool {
 }
 
 // setCues finds the cues in the text that was kept from the last call, and checks the places that the caller gives in the rest.
-func (in *input) setCues(kept int, places []int) {
+func (in *input) setCues(from, kept int, places []int) {
 	in.stems, in.starts = in.stems[:0], in.starts[:0]
 	cues, last := cuesByHash(), -1
 	note := func(pos int) {
@@ -169,7 +168,7 @@ func (in *input) setCues(kept int, places []int) {
 			in.starts = append(in.starts, pos)
 		}
 	}
-	for pos := range kept {
+	for pos := from; pos < kept; pos++ {
 		if pos+3 > len(in.text) || len(cues[hashAt(in.text, pos)]) > 0 {
 			note(pos)
 		}
@@ -181,11 +180,22 @@ func (in *input) setCues(kept int, places []int) {
 
 // inExpression reports whether the word at pos has a sign after it that no label has.
 func inExpression(text []byte, pos int) bool {
-	for limit := pos + maxLabel; pos < limit && isWord(at(text, pos)); {
-		pos++
+	end := pos
+	for end < pos+maxLabel && isWord(at(text, end)) {
+		end++
 	}
-	next := at(text, pos)
-	return next == '(' || next == '[' || next == '=' || next == ')' && at(text, pos+1) != ' '
+	switch next, after := at(text, end), at(text, end+1); next {
+	case '(', '[', '=', ']':
+		return true
+	case ')':
+		return after != ' '
+	case ' ', ',', '.', ':':
+		// Half of the cues in source code are this word. In a header with such spacing, another label must be the cue.
+		spaced := next == ',' && after == ' ' || next == ' ' && (isLower(after) || after == '=') || next == '.' || next == ':' && after == ' '
+		return spaced && lower(text[pos]) == 'n' && lower(text[pos+2]) == 'm'
+	default:
+		return false
+	}
 }
 
 // nextOf drops the places before pos from a list that is in order, and returns the first that is left, or else the end of the text.
@@ -201,9 +211,10 @@ func (in *input) nextOf(places *[]int, pos int) int {
 
 // lineStart returns where the line that holds pos starts, but not a place before limit.
 func lineStart(text []byte, limit, pos int) int {
-	start := limit + bytes.LastIndexByte(text[limit:pos], '\n') + 1
-	if bytes.IndexByte(text[start:pos], '\r') >= 0 {
-		start += bytes.LastIndexByte(text[start:pos], '\r') + 1
+	for ; pos > limit; pos-- {
+		if b := text[pos-1]; b <= '\r' && (b == '\n' || b == '\r') {
+			break
+		}
 	}
-	return start
+	return pos
 }

@@ -38,7 +38,10 @@ func (r *rows) header(text []byte, indent int, before []byte) {
 		r.wideHeader(text, indent, signs, before)
 	}
 	// What is printed before a table, or what a log puts before a message, stands on its first line alone.
-	if rest := text[afterIntroduction(text):]; len(rest) < len(body) && indent == 0 {
+	if indent > 0 {
+		return
+	}
+	if rest := text[afterIntroduction(text):]; len(rest) < len(text) {
 		body = bytes.TrimLeft(rest, " ")
 		if signs, ok := signsOf(body); ok && signs&^hasSpace != 0 && !bytes.Contains(rest, []byte(", ")) {
 			r.wideHeader(rest, len(rest)-len(body), signs, nil)
@@ -60,7 +63,8 @@ func (r *rows) oddHeader(text []byte, indent int) {
 
 // afterIntroduction returns the end of words such as "Here is the data: ", or of a log's time and level.
 func afterIntroduction(text []byte) int {
-	if i := bytes.LastIndex(text[:min(len(text), 2*maxLabel)], []byte(": ")); i >= 0 {
+	start := text[:min(len(text), 2*maxLabel)]
+	if i := bytes.LastIndexByte(start, ':'); i >= 0 && at(start, i+1) == ' ' {
 		return i + len(": ")
 	}
 	if isDigit(text[0]) || text[0] == '[' {
@@ -75,6 +79,10 @@ var logPrefix = sync.OnceValue(func() *regexp.Regexp {
 
 // wideHeader is for a line with delimiters or gaps.
 func (r *rows) wideHeader(text []byte, indent, signs int, before []byte) {
+	// An indented list with a space after each comma is source code.
+	if indent > 0 && signs&^hasSpace == hasComma && bytes.Contains(text, []byte(", ")) && !isDigit(text[indent]) {
+		return
+	}
 	if signs&hasBar != 0 {
 		r.delimitedHeader(text, styleRuled, before)
 	}

@@ -111,7 +111,7 @@ func (r *ruled) values(l *line, cells, values []span, t trust) {
 		text := value.of(l.text)
 		full := cells[i].to-value.to == 1 && value.from-cells[i].from == 1
 		switch {
-		case t == sure && full && at(l.text, 0) == 0xE2:
+		case t == sure && at(l.text, 0) == 0xE2 && (full || !kind.secret() && bytes.IndexByte(text, ' ') >= 0):
 			trust = partial
 		case kind == password && bytes.IndexByte(text, ' ') >= 0:
 			trust = doubtful

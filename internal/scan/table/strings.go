@@ -28,18 +28,16 @@ func (r *stringReader) read(in *input) {
 	}
 }
 
-// findHeader goes on to the next escape. If that ends a line with a cue, the line may be a header.
+// findHeader goes on to the next line end in a string. If the line has a cue, it may be a header.
 func (r *stringReader) findHeader(in *input, stems *[]int) bool {
 	text := in.text
-	end := cellEnd(text, r.pos, '\\')
-	if end+1 >= len(text) {
-		r.pos = end
+	i := bytes.Index(text[r.pos:], []byte(`\n`))
+	if i < 0 {
+		r.pos = max(r.pos, len(text)-1)
 		return false
 	}
+	end := r.pos + i
 	r.pos, r.between = end+2, false
-	if text[end+1] != 'n' {
-		return true
-	}
 	for len(*stems) > 1 && (*stems)[1] < end {
 		*stems = (*stems)[1:]
 	}

@@ -11,10 +11,7 @@
 // Nothing is validated. A reader takes what it can use, and drops a table that stops making sense.
 package table
 
-import (
-	"bytes"
-	"slices"
-)
+import "bytes"
 
 const (
 	// maxLine is the longest header, and the most of a row that is read at once.
@@ -80,13 +77,18 @@ func (r *Reader) Read(more []byte, places []int, final bool) (found, open []Cell
 	kept := len(in.text)
 	in.text, in.final = append(in.text, more...), final
 	in.found, in.open = in.found[:0], in.open[:0]
-	in.setCues(kept, places)
+	// What came before this line matters only if the line is too long to be kept whole.
+	from := min(r.lines.pos, r.documents.pos)
+	if r.lines.inside {
+		from = 0
+	}
+	in.setCues(from, kept, places)
 	r.lines.read(in)
 	r.strings.read(in)
 	r.documents.read(in)
 
 	if done := min(r.lines.pos, r.strings.pos, r.documents.pos) - lookback; done > 0 {
-		in.text = slices.Delete(in.text, 0, done)
+		in.text = in.text[:copy(in.text, in.text[done:])]
 		in.base += int64(done)
 		r.lines.pos -= done
 		r.strings.pos -= done

@@ -127,7 +127,7 @@ func countOf(value []byte) (c census) {
 
 // isNumber reports whether a value could identify something: it is not a date, an amount, a hash or a sentence.
 func isNumber(value []byte, c census) bool {
-	if len(value) > 48 || c.lower > 4 || c.lower > 1 && c.spaces > 0 && isLetter(value[0]) || c.wide > 12 || c.upper > 14 || value[0] == '-' || value[0] == '(' {
+	if len(value) > 48 || c.lower > 4 || c.lower > 1 && c.spaces > 0 && isLetter(value[0]) || c.wide > 12 || c.upper > 20 || value[0] == '-' || value[0] == '(' {
 		return false
 	}
 	if c.spaces > 1 && bytes.Contains(value, []byte("  ")) || bytes.Contains(value, []byte("//")) {
@@ -187,7 +187,9 @@ func isKey(value []byte, c census, t trust) bool {
 		return false
 	}
 	if t >= sure {
-		return c.digits > 0 && c.lower+c.upper > 0 && c.changes > 2 || c.changes*3 >= len(value) && !isCamelCase(value) || t == partial && c.digits > 3
+		numbered := c.digits > 0 && c.lower+c.upper > 0 && c.changes > 2
+		mixed := c.changes*3 >= len(value) && !isCamelCase(value) || len(value) >= 20 && c.upper >= 5 && c.lower >= 5
+		return numbered || mixed || t == partial && c.digits > 3
 	}
 	hex := c.upper*c.lower == 0 && len(bytes.Trim(value, "0123456789abcdefABCDEF-")) == 0
 	return c.changes*4 >= len(value) && isToken(value) && (hex || c.changes*3 >= len(value) && !isCode(value, c)) && !isLiteral(value)
@@ -242,7 +244,7 @@ var absentWords = sync.OnceValue(func() map[string]bool {
 })
 
 var (
-	isPlaceholder = shape(`^(?:[-*xX.•…?_=#]+|\\N|[<(\[][A-Za-z_ -]+[>)\]]|\$\{.*\}|\$[A-Z_]+|\{+ ?[\w.]* ?\}+|%s|%\(\w+\)s)$`)
+	isPlaceholder = shape(`^(?:[-*xX.•…?_=#]+|\\N|[<(\[](?:[A-Za-z][a-z_ -]+|[A-Z_ -]+)[>)\]]|\$\{.*\}|\$[A-Z_]+|\{+ ?[\w.]* ?\}+|%s|%\(\w+\)s)$`)
 	isDecimal     = shape(`^-?(?:\d+[.,]0*[1-9]\d*(?:[eE]-\d+)?|\d{1,3}(?:,\d{3})+\.\d\d)$`)
 	hasExponent   = shape(`^\d[.,]\d+[eE]\+?1[1-8]$`)
 	isTime        = shape(`^(?:(?:\d{4}[-/][01]\d[-/][0-3]\d|[0-3]?\d[./][0-3]?\d[./](?:19|20)\d\d)(?:$|[T ]\d)|\d\d?:\d\d(?::\d\d|$))`)

@@ -4,7 +4,7 @@ Usage: tables.py tuning|scoring
 
 Each line is a JSON object: the table's form, its text, and the kind and byte
 range of each value. The rules were tuned on "tuning" alone. "scoring" has
-another generator, and other locales, seeds and column names.
+other locales, seeds and column names.
 """
 
 import csv
@@ -13,6 +13,7 @@ import io
 import json
 import random
 import sqlite3
+import string
 import subprocess
 import sys
 import tempfile
@@ -28,35 +29,37 @@ from tabulate import tabulate
 
 Makers = dict[str, Callable[[], object]]
 
+BASE62 = string.ascii_letters + string.digits
 LABELS = {
     "tuning": {
-        "id": ["ssn", "national_id", "Social Security Number"],
-        "card": ["card", "credit_card_number", "Card No."],
-        "password": ["password", "Password", "user_pwd"],
-        "key": ["api_key", "token", "Secret Key"],
-        "account": ["account_number", "Bank Account"],
-        "passport": ["passport", "passport_no"],
-        "name": ["name", "Full Name"],
-        "address": ["address", "street_address"],
-        "birth": ["dob", "birth_date"],
-        "phone": ["phone", "Mobile"],
+        "id": "ssn, national_id, Social Security Number, SSN, customer_ssn, nationalId, Tax ID, id_number",
+        "card": "card, credit_card_number, Card No., card_number, CreditCard, cc_num, PAN",
+        "password": "password, Password, user_pwd, passwd, PASSWORD, db_password, Temp Password",
+        "key": "api_key, token, Secret Key, apiKey, access_token, client_secret, API Key",
+        "account": "account_number, Bank Account, acct_no, AccountNumber, bank_account_number",
+        "passport": "passport, passport_no, Passport Number, passportNo",
+        "name": "name, Full Name, customer_name, Name, fullName",
+        "address": "address, street_address, Address, home_address, Street",
+        "birth": "dob, birth_date, Date of Birth, birthday, birthdate",
+        "phone": "phone, Mobile, phone_number, Telephone, tel",
     },
     "scoring": {
-        "id": ["SSN", "customer_ssn", "nationalId", "Tax ID", "id_number"],
-        "card": ["card_number", "CreditCard", "cc_num", "PAN"],
-        "password": ["passwd", "PASSWORD", "db_password", "Temp Password"],
-        "key": ["apiKey", "access_token", "client_secret", "API Key"],
-        "account": ["acct_no", "AccountNumber", "bank_account_number"],
-        "passport": ["Passport Number", "passportNo"],
-        "name": ["customer_name", "Name", "fullName"],
-        "address": ["Address", "home_address", "Street"],
-        "birth": ["Date of Birth", "birthday", "birthdate"],
-        "phone": ["phone_number", "Telephone", "tel"],
+        "id": "employee_ssn, National ID, social_security_no, TaxId, personal_id_number",
+        "card": "payment_card, Credit Card Number, cardNumber, CARD_NO",
+        "password": "initial_password, Pwd, loginPassword, User Password",
+        "key": "API_TOKEN, secret, Access Key, refreshToken",
+        "account": "Account No, payee_account_number, ACCT_NUM",
+        "passport": "PASSPORT_NUM, Passport, traveller_passport",
+        "name": "Employee Name, FULL_NAME, cardholder_name",
+        "address": "Billing Address, address_line1, addr",
+        "birth": "DOB, date_of_birth, Birth Date",
+        "phone": "Phone No, mobile_number, contactPhone",
     },
 }
-FAKER_LOCALES = {
-    "tuning": ["en_US", "en_GB", "de_DE", "fr_FR", "pt_BR", "ja_JP"],
-    "scoring": ["en_CA", "es_ES", "it_IT", "nl_NL", "pl_PL", "sv_SE", "zh_CN", "ru_RU", "es_MX"],
+FAKER_LOCALES = ["en_US", "en_GB", "de_DE", "fr_FR", "pt_BR", "ja_JP"]
+MIMESIS_LOCALES = {
+    "tuning": ["en_CA", "es_ES", "it_IT", "nl_NL", "pl_PL", "sv_SE", "zh_CN", "ru_RU", "es_MX"],
+    "scoring": ["cs_CZ", "fi_FI", "hu_HU", "ko_KR", "no_NO", "tr_TR", "uk_UA", "pt_PT", "el_GR", "hr_HR"],
 }
 
 
@@ -83,15 +86,12 @@ def from_mimesis(locale: str, seed: int) -> Makers:
     return other | {
         "card": g.payment.credit_card_number,
         "password": lambda: g.person.password(length=random.randint(8, 16)),
-        "key": random.choice([lambda: g.random.randbytes(16).hex(), lambda: g.random.generate_string(BASE62, 24)]),
+        "key": random.choice([lambda: g.random.randbytes(16).hex(), lambda: "".join(g.random.choices(BASE62, k=24))]),
         "name": g.person.full_name,
         "address": g.address.address,
         "birth": lambda: g.person.birthdate().isoformat(),
         "phone": g.person.phone_number,
     }
-
-
-BASE62 = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 
 
 def sqlite(*commands: str) -> Callable[[pd.DataFrame], str]:
@@ -147,7 +147,11 @@ FORMS: dict[str, list[Callable[[pd.DataFrame], str]]] = {
     "markdown": [lambda df: df.to_markdown(disable_numparse=True), sqlite(".mode markdown", SELECT)],
     "html": [lambda df: df.to_html(), grid("html"), sqlite(".mode html", SELECT)],
     "sql": [sqlite(".dump"), sqlite(".mode insert people", SELECT)],
-    "json": [*map(as_json, ["records", "columns", "index", "split", "table"]), as_json("records", indent=2), as_json("records", lines=True)],
+    "json": [
+        *map(as_json, ["records", "columns", "index", "split", "table"]),
+        as_json("records", indent=2),
+        as_json("records", lines=True),
+    ],
     "python": [
         lambda df: repr(df.to_dict("records")),
         lambda df: repr(df.to_dict("list")),
@@ -165,7 +169,7 @@ def spellings(value: str) -> Iterator[str]:
     yield from (value, quoted, quoted.replace("/", "\\/"), repr(value)[1:-1], doubled, value.replace("'", "''"))
     yield from (html.escape(value), html.escape(value, quote=False), html.escape(value).replace("&#x27;", "&#39;"))
     yield from (repr(text + "'\"")[1:-4] for text in (value, doubled))
-    yield from (value[:n] for n in range(len(value) - 1, 7, -1))
+    yield from (value[:n].rstrip() for n in range(len(value) - 1, 7, -1))
 
 
 def locate(text: str, values: list[tuple[str, str]]) -> list[dict[str, object]]:
@@ -179,14 +183,14 @@ def locate(text: str, values: list[tuple[str, str]]) -> list[dict[str, object]]:
     return found
 
 
-def table(makers: Makers, labels: dict[str, list[str]]) -> tuple[pd.DataFrame, list[tuple[str, str]]]:
+def table(makers: Makers, labels: dict[str, str]) -> tuple[pd.DataFrame, list[tuple[str, str]]]:
     size = random.randint(3, 10)
     kinds = random.sample(["id", "card", "password", "key"], 2) + random.sample(list(labels)[4:], random.randint(1, 3))
     columns: dict[str, list[object]] = {"amount": [round(random.uniform(1, 999), 2) for _ in range(size)]}
     columns["plan"] = random.choices(["free", "pro", "team plus"], k=size)
     values = []
     for kind in kinds:
-        column = columns[random.choice(labels[kind])] = [makers[kind]() for _ in range(size)]
+        column = columns[random.choice(labels[kind].split(", "))] = [makers[kind]() for _ in range(size)]
         values += [(kind, str(value)) for value in column]
     df = pd.DataFrame({name: columns[name] for name in random.sample(list(columns), len(columns))})
     if random.random() < 0.5:  # Through read_csv, which makes numbers of digits.
@@ -197,17 +201,18 @@ def table(makers: Makers, labels: dict[str, list[str]]) -> tuple[pd.DataFrame, l
 
 def main(split: str) -> None:
     random.seed(split)
-    locales = FAKER_LOCALES[split]
-    sources = [(from_faker if split == "tuning" else from_mimesis)(locale, random.getrandbits(32)) for locale in locales]
+    locales = MIMESIS_LOCALES[split]
+    sources = [make(locale, random.getrandbits(32)) for locale in locales for make in (from_faker, from_mimesis)]
+    if split == "tuning":
+        sources += [from_faker(locale, random.getrandbits(32)) for locale in FAKER_LOCALES]
     for form, writers in FORMS.items():
         for i in range(60):
             df, values = table(random.choice(sources), LABELS[split])
             text = "Loading, please wait\n" + writers[i % len(writers)](df) + "\nDone in 0.4 s\n"
             print(json.dumps({"form": form, "text": text, "values": locate(text, values)}))
-    for locale in locales:
-        makers = [from_faker(locale, 1)] + ([from_mimesis(locale, 1)] if split == "scoring" else [])
+    for makers in sources:
         for kind in ("phone", "card"):
-            for value in (str(random.choice(makers)[kind]()) for _ in range(100)):
+            for value in (str(makers[kind]()) for _ in range(40)):
                 text = f"We have {value} on file.\n"
                 print(json.dumps({"form": "sentence", "text": text, "values": locate(text, [(kind, value)])}))
 
