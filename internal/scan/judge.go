@@ -58,6 +58,11 @@ func (st *stream) judge(p *plan, h hit, cut bool) error {
 			return nil
 		}
 	}
+	// A random string after a name such as "token" is not a second secret if a rule has said what it is.
+	isNamed := func(s span) bool { return s.category == Secret && s.start == from && s.end == to }
+	if rule.Class == "generic-api-key" && slices.ContainsFunc(st.active, isNamed) {
+		return nil
+	}
 	found := Finding{Class: rule.Class, Category: rule.Category, Offset: from, Length: to - from, Action: Allow}
 	if rule.Category == Marker {
 		found.Class = string(h.value[len("[REDACTED:") : len(h.value)-1])

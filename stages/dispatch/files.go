@@ -1,6 +1,7 @@
 package dispatch
 
 import (
+	"bufio"
 	"bytes"
 	"context"
 	"errors"
@@ -8,6 +9,8 @@ import (
 	"hash/fnv"
 	"io"
 	"slices"
+
+	"golang.org/x/text/encoding/unicode"
 
 	"github.com/sluice-run/sluice/internal/refusal"
 	"github.com/sluice-run/sluice/internal/request"
@@ -81,6 +84,12 @@ func (r *run) restore(ctx context.Context, file *sluicev1.File) ([]byte, error) 
 	if err != nil {
 		return nil, err
 	}
+	buffered := bufio.NewReader(content)
+	mark, _ := buffered.Peek(2) // Reading reports a failure again.
+	isUTF16 := string(mark) == "\xff\xfe" || string(mark) == "\xfe\xff"
+	if content = buffered; isUTF16 {
+		content = unicode.UTF16(unicode.LittleEndian, unicode.ExpectBOM).NewDecoder().Reader(buffered)
+	}
 	written, hasMarker, err := readMarked(content)
 	if err != nil || !hasMarker {
 		return nil, err
@@ -93,10 +102,15 @@ func (r *run) restore(ctx context.Context, file *sluicev1.File) ([]byte, error) 
 		return nil, maskedWrite(file.Path, "it has a redaction marker, and values are put back only in files of up to %d MiB", maxRestored>>20)
 	}
 	text, err := r.putBack(ctx, file.Path, current, written)
-	if errors.Is(err, release.ErrTooManyFindings) {
+	switch {
+	case errors.Is(err, release.ErrTooManyFindings):
 		return nil, maskedWrite(file.Path, "%v", err)
+	case err != nil || bytes.Equal(text, written):
+		return nil, err
+	case isUTF16:
+		return nil, maskedWrite(file.Path, "it is UTF-16, and masked values are put back only in the encoding that they were read in")
 	}
-	return text, err
+	return text, nil
 }
 
 // putBack aligns what was written with the masked form of the file as it is now.

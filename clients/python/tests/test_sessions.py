@@ -54,7 +54,7 @@ def test_a_sessions_files(client: sluice.Client, tmp_path: Path) -> None:
         with pytest.warns(sluice.FileWarning):
             assert len(session.save("out/**", tmp_path)) == 2
         (tmp_path / "out" / "a.txt").write_text(TOKEN)
-        with pytest.warns(sluice.FileWarning), pytest.raises(sluice.Refused, match="has real values"):
+        with pytest.warns(sluice.FileWarning), pytest.raises(sluice.Refused, match="may have real values"):
             session.save("out/**", tmp_path)
         assert (tmp_path / "out" / "a.txt").read_text() == TOKEN
         with pytest.warns(sluice.FileWarning, match="CRLF"):

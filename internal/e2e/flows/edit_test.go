@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/text/encoding/unicode"
+
 	sluice "github.com/sluice-run/sluice/clients/go"
 	"github.com/sluice-run/sluice/internal/testutil/servertest"
 	"github.com/sluice-run/sluice/internal/testutil/testenv"
@@ -139,7 +141,7 @@ func throughCommandLine(t *testing.T, w workingCopy) {
 		return string(said), err
 	}
 	local := file(t, script)
-	if said, err := cp("cp:run.py", local); err == nil || !strings.Contains(said, "has the real values") {
+	if said, err := cp("cp:run.py", local); err == nil || !strings.Contains(said, "may have the real values") {
 		t.Errorf("copying over the original: %v, %s", err, said)
 	}
 	must(t, os.WriteFile(local, nil, 0o600))
@@ -164,10 +166,15 @@ func throughMCP(t *testing.T, w workingCopy) {
 	w.pushesOnlyTheComment(shown)
 }
 
-func refusedWrites(_ *testing.T, w workingCopy) {
+func refusedWrites(t *testing.T, w workingCopy) {
 	masked := w.read("run.py")
 	w.write("run.py", strings.Replace(masked, "DB_PASSWORD", "colour", 1), "denied").wantReason("dlp", "no longer know the masked value on line 3")
 	w.write("copy.py", masked, "denied").wantReason("dlp", "copy.py was not written: on line 2")
+	w.write("run.py", strings.ReplaceAll(masked, "password", "pass"), "denied").wantReason("dlp", "[REDACTED:url-pass] cannot be matched")
+	wide, err := unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM).NewEncoder().Bytes([]byte(masked))
+	must(t, err)
+	inUTF16 := &sluicev1.File{Path: "run.py", Content: &sluicev1.File_Base64{Base64: wide}}
+	w.turn(&sluice.Request{Files: []*sluicev1.File{inUTF16}}, "denied").wantReason("dlp", "run.py was not written")
 	w.sh("git status --short", "succeeded").wantOutput("")
 
 	w.sh("echo 'import os' >run.py", "succeeded")
@@ -208,6 +215,9 @@ func pushes(t *testing.T, w workingCopy) {
 	}
 	o := w.sh(`git reset -q --hard origin/main; mkdir fixtures; grep ^DB_PASSWORD run.py >fixtures/settings.py
 printf '%s\n' "password: 'testpass123'" postgres://postgres:postgres@localhost/test 'card = 4242424242424242' >test_pay.js`+commitAndPush, "succeeded")
+	if len(o.Warnings) != 1 || !strings.Contains(o.Warnings[0].Message, "password in test_pay.js") {
+		t.Errorf("warnings: %v", o.Warnings)
+	}
 	for _, class := range []string{"password", "url-password", "card"} {
 		if !slices.ContainsFunc(o.Reported, func(d *sluicev1.Detection) bool {
 			return d.Class == class && d.Destination == "git-push" && d.Place == "test_pay.js" && d.Confidence == "low"

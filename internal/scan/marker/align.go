@@ -11,6 +11,8 @@ type unit struct {
 	from, to int
 	// hides is what the markers in a unit of the old version stand for, and is empty if it has none.
 	hides string
+	// quotes counts the quotes that masking added to it.
+	quotes int
 	// match is the same unit in the other version, once that is certain.
 	match *unit
 }
@@ -25,7 +27,7 @@ func pair(old, edited *unit) { old.match, edited.match = edited, old }
 // else is matched only between two anchors that are neighbours in both versions.
 type aligner struct {
 	// refine, if set, is given the units of a gap that could not be matched.
-	// Without it, a gap in which units were replaced is left unmatched.
+	// Without it, a gap is left unmatched if units between its markers were replaced.
 	refine func(old, edited []*unit)
 }
 
@@ -91,7 +93,7 @@ func (a aligner) alignGap(old, edited []*unit, keys map[string]*occurrences) {
 	changed := func(u *unit) bool { return len(keys[u.key].old) != len(keys[u.key].edited) }
 	oldKept := slices.DeleteFunc(slices.Clone(old), changed)
 	editedKept := slices.DeleteFunc(slices.Clone(edited), changed)
-	replaced := len(oldKept) < len(old) && len(editedKept) < len(edited)
+	replaced := changesInside(old, changed) && changesInside(edited, changed)
 	sameOrder := slices.EqualFunc(oldKept, editedKept, func(a, b *unit) bool { return a.key == b.key })
 	if sameOrder && (a.refine != nil || !replaced) {
 		for i := range oldKept {
@@ -102,6 +104,17 @@ func (a aligner) alignGap(old, edited []*unit, keys map[string]*occurrences) {
 	if a.refine != nil {
 		a.refine(unmatched(old), unmatched(edited))
 	}
+}
+
+// changesInside reports whether a changed unit lies between two that are not.
+func changesInside(units []*unit, changed func(*unit) bool) bool {
+	for len(units) > 0 && changed(units[0]) {
+		units = units[1:]
+	}
+	for len(units) > 0 && changed(units[len(units)-1]) {
+		units = units[:len(units)-1]
+	}
+	return slices.ContainsFunc(units, changed)
 }
 
 // pairAlike matches equal units that all hide the same values, since it cannot matter which is which.

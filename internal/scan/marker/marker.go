@@ -17,7 +17,8 @@ const (
 	maxContext = 100
 )
 
-var pattern = regexp.MustCompile(`\[REDACTED:[a-z0-9][a-z0-9._-]{0,63}\]`)
+// pattern takes more than DLP writes, since a search and replace can reach into a marker.
+var pattern = regexp.MustCompile(`\[(?:REDACTED|redacted):\w[\w.-]{0,63}\]`)
 
 // A Marker is one "[REDACTED:class]" in a text.
 type Marker struct {
@@ -30,7 +31,7 @@ type Marker struct {
 
 // Find returns the markers in a text, in order.
 func Find(text []byte) []Marker {
-	if !bytes.Contains(text, []byte(opening)) {
+	if !bytes.Contains(text, []byte(opening)) && !bytes.Contains(text, bytes.ToLower([]byte(opening))) {
 		return nil
 	}
 	var all []Marker
@@ -69,8 +70,8 @@ func Added(before, after []byte) []Marker {
 	return added
 }
 
-// Replacing returns the first added marker of a class of which the change also
-// removed a value. Before and after are what DLP finds in the two versions of the file.
+// Replacing returns the first added marker, if the change also removed a value that
+// a read would mask or that is of the marker's class. Before and after are what DLP finds in the two versions of the file.
 func Replacing(added []Marker, before, after []scan.Finding) (Marker, bool) {
 	type value struct{ class, fingerprint string }
 	lost := map[value]int{}
@@ -80,27 +81,32 @@ func Replacing(added []Marker, before, after []scan.Finding) (Marker, bool) {
 	for _, f := range after {
 		lost[value{f.Class, f.Fingerprint}]--
 	}
-	lostClasses := map[string]bool{}
-	for v, count := range lost {
-		if count > 0 {
-			lostClasses[v.class] = true
+	lostClasses, lostMasked := map[string]bool{}, false
+	for _, f := range before {
+		if lost[value{f.Class, f.Fingerprint}] > 0 {
+			lostClasses[f.Class] = true
+			lostMasked = lostMasked || f.Action != scan.Allow || f.Confidence == scan.Low
 		}
 	}
-	i := slices.IndexFunc(added, func(m Marker) bool { return lostClasses[m.Class] })
+	i := slices.IndexFunc(added, func(m Marker) bool { return lostMasked || lostClasses[m.Class] })
 	if i < 0 {
 		return Marker{}, false
 	}
 	return added[i], true
 }
 
-// Hides reports whether a line of masked is a line of plain with a marker in the
-// place of a value. It is for a client, which cannot ask DLP what plain holds.
+// Hides reports whether saving masked over plain could lose a real value. It is for a
+// client, which cannot ask DLP what plain holds. So plain must be empty or a masked
+// copy itself, with no line that masked has with a marker in it.
 func Hides(masked, plain []byte) bool {
 	// A few lines are enough, since a file is copied whole or not at all.
 	const mostLines = 100
 	added := Added(plain, masked)
 	if len(added) == 0 {
 		return false
+	}
+	if !pattern.Match(plain) {
+		return len(bytes.TrimSpace(plain)) > 0
 	}
 	kept := map[string]bool{}
 	for _, line := range lines(masked) {

@@ -50,6 +50,8 @@ func TestRestore(t *testing.T) {
 		"a value of many lines":  {"key:\nBEGIN\r\nx\r\nEND\nb\n", "key:\n@\nc\n", "key:\nBEGIN\r\nx\r\nEND\nc\n"},
 		"added quotes":           {"{\n\"a\": N1\n}", "{\n\"z\": 0,\n\"a\": \"@\"\n}", "{\n\"z\": 0,\n\"a\": N1\n}"},
 		"added quotes, edited":   {`{"a":N1,"b":1}`, `{"a": "@", "b": 2}`, `{"a": N1, "b": 2}`},
+		"a list is renamed":      {"T = [V1, V2]\n", "TOKENS = [@, @]\n", "TOKENS = [V1, V2]\n"},
+		"a block is nested":      {"k: |\r\n  BEGIN\r\n  x\r\n  END\r\n", "a:\n  k: |\n    @\n", "a:\n  k: |\n    BEGIN\n    x\n    END\n"},
 		"a mention stays":        {"# shown as @\nk=V1\n", "# is shown as @\nk=@\n", "# is shown as @\nk=V1\n"},
 	} {
 		got := restore(c.file, c.written)
@@ -60,6 +62,15 @@ func TestRestore(t *testing.T) {
 			if value := got.Text[span.From:span.To]; string(secret.Find(value)) != string(value) {
 				t.Errorf("%s: %q is given as a value", name, value)
 			}
+		}
+	}
+}
+
+func TestAQuotedScalarCanBeEdited(t *testing.T) {
+	edits := []scan.Edit{{From: 5, To: 5, Text: `"`}, {From: 5, To: 7, Text: at}, {From: 10, To: 10, Text: `"`}}
+	for written, want := range map[string]string{`cmd: "@ -v"`: `cmd: V1 -v`, `cmd: "@ -q"`: `cmd: "V1 -q"`} {
+		if got := Restore([]byte("cmd: V1 -v"), edits, expand(written)); string(got.Text) != want {
+			t.Errorf("got %s, want %s", got.Text, want)
 		}
 	}
 }
@@ -75,6 +86,9 @@ func TestRestoreDoesNotGuess(t *testing.T) {
 		"it turns up elsewhere":         {"a\nk=V1\nb\nc\n", "a\nb\nother=@\nc\n", 3},
 		"both names are changed":        {"dev=V1\nprod=V2\n", "live=@\ntest=@\n", 1},
 		"blocks with one end alike":     {"def a\nx=1\nt=V1\ndef b\ny=1\nt=V2\n", "def b\ny=2\nt=@\ndef a\nx=2\nt=@\n", 3},
+		"columns change places":         {"user,old,new\nal,V1,V2\n", "user,new,old\nal,@,@\n", 2},
+		"a block is commented out":      {"K = 'BEGIN\nx\nEND'\n", "# K = '@'\n", 1},
+		"its class is renamed":          {"password=V1\n", "pass=[REDACTED:pass]\n", 1},
 		"the value has gone":            {"k=env()\n", "k=@\n", 1},
 	} {
 		if got := restore(c.file, c.written); len(got.Unmatched) == 0 || got.Unmatched[0].Line != c.line {
@@ -154,7 +168,8 @@ func TestReplacing(t *testing.T) {
 		"one of two":            {"# @\nk=V1\nk=V1\n", "# @\nk=V1\nk=@\n", []scan.Finding{one, one}, []scan.Finding{one}, 3},
 		"a mention is added":    {"k=V1\n", "k=V1\n# @\n", []scan.Finding{one}, []scan.Finding{one}, 0},
 		"a value is removed":    {"# @\nk=V1\nj=V2\n", "# as @\nj=V2\n", []scan.Finding{one, two}, []scan.Finding{two}, 0},
-		"another class is lost": {"k=V1\n", "# @\n", []scan.Finding{{Class: "email"}}, nil, 0},
+		"another class is lost": {"k=V1\n", "# @\n", []scan.Finding{{Class: "email", Action: scan.Allow}}, nil, 0},
+		"the class is renamed":  {"k=V1\n", "k=[REDACTED:PASS]\n", []scan.Finding{one}, nil, 1},
 	} {
 		if m, _ := Replacing(Added(expand(c.before), expand(c.after)), c.had, c.has); m.Line != c.line {
 			t.Errorf("%s: line %d, want %d", name, m.Line, c.line)
@@ -170,7 +185,9 @@ func TestHides(t *testing.T) {
 		{"a\nk=@;\nnew\n", "a\nk=V1;\n", true},
 		{`{"a": "@"}`, `{"a": 4}`, true},
 		{"card\n@\n@\n", "card\n@\n", false},
-		{"k=@\n", "another file\n", false},
+		{"export k=@\n", "k=V1\n", true},
+		{"k=@\nj=@\n", "k=@\nj=V1\n", true},
+		{"k=@\n", "\n", false},
 	} {
 		if got := Hides(expand(c.masked), expand(c.plain)); got != c.want {
 			t.Errorf("Hides(%q, %q) = %v", c.masked, c.plain, got)

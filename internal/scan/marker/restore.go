@@ -34,12 +34,14 @@ func Restore(file []byte, edits []scan.Edit, written []byte) Restored {
 	r.label(old)
 	aligner{refine: r.alignWords}.align(old, edited, 0)
 	pairAlike(r.withoutClaimed(old), r.withoutChanged(edited))
+	unmatchReordered(old, edited)
+	unmatchSplitQuotes(old)
 	for _, line := range edited {
 		if line.match == nil {
 			continue
 		}
 		for _, p := range r.within(line.match) {
-			r.undo = append(r.undo, p.movedBy(line.from-line.match.from))
+			r.restore(p, line.from-line.match.from)
 		}
 	}
 	return r.result()
@@ -149,6 +151,9 @@ func (r *restorer) label(old []*unit) {
 		var hides []byte
 		for _, p := range r.within(u) {
 			hides = fmt.Appendf(hides, "%d:%s", len(p.raw), p.raw)
+			if p.kind == quote {
+				u.quotes += bytes.Count(r.masked[p.from:p.to], []byte(`"`))
+			}
 		}
 		u.hides = string(hides)
 	}
@@ -166,49 +171,71 @@ func (r *restorer) alignWords(oldLines, editedLines []*unit) {
 		r.claimed = append(r.claimed, u.match.from)
 		line := sort.Search(len(oldLines), func(i int) bool { return oldLines[i].to > u.match.from })
 		for _, p := range r.withQuotes(u, oldLines[line]) {
-			r.undo = append(r.undo, p.movedBy(u.from-u.match.from))
+			r.restore(p, u.from-u.match.from)
 		}
 	}
 }
 
 // withQuotes returns the pieces to undo for a marker on an edited line, or none if that cannot be done exactly.
+// Quotes around more than the marker stay, as part of what the caller wrote.
 func (r *restorer) withQuotes(written, oldLine *unit) []piece {
 	old := written.match
-	isKept := func(pieces []piece) bool {
-		from, to := pieces[0].from, pieces[len(pieces)-1].to
-		at := from + written.from - old.from
-		return at >= 0 && bytes.HasPrefix(r.written[at:], r.masked[from:to])
+	first := sort.Search(len(r.pieces), func(i int) bool { return r.pieces[i].from >= old.from })
+	touches := func(i int) bool {
+		return i >= 0 && i < len(r.pieces) && r.pieces[i].kind == quote && (r.pieces[i].to == old.from || r.pieces[i].from == old.to)
 	}
-	if line := r.within(oldLine); hasLooseQuote(line) {
-		// Masking has quoted or escaped more than a marker, so only the whole can be undone.
-		if isKept(line) {
-			return line
-		}
+	from, to := first, first+1
+	for touches(to) {
+		to++
+	}
+	if to > first+1 && touches(first-1) {
+		from--
+	}
+	pieces := r.pieces[from:to]
+	added := r.masked[pieces[0].from:pieces[len(pieces)-1].to]
+	at := pieces[0].from + written.from - old.from
+	isKept := at >= 0 && bytes.HasPrefix(r.written[at:], added)
+	switch hasLabel := len(added) > old.to-old.from+len(`""`); {
+	case len(pieces) > 1 && isKept && bytes.Count(added, []byte(`"`))%2 == 0:
+		return pieces
+	case hasLabel, oldLine.quotes%2 == 1, oldLine.quotes > 0 && bytes.ContainsAny(r.pieces[first].raw, `"\`):
 		return nil
 	}
-	if around := r.within(&unit{from: old.from - 1, to: old.to + 1}); isQuoted(around) && isKept(around) {
-		return around
-	}
-	return r.within(old)
+	return r.pieces[first : first+1]
 }
 
-// isQuoted reports whether pieces open with a marker that has a quote directly on each side.
-func isQuoted(p []piece) bool {
-	return len(p) >= 3 && p[0].kind == quote && p[2].kind == quote && p[0].from == p[1].from-1 && p[2].to == p[1].to+1
-}
-
-func hasLooseQuote(pieces []piece) bool {
-	for len(pieces) > 0 {
-		switch {
-		case isQuoted(pieces):
-			pieces = pieces[3:]
-		case pieces[0].kind == quote:
-			return true
-		default:
-			pieces = pieces[1:]
+// restore lists a piece to be undone in what was written. A value of several lines
+// follows its marker's indent and line end, and is not put back after other edits before it.
+func (r *restorer) restore(p piece, shift int) {
+	moved := p.movedBy(shift)
+	if bytes.Contains(p.raw, []byte("\n")) {
+		oldLead, oldEnd := around(r.masked, p)
+		lead, end := around(r.written, moved)
+		if !bytes.Equal(oldLead, lead) {
+			if len(bytes.TrimSpace(oldLead))+len(bytes.TrimSpace(lead)) > 0 {
+				return
+			}
+			moved.raw = bytes.ReplaceAll(moved.raw, slices.Concat([]byte("\n"), oldLead), slices.Concat([]byte("\n"), lead))
+		}
+		if oldEnd != "" && end != "" {
+			moved.raw = bytes.ReplaceAll(moved.raw, []byte(oldEnd), []byte(end))
 		}
 	}
-	return false
+	r.undo = append(r.undo, moved)
+}
+
+// around returns what comes before a piece on its line, and how that line ends.
+func around(text []byte, p piece) (lead []byte, lineEnd string) {
+	const reach = 1 << 10 // A line can hold many pieces.
+	lead = text[max(p.from-reach, 0):p.from]
+	lead = lead[bytes.LastIndexByte(lead, '\n')+1:]
+	switch rest, _, found := bytes.Cut(text[p.to:min(p.to+reach, len(text))], []byte("\n")); {
+	case !found:
+		return lead, ""
+	case bytes.HasSuffix(rest, []byte("\r")):
+		return lead, "\r\n"
+	}
+	return lead, "\n"
 }
 
 // withoutClaimed leaves out the old lines of which a marker was matched word by word.
@@ -240,7 +267,7 @@ func (r *restorer) result() Restored {
 	done, line := 0, 1
 	for _, p := range r.undo {
 		if p.from < done {
-			continue // Two markers of one line have both listed it.
+			continue // The markers on both sides of a quote have listed it.
 		}
 		line += bytes.Count(r.written[done:p.from], []byte("\n"))
 		out.Text = append(out.Text, r.written[done:p.from]...)

@@ -37,7 +37,7 @@ type Execution struct {
 	// Locate scans a text file of a push, of which the host may have most already.
 	// Only the findings that are passed to report count as leaving.
 	Locate func(ctx context.Context, path string, text []byte) (all []scan.Finding, report func([]scan.Finding), err error)
-	// Sift reports which of some small texts have a finding or a redaction marker.
+	// Sift reports which of some small texts have a finding.
 	Sift func(ctx context.Context, texts [][]byte) ([]bool, error)
 	// Record is told of each call when it ends, and of each minted token.
 	Record func(Record)

@@ -148,10 +148,11 @@ func TestAnOldTestKeyDoesNotBlockAFix(t *testing.T) {
 		before func(*githost.Host)
 		script string
 	}{
-		"plain":   {script: fix},
-		"shallow": {depth: 1, script: fix},
-		"moved":   {script: "git mv tests checks; sed -i s/bug/fixed/ checks/keys/test.py; git commit -qam move; git push"},
-		"CRLF":    {script: `sed -i 's/$/\r/' tests/keys/test.py; ` + fix},
+		"plain":              {script: fix},
+		"shallow":            {depth: 1, script: fix},
+		"moved":              {script: "git mv tests checks; sed -i s/bug/fixed/ checks/keys/test.py; git commit -qam move; git push"},
+		"the key's own line": {script: "sed -i 's/^key/KEY/' tests/keys/test.py; " + fix},
+		"CRLF":               {script: `sed -i 's/$/\r/' tests/keys/test.py; ` + fix},
 		"a host with no filters": {
 			before: func(h *githost.Host) { h.Git(app, "config", "uploadpack.allowFilter", "false") }, script: fix,
 		},

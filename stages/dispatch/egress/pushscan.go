@@ -94,7 +94,7 @@ func (s *pushScanner) flush(ctx context.Context) error {
 		return errScanner
 	}
 	for i, piece := range batch {
-		if !hasFindings[i] {
+		if !hasFindings[i] && len(marker.Find(piece.Content)) == 0 {
 			continue
 		}
 		if err := s.inspect(ctx, piece); err != nil {
@@ -127,6 +127,11 @@ func (s *pushScanner) inspectText(ctx context.Context, piece gitpush.Piece) erro
 		return errScanner
 	}
 	added := slices.DeleteFunc(slices.Clone(all), func(f scan.Finding) bool { return !piece.Adds(int(f.Offset), int(f.Offset+f.Length)) })
+	if slices.ContainsFunc(added, func(f scan.Finding) bool { return f.Action != scan.Allow }) {
+		if added, err = s.withoutOld(ctx, piece, all, added); err != nil {
+			return errScanner
+		}
+	}
 	report(added)
 	var classes []string
 	line := 0
@@ -142,6 +147,25 @@ func (s *pushScanner) inspectText(ctx context.Context, piece gitpush.Piece) erro
 		return refuse(RuleDLP, "found %s in %s, on line %d", strings.Join(classes, ", "), piece.Place, line)
 	}
 	return s.checkMarkers(ctx, piece, all)
+}
+
+// withoutOld leaves out of added the values that an older version has at least as often, as after a line is edited around one.
+func (s *pushScanner) withoutOld(ctx context.Context, piece gitpush.Piece, all, added []scan.Finding) ([]scan.Finding, error) {
+	for _, older := range piece.Older {
+		had, _, err := s.session.exec.Locate(ctx, piece.Path, older)
+		if err != nil {
+			return nil, err
+		}
+		gained := map[string]int{}
+		for _, f := range all {
+			gained[f.Fingerprint]++
+		}
+		for _, f := range had {
+			gained[f.Fingerprint]--
+		}
+		added = slices.DeleteFunc(added, func(f scan.Finding) bool { return gained[f.Fingerprint] <= 0 })
+	}
+	return added, nil
 }
 
 // checkMarkers refuses a file in which masked output has been saved over real values.

@@ -27,7 +27,6 @@ import (
 
 	"github.com/sluice-run/sluice/internal/access"
 	"github.com/sluice-run/sluice/internal/scan"
-	"github.com/sluice-run/sluice/internal/scan/marker"
 	"github.com/sluice-run/sluice/sandboxes"
 	"github.com/sluice-run/sluice/stages/dispatch/egress"
 	"github.com/sluice-run/sluice/stages/dispatch/egress/intercept"
@@ -229,7 +228,7 @@ func (r *run) locate(_ context.Context, path string, text []byte) ([]scan.Findin
 func (r *run) sift(_ context.Context, texts [][]byte) (hasFindings []bool, err error) {
 	r.note(func() { r.scans = append(r.scans, "sift") })
 	for _, text := range texts {
-		hasFindings = append(hasFindings, len(r.find(text))+len(marker.Find(text)) > 0)
+		hasFindings = append(hasFindings, len(r.find(text)) > 0)
 	}
 	return hasFindings, nil
 }

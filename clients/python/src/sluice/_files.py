@@ -126,9 +126,11 @@ async def read(link: Link, source: Artifact | str) -> Content:
 
 
 def _hides(masked: Path, plain: Path) -> bool:
-    """Report whether a line of masked is a line of plain with a marker in the place of a value."""
+    """Report whether plain could lose a real value: it is no masked copy, or has a line that masked has with a marker in it."""
     with masked.open("rb") as new_file, plain.open("rb") as old_file:
         new, old = ({line.strip() for line in file.read(MAX_COMPARED).splitlines()} for file in (new_file, old_file))
+    if not any(map(MARKER.search, old)):
+        return any(old)
     removed = [line for line in old - new if line and not MARKER.search(line)]
     added = sorted(line for line in new - old if MARKER.search(line))
 
@@ -145,7 +147,7 @@ def _hides(masked: Path, plain: Path) -> bool:
 def _put_in_place(partial: Path, path: Path, masked: bool) -> None:
     if path.is_file():
         if masked and _hides(partial, path):
-            message = f"{path} has real values where the sandbox's copy is masked: save that under another name"
+            message = f"{path} may have real values where the sandbox's copy is masked: move it away, or use another name"
             raise Refused("blocked", [Reason(stage="dlp", rule="masked-write", message=message)])
         partial.chmod(path.stat().st_mode & 0o777)
     partial.replace(path)

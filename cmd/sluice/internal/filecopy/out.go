@@ -191,7 +191,7 @@ func (c *Copy) replace(ctx context.Context, root *os.Root, name string, artifact
 	return err
 }
 
-var errHides = errors.New("it is masked, and the file that it would replace has the real values: save it under another name")
+var errHides = errors.New("it is masked, and the file that it would replace may have the real values: move that away, or use another name")
 
 // putInPlace renames a download. A file that it replaces keeps its mode, and never loses a real value to a marker.
 func putInPlace(root *os.Root, partial, name string, masked bool) error {

@@ -50,7 +50,7 @@ func (f *File) Bytes() []byte {
 // A hunk is a range of a file's lines.
 type hunk struct {
 	from, to int
-	// openEnded says that a hidden line follows the last change directly.
+	// openEnded says that the hunk needs context after it, and has none to show.
 	openEnded bool
 }
 
@@ -83,7 +83,9 @@ func (f *File) nextHunk(start int) (hunk, bool) {
 	if cutBefore {
 		after = min(after, max(before, 1))
 	}
-	return hunk{from: first - before, to: last + after + 1, openEnded: cutAfter && after == 0}, true
+	// git takes an addition with no context after line 1 for one before it.
+	afterFirstLine := first == 1 && before == 0 && f.Lines[first].Mark == '+'
+	return hunk{from: first - before, to: last + after + 1, openEnded: after == 0 && (cutAfter || afterFirstLine)}, true
 }
 
 // A position counts the lines of each version that lie before a line.

@@ -63,6 +63,8 @@ func randomRepository(t *testing.T) repository {
 		r.before[name] += "last" + end
 		r.after[name] += []string{"last", "final"}[n%5/4] + end
 	}
+	r.before["one line"], r.after["one line"] = "SECRET\n", "SECRET\nnew\n"
+	r.before["two lines"], r.after["two lines"] = "SECRET\nold\n", "SECRET\nnew\n"
 	r.run(nil, "git", "init", "--quiet")
 	r.write(r.before)
 	r.run(nil, "git", "add", ".")

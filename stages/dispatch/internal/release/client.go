@@ -72,6 +72,7 @@ func (c *Client) Report(result *sluicev1.Result) {
 		}
 	}
 	warnUninspected(result)
+	warnMadeUp(result)
 	c.found = nil // A session's background calls go on being scanned, and must not change the result.
 }
 

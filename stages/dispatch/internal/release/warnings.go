@@ -59,11 +59,27 @@ func warnUninspected(result *sluicev1.Result) {
 			places = append(places, fmt.Sprintf("%s (%s)", found.Place, found.Reason))
 		}
 	}
+	warn(result, "uninspected", "not inspected, apart from the text that DLP could find in them", places)
+}
+
+// warnMadeUp names the values that were let into a push or a diff for their low confidence.
+func warnMadeUp(result *sluicev1.Result) {
+	var places []string
+	for _, found := range result.Reported {
+		place := found.Class + " in " + found.Place
+		inChange := found.Destination == "git-push" || found.Destination == "diff"
+		if inChange && found.Confidence == string(scan.Low) && !slices.Contains(places, place) {
+			places = append(places, place)
+		}
+	}
+	warn(result, "low-confidence", "let through, since the values look made up or are published examples", places)
+}
+
+func warn(result *sluicev1.Result, rule, message string, places []string) {
 	if len(places) > maxNamed {
 		places = append(places[:maxNamed], "and more")
 	}
 	if len(places) > 0 {
-		result.Warnings = append(result.Warnings, pipeline.Reason("dlp", "uninspected",
-			"not inspected, apart from the text that DLP could find in them: %s", strings.Join(places, ", ")))
+		result.Warnings = append(result.Warnings, pipeline.Reason("dlp", rule, "%s: %s", message, strings.Join(places, ", ")))
 	}
 }
