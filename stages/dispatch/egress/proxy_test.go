@@ -345,6 +345,6 @@ func TestAKeyInAHostNameKeepsItsCaseForTheScanner(t *testing.T) {
 	r := w.open(inspected("*.example.test"))
 	reply := r.get("http://"+key+".Other.test/") + r.get("https://"+key+".Other.test/") + r.get("https://"+key+".example.test/")
 	records := fmt.Sprint(r.close(), r.scans)
-	w.has(records, key+".other.test:443 is not among", "request: GET "+key+".example.test")
+	w.has(records, key+".other.test:443 is not among", "request: GET https://"+key+".example.test")
 	w.lacks(reply+records, strings.ToLower(key))
 }
