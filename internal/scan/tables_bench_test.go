@@ -49,6 +49,8 @@ func labelledTexts(b *testing.B, split string) []labelledText {
 // A tool returns the ranges of bytes that it reports in each text.
 type tool func(b *testing.B, texts []labelledText) [][][2]int
 
+var tools = map[string]tool{"sluice": rangesBySluice, "presidio": rangesByPresidio, "gitleaks": rangesByGitleaks}
+
 func rangesBySluice(b *testing.B, texts []labelledText) [][][2]int {
 	return rangesMasked(b, texts, Options{})
 }
@@ -82,7 +84,8 @@ func rangesByGitleaks(b *testing.B, texts []labelledText) [][][2]int {
 			b.Fatal(err)
 		}
 	}
-	report, _ := output(b, nil, testenv.Tool(b, "gitleaks"), "dir", dir, "--no-banner", "--exit-code=0", "--report-format=json", "--report-path=-")
+	report, _ := output(b, nil, testenv.Tool(b, "gitleaks"),
+		"dir", dir, "--no-banner", "--exit-code=0", "--report-format=json", "--report-path=-")
 	var findings []struct{ File, Secret string }
 	if err := json.Unmarshal(report, &findings); err != nil {
 		b.Fatal(err)
@@ -115,7 +118,7 @@ func BenchmarkFigureTables(b *testing.B) {
 			for b.Loop() {
 				texts := labelledTexts(b, split)
 				rows := map[string]map[string]int{}
-				for name, find := range map[string]tool{"sluice": rangesBySluice, "presidio": rangesByPresidio, "gitleaks": rangesByGitleaks} {
+				for name, find := range tools {
 					countFound(rows, name, texts, find(b, texts))
 				}
 				for _, row := range slices.Sorted(maps.Keys(rows)) {
@@ -169,8 +172,9 @@ func BenchmarkFigureNumbers(b *testing.B) {
 				ours, presidio, gitleaks := rangesBySluice(b, texts), rangesByPresidio(b, starts), rangesByGitleaks(b, texts)
 				changed := rangesMasked(b, texts, lenient())
 				for i, t := range texts {
-					fmt.Printf("%-8s %-20s changed %5.1f  sluice %6.1f  presidio %6.1f  gitleaks %6.1f\n", split, t.Form, lineRate(t.Text, changed[i]),
-						lineRate(t.Text, ours[i]), lineRate(starts[i].Text, presidio[i]), lineRate(t.Text, gitleaks[i]))
+					fmt.Printf("%-8s %-20s changed %5.1f  sluice %6.1f  presidio %6.1f  gitleaks %6.1f\n", split, t.Form,
+						lineRate(t.Text, changed[i]), lineRate(t.Text, ours[i]),
+						lineRate(starts[i].Text, presidio[i]), lineRate(t.Text, gitleaks[i]))
 				}
 			}
 		})

@@ -26,9 +26,11 @@ func cardRules() []*Rule {
 		bareCard(`\d{4}(?:[._]\d{4}){3}`),
 		bareCard(`3\d{3}` + gap + `\d{6}` + gap + `\d{4,5}`),
 		labelled("card", Card, keywords, `\d{12,19}|\d{4}(?:`+gap+`\d{4}){2,3}(?:`+gap+`\d{1,3})?`, onDigits(isNamedCard)),
-		// Track 1 of the magnetic stripe, and the end of a name such as "receipt_4539….pdf".
-		{Class: "card", Category: Card, Lead: codeLead(), Program: compile(`\bB(\d{12,19})\^`), Check: onValue(onDigits(isNamedCard))},
-		{Class: "card", Category: Card, Lead: codeLead(), Program: compile(`\b(?i:cc)(\d{12,19})\b`), Check: onValue(onDigits(isNamedCard))},
+		// Track 1 of the magnetic stripe, "cc4539…", and the end of a name such as "receipt_4539….pdf".
+		{
+			Class: "card", Category: Card, Lead: codeLead(), Check: onValue(onDigits(isNamedCard)),
+			Program: compile(`\b(?:B(\d{12,19})\^|(?i:cc)(\d{12,19})\b)`),
+		},
 		{
 			Class: "card", Category: Card, Lead: signLead(), Verify: verifyCard,
 			Program: compile(`_(\d{15,16})(?:_|` + numberEnd + `)`),

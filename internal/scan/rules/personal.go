@@ -89,8 +89,9 @@ func personalRules() []*Rule {
 			onDigits(func(d []byte) bool { return weighted(d, 3, 7, 1, 3, 7, 1, 3, 7, 1)%10 == 0 })),
 		{
 			Class: "email", Category: Email, Check: isEmail,
-			Lead:    &Lead{Program: compile(`@`), Width: 1, WordStart: true, Back: match.SetOf(local), MaxBack: 64},
-			Program: compile(`\b(\w[\w%+-]{0,63}(?:['.][\w%+-]{1,63}){0,8}@(?:[a-zA-Z0-9][a-zA-Z0-9-]{0,62}\.){1,8}[a-zA-Z]{2,24})(?:[^\w(.-]|[.-](?:\W|\z)|\z)`),
+			Lead: &Lead{Program: compile(`@`), Width: 1, WordStart: true, Back: match.SetOf(local), MaxBack: 64},
+			Program: compile(`\b(\w[\w%+-]{0,63}(?:['.][\w%+-]{1,63}){0,8}@` +
+				`(?:[a-zA-Z0-9][a-zA-Z0-9-]{0,62}\.){1,8}[a-zA-Z]{2,24})(?:[^\w(.-]|[.-](?:\W|\z)|\z)`),
 		},
 		{
 			Class: "ipv4", Category: IPAddress, Lead: numberLead(), Check: isIPv4,
@@ -138,7 +139,7 @@ func isBareIBAN(value []byte) bool {
 }
 
 // notDomains end the names of files and units, as in "logo@2x.png".
-var notDomains = words(".png", ".jpg", ".jpeg", ".gif", ".svg", ".webp", ".js", ".css", ".go", ".txt", ".json", ".service", ".socket", ".timer", ".slice")
+var notDomains = words(strings.Fields(".png .jpg .jpeg .gif .svg .webp .js .css .go .txt .json .service .socket .timer .slice")...)
 
 func isEmail(m Match) bool {
 	at := bytes.IndexByte(m.Value, '@')

@@ -34,8 +34,8 @@ func phoneRules() []*Rule {
 			Check: func(m Match) bool {
 				inRow := afterNumber(m.Before) || len(m.After) >= 4 && m.After[0] == ' '
 				inTime := last(m.Before, 1) == ':' && isDigit(last(m.Before, 2)) || len(m.After) == 2 && m.After[0] == ':'
-				spaced := bytes.IndexByte(m.Value, ' ') >= 0
-				return startsNumber(m.Before) && !(spaced && (inRow || inTime)) && hasDigits(m.Value, fewest, most)
+				inOther := bytes.IndexByte(m.Value, ' ') >= 0 && (inRow || inTime)
+				return startsNumber(m.Before) && !inOther && hasDigits(m.Value, fewest, most)
 			},
 		}
 	}

@@ -96,7 +96,8 @@ func wordsAt(words []word, text []byte, wide bool) []word {
 }
 
 func isWide(r rune) bool {
-	return unicode.In(r, unicode.Han, unicode.Hangul) || r >= 0x3000 && r <= 0x30FF || r >= 0xFF01 && r <= 0xFF60 || r >= 0x1F300 && r <= 0x1FAFF
+	kana, fullWidth, emoji := r >= 0x3000 && r <= 0x30FF, r >= 0xFF01 && r <= 0xFF60, r >= 0x1F300 && r <= 0x1FAFF
+	return kana || fullWidth || emoji || unicode.In(r, unicode.Han, unicode.Hangul)
 }
 
 func (a *aligned) row(l *line, t *table) bool {
@@ -126,7 +127,8 @@ func (a *aligned) row(l *line, t *table) bool {
 		if fromEnd := len(words) - len(labels) + c.last; !fits {
 			// With nothing lined up, only a row with a word for each label can be read.
 			candidates = nil
-			if extra := len(words) - len(labels); (extra == 0 && len(words) > 1 || extra == 1 && isDigit(l.text[0])) && a.kinds[i]&^vague < name {
+			numbered := len(words) == len(labels)+1 && isDigit(l.text[0])
+			if (numbered || len(words) == len(labels) && len(words) > 1) && a.kinds[i]&^vague < name {
 				candidates = []span{words[fromEnd].span}
 			}
 		}

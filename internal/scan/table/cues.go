@@ -11,15 +11,16 @@ import (
 
 const (
 	// stems are parts of every label that is wanted.
-	stems = "pass pwd key secret token credent creds credit bearer authorization kennw senha contrase wachtw haslo hasło lösen ароль 密码 パスワ 비밀 pin_c pinc " +
-		"card ccn cc_n cc-n kart carte tarjeta cartã cartao 卡号 カード карты cvv cvc " +
-		"ssn social socsec national natid nat_id pesel personn personal aadha fiscal steuer nric sozial burgers sociale 身份 マイナ СНИЛС ИНН 주민 " +
-		"idnum id_num id-num identity identificat citizen resident government govid gov_id govt itin cedula cédula drivin driver pasap paspo paszp аспорт 护照 " +
-		"account acct accn acc_n acno bban clabe konto rekening compte cuenta 账号 口座 iban routing " +
-		"phone telef teléf téléph mobile msisdn celular handy cell_n celln contact елефон 电话 手机 電話 " +
-		"name customer employee patient person holder prénom prenom apellid cognome nome nombre naam nazwis ФИО амилия 姓名 氏名 Имя " +
-		"street addr adres straße strasse anschrift direcci endere indirizzo дрес 地址 住所 " +
-		"birth born geburt naissance nacim nascim nascita geboorte ождения 出生 生年"
+	stems = `pass pwd key secret token credent creds credit bearer authorization kennw senha contrase wachtw
+		haslo hasło lösen ароль 密码 パスワ 비밀 pin_c pinc card ccn cc_n cc-n kart carte tarjeta cartã cartao 卡号
+		カード карты cvv cvc ssn social socsec national natid nat_id pesel personn personal aadha fiscal steuer
+		nric sozial burgers sociale 身份 マイナ СНИЛС ИНН 주민 idnum id_num id-num identity identificat citizen
+		resident government govid gov_id govt itin cedula cédula drivin driver pasap paspo paszp аспорт 护照
+		account acct accn acc_n acno bban clabe konto rekening compte cuenta 账号 口座 iban routing phone telef
+		teléf téléph mobile msisdn celular handy cell_n celln contact елефон 电话 手机 電話 name customer employee
+		patient person holder prénom prenom apellid cognome nome nombre naam nazwis ФИО амилия 姓名 氏名 Имя
+		street addr adre straße strasse anschrift direcci endere indirizzo дрес 地址 住所 birth born geburt
+		naissance nacim nascim nascita geboorte ождения 出生 生年`
 	// shortStems count only at the start of a word.
 	shortStems = "tax cpf curp nino bsn dni tfn nif nir nhs aba fax dob mdp"
 	// commonStems count only before a delimiter, since many words hold them.
@@ -190,8 +191,8 @@ func inExpression(text []byte, pos int) bool {
 	case ')':
 		return after != ' '
 	case ' ', ',', '.', ':':
-		// Half of the cues in source code are this word. In a header with such spacing, another label must be the cue.
-		spaced := next == ',' && after == ' ' || next == ' ' && (isLower(after) || after == '=') || next == '.' || next == ':' && after == ' '
+		// Half of the cues in source code are "name". In a header with such spacing, another label must be the cue.
+		spaced := next == '.' || next != ' ' && after == ' ' || next == ' ' && (isLower(after) || after == '=')
 		return spaced && lower(text[pos]) == 'n' && lower(text[pos+2]) == 'm'
 	default:
 		return false

@@ -209,8 +209,8 @@ func signsOf(text []byte) (signs int, ok bool) {
 
 func isProse(word []byte) bool {
 	switch string(word) {
-	case "the", "The", "an", "is", "are", "be", "to", "and", "or", "in", "if", "If", "that", "this", "This", "for", "with", "not", "as", "it",
-		"return", "import", "def", "class", "raise", "func", "var", "const", "let", "elif", "while", "assert":
+	case "the", "The", "an", "is", "are", "be", "to", "and", "or", "in", "if", "If", "that", "this", "This", "for", "with",
+		"not", "as", "it", "return", "import", "def", "class", "raise", "func", "var", "const", "let", "elif", "while", "assert":
 		return true
 	default:
 		return false

@@ -89,36 +89,39 @@ var vocabulary = sync.OnceValue(func() map[string]term {
 	add(password, alone, "contraseña mdp motdepasse wachtwoord hasło haslo lösenord пароль 密码 パスワード 비밀번호 pincode")
 	add(password|vague, alone, "pass")
 	add(key|vague, alone, "key keys")
-	add(card, atEnd, "card cards cardnumber cardno cardnum creditcard debitcard ccnum ccnumber ccn cc pan primaryaccount "+
-		"kreditkarte kartennummer kreditkartennummer carte tarjeta cartão cartao 卡号 カード番号 карты")
+	add(card, atEnd, `card cards cardnumber cardno cardnum creditcard debitcard ccnum ccnumber ccn cc pan primaryaccount
+		kreditkarte kartennummer kreditkartennummer carte tarjeta cartão cartao 卡号 カード番号 карты`)
 	add(cardCode, atEnd, "cvv cvc cardsecuritycode")
 	add(ssn, anywhere, "ssn ssns socialsecurity socialsecuritynumber socsec")
-	add(nationalID, anywhere, "nationalid nationalidentity nationalidentification nationalinsurance socialinsurance taxid "+
-		"taxpayerid taxpayer taxidentification cpf pesel personnummer aadhaar aadhar codicefiscale steuerid curp nino bsn dni nric "+
-		"sozialversicherungsnummer burgerservicenummer sécuritésociale securitesociale 身份证 身份证号 身份证号码 マイナンバー снилс инн 주민등록번호")
-	add(nationalID, atEnd, "idcard identitycard idnumber identitynumber identificationnumber personalid personalnumber citizenid residentid "+
-		"governmentid govid govtid natid taxnumber taxcode fiscalcode taxfile tfn nin nif nie nir nhs itin tin sin rut cedula cédula "+
-		"driverslicense driverlicense drivinglicence driverslicence")
-	add(passport, anywhere, "passport passports passportnumber passportno passnummer reisepass passeport pasaporte passaporte "+
-		"passaporto paspoort paszport паспорт 护照 护照号 护照号码")
-	add(account, atEnd, "accountnumber accountno accountnum accountnr accountnbr acctnumber acctno acctnum acctnbr accno accnum accnumber "+
-		"acno bankaccount bankacct checkingaccount savingsaccount bban clabe kontonummer kontonr rekeningnummer numérodecompte "+
-		"numerodecuenta númerodecuenta 账号 口座番号")
+	add(nationalID, anywhere, `nationalid nationalidentity nationalidentification nationalinsurance socialinsurance taxid
+		taxpayerid taxpayer taxidentification cpf pesel personnummer aadhaar aadhar codicefiscale steuerid
+		curp nino bsn dni nric sozialversicherungsnummer burgerservicenummer sécuritésociale securitesociale
+		身份证 身份证号 身份证号码 マイナンバー снилс инн 주민등록번호`)
+	add(nationalID, atEnd, `idcard identitycard idnumber identitynumber identificationnumber personalid personalnumber citizenid
+		residentid governmentid govid govtid natid taxnumber taxcode fiscalcode taxfile tfn nin nif nie nir
+		nhs itin tin sin rut cedula cédula driverslicense driverlicense drivinglicence driverslicence`)
+	add(passport, anywhere, `passport passports passportnumber passportno passnummer reisepass passeport pasaporte passaporte
+		passaporto paspoort paszport паспорт 护照 护照号 护照号码`)
+	add(account, atEnd, `accountnumber accountno accountnum accountnr accountnbr acctnumber acctno acctnum acctnbr accno
+		accnum accnumber acno bankaccount bankacct checkingaccount savingsaccount bban clabe kontonummer
+		kontonr rekeningnummer numérodecompte numerodecuenta númerodecuenta 账号 口座番号`)
 	add(account|vague, atEnd, "account acct konto compte cuenta conta")
 	add(iban, anywhere, "iban")
 	add(routing, atEnd, "routing aba")
-	add(phone, atEnd, "phone phones phonenumber telephone tel mobile cellphone fax msisdn telefon telefonnummer téléphone teléfono "+
-		"telefono telefone telefoon celular handy contactnumber contactno cellnumber телефон 电话 手机 手机号 電話番号")
-	add(name, atEnd, "firstname lastname fullname surname givenname familyname middlename maidenname legalname forename fname lname "+
-		"customername clientname employeename patientname personname studentname contactname membername holdername cardholder "+
-		"accountholder nameoncard vorname nachname prénom prenom apellido apellidos cognome sobrenome achternaam voornaam nazwisko "+
-		"фио фамилия 姓名 氏名")
+	add(phone, atEnd, `phone phones phonenumber telephone tel mobile cellphone fax msisdn telefon telefonnummer téléphone
+		teléfono telefono telefone telefoon celular handy contactnumber contactno cellnumber телефон 电话 手机
+		手机号 電話番号`)
+	add(name, atEnd, `firstname lastname fullname surname givenname familyname middlename maidenname legalname forename
+		fname lname customername clientname employeename patientname personname studentname contactname
+		membername holdername cardholder accountholder nameoncard vorname nachname prénom prenom apellido
+		apellidos cognome sobrenome achternaam voornaam nazwisko фио фамилия 姓名 氏名`)
 	add(name|vague, alone, "name names customer employee patient person nom nombre nome naam имя")
-	add(address, atEnd, "street streetaddress homeaddress postaladdress mailingaddress billingaddress shippingaddress deliveryaddress "+
-		"addressline straße strasse anschrift dirección direccion endereço endereco indirizzo адрес 地址 住所")
-	add(address|vague, atEnd, "address addr adresse adres")
-	add(birthDate, atEnd, "dob birthdate birthday dateofbirth born birth birthdt geburtsdatum geburtstag naissance nacimiento "+
-		"nascimento nascita geboortedatum рождения 出生日期 生年月日")
+	add(address, atEnd, `street streetaddress homeaddress postaladdress mailingaddress billingaddress shippingaddress
+		deliveryaddress addressline straße strasse anschrift dirección direccion endereço endereco indirizzo
+		адрес 地址 住所`)
+	add(address|vague, atEnd, "address addr adresse adres") //nolint:misspell // The last is Dutch and Polish.
+	add(birthDate, atEnd, `dob birthdate birthday dateofbirth born birth birthdt geburtsdatum geburtstag naissance nacimiento
+		nascimento nascita geboortedatum рождения 出生日期 生年月日`)
 	add(aboutPeople, atEnd, "age gender sex email mail salary city zip zipcode postcode")
 	add(aboutLogins, atEnd, "user username login userid host hostname url site website")
 	add(aboutThings, alone, "description type version size default ready path image command required meaning license summary")

@@ -79,7 +79,8 @@ func (s *series) add(l *line, value span) {
 	}
 	if kinds != 0 {
 		raw := l.raw(value)
-		s.values = append(s.values, seriesValue{l.in.base + int64(raw.from), l.in.base + int64(raw.to), kinds, ssn.match(text, sure) != ssn})
+		foreign := ssn.match(text, sure) != ssn
+		s.values = append(s.values, seriesValue{l.in.base + int64(raw.from), l.in.base + int64(raw.to), kinds, foreign})
 	}
 }
 

@@ -83,8 +83,12 @@ func (r *stringReader) skipToString(text []byte) {
 func (r *stringReader) readRow(in *input) bool {
 	text := in.text
 	end := r.pos
-	for end < len(text) && end-r.pos < maxLine && text[end] != r.quote && text[end] != '\n' && (text[end] != '\\' || at(text, end+1) != 'n') {
-		if end++; text[end-1] == '\\' {
+	for ; end < len(text) && end-r.pos < maxLine; end++ {
+		b := text[end]
+		if b == r.quote || b == '\n' || b == '\\' && at(text, end+1) == 'n' {
+			break
+		}
+		if b == '\\' {
 			end++
 		}
 	}

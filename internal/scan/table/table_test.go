@@ -103,7 +103,7 @@ func mark(text string, cells []Cell) string {
 func checkCuts(tb testing.TB, text string, next func() int) {
 	tb.Helper()
 	if whole, cut := read(tb, text, atOnce), read(tb, text, next); !slices.Equal(whole, cut) {
-		tb.Fatalf("whole: %.2000q %v\n  cut: %.2000q %v", mark(text, whole), whole[:min(len(whole), 20)], mark(text, cut), cut[:min(len(cut), 20)])
+		tb.Fatalf("whole: %.2000q\n  cut: %.2000q", mark(text, whole), mark(text, cut))
 	}
 }
 
@@ -146,7 +146,7 @@ func TestLabels(t *testing.T) {
 
 // mutated splices and damages examples.
 func mutated(r *rand.Rand, texts []string) string {
-	signs := []string{`"`, "'", ",", "\n", "\r", "|", " ", "  ", "\t", `\`, `\n`, "[", "]", "{", "(", ")", "<", ">", ": ", "\x1b[1m", "│", "ssn", ";"}
+	signs := append(strings.Split("\"',;|│ \t\r\n\\[]{()<>", ""), "  ", `\n`, ": ", "\x1b[1m", "ssn")
 	text := texts[r.IntN(len(texts))]
 	for range r.IntN(6) {
 		pos, other := r.IntN(len(text)+1), texts[r.IntN(len(texts))]

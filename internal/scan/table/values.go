@@ -83,7 +83,7 @@ func (k Kind) holds(value []byte, t trust) bool {
 	case name, name | vague:
 		return (t >= sure || k == name) && isName(value, c, k == name && t >= sure)
 	case address:
-		return (t >= sure || c.digits > 0 && c.upper+c.wide > 0) && c.signs*3 < len(value) && (c.spaces > 0 || c.wide > 0) && c.lower+c.upper+c.wide > 2 && !(c.signs > 0 && isNotStreet(value))
+		return (t >= sure || c.digits > 0 && c.upper+c.wide > 0) && isStreet(value, c)
 	case address | vague:
 		return t >= sure && address.holds(value, doubtful)
 	case birthDate:
@@ -127,7 +127,8 @@ func countOf(value []byte) (c census) {
 
 // isNumber reports whether a value could identify something: it is not a date, an amount, a hash or a sentence.
 func isNumber(value []byte, c census) bool {
-	if len(value) > 48 || c.lower > 4 || c.lower > 1 && c.spaces > 0 && isLetter(value[0]) || c.wide > 12 || c.upper > 20 || value[0] == '-' || value[0] == '(' {
+	words := c.lower > 4 || c.lower > 1 && c.spaces > 0 && isLetter(value[0]) || c.wide > 12 || c.upper > 20
+	if len(value) > 48 || words || value[0] == '-' || value[0] == '(' {
 		return false
 	}
 	if c.spaces > 1 && bytes.Contains(value, []byte("  ")) || bytes.Contains(value, []byte("//")) {
@@ -148,7 +149,7 @@ func isScrambled(value []byte, c census) bool {
 		return false
 	}
 	mixed := c.changes*5 >= len(value)*2 || c.digits > 0 && len(value) >= 8 && c.changes >= 2
-	return mixed && !isCode(value, c) && !isMeasure(value) && !isLocation(value)
+	return mixed && !isCode(value, c) && !isMeasure(value) && !isLocation(value) && (value[0] != '{' || !isLabelledHash(value))
 }
 
 // isCode reports whether a value reads as names, joined by the signs of an expression.
@@ -159,7 +160,9 @@ func isCode(value []byte, c census) bool {
 	if c.signs == 0 {
 		return c.digits == 0 && isCamelCase(value) || isNumberedName(value) || isLiteral(value)
 	}
-	return isExpression(value) && (c.upper*4 < len(value) || c.lower == 0 || c.changes*5 < len(value)*2 || c.digits == 0 && c.changes*2 < len(value))
+	oneCase := c.upper*4 < len(value) || c.lower == 0
+	longRuns := c.changes*5 < len(value)*2 || c.digits == 0 && c.changes*2 < len(value)
+	return (oneCase || longRuns) && isExpression(value)
 }
 
 // hasWord reports whether a value has four letters in a row, of which only the first may be a capital.
@@ -193,6 +196,11 @@ func isKey(value []byte, c census, t trust) bool {
 	}
 	hex := c.upper*c.lower == 0 && len(bytes.Trim(value, "0123456789abcdefABCDEF-")) == 0
 	return c.changes*4 >= len(value) && isToken(value) && (hex || c.changes*3 >= len(value) && !isCode(value, c)) && !isLiteral(value)
+}
+
+func isStreet(value []byte, c census) bool {
+	words := c.lower+c.upper+c.wide > 2 && (c.spaces > 0 || c.wide > 0)
+	return words && c.signs*3 < len(value) && (c.signs == 0 || !isNotStreet(value))
 }
 
 // isName takes a single word only under a label that can mean nothing else.
@@ -237,21 +245,24 @@ func isAbsent(value []byte) bool {
 var absentWords = sync.OnceValue(func() map[string]bool {
 	words := map[string]bool{}
 	for word := range strings.FieldsSeq(`null none nil na nan nat n/a true false yes no undefined unknown empty unset hidden masked redacted
-		required optional str string text object varchar char double blob bytes i32 i64 u64 f64 int32 int64 float64 pass passwd password secret fail`) {
+		required optional str string text object varchar char double blob bytes i32 i64 u64 f64 int32 int64 float64
+		pass passwd password secret fail`) {
 		words[word] = true
 	}
 	return words
 })
 
 var (
-	isPlaceholder = shape(`^(?:[-*xX.•…?_=#]+|\\N|[<(\[](?:[A-Za-z][a-z_ -]+|[A-Z_ -]+)[>)\]]|\$\{.*\}|\$[A-Z_]+|\{+ ?[\w.]* ?\}+|%s|%\(\w+\)s)$`)
-	isDecimal     = shape(`^-?(?:\d+[.,]0*[1-9]\d*(?:[eE]-\d+)?|\d{1,3}(?:,\d{3})+\.\d\d)$`)
-	hasExponent   = shape(`^\d[.,]\d+[eE]\+?1[1-8]$`)
-	isTime        = shape(`^(?:(?:\d{4}[-/][01]\d[-/][0-3]\d|[0-3]?\d[./][0-3]?\d[./](?:19|20)\d\d)(?:$|[T ]\d)|\d\d?:\d\d(?::\d\d|$))`)
-	isBirthDate   = shape(`^(?:\d{1,4}[-./, ]+\d\d?[-./, ]+\d{1,4}|(?:\d\d?\w{0,2}\.?[ -])?\pL{3,10}\.?[ -](?:\d\d?\w{0,2},? )?\d{2,4})$`)
-	isLocation    = shape(`^(?:[a-z]{2,10}://|(?:~|\.{0,2})/[a-z.][\w.-]*/|[\w.+-]+@[a-z\d.-]+\.[a-z]{2,}$)`)
-	isNotStreet   = shape(`@|://|\b0x|\d\.\d|::`)
-	isToken       = shape(`^[\w+/.~=:|$-]+$`)
+	isPlaceholder = shape(`^(?:[-*xX.•…?_=#]+|\\N|[<(\[](?:[A-Za-z][a-z_ -]+|[A-Z_ -]+)[>)\]]|` +
+		`\$\{.*\}|\$[A-Z_]+|\{+ ?[\w.]* ?\}+|%s|%\(\w+\)s)$`)
+	isDecimal      = shape(`^-?(?:\d+[.,]0*[1-9]\d*(?:[eE]-\d+)?|\d{1,3}(?:,\d{3})+\.\d\d)$`)
+	hasExponent    = shape(`^\d[.,]\d+[eE]\+?1[1-8]$`)
+	isTime         = shape(`^(?:(?:\d{4}[-/][01]\d[-/][0-3]\d|[0-3]?\d[./][0-3]?\d[./](?:19|20)\d\d)(?:$|[T ]\d)|\d\d?:\d\d(?::\d\d|$))`)
+	isBirthDate    = shape(`^(?:\d{1,4}[-./, ]+\d\d?[-./, ]+\d{1,4}|(?:\d\d?\w{0,2}\.?[ -])?\pL{3,10}\.?[ -](?:\d\d?\w{0,2},? )?\d{2,4})$`)
+	isLocation     = shape(`^(?:[a-z]{2,10}://|(?:~|\.{0,2})/[a-z.][\w.-]*/|[\w.+-]+@[a-z\d.-]+\.[a-z]{2,}$)`)
+	isNotStreet    = shape(`@|://|\b0x|\d\.\d|::`)
+	isLabelledHash = shape(`^\{[A-Za-z]{2,8}\d{0,3}\}.{20}`)
+	isToken        = shape(`^[\w+/.~=:|$-]+$`)
 
 	isCamelCase    = shape(`^[A-Z]{0,5}[a-z]{2,}(?:[A-Z]{1,5}[a-z]{2,})*[A-Z]{0,5}$`)
 	isNumberedName = shape(`^(?:[a-z]{2,}|[A-Z][a-z]{2,})(?:[A-Z][a-z]{2,})*\d{1,3}(?:[A-Z][a-z]{2,})+$`)
