@@ -17,8 +17,8 @@ import (
 	"github.com/sluice-run/sluice/sandboxes"
 )
 
-// shelf is a Remote in memory.
-type shelf struct {
+// memoryRemote is a Remote in memory.
+type memoryRemote struct {
 	mu        sync.Mutex
 	blobs     map[string][]byte
 	manifests map[string][]byte
@@ -27,10 +27,12 @@ type shelf struct {
 	gate chan struct{}
 }
 
-func newShelf() *shelf { return &shelf{blobs: map[string][]byte{}, manifests: map[string][]byte{}} }
+func newMemoryRemote() *memoryRemote {
+	return &memoryRemote{blobs: map[string][]byte{}, manifests: map[string][]byte{}}
+}
 
 // set deletes the key when data is nil.
-func (s *shelf) set(in map[string][]byte, key string, data []byte) error {
+func (s *memoryRemote) set(in map[string][]byte, key string, data []byte) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	in[key] = data
@@ -40,12 +42,12 @@ func (s *shelf) set(in map[string][]byte, key string, data []byte) error {
 	return nil
 }
 
-func (s *shelf) PutBlob(_ context.Context, digest string, content io.Reader) error {
+func (s *memoryRemote) PutBlob(_ context.Context, digest string, content io.Reader) error {
 	data, err := io.ReadAll(content)
 	return errors.Join(err, s.set(s.blobs, digest, data))
 }
 
-func (s *shelf) GetBlob(ctx context.Context, digest string) (io.ReadCloser, error) {
+func (s *memoryRemote) GetBlob(ctx context.Context, digest string) (io.ReadCloser, error) {
 	if s.gate != nil {
 		<-s.gate
 	}
@@ -55,15 +57,15 @@ func (s *shelf) GetBlob(ctx context.Context, digest string) (io.ReadCloser, erro
 	return io.NopCloser(bytes.NewReader(s.blobs[digest])), ctx.Err()
 }
 
-func (s *shelf) DeleteBlob(_ context.Context, digest string) error {
+func (s *memoryRemote) DeleteBlob(_ context.Context, digest string) error {
 	return s.set(s.blobs, digest, nil)
 }
 
-func (s *shelf) SetManifest(_ context.Context, name string, data []byte) error {
+func (s *memoryRemote) SetManifest(_ context.Context, name string, data []byte) error {
 	return s.set(s.manifests, name, data)
 }
 
-func (s *shelf) GetManifest(_ context.Context, name string) ([]byte, error) {
+func (s *memoryRemote) GetManifest(_ context.Context, name string) ([]byte, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.manifests[name] == nil {
@@ -72,18 +74,18 @@ func (s *shelf) GetManifest(_ context.Context, name string) ([]byte, error) {
 	return s.manifests[name], nil
 }
 
-func (s *shelf) DeleteManifest(_ context.Context, name string) error {
+func (s *memoryRemote) DeleteManifest(_ context.Context, name string) error {
 	return s.set(s.manifests, name, nil)
 }
 
-func (s *shelf) Names(context.Context) ([]string, error) {
+func (s *memoryRemote) Names(context.Context) ([]string, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return slices.Collect(maps.Keys(s.manifests)), nil
 }
 
 func TestWorkersShareTemplates(t *testing.T) {
-	shared := newShelf()
+	shared := newMemoryRemote()
 	operator, worker := open(t, t.TempDir(), shared), open(t, t.TempDir(), shared)
 	add(t, operator, "app", shell, "version: 1")
 	if list, err := worker.List(t.Context()); err != nil || len(list) != 1 || shared.downloads != 0 {
@@ -120,7 +122,7 @@ func TestWorkersShareTemplates(t *testing.T) {
 }
 
 func TestADownloadOutlivesItsCaller(t *testing.T) {
-	shared := newShelf()
+	shared := newMemoryRemote()
 	add(t, open(t, t.TempDir(), shared), "app", shell)
 	shared.gate = make(chan struct{})
 	worker := open(t, t.TempDir(), shared)
@@ -137,7 +139,7 @@ func TestADownloadOutlivesItsCaller(t *testing.T) {
 }
 
 func TestDamageIsNoticed(t *testing.T) {
-	shared := newShelf()
+	shared := newMemoryRemote()
 	operator := open(t, t.TempDir(), shared)
 	app, other := add(t, operator, "app", shell), add(t, operator, "other", shell, "more: x")
 	genuine := shared.blobs[app.Blob]

@@ -31,7 +31,7 @@ const (
 	maxObjectSource = 32 << 20
 )
 
-// A Job is one request to examine.
+// A Job is one request to analyse.
 type Job struct {
 	PluginCache *PluginCache
 	Scanner     *scan.Scanner

@@ -87,7 +87,8 @@ export function gatePath(execution, result, records) {
     [counted(result.findings?.length ?? 0, "finding"), hold?.approved_by && `, approved by ${hold.approved_by}`,
       hold?.rejected_by && `, rejected by ${hold.rejected_by}`],
     [execution.backend, result.warm && ", warm", (result.exit_code ?? -1) >= 0 && `, exit code ${result.exit_code}`],
-    execution.ended && `${sum(result.redactions)} ${execution.status === "blocked" ? "masked or blocked" : "masked"}, ${sum(result.reported)} reported`,
+    execution.ended &&
+      `${sum(result.redactions)} ${execution.status === "blocked" ? "masked or blocked" : "masked"}, ${sum(result.reported)} reported`,
   ];
   return h("section", { class: "card path" },
     h("ol", { class: "gates" }, statesOf(execution).map((state, i) => {

@@ -31,7 +31,7 @@ import (
 	"github.com/sluice-run/sluice/sandboxes"
 )
 
-// Config is what the front works with.
+// Config is what the server works with.
 type Config struct {
 	Store    *store.Store
 	Ledger   *audit.Ledger

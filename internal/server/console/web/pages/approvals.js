@@ -41,7 +41,8 @@ function reviewPage({ path: [tenant, id], session, signal }) {
           ["Sent by ", h("strong", {}, held.caller),
             held.user && [" for ", h("strong", {}, held.user)], " in tenant ", h("strong", {}, held.tenant)]),
         Boolean(held.request.session) &&
-          notice("warn", "This is a turn of a session. Its code can use the files, variables and processes that earlier turns left, and those are not shown here."),
+          notice("warn", "This is a turn of a session. " +
+            "Its code can use the files, variables and processes that earlier turns left, and those are not shown here."),
         reasonNotices("hold", held.result.hold?.reasons), reasonNotices("warn", held.result.warnings),
         h("div", { class: "columns" },
           h("div", { class: "stack" }, sourceCards(held.request, held.result.findings ?? []), settingsCard(held.request)),

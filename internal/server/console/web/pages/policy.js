@@ -110,7 +110,8 @@ function draw({ session, path, signal }, { bundle, histories }) {
     editable && draft.base.digest !== bundle.digest &&
       notice("warn", `The live policy has changed since this draft began from ${short(draft.base.digest)}.`),
     editable && revisions[0]?.comment === "from the policy folder" &&
-      notice("plain", "The live policy came from the server's policy folder. An edit there, or a restart, replaces what is published here."),
+      notice("plain", "The live policy came from the server's policy folder. " +
+        "An edit there, or a restart, replaces what is published here."),
     shadowNotice(histories.shadow?.[0], admin, reload),
     editable ? h("div", { class: "columns" }, element, trialsCard(draft, goTo, signal)) : element,
     historyCard(revisions, admin, reload),

@@ -47,7 +47,8 @@ export async function publishDialog(draft, { goTo, done }) {
     };
     fill(body,
       patches.digest !== draft.base.digest &&
-        notice("bad", `The live policy is ${short(patches.digest)}, and this draft began from ${short(draft.base.digest)}. Publishing undoes what they differ in, as the changes below show.`),
+        notice("bad", `The live policy is ${short(patches.digest)}, and this draft began from ${short(draft.base.digest)}. ` +
+          "Publishing undoes what they differ in, as the changes below show."),
       report, h("h3", {}, "Changes to the live policy"), diffCards(patches.files),
         h("h3", {}, "Effect on past executions"), replayReport(past),
       h("div", { class: "closing" },
