@@ -190,7 +190,8 @@ func (st *stream) search(f *finder, how ending, checkpoint bool) error {
 		return later || h.from < consumed
 	})
 	slices.SortFunc(hits, f.order)
-	for _, h := range st.withoutChance(f.plan, hits) {
+	hits = f.withoutKnownSecrets(st.withoutChance(f.plan, hits))
+	for _, h := range hits {
 		if err := st.judge(f.plan, h, forced && h.to == len(text)); err != nil || st.blocked {
 			return err
 		}

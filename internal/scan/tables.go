@@ -40,6 +40,22 @@ func (st *stream) withCells(f *finder, text []byte, hits []hit, final bool) ([]h
 	return hits, nil
 }
 
+// withoutKnownSecrets drops, from hits that are in order, each secret in a cell that a rule has found too.
+// The rule's class says more, and policy may allow it, as it does a preview's JWT under "token".
+func (p *plan) withoutKnownSecrets(hits []hit) []hit {
+	known := hit{from: -1}
+	return slices.DeleteFunc(hits, func(h hit) bool {
+		if p.rules[h.rule].Category != Secret {
+			return false
+		}
+		if p.firstColumn == 0 || h.rule < p.firstColumn {
+			known = h
+			return false
+		}
+		return known.from == h.from && known.to >= h.to
+	})
+}
+
 // withoutChance drops, from hits that are in order, the numbers that fail their checksum and those that pass it by chance.
 func (st *stream) withoutChance(p *plan, hits []hit) []hit {
 	last := hit{rule: undecided}

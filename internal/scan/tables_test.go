@@ -68,6 +68,21 @@ Ana Silva,12 High St,1980-01-31,5550142,536221847,12345678901,X1234567,00123456,
 	}
 }
 
+func TestASecretInACellKeepsItsOwnClass(t *testing.T) {
+	g := seeded(1)
+	o := byClass(map[string]Action{"jwt": Allow, "cookie": Allow, "csrf-token": Allow})
+	for _, text := range []string{
+		`{"token": "` + g.jwt() + `"}`,
+		`[{"access_token":"` + g.jwt() + `"}]`,
+		"user,token\nana," + g.jwt() + "\n",
+		`{"csrf_token": "` + g.like(`[a-zA-Z0-9]{32}`) + `", "authenticity_token": "` + g.like(`[a-zA-Z0-9]{32}`) + `"}`,
+	} {
+		if step := scanAll(t, standard, text, o); string(step.Out) != text || len(step.Findings) == 0 {
+			t.Errorf("%q became %q, with %v", text, step.Out, step.Findings)
+		}
+	}
+}
+
 func TestMaskedTablesKeepTheirStructure(t *testing.T) {
 	t.Parallel()
 	for seed := range uint64(rounds(40)) {
