@@ -12,14 +12,11 @@ import (
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
-// Work queues keep their state on disk. In memory they would save a request 1 to 2 ms, but after a restart
-// a queue would begin again at the oldest entry kept, and new work would wait behind days of old.
-
 const (
 	// maxFailures is how often one worker fails on an execution before it gives up.
 	maxFailures = 5
 	// maxDeliveries stops an execution that kills each worker that takes it.
-	// It leaves room for hand-backs and for [Later], which count as deliveries.
+	// It leaves room for work that a stopping worker returns to the queue, and for [Later]. Both count as deliveries.
 	maxDeliveries = 200
 )
 
@@ -52,7 +49,7 @@ func (r *runner) deliver(msg jetstream.Msg) {
 	}
 }
 
-// keepLease tells the server that work goes on, until the result is called.
+// keepLease tells the server that work goes on, until the returned function is called.
 func (r *runner) keepLease(msg jetstream.Msg) context.CancelFunc {
 	ctx, stop := context.WithCancel(context.Background())
 	go func() {

@@ -79,6 +79,8 @@ func consumerName(step, tenant string) string { return step + "_" + tenant }
 
 func (r *runner) serve(ctx context.Context, tenant string) {
 	for ctx.Err() == nil {
+		// A queue keeps its state on disk. Memory would save a request 1 to 2 ms, but after
+		// a restart the queue would begin again at the oldest entry, ahead of all new work.
 		queue, err := r.journal.stream.CreateOrUpdateConsumer(ctx, jetstream.ConsumerConfig{
 			Durable:       consumerName(r.Step, tenant),
 			FilterSubject: EntrySubject(r.Step, tenant, "*"),

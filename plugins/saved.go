@@ -31,11 +31,15 @@ func (a analysis) asSaved(ctx context.Context, file File, isCommand bool) FileRe
 
 // merge adds what another reading of the same file found.
 func (r *FileReport) merge(other FileReport) {
-	known := map[[2]any]bool{}
+	known := map[Finding]bool{}
 	for _, f := range r.Findings {
-		known[[2]any{f.Rule, f.Line}] = true
+		known[Finding{Rule: f.Rule, Line: f.Line}] = true
 	}
-	r.Findings = append(r.Findings, slices.DeleteFunc(other.Findings, func(f Finding) bool { return known[[2]any{f.Rule, f.Line}] })...)
+	for _, f := range other.Findings {
+		if !known[Finding{Rule: f.Rule, Line: f.Line}] {
+			r.Findings = append(r.Findings, f)
+		}
+	}
 	r.Capabilities = append(r.Capabilities, other.Capabilities...)
 	r.Imports = append(r.Imports, slices.DeleteFunc(other.Imports, func(i Import) bool { return slices.Contains(r.Imports, i) })...)
 	r.Packages = append(r.Packages, slices.DeleteFunc(other.Packages, func(p Package) bool { return slices.Contains(r.Packages, p) })...)

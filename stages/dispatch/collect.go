@@ -39,7 +39,7 @@ func (r *run) collect(ctx context.Context) error {
 		}
 	}
 	if pr := repo.GetPullRequest(); pr != nil && r.exit.Code == 0 && ctx.Err() == nil {
-		url, err := r.session.PullRequest(ctx, egress.PullRequest{Repository: repo.Url, Title: pr.Title, Body: pr.Body, Base: pr.Base, Draft: pr.Draft})
+		url, err := r.gateway.PullRequest(ctx, egress.PullRequest{Repository: repo.Url, Title: pr.Title, Body: pr.Body, Base: pr.Base, Draft: pr.Draft})
 		if err != nil && !errors.As(err, new(*refusal.Error)) { // A refusal is among the reasons already.
 			return err
 		}

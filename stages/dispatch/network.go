@@ -74,7 +74,7 @@ func (n *network) follow(life context.Context, r *run, inherited int) error {
 	r.calls.inherit(n.calls)
 	n.turn.Store(&exec)
 	n.calls = r.calls
-	if r.session = n.gateway.Load(); r.session != nil && n.terms != nil {
+	if r.gateway = n.gateway.Load(); r.gateway != nil && n.terms != nil {
 		return nil
 	}
 	gateway, err := r.Gateway.Open(n.open, egress.Execution{
@@ -94,7 +94,7 @@ func (n *network) follow(life context.Context, r *run, inherited int) error {
 		return err
 	}
 	n.gateway.Store(gateway)
-	r.session, n.terms = gateway, &sluicev1.Result{PolicyRevision: r.x.Result.PolicyRevision, Caller: r.x.Result.Caller, Grant: r.x.Result.Grant}
+	r.gateway, n.terms = gateway, &sluicev1.Result{PolicyRevision: r.x.Result.PolicyRevision, Caller: r.x.Result.Caller, Grant: r.x.Result.Grant}
 	state.Authority, err = gateway.Authority()
 	return err
 }

@@ -31,7 +31,8 @@ type run struct {
 
 	dlp     *release.Client
 	calls   *calls
-	session *egress.Session
+	// gateway is the run's state in the egress gateway.
+	gateway *egress.Session
 	box     sandboxes.Sandbox
 	// meter is nil if the program is all that will run.
 	meter *meter
@@ -48,7 +49,7 @@ const sideTimeout = 10 * time.Minute
 var errCanceled = errors.New("canceled by the caller")
 
 func (r *run) execute(worker context.Context, key []byte) error {
-	// Halting stops the program. Scanning and recording go on after it, under worker.
+	// Halting cancels ctx, which stops the program. Scanning and recording use the worker's context, and go on.
 	ctx, halt := context.WithCancelCause(worker)
 	defer halt(nil)
 	retrying := r.x.Step == pipeline.StepRunning
@@ -62,9 +63,10 @@ func (r *run) execute(worker context.Context, key []byte) error {
 		}
 		r.x.Attempt--
 		r.Log.Warn("a sandbox did not start", "tenant", r.x.Tenant, "id", r.x.ID(), "error", err)
-		return r.Health.NotStarted(r.x, err, r.session == nil)
+		safeToShow := r.gateway == nil // The gateway's own errors name nothing of the operator's.
+		return r.Health.NotStarted(r.x, err, safeToShow)
 	}
-	defer r.session.Close()
+	defer r.gateway.Close()
 
 	unwatch, err := r.claim(ctx, halt)
 	if err != nil {
@@ -73,7 +75,7 @@ func (r *run) execute(worker context.Context, key []byte) error {
 	defer unwatch()
 
 	err = r.work(ctx, worker)
-	_ = r.session.Close() // It records its own failures, and every call has been recorded once it returns.
+	_ = r.gateway.Close() // It records its own failures, and every call has been recorded once it returns.
 	return r.finish(context.WithoutCancel(worker), cmp.Or(context.Cause(ctx), err))
 }
 
@@ -96,14 +98,14 @@ func (r *run) work(ctx, worker context.Context) error {
 // start opens the gateway and gets a sandbox. No code has run if it fails.
 func (r *run) start(ctx context.Context) (err error) {
 	grant := r.x.Result.Grant
-	if r.session, err = r.Gateway.Open(ctx, r.calls.execution()); err != nil {
+	if r.gateway, err = r.Gateway.Open(ctx, r.calls.execution()); err != nil {
 		return err
 	}
 	starting, cancel := context.WithTimeout(ctx, sideTimeout)
 	defer cancel()
-	spec := specOf(r.request, grant, r.session.Serve, grant.Timeout.AsDuration()+2*sideTimeout, r.Backend.Info())
+	spec := specOf(r.request, grant, r.gateway.Serve, grant.Timeout.AsDuration()+2*sideTimeout, r.Backend.Info())
 	if r.box, err = r.Health.Start(starting, r.Backend, spec); err != nil {
-		return errors.Join(err, r.session.Close())
+		return errors.Join(err, r.gateway.Close())
 	}
 	if r.request.Repo != nil || len(r.request.Packages) > 0 {
 		r.meter = newMeter(r.box)
@@ -146,7 +148,7 @@ func (r *run) claim(ctx context.Context, halt func(error)) (unwatch func(), err 
 		return nil, err
 	}
 	x.Result.Usage = cmp.Or(x.Result.Usage, new(sluicev1.Usage))
-	go func() { // In case the connection was down when the news came.
+	go func() { // In case the connection was down when the journal announced a change.
 		for tick := time.Tick(5 * time.Second); ; {
 			select {
 			case <-ctx.Done():
@@ -165,7 +167,7 @@ func (r *run) claim(ctx context.Context, halt func(error)) (unwatch func(), err 
 func (r *run) prepare(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, sideTimeout)
 	defer cancel()
-	for _, file := range r.session.Files() {
+	for _, file := range r.gateway.Files() {
 		if r.live != nil && bytes.Equal(r.live.network.written[file.Path], file.Content) {
 			continue
 		}
@@ -181,10 +183,10 @@ func (r *run) prepare(ctx context.Context) error {
 	}
 	// Packages come before the files, which no installer can then read or change.
 	if packages := r.request.Packages; len(packages) > 0 {
-		if installer := request.Installer(r.request.Language); !r.session.HasIndex(installer) {
+		if installer := request.Installer(r.request.Language); !r.gateway.HasIndex(installer) {
 			return deny("packages", "this server has no %s index: the operator sets packages.%[1]s.url in the configuration", installer)
 		}
-		if err := workspace.Install(ctx, r.box, r.session.Env(), r.request.Language, packages); err != nil {
+		if err := workspace.Install(ctx, r.box, r.gateway.Env(), r.request.Language, packages); err != nil {
 			return err
 		}
 	}
@@ -198,7 +200,7 @@ func (r *run) checkOut(ctx context.Context) error {
 		return nil
 	}
 	if has.Repository != repo.Url {
-		commit, err := workspace.Checkout(ctx, r.box, r.session.Env(), workspace.Repo{URL: repo.Url, Ref: repo.Ref, Push: repo.Push, Depth: int(repo.Depth)})
+		commit, err := workspace.Checkout(ctx, r.box, r.gateway.Env(), workspace.Repo{URL: repo.Url, Ref: repo.Ref, Push: repo.Push, Depth: int(repo.Depth)})
 		if err != nil {
 			return err
 		}
@@ -229,7 +231,7 @@ func (r *run) program(ctx, worker context.Context) error {
 	}
 	output := r.dlp.NewOutput(worker, result.Grant.OutputBytes, r.state())
 	command := sandboxes.Command{
-		Args: slices.Concat(r.request.Command, r.request.Args), Env: r.session.Env(),
+		Args: slices.Concat(r.request.Command, r.request.Args), Env: r.gateway.Env(),
 		Stdout: output.Stdout(), Stderr: output.Stderr(), Timeout: result.Grant.Timeout.AsDuration(),
 	}
 	command.SkippedStdout, command.SkippedStderr = output.Skipped()

@@ -134,7 +134,7 @@ func (r *run) turn(worker context.Context) error {
 	if err == nil && r.request.Snapshot != "" {
 		err = r.snapshot(ctx)
 	}
-	if r.session != nil && r.session.Settle(settleWait) {
+	if r.gateway != nil && r.gateway.Settle(settleWait) {
 		r.calls.noteTunnel()
 	}
 	if errors.Is(err, sandboxes.ErrLost) {
@@ -156,7 +156,7 @@ func (r *run) enter(ctx context.Context) error {
 	if err := h.network.follow(h.life, r, len(h.secrets)); err != nil {
 		return sessions.Refuse(sluicev1.Status_STATUS_ERROR, "unavailable", "the code did not start: %.1000v", err)
 	}
-	secrets, given := slices.Clone(h.secrets), r.session.Variables()
+	secrets, given := slices.Clone(h.secrets), r.gateway.Variables()
 	for name, value := range given {
 		if !slices.Contains(secrets, name) {
 			secrets = append(secrets, name)

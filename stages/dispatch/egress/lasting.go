@@ -20,7 +20,7 @@ func (s *Session) Renew() {
 	s.downloads = nil
 }
 
-// track counts a call as under way until the result is called.
+// track counts a call as under way until the returned function is called.
 func (s *Session) track() (ended func()) {
 	recent := s.recent.Load()
 	recent.Add(1)

@@ -24,8 +24,8 @@ func cellSet(line *unit) string {
 	return strings.Join(all, "\n")
 }
 
-// unmatchReordered gives up on the rows of a table whose header has the same names
-// in another order. A row with two markers looks the same whether or not they moved with it.
+// unmatchReordered leaves a table's rows unmatched, so that the write is refused, if its
+// columns were reordered. Swapping two masked cells does not change the text of their row.
 func unmatchReordered(old, edited []*unit) {
 	written := map[string][]string{}
 	for _, line := range unmatched(edited) {
@@ -45,8 +45,8 @@ func unmatchReordered(old, edited []*unit) {
 	}
 }
 
-// unmatchSplitQuotes gives up on the quotes that masking put around text of several lines,
-// if the line of one was edited. Taking out only the other would break the document.
+// unmatchSplitQuotes is for quotes that masking put around text of several lines. If the line
+// with one quote was edited, both lines are left unmatched, since removing one quote would break the document.
 func unmatchSplitQuotes(old []*unit) {
 	split := slices.DeleteFunc(slices.Clone(old), func(line *unit) bool { return line.quotes%2 == 0 })
 	if len(unmatched(split)) > 0 {

@@ -9,8 +9,7 @@ import (
 	sluice "github.com/sluice-run/sluice/clients/go"
 )
 
-// addSandboxFlags adds the flags of `run` that say how a session opens and whom it is for, and also those named in
-// the call.
+// addSandboxFlags adds the flags of `run` that say how a session opens and whom it is for, and those named in more.
 func (f *requestFlags) addSandboxFlags(flags *pflag.FlagSet, more ...string) {
 	all := pflag.NewFlagSet("", pflag.ContinueOnError)
 	f.addFlags(all)
