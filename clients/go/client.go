@@ -110,7 +110,8 @@ func (c *Client) poll(ctx context.Context, id string) (*Result, error) {
 			return result, err
 		}
 		if time.Now().After(giveUp) {
-			return result, fmt.Errorf("execution %s may still finish, but Sluice has stopped answering: %v", id, err) //nolint:errorlint // Callers must not take it for one lost reply.
+			return result, fmt.Errorf("execution %s may still finish, but Sluice has stopped answering: %v",
+				id, err) //nolint:errorlint // Callers must not take it for one lost reply.
 		}
 	}
 }
@@ -168,7 +169,8 @@ func (c *Client) call(ctx context.Context, operation string, wait time.Duration,
 	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
 	subject := wire.Subject(c.tenant, operation)
-	msg, err := c.conn.RequestMsgWithContext(ctx, &nats.Msg{Subject: subject, Data: data, Header: nats.Header{"Content-Type": {string(wire.Protobuf)}}})
+	msg, err := c.conn.RequestMsgWithContext(ctx,
+		&nats.Msg{Subject: subject, Data: data, Header: nats.Header{"Content-Type": {string(wire.Protobuf)}}})
 	switch last := c.conn.LastError(); {
 	case errors.Is(err, nats.ErrMaxPayload):
 		return fmt.Errorf("the request is %d bytes, and NATS takes %d: upload large files first: %w", len(data), c.conn.MaxPayload(), err)

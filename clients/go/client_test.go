@@ -38,7 +38,10 @@ func TestClient(t *testing.T) {
 		}
 	})
 	t.Run("a slow reader gets each event once and in order", func(t *testing.T) {
-		request := &sluice.Request{Language: "python", Code: "import time\nfor i in range(300):\n    print('a line', flush=True)\n    time.sleep(0.003)"}
+		request := &sluice.Request{
+			Language: "python",
+			Code:     "import time\nfor i in range(300):\n    print('a line', flush=True)\n    time.sleep(0.003)",
+		}
 		var output bytes.Buffer
 		var last *sluice.Event
 		result, err := client.Stream(ctx, request, func(event *sluice.Event) error {
@@ -67,7 +70,8 @@ func TestClient(t *testing.T) {
 				sofar, err := client.Get(ctx, request.Id)
 				stalled = err == nil && sofar.Stdout != want && !sofar.Status.Final()
 			}
-			if output += string(event.Data); output == want && len(event.Data) > 0 {
+			output += string(event.Data)
+			if output == want && len(event.Data) > 0 {
 				_, err = client.Cancel(ctx, request.Id)
 			}
 			return err
@@ -98,7 +102,8 @@ func TestClient(t *testing.T) {
 		}
 	})
 	t.Run("a source that is cut short is not sealed", func(t *testing.T) {
-		if _, err := client.Upload(ctx, io.MultiReader(strings.NewReader("half"), iotest.ErrReader(io.ErrUnexpectedEOF))); !errors.Is(err, io.ErrUnexpectedEOF) {
+		if _, err := client.Upload(ctx,
+			io.MultiReader(strings.NewReader("half"), iotest.ErrReader(io.ErrUnexpectedEOF))); !errors.Is(err, io.ErrUnexpectedEOF) {
 			t.Error(err)
 		}
 	})

@@ -66,7 +66,9 @@ type follower struct {
 	ended bool
 }
 
-func (c *Client) follow(ctx context.Context, id string, begun bool, each func(*Event) error, wait func(context.Context) (*Result, error)) (*Result, error) {
+func (c *Client) follow(
+	ctx context.Context, id string, begun bool, each func(*Event) error, wait func(context.Context) (*Result, error),
+) (*Result, error) {
 	if id == "" || strings.ContainsAny(id, ".*> \t\r\n") { // It cannot be in a subject, and the server will say why.
 		return wait(ctx)
 	}
@@ -135,7 +137,8 @@ func (f *follower) catchUp(ctx context.Context) error {
 					return err
 				}
 			}
-			if f.next, giveUp = page.Next, time.Now().Add(absence); page.Done || len(page.Events) == 0 {
+			f.next, giveUp = page.Next, time.Now().Add(absence)
+			if page.Done || len(page.Events) == 0 {
 				return nil
 			}
 			continue

@@ -21,7 +21,9 @@ func (c *Client) Upload(ctx context.Context, content io.Reader) (string, error) 
 		n, err := buffer.ReadFrom(io.LimitReader(content, chunkSize))
 		last := n < chunkSize
 		if err == nil {
-			err = c.ask(ctx, "upload", &sluicev1.UploadRequest{Object: stored.Object, Offset: stored.Size, Data: buffer.Bytes(), Last: last}, stored)
+			err = c.ask(ctx, "upload", &sluicev1.UploadRequest{
+				Object: stored.Object, Offset: stored.Size, Data: buffer.Bytes(), Last: last,
+			}, stored)
 		}
 		if err != nil || last {
 			return stored.Object, err

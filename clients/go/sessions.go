@@ -42,7 +42,10 @@ func (c *Client) Session(ctx context.Context, session string) (*sluicev1.Session
 		return nil, err
 	}
 	if session == "" || len(page.Sessions) == 0 {
-		return nil, &Refusal{sluicev1.Status_STATUS_NOT_FOUND, []*sluicev1.Reason{{Stage: "session", Rule: "not-found", Message: "the tenant has no session of that name"}}}
+		return nil, &Refusal{
+			sluicev1.Status_STATUS_NOT_FOUND,
+			[]*sluicev1.Reason{{Stage: "session", Rule: "not-found", Message: "the tenant has no session of that name"}},
+		}
 	}
 	return page.Sessions[0], nil
 }
@@ -53,7 +56,8 @@ func (c *Client) Sessions(ctx context.Context) (all []*sluicev1.Session, err err
 		if err := c.ask(ctx, "sessions", &sluicev1.SessionsRequest{Cursor: page.Cursor}, page); err != nil {
 			return nil, err
 		}
-		if all = append(all, page.Sessions...); page.Cursor == "" {
+		all = append(all, page.Sessions...)
+		if page.Cursor == "" {
 			return all, nil
 		}
 	}
@@ -65,7 +69,8 @@ func (c *Client) Snapshots(ctx context.Context, session string) (all []*sluicev1
 		if err := c.ask(ctx, "snapshots", &sluicev1.SnapshotsRequest{Session: session, Cursor: page.Cursor}, page); err != nil {
 			return nil, err
 		}
-		if all = append(all, page.Snapshots...); page.Cursor == "" {
+		all = append(all, page.Snapshots...)
+		if page.Cursor == "" {
 			return all, nil
 		}
 	}

@@ -58,9 +58,9 @@ func (st *stream) judge(p *plan, h hit, cut bool) error {
 			return nil
 		}
 	}
-	// A random string after a name such as "token" is not a second secret if a rule has said what it is.
-	isNamed := func(s span) bool { return s.category == Secret && s.start == from && s.end == to }
-	if rule.Class == "generic-api-key" && slices.ContainsFunc(st.active, isNamed) {
+	// A JWT after a name such as "token" is not a key as well, so that policy can let an app's login through.
+	isJWT := func(s span) bool { return s.class == "jwt" && s.start == from && s.end == to }
+	if rule.Class == "generic-api-key" && slices.ContainsFunc(st.active, isJWT) {
 		return nil
 	}
 	found := Finding{Class: rule.Class, Category: rule.Category, Offset: from, Length: to - from, Action: Allow}

@@ -52,18 +52,36 @@ type calls struct {
 func newCalls(ctx context.Context, r *run, halt func(error)) *calls {
 	result := r.x.Result
 	return &calls{
-		ctx: context.WithoutCancel(ctx), halt: halt, journal: r.Store.Journal, policy: r.policy, dlp: r.dlp, worker: r.x.Actor,
-		origin: policy.OriginOf(r.x.Entry), claims: policy.NewClaims(result.Id, result.User, result.Labels), grant: result.Grant, cut: func() {},
+		ctx:     context.WithoutCancel(ctx),
+		halt:    halt,
+		journal: r.Store.Journal,
+		policy:  r.policy,
+		dlp:     r.dlp,
+		worker:  r.x.Actor,
+		origin:  policy.OriginOf(r.x.Entry),
+		claims:  policy.NewClaims(result.Id, result.User, result.Labels),
+		grant:   result.Grant,
+		cut:     func() {},
 	}
 }
 
 func (c *calls) execution() egress.Execution {
-	grant := egress.Grant{Secrets: c.grant.Secrets, Packages: c.grant.Packages, MaxBytes: c.grant.EgressBytes, MaxConnections: int(c.grant.Connections)}
+	grant := egress.Grant{
+		Secrets:        c.grant.Secrets,
+		Packages:       c.grant.Packages,
+		MaxBytes:       c.grant.EgressBytes,
+		MaxConnections: int(c.grant.Connections),
+	}
 	for _, host := range c.grant.Hosts {
 		grant.Hosts = append(grant.Hosts, egress.Host{Pattern: host.Host, Inspect: host.Inspect})
 	}
 	for _, repo := range c.grant.Repositories {
-		grant.Repositories = append(grant.Repositories, egress.Repository{URL: repo.Url, PushBranch: repo.Push, PullRequest: repo.PullRequest, Prefix: strings.HasSuffix(repo.Url, "/")})
+		grant.Repositories = append(grant.Repositories, egress.Repository{
+			URL:         repo.Url,
+			PushBranch:  repo.Push,
+			PullRequest: repo.PullRequest,
+			Prefix:      strings.HasSuffix(repo.Url, "/"),
+		})
 	}
 	return egress.Execution{
 		Tenant: c.origin.Tenant, ID: c.claims.ID, Grant: grant, Inspect: c.inspect, Locate: c.locate, Sift: c.dlp.Sift, Record: c.record,
@@ -92,7 +110,9 @@ func (c *calls) inspect(ctx context.Context, destination, path string, content i
 	found, err := c.dlp.Inspect(ctx, destination, place, body)
 	verdict.Refused = len(found.Objections()) > 0
 	for _, detection := range found.Found {
-		verdict.Findings = append(verdict.Findings, egress.Finding{Class: release.Name(detection), Action: detection.Action, Count: int(detection.Count)})
+		verdict.Findings = append(verdict.Findings, egress.Finding{
+			Class: release.Name(detection), Action: detection.Action, Count: int(detection.Count),
+		})
 	}
 	return verdict, err
 }
@@ -109,10 +129,15 @@ func (c *calls) record(record egress.Record) {
 	note := &sluicev1.Note{Kind: "call", Tenant: c.origin.Tenant, Id: c.claims.ID, Actor: c.worker, Outcome: "denied"}
 	if event := record.Credential; event != nil {
 		note.Kind, note.Outcome = "credential", event.Action
-		note.Details = map[string]string{"repository": event.Repository, "permissions": fmt.Sprint(event.Permissions), "expires": event.Expires.UTC().Format(time.RFC3339)}
+		note.Details = map[string]string{
+			"repository":  event.Repository,
+			"permissions": fmt.Sprint(event.Permissions),
+			"expires":     event.Expires.UTC().Format(time.RFC3339),
+		}
 	} else {
 		call := c.scanned(record)
-		if note.Details = details(call); call.Allowed {
+		note.Details = details(call)
+		if call.Allowed {
 			note.Outcome = "allowed"
 		}
 		c.list(call, record)
@@ -132,7 +157,14 @@ func (c *calls) scanned(record egress.Record) *sluicev1.Call {
 		Status: int32(record.Status), BytesSent: record.BytesOut, BytesReceived: record.BytesIn, Uninspected: record.Uninspected,
 	}
 	if ref := record.Call.Ref; ref != (access.Ref{}) {
-		call.Ref = &sluicev1.Ref{Name: text(ref.Name), Old: text(ref.Old), New: text(ref.New), Force: ref.Force, Delete: ref.Delete, Tag: ref.Tag}
+		call.Ref = &sluicev1.Ref{
+			Name:   text(ref.Name),
+			Old:    text(ref.Old),
+			New:    text(ref.New),
+			Force:  ref.Force,
+			Delete: ref.Delete,
+			Tag:    ref.Tag,
+		}
 	}
 	return call
 }
@@ -171,7 +203,8 @@ func (c *calls) list(call *sluicev1.Call, record egress.Record) {
 
 // addReason lists a message once, however often a tool retries.
 func addReason(list []*sluicev1.Reason, rule, message string) []*sluicev1.Reason {
-	if message == "" || len(list) == maxListedReasons || slices.ContainsFunc(list, func(r *sluicev1.Reason) bool { return r.Message == message }) {
+	if message == "" || len(list) == maxListedReasons ||
+		slices.ContainsFunc(list, func(r *sluicev1.Reason) bool { return r.Message == message }) {
 		return list
 	}
 	return append(list, &sluicev1.Reason{Stage: "egress", Rule: rule, Message: message})
@@ -181,7 +214,8 @@ func (c *calls) report(result *sluicev1.Result) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	result.Calls, result.UninspectedEgress = c.listed, c.uninspected
-	result.Reasons, result.Warnings = append(result.Reasons, c.reasons...), append(result.Warnings, c.warnings...)
+	result.Reasons = append(result.Reasons, c.reasons...)
+	result.Warnings = append(result.Warnings, c.warnings...)
 	c.listed, c.reasons, c.warnings, c.uninspected = nil, nil, nil, false
 }
 
@@ -192,7 +226,10 @@ func (c *calls) inherit(before *calls) {
 	}
 	late := new(sluicev1.Result)
 	before.report(late)
-	c.listed, c.reasons, c.warnings, c.uninspected = late.Calls, late.Reasons, late.Warnings, late.UninspectedEgress
+	c.listed = late.Calls
+	c.reasons = late.Reasons
+	c.warnings = late.Warnings
+	c.uninspected = late.UninspectedEgress
 }
 
 // noteTunnel reports a tunnel that is still open, and so has no record yet.

@@ -39,7 +39,9 @@ func (r *run) collect(ctx context.Context) error {
 		}
 	}
 	if pr := repo.GetPullRequest(); pr != nil && r.exit.Code == 0 && ctx.Err() == nil {
-		url, err := r.gateway.PullRequest(ctx, egress.PullRequest{Repository: repo.Url, Title: pr.Title, Body: pr.Body, Base: pr.Base, Draft: pr.Draft})
+		url, err := r.gateway.PullRequest(ctx, egress.PullRequest{
+			Repository: repo.Url, Title: pr.Title, Body: pr.Body, Base: pr.Base, Draft: pr.Draft,
+		})
 		if err != nil && !errors.As(err, new(*refusal.Error)) { // A refusal is among the reasons already.
 			return err
 		}
@@ -75,7 +77,11 @@ func (r *run) artifacts(ctx context.Context) error {
 		return nil
 	})
 	if errors.Is(err, errTooMany) {
-		result.Warnings = append(result.Warnings, &sluicev1.Reason{Stage: stage, Rule: "artifacts", Message: fmt.Sprintf("only the first %d matching files were brought back: pack them in an archive", maxArtifacts)})
+		result.Warnings = append(result.Warnings, &sluicev1.Reason{
+			Stage:   stage,
+			Rule:    "artifacts",
+			Message: fmt.Sprintf("only the first %d matching files were brought back: pack them in an archive", maxArtifacts),
+		})
 		return nil
 	}
 	return err
@@ -122,7 +128,8 @@ func (r *run) release(ctx context.Context, destination string, artifact *sluicev
 	}
 	data, err := io.ReadAll(file.Reader())
 	sum := sha256.Sum256(data)
-	artifact.Sha256, artifact.Content = hex.EncodeToString(sum[:]), &sluicev1.Artifact_Base64{Base64: data}
+	artifact.Sha256 = hex.EncodeToString(sum[:])
+	artifact.Content = &sluicev1.Artifact_Base64{Base64: data}
 	return err
 }
 

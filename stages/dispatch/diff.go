@@ -96,7 +96,8 @@ func (r *run) screenChange(ctx context.Context, file *patch.File) (why string, e
 	header, old, current := surveys[0], surveys[1], surveys[2]
 
 	header.Report(header.Findings)
-	added, removed := screenLines(after, current, "line"), screenLines(before, old, "removed line")
+	added := screenLines(after, current, "line")
+	removed := screenLines(before, old, "removed line")
 	m, replaces := marker.Replacing(marker.Added(before.Text, after.Text), old.Findings, current.Findings)
 	inName := slices.IndexFunc(header.Findings, func(f scan.Finding) bool { return f.Action != scan.Allow })
 	switch {
@@ -182,7 +183,8 @@ type limited struct {
 }
 
 func (l *limited) Write(p []byte) (int, error) {
-	if l.room -= int64(len(p)); l.room < 0 {
+	l.room -= int64(len(p))
+	if l.room < 0 {
 		return 0, errTooLarge
 	}
 	return l.Writer.Write(p)

@@ -87,7 +87,8 @@ func (r *run) restore(ctx context.Context, file *sluicev1.File) ([]byte, error) 
 	buffered := bufio.NewReader(content)
 	mark, _ := buffered.Peek(2) // Reading reports a failure again.
 	isUTF16 := string(mark) == "\xff\xfe" || string(mark) == "\xfe\xff"
-	if content = buffered; isUTF16 {
+	content = buffered
+	if isUTF16 {
 		content = unicode.UTF16(unicode.LittleEndian, unicode.ExpectBOM).NewDecoder().Reader(buffered)
 	}
 	written, hasMarker, err := readMarked(content)
@@ -99,7 +100,8 @@ func (r *run) restore(ctx context.Context, file *sluicev1.File) ([]byte, error) 
 		return nil, err
 	}
 	if len(current) > 0 && max(len(current), len(written)) > maxRestored {
-		return nil, maskedWrite(file.Path, "it has a redaction marker, and values are put back only in files of up to %d MiB", maxRestored>>20)
+		return nil, maskedWrite(file.Path,
+			"it has a redaction marker, and values are put back only in files of up to %d MiB", maxRestored>>20)
 	}
 	text, err := r.putBack(ctx, file.Path, current, written)
 	switch {
@@ -149,7 +151,8 @@ func (r *run) putBack(ctx context.Context, path string, current, written []byte)
 
 func maskedWrite(path, format string, args ...any) error {
 	const advice = "To copy, move or rename what is masked, edit the file inside the sandbox, as with sed"
-	return refusal.New(sluicev1.Status_STATUS_DENIED, "dlp", "masked-write", "%s was not written: %s. %s", path, fmt.Sprintf(format, args...), advice)
+	return refusal.New(sluicev1.Status_STATUS_DENIED, "dlp", "masked-write", "%s was not written: %s. %s",
+		path, fmt.Sprintf(format, args...), advice)
 }
 
 // readMarked returns the start of a text, one byte past maxRestored at most, and whether any of it has a marker.

@@ -43,7 +43,9 @@ func (r *run) finish(ctx context.Context, cause error) error {
 	r.dlp.Report(result)
 	var cpu time.Duration
 	if r.exit != nil {
-		cpu, result.Usage.PeakMemoryBytes, result.Warm = r.exit.CPUTime, r.exit.PeakMemoryBytes, r.exit.Warm
+		cpu = r.exit.CPUTime
+		result.Usage.PeakMemoryBytes = r.exit.PeakMemoryBytes
+		result.Warm = r.exit.Warm
 	}
 	r.Price.Charge(result, time.Since(r.began), max(cpu, r.meter.take()))
 	results.Fit(result, func() bool { return int64(proto.Size(x.Entry)) < r.Store.Conn.MaxPayload()-store.Headroom })
@@ -88,9 +90,11 @@ func (r *run) ending(ctx context.Context, cause error) (sluicev1.Status, *sluice
 	case cause == nil && r.exit.OutOfMemory, errors.As(cause, &step) && step.Exit.OutOfMemory:
 		return sluicev1.Status_STATUS_OUT_OF_MEMORY, outOfMemory
 	case cause == nil && r.exit.TimedOut:
-		return sluicev1.Status_STATUS_TIMEOUT, pipeline.Reason(stage, "timeout", "the program ran for longer than %s: make it faster, or raise timeout", grant.Timeout.AsDuration())
+		return sluicev1.Status_STATUS_TIMEOUT, pipeline.Reason(stage, "timeout",
+			"the program ran for longer than %s: make it faster, or raise timeout", grant.Timeout.AsDuration())
 	case cause == nil:
-		if r.x.Result.ExitCode = int32(r.exit.Code); r.exit.Code != 0 {
+		r.x.Result.ExitCode = int32(r.exit.Code)
+		if r.exit.Code != 0 {
 			return sluicev1.Status_STATUS_FAILED, nil
 		}
 		return sluicev1.Status_STATUS_SUCCEEDED, nil
@@ -99,15 +103,18 @@ func (r *run) ending(ctx context.Context, cause error) (sluicev1.Status, *sluice
 	case errors.Is(cause, errCanceled):
 		return sluicev1.Status_STATUS_CANCELED, nil
 	case errors.Is(cause, release.ErrOutputLimit):
-		return sluicev1.Status_STATUS_OUTPUT_LIMIT, pipeline.Reason(stage, "output", "the program wrote more than %d bytes: print less, or write a file and ask for it in artifacts", grant.OutputBytes)
+		return sluicev1.Status_STATUS_OUTPUT_LIMIT, pipeline.Reason(stage, "output",
+			"the program wrote more than %d bytes: print less, or write a file and ask for it in artifacts", grant.OutputBytes)
 	case step != nil:
 		return sluicev1.Status_STATUS_FAILED, pipeline.Reason(stage, step.Step, "%v: %s", step, r.dlp.Text(ctx, step.Output))
 	case errors.Is(cause, sandboxes.ErrDiskFull):
-		return sluicev1.Status_STATUS_FAILED, pipeline.Reason(stage, "disk", "the files do not fit in the sandbox's %d MB of disk", grant.DiskMb)
+		return sluicev1.Status_STATUS_FAILED, pipeline.Reason(stage, "disk",
+			"the files do not fit in the sandbox's %d MB of disk", grant.DiskMb)
 	case errors.Is(cause, fs.ErrInvalid):
 		return sluicev1.Status_STATUS_FAILED, pipeline.Reason(stage, "files", "%s", r.dlp.Text(ctx, cause.Error()))
 	case errors.Is(cause, context.DeadlineExceeded) && !errors.Is(cause, release.ErrUnavailable):
-		return sluicev1.Status_STATUS_TIMEOUT, pipeline.Reason(stage, "timeout", "preparing the sandbox or collecting its files took longer than %s", sideTimeout)
+		return sluicev1.Status_STATUS_TIMEOUT, pipeline.Reason(stage, "timeout",
+			"preparing the sandbox or collecting its files took longer than %s", sideTimeout)
 	case errors.Is(cause, store.ErrNotFound):
 		return sluicev1.Status_STATUS_ERROR, failover.Erased(stage)
 	}
@@ -115,7 +122,8 @@ func (r *run) ending(ctx context.Context, cause error) (sluicev1.Status, *sluice
 	r.Log.Error("a run was cut short", "tenant", r.x.Tenant, "id", r.x.ID(), "error", r.describe(ctx, cause))
 	switch {
 	case errors.Is(cause, release.ErrUnavailable):
-		return sluicev1.Status_STATUS_ERROR, pipeline.Reason("dlp", "unavailable", "the DLP stage gave no decision, so the run was stopped and the rest of its output withheld")
+		return sluicev1.Status_STATUS_ERROR, pipeline.Reason("dlp", "unavailable",
+			"the DLP stage gave no decision, so the run was stopped and the rest of its output withheld")
 	case errors.Is(cause, errUnrecorded):
 		return sluicev1.Status_STATUS_ERROR, pipeline.Reason(stage, "audit", "an audit record could not be written, so the run was stopped")
 	case errors.Is(cause, sandboxes.ErrUnsupported):

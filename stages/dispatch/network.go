@@ -47,7 +47,14 @@ func (n *network) serve(conn net.Conn) {
 
 // reach is the part of a grant that the gateway enforces.
 func reach(g *sluicev1.Grant) *sluicev1.Grant {
-	return &sluicev1.Grant{Hosts: g.Hosts, Repositories: g.Repositories, Secrets: slices.Sorted(slices.Values(g.Secrets)), Packages: g.Packages, EgressBytes: g.EgressBytes, Connections: g.Connections}
+	return &sluicev1.Grant{
+		Hosts:        g.Hosts,
+		Repositories: g.Repositories,
+		Secrets:      slices.Sorted(slices.Values(g.Secrets)),
+		Packages:     g.Packages,
+		EgressBytes:  g.EgressBytes,
+		Connections:  g.Connections,
+	}
 }
 
 // keeps reports whether the open gateway serves a turn too. One that only moves
@@ -57,7 +64,8 @@ func (n *network) keeps(r *run, inherited int) bool {
 	if n.terms == nil || n.open.Err() != nil || n.terms.PolicyRevision != result.PolicyRevision || n.terms.Caller != result.Caller {
 		return false
 	}
-	asksNothing := !hasProgram(request) && request.Repo == nil && len(request.Network)+len(request.Packages) == 0 && len(request.Secrets) == inherited
+	asksNothing := !hasProgram(request) && request.Repo == nil &&
+		len(request.Network)+len(request.Packages) == 0 && len(request.Secrets) == inherited
 	return asksNothing || proto.Equal(reach(n.terms.Grant), reach(result.Grant))
 }
 
@@ -74,7 +82,8 @@ func (n *network) follow(life context.Context, r *run, inherited int) error {
 	r.calls.inherit(n.calls)
 	n.turn.Store(&exec)
 	n.calls = r.calls
-	if r.gateway = n.gateway.Load(); r.gateway != nil && n.terms != nil {
+	r.gateway = n.gateway.Load()
+	if r.gateway != nil && n.terms != nil {
 		return nil
 	}
 	gateway, err := r.Gateway.Open(n.open, egress.Execution{
@@ -94,7 +103,8 @@ func (n *network) follow(life context.Context, r *run, inherited int) error {
 		return err
 	}
 	n.gateway.Store(gateway)
-	r.gateway, n.terms = gateway, &sluicev1.Result{PolicyRevision: r.x.Result.PolicyRevision, Caller: r.x.Result.Caller, Grant: r.x.Result.Grant}
+	r.gateway = gateway
+	n.terms = &sluicev1.Result{PolicyRevision: r.x.Result.PolicyRevision, Caller: r.x.Result.Caller, Grant: r.x.Result.Grant}
 	state.Authority, err = gateway.Authority()
 	return err
 }
@@ -104,7 +114,8 @@ func (n *network) close() {
 	if gateway := n.gateway.Load(); gateway != nil {
 		_ = gateway.Close() // It records its own failures.
 	}
-	if n.terms = nil; n.cut != nil {
+	n.terms = nil
+	if n.cut != nil {
 		n.cut()
 	}
 }

@@ -20,7 +20,10 @@ const (
 )
 
 // usualTypes need no scan. The sandbox chose any other, letter by letter.
-var usualTypes = []string{"text/plain", "text/html", "text/markdown", "text/latex", "application/json", "image/png", "image/jpeg", "image/svg+xml"}
+var usualTypes = []string{
+	"text/plain", "text/html", "text/markdown", "text/latex", "application/json", "image/png", "image/jpeg",
+	"image/svg+xml",
+}
 
 // cell runs a command as a notebook would, and keeps the rich results for [run.show].
 func (r *run) cell(ctx context.Context, command sandboxes.Command) (sandboxes.Exit, error) {
@@ -46,7 +49,9 @@ func (r *run) show(ctx context.Context) error {
 	}
 	inline := int64(maxInlineTotal)
 	for i, bundle := range r.outcome.Results {
-		display := &sluicev1.Display{Main: bundle.Main, Data: map[string]string{}, Objects: map[string]string{}, Withheld: map[string]string{}}
+		display := &sluicev1.Display{
+			Main: bundle.Main, Data: map[string]string{}, Objects: map[string]string{}, Withheld: map[string]string{},
+		}
 		types := slices.Sorted(maps.Keys(bundle.Data))
 		for _, mediaType := range types[max(len(types)-maxForms, 0):] { // Text sorts last.
 			content := bundle.Data[mediaType]

@@ -29,8 +29,8 @@ type run struct {
 	policy  *policy.Policy
 	began   time.Time
 
-	dlp     *release.Client
-	calls   *calls
+	dlp   *release.Client
+	calls *calls
 	// gateway is the run's state in the egress gateway.
 	gateway *egress.Session
 	box     sandboxes.Sandbox
@@ -114,9 +114,16 @@ func (r *run) start(ctx context.Context) (err error) {
 }
 
 // specOf describes the sandbox of a request, which may be needed for as long as lifetime.
-func specOf(request *sluicev1.Request, grant *sluicev1.Grant, egress func(net.Conn), lifetime time.Duration, backend sandboxes.Info) sandboxes.Spec {
-	spec := sandboxes.Spec{Template: request.Template, Egress: egress, Lifetime: min(lifetime, cmp.Or(backend.MaxLifetime, lifetime)), Limits: sandboxes.Limits{
-		MemoryMB: int(grant.MemoryMb), CPUs: grant.Cpus, Processes: int(grant.Processes), DiskMB: int(grant.DiskMb), AllowSoft: grant.SoftLimits,
+func specOf(
+	request *sluicev1.Request, grant *sluicev1.Grant, egress func(net.Conn), lifetime time.Duration, backend sandboxes.Info,
+) sandboxes.Spec {
+	spec := sandboxes.Spec{Template: request.Template, Egress: egress, Lifetime: min(lifetime,
+		cmp.Or(backend.MaxLifetime, lifetime)), Limits: sandboxes.Limits{
+		MemoryMB:  int(grant.MemoryMb),
+		CPUs:      grant.Cpus,
+		Processes: int(grant.Processes),
+		DiskMB:    int(grant.DiskMb),
+		AllowSoft: grant.SoftLimits,
 	}}
 	if request.Code != "" {
 		spec.Language = request.Language
@@ -200,7 +207,8 @@ func (r *run) checkOut(ctx context.Context) error {
 		return nil
 	}
 	if has.Repository != repo.Url {
-		commit, err := workspace.Checkout(ctx, r.box, r.gateway.Env(), workspace.Repo{URL: repo.Url, Ref: repo.Ref, Push: repo.Push, Depth: int(repo.Depth)})
+		commit, err := workspace.Checkout(ctx, r.box, r.gateway.Env(),
+			workspace.Repo{URL: repo.Url, Ref: repo.Ref, Push: repo.Push, Depth: int(repo.Depth)})
 		if err != nil {
 			return err
 		}

@@ -47,7 +47,9 @@ func Start(ctx context.Context, config Config) (stop func(), err error) {
 	}
 	s := &stage{config, key}
 	// Each run has few requests out at once, so dispatch's slots bound the work here.
-	service, err := rpc.Serve(config.Store.Conn, pipeline.ScanSubject, "dlp", func(msg *nats.Msg) { s.answer(context.WithoutCancel(ctx), msg) })
+	service, err := rpc.Serve(config.Store.Conn, pipeline.ScanSubject, "dlp", func(msg *nats.Msg) {
+		s.answer(context.WithoutCancel(ctx), msg)
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -90,7 +92,11 @@ func (s *stage) release(ctx context.Context, request *innerv1.ScanRequest) (resp
 	if err != nil {
 		return nil, temporary{err}
 	}
-	origin := policy.Origin{Tenant: request.Tenant, Caller: policy.Caller{Name: request.Caller}, Time: time.Unix(0, request.AcceptedUnixNano)}
+	origin := policy.Origin{
+		Tenant: request.Tenant,
+		Caller: policy.Caller{Name: request.Caller},
+		Time:   time.Unix(0, request.AcceptedUnixNano),
+	}
 	decide := compiled.Release(ctx, origin, policy.NewClaims(request.Id, request.User, request.Labels), request.Destination, request.Place)
 	options := scan.Options{Key: s.key, Decide: decide, Whole: request.Whole}
 	if !request.Whole {
@@ -108,7 +114,12 @@ func (s *stage) release(ctx context.Context, request *innerv1.ScanRequest) (resp
 		return nil, err
 	}
 	for _, found := range request.Found {
-		finding := scan.Finding{Class: found.Class, Category: found.Category, Reason: found.Reason, Confidence: scan.Confidence(found.Confidence)}
+		finding := scan.Finding{
+			Class:      found.Class,
+			Category:   found.Category,
+			Reason:     found.Reason,
+			Confidence: scan.Confidence(found.Confidence),
+		}
 		if len(found.Fingerprints) > 0 {
 			finding.Fingerprint = found.Fingerprints[0]
 		}

@@ -13,7 +13,12 @@ func mask(scanner *scan.Scanner, request *innerv1.ScanRequest, options scan.Opti
 		return nil, err
 	}
 	response := &innerv1.ScanResponse{
-		Released: step.Out, Consumed: int64(step.Consumed), Cursor: step.Cursor, Blocked: step.Blocked, Event: request.Event, Afresh: afresh,
+		Released: step.Out,
+		Consumed: int64(step.Consumed),
+		Cursor:   step.Cursor,
+		Blocked:  step.Blocked,
+		Event:    request.Event,
+		Afresh:   afresh,
 	}
 	for _, finding := range step.Findings {
 		if finding.Category != scan.Marker {
@@ -75,7 +80,9 @@ func sift(scanner *scan.Scanner, texts [][]byte) (*innerv1.ScanResponse, error) 
 // A session's stream runs on from turn to turn, so the end of one turn's output
 // could hide a secret at the start of the next, as "x" hides "AKIA…" in
 // "xAKIA…". Such a turn's output is therefore scanned by itself as well.
-func advance(scanner *scan.Scanner, request *innerv1.ScanRequest, options scan.Options) (step scan.Step, afresh *innerv1.ScanPlace, err error) {
+func advance(
+	scanner *scan.Scanner, request *innerv1.ScanRequest, options scan.Options,
+) (step scan.Step, afresh *innerv1.ScanPlace, err error) {
 	switch {
 	case request.Stopped:
 		step, err = scanner.Stop(request.Cursor, request.Data, options)

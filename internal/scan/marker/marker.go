@@ -64,7 +64,8 @@ func Added(before, after []byte) []Marker {
 		oldLines[string(m.Context)] = true
 	}
 	added := slices.DeleteFunc(markers, func(m Marker) bool { return gained[m.Class] <= 0 })
-	if onNewLines := slices.DeleteFunc(slices.Clone(added), func(m Marker) bool { return oldLines[string(m.Context)] }); len(onNewLines) > 0 {
+	onNewLines := slices.DeleteFunc(slices.Clone(added), func(m Marker) bool { return oldLines[string(m.Context)] })
+	if len(onNewLines) > 0 {
 		return onNewLines
 	}
 	return added

@@ -35,24 +35,26 @@ func restore(file, written string) Restored {
 
 func TestRestore(t *testing.T) {
 	for name, c := range map[string]struct{ file, written, want string }{
-		"no change":              {"a=V1\na=V2\n", "a=@\na=@\n", "a=V1\na=V2\n"},
-		"a comment is added":     {"a=V1\na=V2", "# new\na=@\na=@\n# end\n", "# new\na=V1\na=V2\n# end\n"},
-		"indented, with CRLF":    {"if x:\n a=V1\n", "if x:\r\n\t\ta=@\r\n", "if x:\r\n\t\ta=V1\r\n"},
-		"lines change places":    {"a=V1\nb=V2\n", "b=@\na=@\n", "b=V2\na=V1\n"},
-		"a line is deleted":      {"a=V1\nb=V2\n", "b=@\n", "b=V2\n"},
-		"a value is replaced":    {"a=V1\nb=V2\n", "a=env()\nb=@\n", "a=env()\nb=V2\n"},
-		"its line is edited":     {"x\nf(V1, V2)\ny\n", "x\nf(@, @, timeout=3)  # why\ny\n", "x\nf(V1, V2, timeout=3)  # why\ny\n"},
-		"its line is wrapped":    {"f(a=V1, b=V2)\n", "f(\n  a=@,\n  b=@,\n)\n", "f(\n  a=V1,\n  b=V2,\n)\n"},
-		"one of two is edited":   {"[dev]\nk=V1\n[prod]\nk=V2\n", "[dev]\nk=@ # x\n[prod]\nk=@\n", "[dev]\nk=V1 # x\n[prod]\nk=V2\n"},
-		"a section is deleted":   {"[dev]\nk=V1\nd\n[prod]\nk=V2\np\n", "[prod]\nk=@\np\n", "[prod]\nk=V2\np\n"},
-		"sections change places": {"[dev]\nk=V1\nd\n[prod]\nk=V2\np\n", "[prod]\nk=@\np\n[dev]\nk=@\nd\n", "[prod]\nk=V2\np\n[dev]\nk=V1\nd\n"},
-		"equal values":           {"k=V1\nk=V1\nk=V1\n", "k=@\nk=@\n", "k=V1\nk=V1\n"},
-		"a value of many lines":  {"key:\nBEGIN\r\nx\r\nEND\nb\n", "key:\n@\nc\n", "key:\nBEGIN\r\nx\r\nEND\nc\n"},
-		"added quotes":           {"{\n\"a\": N1\n}", "{\n\"z\": 0,\n\"a\": \"@\"\n}", "{\n\"z\": 0,\n\"a\": N1\n}"},
-		"added quotes, edited":   {`{"a":N1,"b":1}`, `{"a": "@", "b": 2}`, `{"a": N1, "b": 2}`},
-		"a list is renamed":      {"T = [V1, V2]\n", "TOKENS = [@, @]\n", "TOKENS = [V1, V2]\n"},
-		"a block is nested":      {"k: |\r\n  BEGIN\r\n  x\r\n  END\r\n", "a:\n  k: |\n    @\n", "a:\n  k: |\n    BEGIN\n    x\n    END\n"},
-		"a mention stays":        {"# shown as @\nk=V1\n", "# is shown as @\nk=@\n", "# is shown as @\nk=V1\n"},
+		"no change":            {"a=V1\na=V2\n", "a=@\na=@\n", "a=V1\na=V2\n"},
+		"a comment is added":   {"a=V1\na=V2", "# new\na=@\na=@\n# end\n", "# new\na=V1\na=V2\n# end\n"},
+		"indented, with CRLF":  {"if x:\n a=V1\n", "if x:\r\n\t\ta=@\r\n", "if x:\r\n\t\ta=V1\r\n"},
+		"lines change places":  {"a=V1\nb=V2\n", "b=@\na=@\n", "b=V2\na=V1\n"},
+		"a line is deleted":    {"a=V1\nb=V2\n", "b=@\n", "b=V2\n"},
+		"a value is replaced":  {"a=V1\nb=V2\n", "a=env()\nb=@\n", "a=env()\nb=V2\n"},
+		"its line is edited":   {"x\nf(V1, V2)\ny\n", "x\nf(@, @, timeout=3)  # why\ny\n", "x\nf(V1, V2, timeout=3)  # why\ny\n"},
+		"its line is wrapped":  {"f(a=V1, b=V2)\n", "f(\n  a=@,\n  b=@,\n)\n", "f(\n  a=V1,\n  b=V2,\n)\n"},
+		"one of two is edited": {"[dev]\nk=V1\n[prod]\nk=V2\n", "[dev]\nk=@ # x\n[prod]\nk=@\n", "[dev]\nk=V1 # x\n[prod]\nk=V2\n"},
+		"a section is deleted": {"[dev]\nk=V1\nd\n[prod]\nk=V2\np\n", "[prod]\nk=@\np\n", "[prod]\nk=V2\np\n"},
+		"sections change places": {
+			"[dev]\nk=V1\nd\n[prod]\nk=V2\np\n", "[prod]\nk=@\np\n[dev]\nk=@\nd\n", "[prod]\nk=V2\np\n[dev]\nk=V1\nd\n",
+		},
+		"equal values":          {"k=V1\nk=V1\nk=V1\n", "k=@\nk=@\n", "k=V1\nk=V1\n"},
+		"a value of many lines": {"key:\nBEGIN\r\nx\r\nEND\nb\n", "key:\n@\nc\n", "key:\nBEGIN\r\nx\r\nEND\nc\n"},
+		"added quotes":          {"{\n\"a\": N1\n}", "{\n\"z\": 0,\n\"a\": \"@\"\n}", "{\n\"z\": 0,\n\"a\": N1\n}"},
+		"added quotes, edited":  {`{"a":N1,"b":1}`, `{"a": "@", "b": 2}`, `{"a": N1, "b": 2}`},
+		"a list is renamed":     {"T = [V1, V2]\n", "TOKENS = [@, @]\n", "TOKENS = [V1, V2]\n"},
+		"a block is nested":     {"k: |\r\n  BEGIN\r\n  x\r\n  END\r\n", "a:\n  k: |\n    @\n", "a:\n  k: |\n    BEGIN\n    x\n    END\n"},
+		"a mention stays":       {"# shown as @\nk=V1\n", "# is shown as @\nk=@\n", "# is shown as @\nk=V1\n"},
 	} {
 		got := restore(c.file, c.written)
 		if string(got.Text) != string(expand(c.want)) || len(got.Unmatched) > 0 {
@@ -108,7 +110,8 @@ func TestRandomEditsNeverMoveAValue(t *testing.T) {
 			block := []string{fmt.Sprintf("def test_%d():", b)}
 			for i := range 1 + random.IntN(4) {
 				forms := []string{"key = V%d%d", "call(V%d%d)", "step(%d, %d)", "pass%.0s%.0s"}
-				block = append(block, fmt.Sprintf(strings.ReplaceAll(forms[random.IntN(len(forms))], "%d", "%s"), fmt.Sprint(b), fmt.Sprint(i)))
+				block = append(block,
+					fmt.Sprintf(strings.ReplaceAll(forms[random.IntN(len(forms))], "%d", "%s"), fmt.Sprint(b), fmt.Sprint(i)))
 			}
 			blocks = append(blocks, block)
 		}
@@ -158,7 +161,8 @@ func FuzzRestore(f *testing.F) {
 }
 
 func TestReplacing(t *testing.T) {
-	one, two := scan.Finding{Class: "password", Fingerprint: "1"}, scan.Finding{Class: "password", Fingerprint: "2"}
+	one := scan.Finding{Class: "password", Fingerprint: "1"}
+	two := scan.Finding{Class: "password", Fingerprint: "2"}
 	for name, c := range map[string]struct {
 		before, after string
 		had, has      []scan.Finding

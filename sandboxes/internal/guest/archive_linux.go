@@ -50,7 +50,8 @@ func (p *packer) record(kind wire.Kind, payload []byte) error {
 }
 
 func (p *packer) begin(name string, stat *unix.Stat_t, target []byte) error {
-	_, err := p.to.Write(wire.Encode(wire.KindEntry, wire.Entry{Name: []byte(name), Mode: stat.Mode, Modified: stat.Mtim.Nano(), Target: target}))
+	_, err := p.to.Write(wire.Encode(wire.KindEntry,
+		wire.Entry{Name: []byte(name), Mode: stat.Mode, Modified: stat.Mtim.Nano(), Target: target}))
 	return err
 }
 
@@ -99,7 +100,8 @@ func (p *packer) file(dir *inode, name, full string) error {
 		p.linked[f.stat.Ino] = full
 	}
 	// Holes count: they would be filled when the file is restored.
-	if p.left -= f.stat.Size; p.left < 0 {
+	p.left -= f.stat.Size
+	if p.left < 0 {
 		return unix.ENOSPC
 	}
 	err = p.begin(name, &f.stat, nil)
@@ -146,7 +148,8 @@ func (u unpacker) folder(dir *inode, depth int) error {
 			return nil
 		}
 		var entry wire.Entry
-		if err != nil || kind != wire.KindEntry || wire.Decode(payload, &entry) != nil || badName(string(entry.Name)) || depth > unix.PathMax/2 {
+		if err != nil || kind != wire.KindEntry || wire.Decode(payload, &entry) != nil ||
+			badName(string(entry.Name)) || depth > unix.PathMax/2 {
 			return wire.ErrMalformed
 		}
 		if err := u.entry(dir, entry, depth); err != nil {

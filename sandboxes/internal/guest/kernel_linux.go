@@ -64,7 +64,10 @@ var kernelKinds = map[string]struct {
 	source []string
 }{
 	wire.Python: {
-		[]string{"-c", `with open(5,"rb") as _:_=_.read()` + "\n" + `exec(compile(globals().pop("_"),"<kernel>","exec"),{"__name__":"sluice"})`},
+		[]string{
+			"-c",
+			`with open(5,"rb") as _:_=_.read()` + "\n" + `exec(compile(globals().pop("_"),"<kernel>","exec"),{"__name__":"sluice"})`,
+		},
 		[]string{pythonKernel},
 	},
 	wire.JavaScript: {
@@ -135,7 +138,8 @@ func (a *agent) runCell(j *job) (err error) {
 		defer os.Remove(input)
 	}
 	k := a.kernels[j.Cell.Kernel]
-	if j.result.Warm = k != nil; k == nil {
+	j.result.Warm = k != nil
+	if k == nil {
 		if k, err = a.startKernel(j); err != nil {
 			return notStarted(j.op, j.Command[0], err, j.result)
 		}
@@ -147,7 +151,8 @@ func (a *agent) runCell(j *job) (err error) {
 	var failed error
 	go func() {
 		defer close(answered)
-		if failed = k.send(requestCell, request); failed == nil {
+		failed = k.send(requestCell, request)
+		if failed == nil {
 			j.result.Code, failed = k.forward(j.op)
 		}
 	}()

@@ -102,7 +102,8 @@ func (o *outlet) drain(pipe *pollFile) {
 		// A background process may never let the pipe run dry.
 		for left := unread(fd); left > 0; {
 			n, _ := o.move(fd)
-			if left -= n; n == 0 {
+			left -= n
+			if n == 0 {
 				break
 			}
 		}
@@ -125,7 +126,8 @@ func (o *outlet) move(fd uintptr) (int, unix.Errno) {
 
 func (o *outlet) deliver(data []byte) {
 	if o.host == nil {
-		if o.backlog = append(o.backlog, data...); len(o.backlog) > 2*maxBacklog {
+		o.backlog = append(o.backlog, data...)
+		if len(o.backlog) > 2*maxBacklog {
 			o.trim()
 		}
 		return
@@ -160,7 +162,8 @@ func (o *outlet) trim() {
 func (o *outlet) attach(host io.Writer) (dropped int) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.host = host; host == nil {
+	o.host = host
+	if host == nil {
 		return 0
 	}
 	o.trim()

@@ -63,7 +63,8 @@ func (r *reaper) reap() {
 		r.usage.maxRSS = max(r.usage.maxRSS, int64(used.Maxrss)<<10) //nolint:unconvert // narrower on 32-bit systems
 		if p := r.known[pid]; p != nil {
 			delete(r.known, pid)
-			if p.code = status.ExitStatus(); status.Signaled() {
+			p.code = status.ExitStatus()
+			if status.Signaled() {
 				p.code = 128 + int(status.Signal())
 			}
 			close(p.done)

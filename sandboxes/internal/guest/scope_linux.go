@@ -37,7 +37,8 @@ func (s scope) kill() {
 			_ = unix.Kill(pid, unix.SIGKILL) // it may just have ended
 		}
 		if slices.ContainsFunc(members, func(pid int) bool { return !slices.Contains(last, pid) }) {
-			if births++; births == 3 {
+			births++
+			if births == 3 {
 				// Something forks as fast as it is killed.
 				signalAll(unix.SIGSTOP)
 				defer signalAll(unix.SIGCONT)

@@ -120,7 +120,8 @@ func mappedFromDisk(pid int) (kB int64) {
 	if unix.Stat(wire.WorkDir, &disk) != nil {
 		return 0
 	}
-	device, onDisk := fmt.Sprintf("%02x:%02x", unix.Major(disk.Dev), unix.Minor(disk.Dev)), false
+	device := fmt.Sprintf("%02x:%02x", unix.Major(disk.Dev), unix.Minor(disk.Dev))
+	onDisk := false
 	for line := range bytes.Lines(slurp(procFile(pid, "smaps"))) {
 		switch words := bytes.Fields(line); {
 		case len(words) > 4 && !bytes.HasSuffix(words[0], []byte(":")): // A mapping begins.

@@ -47,7 +47,8 @@ func (s *Sandbox) WriteFile(ctx context.Context, name string, mode fs.FileMode, 
 		return r.success()
 	})
 	if errors.Is(err, sandboxes.ErrLost) && s.measure().OOMKills > 0 {
-		err = fmt.Errorf("%w: files are kept in memory, and these need more than %d MB: raise memory_mb (%w)", fs.ErrInvalid, s.limits.MemoryMB, sandboxes.ErrLost)
+		err = fmt.Errorf("%w: files are kept in memory, and these need more than %d MB: raise memory_mb (%w)",
+			fs.ErrInvalid, s.limits.MemoryMB, sandboxes.ErrLost)
 	}
 	if err != nil {
 		return fmt.Errorf("writing %.200q: %w", name, err)

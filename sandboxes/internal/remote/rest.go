@@ -53,7 +53,8 @@ func (s *Sandbox) unthrottle() (done func()) {
 	return func() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		if r.users--; r.users == 0 && r.allowed.Load() {
+		r.users--
+		if r.users == 0 && r.allowed.Load() {
 			s.restLater(restAfter, r.uses)
 		}
 	}

@@ -51,7 +51,9 @@ func (s *Sandbox) execute(ctx context.Context, cmd sandboxes.Command, t *turn) (
 		exit, err = s.run(ctx, &running{end: end, turn: t}, request, cmd)
 	}
 	if errors.Is(err, errTimedOut) || errors.Is(err, errOutOfMemory) {
-		exit.Code, exit.TimedOut, exit.OutOfMemory = 137, errors.Is(err, errTimedOut), errors.Is(err, errOutOfMemory)
+		exit.Code = 137
+		exit.TimedOut = errors.Is(err, errTimedOut)
+		exit.OutOfMemory = errors.Is(err, errOutOfMemory)
 		err = nil
 	}
 	return exit, err
@@ -172,7 +174,8 @@ func (s *Sandbox) exchange(run *running, request []byte, cmd sandboxes.Command) 
 			run.delivering.Store(true)
 			_, err := w.Write(data)
 			run.delivering.Store(false)
-			if failed = err != nil; failed {
+			failed = err != nil
+			if failed {
 				run.end(err)
 			}
 		}

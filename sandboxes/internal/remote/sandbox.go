@@ -92,7 +92,9 @@ func Connect(ctx context.Context, m Machine, spec sandboxes.Spec, template sandb
 	return connect(ctx, m, spec, template, func(s *Sandbox) error { return s.hello(ctx, spec.Language) })
 }
 
-func connect(ctx context.Context, m Machine, spec sandboxes.Spec, template sandboxes.Template, greet func(*Sandbox) error) (*Sandbox, error) {
+func connect(
+	ctx context.Context, m Machine, spec sandboxes.Spec, template sandboxes.Template, greet func(*Sandbox) error,
+) (*Sandbox, error) {
 	m.Grace = cmp.Or(m.Grace, 10*time.Second)
 	s := &Sandbox{machine: m, template: template, limits: spec.Limits, egress: spec.Egress, dials: make(chan struct{}, wire.MaxDials)}
 	s.session = mux.New(m.Stream, mux.Host, s.accept)

@@ -33,7 +33,8 @@ func (s *Sandbox) Save(ctx context.Context, to io.Writer) error {
 				return lost(wire.ErrMalformed)
 			}
 			record = wire.Append(record[:0], kind, payload)
-			if room -= int64(len(record)); room < 0 {
+			room -= int64(len(record))
+			if room < 0 {
 				return tooLarge
 			}
 			_, err := out.Write(record)

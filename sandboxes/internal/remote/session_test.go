@@ -30,7 +30,8 @@ func TestBundlesAreBounded(t *testing.T) {
 	large := make([]byte, sandboxes.MaxResultBytes*2/3)
 	reply := slices.Concat(
 		wire.Append(nil, wire.KindData, []byte("of no part")), text,
-		display, text, part("image/png", large), part("image/jpeg", large), part("text/html; "+chosen, nil), part("a/"+strings.Repeat("b", 200), nil),
+		display, text, part("image/png", large), part("image/jpeg", large),
+		part("text/html; "+chosen, nil), part("a/"+strings.Repeat("b", 200), nil),
 		display, part("text/html", []byte("with no plain text")),
 		bytes.Repeat(slices.Concat(display, text), 500),
 		wire.Append(nil, wire.KindException, nil), part("name", []byte("\xff")), part("traceback", large),

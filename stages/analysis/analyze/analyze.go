@@ -79,7 +79,8 @@ func Run(ctx context.Context, job Job) (none Report, err error) {
 	if err := e.classes.text(strings.NewReader(strings.Join(inline, "\n"))); err != nil {
 		return none, err
 	}
-	report, err := job.PluginCache.Host.Analyze(ctx, plugins.Job{Tenant: job.Entry.Tenant, Files: e.files, Command: command, Analyzers: analyzers})
+	report, err := job.PluginCache.Host.Analyze(ctx,
+		plugins.Job{Tenant: job.Entry.Tenant, Files: e.files, Command: command, Analyzers: analyzers})
 	if err != nil {
 		return none, err
 	}
@@ -151,7 +152,8 @@ func (e *examination) addFile(file *sluicev1.File) error {
 
 func (e *examination) addReport(file plugins.FileReport) {
 	if e.unread[file.Path] && (file.Analyzed || file.Cause.Kind == plugins.Unparsable) {
-		file.Analyzed, file.Cause = false, &plugins.Cause{Kind: plugins.Unparsable, Message: "it is too large to analyse"}
+		file.Analyzed = false
+		file.Cause = &plugins.Cause{Kind: plugins.Unparsable, Message: "it is too large to analyse"}
 	}
 	e.Capabilities = append(e.Capabilities, file.Capabilities...)
 	for _, f := range file.Findings {
@@ -177,7 +179,8 @@ func (e *examination) addReport(file plugins.FileReport) {
 }
 
 // startup matches the variables through which an interpreter or the loader runs other code.
-var startup = regexp.MustCompile(`^(BASH_ENV|ENV|PS4|SHELLOPTS|PROMPT_COMMAND|BASH_FUNC_.*|PATH|HOME|NODE_OPTIONS|NODE_PATH|LD_.*|PERL5OPT|RUBYOPT|GIT_(CONFIG.*|SSH.*|EXEC_PATH)|PYTHON(STARTUP|PATH|HOME|USERBASE|INSPECT|WARNINGS|BREAKPOINT))$`)
+var startup = regexp.MustCompile(
+	`^(BASH_ENV|ENV|PS4|SHELLOPTS|PROMPT_COMMAND|BASH_FUNC_.*|PATH|HOME|NODE_OPTIONS|NODE_PATH|LD_.*|PERL5OPT|RUBYOPT|GIT_(CONFIG.*|SSH.*|EXEC_PATH)|PYTHON(STARTUP|PATH|HOME|USERBASE|INSPECT|WARNINGS|BREAKPOINT))$`)
 
 // packageName takes the name from "numpy>=2", "a[b]==1" or "@scope/name@1".
 var packageName = regexp.MustCompile(`^@?[A-Za-z0-9._/-]+`)

@@ -35,7 +35,8 @@ func savedFault(content []byte, language string) (rule, cause string) {
 	case isShell && opensWith("\uFEFF"):
 		return "encoding", "starts with a byte-order mark, which a shell takes for part of a command: save it without one"
 	case opensWith("#!") && bytes.HasSuffix(firstLine, []byte("\r")):
-		return "line-ends", `has CRLF line ends, so its "#!" line names no program: start it through its interpreter, or save it with LF line ends`
+		return "line-ends",
+			`has CRLF line ends, so its "#!" line names no program: start it through its interpreter, or save it with LF line ends`
 	}
 	return "", ""
 }

@@ -51,7 +51,8 @@ func asRefusal(err error) *refusal.Error {
 		return refuse(RuleUpstream, "%v", e)
 	}
 	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return refuse(RuleUpstream, "the host's certificate is not valid for its name, or is from an authority that is not in egress.ca_file")
+		return refuse(RuleUpstream,
+			"the host's certificate is not valid for its name, or is from an authority that is not in egress.ca_file")
 	}
 	if errors.Is(err, context.Canceled) || errors.Is(err, net.ErrClosed) {
 		return refuse(RuleUpstream, "the connection was closed before the call ended")

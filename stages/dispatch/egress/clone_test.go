@@ -24,7 +24,8 @@ const (
 
 // gitWorld has a host with one repository, and a token for all of acme.
 func gitWorld(tb testing.TB) (*world, *githost.Host) {
-	w, host := newWorld(tb, `git: {credentials: [{url: "`+gitOrigin+`/acme/", tenants: [default]}]}`), githost.New(tb)
+	w := newWorld(tb, `git: {credentials: [{url: "`+gitOrigin+`/acme/", tenants: [default]}]}`)
+	host := githost.New(tb)
 	w.config.Git.Credentials[0].TokenFile = w.file(host.Token + "\n")
 	w.serve(gitOrigin, host)
 	host.Commit(app, map[string]string{"README": "first\n"})
@@ -85,7 +86,9 @@ func TestOnlyTheGrantedRepositoryIsReached(t *testing.T) {
 		w.has(r.fails("git clone "+gitOrigin+"/"+path+" x"), "remote: sluice: ", "not among the repositories")
 	}
 	const route = "http://127.0.0.1:3128/git/https/git.example.test/acme/app"
-	for _, path := range []string{".git/HEAD", ".git/info/refs", ".git/%2e%2e/app-private.git/info/refs?service=git-upload-pack", "/settings"} {
+	for _, path := range []string{
+		".git/HEAD", ".git/info/refs", ".git/%2e%2e/app-private.git/info/refs?service=git-upload-pack", "/settings",
+	} {
 		w.has(r.get(route+path), "403")
 	}
 	w.has(r.get(appURL+".git/info/refs?service=git-upload-pack"), "Forbidden")
@@ -122,7 +125,8 @@ func TestCheckoutOfEachKindOfRef(t *testing.T) {
 		if commit := r.checkout(c.repo); commit != c.commit {
 			t.Errorf("%+v: checked out %s, want %s", c.repo, commit, c.commit)
 		}
-		w.has(r.sh(`test -s README; echo "$(git rev-parse --symbolic-full-name HEAD) $(git rev-list --count HEAD)$(git status --short)."`), c.head+".")
+		w.has(r.sh(`test -s README; echo "$(git rev-parse --symbolic-full-name HEAD) $(git rev-list --count HEAD)$(git status --short)."`),
+			c.head+".")
 	}
 	_, err := w.open(readOnly(appURL)).tryCheckout(workspace.Repo{URL: appURL, Ref: "missing"})
 	w.has(stepOutput(err), "checkout failed", "couldn't find remote ref missing")
@@ -132,14 +136,22 @@ func TestSubmodulesAndLFSWithinTheGrant(t *testing.T) {
 	w, host := gitWorld(t)
 	w.useRealScanner()
 	var modules, links string
-	for name, url := range map[string]string{"acme/relative": "../relative.git", "acme/ssh": "git@git.example.test:acme/ssh.git", "a/closed": gitOrigin + "/a/closed"} {
+	for name, url := range map[string]string{
+		"acme/relative": "../relative.git",
+		"acme/ssh":      "git@git.example.test:acme/ssh.git",
+		"a/closed":      gitOrigin + "/a/closed",
+	} {
 		modules += fmt.Sprintf("[submodule %q]\npath = %[1]s\nurl = %s\n", name, url)
 		links += fmt.Sprintf("M 160000 %s %s\n", host.Commit(name, map[string]string{"file": "in " + name + "\n"}), name)
 	}
-	host.Commit(app, map[string]string{".gitmodules": modules, ".gitattributes": "*.bin filter=lfs -text\n", "model.bin": host.LFS("large content\n")})
+	host.Commit(app, map[string]string{
+		".gitmodules": modules, ".gitattributes": "*.bin filter=lfs -text\n", "model.bin": host.LFS("large content\n"),
+	})
 	host.Import(app, links)
 
-	r := w.open(egress.Grant{Repositories: []egress.Repository{{URL: gitOrigin + "/acme/", Prefix: true}, {URL: appURL, PushBranch: branch}}})
+	r := w.open(egress.Grant{
+		Repositories: []egress.Repository{{URL: gitOrigin + "/acme/", Prefix: true}, {URL: appURL, PushBranch: branch}},
+	})
 	r.checkout(workspace.Repo{URL: appURL, Push: branch})
 	w.has(r.sh("cat model.bin acme/*/file; test ! -e a/closed/file"), "large content", "in acme/relative", "in acme/ssh")
 	trace := r.sh("rm -r .git/lfs; GIT_TRACE=1 GIT_CURL_VERBOSE=1 LFS_DEBUG_HTTP=1 git lfs fetch")

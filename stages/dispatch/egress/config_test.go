@@ -23,16 +23,17 @@ func parseConfig(t testing.TB, text string) (config egress.Config) {
 func TestConfigErrorsNameTheField(t *testing.T) {
 	const credential = `url: "https://git.example.com/a", tenants: [x]`
 	for text, want := range map[string]string{
-		`git: {author: nobody}`:                                                                          "git.author:",
-		`git: {max_push_mb: -1}`:                                                                         "git.max_push_mb:",
-		`git: {credentials: [{url: git.example.com}]}`:                                                   "git.credentials[0].url:",
-		`git: {credentials: [{url: "https://u:hunter2@git.example.com"}]}`:                               "git.credentials[0].url:",
-		`git: {credentials: [{url: "https://git.example.com", token_env: T}]}`:                           "git.credentials[0].tenants:",
-		`git: {credentials: [{` + credential + `}]}`:                                                     "git.credentials[0].token_env:",
-		`git: {credentials: [{` + credential + `, token_env: hunter2!}]}`:                                "git.credentials[0].token_env:",
-		`git: {credentials: [{` + credential + `, token_env: T, github_app: {}}]}`:                       "git.credentials[0].token_env:",
-		`git: {credentials: [{` + credential + `, github_app: {app_id: 1}}]}`:                            "git.credentials[0].github_app.private_key_env:",
-		`git: {credentials: [{` + credential + `, token_env: T}, {` + credential + `, token_env: U}]}`:   "git.credentials[1].url:",
+		`git: {author: nobody}`:                                                    "git.author:",
+		`git: {max_push_mb: -1}`:                                                   "git.max_push_mb:",
+		`git: {credentials: [{url: git.example.com}]}`:                             "git.credentials[0].url:",
+		`git: {credentials: [{url: "https://u:hunter2@git.example.com"}]}`:         "git.credentials[0].url:",
+		`git: {credentials: [{url: "https://git.example.com", token_env: T}]}`:     "git.credentials[0].tenants:",
+		`git: {credentials: [{` + credential + `}]}`:                               "git.credentials[0].token_env:",
+		`git: {credentials: [{` + credential + `, token_env: hunter2!}]}`:          "git.credentials[0].token_env:",
+		`git: {credentials: [{` + credential + `, token_env: T, github_app: {}}]}`: "git.credentials[0].token_env:",
+		`git: {credentials: [{` + credential +
+			`, github_app: {app_id: 1}}]}`: "git.credentials[0].github_app.private_key_env:",
+		`git: {credentials: [{` + credential + `, token_env: T}, {` + credential + `, token_env: U}]}`: "git.credentials[1].url:",
 		`secrets: [{name: a-b}]`:                                                                         "secrets[0].name:",
 		`secrets: [{name: A, tenants: [x], value_env: V}]`:                                               "secrets[0].hosts:",
 		`secrets: [{name: A, tenants: [x], value_env: V, hosts: [a.test], variable: true}]`:              "secrets[0].variable:",

@@ -99,7 +99,8 @@ func (x *exchange) readBody(unzip bool) (body []byte, release func(), err error)
 		return nil, func() {}, nil
 	}
 	limit := s.gateway.maxBody
-	tooLarge := refuse(RuleLimit, "a request's body is scanned before it is sent, and may have at most %d MiB (egress.max_body_mb)", limit>>20)
+	tooLarge := refuse(RuleLimit,
+		"a request's body is scanned before it is sent, and may have at most %d MiB (egress.max_body_mb)", limit>>20)
 	if size > limit {
 		return nil, nil, tooLarge
 	}
@@ -148,7 +149,8 @@ func (x *exchange) relay(resp *http.Response, mask bool) error {
 	var out io.WriteCloser = flusher{x.w}
 	if mask {
 		if contentCoding(resp.Header) != "" {
-			return refuse(RuleUpstream, "the host used a content coding that was not asked for, so its reply cannot be checked for credentials")
+			return refuse(RuleUpstream,
+				"the host used a content coding that was not asked for, so its reply cannot be checked for credentials")
 		}
 		resp.Header = x.session.values.maskHeader(resp.Header)
 		if x.r.Method != http.MethodHead {

@@ -125,7 +125,8 @@ func (s *Session) servesPackages(e target.Endpoint) bool {
 
 func (s *Session) notGranted(e target.Endpoint) error {
 	if len(s.inspected)+len(s.tunneled)+len(s.indexes) == 0 {
-		return refuse(RuleGrant, "%s is not reachable: this execution has no network. Hosts are asked for in the request's network field, and policy opens the package indexes", e)
+		return refuse(RuleGrant, "%s is not reachable: this execution has no network. "+
+			"Hosts are asked for in the request's network field, and policy opens the package indexes", e)
 	}
 	return refuse(RuleGrant, "%s is not among the hosts granted to this execution; ask for it in the request's network field", e)
 }

@@ -103,7 +103,9 @@ func TestAppFaultsAreExplained(t *testing.T) {
 	w.has(w.open(readOnly(appURL)).get(listRefs), "refs/heads/main")
 
 	for _, status := range []int{http.StatusForbidden, http.StatusTooManyRequests} {
-		api.RateLimit(status, http.Header{"X-Ratelimit-Remaining": {"0"}, "X-Ratelimit-Reset": {fmt.Sprint(time.Now().Add(time.Hour).Unix())}})
+		api.RateLimit(status, http.Header{
+			"X-Ratelimit-Remaining": {"0"}, "X-Ratelimit-Reset": {fmt.Sprint(time.Now().Add(time.Hour).Unix())},
+		})
 		w.has(w.open(readOnly(appURL)).get(listRefs), "502", "rate limit is reached; try again in ")
 	}
 
@@ -115,7 +117,8 @@ func TestAppFaultsAreExplained(t *testing.T) {
 
 func TestPullRequest(t *testing.T) {
 	w, host, api := githubWorld(t)
-	ctx, pr := context.Background(), egress.PullRequest{Repository: appURL, Title: "Fix it", Body: "Details", Draft: true}
+	ctx := context.Background()
+	pr := egress.PullRequest{Repository: appURL, Title: "Fix it", Body: "Details", Draft: true}
 	refusal := func(r *run, pr egress.PullRequest) string {
 		link, err := r.session.PullRequest(ctx, pr)
 		return fmt.Sprint(link, err)
@@ -147,7 +150,8 @@ func TestAFailingProgramCannotMintWithoutEnd(t *testing.T) {
 	for range 20 {
 		w.has(r.get(listRefs), "502")
 	}
-	if r.refused(egress.RuleUpstream, "too many tokens"); len(api.Tokens()) > 10 {
+	r.refused(egress.RuleUpstream, "too many tokens")
+	if len(api.Tokens()) > 10 {
 		t.Errorf("minted %d tokens", len(api.Tokens()))
 	}
 }

@@ -72,7 +72,8 @@ func (g gitExchange) lfsBatch() error {
 		return err
 	}
 	header := http.Header{"Content-Type": {lfsMediaType}, "Accept": {lfsMediaType}}
-	resp, err := g.remote.do(g.r.Context(), http.MethodPost, g.remote.String()+".git/"+lfsBatch, header, func() io.Reader { return bytes.NewReader(body) })
+	resp, err := g.remote.do(g.r.Context(), http.MethodPost, g.remote.String()+".git/"+lfsBatch,
+		header, func() io.Reader { return bytes.NewReader(body) })
 	if err != nil {
 		return err
 	}
@@ -91,7 +92,8 @@ func (g gitExchange) lfsBatch() error {
 			if err != nil {
 				return err
 			}
-			object.Actions.Download, object.Authenticated = &lfsLink{Href: proxyURL + lfsRoute + handle}, true
+			object.Actions.Download = &lfsLink{Href: proxyURL + lfsRoute + handle}
+			object.Authenticated = true
 		}
 	}
 	return g.replyLFS(http.StatusOK, reply)
@@ -130,7 +132,8 @@ func (s *Session) lfsDownload(x *exchange) error {
 		return refuse(RuleGrant, "there is no such LFS download")
 	}
 	x.aim(d.remote.Endpoint)
-	x.Call.Repository, x.Call.Path = d.remote.String(), d.remote.Path+".git/info/lfs/objects/"+d.oid
+	x.Call.Repository = d.remote.String()
+	x.Call.Path = d.remote.Path + ".git/info/lfs/objects/" + d.oid
 	if err := x.judge(x.r.Context()); err != nil {
 		return err
 	}

@@ -88,7 +88,8 @@ func TestNPM(t *testing.T) {
 	r := w.open(egress.Grant{Packages: true})
 	r.install("javascript", "@acme/first@^1")
 	w.has(r.sh(`test ! -e package.json; node --input-type=module -e 'import {word} from "@acme/first"; console.log(word)'`), "scoped")
-	w.has(r.sh(`npm install second; node -p 'require("second").word'; cat package-lock.json`), "plain", indexOrigin+"/npm/second/-/second.tgz")
+	w.has(r.sh(`npm install second; node -p 'require("second").word'; cat package-lock.json`),
+		"plain", indexOrigin+"/npm/second/-/second.tgz")
 }
 
 func TestAnIndexCanOnlyBeRead(t *testing.T) {
@@ -130,6 +131,7 @@ func TestProgramsUseTheProxyAsTheyAre(t *testing.T) {
 	out := r.sh(`curl -sSf -H "Authorization: Bearer $API_KEY" -d hello https://api.example.test/curl
 		curl -sSf https://tunnel.example.test/curl http://plain.example.test/curl
 		python3 -c 'import urllib.request as u; print(u.urlopen("https://api.example.test/python").read().decode())'`)
-	w.has(out, "POST api.example.test/curl", "Bearer [REDACTED:secret]", "GET tunnel.example.test/curl", "GET plain.example.test/curl", "GET api.example.test/python")
+	w.has(out, "POST api.example.test/curl", "Bearer [REDACTED:secret]",
+		"GET tunnel.example.test/curl", "GET plain.example.test/curl", "GET api.example.test/python")
 	w.has(own.String(), secret)
 }

@@ -28,7 +28,8 @@ func TestAnEmptyGrantReachesNothing(t *testing.T) {
 	r := w.open(egress.Grant{})
 	w.has(r.get(api), "Forbidden")
 	w.has(r.get("http://api.example.test/"), "403", "has no network")
-	w.has(r.get("http://"+"127.0.0.1:3128/git/https/api.example.test/a/b.git/info/refs?service=git-upload-pack"), "403", "not among the repositories")
+	w.has(r.get("http://"+"127.0.0.1:3128/git/https/api.example.test/a/b.git/info/refs?service=git-upload-pack"),
+		"403", "not among the repositories")
 	w.untouched()
 	if n := len(r.close()); n != 3 || r.session.Files() != nil {
 		t.Errorf("got %d records and the files %v", n, r.session.Files())
@@ -52,7 +53,9 @@ func TestADeniedNameIsNeverLookedUp(t *testing.T) {
 	w := newWorld(t, `{}`)
 	w.judge = func(access.Call) ([]string, error) { return []string{"not today"}, nil }
 	r := w.open(egress.Grant{Hosts: []egress.Host{{Pattern: "*.a.test"}, {Pattern: "*.b.test", Inspect: true}}})
-	for _, url := range []string{"https://data.c.test", "http://data.c.test", "https://data.a.test", "https://data.b.test", "http://data.a.test"} {
+	for _, url := range []string{
+		"https://data.c.test", "http://data.c.test", "https://data.a.test", "https://data.b.test", "http://data.a.test",
+	} {
 		w.lacks(r.get(url), "200")
 	}
 	w.untouched()
@@ -123,7 +126,8 @@ func TestThePathJudgedIsThePathForwarded(t *testing.T) {
 		"/admin/..//public/%61":   "GET api.example.test/public/a\n",
 		"/public/a;x=1?q=/../%2e": "GET api.example.test/public/a%3Bx=1?q=/../%2e\n",
 	} {
-		w.has(r.raw("GET http://api.example.test"+path+" HTTP/1.0\r\nX-Original-URL: /admin\r\nX-HTTP-Method-Override: DELETE\r\n\r\n"), want)
+		w.has(r.raw("GET http://api.example.test"+path+" HTTP/1.0\r\nX-Original-URL: /admin\r\nX-HTTP-Method-Override: DELETE\r\n\r\n"),
+			want)
 	}
 	w.lacks(host.String(), "admin", "DELETE")
 }
@@ -290,7 +294,8 @@ func TestCaps(t *testing.T) {
 	for range 10 {
 		r.get(api)
 	}
-	if r.refused(egress.RuleLimit, "its 3 network calls"); len(r.records) != 4 {
+	r.refused(egress.RuleLimit, "its 3 network calls")
+	if len(r.records) != 4 {
 		t.Errorf("got %d records", len(r.records))
 	}
 }

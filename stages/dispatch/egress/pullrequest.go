@@ -75,7 +75,8 @@ func (c *call) pullRequest(ctx context.Context, pr PullRequest) (link string, er
 			Title: pr.Title, Body: pr.Body, Head: r.pushBranch, Base: pr.Base, Draft: pr.Draft,
 		})
 		if err != nil && !errors.Is(err, credentials.ErrRejected) {
-			return refuse(RuleUpstream, "opening a pull request from the branch %s, which the program must have pushed: %v", r.pushBranch, err)
+			return refuse(RuleUpstream, "opening a pull request from the branch %s, which the program must have pushed: %v",
+				r.pushBranch, err)
 		}
 		return err
 	})

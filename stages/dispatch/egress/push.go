@@ -68,7 +68,13 @@ func (g gitExchange) push() (err error) {
 			}
 		}
 		c := &call{session: g.session, Record: Record{Call: g.Call}}
-		c.Call.Ref = access.Ref{Name: u.Ref, Old: string(u.Old), New: string(u.New), Delete: u.New.IsZero(), Tag: strings.HasPrefix(u.Ref, tagPrefix)}
+		c.Call.Ref = access.Ref{
+			Name:   u.Ref,
+			Old:    string(u.Old),
+			New:    string(u.New),
+			Delete: u.New.IsZero(),
+			Tag:    strings.HasPrefix(u.Ref, tagPrefix),
+		}
 		p.refs = append(p.refs, c)
 	}
 	return p.finish(p.run(g.r.Context(), body))
@@ -110,7 +116,8 @@ func (p *push) run(ctx context.Context, body io.Reader) error {
 
 func (p *push) eachRef(check func(*call) error) (err error) {
 	for i, c := range p.refs {
-		if p.refusals[i] = check(c); p.refusals[i] != nil {
+		p.refusals[i] = check(c)
+		if p.refusals[i] != nil {
 			err = errOtherRef
 		}
 	}
@@ -222,7 +229,8 @@ func (p *push) send(ctx context.Context) error {
 		return reviewError(err)
 	}
 	defer resp.Body.Close()
-	if p.Status = resp.StatusCode; p.Status != http.StatusOK {
+	p.Status = resp.StatusCode
+	if p.Status != http.StatusOK {
 		return refuse(RuleUpstream, "the host answered the push with %d %s", p.Status, http.StatusText(p.Status))
 	}
 	var notice []string

@@ -74,8 +74,10 @@ func TestAPushIsJudgedRefByRef(t *testing.T) {
 	r := w.pushing(0)
 	r.pushes(host, "echo 1 >README; git commit -qam one; git push")
 	r.sh("echo 2 >README; git commit -qam two; git tag -m note v1")
-	w.has(r.fails("git push origin HEAD:main"), "[remote rejected] HEAD -> main (sluice: this execution may push only the branch sluice/fix)")
-	w.has(r.fails("git push origin HEAD HEAD:"+branch+"-2"), "sluice/fix (sluice: not pushed, because another ref", "sluice/fix-2 (sluice: this execution")
+	w.has(r.fails("git push origin HEAD:main"),
+		"[remote rejected] HEAD -> main (sluice: this execution may push only the branch sluice/fix)")
+	w.has(r.fails("git push origin HEAD HEAD:"+branch+"-2"),
+		"sluice/fix (sluice: not pushed, because another ref", "sluice/fix-2 (sluice: this execution")
 	w.has(r.fails("git push origin v1"), "sluice: force=false delete=false tag=true")
 	w.has(r.fails("git push origin :"+branch), "sluice: force=false delete=true")
 	if n := pushesSeen(host); n != 1 {
@@ -130,7 +132,8 @@ func TestAllThatAPushAddsIsScannedFirst(t *testing.T) {
 		`echo $S >"$(printf 'a\033[2J\nb')"; c`:                      "a?[2J?b (commit ",
 		`echo x >a; c; git checkout -q HEAD~1; echo y >b; c; git merge -q --no-commit ` + branch + `; echo $S >>a; c`: "a (commit ",
 	} {
-		w.has(r.fails("git checkout -q "+branch+"; "+setUp+script+"; git push origin HEAD:"+branchRef), "[remote rejected]", "sluice: found planted in "+place)
+		w.has(r.fails("git checkout -q "+branch+"; "+setUp+script+"; git push origin HEAD:"+branchRef),
+			"[remote rejected]", "sluice: found planted in "+place)
 	}
 	if n := pushesSeen(host); n != 0 {
 		t.Errorf("the host saw %d pushes", n)
@@ -202,7 +205,8 @@ func TestPushLimits(t *testing.T) {
 	r := w.pushing(0)
 	const commit = "; git add .; git commit -qm big; git push"
 	w.has(r.fails("head -c 3000000 /dev/urandom >big"+commit), "[remote rejected]", "at most 1 MiB (git.max_push_mb)")
-	w.has(r.fails("git reset -q --hard origin/main; head -c 3000000 /dev/zero >big"+commit), "[remote rejected]", "an object has more than 1 MiB")
+	w.has(r.fails("git reset -q --hard origin/main; head -c 3000000 /dev/zero >big"+commit),
+		"[remote rejected]", "an object has more than 1 MiB")
 	if n := pushesSeen(host); n != 0 {
 		t.Errorf("the host saw %d pushes", n)
 	}
@@ -219,7 +223,8 @@ func TestHandMadePacks(t *testing.T) {
 			curl -sS --data-binary @- "$(git remote get-url origin)/git-receive-pack"
 	}; `
 	r.sh("echo more >>n; git commit -qam more")
-	w.has(r.sh(post+`printf 'HEAD\n^HEAD~1\n' | git pack-objects -q --revs --thin --stdout | post`), "ng "+branchRef+" sluice: the pack is thin")
+	w.has(r.sh(post+`printf 'HEAD\n^HEAD~1\n' | git pack-objects -q --revs --thin --stdout | post`),
+		"ng "+branchRef+" sluice: the pack is thin")
 	w.has(r.sh(post+`echo HEAD | git pack-objects -q --revs --stdout | head -c 200 | post`), "sluice: the pack is corrupt")
 
 	stowaway := strings.TrimSpace(r.sh("echo " + planted + " | git hash-object -w --stdin"))
@@ -239,7 +244,8 @@ func TestFirstPushToAnEmptySHA256Repository(t *testing.T) {
 	w.must(os.RemoveAll(host.Dir(app)))
 	host.Create(app, "--object-format=sha256")
 	r := w.open(egress.Grant{Repositories: []egress.Repository{{URL: appURL, PushBranch: branch}}})
-	r.pushes(host, "git init -q --object-format=sha256 -b "+branch+"; git remote add origin "+appURL+".git; echo 1 >a; git add a; git commit -qm one; git push")
+	r.pushes(host, "git init -q --object-format=sha256 -b "+branch+"; git remote add origin "+
+		appURL+".git; echo 1 >a; git add a; git commit -qm one; git push")
 	r.pushes(host, "echo 2 >>a; git commit -qam two; git push")
 }
 

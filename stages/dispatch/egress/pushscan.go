@@ -41,7 +41,8 @@ func (p *push) scan(ctx context.Context) error {
 	var tips []gitpack.ID
 	var names []byte
 	for _, u := range p.Updates {
-		if names = fmt.Appendln(names, u.Ref); !u.New.IsZero() {
+		names = fmt.Appendln(names, u.Ref)
+		if !u.New.IsZero() {
 			tips = append(tips, u.New)
 		}
 	}
@@ -57,7 +58,8 @@ func (p *push) scan(ctx context.Context) error {
 		return refuse(RuleDLP, "%s. Take it out of every commit, by amending or rebasing, and push again", strings.Join(s.refused, "; "))
 	}
 	for _, place := range s.marked {
-		p.Warnings = append(p.Warnings, printable("a redaction marker was newly written in "+place+"; check that masked output has not replaced real text"))
+		p.Warnings = append(p.Warnings,
+			printable("a redaction marker was newly written in "+place+"; check that masked output has not replaced real text"))
 	}
 	return err
 }
@@ -113,7 +115,8 @@ func (s *pushScanner) inspect(ctx context.Context, piece gitpush.Piece) (err err
 	if err == nil || errors.Is(err, errScanner) {
 		return err
 	}
-	if s.refused = append(s.refused, err.Error()); len(s.refused) == maxReported {
+	s.refused = append(s.refused, err.Error())
+	if len(s.refused) == maxReported {
 		return errEnough
 	}
 	return nil
@@ -139,7 +142,8 @@ func (s *pushScanner) inspectText(ctx context.Context, piece gitpush.Piece) erro
 		if f.Action == scan.Allow || slices.Contains(classes, f.Class) {
 			continue
 		}
-		if classes = append(classes, f.Class); line == 0 {
+		classes = append(classes, f.Class)
+		if line == 0 {
 			line = 1 + bytes.Count(piece.Content[:f.Offset], []byte("\n"))
 		}
 	}
@@ -181,7 +185,8 @@ func (s *pushScanner) checkMarkers(ctx context.Context, piece gitpush.Piece, fou
 		}
 		gained := slices.DeleteFunc(marker.Added(older, piece.Content), func(m marker.Marker) bool { return !piece.Adds(m.From, m.To) })
 		if m, ok := marker.Replacing(gained, had, found); ok {
-			return refuse(RuleDLP, "line %d of %s has a redaction marker in the place of a real value, which git can restore", m.Line, piece.Place)
+			return refuse(RuleDLP, "line %d of %s has a redaction marker in the place of a real value, which git can restore",
+				m.Line, piece.Place)
 		}
 	}
 	if len(s.marked) < maxReported {

@@ -74,7 +74,8 @@ func (s *Session) remote(repo target.Repository) (*remote, error) {
 		return nil, refuse(RuleLimit, "an execution may reach at most %d repositories", maxRemotes)
 	}
 	for _, host := range s.gateway.gitHosts {
-		if repo.Within(host.prefix) && access.Serves(host.tenants, s.exec.Tenant) && (r.host == nil || len(host.prefix.Path) > len(r.host.prefix.Path)) {
+		if repo.Within(host.prefix) && access.Serves(host.tenants, s.exec.Tenant) &&
+			(r.host == nil || len(host.prefix.Path) > len(r.host.prefix.Path)) {
 			r.host = host
 		}
 	}
@@ -83,7 +84,11 @@ func (s *Session) remote(repo target.Repository) (*remote, error) {
 		r.lease = r.host.source.Lease(scope, credentials.Observer{
 			Secret: func(token string) { s.values.add(classGitToken, token) },
 			Event: func(event credentials.Event) {
-				s.exec.Record(Record{Call: access.Call{Host: repo.Host, Port: repo.Port, Repository: repo.String()}, Allowed: true, Credential: &event})
+				s.exec.Record(Record{
+					Call:       access.Call{Host: repo.Host, Port: repo.Port, Repository: repo.String()},
+					Allowed:    true,
+					Credential: &event,
+				})
 			},
 		})
 	}
@@ -178,7 +183,8 @@ func (r *remote) do(ctx context.Context, method, url string, header http.Header,
 	// A 401 is not passed on: git would only ask for a password.
 	err := send("")
 	if errors.Is(err, credentials.ErrRejected) {
-		err = refuse(RuleUpstream, "%s does not exist, or needs a credential that tenant %s does not have under git.credentials", r.Repository, r.session.exec.Tenant)
+		err = refuse(RuleUpstream, "%s does not exist, or needs a credential that tenant %s does not have under git.credentials",
+			r.Repository, r.session.exec.Tenant)
 	}
 	return resp, err
 }

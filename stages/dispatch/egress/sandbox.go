@@ -52,7 +52,9 @@ func (s *Session) Env() []string {
 		env = append(env, "NODE_USE_ENV_PROXY=1")
 	}
 	if s.needsCA() {
-		for _, name := range []string{"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS"} {
+		for _, name := range []string{
+			"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS",
+		} {
 			env = append(env, name+"="+caPath)
 		}
 	}

@@ -26,25 +26,28 @@ func (w *world) useRealScanner() {
 		return slices.DeleteFunc(step.Findings, func(f scan.Finding) bool { return f.Category != scan.Secret })
 	}
 	w.scan = func(data []byte) (verdict egress.Verdict, err error) {
-		_, err = unpack.New(unpack.Limits{}).Walk(context.Background(), "content", bytes.NewReader(data), int64(len(data)), func(part unpack.Part) error {
-			if part.Opaque == unpack.Encrypted {
-				verdict.Refused, verdict.Findings = true, append(verdict.Findings, egress.Finding{Class: "opaque", Count: 1})
-			}
-			if part.Text == nil {
-				return nil
-			}
-			text, err := io.ReadAll(part.Text)
-			if err != nil {
-				return err
-			}
-			step, err := scanner.Scan(text, scan.Options{})
-			for _, f := range step.Findings {
-				if f.Category == scan.Secret {
-					verdict.Refused, verdict.Findings = true, append(verdict.Findings, egress.Finding{Class: f.Class, Count: 1})
+		_, err = unpack.New(unpack.Limits{}).Walk(context.Background(), "content",
+			bytes.NewReader(data), int64(len(data)), func(part unpack.Part) error {
+				if part.Opaque == unpack.Encrypted {
+					verdict.Refused = true
+					verdict.Findings = append(verdict.Findings, egress.Finding{Class: "opaque", Count: 1})
 				}
-			}
-			return err
-		})
+				if part.Text == nil {
+					return nil
+				}
+				text, err := io.ReadAll(part.Text)
+				if err != nil {
+					return err
+				}
+				step, err := scanner.Scan(text, scan.Options{})
+				for _, f := range step.Findings {
+					if f.Category == scan.Secret {
+						verdict.Refused = true
+						verdict.Findings = append(verdict.Findings, egress.Finding{Class: f.Class, Count: 1})
+					}
+				}
+				return err
+			})
 		return verdict, err
 	}
 }

@@ -120,7 +120,8 @@ func (s *Session) grantSecrets() error {
 	for _, name := range s.exec.Grant.Secrets {
 		i := slices.IndexFunc(s.gateway.secrets, func(c *secret) bool { return c.Name == name && access.Serves(c.Tenants, s.exec.Tenant) })
 		if i < 0 {
-			return fmt.Errorf("this worker has no secret named %q for tenant %s; add it under secrets in the configuration", name, s.exec.Tenant)
+			return fmt.Errorf("this worker has no secret named %q for tenant %s; add it under secrets in the configuration",
+				name, s.exec.Tenant)
 		}
 		secret := s.gateway.secrets[i]
 		value, err := s.readSecret(secret)

@@ -152,7 +152,9 @@ func (c GitCredential) compile() (*gitHost, error) {
 		if err != nil {
 			return nil, fmt.Errorf("api_url: %w", err)
 		}
-		host.api = &credentials.GitHub{URL: &url.URL{Scheme: origin.Scheme, Host: origin.Authority(), Path: strings.TrimSuffix(p, "/") + "/"}}
+		host.api = &credentials.GitHub{
+			URL: &url.URL{Scheme: origin.Scheme, Host: origin.Authority(), Path: strings.TrimSuffix(p, "/") + "/"},
+		}
 	}
 	token, err := location("token", c.TokenEnv, c.TokenFile, false)
 	if err != nil {

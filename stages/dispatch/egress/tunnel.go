@@ -47,7 +47,8 @@ func (s *Session) terminate(x *exchange, e target.Endpoint) error {
 		secure := tls.Server(conn, &tls.Config{
 			NextProtos: []string{"http/1.1"},
 			GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
-				if wrongName = checkServerName(hello.ServerName, e); wrongName != nil {
+				wrongName = checkServerName(hello.ServerName, e)
+				if wrongName != nil {
 					return nil, wrongName
 				}
 				return s.authority.Issue(e.Host)
@@ -56,7 +57,8 @@ func (s *Session) terminate(x *exchange, e target.Endpoint) error {
 		if err := secure.Handshake(); wrongName != nil {
 			return wrongName
 		} else if err != nil {
-			return refuse(RuleProtocol, "TLS to %s is inspected, and the program broke off the handshake; it must trust the authorities in $SSL_CERT_FILE", e)
+			return refuse(RuleProtocol,
+				"TLS to %s is inspected, and the program broke off the handshake; it must trust the authorities in $SSL_CERT_FILE", e)
 		}
 		conn = secure
 	}

@@ -68,7 +68,14 @@ type world struct {
 }
 
 func newWorld(tb testing.TB, config string) *world {
-	w := &world{TB: tb, scan: findPlanted, find: locatePlanted, config: parseConfig(tb, config), names: map[string]netip.Addr{}, listeners: map[netip.Addr]string{}}
+	w := &world{
+		TB:        tb,
+		scan:      findPlanted,
+		find:      locatePlanted,
+		config:    parseConfig(tb, config),
+		names:     map[string]netip.Addr{},
+		listeners: map[netip.Addr]string{},
+	}
 	var err error
 	w.ca, err = intercept.NewAuthority()
 	w.must(err)
@@ -273,7 +280,8 @@ func (r *run) call(method, url, body string, headers ...string) string {
 	r.must(err)
 	for _, header := range headers {
 		name, value, _ := strings.Cut(header, ": ")
-		if req.Header.Add(name, value); name == "Host" {
+		req.Header.Add(name, value)
+		if name == "Host" {
 			req.Host = value
 		}
 	}

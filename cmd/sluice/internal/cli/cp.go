@@ -49,7 +49,8 @@ left out. It exits with 1 if a file was withheld.`,
 	flags.addSandboxFlags(cmd.Flags())
 	return forClient(cmd, func(ctx context.Context, client *sluice.Client, out *printer, args []string) error {
 		session, inward, paths, err := sides(args)
-		if flags.fields.Session = session; err == nil {
+		flags.fields.Session = session
+		if err == nil {
 			err = flags.complete()
 		}
 		if err == nil && !inward { // Or a misspelt name would open an empty session.
@@ -75,7 +76,8 @@ func sides(args []string) (session string, inward bool, paths []string, err erro
 	}
 	from, to := slices.Compact(sessions[:len(args)-1]), sessions[len(args)-1]
 	if len(from) > 1 || (from[0] == "") == (to == "") {
-		return "", false, nil, errors.New("either the destination or all the sources must be in one session, as in `sluice cp data.csv analysis:`; write a file here whose name has a colon as ./NAME")
+		return "", false, nil, errors.New("either the destination or all the sources must be in one session, " +
+			"as in `sluice cp data.csv analysis:`; write a file here whose name has a colon as ./NAME")
 	}
 	return from[0] + to, to != "", paths, nil
 }
@@ -110,7 +112,8 @@ func copyFiles(ctx context.Context, caller foreground.Caller, out *printer, inwa
 		bar := progress.Start(os.Stderr)
 		c.Meter, stopBar = bar, bar.Stop
 	}
-	within := len(sources) > 1 || destination == "" || strings.HasSuffix(destination, "/") || path.Clean(filecopy.Relative(destination)) == "."
+	within := len(sources) > 1 || destination == "" || strings.HasSuffix(destination, "/") ||
+		path.Clean(filecopy.Relative(destination)) == "."
 	for i := 0; i < len(sources) && err == nil; i++ {
 		if inward {
 			err = copyIn(ctx, c, sources[i], destination, within)
@@ -118,7 +121,8 @@ func copyFiles(ctx context.Context, caller foreground.Caller, out *printer, inwa
 			err = copyOut(ctx, c, sources[i], destination, within)
 		}
 	}
-	if stopBar(); err != nil && len(c.Files) == 0 {
+	stopBar()
+	if err != nil && len(c.Files) == 0 {
 		return err
 	}
 	if c.Opened {
@@ -147,7 +151,8 @@ func remarkOnLosses(out *printer, report filecopy.Report) {
 		out.remark("warning: %s", warning)
 	}
 	if n := len(report.Skipped); n > 0 {
-		out.remark("left out %s, such as %s: links and .git folders are not copied, so pack them with tar or `git bundle`", counted(n, "path"), report.Skipped[0])
+		out.remark("left out %s, such as %s: links and .git folders are not copied, so pack them with tar or `git bundle`",
+			counted(n, "path"), report.Skipped[0])
 	}
 }
 

@@ -53,7 +53,8 @@ It exits with the program's code, or: 124 timeout, 126 denied or blocked,
 	r.addFlags(cmd.Flags())
 	addSessionFlags(cmd.Flags(), &r.fields)
 	r.addTargetFlags(cmd.Flags())
-	cmd.Flags().StringVar(&r.outDir, "out", "", "save artifacts in `DIR`; with no --artifact, every file that was not sent in, or a repository's changes.diff")
+	cmd.Flags().StringVar(&r.outDir, "out", "",
+		"save artifacts in `DIR`; with no --artifact, every file that was not sent in, or a repository's changes.diff")
 	r.out = newPrinter(cmd)
 	return cmd
 }

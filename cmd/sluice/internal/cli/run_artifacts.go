@@ -34,7 +34,9 @@ func saveArtifacts(ctx context.Context, client *sluice.Client, result *sluice.Re
 	if repo := result.Repo; repo.GetDiffObject() != "" {
 		artifacts = append(artifacts, &sluicev1.Artifact{Path: "changes.diff", Content: &sluicev1.Artifact_Object{Object: repo.DiffObject}})
 	} else if repo.GetDiff() != "" {
-		artifacts = append(artifacts, &sluicev1.Artifact{Path: "changes.diff", Content: &sluicev1.Artifact_Base64{Base64: []byte(repo.Diff)}})
+		artifacts = append(artifacts, &sluicev1.Artifact{
+			Path: "changes.diff", Content: &sluicev1.Artifact_Base64{Base64: []byte(repo.Diff)},
+		})
 	}
 	if len(artifacts) == 0 {
 		return nil
@@ -59,7 +61,8 @@ func saveArtifacts(ctx context.Context, client *sluice.Client, result *sluice.Re
 		out.remark("%s was withheld: %s", name, c.Withheld[name])
 	}
 	if len(c.Skipped) > 0 {
-		out.remark("%s under .git not saved, since git would run hooks and settings from there: pack them with `git bundle`", counted(len(c.Skipped), "file"))
+		out.remark("%s under .git not saved, since git would run hooks and settings from there: pack them with `git bundle`",
+			counted(len(c.Skipped), "file"))
 	}
 	return err
 }

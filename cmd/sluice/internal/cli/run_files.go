@@ -28,7 +28,8 @@ func (f *requestFlags) attachFiles(ctx context.Context, client *sluice.Client, r
 	for _, given := range f.files {
 		name, source, renamed := strings.Cut(given, "=")
 		if _, err := os.Stat(given); !renamed || err == nil {
-			if name, source = filepath.ToSlash(given), given; !filepath.IsLocal(given) {
+			name, source = filepath.ToSlash(given), given
+			if !filepath.IsLocal(given) {
 				name = filepath.Base(given)
 			}
 		}

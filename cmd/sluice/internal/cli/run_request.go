@@ -68,7 +68,11 @@ func (f *requestFlags) addFlags(flags *pflag.FlagSet) {
 type malformedError struct{ error }
 
 func (e *malformedError) result() *sluice.Result {
-	return &sluice.Result{Status: sluicev1.Status_STATUS_INVALID, ExitCode: -1, Reasons: []*sluicev1.Reason{pipeline.Reason(pipeline.StepAdmission, "invalid", "%v", e.error)}}
+	return &sluice.Result{
+		Status:   sluicev1.Status_STATUS_INVALID,
+		ExitCode: -1,
+		Reasons:  []*sluicev1.Reason{pipeline.Reason(pipeline.StepAdmission, "invalid", "%v", e.error)},
+	}
 }
 
 // request builds all of the request but its --file flags. The arguments are a
@@ -99,11 +103,13 @@ func (f *requestFlags) request(cmd *cobra.Command, args []string, isCommand bool
 		if err != nil {
 			return nil, err
 		}
-		if code = scripts.Normalize(code); len(code) == 0 {
+		code = scripts.Normalize(code)
+		if len(code) == 0 {
 			return nil, &malformedError{fmt.Errorf("%s is empty", args[0])}
 		}
 		r.Code, r.Args, usesStdin = string(code), append(r.Args, args[1:]...), args[0] == "-"
-		if r.Language = cmp.Or(r.Language, scripts.DetectLanguage(args[0], code), strings.TrimPrefix(filepath.Ext(args[0]), ".")); r.Language == "" && !usesStdin {
+		r.Language = cmp.Or(r.Language, scripts.DetectLanguage(args[0], code), strings.TrimPrefix(filepath.Ext(args[0]), "."))
+		if r.Language == "" && !usesStdin {
 			return nil, fmt.Errorf("cannot tell the language of %s: give --lang", args[0])
 		}
 	case f.file == "" && r.Session == "" && !cmd.Flags().Changed("code"):

@@ -24,7 +24,9 @@ const (
 )
 
 // Attach makes a request's file: inline if there is room, and otherwise by an upload.
-func Attach(ctx context.Context, client *sluice.Client, name string, info fs.FileInfo, content io.Reader, room int64) (*sluicev1.File, error) {
+func Attach(
+	ctx context.Context, client *sluice.Client, name string, info fs.FileInfo, content io.Reader, room int64,
+) (*sluicev1.File, error) {
 	file := &sluicev1.File{Path: name, DefaultMode: uint32(info.Mode().Perm())}
 	if err := check(name, info); err != nil {
 		return nil, err
@@ -35,7 +37,8 @@ func Attach(ctx context.Context, client *sluice.Client, name string, info fs.Fil
 		return file, err
 	}
 	data, err := io.ReadAll(content)
-	if file.Content = (&sluicev1.File_Base64{Base64: data}); utf8.Valid(data) {
+	file.Content = (&sluicev1.File_Base64{Base64: data})
+	if utf8.Valid(data) {
 		file.Content = &sluicev1.File_Text{Text: string(data)}
 	}
 	return file, err
@@ -75,7 +78,8 @@ func (c *Copy) In(ctx context.Context, from fs.FS, source, target string) error 
 		if err != nil {
 			return err
 		}
-		if size += proto.Size(file); len(batch) == maxFiles || size > Inline {
+		size += proto.Size(file)
+		if len(batch) == maxFiles || size > Inline {
 			if err := c.place(ctx, batch); err != nil {
 				return err
 			}
@@ -127,7 +131,8 @@ func (c *Copy) survey(from fs.FS, source, target string) (files []outgoing, tota
 		if err != nil {
 			return err
 		}
-		files, total = append(files, outgoing{found, moved(found, source, target), info}), total+info.Size()
+		files = append(files, outgoing{found, moved(found, source, target), info})
+		total = total + info.Size()
 		return check(found, info)
 	})
 	return files, total, err

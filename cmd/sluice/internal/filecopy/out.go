@@ -32,7 +32,8 @@ func (c *Copy) Out(ctx context.Context, source string, root *os.Root, target str
 	if err != nil {
 		return err
 	}
-	top, glob := source, strings.NewReplacer(`\*`, "*", `\?`, "?").Replace(request.Literal(source))
+	top := source
+	glob := strings.NewReplacer(`\*`, "*", `\?`, "?").Replace(request.Literal(source))
 	for IsGlob(top) {
 		top = path.Dir(top)
 	}
@@ -96,7 +97,9 @@ func (c *Copy) collect(ctx context.Context, globs []string) (*sluice.Result, err
 // theRest gets the files of a folder that has more than one result holds, by name.
 func (c *Copy) theRest(ctx context.Context, folder string, artifacts []*sluicev1.Artifact) ([]*sluicev1.Artifact, error) {
 	var listing bytes.Buffer
-	result, err := c.Do(ctx, &sluice.Request{Command: []string{"find", "./" + folder, "!", "-type", "d", "-print0"}}, func(event *sluice.Event) error {
+	result, err := c.Do(ctx, &sluice.Request{
+		Command: []string{"find", "./" + folder, "!", "-type", "d", "-print0"},
+	}, func(event *sluice.Event) error {
 		if event.Stream == "stdout" {
 			listing.Write(event.Data)
 		}
@@ -106,7 +109,8 @@ func (c *Copy) theRest(ctx context.Context, folder string, artifacts []*sluicev1
 		err = &sluice.Refusal{Status: result.Status, Reasons: result.Reasons}
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s has more than %d files, and `find` could not list them (%w): pack them in an archive", folder, len(artifacts), err)
+		return nil, fmt.Errorf("%s has more than %d files, and `find` could not list them (%w): pack them in an archive",
+			folder, len(artifacts), err)
 	}
 	have := map[string]bool{}
 	note := func(more []*sluicev1.Artifact) {
@@ -117,7 +121,8 @@ func (c *Copy) theRest(ctx context.Context, folder string, artifacts []*sluicev1
 	note(artifacts)
 	var wanted []string
 	for name := range strings.SplitSeq(strings.TrimSuffix(strings.ToValidUTF8(listing.String(), "\uFFFD"), "\x00"), "\x00") {
-		if name = path.Clean(name); !have[name] {
+		name = path.Clean(name)
+		if !have[name] {
 			wanted = append(wanted, name)
 		}
 	}

@@ -32,8 +32,10 @@ type readInput struct {
 }
 
 func (s *server) addFileTools() {
-	addTool(s, "write_file", changesSandbox, "Create or replace a file in the sandbox. This is not the user's machine. Source code is analysed as if it were run, and may be refused.", s.write)
-	addTool(s, "read_file", readsOnly, "Show a file in the sandbox: text in parts of 20,000 bytes, or a PNG, JPEG or GIF as an image. For any other kind, or to list files, use run_code.", s.read)
+	addTool(s, "write_file", changesSandbox, "Create or replace a file in the sandbox. This is not the user's machine. "+
+		"Source code is analysed as if it were run, and may be refused.", s.write)
+	addTool(s, "read_file", readsOnly, "Show a file in the sandbox: text in parts of 20,000 bytes, or a PNG, JPEG or GIF as an image. "+
+		"For any other kind, or to list files, use run_code.", s.read)
 }
 
 func (s *server) copier(in inSession) (*filecopy.Copy, error) {
@@ -68,7 +70,8 @@ func (s *server) read(ctx context.Context, in readInput) (*mcp.CallToolResult, e
 		return nil, err
 	}
 	if artifact.Size > maxRead {
-		return nil, fmt.Errorf("%s is %d bytes, and read_file takes %d: print the part that you need with run_code", in.Path, artifact.Size, maxRead)
+		return nil, fmt.Errorf("%s is %d bytes, and read_file takes %d: print the part that you need with run_code",
+			in.Path, artifact.Size, maxRead)
 	}
 	var content bytes.Buffer
 	if err := c.Read(ctx, artifact, &content); err != nil {
@@ -85,7 +88,8 @@ func (s *server) read(ctx context.Context, in readInput) (*mcp.CallToolResult, e
 		}
 		return reply, nil
 	} else if bytes.IndexByte(content.Bytes(), 0) >= 0 || !utf8.Valid(content.Bytes()) {
-		return nil, fmt.Errorf("%s is %d bytes of %s, and not UTF-8 text: open it with run_code", in.Path, content.Len(), strings.TrimSuffix(kind, "; charset=utf-8"))
+		return nil, fmt.Errorf("%s is %d bytes of %s, and not UTF-8 text: open it with run_code",
+			in.Path, content.Len(), strings.TrimSuffix(kind, "; charset=utf-8"))
 	}
 	text, err := part(content.String(), int(in.Offset))
 	if err != nil {

@@ -32,12 +32,16 @@ type copyInput struct {
 func (s *server) addHostTools() {
 	if s.Readable != nil {
 		shared := "the folder that the user has shared, " + s.Readable.Name()
-		addTool(s, "list_user_files", readsOnly, "List what is in "+shared+". Code cannot see these files until you use copy_from_user.", s.listHost)
-		addTool(s, "copy_from_user", changesSandbox, "Copy a file or folder into the sandbox from "+shared+". Use it for data to analyse and code to test. Links and .git folders are left out.", s.copyIn)
+		addTool(s, "list_user_files", readsOnly,
+			"List what is in "+shared+". Code cannot see these files until you use copy_from_user.", s.listHost)
+		addTool(s, "copy_from_user", changesSandbox, "Copy a file or folder into the sandbox from "+shared+
+			". Use it for data to analyse and code to test. Links and .git folders are left out.", s.copyIn)
 	}
 	if s.Writable != nil {
-		addTool(s, "copy_to_user", destroys, "Give the user a file or folder from the sandbox, by copying it into their folder "+s.Writable.Name()+
-			". It replaces files of the same name. The sandbox's own files are lost when the session ends, so use this for what the user should keep.", s.copyOut)
+		addTool(s, "copy_to_user", destroys,
+			"Give the user a file or folder from the sandbox, by copying it into their folder "+s.Writable.Name()+
+				". It replaces files of the same name. The sandbox's own files are lost when the session ends, "+
+				"so use this for what the user should keep.", s.copyOut)
 	}
 }
 
@@ -47,7 +51,8 @@ func within(root *os.Root, name string) (string, error) {
 	if filepath.IsAbs(inside) {
 		inside, _ = filepath.Rel(root.Name(), inside) // Both are absolute.
 	}
-	switch inside = filepath.ToSlash(inside); {
+	inside = filepath.ToSlash(inside)
+	switch {
 	case !fs.ValidPath(inside):
 		return "", fmt.Errorf("%s is outside %s, which is all that the user has allowed: give a path within it", name, root.Name())
 	case filecopy.InGitFolder(inside):
@@ -133,7 +138,8 @@ func copied(c *filecopy.Copy, folder string, err error) (*mcp.CallToolResult, er
 	for _, name := range slices.Sorted(maps.Keys(c.Withheld)) {
 		withheld += name + ": " + c.Withheld[name] + "\n"
 	}
-	reply, _ := say("%s", text+section("files", strings.Join(c.Files, "\n"))+section("left out", strings.Join(c.Skipped, "\n"))+section("withheld", withheld))
+	reply, _ := say("%s",
+		text+section("files", strings.Join(c.Files, "\n"))+section("left out", strings.Join(c.Skipped, "\n"))+section("withheld", withheld))
 	reply.IsError = len(c.Withheld) > 0
 	return reply, nil
 }

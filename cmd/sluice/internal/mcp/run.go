@@ -38,11 +38,13 @@ type waitInput struct {
 }
 
 func (s *server) addRunTools() {
-	addTool(s, "run_code", reachesOut, `Run code in the sandbox. Returns its status, what it printed, the value of its last expression, and matplotlib charts as images.
+	addTool(s, "run_code", reachesOut,
+		`Run code in the sandbox. Returns its status, what it printed, the value of its last expression, and matplotlib charts as images.
 
 Python and JavaScript variables stay from call to call. Each bash call is a new process in /workspace, so files stay but cd and export do not; use bash to list, search and move files. To keep a server running, start it in the background. Long output is cut in the middle: write it to a file and use read_file.`, s.run)
 	if s.Shared {
-		addTool(s, "wait_for_approval", readsOnly, `Wait for a run_code call whose status was "held", which means that a person must approve it. Returns its result, or "held" again after about a minute.`, s.wait)
+		addTool(s, "wait_for_approval", readsOnly,
+			`Wait for a run_code call whose status was "held", which means that a person must approve it. Returns its result, or "held" again after about a minute.`, s.wait)
 	}
 }
 
@@ -56,7 +58,14 @@ func (s *server) run(ctx context.Context, in runInput) (*mcp.CallToolResult, err
 	case in.OneOff && in.Session != "":
 		return nil, errors.New("one_off runs in no session: leave out one of the two")
 	}
-	request := &sluice.Request{Language: cmp.Or(in.Language, "python"), Code: in.Code, Stdin: in.Stdin, Packages: in.Packages, Network: in.Network, Expose: in.Expose}
+	request := &sluice.Request{
+		Language: cmp.Or(in.Language, "python"),
+		Code:     in.Code,
+		Stdin:    in.Stdin,
+		Packages: in.Packages,
+		Network:  in.Network,
+		Expose:   in.Expose,
+	}
 	if in.OneOff {
 		caller.Defaults.Session, request.Rich = "", true
 	}
@@ -77,7 +86,8 @@ func (s *server) run(ctx context.Context, in runInput) (*mcp.CallToolResult, err
 // abandon cancels a held run that nobody could approve.
 func (s *server) abandon(ctx context.Context, held *sluice.Result) error {
 	_, err := s.Client.Cancel(ctx, held.Id)
-	return errors.Join(fmt.Errorf("%s\nnote: this needs a person's approval, which only a Sluice server can ask for, so it was not run. Do it another way, or tell the user", verdict(held)), err)
+	return errors.Join(fmt.Errorf("%s\nnote: this needs a person's approval, which only a Sluice server can ask for, so it was not run. "+
+		"Do it another way, or tell the user", verdict(held)), err)
 }
 
 func (s *server) wait(ctx context.Context, in waitInput) (*mcp.CallToolResult, error) {
@@ -106,10 +116,12 @@ func (s *server) reply(ctx context.Context, result *sluice.Result) *mcp.CallTool
 	text := verdict(result)
 	if !result.Status.Final() {
 		s.held.Store(result.Id, true)
-		text += fmt.Sprintf("\nnote: it has not finished, and later calls in its session run before it. Tell the user, and call wait_for_approval with the id %q", result.Id)
+		text += fmt.Sprintf("\nnote: it has not finished, and later calls in its session run before it. "+
+			"Tell the user, and call wait_for_approval with the id %q", result.Id)
 	}
 	text += streamSection("stdout", result.Stdout, result.StdoutTail) + streamSection("stderr", result.Stderr, result.StderrTail)
-	if failure := result.Error; failure != nil && !strings.Contains(result.Stderr+result.StderrTail, failure.Name) { // As a rule the traceback is on stderr too.
+	// As a rule the traceback is on stderr too.
+	if failure := result.Error; failure != nil && !strings.Contains(result.Stderr+result.StderrTail, failure.Name) {
 		text += section("error", failure.Name+": "+failure.Message)
 	}
 	var shown string

@@ -77,8 +77,12 @@ const (
 )
 
 // addTool adds a tool whose errors are worded for the model.
-func addTool[In any](s *server, name string, does effect, description string, handle func(context.Context, In) (*mcp.CallToolResult, error)) {
-	hints := &mcp.ToolAnnotations{ReadOnlyHint: does == readsOnly, OpenWorldHint: new(does == reachesOut), DestructiveHint: new(does == destroys)}
+func addTool[In any](
+	s *server, name string, does effect, description string, handle func(context.Context, In) (*mcp.CallToolResult, error),
+) {
+	hints := &mcp.ToolAnnotations{
+		ReadOnlyHint: does == readsOnly, OpenWorldHint: new(does == reachesOut), DestructiveHint: new(does == destroys),
+	}
 	tool := &mcp.Tool{Name: name, Description: description, Annotations: hints, InputSchema: schemaOf[In]()}
 	mcp.AddTool(s.mcp, tool, func(ctx context.Context, call *mcp.CallToolRequest, in In) (*mcp.CallToolResult, any, error) {
 		ctx, stop := context.WithCancel(ctx)
@@ -117,7 +121,9 @@ func keepAlive(ctx context.Context, call *mcp.CallToolRequest) {
 			return
 		case <-tick:
 			// A client that has gone ends ctx too.
-			_ = call.Session.NotifyProgress(ctx, &mcp.ProgressNotificationParams{ProgressToken: token, Progress: waited.Seconds(), Message: "running"})
+			_ = call.Session.NotifyProgress(ctx, &mcp.ProgressNotificationParams{
+				ProgressToken: token, Progress: waited.Seconds(), Message: "running",
+			})
 		}
 	}
 }

@@ -38,8 +38,10 @@ type forkInput struct {
 
 func (s *server) addSessionTools() {
 	addTool(s, "list_sessions", readsOnly, "List your sessions, with the state of each and when it ends.", s.listSessions)
-	addTool(s, "fork_session", changesSandbox, "Copy a session under a new name, to try something without risk to the first. Files are always copied; the reply says whether variables were.", s.fork)
-	addTool(s, "close_session", destroys, "End a session, and delete its files and variables. The next call with its name begins an empty one.", s.closeSession)
+	addTool(s, "fork_session", changesSandbox, "Copy a session under a new name, to try something without risk to the first. "+
+		"Files are always copied; the reply says whether variables were.", s.fork)
+	addTool(s, "close_session", destroys,
+		"End a session, and delete its files and variables. The next call with its name begins an empty one.", s.closeSession)
 }
 
 // caller returns what sends turns to one of the model's sessions.

@@ -78,16 +78,19 @@ func verdict(result *sluice.Result) string {
 
 func masked(classes []string) string {
 	classes = slices.Compact(slices.Sorted(slices.Values(classes)))
-	return fmt.Sprintf("note: sensitive values were masked or withheld on the way out (%s); the sandbox has the real ones", strings.Join(classes, ", "))
+	return fmt.Sprintf("note: sensitive values were masked or withheld on the way out (%s); the sandbox has the real ones",
+		strings.Join(classes, ", "))
 }
 
 // section returns text under a heading, cut in its middle if it is long, or nothing if it is empty.
 func section(heading, text string) string {
-	if text = strings.TrimSuffix(text, "\n"); strings.TrimSpace(text) == "" {
+	text = strings.TrimSuffix(text, "\n")
+	if strings.TrimSpace(text) == "" {
 		return ""
 	}
 	if runes := []rune(text); len(runes) > maxText {
-		text = fmt.Sprintf("%s\n[... %d characters left out ...]\n%s", string(runes[:maxText/2]), len(runes)-maxText, string(runes[len(runes)-maxText/2:]))
+		text = fmt.Sprintf("%s\n[... %d characters left out ...]\n%s",
+			string(runes[:maxText/2]), len(runes)-maxText, string(runes[len(runes)-maxText/2:]))
 	}
 	return "\n[" + heading + "]\n" + text
 }
@@ -120,7 +123,8 @@ func imageOf(data []byte) (*mcp.ImageContent, error) {
 	case err != nil:
 		return nil, errors.New("it is not a PNG, JPEG or GIF image")
 	case len(data) > maxImage || max(size.Width, size.Height) > maxImageSide:
-		return nil, fmt.Errorf("the image is %dx%d and %d bytes: make it at most %d pixels a side and %d bytes", size.Width, size.Height, len(data), maxImageSide, maxImage)
+		return nil, fmt.Errorf("the image is %dx%d and %d bytes: make it at most %d pixels a side and %d bytes",
+			size.Width, size.Height, len(data), maxImageSide, maxImage)
 	}
 	return &mcp.ImageContent{MIMEType: "image/" + format, Data: data}, nil
 }

@@ -132,7 +132,8 @@ func (h *Host) keep(ctx context.Context, r io.Reader) error {
 	if err != nil {
 		return err
 	}
-	if h.fetched += size; h.fetched == maxFetchedBytes {
+	h.fetched += size
+	if h.fetched == maxFetchedBytes {
 		return gitpack.LimitError("the older versions are too large")
 	}
 	pack, err := gitpack.Open(ctx, io.NewSectionReader(file, 0, size), h.format, hostLimits)

@@ -39,7 +39,8 @@ func (r *Review) visitFiles(ctx context.Context, files []change, visit func(Piec
 			if piece.Older, err = r.olderTexts(ctx, f.older); err != nil {
 				return err
 			}
-			if piece.added = addedLines(data, piece.Older); len(piece.added) == 0 {
+			piece.added = addedLines(data, piece.Older)
+			if len(piece.added) == 0 {
 				continue
 			}
 		}
@@ -67,7 +68,8 @@ func (r *Review) olderTexts(ctx context.Context, blobs []gitpack.ID) (texts [][]
 		if err != nil {
 			return nil, err
 		}
-		if size += len(data); size > maxCompareBytes {
+		size += len(data)
+		if size > maxCompareBytes {
 			break
 		}
 		// Lines of a binary file were scanned as an archive, and not as lines.

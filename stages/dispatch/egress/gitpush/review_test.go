@@ -50,7 +50,9 @@ func entry(mode, name string, id gitpack.ID) string {
 // review returns what is shown of a push to an empty host, and what is sent.
 func (o objects) review(t *testing.T, tip gitpack.ID) (shown string, sent []gitpack.ID, err error) {
 	var data bytes.Buffer
-	if err := gitpack.Write(&data, gitpack.SHA1, slices.Collect(maps.Keys(o)), func(id gitpack.ID) (gitpack.Object, error) { return o[id], nil }); err != nil {
+	if err := gitpack.Write(&data, gitpack.SHA1, slices.Collect(maps.Keys(o)), func(id gitpack.ID) (gitpack.Object, error) {
+		return o[id], nil
+	}); err != nil {
 		t.Fatal(err)
 	}
 	pack, err := gitpack.Open(context.Background(), io.NewSectionReader(bytes.NewReader(data.Bytes()), 0, int64(data.Len())),
@@ -80,7 +82,8 @@ func TestATreeThatRepeatsItselfIsWalkedOnce(t *testing.T) {
 	for range 3000 {
 		tree = o.add(gitpack.Tree, entry("40000", "a", tree))
 	}
-	if _, _, err := o.review(t, o.add(gitpack.Commit, "tree "+string(tree)+"\n")); !strings.Contains(fmt.Sprint(err), "a path has more than") {
+	if _, _, err := o.review(t, o.add(gitpack.Commit, "tree "+string(tree)+"\n")); !strings.Contains(fmt.Sprint(err),
+		"a path has more than") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -92,7 +95,8 @@ func FuzzNothingIsSentUnseen(f *testing.F) {
 	f.Add([]byte("a history with merges, moves and reverts"))
 	f.Fuzz(func(t *testing.T, steps []byte) {
 		o := objects{}
-		blobs, trees := []gitpack.ID{o.add(gitpack.Blob, "")}, []gitpack.ID{o.add(gitpack.Tree, "")}
+		blobs := []gitpack.ID{o.add(gitpack.Blob, "")}
+		trees := []gitpack.ID{o.add(gitpack.Tree, "")}
 		commits := []gitpack.ID{o.add(gitpack.Commit, "tree "+string(trees[0])+"\n")}
 		var words []string
 		for i, step := range steps[:min(len(steps), 80)] {
@@ -102,11 +106,14 @@ func FuzzNothingIsSentUnseen(f *testing.F) {
 			case 0:
 				blobs = append(blobs, o.add(gitpack.Blob, string(o[pick(blobs, a)].Data)+word+"\n"))
 			case 1:
-				trees = append(trees, o.add(gitpack.Tree, entry("100644", "file", pick(blobs, a))+entry("100644", pick(words, b), pick(blobs, b))))
+				trees = append(trees,
+					o.add(gitpack.Tree, entry("100644", "file", pick(blobs, a))+entry("100644", pick(words, b), pick(blobs, b))))
 			case 2:
-				trees = append(trees, o.add(gitpack.Tree, entry("40000", "file", pick(trees, a))+entry("40000", pick(words, b), pick(trees, b))))
+				trees = append(trees,
+					o.add(gitpack.Tree, entry("40000", "file", pick(trees, a))+entry("40000", pick(words, b), pick(trees, b))))
 			case 3:
-				commits = append(commits, o.add(gitpack.Commit, fmt.Sprintf("tree %s\nparent %s\nparent %s\n\n%s", pick(trees, a), pick(commits, 0), pick(commits, b), word)))
+				commits = append(commits, o.add(gitpack.Commit,
+					fmt.Sprintf("tree %s\nparent %s\nparent %s\n\n%s", pick(trees, a), pick(commits, 0), pick(commits, b), word)))
 			}
 		}
 		shown, sent, err := o.review(t, commits[len(commits)-1])

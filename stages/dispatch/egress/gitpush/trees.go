@@ -81,7 +81,8 @@ func (c *comparison) walk(ctx context.Context, dir string, tree gitpack.ID, olde
 	if err != nil {
 		return err
 	}
-	if room -= len(data) + size; room < 0 {
+	room -= len(data) + size
+	if room < 0 {
 		return gitpack.LimitError(fmt.Sprintf("the folders along one path list more than %d MiB of names", maxOpenTreeBytes>>20))
 	}
 	entries, err := c.pack.Format.ParseTree(data)
@@ -107,7 +108,8 @@ func (c *comparison) entry(ctx context.Context, name string, e gitpack.Entry, be
 		return gitpack.LimitError(fmt.Sprintf("a path has more than %d bytes", maxPathBytes))
 	}
 	if len(before) == 0 {
-		if c.names.WriteString(name + "\n"); c.names.Len() > 1<<20 {
+		c.names.WriteString(name + "\n")
+		if c.names.Len() > 1<<20 {
 			if err := c.visitNames(); err != nil {
 				return err
 			}
@@ -136,7 +138,8 @@ func (r *Review) olderEntries(ctx context.Context, trees []gitpack.ID) (byName m
 		if err != nil {
 			return nil, 0, err
 		}
-		if size += len(data); size > maxOpenTreeBytes {
+		size += len(data)
+		if size > maxOpenTreeBytes {
 			break
 		}
 		// An odd old tree only means that more is scanned.

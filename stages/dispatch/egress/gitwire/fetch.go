@@ -33,7 +33,9 @@ func ReadFeatures(r io.Reader) (Features, error) {
 	for _, line := range lines {
 		if list, ok := strings.CutPrefix(line, "fetch="); ok {
 			words := strings.Fields(list)
-			f.Shallow, f.Filter, f.WaitForDone = slices.Contains(words, "shallow"), slices.Contains(words, "filter"), slices.Contains(words, "wait-for-done")
+			f.Shallow = slices.Contains(words, "shallow")
+			f.Filter = slices.Contains(words, "filter")
+			f.WaitForDone = slices.Contains(words, "wait-for-done")
 		}
 	}
 	return f, err

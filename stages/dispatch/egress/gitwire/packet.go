@@ -62,7 +62,8 @@ func readLines(r io.Reader, limit int) ([]string, error) {
 		if err != nil || data == nil {
 			return lines, err
 		}
-		if size += len(data) + 4; size > limit {
+		size += len(data) + 4
+		if size > limit {
 			return nil, fmt.Errorf("a message has more than %d bytes", limit)
 		}
 		lines = append(lines, strings.TrimSuffix(string(data), "\n"))

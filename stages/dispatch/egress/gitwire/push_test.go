@@ -22,12 +22,15 @@ func message(lines ...string) string {
 }
 
 func TestOnlyFixedWordsOfAPushAreForwarded(t *testing.T) {
-	in := strings.NewReader(message("shallow "+one, zero+" "+one+" refs/heads/a\x00 report-status agent=smuggled push-options atomic") + "PACK")
+	in := strings.NewReader(message("shallow "+one,
+		zero+" "+one+" refs/heads/a\x00 report-status agent=smuggled push-options atomic") + "PACK")
 	p, err := ReadPush(in)
 	if err != nil {
 		t.Fatal(err)
 	}
-	if got, want := string(p.Encode()), message(zero+" "+one+" refs/heads/a\x00report-status atomic"); got != want || in.Len() != len("PACK") {
+	got := string(p.Encode())
+	want := message(zero + " " + one + " refs/heads/a\x00report-status atomic")
+	if got != want || in.Len() != len("PACK") {
 		t.Errorf("got %q with %d bytes left, want %q", got, in.Len(), want)
 	}
 }
@@ -56,7 +59,8 @@ func TestMalformedPushes(t *testing.T) {
 
 func TestAdvertisementAsksForWholePacks(t *testing.T) {
 	banner, second := message("# service=git-receive-pack"), one+" refs/heads/b"
-	r, err := LimitPushAdvertisement(strings.NewReader(banner + message(one+" refs/heads/a\x00report-status push-options push-cert=1 ofs-delta", second)))
+	r, err := LimitPushAdvertisement(
+		strings.NewReader(banner + message(one+" refs/heads/a\x00report-status push-options push-cert=1 ofs-delta", second)))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -114,8 +114,12 @@ func (x *exchange) forward(ctx context.Context) error {
 	defer deadline.Stop()
 
 	request := x.r.Clone(ctx)
-	request.URL.Scheme, request.URL.Host, request.Host, request.RequestURI = "http", strings.TrimPrefix(x.origin(), "http://"), "", ""
-	if request.Header = x.inward(); x.r.ContentLength != 0 {
+	request.URL.Scheme = "http"
+	request.URL.Host = strings.TrimPrefix(x.origin(), "http://")
+	request.Host = ""
+	request.RequestURI = ""
+	request.Header = x.inward()
+	if x.r.ContentLength != 0 {
 		request.Body = http.MaxBytesReader(nil, x.r.Body, maxBody)
 	}
 	response, err := x.transport.RoundTrip(request)

@@ -183,5 +183,7 @@ func (p *Preview) note(ctx context.Context, terms Terms, outcome string, details
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
 	defer cancel()
 	details["session"], details["port"], details["preview"] = p.Session, strconv.Itoa(p.Port), p.id
-	return p.Store.Journal.Note(ctx, &sluicev1.Note{Kind: preview.NoteKind, Tenant: p.Tenant, Id: terms.ID, Actor: p.Worker, Outcome: outcome, Details: details})
+	return p.Store.Journal.Note(ctx, &sluicev1.Note{
+		Kind: preview.NoteKind, Tenant: p.Tenant, Id: terms.ID, Actor: p.Worker, Outcome: outcome, Details: details,
+	})
 }

@@ -51,7 +51,10 @@ func (x *exchange) screen(ctx context.Context, content io.Reader) (*spool.Spool,
 // without those that describe bytes which may have changed.
 func (x *exchange) outward(ctx context.Context, header http.Header) (http.Header, error) {
 	access.DropHopByHop(header)
-	for _, name := range []string{"Accept-Ranges", "Content-Digest", "Content-Encoding", "Content-Length", "Content-Md5", "Content-Range", "Digest", "Etag", "Repr-Digest"} {
+	for _, name := range []string{
+		"Accept-Ranges", "Content-Digest", "Content-Encoding", "Content-Length", "Content-Md5", "Content-Range", "Digest",
+		"Etag", "Repr-Digest",
+	} {
 		header.Del(name)
 	}
 	for _, host := range []string{"localhost", "127.0.0.1", "0.0.0.0"} {
@@ -93,7 +96,10 @@ func decoded(response *http.Response) (io.ReadCloser, error) {
 		}
 		return decoder.IOReadCloser(), nil
 	}
-	return nil, httpError{http.StatusBadGateway, "the response cannot be scanned: its Content-Encoding must be identity, gzip, deflate or zstd"}
+	return nil, httpError{
+		http.StatusBadGateway,
+		"the response cannot be scanned: its Content-Encoding must be identity, gzip, deflate or zstd",
+	}
 }
 
 // bounded fails where io.LimitReader would end, so that a cut body is not taken for a whole one.
@@ -104,7 +110,8 @@ type bounded struct {
 
 func (b *bounded) Read(data []byte) (int, error) {
 	n, err := b.Reader.Read(data)
-	if b.room -= int64(n); b.room < 0 {
+	b.room -= int64(n)
+	if b.room < 0 {
 		return 0, httpError{http.StatusBadGateway, fmt.Sprintf("a response may be at most %d MiB", maxBody>>20)}
 	}
 	return n, err

@@ -16,14 +16,20 @@ import (
 // socket relays a WebSocket. Each side has a connection of its own, uncompressed,
 // so the program's messages are scanned whole however it frames them.
 func (x *exchange) socket(ctx context.Context) error {
-	header, offered := x.inward(), strings.FieldsFunc(strings.Join(x.r.Header.Values("Sec-Websocket-Protocol"), ","), func(r rune) bool { return r == ',' || r == ' ' })
+	header := x.inward()
+	offered := strings.FieldsFunc(strings.Join(x.r.Header.Values("Sec-Websocket-Protocol"), ","),
+		func(r rune) bool { return r == ',' || r == ' ' })
 	for name := range header {
 		if strings.HasPrefix(name, "Sec-Websocket-") {
 			delete(header, name)
 		}
 	}
-	client := &http.Client{Transport: x.transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
-	program, response, err := websocket.Dial(ctx, x.origin()+x.r.URL.RequestURI(), &websocket.DialOptions{HTTPClient: client, HTTPHeader: header, Subprotocols: offered}) //nolint:bodyclose // The library owns it.
+	client := &http.Client{
+		Transport:     x.transport,
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
+	program, response, err := websocket.Dial(ctx, x.origin()+x.r.URL.RequestURI(),
+		&websocket.DialOptions{HTTPClient: client, HTTPHeader: header, Subprotocols: offered}) //nolint:bodyclose // The library owns it.
 	if err != nil && response != nil {
 		return httpError{http.StatusBadGateway, fmt.Sprintf("the program answered %d, and did not open a WebSocket", response.StatusCode)}
 	}
@@ -95,13 +101,15 @@ func (x *exchange) farewell(cause error) (code websocket.StatusCode, reason stri
 	code = websocket.StatusBadGateway
 	if closed, ok := errors.AsType[websocket.CloseError](cause); ok {
 		var released strings.Builder
-		if code = closed.Code; x.dlp.Copy(x.life, destination, &released, strings.NewReader(closed.Reason)) == nil {
+		code = closed.Code
+		if x.dlp.Copy(x.life, destination, &released, strings.NewReader(closed.Reason)) == nil {
 			reason = released.String()
 		}
 	} else if why, ok := errors.AsType[httpError](cause); ok {
 		code, reason = websocket.StatusPolicyViolation, "Sluice: "+why.text
 	} else if errors.Is(cause, websocket.ErrMessageTooBig) {
-		code, reason = websocket.StatusMessageTooBig, fmt.Sprintf("Sluice: a message may be at most %d MiB", maxMessage>>20)
+		code = websocket.StatusMessageTooBig
+		reason = fmt.Sprintf("Sluice: a message may be at most %d MiB", maxMessage>>20)
 	}
 	const longest = 123 // What a close frame has room for.
 	return code, strings.ToValidUTF8(reason[:min(len(reason), longest)], "")

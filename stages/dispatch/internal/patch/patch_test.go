@@ -59,7 +59,8 @@ func randomRepository(t *testing.T) repository {
 		}
 		name := fmt.Sprintf([]string{"f%d", "a b%d", "é%d"}[n%3], n)
 		end := []string{"\n", ""}[min(n%7/6, 1)]
-		r.before[name], r.after[name] = strings.Join(before, "\n")+"\n", strings.Join(after, "\n")+"\n"
+		r.before[name] = strings.Join(before, "\n") + "\n"
+		r.after[name] = strings.Join(after, "\n") + "\n"
 		r.before[name] += "last" + end
 		r.after[name] += []string{"last", "final"}[n%5/4] + end
 	}
@@ -93,7 +94,8 @@ func (r repository) narrowed(hide string) (diff []byte) {
 
 func TestWithNothingHiddenItIsGitsOwnDiff(t *testing.T) {
 	r := randomRepository(t)
-	got, want := strings.Split(string(r.narrowed("nothing")), "diff --git"), strings.Split(string(r.run(nil, "git", "diff")), "diff --git")
+	got := strings.Split(string(r.narrowed("nothing")), "diff --git")
+	want := strings.Split(string(r.run(nil, "git", "diff")), "diff --git")
 	for i := range want {
 		if got[i] != want[i] {
 			t.Fatalf("got\n%s\nwant\n%s", got[i], want[i])

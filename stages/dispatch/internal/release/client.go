@@ -52,7 +52,14 @@ type Client struct {
 // NewClient returns a client that waits for the DLP stage for as long as timeout.
 // It calls halt when the run must stop: at a block, or when the stage is gone.
 func NewClient(conn *nats.Conn, entry *sluicev1.Entry, secrets *known.Set, timeout time.Duration, halt func(error)) *Client {
-	return &Client{Known: secrets, conn: conn, entry: proto.CloneOf(entry), timeout: timeout, halt: halt, unpacker: unpack.New(unpack.Limits{})}
+	return &Client{
+		Known:    secrets,
+		conn:     conn,
+		entry:    proto.CloneOf(entry),
+		timeout:  timeout,
+		halt:     halt,
+		unpacker: unpack.New(unpack.Limits{}),
+	}
 }
 
 // Report adds what was found, and the time that it took, to a result.
@@ -68,7 +75,8 @@ func (c *Client) Report(result *sluicev1.Result) {
 		}
 		if found.Action == string(scan.Block) {
 			result.Reasons = append(result.Reasons, pipeline.Reason("dlp", found.Class,
-				"%s holds data of class %s, which policy blocks: change the program so that it does not write this", found.Place, found.Class))
+				"%s holds data of class %s, which policy blocks: change the program so that it does not write this",
+				found.Place, found.Class))
 		}
 	}
 	warnUninspected(result)
@@ -79,7 +87,9 @@ func (c *Client) Report(result *sluicev1.Result) {
 // ask sends a request until a replica answers it, and notes what was found.
 func (c *Client) ask(ctx context.Context, request *innerv1.ScanRequest) (*innerv1.ScanResponse, error) {
 	result := c.entry.Result
-	request.Tenant, request.Id, request.PolicyRevision = c.entry.Tenant, result.Id, result.PolicyRevision
+	request.Tenant = c.entry.Tenant
+	request.Id = result.Id
+	request.PolicyRevision = result.PolicyRevision
 	request.Caller, request.User, request.Labels = result.Caller, result.User, result.Labels
 	request.AcceptedUnixNano = result.AcceptedAt.AsTime().UnixNano()
 	began := time.Now()

@@ -13,7 +13,8 @@ func (c *Client) Relay(ctx context.Context, destination string, dst io.Writer, s
 	s := c.newStream(destination, destination, live)
 	for raw, final := make([]byte, 32<<10), false; !final; {
 		n, err := src.Read(raw)
-		if final = errors.Is(err, io.EOF); err != nil && !final {
+		final = errors.Is(err, io.EOF)
+		if err != nil && !final {
 			return err
 		}
 		released, err := s.step(ctx, raw[:n], endedIf(final))

@@ -58,7 +58,8 @@ func (c *Client) NewOutput(ctx context.Context, limit int64, session *innerv1.Se
 		o.streams[i].event = &innerv1.EventPosition{Attempt: c.entry.Attempt}
 	}
 	if session != nil {
-		session.Stdout, session.Stderr = cmp.Or(session.Stdout, new(innerv1.StreamPlace)), cmp.Or(session.Stderr, new(innerv1.StreamPlace))
+		session.Stdout = cmp.Or(session.Stdout, new(innerv1.StreamPlace))
+		session.Stderr = cmp.Or(session.Stderr, new(innerv1.StreamPlace))
 		o.streams[0].resume(session.Stdout)
 		o.streams[1].resume(session.Stderr)
 	}
@@ -82,7 +83,8 @@ func (s skipper) Write(p []byte) (int, error) {
 	defer s.mu.Unlock()
 	// The agent sends less than this, in chunks that fit a batch.
 	const most = 256 << 10
-	if s.skipped += len(p); s.skipped <= most && len(p) <= batch {
+	s.skipped += len(p)
+	if s.skipped <= most && len(p) <= batch {
 		s.queue = append(s.queue, piece{stream: s.stream, data: bytes.Clone(p), skipped: true})
 		s.changed.Broadcast()
 	}

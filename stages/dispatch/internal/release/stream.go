@@ -172,7 +172,9 @@ func (s *stream) newlyMasked() (found []*sluicev1.Detection) {
 	for _, masked := range s.masker.Masked() {
 		if more := masked.Count - s.reported[masked.Fingerprint]; more > 0 {
 			s.reported[masked.Fingerprint] = masked.Count
-			detection := detections.Of(scan.Finding{Class: masked.Class, Category: scan.Secret, Fingerprint: masked.Fingerprint, Confidence: scan.High})
+			detection := detections.Of(scan.Finding{
+				Class: masked.Class, Category: scan.Secret, Fingerprint: masked.Fingerprint, Confidence: scan.High,
+			})
 			detection.Count = int32(more)
 			found = append(found, detection)
 		}

@@ -53,7 +53,8 @@ func Checkout(ctx context.Context, box sandboxes.Sandbox, env []string, repo Rep
 	if err := run(ctx, box, "checkout", env, shell(checkoutScript, url, repo.Ref, repo.Push, depth), stdout); err != nil {
 		return "", err
 	}
-	if commit = stdout.String(); !isCommit(commit) {
+	commit = stdout.String()
+	if !isCommit(commit) {
 		return "", errors.New("checkout did not end with a commit's id")
 	}
 	return commit, nil

@@ -31,7 +31,8 @@ func TestUsersTextNeverBecomesAnOption(t *testing.T) {
 			"", "-r", "--index-url=x", "a; id", "$(id)", "a\nb", "a\n", "./a", "a/b", "a.whl", "a.tar.gz", "git+https://example.com/a",
 			"a @ https://example.com/a", "a@npm:b", "a@file:..", "a@..", strings.Repeat("a", 301),
 		} {
-			if err := Install(context.Background(), nil, nil, language, []string{"ok", name}); !strings.HasPrefix(fmt.Sprint(err), "packages[1]:") {
+			err := Install(context.Background(), nil, nil, language, []string{"ok", name})
+			if !strings.HasPrefix(fmt.Sprint(err), "packages[1]:") {
 				t.Errorf("%s, %q: got %v", language, name, err)
 			}
 		}
