@@ -117,14 +117,14 @@ func (r *run) start(ctx context.Context) (err error) {
 func specOf(
 	request *sluicev1.Request, grant *sluicev1.Grant, egress func(net.Conn), lifetime time.Duration, backend sandboxes.Info,
 ) sandboxes.Spec {
-	spec := sandboxes.Spec{Template: request.Template, Egress: egress, Lifetime: min(lifetime,
-		cmp.Or(backend.MaxLifetime, lifetime)), Limits: sandboxes.Limits{
+	spec := sandboxes.Spec{Template: request.Template, Egress: egress, Lifetime: min(lifetime, cmp.Or(backend.MaxLifetime, lifetime))}
+	spec.Limits = sandboxes.Limits{
 		MemoryMB:  int(grant.MemoryMb),
 		CPUs:      grant.Cpus,
 		Processes: int(grant.Processes),
 		DiskMB:    int(grant.DiskMb),
 		AllowSoft: grant.SoftLimits,
-	}}
+	}
 	if request.Code != "" {
 		spec.Language = request.Language
 	}
