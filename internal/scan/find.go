@@ -82,7 +82,7 @@ func (f *finder) find(text []byte, final bool) []hit {
 		}
 		// An attempt that met no escape would go the same way without them.
 		from, reach := f.try(t, text, place.Pos, final)
-		if escaped && reach >= 0 && (reach >= u.RawLen || u.Touches(from-f.lookbehind, reach)) {
+		if escaped && reach >= 0 && (reach >= u.RawLen || u.Touches(from-t.lookbehind, reach)) {
 			f.again = append(f.again, index.Place{Pos: u.Position(place.Pos), ID: place.ID})
 		}
 	}

@@ -32,6 +32,8 @@ type target struct {
 	rules []int
 	lead  rules.Lead
 	sieve *sieve
+	// lookbehind is the most that one of its rules reads before a match.
+	lookbehind int
 }
 
 func newPlan(list []*rules.Rule, encodings bool) *plan {
@@ -68,6 +70,9 @@ func newPlan(list []*rules.Rule, encodings bool) *plan {
 		}
 	}
 	for i := range p.targets {
+		for _, id := range p.targets[i].rules {
+			p.targets[i].lookbehind = max(p.targets[i].lookbehind, rules.Lookbehind+list[id].Context)
+		}
 		if t := &p.targets[i]; len(t.rules) > 1 && t.lead.MaxBack == 0 {
 			t.sieve = new(sieve)
 			for _, id := range t.rules {

@@ -223,6 +223,10 @@ func (f *field) isKey() bool {
 	if !bytes.ContainsAny(f.value, "0123456789") && wordy(f.value) && !ascending(f.value) {
 		return false
 	}
+	// So are most in logs, such as "orders:1234".
+	if n := span(f.value, &tokenBytes); n < 10 && count(f.value[n:]).letters() == 0 {
+		return false
+	}
 	if isAboutSecret(f.keyword) || f.closesString() || f.hasOwnClass() || bytes.HasSuffix(f.value, []byte("/aws4_request")) {
 		return false
 	}
