@@ -79,12 +79,15 @@ func Normalize(r *sluicev1.Request, languages Languages) error {
 	return nil
 }
 
-// Digest identifies a normalised request, whatever its id.
+// Digest identifies a normalised request, whatever its id. Each file counts with the mode that it has when it is new.
 func Digest(r *sluicev1.Request) string {
-	id := r.Id
+	r = proto.CloneOf(r)
 	r.Id = ""
+	for _, file := range r.Files {
+		mode, _ := Mode(file)
+		file.Mode, file.DefaultMode = uint32(mode), 0
+	}
 	data, _ := proto.MarshalOptions{Deterministic: true}.Marshal(r) // It has been validated.
-	r.Id = id
 	return fmt.Sprintf("sha256:%x", sha256.Sum256(data))
 }
 

@@ -35,7 +35,7 @@ func TestSpellingsOfOneRequestHaveOneDigest(t *testing.T) {
 		{`"python"`, `" PY "`, true},
 		{`"a\nb\n"`, `"\ufeffa\r\nb\r\n"`, true},
 		{`"c\n"`, `"c\r\n"`, false},
-		{`"c\n"`, `"c\n","mode":"644"`, false},
+		{`"c\n"`, `"c\n","mode":"644"`, true},
 		{`d/x.py`, `./d//x.py`, true},
 		{`example.com`, `Example.COM.`, true},
 		{`{"language"`, `{"id":"x","timeout":"1m","memory_mb":1024,"cpus":1,"language"`, true},

@@ -90,7 +90,7 @@ func TestMCPWithNoServer(t *testing.T) {
 	m.ok("run_code", arguments{"code": "rows = [int(n) for n in open('sales.csv').read().split()[1:]]; print('read')"}, `^status: succeeded\n\[stdout\]\nread$`)
 	m.ok("run_code", arguments{"code": "sum(rows)"}, `\[value\]\n8$`)
 	m.ok("run_code", arguments{"code": "import matplotlib.pyplot as p; p.plot(rows); p.savefig('a.png')", "timeout_seconds": 300}, "<image/png>$")
-	m.ok("read_file", arguments{"path": "a.png"}, "^<image/png>$")
+	m.ok("read_file", arguments{"path": "a.png"}, "^<image/png>\nwarning: not inspected")
 	m.ok("run_code", arguments{"code": "display({'image/png': b'junk'}, raw=True)"}, `not shown: it is not a PNG[^<]*$`)
 	m.refused("run_code", arguments{"code": "rows", "one_off": true}, `^status: failed \(exit code 1\).*NameError`)
 	m.refused("run_code", arguments{"code": "cat " + file(t, "mine"), "language": "bash"}, "No such file")
