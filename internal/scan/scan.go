@@ -95,6 +95,8 @@ type Options struct {
 	// Whole says that nobody is watching live, so that text may be held past the
 	// end of a line to tell whether it is a document.
 	Whole bool
+	// YAML says where text that reads like YAML is taken for it.
+	YAML mask.YAML
 	// Edited, if set, is told by a [Writer] of each edit, before the output is written.
 	Edited func(Edit)
 }

@@ -94,7 +94,7 @@ func (s *Scanner) advance(st *stream, text []byte, how ending) error {
 	if end < st.seen && !st.blocked {
 		return errors.New("scan: the input that the last step held back was not sent again")
 	}
-	st.editor.Whole = st.options.Whole
+	st.editor.Whole, st.editor.YAML = st.options.Whole, st.options.YAML
 	st.editor.Out = slices.Grow(st.editor.Out, len(text))
 	if len(text) > 0 && !st.blocked {
 		if err := s.searchTo(st, end, how); err != nil {

@@ -21,6 +21,7 @@ import (
 	innerv1 "github.com/sluice-run/sluice/internal/proto/sluice/inner/v1"
 	"github.com/sluice-run/sluice/internal/scan"
 	"github.com/sluice-run/sluice/internal/scan/detections"
+	"github.com/sluice-run/sluice/internal/scan/mask"
 	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/pipeline"
 )
@@ -98,7 +99,7 @@ func (s *stage) release(ctx context.Context, request *innerv1.ScanRequest) (resp
 		Time:   time.Unix(0, request.AcceptedUnixNano),
 	}
 	decide := compiled.Release(ctx, origin, policy.NewClaims(request.Id, request.User, request.Labels), request.Destination, request.Place)
-	options := scan.Options{Key: s.key, Decide: decide, Whole: request.Whole}
+	options := scan.Options{Key: s.key, Decide: decide, Whole: request.Whole, YAML: mask.YAML(request.Yaml)}
 	if !request.Whole {
 		options.Harmless = compiled.Harmless(ctx, request.Tenant, request.Destination)
 	}
@@ -108,7 +109,7 @@ func (s *stage) release(ctx context.Context, request *innerv1.ScanRequest) (resp
 	case request.Survey:
 		response, err = survey(compiled.Scanner, request, options)
 	default:
-		response, err = mask(compiled.Scanner, request, options)
+		response, err = releaseSafe(compiled.Scanner, request, options)
 	}
 	if err != nil {
 		return nil, err

@@ -6,8 +6,8 @@ import (
 	"github.com/sluice-run/sluice/internal/scan/detections"
 )
 
-// mask answers with as much of a stream as is safe to release.
-func mask(scanner *scan.Scanner, request *innerv1.ScanRequest, options scan.Options) (*innerv1.ScanResponse, error) {
+// releaseSafe answers with as much of a stream as is safe to release.
+func releaseSafe(scanner *scan.Scanner, request *innerv1.ScanRequest, options scan.Options) (*innerv1.ScanResponse, error) {
 	step, afresh, err := advance(scanner, request, options)
 	if err != nil {
 		return nil, err

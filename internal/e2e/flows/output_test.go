@@ -37,7 +37,7 @@ func TestWhatLeaves(t *testing.T) {
 		"output limit": outputLimit, "out of memory": outOfMemory,
 		"artifacts": artifacts, "a blocked artifact": blockedArtifact, "binary files": binaryFiles, "data files": dataFiles,
 		"the last word": lastWord, "long output": longOutput, "many artifacts": manyArtifacts,
-		"a trimmed key": trimmedKey, "out of memory in a session": sessionOutOfMemory,
+		"documents": documents, "a trimmed key": trimmedKey, "out of memory in a session": sessionOutOfMemory,
 	})
 }
 
@@ -64,6 +64,15 @@ func block(t *testing.T, s *servertest.Server) {
 	o := run(t, s, request, "blocked")
 	o.wantOutput("before ")
 	o.wantReason("dlp", "github-pat")
+}
+
+func documents(t *testing.T, s *servertest.Server) {
+	for text, want := range map[string]string{
+		`Error: %s is bad\n    at login\n`: "Error: " + maskedToken + " is bad\n    at login\n",
+		`db:\n  key: %s\n`:                 "db:\n  key: \"" + maskedToken + "\"\n",
+	} {
+		run(t, s, python(emit+"print('"+text+"' % token, end='')"), "succeeded").wantOutput(want)
+	}
 }
 
 func exactBytes(t *testing.T, s *servertest.Server) {

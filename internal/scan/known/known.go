@@ -12,6 +12,7 @@ import (
 	"sync"
 
 	"github.com/sluice-run/sluice/internal/scan"
+	"github.com/sluice-run/sluice/internal/scan/mask"
 	"github.com/sluice-run/sluice/internal/scan/rules"
 )
 
@@ -80,7 +81,7 @@ func (s *Set) current() *scan.Scanner {
 // Mask returns a whole text with the set's values masked.
 func (s *Set) Mask(text []byte) ([]byte, []Masked) {
 	var out bytes.Buffer
-	w := s.NewWriterWith(&out, Options{Whole: true})
+	w := s.NewWriterWith(&out, Options{Whole: true, YAML: mask.NoYAML})
 	// With no policy to ask and a buffer to write to, neither call can fail.
 	_, _ = w.Write(text)
 	_ = w.Close()
@@ -98,6 +99,7 @@ type Writer struct {
 // Options are those of [scan.Options] that apply where no policy is asked.
 type Options struct {
 	Whole  bool
+	YAML   mask.YAML
 	Edited func(scan.Edit)
 }
 
@@ -107,7 +109,7 @@ func (s *Set) NewWriter(dst io.Writer) *Writer { return s.NewWriterWith(dst, Opt
 // NewWriterWith is [Set.NewWriter] with options.
 func (s *Set) NewWriterWith(dst io.Writer, o Options) *Writer {
 	w := &Writer{set: s}
-	w.inner = s.current().NewWriter(dst, scan.Options{Key: s.key, Whole: o.Whole, Edited: o.Edited}, w.count)
+	w.inner = s.current().NewWriter(dst, scan.Options{Key: s.key, Whole: o.Whole, YAML: o.YAML, Edited: o.Edited}, w.count)
 	return w
 }
 

@@ -25,11 +25,24 @@ type Edit struct {
 	Text     string
 }
 
+// YAML says where a line such as "token: value" is taken for YAML, and its masked value is put in quotes.
+type YAML int
+
+const (
+	// YAMLAnywhere is for a file.
+	YAMLAnywhere YAML = iota
+	// YAMLAfterFirstLine is for a program's output, which often opens with a line such as "Error: ...".
+	YAMLAfterFirstLine
+	// NoYAML is for HTTP headers, server-sent events and messages. JSON in them is still kept whole.
+	NoYAML
+)
+
 // Editor is given every byte of a stream once, in order, to keep or to hide.
 // The zero value stands at the start of a stream.
 type Editor struct {
 	// Whole says that nobody is watching live, so text may be held past a line end.
 	Whole bool
+	YAML  YAML
 	// Out and Edits collect the results. The caller may empty them between calls.
 	Out   []byte
 	Edits []Edit

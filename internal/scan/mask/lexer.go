@@ -17,6 +17,8 @@ type lexer struct {
 	levels    []level
 	lineStart int64
 	previous  byte
+	// pastFirstLine says that a line has ended since the start of the text.
+	pastFirstLine bool
 
 	// placed says that the current node's place among the levels is known. It is
 	// false at the start of a line, and after "- ".
@@ -166,7 +168,7 @@ func (e *Editor) push(k kind) {
 // lineEnded is called after a line end has been read. A live line is never held
 // back for the sake of the next.
 func (e *Editor) lineEnded() {
-	e.lineStart = e.lexed
+	e.lineStart, e.pastFirstLine = e.lexed, true
 	if e.unsure && !e.Whole && e.current == nil && e.mode != off && e.lexed <= e.end {
 		e.commit()
 	}

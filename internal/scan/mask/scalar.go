@@ -93,7 +93,15 @@ func (e *Editor) hide(n int, by *span) {
 	}
 	// YAML reads a leading "[" as a sequence, and allows no bracket in an unquoted scalar inside brackets.
 	if s.style == unquoted && !s.quoting && !s.closed && (e.lexed == s.start || e.inBrackets()) {
-		e.openQuote()
+		switch {
+		case e.inBrackets():
+			e.openQuote()
+		case e.YAML == NoYAML:
+		case e.YAML == YAMLAfterFirstLine && !e.pastFirstLine:
+			e.mode = off
+		default:
+			e.openQuote()
+		}
 	}
 	s.masked, s.marked = true, true
 	if e.mayNumberKey() {

@@ -33,7 +33,7 @@ func (s *state) code(c *codec) {
 	}
 	c.numbers(&s.base, &s.end, &s.lexed, &s.written, &s.since, &s.lineStart, &s.column, &s.blanksLeft, &s.scalar.start, &s.scalar.end)
 	c.flags(&s.unsure, &s.placed, &s.nested, &s.filled, &s.complete, &s.mayBeKey, &s.mustBeKey, &s.blockFollows, &s.anyMaskedKey,
-		&s.inTag, &s.scalar.held, &s.scalar.masked, &s.scalar.marked, &s.scalar.quoting, &s.scalar.closed)
+		&s.inTag, &s.scalar.held, &s.scalar.masked, &s.scalar.marked, &s.scalar.quoting, &s.scalar.closed, &s.pastFirstLine)
 	small(c, &s.mode)
 	small(c, &s.previous)
 	small(c, &s.quote)

@@ -101,11 +101,25 @@ func (w watcher) until(ctx context.Context, x *pipeline.Execution, wanted func(*
 		case <-poll:
 			next, _ = w.journal.Head(ctx, x.Tenant, x.ID()) // After an error there is the next poll.
 		case <-ctx.Done():
+			if errors.Is(ctx.Err(), context.Canceled) {
+				return w.newest(ctx, x)
+			}
 			return x
 		}
 		if next != nil && next.Seq > x.Seq {
 			x = next
 		}
+	}
+	return x
+}
+
+// newest reads an execution once more as the server closes. Its last runs have just
+// ended, and the notice of that may still be on its way.
+func (w watcher) newest(ctx context.Context, x *pipeline.Execution) *pipeline.Execution {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
+	defer cancel()
+	if head, err := w.journal.Head(ctx, x.Tenant, x.ID()); err == nil && head.Seq > x.Seq {
+		return head
 	}
 	return x
 }

@@ -48,7 +48,7 @@ func (c *Client) Inspect(ctx context.Context, destination, place string, content
 			verdict.Found, verdict.Uninspected = append(verdict.Found, found...), true
 			return err
 		}
-		s := c.newStream(destination, place, whole)
+		s := c.newStream(destination, place, asFile)
 		err := s.copy(ctx, io.Discard, part.Text)
 		verdict.Found = append(verdict.Found, s.found...)
 		return err
@@ -63,5 +63,5 @@ func (c *Client) Inspect(ctx context.Context, destination, place string, content
 // Mask copies text that [Client.Inspect] has already reported on, with its findings masked.
 func (c *Client) Mask(ctx context.Context, destination, place string, dst io.Writer, src io.Reader) error {
 	uncounted := &Client{Known: c.Known, conn: c.conn, entry: c.entry, timeout: c.timeout, halt: c.halt}
-	return uncounted.newStream(destination, place, whole).copy(ctx, dst, src)
+	return uncounted.newStream(destination, place, asFile).copy(ctx, dst, src)
 }

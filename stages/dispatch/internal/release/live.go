@@ -10,7 +10,7 @@ import (
 
 // Relay copies src to dst with its findings masked, and passes each piece on as soon as that is safe.
 func (c *Client) Relay(ctx context.Context, destination string, dst io.Writer, src io.Reader) error {
-	s := c.newStream(destination, destination, live)
+	s := c.newStream(destination, destination, asEvents)
 	for raw, final := make([]byte, 32<<10), false; !final; {
 		n, err := src.Read(raw)
 		final = errors.Is(err, io.EOF)
@@ -37,5 +37,5 @@ func (c *Client) Found() []*sluicev1.Detection {
 
 // Copy is [Client.Relay] for text that is all at hand, which takes fewer round trips.
 func (c *Client) Copy(ctx context.Context, destination string, dst io.Writer, src io.Reader) error {
-	return c.newStream(destination, destination, whole).copy(ctx, dst, src)
+	return c.newStream(destination, destination, asMessage).copy(ctx, dst, src)
 }

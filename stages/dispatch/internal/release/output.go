@@ -54,7 +54,7 @@ func (c *Client) NewOutput(ctx context.Context, limit int64, session *innerv1.Se
 	o := &Output{client: c, room: limit, done: make(chan struct{})}
 	o.changed.L = &o.mu
 	for i, name := range []string{"stdout", "stderr"} {
-		o.streams[i] = c.newStream(name, name, live)
+		o.streams[i] = c.newStream(name, name, asOutput)
 		o.streams[i].event = &innerv1.EventPosition{Attempt: c.entry.Attempt}
 	}
 	if session != nil {

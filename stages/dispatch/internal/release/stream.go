@@ -10,6 +10,7 @@ import (
 	"github.com/sluice-run/sluice/internal/scan"
 	"github.com/sluice-run/sluice/internal/scan/detections"
 	"github.com/sluice-run/sluice/internal/scan/known"
+	"github.com/sluice-run/sluice/internal/scan/mask"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
@@ -22,15 +23,20 @@ const (
 )
 
 // A use says how a stream is scanned.
-type use int
+type use struct {
+	// whole text is all at hand. Any other is released as soon as that is safe.
+	whole bool
+	yaml  mask.YAML
+	// survey says that only the findings and edits are wanted.
+	survey bool
+}
 
-const (
-	// live output is released as soon as that is safe.
-	live use = iota
-	// whole text is all at hand, as a file is.
-	whole
-	// surveyed text is whole, and only its findings and edits are wanted.
-	surveyed
+var (
+	asOutput  = use{yaml: mask.YAMLAfterFirstLine}
+	asEvents  = use{yaml: mask.NoYAML}
+	asMessage = use{whole: true, yaml: mask.NoYAML}
+	asFile    = use{whole: true}
+	asSurvey  = use{whole: true, survey: true}
 )
 
 // An ending says whether bytes are the last of their stream.
@@ -77,8 +83,8 @@ type stream struct {
 
 func (c *Client) newStream(destination, place string, use use) *stream {
 	s := &stream{client: c, destination: destination, place: place, use: use, reported: map[string]int{}}
-	options := known.Options{Whole: use != live}
-	if use == surveyed {
+	options := known.Options{Whole: use.whole, YAML: use.yaml}
+	if use.survey {
 		options.Edited = func(edit scan.Edit) { s.knownEdits = append(s.knownEdits, edit) }
 	}
 	s.masker = c.Known.NewWriterWith(&s.pending, options)
@@ -136,7 +142,7 @@ func (s *stream) step(ctx context.Context, raw []byte, end ending) ([]byte, erro
 	response, err := s.client.ask(ctx, &innerv1.ScanRequest{
 		Destination: s.destination, Place: s.place, Cursor: s.cursor, Data: s.pending.Bytes(), Found: found, Event: s.event,
 		Final: end != open, Stopped: end == stopped, Lasting: s.at != nil, Afresh: s.afresh,
-		Whole: s.use != live, Survey: s.use == surveyed,
+		Whole: s.use.whole, Yaml: int32(s.use.yaml), Survey: s.use.survey,
 	})
 	if err != nil {
 		return nil, err
@@ -185,7 +191,7 @@ func (s *stream) newlyMasked() (found []*sluicev1.Detection) {
 // copy passes all of src through the stream to dst.
 func (s *stream) copy(ctx context.Context, dst io.Writer, src io.Reader) error {
 	size := int64(batch)
-	if s.use == surveyed {
+	if s.use.survey {
 		size = surveyBatch
 	}
 	var raw bytes.Buffer

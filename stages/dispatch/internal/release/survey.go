@@ -45,7 +45,7 @@ func (c *Client) Survey(ctx context.Context, destination, path string, text []by
 }
 
 func (c *Client) survey(ctx context.Context, destination, place string, text []byte) (*Survey, error) {
-	s := c.newStream(destination, place, surveyed)
+	s := c.newStream(destination, place, asSurvey)
 	if err := s.copy(ctx, io.Discard, bytes.NewReader(text)); err != nil {
 		return nil, err
 	}

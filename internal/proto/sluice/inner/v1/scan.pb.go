@@ -55,7 +55,9 @@ type ScanRequest struct {
 	// Answer with findings and edits. Nothing is released or blocked.
 	Survey bool `protobuf:"varint,19,opt,name=survey,proto3" json:"survey,omitempty"`
 	// In place of data: small texts to scan one by one, only to tell which have findings.
-	Sift          [][]byte `protobuf:"bytes,20,rep,name=sift,proto3" json:"sift,omitempty"`
+	Sift [][]byte `protobuf:"bytes,20,rep,name=sift,proto3" json:"sift,omitempty"`
+	// Where text that reads like YAML is taken for it: a mask.YAML.
+	Yaml          int32 `protobuf:"varint,21,opt,name=yaml,proto3" json:"yaml,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -228,6 +230,13 @@ func (x *ScanRequest) GetSift() [][]byte {
 		return x.Sift
 	}
 	return nil
+}
+
+func (x *ScanRequest) GetYaml() int32 {
+	if x != nil {
+		return x.Yaml
+	}
+	return 0
 }
 
 // An EventPosition says where the next event of an execution goes.
@@ -648,7 +657,7 @@ var File_sluice_inner_v1_scan_proto protoreflect.FileDescriptor
 
 const file_sluice_inner_v1_scan_proto_rawDesc = "" +
 	"\n" +
-	"\x1asluice/inner/v1/scan.proto\x12\x0fsluice.inner.v1\x1a\x16sluice/v1/result.proto\"\xbb\x05\n" +
+	"\x1asluice/inner/v1/scan.proto\x12\x0fsluice.inner.v1\x1a\x16sluice/v1/result.proto\"\xcf\x05\n" +
 	"\vScanRequest\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12'\n" +
@@ -670,7 +679,8 @@ const file_sluice_inner_v1_scan_proto_rawDesc = "" +
 	"\astopped\x18\x11 \x01(\bR\astopped\x12\x14\n" +
 	"\x05whole\x18\x12 \x01(\bR\x05whole\x12\x16\n" +
 	"\x06survey\x18\x13 \x01(\bR\x06survey\x12\x12\n" +
-	"\x04sift\x18\x14 \x03(\fR\x04sift\x1a9\n" +
+	"\x04sift\x18\x14 \x03(\fR\x04sift\x12\x12\n" +
+	"\x04yaml\x18\x15 \x01(\x05R\x04yaml\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"}\n" +
