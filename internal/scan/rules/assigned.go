@@ -74,7 +74,7 @@ func (f *field) isPassword() bool {
 		return false
 	}
 	scoped := last(f.tie, 1) == ':' && value[0] == ':' // as in test_password::case1
-	if scoped || f.closesString() || !notPlaceholder(value) || isNoise(value) || isAboutSecret(f.keyword) || isTime(value) ||
+	if scoped || f.closesString() || !notPlaceholder(value) || IsNoise(value) || isAboutSecret(f.keyword) || isTime(value) ||
 		isPath(value) && !isScrambledPassword(value) {
 		return false
 	}
@@ -112,6 +112,8 @@ func (f *field) holdsOnlyPasswords() bool {
 		return !bytes.Contains(f.tie, []byte("default")) || f.quoted
 	case afterSpace:
 		word := !f.quoted && len(f.value) < 10 && count(f.value).lower == len(f.value) // as in "--password suffers from"
+		// In a program's help, a gap parts an option from what it does.
+		word = word || f.name[0] == '-' && !f.quoted && len(f.tie) > 1 && wordy(f.value) && count(f.value).digits == 0
 		return f.isOption() && !word || f.quoted && last(f.tie, 1) != '`' && (namesAccount(f.lead) || bytes.Contains(f.tie, []byte("is ")))
 	case assigned:
 		if f.alone && f.isVariable() && !bytes.HasSuffix(f.after, []byte(",")) {
@@ -303,7 +305,7 @@ func hasLongPart(value []byte) bool {
 // isPunctuatedKey is for values full of signs, as web frameworks generate them.
 func (f *field) isPunctuatedKey() bool {
 	value := f.value
-	if len(value) < 12 || span(value, &tokenBytes) == len(value) || bytes.ContainsAny(value, " \t") || isNoise(value) ||
+	if len(value) < 12 || span(value, &tokenBytes) == len(value) || bytes.ContainsAny(value, " \t") || IsNoise(value) ||
 		bytes.Contains(value, []byte("://")) || entropy(value) < 3.2 || count(value).letters() < 4 {
 		return false
 	}

@@ -51,7 +51,7 @@ func bareCard(pattern string) *Rule {
 	rule.Check = func(m Match) bool {
 		// Twelve digits may well be an account in the name of a resource at AWS, or a word of a hex dump.
 		account := last(m.Before, 1) == ':' && last(m.After, 1) == ':'
-		return startsNumber(m.Before) && (len(m.Value) > 12 || !account && !afterHex(m.Before))
+		return startsNumber(m.Before) && (len(m.Value) > 12 || !account && !afterHex(m.Before)) && !isByteTable(m)
 	}
 	rule.Verify = verifyCard
 	return rule

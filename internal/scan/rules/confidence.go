@@ -79,7 +79,7 @@ func isExampleKey(value []byte) bool {
 // basicPassword returns the password in a Basic credential, or else the value as it is.
 func basicPassword(value []byte) []byte {
 	decoded, err := base64.StdEncoding.AppendDecode(nil, value)
-	if _, password, ok := bytes.Cut(decoded, []byte(":")); ok && err == nil && len(password) > 0 && !isNoise(decoded) {
+	if _, password, ok := bytes.Cut(decoded, []byte(":")); ok && err == nil && len(password) > 0 && !IsNoise(decoded) {
 		return password
 	}
 	return value

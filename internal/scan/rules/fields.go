@@ -84,7 +84,7 @@ func fieldRule(class, keywords, rest string, shortest int, accept func(*field) b
 		all := m.Value
 		m.Value = all[:min(len(all), longValue)]
 		f := readField(m)
-		if len(f.value) < shortest || !accept(&f) {
+		if len(f.value) < shortest || isChance(m.Before, f.value) || !accept(&f) {
 			return nil
 		}
 		if len(f.value) >= longValue-2 && len(all) > longValue {
@@ -221,6 +221,8 @@ func (f *field) valueLength() int {
 			ends = f.link != inElement && !generated && f.endsAt(b, rest, free)
 		case '#':
 			ends = f.inQuery()
+		default:
+			ends = b < ' ' // as a colour code opens, or a string in a program ends
 		}
 		if ends {
 			return i

@@ -85,7 +85,7 @@ func nameParts(name []byte) []string {
 
 // Holds reports whether a value that stands under a name of this kind is a secret, and not a placeholder or an empty cell.
 func (k NameKind) Holds(value []byte) bool {
-	if k == OtherName || len(value) < 4 || !notPlaceholder(value) || isNoise(value) || isTime(value) {
+	if k == OtherName || len(value) < 4 || !notPlaceholder(value) || IsNoise(value) || isTime(value) {
 		return false
 	}
 	if slices.ContainsFunc(blanks, func(blank []byte) bool { return bytes.EqualFold(value, blank) }) {

@@ -5,7 +5,6 @@ import (
 	"regexp"
 	"slices"
 	"sync"
-	"unicode"
 
 	"github.com/sluice-run/sluice/internal/scan/match"
 )
@@ -36,6 +35,9 @@ var placeholders = []string{"pass", "passwd", "password", "password1", "password
 
 // notPlaceholder refuses what documents and templates put where a password goes.
 func notPlaceholder(value []byte) bool {
+	if (value[0] == '%' || value[0] == '0') && isFormat(value) {
+		return false
+	}
 	switch value[0] {
 	case '{', '<', '[', '(', '$':
 		hash := value[0] == '$' && len(value) > 2 && isDigit(value[1])
@@ -81,25 +83,6 @@ func ascending(value []byte) bool {
 	return steps*5 > len(value)*4
 }
 
-// isNoise reports whether a value opens with bytes that nobody types: several, or
-// one with many more after it. Compressed data has "pwd=" before such bytes every
-// few hundred megabytes. A NUL is not among the many, since it ends real strings.
-func isNoise(value []byte) bool {
-	opening, all := 0, 0
-	for i, r := range string(value) {
-		if r != unicode.ReplacementChar && !unicode.IsControl(r) {
-			continue
-		}
-		if i < 8 {
-			opening++
-		}
-		if r != 0 {
-			all++
-		}
-	}
-	return opening >= 3 || (opening > 0 && all >= 4)
-}
-
 // lazyRegexp compiles a pattern on first use.
 func lazyRegexp(pattern string) func() *regexp.Regexp {
 	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
@@ -114,6 +97,7 @@ func shape(pattern string) func([]byte) bool {
 var (
 	isPath     = shape(`^(?:~|\.{0,2})/`)
 	isTime     = shape(`^(?:\d+\.\d+[nuµm]?s\W?$|\d{4}-\d\d-\d\dT\d\d)`)
+	isFormat   = shape(`^(?:0x)?%0\d\d?l{0,2}[xXdu](?:\W|$)`)
 	isFileName = shape(`\.[a-z][a-z\d]{1,6}$`)
 )
 

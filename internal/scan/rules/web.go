@@ -24,7 +24,7 @@ func webRules() []*Rule {
 	return []*Rule{
 		inParts("url-password", `://[^\s:/@"'<>\\]{0,128}(?:@[\w.-]{1,64})?:([^\s/"'<>\\?#]{1,256})@[\w\[]`, urlPassword),
 		// A random password is often pasted in without escapes, and a token in the place of the user.
-		secret("url-password", `://[\w.-]{1,64}:([A-Za-z][^\s"'<>\\@/?#]{0,63}[/?#][^\s"'<>\\@]{0,63})@\w`, onValue(isScrambledPassword)),
+		secret("url-password", `://[\w.-]{1,64}:([A-Za-z][^\s"'<>\\@/?#]{0,63}[/?#][^\s"'<>\\@]{0,63})@\w`, onValue(isUnescapedPassword)),
 		secret("url-password", `://([\w-]{20,128})(?::x-oauth-basic)?@(?:git|bitbucket|dev\.azure)`, onValue(isRandom)),
 		secret("url-signature", signature, onValue(isRandom)),
 		secret("authorization-header", header+scheme+`([\w+/.~=:-]{8,})`, onValue(isCredential)),
@@ -48,11 +48,13 @@ func urlPassword(m Match) []Part {
 	if at := afterHost().FindIndex(value); at != nil {
 		value = value[:at[0]]
 	}
-	if len(value) < 3 || isPort(value) || !notPlaceholder(value) {
+	if len(value) < 3 || isPort(value) || !notPlaceholder(value) || IsBinary(m.Name) || IsNoise(value) || isChance(m.Before, value) {
 		return nil
 	}
 	return whole(value)
 }
+
+func isUnescapedPassword(value []byte) bool { return isScrambledPassword(value) && !IsNoise(value) }
 
 var (
 	isSetCookie    = shape(`(?i)cookie["'\]]{0,2} ?[:=,] ?\[?["']?$`)

@@ -93,9 +93,12 @@ func (r *rows) wideHeader(text []byte, indent, signs int, before []byte) {
 	}
 	numbered := isDigit(text[0]) && !isStamped(text)
 	if signs&(hasBar|hasTab) == 0 && signs&hasGap != 0 && !numbered && isLabels(text[indent:]) && namesColumn(text[indent:]) {
-		r.add(table{header: text, style: styleAligned, certain: true})
+		r.add(table{header: text, style: styleAligned, certain: !isHelp(text[indent:])})
 	}
 }
+
+// isHelp knows a line of a program's help: an option, or a command and then a sentence.
+var isHelp = shape(`^--?[A-Za-z]|^[a-z]\S*(?: \S+)*  +[A-Z][a-z]+(?: [a-z]+){3,}$`)
 
 // narrowHeader is for a line with no more than a space between its words: one label, or several in a tight print.
 func (r *rows) narrowHeader(text []byte, indent int) {

@@ -3,6 +3,8 @@ package table
 import (
 	"bytes"
 	"slices"
+
+	"github.com/sluice-run/sluice/internal/scan/rules"
 )
 
 const (
@@ -309,7 +311,7 @@ func isRule(text []byte) bool {
 }
 
 func (r *rows) add(t table) {
-	if !t.parse() {
+	if !t.parse() || rules.IsBinary(t.header) {
 		return
 	}
 	kept := t

@@ -41,7 +41,7 @@ func (k Kind) match(value []byte, t trust) Kind {
 			value, t = start, partial
 		}
 	}
-	if !k.holds(value, t) {
+	if !k.holds(value, t) || k.secret() && rules.IsNoise(value) {
 		return none
 	}
 	if c := countOf(value); k == ssn && (c.digits > 10 || c.upper > 0) {
