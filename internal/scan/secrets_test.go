@@ -36,6 +36,9 @@ var passwordForms = []string{
 	`smtp.login(user, "PW")`, `DriverManager.getConnection(url, "app", "PW")`, "Server=a;Password=PW;Encrypt=true",
 	"Server=a;Pwd={PW};Uid=a", "SET PASSWORD FOR 'a'@'%' = 'PW';", "sqlplus scott/PW@orcl", "root:PW@tcp(db:3306)/shop", `psk="PW"`,
 	`<setting name="Password" serializeAs="String"><value>PW</value></setting>`,
+	"export PASSWORD=PW;echo hi", "PASSWORD=PW&&run", "PASSWORD=PW||exit 1", "PASSWORD=PW;./deploy.sh", "mysql -pPW>dump.sql",
+	"\x1b[31mpassword=PW\x1b[0m", "**password: PW**", "- **Password:** PW", "- **Password**: PW", "*password: PW*",
+	`{"value": "PW", "name": "DB_PASSWORD"}`, `<add value="PW" key="DbPassword"/>`, "- value: PW\n  name: DB_PASSWORD\n",
 }
 
 // keyForms are the same for a key.
@@ -43,7 +46,8 @@ var keyForms = []string{
 	`azure_openai_key = "PW"`, "AZURE_DEVOPS_PAT=PW\n", "access_token:\n  PW\n", "access_token:\nPW\n", "- name: API_TOKEN\n  value: PW\n",
 	"<apiKey>PW</apiKey><a/>", `<add key="ApiKey" value="PW"/>`, "ENV API_KEY PW\n", "aws configure set aws_secret_access_key PW\n",
 	"token    PW\n", "Your API key is PW.", "deploy --api-key PW -v", `client.setApiKey("PW")`, "{token: PW}", "1,token=PW,x",
-	"?api_key=PW&a=1",
+	"?api_key=PW&a=1", "API_KEY=PW;echo hi", "**API key:** PW", "PAT=PW\n", "githubPat: PW\n",
+	"{\n  \"Value\": \"PW\",\n  \"Type\": \"SecureString\",\n  \"Name\": \"/prod/api_key\"\n}",
 	"Name=a;AccountKey=PW;Suffix=b", "//registry.example/:_authToken=PW\n",
 }
 
@@ -165,6 +169,14 @@ func TestClassesOfSecrets(t *testing.T) {
 		{"csrf-token", `<meta name="csrf-token" content="PW">`, random},
 		{"csrf-token", `{"csrfToken": "PW"}`, random},
 		{"generic-api-key", "WTF_CSRF_SECRET_KEY=PW\n", random},
+		{"cookie", "\x1b[31mCookie: sid=PW\x1b[0m\n", random},
+		{"github-pat", "**token: PW**", g.token()},
+		{"github-pat", "token: **PW**", g.token()},
+		{"github-pat", "~~token: PW~~", g.token()},
+		{"github-pat", "Here is the new token: PW!", g.token()},
+		{"password", "password=PW", "password1"},
+		{"password", `{"password": "PW"}`, "password2"},
+		{"card", "paid with PW", "4539 - 5787 - 6362 - 1486"},
 		{"jwt", `{"access_token": "PW"}`, g.jwt()},
 		{"github-app-token", "using PW now", "ghs_1234567_" + g.jwt()},
 		{"salesforce-access-token", "using PW now", g.like(`00D[a-zA-Z0-9]{12}!AQ[a-zA-Z0-9._]{93}A`)},
@@ -180,6 +192,19 @@ func TestClassesOfSecrets(t *testing.T) {
 	}
 	for _, c := range cases {
 		checkForm(t, c.text, c.value, c.class)
+	}
+}
+
+func TestANegativeCardInJSONIsMasked(t *testing.T) {
+	const want = `{"id":"-[REDACTED:card]","ids":[1, "-[REDACTED:card]"]}`
+	if got := string(scanAll(t, standard, `{"id":-4539578763621486,"ids":[1, -4539578763621486]}`, Options{}).Out); got != want {
+		t.Errorf("got %s", got)
+	}
+}
+
+func TestANumberedPasswordIsRatedLow(t *testing.T) {
+	if found := scanAll(t, standard, "DB_PASSWORD=password1\n", Options{}).Findings; len(found) != 1 || found[0].Confidence != Low {
+		t.Errorf("found %v", found)
 	}
 }
 
@@ -289,7 +314,13 @@ func TestCodeAndProseAboutSecretsAreUntouched(t *testing.T) {
 		"--password PASSWORD", "--password-file /run/secrets/db1", "auth=(user, password)", "Cookie: theme=dark; lang=en-GB",
 		"http://a.example:8080,b",
 		"main.go:5432:12:error:unused variable", "token := sha256.Sum256(data[:32])", "xai-grok-4-fast-reasoning-latest",
-		"sk_buff_head_init_list_2",
+		"sk_buff_head_init_list_2", `fields = ("password1", "password2")`, "password: ********", `name="_csrf" value="abc123def456ghi789"`,
+		`UNRESERVED_PAT = r"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789._!\-~"`,
+		`KEY_CHARS = "abcdefghijklmnopqrstuvwxyz0123456789"`, "'Lock-Token': 'urn:uuid:" + hash[:8] + "-5da4-22e1-f5b5-" + hash[:12] + "'",
+		"<commons.releaseManagerKey>" + strings.ToUpper(hash) + "</commons.releaseManagerKey>",
+		"\t((NS,u'class'), None): cnv_namespacedToken,\n\t((NS,u'style-name'), None): cnv_StyleNameRef,\n",
+		"- value: Xk9mP2vLq8wZ\n- name: DB_PASSWORD\n", `<input type="submit" value="Continue" name="reset_password">`,
+		`<input value="on" name="show_password">`,
 	} {
 		if got := masked(t, text); got != text {
 			t.Errorf("%q became %q", text, got)

@@ -16,11 +16,13 @@ func fieldRules() []*Rule {
 		// Some vendors' keys open with such a word, and some logs join it to the value.
 		joined = `((?:[A-Za-z\d]{24,}|[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}))(?:[^\w./-]|\z)`
 	)
-	return []*Rule{
+	return append([]*Rule{
 		fieldRule("password", passwords, afterKeyword(bareValue), 4, (*field).isPassword),
 		fieldRule("generic-api-key", keys, afterKeyword(plainToken), 10, (*field).isKey),
 		fieldRule("generic-api-key", `(?i:key|token|secret|private)[_-]`, joined, 24, (*field).isJoinedKey),
-	}
+		// These have a rule of their own, with the sign after them, so that no "PATH" is ever looked at.
+		secret("generic-api-key", `(?:\bPAT=|\bPAT: |Pat: |Pat": ?|Pat = )["']?([A-Za-z\d]{30,})\b`, onValue(isRandom)),
+	}, reversedRules()...)
 }
 
 var (
@@ -29,7 +31,8 @@ var (
 	notSecretNames = words("author", "authenticatordata", "policy", "accessor", "accessib", "keyword", "keyboard", "keyring",
 		"keyid", "key_id", "key-id", "key id",
 		"name", "file", "path", "dir", "url", "uri", "endpoint", "version", "hash", "sha", "digest", "fingerprint", "checksum",
-		"size", "length", "type", "_id", "-id", ".id", " id", "tokenizer", "tokenid", "commit", "time", "date", "expir", "usage", "algo")
+		"size", "length", "type", "_id", "-id", ".id", " id", "tokenizer", "tokenid", "commit", "time", "date", "expir", "usage", "algo",
+		"alphabet", "chars")
 	// lookalikes drops the words that hold one of those by chance. "Updated" is about a secret.
 	lookalikes = strings.NewReplacer("updated", "date", "update", "", "share", "", "runtime", "", "realtime", "", "security", "")
 	// secretNouns end the name of a credential, and seldom that of a container image.
@@ -39,12 +42,13 @@ var (
 	plainKeyOwners  = strings.Fields("primary surrogate natural business join customer order product event issue " +
 		"project object row routing " +
 		"dedup dedupe restore lookup hash index group item entry message range shard lock state storage unique blob file map site " +
-		"gpg pgp verify verification expected want test batch job task build query record node parent by for with the a")
+		"gpg pgp manager maintainer verify verification expected want test batch job task build query record node parent by for with the a")
 
 	// isCamelCase knows a name with an acronym in it, which has too few words for wordy.
-	isCamelCase = shape(`^[a-z]{2,}(?:[A-Z]{2,5}\d{0,3}|[A-Z][a-z]{2,}\d{0,3}){1,6}[A-Z][a-z]{2,}$`)
-	isImageTag  = shape(`^(?:v?\d+\.\d+\.\d+|[a-f\d]{10,12}$)`)
-	namesImage  = shape(`^[a-z][a-z\d.-]*$`)
+	isCamelCase      = shape(`^[a-z]{2,}(?:[A-Z]{2,5}\d{0,3}|[A-Z][a-z]{2,}\d{0,3}){1,6}[A-Z][a-z]{2,}$`)
+	isPGPFingerprint = shape(`^(?:0x)?[A-F\d]{40}$`)
+	isImageTag       = shape(`^(?:v?\d+\.\d+\.\d+|[a-f\d]{10,12}$)`)
+	namesImage       = shape(`^[a-z][a-z\d.-]*$`)
 	// isLabelledHash knows a cache key, such as Linux-pip-<hash>.
 	isLabelledHash = shape(`^(?:[\w.]{1,16}[-/:])*[A-Za-z]{3,16}[\d.]*[-/:](?:[\w.]{1,16}[-/:])*[a-f\d]{16,}(?:[-/:][\w.]{1,64})*$`)
 	// opensExpression knows a call, an index or a path of names in source code.
@@ -58,6 +62,8 @@ func isAboutSecret(name []byte) bool {
 	name = bytes.ToLower(name)
 	return hasAny(name, notSecretNames) && hasAny([]byte(lookalikes.Replace(string(name))), notSecretNames)
 }
+
+var isLabelledDigest = shape(`^(?:\$2[abxy]\$\d\d\$|\$argon2|\{(?:S?SHA|bcrypt))`)
 
 var namesPassword = shape(`(?i)^(?:passw(?:or)?d|passphrase|pwd|pass_)`)
 
@@ -77,6 +83,9 @@ func (f *field) isPassword() bool {
 	if scoped || f.closesString() || !notPlaceholder(value) || IsNoise(value) || isAboutSecret(f.keyword) || isTime(value) ||
 		isPath(value) && !isScrambledPassword(value) {
 		return false
+	}
+	if f.link == asArgument && bytes.Contains(f.tie, []byte(",")) && isLabelledDigest(value) {
+		return false // A call such as matches("password", "$2a$…") has a password and its hash.
 	}
 	if exact && f.holdsOnlyPasswords() {
 		return isGivenPassword(value)
@@ -232,11 +241,25 @@ func (f *field) isKey() bool {
 	if isAboutSecret(f.keyword) || f.closesString() || f.hasOwnClass() || bytes.HasSuffix(f.value, []byte("/aws4_request")) {
 		return false
 	}
+	if bytes.HasPrefix(f.value, []byte("urn:")) {
+		return false // It is a public name, as that of a WebDAV lock is.
+	}
 	if bytes.HasPrefix(f.tie, []byte("(")) && bytes.Contains(f.name, []byte("new")) {
 		return false // It names an algorithm.
 	}
 	strength := f.strength()
 	if strength == public || f.link != assigned && strength == weak && (len(f.value) < 20 || !f.quoted && f.link != afterSpace) {
+		return false
+	}
+	// A long token may end a sentence.
+	if token := bytes.TrimRight(f.value, "!?"); !f.quoted && len(token) >= 32 && span(token, &tokenBytes) == len(token) {
+		f.value = token
+	}
+	if isAlphabet(f.value) {
+		return false
+	}
+	// As often as a personal access token, a PAT is a pattern.
+	if bytes.EqualFold(f.keyword[1:], []byte("pat")) && (span(f.value, &tokenBytes) < len(f.value) || holdsAlphabet(f.value)) {
 		return false
 	}
 	if strength == strong && f.isPunctuatedKey() {
@@ -273,7 +296,7 @@ func (f *field) isToken(strength nameStrength) bool {
 		return isRandom(value) && c.hex < c.letters() && !isFileName(value) && !isLabelledHash(value)
 	}
 	shortID := c.hex == c.letters() && len(value) < 32 && count(f.name).lower > 0
-	if strength == owned && (shortID || isFileName(value) || isLabelledHash(value)) {
+	if strength == owned && (shortID || isPGPFingerprint(value) || isFileName(value) || isLabelledHash(value)) {
 		return false
 	}
 	return isRandom(value) || strength > loose && isTypedKey(value) && (f.quoted || !opensExpression(value))
@@ -283,6 +306,17 @@ func (f *field) isToken(strength nameStrength) bool {
 func isTypedKey(value []byte) bool {
 	return len(value) >= 20 && hasLongPart(value) && entropy(value) > 2.5 && count(value).other*5 < len(value) &&
 		(ascending(value) || count(value).digits >= 6 && !wordy(value))
+}
+
+const lowerLetters, upperLetters = "abcdefghijklmnopqrstuvwxyz", "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+
+var alphabets = words(lowerLetters, upperLetters)
+
+func holdsAlphabet(value []byte) bool { return hasAny(value, alphabets) }
+
+// isAlphabet knows a list of the characters that a key may have.
+func isAlphabet(value []byte) bool {
+	return bytes.Contains(value, alphabets[0]) && bytes.Contains(value, alphabets[1])
 }
 
 var alphanumerics = match.SetOf("a-zA-Z0-9")

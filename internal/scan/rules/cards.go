@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"slices"
 	"strconv"
+	"strings"
 )
 
 // cardRules find the numbers of payment cards.
@@ -22,7 +23,7 @@ func cardRules() []*Rule {
 		bareCard(`(?:\d{15,16}|3\d{13}|[056]\d{11})` + zeroFraction),
 		bareCard(`[1-9]\.\d{11,18}[eE]\+?1[345]`),
 		grouped,
-		bareCard(`\d{4}(?:` + dash + `\d{4}){3}`),
+		bareCard(`\d{4}(?:(?:` + dash + `\d{4}){3}|(?: - \d{4}){3})`),
 		bareCard(`\d{4}(?:[._]\d{4}){3}`),
 		bareCard(`3\d{3}` + gap + `\d{6}` + gap + `\d{4,5}`),
 		labelled("card", Card, keywords, `\d{12,19}|\d{4}(?:`+gap+`\d{4}){2,3}(?:`+gap+`\d{1,3})?`, onDigits(isNamedCard)),
@@ -51,10 +52,18 @@ func bareCard(pattern string) *Rule {
 	rule.Check = func(m Match) bool {
 		// Twelve digits may well be an account in the name of a resource at AWS, or a word of a hex dump.
 		account := last(m.Before, 1) == ':' && last(m.After, 1) == ':'
-		return startsNumber(m.Before) && (len(m.Value) > 12 || !account && !afterHex(m.Before)) && !isByteTable(m)
+		starts := startsNumber(m.Before) || len(m.Value) > 12 && afterMinusOfValue(m.Before)
+		return starts && (len(m.Value) > 12 || !account && !afterHex(m.Before)) && !isByteTable(m)
 	}
 	rule.Verify = verifyCard
 	return rule
+}
+
+// afterMinusOfValue reports whether a text ends in the sign of a number that is a whole value, as in JSON, and no part of an id or a sum.
+func afterMinusOfValue(before []byte) bool {
+	rest, signed := bytes.CutSuffix(before, []byte("-"))
+	rest = bytes.TrimRight(rest, " \t")
+	return signed && (len(rest) == 0 || strings.IndexByte(":=[,\n", last(rest, 1)) >= 0)
 }
 
 // IsValid reports whether a match passes the rule's Verify, if it has one.

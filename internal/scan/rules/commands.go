@@ -19,7 +19,8 @@ func commandRules() []*Rule {
 		lowerSQL = `(?:with \w{1,32} )?by (?:password )?'([^'\n]{1,256})'(?:\W|\z)`
 		calls    = `(?:\bauth ?= ?[(\[]|(?:Basic|Digest|Ntlm|Proxy|basic_?)(?i:auth)\(|\.login\(|NetworkCredential\(|` +
 			`Password(?:Credentials|Authentication)\(|PlainCredentials\()`
-		netrc  = `\b(?:machine[ \t]{1,8}\S{1,128}|default\s{1,16}login \S{1,128})\s{1,16}(?:(?:login|account|port)[ \t]{1,8}\S{1,128}\s{1,16}){0,3}password[ \t]{1,8}`
+		netrc = `\b(?:machine[ \t]{1,8}\S{1,128}|default\s{1,16}login \S{1,128})\s{1,16}` +
+			`(?:(?:login|account|port)[ \t]{1,8}\S{1,128}\s{1,16}){0,3}password[ \t]{1,8}`
 		pgpass = `:(?:[56]\d{3}|[1-6]543\d|26257|\*):[A-Za-z_*][\w$-]{0,62}:[\w*.@$-]{1,63}:` +
 			`((?:[^\s:\\"']|\\[:\\]){4,128}) {0,8}(?:[\r\n"']|\\n|\z)`
 

@@ -2,6 +2,7 @@ package rules
 
 import (
 	"bytes"
+	"slices"
 	"strings"
 
 	"github.com/sluice-run/sluice/internal/scan/match"
@@ -13,8 +14,8 @@ const fieldContext = 40
 const (
 	typed = `(?:: ?(?:&?[sS]tr(?:ing)?\??|bytes|SecretStr|Optional\[str\]|str \| None))?`
 	// assign is what stands between a name and its value, on one line.
-	assign = `["'\x60\]]{0,2}` + typed + `[ \t]{0,40}(?::=|=>|\?=|[=:>])[ \t]{0,40}`
-	quote  = `(?:[bru]?["'\x60])?`
+	assign = `["'\x60\]*]{0,2}` + typed + `[ \t]{0,40}(?::=|=>|\?=|:\*\* |[=:>])[ \t]{0,40}`
+	quote  = `(?:[bru]?["'\x60]|\*\*)?`
 	// quotedValue has the closing quote after its span, which an unquoted value never has.
 	quotedValue = `(?:[bruN@]?(?:"{2,3}(\w[^\s"]{0,255})""|'''(\w[^\s']{0,255})'''|` +
 		`"([^"\\\n]{0,256}(?:\\.[^"\\\n]{0,128}){0,4})"|'([^'\\\n]{0,256}(?:(?:\\.|'')[^'\\\n]{0,128}){0,4})'|` +
@@ -210,15 +211,17 @@ func (f *field) valueLength() int {
 		case '<':
 			ends = !free || len(rest) == 0 || rest[0] == '/' || bytes.Contains(rest, []byte(">")) && wordy(rest)
 		case '>':
-			ends = !free && f.link != inElement
+			ends = f.link != inElement && (!free || i >= 6 && isRedirection(rest))
 		case ',':
 			ends = f.link != inElement && (!free || !goesOn(rest) || i >= 8 && !wild)
 		case '|':
-			ends = bytes.Contains(f.lead, []byte("|"))
+			ends = bytes.Contains(f.lead, []byte("|")) || startsCommand(text, i)
+		case '*', '~':
+			ends = f.closesEmphasis(text[i:])
 		case '&', ';':
 			joins++
 			generated := b == '&' && odd >= 4 && !f.inQuery() || joins > 4
-			ends = f.link != inElement && !generated && f.endsAt(b, rest, free)
+			ends = f.link != inElement && !generated && (f.endsAt(b, rest, free) || startsCommand(text, i))
 		case '#':
 			ends = f.inQuery()
 		default:
@@ -242,6 +245,50 @@ func (f *field) endsAt(sign byte, rest []byte, free bool) bool {
 		return true
 	}
 	return opensFields(rest) || sign == ';' && !free && !goesOn(rest)
+}
+
+// startsCommand reports whether the sign at i is a shell's operator, with a command after it.
+func startsCommand(text []byte, i int) bool {
+	if i < 6 {
+		return false
+	}
+	rest := text[i+1:]
+	doubled := len(rest) > 0 && rest[0] == text[i]
+	if doubled {
+		rest = rest[1:]
+	}
+	word := rest[:span(rest, &commandBytes)]
+	if len(word) < len(rest) && strings.IndexByte(";&|\"')", rest[len(word)]) < 0 {
+		return false
+	}
+	// A random password can end in a sign and a few letters. Then it most likely has other signs too.
+	plain := signKinds(text[:i]) == 0
+	switch {
+	case doubled:
+		return plain || len(word) == 0 || isCommand(word)
+	case text[i] == ';':
+		return isCommand(word) || plain && len(word) >= 3 && count(word).upper == 0 && wordy(word)
+	default:
+		return isCommand(word)
+	}
+}
+
+var (
+	commandBytes = nameBytes.Or(match.SetOf("/"))
+	isCommand    = shape(`^(?:\./[\w./-]+|/(?:usr|bin|opt)/[\w./-]+|bash|cat|cd|curl|do|docker|done|echo|env|exec|exit|export|fi|git|go|` +
+		`grep|java|ls|make|mysql|node|npm|psql|python3?|run|set|sh|ssh|sudo|tee|then|unset)$`)
+	isRedirection = shape(`^>?(?:/dev/null|&[12]|[a-z./_-]{3,}\.(?:log|txt|env|sql|csv|json|out))$`)
+)
+
+// closesEmphasis reports whether text is the end of Markdown's bold, italic or struck type that began before the value.
+func (f *field) closesEmphasis(text []byte) bool {
+	rest := bytes.TrimLeft(text, string(text[:1]))
+	marks := text[:len(text)-len(rest)]
+	if len(marks) > 3 || !isClosing(rest) && rest[0] != '|' {
+		return false
+	}
+	before := slices.Concat(f.lead, f.tie)
+	return bytes.Count(before, marks)%2 == 1 && (len(marks) > 1 || last(f.lead, 1) == '*')
 }
 
 func (f *field) inQuery() bool {

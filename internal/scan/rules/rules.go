@@ -41,17 +41,21 @@ type Rule struct {
 	Lead *Lead
 	// Check, if set, must accept each match.
 	Check func(Match) bool
-	// Verify, if set, is for a number whose checksum one random number in ten or so passes. It tells
-	// whether a match passes that, and whether it is valid. Those that are not show what a column holds.
+	// Verify, if set, judges a number with a weak checksum, such as a card's, which one random number in
+	// ten passes. It reports whether the check digit is right, and whether the number is valid in every way
+	// (for a card, its issuer and length too). Only a valid number can be a finding. This is apart from Check
+	// because the scanner counts the failures: in a column where most checksums fail, one that passes is chance.
 	Verify func(value []byte) (checksum, valid bool)
 	// Parts, if set, returns the parts of a match's value that are findings, in
 	// order. It is for values whose ends a pattern cannot tell.
 	Parts func(Match) []Part
 	// Context is how many bytes Check reads beyond Lookbehind.
 	Context int
-	// Glance, if set, has Check read only that many bytes from where the attempt
-	// began, so that a refusal need not wait for the match to end. Check must
-	// then refuse every prefix of a value that it refuses.
+	// Glance, if set, lets Check refuse a long match early. Output is held back while a match is
+	// incomplete, and a private key's may not end for a long time. So once Glance bytes have arrived,
+	// counted from where the pattern starts, Check is called with them as the Value. If it refuses them,
+	// the match is dropped. A Check that refuses a value must then refuse every prefix of it too, so that
+	// the result is the same however the stream is cut.
 	Glance int
 	// Until, if set, ends a span that is too long to be held back whole. It
 	// matches at most MaxUntil bytes.

@@ -30,8 +30,7 @@ func whole(value []byte) []Part { return []Part{{0, len(value)}} }
 // contextRules find secrets of any form by what stands before them.
 func contextRules() []*Rule { return slices.Concat(webRules(), commandRules(), fieldRules()) }
 
-// placeholders includes the names that forms give to a password and its confirmation.
-var placeholders = []string{"pass", "passwd", "password", "password1", "password2", "pwd", "pw", "secret", "token", "redacted"}
+var placeholders = []string{"pass", "passwd", "password", "pwd", "pw", "secret", "token", "redacted"}
 
 // notPlaceholder refuses what documents and templates put where a password goes.
 func notPlaceholder(value []byte) bool {

@@ -17,7 +17,7 @@ func webRules() []*Rule {
 		afterName = `(?:` + assign + `\[?|["'], ?)` + quote
 		header    = `(?i:authorization)` + afterName
 		token     = `([\w+/][\w+/.~:-]{8,}[\w+/~-]={0,3})(?:[^\w+/~(\[=-]|\z)`
-		cookie    = `[\w.$%\[\]-]{1,64}=(?:"[^\s";]*"|[^\s"'\x60;,<>\\]*)`
+		cookie    = `[\w.$%\[\]-]{1,64}=(?:"[^\s";]*"|[^\x00-\x20"'\x60;,<>\\]*)`
 		signature = `(?:[?&;]sig|[?&;]signature|(?:[?&;]|-Amz-|-Goog-)Signature|oauth_signature|&hmac)="?([\w%+/~-]{20,}={0,2})`
 		csrf      = `(?:(?i:csrf|xsrf|authenticity_?token|verificationtoken|antiforgery)|_token\b|hidden" name="token)`
 	)
@@ -105,5 +105,5 @@ func (f *field) holdsCSRFToken() bool {
 		return isRandom(f.value)
 	}
 	f.value = f.value[:span(f.value, &pairBytes)]
-	return len(f.value) >= 16 && isRandom(f.value) && f.isCSRFToken() && !isAboutSecret(f.keyword)
+	return len(f.value) >= 16 && isRandom(f.value) && f.isCSRFToken() && !isAboutSecret(f.keyword) && !isMadeUp(f.value)
 }

@@ -112,9 +112,12 @@ var vocabulary = sync.OnceValue(func() map[string]term {
 		teléfono telefono telefone telefoon celular handy contactnumber contactno cellnumber телефон 电话 手机
 		手机号 電話番号`)
 	add(name, atEnd, `firstname lastname fullname surname givenname familyname middlename maidenname legalname forename
-		fname lname customername clientname employeename patientname personname studentname contactname
-		membername holdername cardholder accountholder nameoncard vorname nachname prénom prenom apellido
+		fname lname cardholder accountholder nameoncard vorname nachname prénom prenom apellido
 		apellidos cognome sobrenome achternaam voornaam nazwisko фио фамилия 姓名 氏名`)
+	for _, person := range people {
+		add(name, atEnd, person+"name "+person+"names "+person+"sname nameof"+person)
+	}
+	add(name, atEnd, "namefirst namelast namegiven namefamily")
 	add(name|vague, alone, "name names customer employee patient person nom nombre nome naam имя")
 	add(address, atEnd, `street streetaddress homeaddress postaladdress mailingaddress billingaddress shippingaddress
 		deliveryaddress addressline straße strasse anschrift dirección direccion endereço endereco indirizzo
@@ -129,6 +132,12 @@ var vocabulary = sync.OnceValue(func() map[string]term {
 })
 
 var (
+	// people have names, where a file or a host has only a label.
+	people = strings.Fields(`customer cust client employee emp patient person student contact member holder cardholder accountholder
+		policyholder applicant beneficiary borrower buyer candidate guest guardian insured passenger payee payer recipient
+		spouse subscriber`)
+	// qualifiers say whose a value is, or which of several. They may follow a term, or be run together with it.
+	qualifiers = slices.Concat(people, strings.Fields("home work office billing shipping mailing primary secondary main alt user"))
 	// fillers may end a label without changing what it means.
 	fillers = strings.Fields("number numbers no num nr nbr value raw plain clear full text str x y")
 	// denials make a label say something about a value.
@@ -172,6 +181,9 @@ func classify(label []byte) Kind {
 	if before, rest, ok := bytes.Cut(label, []byte(" (")); ok && bytes.HasSuffix(rest, []byte(")")) {
 		label = before
 	}
+	if bytes.HasSuffix(label, []byte(",")) {
+		return none // It is an item of a list in source code.
+	}
 	if bytes.ContainsAny(label, "()[]{}<>=@$;|\"\\") || bytes.Contains(label, []byte("--")) || hasNumberInside(label) {
 		return none
 	}
@@ -191,7 +203,25 @@ func classify(label []byte) Kind {
 	if slices.ContainsFunc(words, func(w string) bool { return slices.Contains(denials, w) }) {
 		return none
 	}
-	return lookUp(words)
+	if kind := lookUp(words); kind != none {
+		return kind
+	}
+	return lookUp(withoutQualifiers(words))
+}
+
+// withoutQualifiers makes "phone" of "phone_home" and of "customerphone". What is left must not be vague.
+func withoutQualifiers(words []string) []string {
+	terms, end := vocabulary(), len(words)-1
+	isClear := func(k Kind) bool { return k.wanted() && k&vague == 0 }
+	if end > 0 && slices.Contains(qualifiers, words[end]) && isClear(lookUp(words[:end])) {
+		return words[:end]
+	}
+	for _, qualifier := range qualifiers {
+		if rest, ok := strings.CutPrefix(words[end], qualifier); ok && (isClear(terms[rest].kind) || rest == "address") {
+			return []string{qualifier, rest}
+		}
+	}
+	return nil
 }
 
 // hasNumberInside tells hex such as "00cc" from a label such as "address2" or "2024 account".
@@ -243,12 +273,12 @@ func wordsOf(label []byte) []string {
 
 // settle lets the labels of a header explain each other, and reports whether any column is wanted.
 func settle(kinds []Kind) bool {
-	people := slices.ContainsFunc(kinds, func(k Kind) bool { return k >= card && k <= aboutPeople })
+	personal := slices.ContainsFunc(kinds, func(k Kind) bool { return k >= card && k <= aboutPeople })
 	things := slices.Contains(kinds, aboutThings)
 	logins := slices.Contains(kinds, aboutLogins)
 	for i, kind := range kinds {
 		switch {
-		case (kind == name|vague || kind == address|vague) && people, kind == password|vague && logins:
+		case (kind == name|vague || kind == address|vague) && personal, kind == password|vague && logins:
 			kinds[i] &^= vague
 		case kind == name|vague && things, kind == password|vague:
 			kinds[i] = none

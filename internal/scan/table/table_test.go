@@ -127,14 +127,16 @@ func TestLabels(t *testing.T) {
 		password:     "password,DB_PASS,userPwd,Password (temp),Contraseña",
 		key:          "api_key,Client Secret,accessToken",
 		card:         "card,Card No.,credit_card_number,cc_num,PAN,Card #",
-		ssn:          "ssn,SSN,customer_ssn,ssn_spouse,Social Security Number,user.ssn",
+		ssn:          "ssn,SSN,customer_ssn,ssn_spouse,customerssn,Social Security Number,user.ssn",
 		nationalID:   "national_id,Tax ID,idNumber,id_card,CPF,身份证号",
 		passport:     "passport,Passport No.",
 		account:      "account_number,acct_no,Account #,Kontonummer",
-		name:         "first_name,Full Name,Surname",
+		name:         "first_name,Full Name,Surname,cardholder_name,CardholderName,Payee Name,name_of_patient,name_last,Spouse's name",
+		phone:        "phone_home,customerphone,Phone Work",
 		name | vague: "name,Name",
 		birthDate:    "dob,Date of Birth,birthDate",
-		none:         "id,file_name,card_id,card_type,has_ssn,ssn_hash,token_count,password_changed_at,account_id,address_type,span",
+		none: "id,file_name,card_id,card_type,has_ssn,ssn_hash,token_count,password_changed_at,account_id,address_type,span," +
+			"key_primary,driver_name",
 	} {
 		for label := range strings.SplitSeq(labels, ",") {
 			if got := kindOf([]byte(label)); got != kind {
