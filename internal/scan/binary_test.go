@@ -41,6 +41,7 @@ func TestProgramsAndFontsHoldNoSecret(t *testing.T) {
 		"%s\n\x00OLDPWD=\x00chdir\x00eLP\x00HOME not set", "\x00password=\x00gpgNtds=\x001.3.6", "Enter passphrase: \x00clear\x00no-x11",
 		"cpu %d: %s\nPSW: 0x%016lx 0x%016lx\n", "\x00 token:%04x(id:%hhu)/%04x(id:%hhu)\x00\x00",
 		"\x15\x06\a\x06#\"'&567670767654'&#\x06", "\x06\a\x06#\"'&5476767076767654'&#0#\x01", "\x00\x00\x00566777889999::::",
+		"\x16654'&&'&''&&'&&'&''&&5467667667667654&'&&#", "\x00z\x0f://[^:]+:[^:]+@z\v", "the record identified by 'nameID', 'platformID'",
 		"lpwd          Print local working directory\nprogress      Toggle display of progress meter\n",
 		"  --password        Enroll a user-supplied password\n  --pkcs11-token-uri=URI\n",
 		"  --watch     Continuously process password requests\n  --wall      Continuously forward password requests\n",

@@ -46,7 +46,7 @@ var keyForms = []string{
 	`azure_openai_key = "PW"`, "AZURE_DEVOPS_PAT=PW\n", "access_token:\n  PW\n", "access_token:\nPW\n", "- name: API_TOKEN\n  value: PW\n",
 	"<apiKey>PW</apiKey><a/>", `<add key="ApiKey" value="PW"/>`, "ENV API_KEY PW\n", "aws configure set aws_secret_access_key PW\n",
 	"token    PW\n", "Your API key is PW.", "deploy --api-key PW -v", `client.setApiKey("PW")`, "{token: PW}", "1,token=PW,x",
-	"?api_key=PW&a=1", "API_KEY=PW;echo hi", "**API key:** PW", "PAT=PW\n", "githubPat: PW\n",
+	"?api_key=PW&a=1", "API_KEY=PW;echo hi", "**API key:** PW", "PAT=PW\n", "token_32chars=PW\n", "githubPat: PW\n",
 	"{\n  \"Value\": \"PW\",\n  \"Type\": \"SecureString\",\n  \"Name\": \"/prod/api_key\"\n}",
 	"Name=a;AccountKey=PW;Suffix=b", "//registry.example/:_authToken=PW\n",
 }
@@ -175,6 +175,7 @@ func TestClassesOfSecrets(t *testing.T) {
 		{"github-pat", "~~token: PW~~", g.token()},
 		{"github-pat", "Here is the new token: PW!", g.token()},
 		{"password", "password=PW", "password1"},
+		{"password", "create user a identified by 'PW';", "sunshine"},
 		{"password", `{"password": "PW"}`, "password2"},
 		{"card", "paid with PW", "4539 - 5787 - 6362 - 1486"},
 		{"jwt", `{"access_token": "PW"}`, g.jwt()},

@@ -31,8 +31,7 @@ var (
 	notSecretNames = words("author", "authenticatordata", "policy", "accessor", "accessib", "keyword", "keyboard", "keyring",
 		"keyid", "key_id", "key-id", "key id",
 		"name", "file", "path", "dir", "url", "uri", "endpoint", "version", "hash", "sha", "digest", "fingerprint", "checksum",
-		"size", "length", "type", "_id", "-id", ".id", " id", "tokenizer", "tokenid", "commit", "time", "date", "expir", "usage", "algo",
-		"alphabet", "chars")
+		"size", "length", "type", "_id", "-id", ".id", " id", "tokenizer", "tokenid", "commit", "time", "date", "expir", "usage", "algo")
 	// lookalikes drops the words that hold one of those by chance. "Updated" is about a secret.
 	lookalikes = strings.NewReplacer("updated", "date", "update", "", "share", "", "runtime", "", "realtime", "", "security", "")
 	// secretNouns end the name of a credential, and seldom that of a container image.
@@ -255,7 +254,7 @@ func (f *field) isKey() bool {
 	if token := bytes.TrimRight(f.value, "!?"); !f.quoted && len(token) >= 32 && span(token, &tokenBytes) == len(token) {
 		f.value = token
 	}
-	if isAlphabet(f.value) {
+	if f.isAlphabet() {
 		return false
 	}
 	// As often as a personal access token, a PAT is a pattern.
@@ -308,15 +307,17 @@ func isTypedKey(value []byte) bool {
 		(ascending(value) || count(value).digits >= 6 && !wordy(value))
 }
 
-const lowerLetters, upperLetters = "abcdefghijklmnopqrstuvwxyz", "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
-
-var alphabets = words(lowerLetters, upperLetters)
+var (
+	alphabets     = words("abcdefghijklmnopqrstuvwxyz", "ABCDEFGHIJKLMNOPQRSTUVWXYZ")
+	alphabetNames = words("char", "alphabet", "letters")
+)
 
 func holdsAlphabet(value []byte) bool { return hasAny(value, alphabets) }
 
 // isAlphabet knows a list of the characters that a key may have.
-func isAlphabet(value []byte) bool {
-	return bytes.Contains(value, alphabets[0]) && bytes.Contains(value, alphabets[1])
+func (f *field) isAlphabet() bool {
+	both := bytes.Contains(f.value, alphabets[0]) && bytes.Contains(f.value, alphabets[1])
+	return both || holdsAlphabet(f.value) && hasAny(bytes.ToLower(f.name), alphabetNames)
 }
 
 var alphanumerics = match.SetOf("a-zA-Z0-9")

@@ -42,9 +42,10 @@ func IsNoise(value []byte) bool {
 func isChance(before, value []byte) bool { return !utf8.Valid(value) && IsBinary(before) }
 
 // isByteTable reports whether a number among binary data is a run of bytes that happen to be digits.
-// The outlines in a TrueType font have many, from "0" to "7", and most are next to their neighbours in value.
+// The outlines in a TrueType font have many, among signs such as "&". They run from "0" to "7", mostly in steps of one.
 func isByteTable(m Match) bool {
-	if !IsBinary(m.Before) || count(m.Value).digits < len(m.Value) {
+	binary := IsBinary(m.Before) || len(m.Before)-len(bytes.TrimRight(m.Before, `!"#&'`)) >= 4
+	if !binary || count(m.Value).digits < len(m.Value) {
 		return false
 	}
 	near := 0

@@ -16,7 +16,7 @@ func commandRules() []*Rule {
 
 		// In lower case and with no quotes after it, this is prose.
 		sql      = `(?:WITH \w{1,32} )?BY (?:PASSWORD )?` + anyValue
-		lowerSQL = `(?:with \w{1,32} )?by (?:password )?'([^'\n]{1,256})'(?:\W|\z)`
+		lowerSQL = `(?:with \w{1,32} )?by (?:password )?'([^'\n]{1,256})'`
 		calls    = `(?:\bauth ?= ?[(\[]|(?:Basic|Digest|Ntlm|Proxy|basic_?)(?i:auth)\(|\.login\(|NetworkCredential\(|` +
 			`Password(?:Credentials|Authentication)\(|PlainCredentials\()`
 		netrc = `\b(?:machine[ \t]{1,8}\S{1,128}|default\s{1,16}login \S{1,128})\s{1,16}` +
@@ -50,7 +50,8 @@ func commandRules() []*Rule {
 		password(`\b(?:sqlplus|expdp|impdp|sqlldr) `, `(?:-\w{1,8} ){0,3}\w{1,32}/([^\s@"']{4,128})`),
 		argument("password", `(?i:pwd|password)=\{`, `([^\s{}]{8,128})\}[;"']`, isScrambledPassword),
 		password(`IDENTIFIED `, sql),
-		password(`identified `, lowerSQL),
+		password(`identified `, lowerSQL+`(?: ?[;"\r\n]| with | require | password | account |\z)`),
+		argument("password", `identified `, lowerSQL+`(?:\W|\z)`, isMixedPassword),
 		argument("password", calls, str+`, ?`+quotedValue, isCallPassword),
 		argument("password", `getConnection\(`, str+`, ?`+str+`, ?`+quotedValue, isCallPassword),
 		secret("password", netrc+`"?([^\s"\\<]{4,256})`, onValue(isGivenPassword)),
@@ -102,6 +103,11 @@ func isStoredHash(m Match) bool {
 }
 
 var jsonMembers = words(`":"`, `": "`)
+
+// isMixedPassword is for a place where a name or a word may stand too.
+func isMixedPassword(value []byte) bool {
+	return isGivenPassword(value) && (len(value) >= 12 || count(value).digits > 0 || isScrambledPassword(value))
+}
 
 // isCallPassword leaves the made-up passwords with which tests make such calls.
 func isCallPassword(value []byte) bool {

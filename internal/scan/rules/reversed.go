@@ -19,9 +19,7 @@ func reversedRules() []*Rule {
 		return r
 	}
 	// A button has a value too, as in <input value="Continue" name="reset_password">.
-	password := rule("password", PasswordName, func(value []byte) bool {
-		return isGivenPassword(value) && (len(value) >= 12 || count(value).digits > 0 || isScrambledPassword(value))
-	})
+	password := rule("password", PasswordName, isMixedPassword)
 	key := rule("generic-api-key", KeyName, KeyName.Holds)
 	key.Lead = password.Lead
 	return []*Rule{password, key}

@@ -48,7 +48,9 @@ func urlPassword(m Match) []Part {
 	if at := afterHost().FindIndex(value); at != nil {
 		value = value[:at[0]]
 	}
-	if len(value) < 3 || isPort(value) || !notPlaceholder(value) || IsBinary(m.Name) || IsNoise(value) || isChance(m.Before, value) {
+	pattern := bytes.Contains(m.Name, []byte("[^")) // as in ://[^:]+:[^@]+@
+	noise := IsBinary(m.Name) || IsNoise(value) || isChance(m.Before, value)
+	if len(value) < 3 || isPort(value) || !notPlaceholder(value) || pattern || noise {
 		return nil
 	}
 	return whole(value)
