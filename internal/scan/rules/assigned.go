@@ -316,8 +316,11 @@ func holdsAlphabet(value []byte) bool { return hasAny(value, alphabets) }
 
 // isAlphabet knows a list of the characters that a key may have.
 func (f *field) isAlphabet() bool {
-	both := bytes.Contains(f.value, alphabets[0]) && bytes.Contains(f.value, alphabets[1])
-	return both || holdsAlphabet(f.value) && hasAny(bytes.ToLower(f.name), alphabetNames)
+	if !holdsAlphabet(f.value) {
+		return false
+	}
+	c := count(f.value)
+	return c.lower == 26 && c.upper == 26 && c.other > 0 || hasAny(bytes.ToLower(f.name), alphabetNames)
 }
 
 var alphanumerics = match.SetOf("a-zA-Z0-9")
