@@ -156,10 +156,12 @@ func (f *finder) try(t *target, text []byte, pos int, final bool) (from, reach i
 	if t.lead.WholeNumber && rules.AfterDecimalPoint(text[:pos]) {
 		return from, reach
 	}
-	if t.sieve != nil && isASCII(text[pos:]) {
-		for alive := t.sieve.pass(text[pos:]); alive != 0; alive &= alive - 1 {
-			for _, id := range t.sieve.rules[bits.TrailingZeros64(alive)] {
-				reach = max(reach, f.attempt(id, text, pos, final))
+	if t.sieves != nil && isASCII(text[pos:]) {
+		for _, s := range t.sieves {
+			for alive := s.pass(text[pos:]); alive != 0; {
+				rule := &s.rules[bits.TrailingZeros64(alive)]
+				alive &^= rule.bits
+				reach = max(reach, f.attempt(rule.id, text, pos, final))
 			}
 		}
 		return from, reach
@@ -181,6 +183,7 @@ func (f *finder) try(t *target, text []byte, pos int, final bool) (from, reach i
 func (f *finder) attempt(id int, text []byte, pos int, final bool) (reach int) {
 	rule := f.rules[id]
 	r := f.matcher.At(rule.Program, pos, final)
+	reach = f.matcher.Reach()
 	seen := r.To
 	if r.Outcome == match.Undecided {
 		seen = len(text)
@@ -208,7 +211,7 @@ func (f *finder) attempt(id int, text []byte, pos int, final bool) (reach int) {
 			f.hits = append(f.hits, hit{start: pos, from: r.From + p.From, to: r.From + p.To, rule: id, value: m.Value[p.From:p.To]})
 		}
 	}
-	return r.Reach
+	return reach
 }
 
 // findEncoded opens each encoded stretch of the unescaped text, and searches it.

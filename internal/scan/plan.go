@@ -27,11 +27,11 @@ type plan struct {
 
 // A target is an encoding to open, the cues of tables, or the rules that share one lead.
 type target struct {
-	codec *decode.Codec
-	cue   bool
-	rules []int
-	lead  rules.Lead
-	sieve *sieve
+	codec  *decode.Codec
+	cue    bool
+	rules  []int
+	lead   rules.Lead
+	sieves []*sieve
 	// lookbehind is the most that one of its rules reads before a match.
 	lookbehind int
 }
@@ -74,9 +74,8 @@ func newPlan(list []*rules.Rule, encodings bool) *plan {
 			p.targets[i].lookbehind = max(p.targets[i].lookbehind, rules.Lookbehind+list[id].Context)
 		}
 		if t := &p.targets[i]; len(t.rules) > 1 && t.lead.MaxBack == 0 {
-			t.sieve = new(sieve)
 			for _, id := range t.rules {
-				t.sieve.add(id, list[id].Program)
+				t.sieves = addToSieves(t.sieves, id, list[id].Program)
 			}
 		}
 	}

@@ -14,31 +14,41 @@ const (
 	sieveDepth = 7
 )
 
-// A sieve is a bitmap filter that picks, of the rules that share a lead, those
+// A sieve is a bitmap filter that picks, of some rules that share a lead, those
 // that the next bytes could match. Each way for a rule's match to begin has a bit,
 // and allows[i][b] holds the bits that accept byte b at offset i.
 type sieve struct {
 	allows [sieveWidth][256]uint64
-	rules  [64][]int
-	used   int
+	// rules holds the rule of each bit, and all the bits of that rule.
+	rules [64]struct {
+		id   int
+		bits uint64
+	}
+	used int
 }
 
-func (s *sieve) add(rule int, p *match.Program) {
+// addToSieves puts a rule in the last sieve, or in a new one if that has no room.
+func addToSieves(sieves []*sieve, rule int, p *match.Program) []*sieve {
 	openings, ok := p.ASCIIOpenings(sieveDepth, sieveWidth, 24)
 	if !ok {
 		openings, _ = p.ASCIIOpenings(0, sieveWidth, 1)
 	}
+	if len(sieves) == 0 || sieves[len(sieves)-1].used+len(openings) > 64 {
+		sieves = append(sieves, new(sieve))
+	}
+	s := sieves[len(sieves)-1]
+	all := (uint64(1)<<len(openings) - 1) << s.used
 	for _, opening := range openings {
-		// Openings may share a bit, which only lets more through.
-		bit := s.used % len(s.rules)
+		bit := s.used
 		s.used++
-		s.rules[bit] = append(s.rules[bit], rule)
+		s.rules[bit].id, s.rules[bit].bits = rule, all
 		for i, column := range opening {
 			for b := range column.All {
 				s.allows[i][b] |= 1 << bit
 			}
 		}
 	}
+	return sieves
 }
 
 // isASCII reports whether a sieve can judge the start of text. Characters of several bytes would blur its columns.
@@ -53,7 +63,7 @@ func isASCII(text []byte) bool {
 func (s *sieve) pass(text []byte) uint64 {
 	a := &s.allows
 	if len(text) < sieveWidth {
-		alive := ^uint64(0)
+		alive := uint64(1)<<s.used - 1
 		for i, b := range text {
 			alive &= a[i][b]
 		}

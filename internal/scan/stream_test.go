@@ -331,3 +331,17 @@ func TestMemoryIsFlatOnAnEndlessLine(t *testing.T) {
 	}
 	runtime.KeepAlive(w)
 }
+
+func TestASieveAtTheEndOfATextPassesOnlyItsOwnRules(t *testing.T) {
+	p, err := standard.plan()
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, target := range p.targets {
+		for _, s := range target.sieves {
+			if alive := s.pass(nil); alive == 0 || alive>>s.used != 0 {
+				t.Errorf("a sieve with %d openings passes %b", s.used, alive)
+			}
+		}
+	}
+}

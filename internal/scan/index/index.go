@@ -9,6 +9,7 @@ package index
 
 import (
 	"encoding/binary"
+	"math/bits"
 	"slices"
 
 	"github.com/sluice-run/sluice/internal/scan/match"
@@ -72,24 +73,27 @@ func (x *Index) AddShape(id int, columns []match.Set, wordStart bool) {
 // Passes returns how many times Find reads the text.
 func (x *Index) Passes() int { return 1 + len(x.more) }
 
-// Find appends the places that show in text[from:to]. If that reaches the end of
-// the text, it adds those of patterns that the end cuts short.
+// Find appends the places that show in text[from:to]. If that reaches the end of the text, it
+// adds those of patterns that the end cuts short. The places of one ID are in order.
 func (x *Index) Find(dst []Place, text []byte, from, to int) []Place {
-	s := &x.shapes
-	pos, state := from, s.start(text, from)
-	for fast := text[:min(to+7, len(text))]; ; pos++ {
-		if pos, state = x.skip(fast, pos, state); pos+8 > len(fast) {
-			break
+	pos, state := from, x.shapes.start(text, from)
+	var ends shapeEnds
+	for to-pos >= 4 && len(text)-pos >= len(block{}) {
+		size := min(to-pos, blockSize) &^ 3
+		var grams uint64
+		grams, state = x.mark((*block)(text[pos:]), size, state, &ends)
+		for _, e := range ends.list[:ends.count] {
+			dst = x.shapes.report(dst, e.state, pos+e.offset)
 		}
-		if state&s.last != 0 {
-			dst = s.report(dst, state&s.last, pos+1)
-			state &^= s.last
+		for ; grams != 0; grams &= grams - 1 {
+			at := pos + bits.TrailingZeros64(grams)
+			if eight := binary.LittleEndian.Uint64(text[at:]); x.literals.has(eight & fold) {
+				dst = x.literals.report(dst, eight, ^uint64(0), at)
+			}
 		}
-		if eight := binary.LittleEndian.Uint64(text[pos:]); x.literals.has(eight & fold) {
-			dst = x.literals.report(dst, eight, ^uint64(0), pos)
-		}
+		pos += size
 	}
-	dst = s.find(dst, text, pos, to, state)
+	dst = x.shapes.find(dst, text, pos, to, state)
 	dst = x.literals.find(dst, text, pos, to)
 	for _, s := range x.more {
 		dst = s.find(dst, text, from, to, s.start(text, from))
@@ -97,33 +101,52 @@ func (x *Index) Find(dst []Place, text []byte, from, to int) []Place {
 	return dst
 }
 
-// skip is the scanner's inner loop, written out four times to save on bounds
-// checks. It returns the next position of interest, with the automaton's
-// state after that byte; or one within eight bytes of the end, with the state
-// before it.
-func (x *Index) skip(text []byte, pos int, state uint64) (int, uint64) {
-	literals, table := &x.literals, &x.shapes.table
-	// No last bit is set here, so adding the first bits never carries.
+// blockSize is how many places the bits of a word stand for.
+const blockSize = 64
+
+// A block has room to read eight bytes at each of its places.
+type block [blockSize + 7]byte
+
+// shapeEnds lists where in a block some shapes end, and the automaton's last bits there.
+type shapeEnds struct {
+	count int
+	list  [blockSize]struct {
+		offset int
+		state  uint64
+	}
+}
+
+// mark is the scanner's inner loop. It reads the first size places of a block, four at a time. It returns a bit for
+// each at which a literal may open, and the automaton's state after them.
+//
+// One place in ten or so has a literal's gram, so a branch on that would often be mispredicted.
+func (x *Index) mark(text *block, size int, state uint64, ends *shapeEnds) (marks, after uint64) {
+	l, table := &x.literals, &x.shapes.table
 	first, last := x.shapes.first, x.shapes.last
-	rest := text[pos:]
-	for ; len(rest) >= 12; rest = rest[4:] {
-		raw := binary.LittleEndian.Uint64(rest)
-		eight := raw & fold
-		if state = (state*2 + first) & table[byte(raw)]; state&last != 0 || literals.has(eight) {
-			return len(text) - len(rest), state
+	ends.count = 0
+	for i := 0; i < size && i <= blockSize-4; i += 4 {
+		marks = marks*2 + l.gramAt(text[i:])
+		marks = marks*2 + l.gramAt(text[i+1:])
+		marks = marks*2 + l.gramAt(text[i+2:])
+		marks = marks*2 + l.gramAt(text[i+3:])
+
+		// Until a last bit is set, adding the first bits never carries.
+		a := (state*2 + first) & table[text[i]]
+		b := (a*2 + first) & table[text[i+1]]
+		c := (b*2 + first) & table[text[i+2]]
+		d := (c*2 + first) & table[text[i+3]]
+		if (a|b|c|d)&last == 0 {
+			state = d
+			continue
 		}
-		if state = (state*2 + first) & table[byte(raw>>8)]; state&last != 0 || literals.has(eight>>8) {
-			return len(text) - len(rest) + 1, state
-		}
-		if state = (state*2 + first) & table[byte(raw>>16)]; state&last != 0 || literals.has(eight>>16) {
-			return len(text) - len(rest) + 2, state
-		}
-		if state = (state*2 + first) & table[byte(raw>>24)]; state&last != 0 || literals.has(eight>>24) {
-			return len(text) - len(rest) + 3, state
+		for j := i; j < i+4; j++ {
+			state = (state*2 + first) & table[text[j]]
+			e := &ends.list[ends.count&(blockSize-1)]
+			if e.offset, e.state = j+1, state&last; e.state != 0 {
+				ends.count++
+			}
+			state &^= last
 		}
 	}
-	if len(rest) >= 8 {
-		state = (state*2 + first) & table[rest[0]]
-	}
-	return len(text) - len(rest), state
+	return bits.Reverse64(marks) >> (blockSize - size), state
 }

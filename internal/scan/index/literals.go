@@ -21,19 +21,24 @@ const (
 func hash(gram uint64) uint32 { return uint32(gram) * (0x036FE3E1 << 5) >> 16 }
 
 type literals struct {
-	// hashes is not zero for a gram of some pattern. Its bits and those of fifths say
-	// which first and fifth bytes such a pattern can have, by their lowest three bits.
-	hashes, fifths [1 << 16]uint8
-	buckets        [1 << 10][]entry
+	// grams is 1 at the hash of a gram of some pattern.
+	grams [1 << 16]uint8
+	// edges says which first and fifth bytes such a pattern can have, by their lowest three bits.
+	edges   [1 << 16]struct{ first, fifth uint8 }
+	buckets [1 << 12][]entry
 	// byFirst serves the last three bytes of a text, which make no gram.
 	byFirst [256][]entry
 }
 
-// has reports whether a pattern could open with five folded bytes. One place in twenty
-// in source code passes the first test, and the others refuse most of those.
+// gramAt returns 1 if a pattern could open with the first four bytes of text, and else 0.
+func (l *literals) gramAt(text []byte) uint64 {
+	return uint64(l.grams[hash(uint64(binary.LittleEndian.Uint32(text)&gramMask))])
+}
+
+// has reports whether a pattern could open with five folded bytes. It refuses most of the places that gramAt lets through.
 func (l *literals) has(five uint64) bool {
-	h := hash(five)
-	return l.hashes[h] != 0 && l.hashes[h]>>(five&7)&(l.fifths[h]>>(five>>32&7))&1 != 0
+	e := &l.edges[hash(five)]
+	return e.first>>(five&7)&(e.fifth>>(five>>32&7))&1 != 0
 }
 
 // An entry holds the bits that every match has in its first eight bytes.
@@ -81,9 +86,10 @@ func (l *literals) addOpenings(id int, openings [][]match.Set, add func([]entry,
 		}
 		for _, gram := range grams[i] {
 			h := hash(gram)
-			l.hashes[h] |= 1 << (gram & 7)
-			l.fifths[h] |= fifths
-			l.buckets[h>>6] = add(l.buckets[h>>6], e)
+			l.grams[h] = 1
+			l.edges[h].first |= 1 << (gram & 7)
+			l.edges[h].fifth |= fifths
+			l.buckets[h>>4] = add(l.buckets[h>>4], e)
 			l.byFirst[byte(gram)] = merge(l.byFirst[byte(gram)], e)
 		}
 	}
@@ -112,9 +118,12 @@ func gramsOf(opening []match.Set) []uint64 {
 	return grams
 }
 
-// find is the slow way, for where fewer than eight bytes may be left.
+// find is the slow way, for where less than a block is left.
 func (l *literals) find(dst []Place, text []byte, from, to int) []Place {
 	for pos := from; pos < to; pos++ {
+		if len(text)-pos >= 8 && !l.has(binary.LittleEndian.Uint64(text[pos:])&fold) {
+			continue
+		}
 		var padded [8]byte
 		n := copy(padded[:], text[pos:])
 		dst = l.report(dst, binary.LittleEndian.Uint64(padded[:]), ^uint64(0)>>(64-8*n), pos)
@@ -124,7 +133,7 @@ func (l *literals) find(dst []Place, text []byte, from, to int) []Place {
 
 // report takes the eight bytes at pos, and a mask of those that the text has.
 func (l *literals) report(dst []Place, eight, present uint64, pos int) []Place {
-	list := l.buckets[hash(eight&fold)>>6]
+	list := l.buckets[hash(eight&fold)>>4]
 	if present>>24 == 0 {
 		list = l.byFirst[byte(eight&fold)]
 	}

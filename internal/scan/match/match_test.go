@@ -46,7 +46,7 @@ func agree(t *testing.T, pattern, text string) {
 	for n := range len(text) {
 		m.Reset([]byte(text[:n]))
 		early := m.At(p, 0, false)
-		if early.Reach = got.Reach; early.Outcome != Undecided && early != got || got.Outcome == Yes && early.From > got.From {
+		if early.Outcome != Undecided && early != got || got.Outcome == Yes && early.From > got.From {
 			t.Fatalf("%s on %q: %+v after %d bytes, and then %+v", pattern, text, early, n, got)
 		}
 	}

@@ -15,15 +15,13 @@ const (
 	Undecided
 )
 
-// Result describes one attempt.
+// Result describes one attempt. With a fifth field it would not stay in registers, which costs as much as most attempts do.
 type Result struct {
 	Outcome Outcome
 	// From and To are the span. When undecided, no span can start before From.
 	From, To int
 	// End is where the match ends, with any context after the span.
 	End int
-	// Reach is a position past which no byte had a say.
-	Reach int
 }
 
 const (
@@ -81,14 +79,18 @@ func (m *Matcher) At(p *Program, pos int, final bool) Result {
 		if matched && m.from >= 0 {
 			m.hold = min(m.hold, m.from)
 		}
-		return Result{Outcome: Undecided, From: m.hold, Reach: len(m.text)}
+		m.reach = len(m.text)
+		return Result{Outcome: Undecided, From: m.hold}
 	case !matched || m.from < 0:
-		return Result{Reach: m.reach}
+		return Result{}
 	case !p.groups:
 		m.to = m.end
 	}
-	return Result{Outcome: Yes, From: m.from, To: m.to, End: m.end, Reach: m.reach}
+	return Result{Outcome: Yes, From: m.from, To: m.to, End: m.end}
 }
+
+// Reach returns a position past which no byte had a say in the last attempt.
+func (m *Matcher) Reach() int { return m.reach }
 
 // starve notes that a path ran out of text. It returns false so that the other
 // paths are tried too, since one of them may open its span earlier.

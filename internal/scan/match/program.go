@@ -6,6 +6,7 @@ package match
 import (
 	"regexp/syntax"
 	"sync"
+	"sync/atomic"
 )
 
 type op uint8
@@ -45,16 +46,21 @@ type Program struct {
 	groups bool
 	// load, if set, returns the program that this one stands for.
 	load func() *Program
+	// ready holds what load has returned, and is quicker to ask.
+	ready atomic.Pointer[Program]
 }
 
 // Lazy returns a program that is compiled when it is first used.
 func Lazy(compile func() *Program) *Program { return &Program{load: sync.OnceValue(compile)} }
 
 func (p *Program) loaded() *Program {
-	if p.load != nil {
-		return p.load()
+	if p.load == nil {
+		return p
 	}
-	return p
+	if p.ready.Load() == nil {
+		p.ready.Store(p.load())
+	}
+	return p.ready.Load()
 }
 
 // Sequence returns a program that matches one byte from each set in turn. From

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	betterleaks "github.com/betterleaks/betterleaks/config"
-	"github.com/pelletier/go-toml/v2"
 	gitleaks "github.com/zricethezav/gitleaks/v8/config"
 
 	"github.com/sluice-run/sluice/internal/scan/match"
@@ -76,17 +75,18 @@ func vendorLeads() map[string]*Lead {
 // vendorRules reads the rules of gitleaks, then those that its successor betterleaks has added or changed.
 // The successor alone would not do, since it has dropped formats that are still in use.
 func vendorRules() ([]*Rule, error) {
-	var older, newer struct{ Rules []vendorRule }
-	if err := toml.Unmarshal([]byte(gitleaks.DefaultConfig), &older); err != nil {
+	older, err := readRuleSet(gitleaks.DefaultConfig)
+	if err != nil {
 		return nil, err
 	}
-	if err := toml.Unmarshal([]byte(betterleaks.DefaultConfig), &newer); err != nil {
+	newer, err := readRuleSet(betterleaks.DefaultConfig)
+	if err != nil {
 		return nil, err
 	}
 	leads := vendorLeads()
 	seen := map[string]bool{}
 	var all []*Rule
-	for i, v := range slices.Concat(older.Rules, newer.Rules) {
+	for i, v := range slices.Concat(older, newer) {
 		v.ID, _, _ = strings.Cut(v.ID, ".") // A vendor's several formats are numbered.
 		pattern := streamline.Replace(v.Regex)
 		if pattern == "" || seen[pattern] || v.SkipReport || slices.Contains(superseded, v.ID) || slices.Contains(published, v.ID) {
@@ -94,7 +94,7 @@ func vendorRules() ([]*Rule, error) {
 		}
 		seen[pattern] = true
 		check := v.check
-		if i >= len(older.Rules) {
+		if i >= len(older) {
 			if v.ID == "alibaba-secret-key" { // It takes any field named "key" too.
 				continue
 			}
@@ -122,35 +122,6 @@ func (v vendorRule) compile(pattern string) *match.Program {
 	}
 	return program
 }
-
-// literalOpening returns a program for the words with which a pattern opens, if it is of the two usual forms:
-// a group of a vendor's names, or a token's prefix. The rest need not be compiled until a text has those.
-func literalOpening(pattern string) (*match.Program, bool) {
-	rest, named := strings.CutPrefix(strings.TrimPrefix(strings.TrimPrefix(pattern, `(?i)`), `(?i:`), `(?:`)
-	if named && strings.HasPrefix(pattern, `(?i`) {
-		names, after, _ := strings.Cut(rest, `)`)
-		if span([]byte(names), &namesBytes) < len(names) || !strings.HasPrefix(after, `(?:[ \t`) {
-			return nil, false
-		}
-		return compile(`(?i:` + names + `)`), true
-	}
-	rest, folded := strings.CutPrefix(pattern, `(?i)`)
-	rest = strings.TrimPrefix(strings.TrimPrefix(rest, `\b`), `(`)
-	n := span([]byte(rest), &prefixBytes)
-	// The token must go on with a class, and have no other form.
-	if n < 5 || !strings.HasPrefix(rest[n:], "[") || strings.Contains(strings.TrimSuffix(rest, `(?:[^\w+-]|$)`), "|") {
-		return nil, false
-	}
-	if folded {
-		return compile(`(?i)` + rest[:n]), true
-	}
-	return compile(rest[:n]), true
-}
-
-var (
-	prefixBytes = match.SetOf("a-zA-Z0-9_-")
-	namesBytes  = prefixBytes.Or(match.SetOf("|"))
-)
 
 // isSecret tells a group that holds the secret from one that only gives a
 // pattern its structure, where masking the group alone would leave a part out.
