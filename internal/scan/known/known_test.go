@@ -34,8 +34,8 @@ func setOf(tb testing.TB, values ...string) *Set {
 	return s
 }
 
-// mask also checks that writing the text in pieces of some size changes nothing.
-func mask(tb testing.TB, s *Set, text string, size int) string {
+// maskInPieces also checks that writing the text in pieces of some size changes nothing.
+func maskInPieces(tb testing.TB, s *Set, text string, size int) string {
 	tb.Helper()
 	whole, masked := s.Mask([]byte(text))
 	var out bytes.Buffer
@@ -68,7 +68,7 @@ func TestEverySpellingIsMasked(t *testing.T) {
 			spelled = append(spelled, string(quoted[1:len(quoted)-1]))
 		}
 		for _, text := range spelled {
-			if got := mask(t, s, "<"+text+">", 1); got != "<"+marker+">" {
+			if got := maskInPieces(t, s, "<"+text+">", 1); got != "<"+marker+">" {
 				t.Errorf("%q as %q became %q", value, text, got)
 			}
 		}
@@ -76,7 +76,7 @@ func TestEverySpellingIsMasked(t *testing.T) {
 			for _, enc := range []*base64.Encoding{base64.StdEncoding, base64.RawURLEncoding} {
 				text := enc.EncodeToString([]byte(before + value + "!"))
 				for _, text := range []string{text, wrap(text, 5, "\r\n  "), wrap(text, 8, `\n`), url.QueryEscape(text)} {
-					head, tail, ok := strings.Cut(mask(t, s, text, 1), marker)
+					head, tail, ok := strings.Cut(maskInPieces(t, s, text, 1), marker)
 					if !ok || len(strings.Join(strings.Fields(head), "")) > 2*len(before)+2 || len(tail) > 12 {
 						t.Errorf("%q as %q leaves %q and %q", value, text, head, tail)
 					}
@@ -101,7 +101,7 @@ func TestCases(t *testing.T) {
 		{[]string{"wide"}, "\xff\xfew\x00i\x00d\x00e\x00", "\xff\xfe#"},
 		{nil, "anything \xff", "anything \xff"},
 	} {
-		if got := mask(t, setOf(t, c.values...), c.text, 1); got != strings.ReplaceAll(c.want, "#", marker) {
+		if got := maskInPieces(t, setOf(t, c.values...), c.text, 1); got != strings.ReplaceAll(c.want, "#", marker) {
 			t.Errorf("%q became %q, want %q", c.text, got, c.want)
 		}
 	}
@@ -113,7 +113,7 @@ func TestTheLongestValueIsMaskedInHex(t *testing.T) {
 		value = fmt.Sprintf("%x%s", sha256.Sum256([]byte(value[:64])), value[:MaxLen-64])
 	}
 	text := strings.Repeat(".", 30000) + wrap(hex.EncodeToString([]byte(value)), 60, "\n")
-	if got := strings.TrimLeft(mask(t, setOf(t, value), text, 9000), "."); got != marker {
+	if got := strings.TrimLeft(maskInPieces(t, setOf(t, value), text, 9000), "."); got != marker {
 		t.Errorf("got %.100q", got)
 	}
 }
@@ -179,7 +179,7 @@ func FuzzMask(f *testing.F) {
 		if s.Add("held", value) != nil {
 			return
 		}
-		if got := mask(t, s, before+value+after, 1+int(size)); !strings.Contains(got, marker) {
+		if got := maskInPieces(t, s, before+value+after, 1+int(size)); !strings.Contains(got, marker) {
 			t.Errorf("%q came through", got)
 		}
 	})
@@ -236,7 +236,12 @@ func TestDocumentsKeepTheirStructure(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			out, _ := setOf(t, value).Mask(text)
+			var masked bytes.Buffer
+			w := setOf(t, value).NewWriterWith(&masked, Options{Whole: true})
+			if _, err := w.Write(text); err != nil || w.Close() != nil {
+				t.Fatalf("masking %q failed (error: %v)", text, err)
+			}
+			out := masked.Bytes()
 			var got any
 			if err := f.unmarshal(out, &got); err != nil || !reflect.DeepEqual(got, document(marker)) {
 				t.Errorf("%q became %q (error: %v)", text, out, err)
