@@ -119,7 +119,7 @@ type shapeEnds struct {
 // mark is the scanner's inner loop. It reads the first size places of a block, four at a time. It returns a bit for
 // each at which a literal may open, and the automaton's state after them.
 //
-// One place in ten or so has a literal's gram, so a branch on that would often be mispredicted.
+// One place in thirty or so of source code has a literal's gram, so a branch on that would often be mispredicted.
 func (x *Index) mark(text *block, size int, state uint64, ends *shapeEnds) (marks, after uint64) {
 	l, table := &x.literals, &x.shapes.table
 	first, last := x.shapes.first, x.shapes.last
