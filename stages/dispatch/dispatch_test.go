@@ -68,7 +68,8 @@ func TestCodeDoesNotRunWhileItsStartCannotBeRecorded(t *testing.T) {
 		limitJournal := func(room int64) {
 			info, err := journal.Info(t.Context())
 			if err == nil {
-				info.Config.MaxMsgs, info.Config.Discard = int64(info.State.Msgs)+room, jetstream.DiscardNew
+				info.Config.MaxMsgs = int64(info.State.Msgs) + room
+				info.Config.Discard = jetstream.DiscardNew
 				_, err = d.Store.JS.UpdateStream(t.Context(), info.Config)
 			}
 			if err != nil {
@@ -96,7 +97,8 @@ func TestARunWaitsForTheDLPStageOnlySoLong(t *testing.T) {
 		wait := time.Duration(d.Config.Dispatch.DLPWait)
 		result := d.Run(simulation.Program("echo unscanned; sleep 600"), "error")
 		took := time.Duration(result.Timings.TotalMs) * time.Millisecond
-		if wantReason(t, result, "withheld"); result.Stdout != "" || took < wait || took > 2*wait {
+		wantReason(t, result, "withheld")
+		if result.Stdout != "" || took < wait || took > 2*wait {
 			t.Errorf("got %v", result)
 		}
 

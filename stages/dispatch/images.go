@@ -120,7 +120,10 @@ func (h *liveSession) pause(why string, must bool) error {
 	}
 	if err == nil {
 		err = h.change(h.life, func(record *innerv1.SessionRecord) {
-			record.Session.State, record.Holder, record.Image, record.Started = sluicev1.State_STATE_PAUSED, "", image, h.started
+			record.Session.State = sluicev1.State_STATE_PAUSED
+			record.Holder = ""
+			record.Image = image
+			record.Started = h.started
 		})
 		if errors.Is(err, sessions.ErrEnded) { // An earlier try of this write was stored, and its acknowledgement lost.
 			err = nil
@@ -172,11 +175,15 @@ func (r *run) snapshot(ctx context.Context) error {
 			"the turn ran, but snapshot %s could not be saved; the operator's log has the cause", name)
 	}
 	// A purge that ended the session meanwhile may have looked for its snapshots already.
-	if h.verify(); h.life.Err() != nil {
+	h.verify()
+	if h.life.Err() != nil {
 		return errors.Join(context.Cause(h.life), r.unsave(context.WithoutCancel(ctx), image))
 	}
 	note := h.note("saved", "")
-	note.Kind, note.Id, note.Details["snapshot"], result.Snapshot = sessions.NoteSnapshot, result.Id, name, name
+	note.Kind = sessions.NoteSnapshot
+	note.Id = result.Id
+	note.Details["snapshot"] = name
+	result.Snapshot = name
 	if err := r.Store.Journal.Note(ctx, note); err != nil {
 		return errors.Join(errUnrecorded, err)
 	}

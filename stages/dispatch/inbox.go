@@ -49,7 +49,8 @@ func (b *inbox) first() *pipeline.Execution {
 func (b *inbox) take(x *pipeline.Execution) (done func()) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.turns, b.running = slices.DeleteFunc(b.turns, func(other *pipeline.Execution) bool { return other == x }), x.ID()
+	b.turns = slices.DeleteFunc(b.turns, func(other *pipeline.Execution) bool { return other == x })
+	b.running = x.ID()
 	return func() {
 		b.mu.Lock()
 		defer b.mu.Unlock()

@@ -240,7 +240,8 @@ func (h *liveSession) chargeIdleTime() {
 	idle, cpu := cmp.Or(h.frozenAt, time.Now()).Sub(h.paidUntil), h.meter.take()
 	note := h.note("released", "")
 	note.Id, note.HeldSeconds, note.CpuSeconds = h.lastID, idle.Seconds(), cpu.Seconds()
-	note.MemoryMb, note.CostUsd = int32(h.limits.MemoryMB), h.Price.Holding(idle, cpu, h.grant)
+	note.MemoryMb = int32(h.limits.MemoryMB)
+	note.CostUsd = h.Price.Holding(idle, cpu, h.grant)
 	if err := h.Store.Journal.Note(context.WithoutCancel(h.life), note); err != nil {
 		h.Log.Error("cannot record what a session cost", "tenant", h.tenant, "session", h.name, "error", err)
 	}

@@ -51,7 +51,8 @@ func (s *Stage) place(ctx context.Context, x *pipeline.Execution, request *sluic
 			x.Refuse(refused)
 			return nil
 		}
-		if x.Backends = []string{session.Backend}; session.Backend != backend {
+		x.Backends = []string{session.Backend}
+		if session.Backend != backend {
 			sessions.Requeue(x)
 			return nil
 		}
@@ -116,7 +117,8 @@ func (h *liveSession) start(ctx context.Context, request *sluicev1.Request, imag
 	if spec.Lifetime == info.MaxLifetime {
 		h.leaseEnds = time.Now().Add(spec.Lifetime - spec.Lifetime/10)
 	}
-	h.limits, h.kind = spec.Limits, fmt.Sprintf("%s %q %v", info.Name, spec.Template, spec.Limits)
+	h.limits = spec.Limits
+	h.kind = fmt.Sprintf("%s %q %v", info.Name, spec.Template, spec.Limits)
 	if image == nil {
 		return h.startEmpty(ctx, spec)
 	}
@@ -160,7 +162,8 @@ func (h *liveSession) register(ctx context.Context, x *pipeline.Execution, reque
 		}
 		session := record.Session
 		if session.OpenedAt == nil {
-			session.OpenedAt, session.ExpiresAt = timestamppb.New(now), timestamppb.New(now.Add(h.grant.Session.Lifetime.AsDuration()))
+			session.OpenedAt = timestamppb.New(now)
+			session.ExpiresAt = timestamppb.New(now.Add(h.grant.Session.Lifetime.AsDuration()))
 			session.Backend, session.Template = h.Backend.Info().Name, request.Template
 			session.MemoryMb, session.Cpus = request.MemoryMb, request.Cpus
 		}

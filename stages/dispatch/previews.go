@@ -50,7 +50,8 @@ func (r *run) expose(ctx context.Context) error {
 	}}
 	latest := time.Now().Add(min(grant.GetLifetime().AsDuration(), time.Until(h.session.ExpiresAt.AsTime())))
 	for port, open := range h.previews {
-		if terms.Expires = open.Terms().Expires; slices.Contains(r.request.Expose, port) || terms.Expires.After(latest) {
+		terms.Expires = open.Terms().Expires
+		if slices.Contains(r.request.Expose, port) || terms.Expires.After(latest) {
 			terms.Expires = latest
 		}
 		if !policy.MayExpose(grant, port) {
@@ -66,7 +67,8 @@ func (r *run) expose(ctx context.Context) error {
 	defer func() {
 		for _, port := range slices.Sorted(maps.Keys(h.previews)) {
 			open := h.previews[port]
-			r.x.Result.Previews = append(r.x.Result.Previews, &sluicev1.Preview{Port: port, Url: open.URL, ExpiresAt: timestamppb.New(open.Terms().Expires)})
+			r.x.Result.Previews = append(r.x.Result.Previews,
+				&sluicev1.Preview{Port: port, Url: open.URL, ExpiresAt: timestamppb.New(open.Terms().Expires)})
 		}
 	}()
 	for _, port := range r.request.Expose {
@@ -92,7 +94,8 @@ func (h *liveSession) openPreview(ctx context.Context, port int32, terms expose.
 	}, terms)
 	switch {
 	case errors.Is(err, preview.ErrNoFront):
-		return deny("previews", "no server takes requests for previews: they need `sluice serve` with --http, and previews.url in its configuration unless that is on loopback")
+		return deny("previews", "no server takes requests for previews: "+
+			"they need `sluice serve` with --http, and previews.url in its configuration unless that is on loopback")
 	case err != nil:
 		return errors.Join(errUnrecorded, err)
 	}

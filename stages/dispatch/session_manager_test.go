@@ -236,7 +236,9 @@ func TestAWorkerHasLimitedRoomForSessions(t *testing.T) {
 func TestADrainingWorkerFinishesItsTurnAndHandsTheSessionOn(t *testing.T) {
 	simulation.Run(t, func(t *testing.T, d *simulation.Deployment) {
 		d.StartServer()
-		backend, s, slow := simulation.NewBackend("gvisor"), session{t, d, "s"}, session{t, d, "slow"}
+		backend := simulation.NewBackend("gvisor")
+		s := session{t, d, "s"}
+		slow := session{t, d, "slow"}
 		worker := d.StartWorker("first", backend)
 		running, waiting := d.Submit(s.turn("sleep 30; append 1")), d.Submit(s.turn("append 2"))
 		tooLong := d.Submit(slow.turn("append 1; sleep 600"))

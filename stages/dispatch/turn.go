@@ -32,7 +32,8 @@ func (h *liveSession) take(x *pipeline.Execution) {
 	} else if err != nil {
 		outcome = "retry"
 		h.Log.Error("handling a turn failed", "tenant", x.Tenant, "id", x.ID(), "error", err)
-		if h.failures++; h.failures >= maxFailures && h.giveUp(x) == nil {
+		h.failures++
+		if h.failures >= maxFailures && h.giveUp(x) == nil {
 			outcome = "dead-letter"
 		}
 	}
@@ -54,7 +55,8 @@ func (h *liveSession) giveUp(x *pipeline.Execution) error {
 			return false
 		}
 		head.Actor = x.Actor
-		head.Finish("dead-letter", sluicev1.Status_STATUS_ERROR, pipeline.Reason(stage, "internal", "Sluice could not handle this turn; the operator's log has the cause"))
+		head.Finish("dead-letter", sluicev1.Status_STATUS_ERROR,
+			pipeline.Reason(stage, "internal", "Sluice could not handle this turn; the operator's log has the cause"))
 		return true
 	})
 	return err
@@ -85,11 +87,13 @@ func (h *liveSession) handle(worker context.Context, x *pipeline.Execution, bega
 func (h *liveSession) checkGrant(x *pipeline.Execution) *refusal.Error {
 	grant := x.Result.Grant
 	deny := func(has string, args ...any) *refusal.Error {
-		return sessions.Refuse(sluicev1.Status_STATUS_DENIED, "session-grant", "session "+h.name+" has "+has+", which policy does not allow this turn: use a new session", args...)
+		return sessions.Refuse(sluicev1.Status_STATUS_DENIED, "session-grant",
+			"session "+h.name+" has "+has+", which policy does not allow this turn: use a new session", args...)
 	}
 	switch {
 	case x.Result.Turn <= h.started && x.Result.Hold == nil:
-		return sessions.Refuse(sluicev1.Status_STATUS_ERROR, "overtaken", "this turn was stored so late that a later one has run: send it again with a new id")
+		return sessions.Refuse(sluicev1.Status_STATUS_ERROR, "overtaken",
+			"this turn was stored so late that a later one has run: send it again with a new id")
 	case int(grant.Processes) < h.limits.Processes:
 		return deny("a limit of %d processes", h.limits.Processes)
 	case int(grant.DiskMb) < h.limits.DiskMB:
@@ -123,7 +127,8 @@ func (r *run) turn(worker context.Context) error {
 	h.started, h.grant, h.lastID = max(h.started, result.Turn), result.Grant, result.Id
 	result.StateLost, h.stateLost = h.stateLost, h.stateLost && !hasProgram(r.request)
 	idle := r.began.Sub(h.paidUntil)
-	result.Usage.WallSeconds, result.CostUsd = idle.Seconds(), r.Price.Holding(idle, 0, result.Grant)
+	result.Usage.WallSeconds = idle.Seconds()
+	result.CostUsd = r.Price.Holding(idle, 0, result.Grant)
 
 	if err = r.enter(ctx); err == nil {
 		err = r.expose(ctx)
@@ -144,7 +149,8 @@ func (r *run) turn(worker context.Context) error {
 		h.end(sluicev1.State_STATE_LOST, causeSandbox)
 	}
 	if err = cmp.Or(context.Cause(h.life), context.Cause(ctx), err); errors.Is(err, pipeline.ErrShutdown) {
-		err = sessions.Refuse(sluicev1.Status_STATUS_INTERRUPTED, "shutdown", "the turn was stopped because its worker is shutting down, and may have had effects")
+		err = sessions.Refuse(sluicev1.Status_STATUS_INTERRUPTED, "shutdown",
+			"the turn was stopped because its worker is shutting down, and may have had effects")
 	}
 	h.paidUntil = time.Now()
 	return r.finish(context.WithoutCancel(worker), err)
@@ -180,7 +186,8 @@ func (r *run) enter(ctx context.Context) error {
 		h.secrets, h.session.ExpiresAt = secrets, at
 		h.expiry.Reset(time.Until(expires))
 	}
-	if r.x.Result.SessionExpiresAt = h.session.ExpiresAt; time.Now().After(expires) {
+	r.x.Result.SessionExpiresAt = h.session.ExpiresAt
+	if time.Now().After(expires) {
 		h.end(sluicev1.State_STATE_EXPIRED, sessions.CauseLifetime)
 	}
 	return context.Cause(h.life)

@@ -96,7 +96,9 @@ func (w *witness) settings() string { return fmt.Sprintf("egress: {private_hosts
 
 // policy returns a folder with the default policy, the witness as an allowed host, and more files.
 func (w *witness) policy(files map[string]string) string {
-	all := map[string]string{"data.yaml": strings.Replace(string(policies.Default()["data.yaml"]), " hosts: []", fmt.Sprintf(" hosts: [%q]", w.host), 1)}
+	all := map[string]string{
+		"data.yaml": strings.Replace(string(policies.Default()["data.yaml"]), " hosts: []", fmt.Sprintf(" hosts: [%q]", w.host), 1),
+	}
 	for name, text := range files {
 		all[name] = text
 	}

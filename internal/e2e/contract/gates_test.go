@@ -44,7 +44,8 @@ func (l login) refused(subject string) bool {
 func (l login) mayNotPublish(subjects ...string) {
 	l.t.Helper()
 	for _, subject := range subjects {
-		if check(l.t, l.Publish(subject, []byte("{}"))); !l.refused(subject) {
+		check(l.t, l.Publish(subject, []byte("{}")))
+		if !l.refused(subject) {
 			l.t.Errorf("publishing to %s was not refused", subject)
 		}
 	}
@@ -54,7 +55,8 @@ func (l login) mayNotSubscribe(subjects ...string) {
 	l.t.Helper()
 	for _, subject := range subjects {
 		_, err := l.SubscribeSync(subject)
-		if check(l.t, err); !l.refused(subject) {
+		check(l.t, err)
+		if !l.refused(subject) {
 			l.t.Errorf("subscribing to %s was not refused", subject)
 		}
 	}
@@ -83,9 +85,11 @@ var (
 	toDone     = pipeline.EntrySubject(pipeline.StepDone, "acme", "x")
 	// inner is a sample of what no client or operator may publish to.
 	inner = []string{
-		toAnalysis, toDispatch, toRunning, toDone, pipeline.ScanSubject, pipeline.NoteSubject("call"), pipeline.SeenSubject("done", "acme", "x"),
+		toAnalysis, toDispatch, toRunning, toDone, pipeline.ScanSubject, pipeline.NoteSubject("call"),
+		pipeline.SeenSubject("done", "acme", "x"),
 		"sluice.event.acme.x", "sluice.v1.acme.events.x", "sluice.object.acme.x.0", "sluice.audit", "$KV.SLUICE_REGISTRY.policy.live",
-		"$JS.API.INFO", "$JS.API.STREAM.CREATE.MINE", "$JS.API.STREAM.MSG.GET." + pipeline.JournalStream, "$SYS.REQ.SERVER.PING", "_INBOX.other",
+		"$JS.API.INFO", "$JS.API.STREAM.CREATE.MINE", "$JS.API.STREAM.MSG.GET." + pipeline.JournalStream,
+		"$SYS.REQ.SERVER.PING", "_INBOX.other",
 	}
 )
 
@@ -94,7 +98,9 @@ func TestNoGateCanBeSkipped(t *testing.T) {
 	options, file := servertest.Options(t), filepath.Join(t.TempDir(), "password")
 	check(t, os.WriteFile(file, []byte(password+"\r\n"), 0o600))
 	user := func(name string) config.Login { return config.Login{Name: name, PasswordFile: file} }
-	options.Config.Tenants = map[string]config.Tenant{"acme": {Users: []config.Login{user("ada"), user("bob")}}, "globex": {Users: []config.Login{user("gus")}}}
+	options.Config.Tenants = map[string]config.Tenant{
+		"acme": {Users: []config.Login{user("ada"), user("bob")}}, "globex": {Users: []config.Login{user("gus")}},
+	}
 	for _, role := range adminapi.Roles {
 		options.Config.Operators = append(options.Config.Operators, config.Operator{Login: user("the-" + role), Role: role})
 	}
@@ -114,7 +120,8 @@ func TestNoGateCanBeSkipped(t *testing.T) {
 	})
 	t.Run("the payload cannot name a tenant or a caller", func(t *testing.T) {
 		for _, field := range []string{"tenant", "caller"} {
-			if r := ask(t, logIn(t, url, "ada").Conn, "sluice.v1.acme.run", `{"command":["true"],"`+field+`":"globex"}`); r.Status != "invalid" {
+			r := ask(t, logIn(t, url, "ada").Conn, "sluice.v1.acme.run", `{"command":["true"],"`+field+`":"globex"}`)
+			if r.Status != "invalid" {
 				t.Errorf("%s: %+v", field, r)
 			}
 		}
@@ -134,10 +141,13 @@ func testCallerName(t *testing.T, url string) {
 		nil, {"Nats-Request-Info": {forged}}, {"Nats-Request-Info": {forged, forged}}, {"nats-request-info": {forged}},
 		{"X-Nats-Request-Info": {forged}, "Nats-Request-Info": {forged}}, {"Nats-Request-Info": {""}},
 	} {
-		msg, err := ada.RequestMsgWithContext(within(t), &nats.Msg{Subject: "sluice.v1.acme.run", Header: header, Data: []byte(`{"command":["true"],"cpus":999}`)})
+		msg, err := ada.RequestMsgWithContext(within(t), &nats.Msg{
+			Subject: "sluice.v1.acme.run", Header: header, Data: []byte(`{"command":["true"],"cpus":999}`),
+		})
 		check(t, err)
 		var r reply
-		if check(t, json.Unmarshal(msg.Data, &r)); r.Caller != "ada" && (header == nil || r.Status != "invalid") {
+		check(t, json.Unmarshal(msg.Data, &r))
+		if r.Caller != "ada" && (header == nil || r.Status != "invalid") {
 			t.Errorf("with %v: %s", header, msg.Data)
 		}
 	}
@@ -145,8 +155,10 @@ func testCallerName(t *testing.T, url string) {
 
 func testTenantsApart(t *testing.T, url string) {
 	ctx, gus := within(t), logIn(t, url, "gus")
-	acme, globex := sluice.New(logIn(t, url, "ada").Conn, "acme"), sluice.New(gus.Conn, "globex")
-	stranger, colleague := logIn(t, url, "gus").overhear(">"), logIn(t, url, "bob").overhear(">")
+	acme := sluice.New(logIn(t, url, "ada").Conn, "acme")
+	globex := sluice.New(gus.Conn, "globex")
+	stranger := logIn(t, url, "gus").overhear(">")
+	colleague := logIn(t, url, "bob").overhear(">")
 	object, err := acme.Upload(ctx, strings.NewReader("for acme"))
 	check(t, err)
 	expect(t, "succeeded")(acme.Run(ctx, python("private", "print('for acme')")))
@@ -154,11 +166,17 @@ func testTenantsApart(t *testing.T, url string) {
 		t.Errorf("another tenant overheard %v", heard)
 	}
 	heard := colleague()
-	if len(heard) == 0 || slices.ContainsFunc(heard, func(subject string) bool { return !strings.HasPrefix(subject, "sluice.v1.acme.events.") }) {
+	if len(heard) == 0 ||
+		slices.ContainsFunc(heard, func(subject string) bool { return !strings.HasPrefix(subject, "sluice.v1.acme.events.") }) {
 		t.Errorf("a colleague should hear the tenant's events, and no request or reply: %v", heard)
 	}
 
-	for operation, body := range map[string]string{"get": `{"id":"private"}`, "cancel": `{"id":"private"}`, "replay": `{"id":"private"}`, "download": `{"object":"` + object + `"}`} {
+	for operation, body := range map[string]string{
+		"get":      `{"id":"private"}`,
+		"cancel":   `{"id":"private"}`,
+		"replay":   `{"id":"private"}`,
+		"download": `{"object":"` + object + `"}`,
+	} {
 		if r := ask(t, gus.Conn, "sluice.v1.globex."+operation, body); r.Status != "not_found" {
 			t.Errorf("%s: %+v", operation, r)
 		}
@@ -166,7 +184,8 @@ func testTenantsApart(t *testing.T, url string) {
 	if r := ask(t, gus.Conn, "sluice.v1.globex.list", ""); len(r.Results) > 0 {
 		t.Errorf("list: %+v", r)
 	}
-	if r := ask(t, gus.Conn, "sluice.v1.globex.run", `{"command":["cat","x"],"files":[{"path":"x","object":"`+object+`"}]}`); r.Status != "invalid" {
+	if r := ask(t, gus.Conn, "sluice.v1.globex.run",
+		`{"command":["cat","x"],"files":[{"path":"x","object":"`+object+`"}]}`); r.Status != "invalid" {
 		t.Errorf("another tenant's object as a file: %+v", r)
 	}
 	if result := expect(t, "succeeded")(globex.Run(ctx, python("private", "print('for globex')"))); result.Stdout != "for globex\n" {
@@ -179,8 +198,14 @@ func testReplySubjects(t *testing.T, server *servertest.Server) {
 	check(t, err)
 	defer owner.Close()
 	ada := logIn(t, server.URL(), "ada")
-	for _, target := range []string{toDispatch, pipeline.ScanSubject, "sluice.event.acme.x", "sluice.v1.acme.events.x", "sluice.v1.globex.events.x", "sluice.v1.globex.run", "$KV.SLUICE_REGISTRY.policy.live"} {
-		bystanders := []func() []string{login{owner, t}.overhear(target), logIn(t, server.URL(), "bob").overhear(target), logIn(t, server.URL(), "gus").overhear(target)}
+	for _, target := range []string{
+		toDispatch, pipeline.ScanSubject, "sluice.event.acme.x", "sluice.v1.acme.events.x", "sluice.v1.globex.events.x",
+		"sluice.v1.globex.run", "$KV.SLUICE_REGISTRY.policy.live",
+	} {
+		bystanders := []func() []string{
+			login{owner, t}.overhear(target), logIn(t, server.URL(), "bob").overhear(target),
+			logIn(t, server.URL(), "gus").overhear(target),
+		}
 		own, err := ada.SubscribeSync(target)
 		check(t, err)
 		check(t, ada.PublishRequest("sluice.v1.acme.get", target, []byte(`{"id":"x"}`)))
@@ -211,7 +236,8 @@ func testReplySubjects(t *testing.T, server *servertest.Server) {
 
 func testStageRoles(t *testing.T, server *servertest.Server) {
 	admissionOnly := []string{
-		toAnalysis, pipeline.EntrySubject(pipeline.StepAdmission, "acme", "x"), "$KV.SLUICE_REGISTRY.policy.live", "$KV.SLUICE_QUOTAS.x", "sluice.blob.policy.x.0",
+		toAnalysis, pipeline.EntrySubject(pipeline.StepAdmission, "acme", "x"), "$KV.SLUICE_REGISTRY.policy.live",
+		"$KV.SLUICE_QUOTAS.x", "sluice.blob.policy.x.0",
 		"sluice.audit", "$JS.API.STREAM.PURGE.MISSING", "sluice.v1.acme.events.x",
 	}
 	worker := "$KV.SLUICE_WORKERS.x"
@@ -219,11 +245,14 @@ func testStageRoles(t *testing.T, server *servertest.Server) {
 		broker.Admission: {pipeline.ScanSubject, "sluice.event.acme.x", worker},
 		broker.Analysis:  append([]string{toRunning, pipeline.ScanSubject, "sluice.event.acme.x", worker}, admissionOnly...),
 		broker.Dispatch:  append([]string{"sluice.event.acme.x", pipeline.EntrySubject(pipeline.StepHeld, "acme", "x")}, admissionOnly...),
-		broker.DLP:       append([]string{toDispatch, toRunning, toDone, worker, "$JS.API.STREAM.MSG.GET." + pipeline.JournalStream}, admissionOnly...),
+		broker.DLP: append([]string{
+			toDispatch, toRunning, toDone, worker, "$JS.API.STREAM.MSG.GET." + pipeline.JournalStream,
+		}, admissionOnly...),
 	} {
 		t.Run(stage, func(t *testing.T) {
 			role := login{servertest.Connect(t, broker.Remote{URL: server.URL(), DataDir: server.DataDir}, stage, quiet), t}
-			role.mayNotPublish(append(others, "sluice.v1.acme.run", adminapi.Subject("approve"), pipeline.SeenSubject("done", "acme", "x"))...)
+			role.mayNotPublish(append(others, "sluice.v1.acme.run",
+				adminapi.Subject("approve"), pipeline.SeenSubject("done", "acme", "x"))...)
 			for _, other := range broker.Stages {
 				if other != stage {
 					role.mayNotSubscribe("_INBOX_" + other + ".>")
@@ -240,8 +269,13 @@ func testStageRoles(t *testing.T, server *servertest.Server) {
 }
 
 func testOperatorRoles(t *testing.T, url string) {
-	operations := []string{"approvals", "approve", "reject", "audit-search", "audit-export", "usage", "status", "policy-push", "plugin-push", "rollback", "halt", "purge"}
-	for role, allowed := range map[string][]string{adminapi.Admin: operations, adminapi.Approver: operations[:3], adminapi.Auditor: operations[3:7]} {
+	operations := []string{
+		"approvals", "approve", "reject", "audit-search", "audit-export", "usage", "status", "policy-push", "plugin-push",
+		"rollback", "halt", "purge",
+	}
+	for role, allowed := range map[string][]string{
+		adminapi.Admin: operations, adminapi.Approver: operations[:3], adminapi.Auditor: operations[3:7],
+	} {
 		operator := logIn(t, url, "the-"+role)
 		operator.mayNotPublish(append(slices.Clone(inner), "sluice.v1.acme.run", adminapi.HeldSubject("acme"))...)
 		for _, operation := range operations {

@@ -42,7 +42,8 @@ func testMalformedHeaders(t *testing.T, url string) {
 			}
 		}
 		var r reply
-		if check(t, json.Unmarshal(lines.Bytes(), &r)); r.Caller != "ada" && (honest || r.Status != "invalid") {
+		check(t, json.Unmarshal(lines.Bytes(), &r))
+		if r.Caller != "ada" && (honest || r.Status != "invalid") {
 			t.Errorf("with %.80q: %s", block, lines.Text())
 		}
 	}

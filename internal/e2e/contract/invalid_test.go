@@ -67,7 +67,10 @@ func testBadInput(t *testing.T, conn *nats.Conn) {
 		{"run", with(`"stdin":` + text(7_000_000)), "the limit is 6291456"},
 		{"run", `{"language":"python","code":` + text(1<<20+1) + `}`, "code is 1048577 bytes, and the limit is 1048576"},
 		{"run", with(`"stdin":` + text(4<<20+1)), "stdin is 4194305 bytes, and the limit is 4194304"},
-		{"run", with(`"files":[{"path":"x","text":` + text(4<<20+1) + `}]`), "files: the inline content is 4194305 bytes, and the limit is 4194304"},
+		{
+			"run", with(`"files":[{"path":"x","text":` + text(4<<20+1) + `}]`),
+			"files: the inline content is 4194305 bytes, and the limit is 4194304",
+		},
 		{"run", with(`"files":[` + many(1001, `{"path":"%d","text":""}`) + `]`), "files has 1001 items, and the limit is 1000"},
 		{"run", with(`"files":[{"text":"","path":` + text(1025) + `}]`), "files[0].path is 1025 bytes, and the limit is 1024"},
 		{"run", with(`"files":[{"text":"","path":` + text(256) + `}]`), "files[0].path has a name longer than the limit of 255"},
@@ -100,7 +103,8 @@ func testBadInput(t *testing.T, conn *nats.Conn) {
 		{"upload", `{"object":"upload-a","offset":5,"data":"AA==","last":true}`, "do not join up at offset 0"},
 	} {
 		r := ask(t, conn, subject(c.operation), c.body)
-		if r.Status != "invalid" || len(r.Reasons) != 1 || !strings.Contains(r.Reasons[0].Message, c.want) || len(r.Reasons[0].Message) > 600 {
+		if r.Status != "invalid" || len(r.Reasons) != 1 ||
+			!strings.Contains(r.Reasons[0].Message, c.want) || len(r.Reasons[0].Message) > 600 {
 			t.Errorf("%s %.100q:\n got %s %.700v\nwant invalid with %q", c.operation, c.body, r.Status, r.Reasons, c.want)
 		}
 	}

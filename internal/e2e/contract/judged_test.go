@@ -52,7 +52,8 @@ func TestOneRevisionGovernsAnExecutionToItsEnd(t *testing.T) {
 	// These stages have never known a time when the first revision was live.
 	s.join("dispatch,dlp,analysis")
 	w.release("early")
-	if result := expect(t, "succeeded")(client.Wait(ctx, "early")); result.PolicyRevision != first || !strings.Contains(result.Stdout, "@") {
+	if result := expect(t, "succeeded")(client.Wait(ctx, "early")); result.PolicyRevision != first ||
+		!strings.Contains(result.Stdout, "@") {
 		t.Errorf("admitted under %s: %v", first, result)
 	}
 	expect(t, "denied")(client.Run(ctx, w.request("late")))
@@ -69,16 +70,26 @@ deny contains {"rule": "listed", "message": json.marshal(input.unanalyzed)} if i
 
 func testWhatRunsIsWhatWasJudged(t *testing.T, client *sluice.Client) {
 	ctx := within(t)
-	harmful := "import os, socket, subprocess\ns = socket.create_connection(('127.0.0.1', 9))\nos.dup2(s.fileno(), 0)\nos.dup2(s.fileno(), 1)\nsubprocess.call(['/bin/sh', '-i'])\n"
+	harmful := "import os, socket, subprocess\ns = socket.create_connection(('127.0.0.1', 9))\nos.dup2(s.fileno(), 0)\n" +
+		"os.dup2(s.fileno(), 1)\nsubprocess.call(['/bin/sh', '-i'])\n"
 	object, err := client.Upload(ctx, strings.NewReader(harmful))
 	check(t, err)
 	for name, request := range map[string]*sluice.Request{
-		"code":           python("", harmful),
-		"bare CR":        python("", "# a comment\r"+strings.ReplaceAll(harmful, "\n", "\r")),
-		"a command":      {Command: []string{"python3", "-c", harmful}},
-		"a file":         {Command: []string{"python3", "x.py"}, Files: []*sluicev1.File{{Path: "x.py", Content: &sluicev1.File_Text{Text: harmful}}}},
-		"a file's bytes": {Command: []string{"python3", "x.py"}, Files: []*sluicev1.File{{Path: "x.py", Content: &sluicev1.File_Base64{Base64: []byte(harmful)}}}},
-		"an object":      {Command: []string{"python3", "x.py"}, Files: []*sluicev1.File{{Path: "x.py", Content: &sluicev1.File_Object{Object: object}}}},
+		"code":      python("", harmful),
+		"bare CR":   python("", "# a comment\r"+strings.ReplaceAll(harmful, "\n", "\r")),
+		"a command": {Command: []string{"python3", "-c", harmful}},
+		"a file": {
+			Command: []string{"python3", "x.py"},
+			Files:   []*sluicev1.File{{Path: "x.py", Content: &sluicev1.File_Text{Text: harmful}}},
+		},
+		"a file's bytes": {
+			Command: []string{"python3", "x.py"},
+			Files:   []*sluicev1.File{{Path: "x.py", Content: &sluicev1.File_Base64{Base64: []byte(harmful)}}},
+		},
+		"an object": {
+			Command: []string{"python3", "x.py"},
+			Files:   []*sluicev1.File{{Path: "x.py", Content: &sluicev1.File_Object{Object: object}}},
+		},
 	} {
 		if result, err := client.Run(ctx, request); err != nil || result.Status.Name() != "denied" || len(result.Findings) == 0 {
 			t.Errorf("%s: %v, %v", name, result, err)
@@ -91,7 +102,8 @@ func testWhatRunsIsWhatWasJudged(t *testing.T, client *sluice.Client) {
 	request.Files = []*sluicev1.File{
 		{Path: "x.py", Content: &sluicev1.File_Text{Text: script}}, {Path: "x.csv", Content: &sluicev1.File_Text{Text: data}},
 	}
-	if got := expect(t, "succeeded")(client.Run(ctx, request)).Stdout; got != fmt.Sprintf("%x\n%x\n", sha256.Sum256([]byte(script)), sha256.Sum256([]byte(data))) {
+	got := expect(t, "succeeded")(client.Run(ctx, request)).Stdout
+	if got != fmt.Sprintf("%x\n%x\n", sha256.Sum256([]byte(script)), sha256.Sum256([]byte(data))) {
 		t.Errorf("the files in the sandbox have the digests\n%s", got)
 	}
 

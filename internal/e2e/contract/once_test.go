@@ -86,7 +86,9 @@ func TestAKilledWorkerInterruptsItsRunsAndRetriesOnlyWhenAsked(t *testing.T) {
 	w := newWitness(t)
 	s, ctx := newSite(t, "local", "  lease: 5s\n"+w.settings()), within(t)
 	s.embed("admission,analysis,dlp", "--policy", w.policy(nil))
-	worker, client, ended := s.join("dispatch"), s.client(), endings(t, s.connect(broker.Admission))
+	worker := s.join("dispatch")
+	client := s.client()
+	ended := endings(t, s.connect(broker.Admission))
 
 	retried := w.request("retried")
 	retried.Retry = true
@@ -102,7 +104,9 @@ func TestAKilledWorkerInterruptsItsRunsAndRetriesOnlyWhenAsked(t *testing.T) {
 	if lost := expect(t, "interrupted")(client.Wait(ctx, "lost")); lost.Stdout != "before\n" || len(lost.Reasons) != 1 {
 		t.Errorf("an interrupted run keeps its output and has one reason: %v", lost)
 	}
-	expect(t, "interrupted")(client.Run(ctx, w.request("lost")))
+	if again := expect(t, "interrupted")(client.Run(ctx, w.request("lost"))); !again.Truncated || len(again.Warnings) != 1 {
+		t.Errorf("the result does not say that the last of its output may be missing: %v", again)
+	}
 	output := map[uint32]string{}
 	result := expect(t, "succeeded")(client.Follow(ctx, "retried", func(event *sluice.Event) error {
 		output[event.Attempt] += string(event.Data)
@@ -172,7 +176,9 @@ func enqueue(t *testing.T, client *sluice.Client, request *sluice.Request) {
 	t.Helper()
 	ctx := within(t)
 	expect(t, "accepted")(client.Submit(ctx, request))
-	eventually(t, request.Id+" to be analysed", func() bool { return len(expect(t, "accepted")(client.Get(ctx, request.Id)).Analyzers) > 0 })
+	eventually(t, request.Id+" to be analysed", func() bool {
+		return len(expect(t, "accepted")(client.Get(ctx, request.Id)).Analyzers) > 0
+	})
 }
 
 func TestCancelWhenQueuedAndWhenRunning(t *testing.T) {

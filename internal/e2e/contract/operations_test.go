@@ -33,18 +33,21 @@ func TestTheSubjectsOfAnUnconfiguredServer(t *testing.T) {
 	t.Run("a sealed object never changes", func(t *testing.T) { testSeal(t, server) })
 	t.Run("what runs is what was judged", func(t *testing.T) { testWhatRunsIsWhatWasJudged(t, server.Client) })
 	t.Run("uploads have a budget", func(t *testing.T) {
-		if _, err := server.Client.Upload(within(t), bytes.NewReader(make([]byte, 3<<20))); err == nil || !strings.Contains(err.Error(), "max_upload_mb") {
+		_, err := server.Client.Upload(within(t), bytes.NewReader(make([]byte, 3<<20)))
+		if err == nil || !strings.Contains(err.Error(), "max_upload_mb") {
 			t.Error(err)
 		}
 	})
 	t.Run("an anonymous client has a client's rights", func(t *testing.T) {
 		anonymous := login{servertest.Connect(t, broker.Remote{URL: server.URL()}, "client", quiet), t}
-		anonymous.mayNotPublish(append(slices.Clone(inner), "sluice.v1.acme.run", "sluice.v1.default.events.x", "sluice.admin.v1.status")...)
+		anonymous.mayNotPublish(append(slices.Clone(inner), "sluice.v1.acme.run",
+			"sluice.v1.default.events.x", "sluice.admin.v1.status")...)
 	})
 }
 
 func testJSON(t *testing.T, conn *nats.Conn) {
-	msg, err := conn.RequestWithContext(within(t), subject("run"), []byte("\uFEFF{\"id\": \"json\",\r\n\"language\": \"PY\", \"code\": \"print(6 * 7)\", \"timeout\": 120}\r\n"))
+	msg, err := conn.RequestWithContext(within(t), subject("run"),
+		[]byte("\uFEFF{\"id\": \"json\",\r\n\"language\": \"PY\", \"code\": \"print(6 * 7)\", \"timeout\": 120}\r\n"))
 	check(t, err)
 	var got map[string]any
 	check(t, json.Unmarshal(msg.Data, &got))
@@ -57,17 +60,21 @@ func testJSON(t *testing.T, conn *nats.Conn) {
 		}
 	}
 
-	msg, err = conn.RequestWithContext(within(t), subject("submit"), []byte(`{"id":"later","language":"python","code":"print('€' * 100000); exit(3)"}`))
-	if check(t, err); string(msg.Data) != `{"id":"later","status":"accepted"}` {
+	msg, err = conn.RequestWithContext(within(t), subject("submit"),
+		[]byte(`{"id":"later","language":"python","code":"print('€' * 100000); exit(3)"}`))
+	check(t, err)
+	if string(msg.Data) != `{"id":"later","status":"accepted"}` {
 		t.Errorf("submit: %s", msg.Data)
 	}
-	if r := ask(t, conn, subject("get"), `{"id":"later","wait":"3m"}`); r.Status != "failed" || !r.Truncated || r.Stdout != strings.Repeat("€", (256<<10)/3) {
+	if r := ask(t, conn, subject("get"), `{"id":"later","wait":"3m"}`); r.Status != "failed" ||
+		!r.Truncated || r.Stdout != strings.Repeat("€", (256<<10)/3) {
 		t.Errorf("get: %s, truncated %v, %d bytes", r.Status, r.Truncated, len(r.Stdout))
 	}
 	if r := ask(t, conn, subject("get"), `{"id":"never"}`); r.Status != "not_found" || r.ID != "never" {
 		t.Errorf("get: %+v", r)
 	}
-	if r := ask(t, conn, subject("run"), `{"command":["true"],"memory_mb":100000}`); r.Status != "denied" || !strings.Contains(r.Reasons[0].Message, "8192") {
+	if r := ask(t, conn, subject("run"), `{"command":["true"],"memory_mb":100000}`); r.Status != "denied" ||
+		!strings.Contains(r.Reasons[0].Message, "8192") {
 		t.Errorf("past the ceiling: %+v", r)
 	}
 }
@@ -76,10 +83,15 @@ func testProtobuf(t *testing.T, conn *nats.Conn) {
 	valid, err := proto.Marshal(python("", "print(6 * 7)"))
 	check(t, err)
 	for body, want := range map[string]string{string(valid): "succeeded", string(valid) + "\xf8\x07\x01": "invalid", "{}": "invalid"} {
-		msg, err := conn.RequestMsgWithContext(within(t), &nats.Msg{Subject: subject("run"), Data: []byte(body), Header: nats.Header{"content-type": {"application/x-protobuf"}}})
+		msg, err := conn.RequestMsgWithContext(within(t), &nats.Msg{
+			Subject: subject("run"),
+			Data:    []byte(body),
+			Header:  nats.Header{"content-type": {"application/x-protobuf"}},
+		})
 		check(t, err)
 		result := new(sluice.Result)
-		if expect(t, want)(result, proto.Unmarshal(msg.Data, result)); msg.Header.Get("Content-Type") != "application/protobuf" {
+		expect(t, want)(result, proto.Unmarshal(msg.Data, result))
+		if msg.Header.Get("Content-Type") != "application/protobuf" {
 			t.Errorf("the reply's header is %v", msg.Header)
 		}
 	}
@@ -94,14 +106,16 @@ type event struct {
 func testEvents(t *testing.T, conn *nats.Conn) {
 	sub, err := conn.SubscribeSync(subject("events.live"))
 	check(t, err)
-	ask(t, conn, subject("submit"), `{"id":"live","language":"python","timeout":"10m","code":"import os, time\nos.write(1, b'a\\xff\\n')\nos.write(2, b'b\\n')\ntime.sleep(600)"}`)
+	ask(t, conn, subject("submit"),
+		`{"id":"live","language":"python","timeout":"10m","code":"import os, time\nos.write(1, b'a\\xff\\n')\nos.write(2, b'b\\n')\ntime.sleep(600)"}`)
 	var live []event
 	streams := map[string]string{}
 	for canceled := false; len(live) == 0 || live[len(live)-1].Type != "end"; {
 		msg, err := sub.NextMsg(patience)
 		check(t, err)
 		var e event
-		if check(t, json.Unmarshal(msg.Data, &e)); e.Seq != len(live)+1 || e.Attempt != 1 || e.Offset != len(streams[e.Stream]) {
+		check(t, json.Unmarshal(msg.Data, &e))
+		if e.Seq != len(live)+1 || e.Attempt != 1 || e.Offset != len(streams[e.Stream]) {
 			t.Fatalf("%s follows %v", msg.Data, live)
 		}
 		live, streams[e.Stream] = append(live, e), streams[e.Stream]+string(e.Data)
@@ -124,7 +138,8 @@ func testEvents(t *testing.T, conn *nats.Conn) {
 			Events []event
 			Done   bool
 		}
-		if check(t, json.Unmarshal(msg.Data, &page)); !page.Done || !reflect.DeepEqual(page.Events, live[from-1:]) {
+		check(t, json.Unmarshal(msg.Data, &page))
+		if !page.Done || !reflect.DeepEqual(page.Events, live[from-1:]) {
 			t.Errorf("replay from %d is %s, and live was %v", from, msg.Data, live)
 		}
 	}
@@ -134,7 +149,13 @@ func testList(t *testing.T, client *sluice.Client) {
 	ctx, labels := within(t), map[string]string{"suite": "list"}
 	var want []string
 	for i := range 7 {
-		request := &sluice.Request{Id: fmt.Sprint("listed-", i), Command: []string{"true"}, Cpus: 999, Labels: labels, User: fmt.Sprint("user-", i%2)}
+		request := &sluice.Request{
+			Id:      fmt.Sprint("listed-", i),
+			Command: []string{"true"},
+			Cpus:    999,
+			Labels:  labels,
+			User:    fmt.Sprint("user-", i%2),
+		}
 		expect(t, "denied")(client.Run(ctx, request))
 		want = slices.Insert(want, 0, request.Id)
 	}
@@ -163,7 +184,9 @@ func testList(t *testing.T, client *sluice.Client) {
 func testSeal(t *testing.T, server *servertest.Server) {
 	object, err := server.Client.Upload(within(t), strings.NewReader("abc"))
 	check(t, err)
-	for chunk, want := range map[string]string{`"offset":3`: "", `"data":"YWJj"`: "invalid", `"data":"eHl6"`: "invalid", `"offset":3,"data":"eHl6"`: "invalid"} {
+	for chunk, want := range map[string]string{
+		`"offset":3`: "", `"data":"YWJj"`: "invalid", `"data":"eHl6"`: "invalid", `"offset":3,"data":"eHl6"`: "invalid",
+	} {
 		if r := ask(t, server.Conn, subject("upload"), `{"last":true,"object":"`+object+`",`+chunk+`}`); r.Status != want {
 			t.Errorf("%s: %+v", chunk, r)
 		}
@@ -193,7 +216,8 @@ func testObjects(t *testing.T, client *sluice.Client) {
 		}
 	}
 	var refusal *sluice.Refusal
-	if err := client.Download(ctx, "missing", new(bytes.Buffer)); !errors.As(err, &refusal) || refusal.Status != sluicev1.Status_STATUS_NOT_FOUND {
+	if err := client.Download(ctx, "missing", new(bytes.Buffer)); !errors.As(err, &refusal) ||
+		refusal.Status != sluicev1.Status_STATUS_NOT_FOUND {
 		t.Errorf("a missing object: %v", err)
 	}
 }

@@ -37,7 +37,8 @@ func newSite(t *testing.T, backend, settings string) *site {
 	t.Helper()
 	dir := t.TempDir()
 	s := &site{t: t, data: filepath.Join(dir, "data"), config: filepath.Join(dir, "sluice.yaml"), state: filepath.Join(dir, "state")}
-	text := "dispatch:\n  backends: [" + backend + "]\n  pool: {max: 0}\n  templates: " + filepath.Join(dir, "templates") + "\n  state_dir: " + s.state + "\n" + settings
+	text := "dispatch:\n  backends: [" + backend + "]\n  pool: {max: 0}\n  templates: " + filepath.Join(dir,
+		"templates") + "\n  state_dir: " + s.state + "\n" + settings
 	check(t, os.WriteFile(s.config, []byte(text), 0o600))
 	return s
 }

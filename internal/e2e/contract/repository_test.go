@@ -76,7 +76,8 @@ func TestFourProcessesTestAPrivateRepositoryUnderGVisor(t *testing.T) {
 		t.Fatal("the repository can be read with no token")
 	}
 
-	s := newSite(t, "gvisor", fmt.Sprintf("  runsc: %s\ngit:\n  credentials:\n    - {url: %s/acme/, tenants: [default], token_env: ACME_GIT_TOKEN}\n", testenv.Tool(t, "runsc"), host.URL))
+	s := newSite(t, "gvisor", fmt.Sprintf("  runsc: %s\ngit:\n  credentials:\n    - {url: %s/acme/, tenants: [default], token_env: "+
+		"ACME_GIT_TOKEN}\n", testenv.Tool(t, "runsc"), host.URL))
 	processes := []*process{s.embed("admission"), s.join("analysis"), s.join("dlp")}
 	s.env = []string{"ACME_GIT_TOKEN=" + host.Token} // Only dispatch has it.
 	processes = append(processes, s.join("dispatch"))
@@ -91,13 +92,18 @@ func TestFourProcessesTestAPrivateRepositoryUnderGVisor(t *testing.T) {
 		"env": map[string]string{"NEEDLES": strings.Join(needles, " "), "KEY_TAIL": string(reversed(keyTail)), "REPO": repo},
 	})
 	check(t, err)
-	out, err := exec.CommandContext(within(t), testenv.Tool(t, "nats"), "--no-context", "--server", s.url, "--timeout", "3m", "request", "--raw", "sluice.v1.default.run", string(request)).Output()
+	out, err := exec.CommandContext(within(t), testenv.Tool(t, "nats"), "--no-context", "--server",
+		s.url, "--timeout", "3m", "request", "--raw", "sluice.v1.default.run", string(request)).Output()
 	check(t, err)
 	var result reply
-	if err := json.Unmarshal(out, &result); err != nil || result.Status != "succeeded" || result.Backend != "gvisor" || len(result.Redactions) != 1 {
+	if err := json.Unmarshal(out, &result); err != nil || result.Status != "succeeded" ||
+		result.Backend != "gvisor" || len(result.Redactions) != 1 {
 		t.Fatalf("%v: %s", err, out)
 	}
-	for _, want := range []string{"Ran 3 tests", "Starting gVisor", "key: [REDACTED:" + result.Redactions[0].Class + "]", "found in: ['decoy.txt']", commit} {
+	for _, want := range []string{
+		"Ran 3 tests", "Starting gVisor", "key: [REDACTED:" + result.Redactions[0].Class + "]", "found in: ['decoy.txt']",
+		commit,
+	} {
 		if !bytes.Contains(out, []byte(want)) {
 			t.Errorf("the reply lacks %q: %s", want, out)
 		}

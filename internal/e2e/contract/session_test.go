@@ -84,7 +84,8 @@ func TestSessionsOutliveADrainedWorkerAndAreToldOfAKilledOne(t *testing.T) {
 	third.end(syscall.SIGTERM)
 	check(t, os.WriteFile(key, []byte(strings.Repeat("other", 8)), 0o600))
 	s.join("dispatch")
-	if refused := expect(t, "error")(client.Run(ctx, turn("moves", "true"))); !strings.Contains(refused.Reasons[0].Message, "sessions.key_file") {
+	refused := expect(t, "error")(client.Run(ctx, turn("moves", "true")))
+	if !strings.Contains(refused.Reasons[0].Message, "sessions.key_file") {
 		t.Errorf("with another key: %v", refused.Reasons)
 	}
 	if session, err := client.Session(ctx, "moves"); err != nil || session.State.Name() != "paused" {
@@ -97,7 +98,8 @@ func TestSessionsBelongToATenantAndAreBoundedForEach(t *testing.T) {
 	s, ctx := newSite(t, "local", "tenants:\n  acme: {users: [{name: ada, password_env: PASSWORD}, {name: bob, password_env: PASSWORD}]}\n"+
 		"  globex: {users: [{name: gus, password_env: PASSWORD}]}\n"), within(t)
 	s.env = []string{"PASSWORD=" + password}
-	s.embed(allStages, "--policy", servertest.Policy(t, map[string]string{"few.rego": softLimits["soft.rego"] + "\nsessions contains {\"per_tenant\": 3}\n"}))
+	s.embed(allStages, "--policy",
+		servertest.Policy(t, map[string]string{"few.rego": softLimits["soft.rego"] + "\nsessions contains {\"per_tenant\": 3}\n"}))
 	as := func(name, tenant string) *sluice.Client { return sluice.New(logIn(t, s.url, name).Conn, tenant) }
 	ada, bob, gus := as("ada", "acme"), as("bob", "acme"), as("gus", "globex")
 

@@ -17,7 +17,9 @@ import (
 
 func TestOnAStockNATSServer(t *testing.T) {
 	t.Parallel()
-	stock, err := server.NewServer(&server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, JetStream: true, StoreDir: t.TempDir(), NoSigs: true})
+	stock, err := server.NewServer(&server.Options{
+		Host: "127.0.0.1", Port: server.RANDOM_PORT, JetStream: true, StoreDir: t.TempDir(), NoSigs: true,
+	})
 	check(t, err)
 	stock.Start()
 	t.Cleanup(func() { stock.Shutdown(); stock.WaitForShutdown() })
@@ -37,7 +39,8 @@ func TestOnAStockNATSServer(t *testing.T) {
 
 	t.Run("a result is cut to fit, and its events are whole", func(t *testing.T) {
 		// In JSON each of these bytes takes six.
-		r := ask(t, conn, subject("run"), `{"id":"wide","language":"python","timeout":"3m","code":"import sys\nfor s in sys.stdout, sys.stderr: s.write('\\1' * 600000)"}`)
+		r := ask(t, conn, subject("run"),
+			`{"id":"wide","language":"python","timeout":"3m","code":"import sys\nfor s in sys.stdout, sys.stderr: s.write('\\1' * 600000)"}`)
 		if r.Status != "succeeded" || !r.Truncated || len(r.Stdout) < 32<<10 {
 			t.Fatalf("%s, truncated %v, %d bytes, %v", r.Status, r.Truncated, len(r.Stdout), r.Reasons)
 		}

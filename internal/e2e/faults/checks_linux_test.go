@@ -73,7 +73,8 @@ func checkStreams(t *testing.T, s *site, w *witness, outcomes []outcome) {
 				break
 			}
 			check(t, err)
-			if seq = msg.Sequence; w.leaks(msg.Data) {
+			seq = msg.Sequence
+			if w.leaks(msg.Data) {
 				t.Errorf("a secret is stored in %s, on %s", name, msg.Subject)
 			}
 			if tokens := strings.Split(msg.Subject, "."); name == pipeline.JournalStream && tokens[1] == "journal" {
@@ -83,7 +84,8 @@ func checkStreams(t *testing.T, s *site, w *witness, outcomes []outcome) {
 	}
 	for _, o := range outcomes {
 		chain := strings.Join(steps[o.request.Id], " ")
-		if !strings.HasSuffix(chain, " done") || strings.Count(chain, "done") != 1 || strings.Count(chain, "admission") != 1 || strings.Count(chain, "running") > o.mostStarts() {
+		if !strings.HasSuffix(chain, " done") || strings.Count(chain, "done") != 1 ||
+			strings.Count(chain, "admission") != 1 || strings.Count(chain, "running") > o.mostStarts() {
 			t.Errorf("the journal of %s reads %q", o.request.Id, chain)
 		}
 	}
@@ -93,7 +95,8 @@ func checkAudit(t *testing.T, s *site, w *witness, outcomes []outcome) {
 	export := s.sluice(t, "audit", "export")
 	check(t, os.WriteFile(s.path("audit.jsonl"), export, 0o600))
 	check(t, os.WriteFile(s.path("audit.pub"), s.sluice(t, "audit", "key"), 0o600))
-	if out, err := exec.Command(testenv.Sluice(t), "audit", "verify", s.path("audit.jsonl"), "--key", s.path("audit.pub")).CombinedOutput(); err != nil {
+	out, err := exec.Command(testenv.Sluice(t), "audit", "verify", s.path("audit.jsonl"), "--key", s.path("audit.pub")).CombinedOutput()
+	if err != nil {
 		t.Errorf("the audit log does not verify: %s", out)
 	}
 	if w.leaks(export) {
@@ -112,7 +115,8 @@ func checkAudit(t *testing.T, s *site, w *witness, outcomes []outcome) {
 	}
 	for _, o := range outcomes {
 		if id := o.request.Id; endings[id] != o.result.Status.Name() || starts[id] < w.starts(id) {
-			t.Errorf("%s is %s after %d starts, and the audit log says %q after %d", id, o.result.Status.Name(), w.starts(id), endings[id], starts[id])
+			t.Errorf("%s is %s after %d starts, and the audit log says %q after %d",
+				id, o.result.Status.Name(), w.starts(id), endings[id], starts[id])
 		}
 	}
 }

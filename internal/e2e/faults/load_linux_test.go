@@ -53,7 +53,9 @@ func (w *witness) starts(id string) int {
 // request prints each secret in two writes, with a pause between them for a fault to fall in.
 func (w *witness) request(n int) *sluice.Request {
 	id := fmt.Sprint("run-", n)
-	return &sluice.Request{Id: id, Language: "python", Network: []string{w.host}, Secrets: []string{"GRANTED"}, Retry: n%5 == 0, Code: fmt.Sprintf(`import os, socket, time
+	return &sluice.Request{Id: id, Language: "python", Network: []string{
+		w.host,
+	}, Secrets: []string{"GRANTED"}, Retry: n%5 == 0, Code: fmt.Sprintf(`import os, socket, time
 proxy = socket.create_connection(("127.0.0.1", 3128))
 proxy.sendall(b"GET http://%s/%s HTTP/1.1\r\nHost: %[1]s\r\nConnection: close\r\n\r\n")
 for secret in proxy.makefile("rb").read().split()[-1], os.environb[b"GRANTED"]:
@@ -103,7 +105,8 @@ func (s *site) client() *nats.Conn {
 func startLoad(t *testing.T, s *site, w *witness) *load {
 	l := &load{t: t}
 	_, err := s.client().Subscribe(wire.EventSubject("default", "*"), func(msg *nats.Msg) {
-		if l.events.Add(1); w.leaks(msg.Data) {
+		l.events.Add(1)
+		if w.leaks(msg.Data) {
 			t.Errorf("a client was sent a secret: %s", msg.Data)
 		}
 	})

@@ -117,7 +117,8 @@ func (p *process) start() {
 	log, err := os.OpenFile(p.log, os.O_APPEND|os.O_CREATE|os.O_WRONLY, 0o600)
 	check(p.t, err)
 	defer log.Close()
-	cmd, exited := exec.Command(testenv.Sluice(p.t), append([]string{"serve"}, p.args...)...), make(chan struct{})
+	cmd := exec.Command(testenv.Sluice(p.t), append([]string{"serve"}, p.args...)...)
+	exited := make(chan struct{})
 	cmd.Stdout, cmd.Stderr = log, log
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	check(p.t, cmd.Start())

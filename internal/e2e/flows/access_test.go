@@ -81,9 +81,11 @@ curl -sS `+out.api.URL+`
 curl -sS -o /dev/null -w '%{http_code}\n' -d "$DB_PASSWORD" `+out.api.URL+`/"$DB_PASSWORD"
 { env | grep -v DB_PASSWORD; cat .git/config; } | rev >&2`), "")
 	request.Id, request.Artifacts = "credentials", []string{"*.txt"}
-	request.Secrets, request.Network = []string{"API_KEY", "DB_PASSWORD"}, []string{out.api.Listener.Addr().String()}
+	request.Secrets = []string{"API_KEY", "DB_PASSWORD"}
+	request.Network = []string{out.api.Listener.Addr().String()}
 	o := run(t, s, request, "succeeded")
-	if lines := strings.Split(o.Stdout, "\n"); len(lines) != 4 || !strings.HasPrefix(lines[0], "[REDACTED:") || !strings.HasPrefix(lines[1], "you sent ") || lines[2] != "403" {
+	lines := strings.Split(o.Stdout, "\n")
+	if len(lines) != 4 || !strings.HasPrefix(lines[0], "[REDACTED:") || !strings.HasPrefix(lines[1], "you sent ") || lines[2] != "403" {
 		t.Errorf("stdout %q, stderr %q", o.Stdout, o.Stderr)
 	}
 	if n := out.authorized.Load(); n != 1 || o.Repo.DiffWithheld == "" {
@@ -106,7 +108,8 @@ curl -sS -o /dev/null -w '%{http_code}\n' -d "$DB_PASSWORD" `+out.api.URL+`/"$DB
 func (out *outside) deniedHost(t *testing.T, s *servertest.Server) {
 	key := "AKIA" + "QX7T2M5RV3LZ6WNB"
 	_, port, _ := strings.Cut(out.api.Listener.Addr().String(), ":")
-	request := bash(fmt.Sprintf(`for name in %s''%s %s''%s "$DB_PASSWORD"; do curl -sS --noproxy '' "http://$name.localhost:%s/"; done`, token[:9], token[9:], key[:9], key[9:], port))
+	request := bash(fmt.Sprintf(`for name in %s''%s %s''%s "$DB_PASSWORD"; do curl -sS --noproxy '' "http://$name.localhost:%s/"; done`,
+		token[:9], token[9:], key[:9], key[9:], port))
 	request.Secrets = []string{"DB_PASSWORD"}
 	o := run(t, s, request, "succeeded")
 	o.wantReason("egress", maskedToken+".localhost")
@@ -125,10 +128,12 @@ exit(os.system("git add --all && git commit -qm 'Add settings' && git push") != 
 		t.Errorf("git said: %s", o.Stderr)
 	}
 	o.wantReason("egress", "github-pat")
-	if i := slices.IndexFunc(o.Redactions, func(d *sluicev1.Detection) bool { return d.Destination == "git-push" }); i < 0 || o.Redactions[i].Count != 1 {
+	i := slices.IndexFunc(o.Redactions, func(d *sluicev1.Detection) bool { return d.Destination == "git-push" })
+	if i < 0 || o.Redactions[i].Count != 1 {
 		t.Errorf("the token is not counted once: %v", o.Redactions)
 	}
-	if out.git.Ref("acme/app", "refs/heads/sluice/dirty") != "" || o.Repo.Diff != "" || !strings.Contains(o.Repo.DiffWithheld, "github-pat") {
+	if out.git.Ref("acme/app", "refs/heads/sluice/dirty") != "" ||
+		o.Repo.Diff != "" || !strings.Contains(o.Repo.DiffWithheld, "github-pat") {
 		t.Errorf("the secret left: %v", o.Repo)
 	}
 }

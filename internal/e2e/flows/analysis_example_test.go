@@ -31,7 +31,8 @@ func TestDataAnalysisExample(t *testing.T) {
 		"exec " + commands[0], `stdout '^36 rows, 1 without a count$'`, `stdout '^2 2025-01-01 +University +\d+'`,
 		"exec " + commands[1], `stdout '^station +Harbour +Old Town +University$'`,
 		"exec " + commands[2], "! stderr Warning", "chart charts/display-3-1.png",
-		`exec sluice run --session rides --json -c 'monthly.tail(2)'`, `stdout '"text/html":"(<|\\u003c)div'`, `stdout 'total_rows\\":2'`, "! stdout image/png",
+		`exec sluice run --session rides --json -c 'monthly.tail(2)'`, `stdout '"text/html":"(<|\\u003c)div'`,
+		`stdout 'total_rows\\":2'`, "! stdout image/png",
 		// Each show ends a figure, and one that is the last expression is not shown twice.
 		`exec sluice run --session rides --out more -c 'plt.plot([1]); plt.show(); plt.plot([2]); plt.gcf()'`,
 		"exists more/display-5-1.png more/display-5-2.png", "! exists more/display-5-3.png",

@@ -84,7 +84,9 @@ func TestScripts(t *testing.T) {
 	variables := environment(t)
 	testscript.Run(t, testscript.Params{
 		Dir: "testdata", RequireExplicitExec: true,
-		Cmds: map[string]func(*testscript.TestScript, bool, []string){"exits": exits, "serve": serve, "replace": replace, "capture": capture},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){
+			"exits": exits, "serve": serve, "replace": replace, "capture": capture,
+		},
 		Setup: func(env *testscript.Env) error {
 			env.Vars = append(append(env.Vars, variables(env.WorkDir)...), "TOKEN="+token)
 			return nil
@@ -125,7 +127,8 @@ func capture(ts *testscript.TestScript, _ bool, args []string) {
 // serve DATA ARG... starts a server on a free port, and points later commands at it.
 func serve(ts *testscript.TestScript, _ bool, args []string) {
 	program, _, _ := strings.Cut(ts.Getenv("PATH"), string(filepath.ListSeparator))
-	cmd := exec.Command(filepath.Join(program, "sluice"), append([]string{"serve", "--json", "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0", "--data"}, args...)...)
+	cmd := exec.Command(filepath.Join(program, "sluice"),
+		append([]string{"serve", "--json", "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0", "--data"}, args...)...)
 	cmd.Dir = ts.MkAbs(".")
 	for _, name := range []string{"PATH", "HOME", "XDG_CACHE_HOME", "TMPDIR", "DOCKER_HOST"} {
 		cmd.Env = append(cmd.Env, name+"="+ts.Getenv(name))
@@ -139,7 +142,8 @@ func serve(ts *testscript.TestScript, _ bool, args []string) {
 	})
 	for lines := bufio.NewScanner(log); lines.Scan(); {
 		var line struct{ Msg, NATS, HTTP string }
-		if ts.Logf("%s", lines.Text()); json.Unmarshal(lines.Bytes(), &line) == nil && line.Msg == "ready" {
+		ts.Logf("%s", lines.Text())
+		if json.Unmarshal(lines.Bytes(), &line) == nil && line.Msg == "ready" {
 			ts.Setenv("SLUICE_SERVER", line.NATS)
 			ts.Setenv("SLUICE_HTTP", line.HTTP)
 			ts.Setenv("SLUICE_DATA", ts.MkAbs(args[0]))

@@ -56,7 +56,8 @@ func TestEditing(t *testing.T) {
 	options.PolicyDir = servertest.Policy(t, map[string]string{"fixtures.rego": `package sluice.release
 harmless if startswith(input.path, "fixtures/")`})
 	configure(t, &options, fmt.Sprintf("git: {credentials: [{url: %q, tenants: [default], token_file: %q}]}\n"+
-		"secrets: [{name: KEY, tenants: [default], value_file: %q, variable: true}]", p.git.URL+"/acme/", file(t, p.git.Token), file(t, password)))
+		"secrets: [{name: KEY, tenants: [default], value_file: %q, variable: true}]",
+		p.git.URL+"/acme/", file(t, p.git.Token), file(t, password)))
 	p.Server = servertest.Start(t, options)
 	for name, test := range map[string]func(*testing.T, workingCopy){
 		"python": throughPython, "cp": throughCommandLine, "mcp": throughMCP,
@@ -168,7 +169,8 @@ func throughMCP(t *testing.T, w workingCopy) {
 
 func refusedWrites(t *testing.T, w workingCopy) {
 	masked := w.read("run.py")
-	w.write("run.py", strings.Replace(masked, "DB_PASSWORD", "colour", 1), "denied").wantReason("dlp", "no longer know the masked value on line 3")
+	w.write("run.py", strings.Replace(masked, "DB_PASSWORD", "colour", 1),
+		"denied").wantReason("dlp", "no longer know the masked value on line 3")
 	w.write("copy.py", masked, "denied").wantReason("dlp", "copy.py was not written: on line 2")
 	w.write("run.py", strings.ReplaceAll(masked, "password", "pass"), "denied").wantReason("dlp", "[REDACTED:url-pass] cannot be matched")
 	wide, err := unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM).NewEncoder().Bytes([]byte(masked))
@@ -214,7 +216,8 @@ func pushes(t *testing.T, w workingCopy) {
 		w.sh("git reset -q --hard origin/main; "+change+commitAndPush, "failed").wantReason("egress", refusal)
 	}
 	o := w.sh(`git reset -q --hard origin/main; mkdir fixtures; grep ^DB_PASSWORD run.py >fixtures/settings.py
-printf '%s\n' "password: 'testpass123'" postgres://postgres:postgres@localhost/test 'card = 4242424242424242' >test_pay.js`+commitAndPush, "succeeded")
+printf '%s\n' "password: 'testpass123'" postgres://postgres:postgres@localhost/test 'card = 4242424242424242' >test_pay.js`+
+		commitAndPush, "succeeded")
 	if len(o.Warnings) != 1 || !strings.Contains(o.Warnings[0].Message, "password in test_pay.js") {
 		t.Errorf("warnings: %v", o.Warnings)
 	}

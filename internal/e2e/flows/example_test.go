@@ -25,11 +25,14 @@ func TestPullRequestExample(t *testing.T) {
 	example := filepath.Join(testenv.Root(t), "examples", "pull-request")
 	host := githost.New(t)
 	api := githubapi.New(t, host)
-	base := host.Commit("acme/shop", map[string]string{"cart.py": read(example, "project", "cart.py"), "test_cart.py": read(example, "project", "test_cart.py")})
+	base := host.Commit("acme/shop", map[string]string{
+		"cart.py": read(example, "project", "cart.py"), "test_cart.py": read(example, "project", "test_cart.py"),
+	})
 
 	cmd := command(t, "run", "--config", "sluice.yaml", "--request", "request.json", "--json")
 	cmd.Env = append(cmd.Env, "GITHUB_APP_KEY="+read(api.KeyFile))
-	local := strings.NewReplacer("https://github.example.com", host.URL, "      github_app:", "      api_url: "+api.URL+"\n      github_app:")
+	local := strings.NewReplacer("https://github.example.com", host.URL,
+		"      github_app:", "      api_url: "+api.URL+"\n      github_app:")
 	for _, name := range []string{"sluice.yaml", "request.json"} {
 		must(t, os.WriteFile(filepath.Join(cmd.Dir, name), []byte(local.Replace(read(example, name))), 0o644))
 	}
@@ -40,13 +43,15 @@ func TestPullRequestExample(t *testing.T) {
 	result := new(sluice.Result)
 	must(t, wire.JSON.Unmarshal(printed, result))
 
-	if result.Status != sluicev1.Status_STATUS_SUCCEEDED || result.Backend != "gvisor" || len(result.Reasons) > 0 || !strings.Contains(result.Stderr, "\nOK\n") {
+	if result.Status != sluicev1.Status_STATUS_SUCCEEDED || result.Backend != "gvisor" ||
+		len(result.Reasons) > 0 || !strings.Contains(result.Stderr, "\nOK\n") {
 		t.Fatalf("result: %s", printed)
 	}
 	if result.Repo.Commit != base || !strings.Contains(result.Repo.Diff, "+    return sum(price * quantity") {
 		t.Errorf("repo: %v", result.Repo)
 	}
-	if got := host.Git("acme/shop", "log", "--format=%an: %s", "--name-only", "main..sluice/fix-total"); got != "Build agent: Multiply price by quantity\n\ncart.py" {
+	got := host.Git("acme/shop", "log", "--format=%an: %s", "--name-only", "main..sluice/fix-total")
+	if got != "Build agent: Multiply price by quantity\n\ncart.py" {
 		t.Errorf("pushed: %q", got)
 	}
 	opened := api.PullRequests()

@@ -87,15 +87,20 @@ func TestMCPWithNoServer(t *testing.T) {
 	m.wantTools("close_session fork_session list_sessions read_file run_code write_file")
 
 	m.ok("write_file", arguments{"path": "/workspace/sales.csv", "content": "n\n3\n5\n"}, "^wrote 6 bytes to sales.csv$")
-	m.ok("run_code", arguments{"code": "rows = [int(n) for n in open('sales.csv').read().split()[1:]]; print('read')"}, `^status: succeeded\n\[stdout\]\nread$`)
+	m.ok("run_code", arguments{
+		"code": "rows = [int(n) for n in open('sales.csv').read().split()[1:]]; print('read')",
+	}, `^status: succeeded\n\[stdout\]\nread$`)
 	m.ok("run_code", arguments{"code": "sum(rows)"}, `\[value\]\n8$`)
-	m.ok("run_code", arguments{"code": "import matplotlib.pyplot as p; p.plot(rows); p.savefig('a.png')", "timeout_seconds": 300}, "<image/png>$")
+	m.ok("run_code", arguments{
+		"code": "import matplotlib.pyplot as p; p.plot(rows); p.savefig('a.png')", "timeout_seconds": 300,
+	}, "<image/png>$")
 	m.ok("read_file", arguments{"path": "a.png"}, "^<image/png>\nwarning: not inspected")
 	m.ok("run_code", arguments{"code": "display({'image/png': b'junk'}, raw=True)"}, `not shown: it is not a PNG[^<]*$`)
 	m.refused("run_code", arguments{"code": "rows", "one_off": true}, `^status: failed \(exit code 1\).*NameError`)
 	m.refused("run_code", arguments{"code": "cat " + file(t, "mine"), "language": "bash"}, "No such file")
 
-	m.ok("run_code", arguments{"code": emit + "open('long', 'w').write(token + ' ' + 'é' * 15000); print('é' * 30000, token)"}, `github-pat\).*characters left out.*é \[REDACTED:github-pat\]$`)
+	m.ok("run_code", arguments{"code": emit + "open('long', 'w').write(token + ' ' + 'é' * 15000); print('é' * 30000, token)"},
+		`github-pat\).*characters left out.*é \[REDACTED:github-pat\]$`)
 	m.ok("read_file", arguments{"path": "long"}, `write_file puts the real value back\n\[REDACTED:github-pat\] é+\n.*offset 20000 `)
 	m.ok("read_file", arguments{"path": "long", "offset": 20000}, "\né+$")
 
@@ -130,7 +135,8 @@ func TestMCPOnAServer(t *testing.T) {
 		must(t, os.Symlink(filepath.Dir(private), filepath.Join(folder, "link")))
 	}
 	m := startMCP(t, "--server", s.URL(), "--session", "shared", "--user", "ada", "--allow-read", in, "--allow-write", out)
-	m.wantTools("close_session copy_from_user copy_to_user fork_session list_sessions list_user_files read_file run_code wait_for_approval write_file")
+	m.wantTools("close_session copy_from_user copy_to_user fork_session list_sessions list_user_files read_file run_code " +
+		"wait_for_approval write_file")
 
 	// Only the allowed folders can be reached.
 	m.ok("list_user_files", nil, `^\[files\]\ndata.txt \(4 bytes\)$`)
@@ -165,12 +171,15 @@ func TestMCPOnAServer(t *testing.T) {
 	ctx, giveUp := context.WithCancel(t.Context())
 	go func() {
 		for ; ctx.Err() == nil; time.Sleep(50 * time.Millisecond) {
-			if page, _ := s.Client.List(ctx, &sluicev1.ListRequest{Status: sluicev1.Status_STATUS_RUNNING, User: "ada"}); len(page.GetResults()) > 0 {
+			page, _ := s.Client.List(ctx, &sluicev1.ListRequest{Status: sluicev1.Status_STATUS_RUNNING, User: "ada"})
+			if len(page.GetResults()) > 0 {
 				giveUp()
 			}
 		}
 	}()
-	if reply, err := m.CallTool(ctx, &mcp.CallToolParams{Name: "run_code", Arguments: arguments{"code": "sleep 3600", "language": "bash", "timeout_seconds": 3600}}); err == nil {
+	if reply, err := m.CallTool(ctx, &mcp.CallToolParams{
+		Name: "run_code", Arguments: arguments{"code": "sleep 3600", "language": "bash", "timeout_seconds": 3600},
+	}); err == nil {
 		t.Errorf("the call ended by itself: %s", wordsOf(reply))
 	}
 	giveUp()

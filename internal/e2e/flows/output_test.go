@@ -110,7 +110,8 @@ func lastWord(t *testing.T, s *servertest.Server) {
 
 func longOutput(t *testing.T, s *servertest.Server) {
 	o := run(t, s, bash("seq 100000; echo FAILED"), "succeeded")
-	if !o.Truncated || !strings.HasPrefix(o.events, o.Stdout) || !strings.HasSuffix(o.StdoutTail, "\n100000\nFAILED\n") || o.StderrTail != "" {
+	if !o.Truncated || !strings.HasPrefix(o.events, o.Stdout) ||
+		!strings.HasSuffix(o.StdoutTail, "\n100000\nFAILED\n") || o.StderrTail != "" {
 		t.Errorf("truncated %v, with a tail of %d bytes", o.Truncated, len(o.StdoutTail))
 	}
 }
@@ -208,7 +209,12 @@ for name, text in ("dirty.zip", token), ("clean.zip", "nothing"):
 			t.Errorf("%s: %v", path, got)
 		}
 	}
-	for path, why := range map[string]string{"out/dirty.zip": "github-pat", "out/wide.txt": "github-pat", "out/link": "not a regular file", "out/sparse": "limit"} {
+	for path, why := range map[string]string{
+		"out/dirty.zip": "github-pat",
+		"out/wide.txt":  "github-pat",
+		"out/link":      "not a regular file",
+		"out/sparse":    "limit",
+	} {
 		if !strings.Contains(all[path].GetWithheld(), why) {
 			t.Errorf("%s should be withheld for %q: %v", path, why, all[path])
 		}
@@ -253,7 +259,8 @@ func binaryFiles(t *testing.T, s *servertest.Server) {
 	all := byPath(run(t, s, request, "succeeded"))
 	var joined bytes.Buffer
 	must(t, s.Client.Download(t.Context(), all["joined"].GetObject(), &joined))
-	if !bytes.Equal(joined.Bytes(), bytes.Join([][]byte{content[:500], content, content[:300]}, nil)) || !bytes.Equal(all["small"].GetBase64(), content[:500]) {
+	if !bytes.Equal(joined.Bytes(), bytes.Join([][]byte{content[:500], content, content[:300]}, nil)) ||
+		!bytes.Equal(all["small"].GetBase64(), content[:500]) {
 		t.Error("the bytes changed on their way in or out")
 	}
 }

@@ -21,7 +21,8 @@ func TestNothingLeavesWhileDLPIsDown(t *testing.T) {
 	options.Config.Dispatch.DLPWait = config.Duration(time.Millisecond)
 	s := servertest.Start(t, options)
 
-	printing, saving := bash("echo $((111111 * 111111))"), bash("echo $((111111 * 111111)) > note.txt")
+	printing := bash("echo $((111111 * 111111))")
+	saving := bash("echo $((111111 * 111111)) > note.txt")
 	saving.Artifacts = []string{"note.txt"}
 	for _, o := range []outcome{run(t, s, printing, "error"), run(t, s, saving, "error")} {
 		o.wantOutput("")

@@ -59,7 +59,8 @@ func forks(k talk) {
 	if failed := k.run(saving(&sluice.Request{Command: []string{"false"}, MemoryMb: 300}), "failed"); failed.Snapshot != "" {
 		k.t.Error("a failed turn was saved")
 	}
-	k.run(labelled(saving(bash("true")), "bound", "snapshots_per_tenant", "value", "0"), "denied").wantReason("admission", "snapshots_per_tenant")
+	k.run(labelled(saving(bash("true")), "bound", "snapshots_per_tenant", "value", "0"),
+		"denied").wantReason("admission", "snapshots_per_tenant")
 	k.run(saving(bash("echo base > log; echo home > ~/note; cp $SSL_CERT_FILE trusted")), "succeeded")
 	k.run(saving(bash("true")), "invalid").wantReason("session", "already")
 	k.run(bash("echo later >> log"), "succeeded")

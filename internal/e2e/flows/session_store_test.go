@@ -35,7 +35,8 @@ func images(t *testing.T, s *servertest.Server) []string {
 func TestGVisorKeepsMemoryThroughPausesAndForks(t *testing.T) {
 	t.Parallel()
 	options := servertest.Options(t)
-	options.Config.Dispatch.Backends, options.Config.Dispatch.Runsc = []string{"gvisor", "local"}, testenv.Tool(t, "runsc")
+	options.Config.Dispatch.Backends = []string{"gvisor", "local"}
+	options.Config.Dispatch.Runsc = testenv.Tool(t, "runsc")
 	s := servertest.Start(t, options)
 	k := newTalk(t, s)
 	first := python("x = 6\nopen('kept', 'w').close()")

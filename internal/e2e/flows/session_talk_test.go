@@ -80,7 +80,8 @@ func (k talk) becomes(state string) {
 func (k talk) audited(want ...string) {
 	k.t.Helper()
 	soon(k.t, fmt.Sprint("the audit log has ", want), func() bool {
-		found, err := adminapi.New(k.s.Admin).SearchAudit(k.t.Context(), &adminv1.Search{Filter: &adminv1.Filter{Kind: "session"}, Limit: 1000})
+		found, err := adminapi.New(k.s.Admin).SearchAudit(k.t.Context(),
+			&adminv1.Search{Filter: &adminv1.Filter{Kind: "session"}, Limit: 1000})
 		must(k.t, err)
 		return !slices.ContainsFunc(want, func(outcome string) bool {
 			return !bytes.Contains(bytes.Join(only(found.Records, k.name), nil), []byte(`"outcome":"`+outcome+`"`))

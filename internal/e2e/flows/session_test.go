@@ -56,7 +56,8 @@ func TestSessions(t *testing.T) {
 	t.Parallel()
 	hungUp := make(chan struct{}, 1)
 	host := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if fmt.Fprintln(w, "hello"); r.URL.Path == "/stay" {
+		fmt.Fprintln(w, "hello")
+		if r.URL.Path == "/stay" {
 			_ = http.NewResponseController(w).Flush()
 			<-r.Context().Done()
 			hungUp <- struct{}{}
@@ -141,7 +142,9 @@ func refusedTurnsWedgeNothing(k talk) {
 		k.t.Errorf("a denied turn opened a session: %v", err)
 	}
 	ahead := k.submit(bash("sleep 600"))
-	denied, held, canceled := k.submit(labelled(bash("echo denied >> log"), "deny", "1")), k.submit(labelled(bash("echo held >> log"), "hold", "1")), k.submit(bash("echo canceled >> log"))
+	denied := k.submit(labelled(bash("echo denied >> log"), "deny", "1"))
+	held := k.submit(labelled(bash("echo held >> log"), "hold", "1"))
+	canceled := k.submit(bash("echo canceled >> log"))
 	k.run(&sluice.Request{Language: "cobol", Code: "x"}, "invalid")
 	last := k.submit(bash("echo last >> log"))
 	for _, id := range []string{canceled.Id, ahead.Id} {
@@ -231,7 +234,9 @@ func interruptions(k talk) {
 	timedOut := k.run(slow, "timeout")
 	stopped := python("print('started')\ntime.sleep(600)")
 	stopped.Code = "import time\n" + stopped.Code
-	canceled := k.run(stopped, "canceled", func(string) { go k.s.Client.Cancel(k.t.Context(), stopped.Id) }) //nolint:errcheck // The status shows it.
+	canceled := k.run(stopped, "canceled", func(string) {
+		go k.s.Client.Cancel(k.t.Context(), stopped.Id)
+	}) //nolint:errcheck // The status shows it.
 	// On a busy machine an interpreter may be killed for answering late. The caller is then told.
 	if has := k.run(python("print('x' in globals())"), "succeeded").Stdout == "True\n"; has == (timedOut.StateLost || canceled.StateLost) {
 		k.t.Errorf("the variable is there: %v; state_lost: %v, %v", has, timedOut.StateLost, canceled.StateLost)
@@ -247,7 +252,9 @@ func filesInAndOut(k talk) {
 	object, err := k.s.Client.Upload(k.t.Context(), bytes.NewReader(content))
 	must(k.t, err)
 	k.run(&sluice.Request{Files: []*sluicev1.File{{Path: "data/big.txt", Content: &sluicev1.File_Object{Object: object}}}}, "succeeded")
-	source := k.run(&sluice.Request{Files: []*sluicev1.File{{Path: "tool.py", Content: &sluicev1.File_Text{Text: "import subprocess\nsubprocess.run(['ls'])\n"}}}}, "succeeded")
+	source := k.run(&sluice.Request{
+		Files: []*sluicev1.File{{Path: "tool.py", Content: &sluicev1.File_Text{Text: "import subprocess\nsubprocess.run(['ls'])\n"}}},
+	}, "succeeded")
 	if !slices.Contains(source.Capabilities, "process") {
 		k.t.Errorf("source that came in with no code was not analysed: %s", source.json())
 	}
@@ -257,7 +264,8 @@ func filesInAndOut(k talk) {
 		k.t.Fatalf("got %s", out.json())
 	}
 	got, want := sha256.New(), sha256.Sum256(content)
-	if must(k.t, k.s.Client.Download(k.t.Context(), out.Artifacts[0].GetObject(), got)); !bytes.Equal(got.Sum(nil), want[:]) {
+	must(k.t, k.s.Client.Download(k.t.Context(), out.Artifacts[0].GetObject(), got))
+	if !bytes.Equal(got.Sum(nil), want[:]) {
 		k.t.Error("the file changed on its way in and out")
 	}
 }
@@ -268,23 +276,27 @@ func richResults(k talk) {
     def _repr_png_(self): return b"\x89PNG\r\n\x1a\n\0\0\0\0IEND\xaeB\x60\x82"
     def __repr__(self): return "page of " + token
 Page()`), "succeeded")
-	if len(shown.Displays) != 1 || !shown.Displays[0].Main || !strings.HasPrefix(shown.Displays[0].Data["text/plain"], "page of [REDACTED:") {
+	if len(shown.Displays) != 1 || !shown.Displays[0].Main ||
+		!strings.HasPrefix(shown.Displays[0].Data["text/plain"], "page of [REDACTED:") {
 		k.t.Fatalf("got %.2000s", shown.json())
 	}
 	var html, png bytes.Buffer
 	must(k.t, k.s.Client.WriteDisplay(k.t.Context(), shown.Displays[0], "text/html", &html))
 	must(k.t, k.s.Client.WriteDisplay(k.t.Context(), shown.Displays[0], "image/png", &png))
-	if wantHidden(k.t, "the HTML", html.String(), "<p>[REDACTED:", token); !bytes.HasPrefix(png.Bytes(), []byte("\x89PNG")) || len(shown.Displays[0].Objects) != 1 {
+	wantHidden(k.t, "the HTML", html.String(), "<p>[REDACTED:", token)
+	if !bytes.HasPrefix(png.Bytes(), []byte("\x89PNG")) || len(shown.Displays[0].Objects) != 1 {
 		k.t.Errorf("got the image %q, and the objects %v", png.Bytes(), shown.Displays[0].Objects)
 	}
 	failed := k.run(python("raise KeyError(token)"), "failed")
-	if wantHidden(k.t, "the result", failed.json(), `"name":"KeyError"`, token); !strings.Contains(failed.Error.Traceback, "[REDACTED:") {
+	wantHidden(k.t, "the result", failed.json(), `"name":"KeyError"`, token)
+	if !strings.Contains(failed.Error.Traceback, "[REDACTED:") {
 		k.t.Errorf("got %v", failed.Error)
 	}
 	strict := python("token")
 	strict.User = "strict"
 	wantHidden(k.t, "the result", k.run(strict, "blocked").json(), "displays[0]", token)
-	if once := run(k.t, k.s, &sluice.Request{Language: "python", Code: "6 * 7", Rich: true}, "succeeded"); len(once.Displays) != 1 || once.Displays[0].Data["text/plain"] != "42" {
+	once := run(k.t, k.s, &sluice.Request{Language: "python", Code: "6 * 7", Rich: true}, "succeeded")
+	if len(once.Displays) != 1 || once.Displays[0].Data["text/plain"] != "42" {
 		k.t.Errorf("with no session: %s", once.json())
 	}
 }
@@ -298,7 +310,8 @@ func splitSecrets(k talk) {
 		k.t.Helper()
 		o := k.run(python(code), "succeeded")
 		rest, ok := strings.CutPrefix(o.Stdout, before+"[REDACTED:")
-		if _, rest, _ = strings.Cut(rest, "]"); !ok || rest != after || o.events != o.Stdout || len(o.Redactions) != 1 || o.Redactions[0].Count != 1 {
+		_, rest, _ = strings.Cut(rest, "]")
+		if !ok || rest != after || o.events != o.Stdout || len(o.Redactions) != 1 || o.Redactions[0].Count != 1 {
 			k.t.Errorf("%s gave %q, with %v", code, o.Stdout, o.Redactions)
 		}
 	}

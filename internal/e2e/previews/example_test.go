@@ -17,7 +17,9 @@ import (
 func TestWebAppExample(t *testing.T) {
 	t.Parallel()
 	options := servertest.Options(t)
-	options.HTTP, options.Config.Dispatch.Backends, options.Config.Dispatch.Runsc = "127.0.0.1:0", []string{"gvisor"}, testenv.Tool(t, "runsc")
+	options.HTTP = "127.0.0.1:0"
+	options.Config.Dispatch.Backends = []string{"gvisor"}
+	options.Config.Dispatch.Runsc = testenv.Tool(t, "runsc")
 	s := servertest.Start(t, options)
 	example := filepath.Join(testenv.Root(t), "examples", "web-app")
 	readme, err := os.ReadFile(filepath.Join(example, "README.md"))
@@ -26,7 +28,8 @@ func TestWebAppExample(t *testing.T) {
 	next := func() string {
 		t.Helper()
 		cmd := exec.Command("sh", "-c", commands[0])
-		cmd.Dir, cmd.Env = example, append(os.Environ(), "SLUICE_SERVER="+s.URL(), "PATH="+filepath.Dir(testenv.Sluice(t))+":"+os.Getenv("PATH"))
+		cmd.Dir = example
+		cmd.Env = append(os.Environ(), "SLUICE_SERVER="+s.URL(), "PATH="+filepath.Dir(testenv.Sluice(t))+":"+os.Getenv("PATH"))
 		printed, err := cmd.CombinedOutput()
 		if err != nil {
 			t.Fatalf("%s: %v: %s", commands[0], err, printed)
@@ -51,7 +54,9 @@ func TestWebAppExample(t *testing.T) {
 
 	// The listener's own pages are of another origin, and get none of the preview's cookies.
 	own := strings.Replace(s.HTTPURL(), "127.0.0.1", "localhost", 1) + "/healthz"
-	if got := page.Eval(`document.cookie = "own=1"; document.cookie = "tossed=1; domain=localhost"; fetch("` + own + `").then(() => "read", () => document.cookie)`); got != "own=1" {
+	got := page.Eval(`document.cookie = "own=1"; document.cookie = "tossed=1; domain=localhost"; fetch("` +
+		own + `").then(() => "read", () => document.cookie)`)
+	if got != "own=1" {
 		t.Errorf("reaching out of the preview gave %q", got)
 	}
 	if kept := next(); !strings.Contains(kept, "Signed in Chromium") {

@@ -64,11 +64,13 @@ type site struct {
 
 func newSite(t *testing.T) *site {
 	options := servertest.Options(t)
-	options.Stages, options.PolicyDir = []string{broker.Admission, broker.Analysis, broker.Dispatch}, servertest.Policy(t, previewRules)
+	options.Stages = []string{broker.Admission, broker.Analysis, broker.Dispatch}
+	options.PolicyDir = servertest.Policy(t, previewRules)
 	options.Config.Previews.URL = "http://*.preview.test"
 	secret := egress.SecretConfig{Name: "API_KEY", Tenants: []string{"*"}, ValueFile: filepath.Join(t.TempDir(), "key"), Variable: true}
 	must(t, os.WriteFile(secret.ValueFile, []byte(granted), 0o600))
-	options.Config.Access.Secrets, options.Config.Dispatch.DLPWait = []egress.SecretConfig{secret}, config.Duration(10*time.Second)
+	options.Config.Access.Secrets = []egress.SecretConfig{secret}
+	options.Config.Dispatch.DLPWait = config.Duration(10 * time.Second)
 	s := &site{Server: servertest.Start(t, options)}
 	s.dlp = servertest.Start(t, s.Join(broker.DLP))
 
@@ -82,7 +84,10 @@ func newSite(t *testing.T) *site {
 		return new(net.Dialer).DialContext(ctx, "tcp", front)
 	}}
 	t.Cleanup(transport.CloseIdleConnections)
-	s.viewer = &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	s.viewer = &http.Client{
+		Transport:     transport,
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
 	s.url = s.serve(t, "leaky")
 	return s
 }
@@ -145,7 +150,9 @@ func (s *site) awaitStatus(t *testing.T, url string, status int) {
 
 func (s *site) dial(t *testing.T, url string) *websocket.Conn {
 	t.Helper()
-	conn, _, err := websocket.Dial(t.Context(), url+"/socket", &websocket.DialOptions{HTTPClient: s.viewer, Subprotocols: []string{"other", "chat"}}) //nolint:bodyclose // The library owns it.
+	conn, _, err := websocket.Dial(t.Context(), url+"/socket", &websocket.DialOptions{
+		HTTPClient: s.viewer, Subprotocols: []string{"other", "chat"},
+	}) //nolint:bodyclose // The library owns it.
 	must(t, err)
 	t.Cleanup(func() { _ = conn.CloseNow() })
 	return conn
@@ -191,8 +198,10 @@ func TestPreviews(t *testing.T) {
 	audit, err := exec.Command(testenv.Sluice(t), "audit", "export", "--server", s.URL(), "--data", s.DataDir).Output()
 	must(t, err)
 	for _, record := range []string{
-		`"outcome":"opened".*"session":"leaky"`, `"outcome":"expired"`, `"outcome":"closed".*"session":"second"`, `"outcome":"refused".*block card`,
-		`"outcome":"served".*"found":"redact github-pat 1".*"request":"GET /gzip".*"viewer":"127.0.0.1"`, `"outcome":"ended".*"request":"GET /socket"`,
+		`"outcome":"opened".*"session":"leaky"`, `"outcome":"expired"`, `"outcome":"closed".*"session":"second"`,
+		`"outcome":"refused".*block card`,
+		`"outcome":"served".*"found":"redact github-pat 1".*"request":"GET /gzip".*"viewer":"127.0.0.1"`,
+		`"outcome":"ended".*"request":"GET /socket"`,
 	} {
 		if !regexp.MustCompile(`"kind":"preview",` + record).Match(audit) {
 			t.Errorf("the audit log has no %s", record)
@@ -212,14 +221,22 @@ func TestPreviews(t *testing.T) {
 
 func (s *site) bodies(t *testing.T) {
 	for path, want := range map[string]answer{
-		"/plain": {status: 200, body: masked}, "/gzip": {status: 200, body: masked}, "/deflate": {status: 200, body: masked},
-		"/secret": {status: 200, body: "[REDACTED:"}, "/missing": {status: 404},
-		"/zip": {status: 403, body: "class github-pat"}, "/card": {status: 403, body: "class card"},
-		"/brotli": {status: 502, body: "Content-Encoding"}, "/bomb": {status: 502, body: "at most 64 MiB"}, "/part": {status: 502, body: "range"},
-		"/cut": {status: 502, body: "whole HTTP response"}, "/garbage": {status: 502, body: "whole HTTP response"},
+		"/plain":   {status: 200, body: masked},
+		"/gzip":    {status: 200, body: masked},
+		"/deflate": {status: 200, body: masked},
+		"/secret":  {status: 200, body: "[REDACTED:"},
+		"/missing": {status: 404},
+		"/zip":     {status: 403, body: "class github-pat"},
+		"/card":    {status: 403, body: "class card"},
+		"/brotli":  {status: 502, body: "Content-Encoding"},
+		"/bomb":    {status: 502, body: "at most 64 MiB"},
+		"/part":    {status: 502, body: "range"},
+		"/cut":     {status: 502, body: "whole HTTP response"},
+		"/garbage": {status: 502, body: "whole HTTP response"},
 	} {
 		got := s.get(t, s.url+path, "Accept-Encoding", "gzip, br")
-		if got.status != want.status || !strings.Contains(got.body, want.body) || got.header.Get("Content-Encoding") != "" || got.header.Get("Content-Length") != fmt.Sprint(len(got.body)) {
+		if got.status != want.status || !strings.Contains(got.body, want.body) ||
+			got.header.Get("Content-Encoding") != "" || got.header.Get("Content-Length") != fmt.Sprint(len(got.body)) {
 			t.Errorf("%s: got %+v", path, got)
 		}
 	}
@@ -228,7 +245,11 @@ func (s *site) bodies(t *testing.T) {
 func (s *site) headers(t *testing.T) {
 	got := s.get(t, s.url+"/headers").header
 	for name, want := range map[string]string{
-		"X-Debug": masked, "Set-Cookie": "a=b; Path=/", "Clear-Site-Data": "", "Cache-Control": "no-store", "Referrer-Policy": "same-origin",
+		"X-Debug":         masked,
+		"Set-Cookie":      "a=b; Path=/",
+		"Clear-Site-Data": "",
+		"Cache-Control":   "no-store",
+		"Referrer-Policy": "same-origin",
 	} {
 		if got.Get(name) != want {
 			t.Errorf("%s is %q, want %q", name, got.Get(name), want)
@@ -242,7 +263,8 @@ func (s *site) headers(t *testing.T) {
 func (s *site) asked(t *testing.T) {
 	const path = "/asked?a=1;b=%2F"
 	var got map[string]string
-	must(t, json.Unmarshal([]byte(s.get(t, s.url+path, "Range", "bytes=0-9", "Accept-Encoding", "br", "Origin", s.url, "Referer", s.url+"/from", "Cookie", "a=b").body), &got))
+	must(t, json.Unmarshal([]byte(s.get(t, s.url+path, "Range", "bytes=0-9", "Accept-Encoding",
+		"br", "Origin", s.url, "Referer", s.url+"/from", "Cookie", "a=b").body), &got))
 	for name, want := range map[string]string{
 		"path": path, "Host": "localhost:8000", "Origin": "http://localhost:8000", "Referer": "http://localhost:8000/from",
 		"Cookie": "a=b", "Accept-Encoding": "identity", "Range": "", preview.ViewerHeader: "",
@@ -251,7 +273,8 @@ func (s *site) asked(t *testing.T) {
 			t.Errorf("%s is %q, want %q", name, got[name], want)
 		}
 	}
-	if got := s.get(t, s.url+"/asked", "Origin", "http://elsewhere.test").body; !strings.Contains(got, `"Origin": "http://elsewhere.test"`) {
+	if got := s.get(t, s.url+"/asked", "Origin",
+		"http://elsewhere.test").body; !strings.Contains(got, `"Origin": "http://elsewhere.test"`) {
 		t.Errorf("a foreign origin must show: %s", got)
 	}
 }
@@ -294,7 +317,9 @@ func (s *site) sockets(t *testing.T) {
 		}
 	}
 	for word, want := range map[string]websocket.CloseError{
-		"bye": {Code: 4000, Reason: masked}, "zip": {Code: websocket.StatusPolicyViolation, Reason: "class github-pat"}, "large": {Code: websocket.StatusMessageTooBig},
+		"bye":   {Code: 4000, Reason: masked},
+		"zip":   {Code: websocket.StatusPolicyViolation, Reason: "class github-pat"},
+		"large": {Code: websocket.StatusMessageTooBig},
 	} {
 		_, err := say(t, s.dial(t, s.url), word)
 		if got, _ := errors.AsType[websocket.CloseError](err); got.Code != want.Code || !strings.Contains(got.Reason, want.Reason) {
@@ -308,7 +333,8 @@ func (s *site) domain(t *testing.T) {
 		t.Errorf("the listener's own host: %+v", got)
 	}
 	for _, host := range []string{preview.NewToken(), "short", "www." + s.url[len("http://"):][:26]} {
-		if got := s.get(t, "http://"+host+".preview.test/healthz"); got.status != http.StatusNotFound || !strings.Contains(got.body, "no such preview") {
+		got := s.get(t, "http://"+host+".preview.test/healthz")
+		if got.status != http.StatusNotFound || !strings.Contains(got.body, "no such preview") {
 			t.Errorf("%s: got %+v", host, got)
 		}
 	}
@@ -318,7 +344,8 @@ func (s *site) connections(t *testing.T) {
 	url := s.serve(t, "crowded")
 	opened := 0
 	for ; opened < 100; opened++ {
-		conn, response, err := websocket.Dial(t.Context(), url+"/socket", &websocket.DialOptions{HTTPClient: s.viewer, Subprotocols: []string{"chat"}}) //nolint:bodyclose // The library owns it.
+		conn, response, err := websocket.Dial(t.Context(), url+"/socket",
+			&websocket.DialOptions{HTTPClient: s.viewer, Subprotocols: []string{"chat"}}) //nolint:bodyclose // The library owns it.
 		if err != nil {
 			if response == nil || response.StatusCode != http.StatusServiceUnavailable {
 				t.Errorf("past the limit: %v", err)
@@ -343,7 +370,8 @@ func (s *site) endings(t *testing.T) {
 	}
 
 	conn := s.dial(t, url)
-	if left := s.turn(t, &sluice.Request{Session: "second", Secrets: []string{"API_KEY"}, User: "narrow"}).Previews; len(left) != 1 || left[0].Port != 9000 {
+	left := s.turn(t, &sluice.Request{Session: "second", Secrets: []string{"API_KEY"}, User: "narrow"}).Previews
+	if len(left) != 1 || left[0].Port != 9000 {
 		t.Errorf("under a narrower policy: %v", left)
 	}
 	if _, _, err := conn.Read(t.Context()); err == nil {
@@ -363,7 +391,8 @@ func (s *site) endings(t *testing.T) {
 
 func (s *site) newPolicy(t *testing.T) {
 	url := s.serve(t, "rejudged")
-	conn, turn := s.dial(t, url), func() *sluice.Result { return s.turn(t, &sluice.Request{Session: "rejudged"}) }
+	conn := s.dial(t, url)
+	turn := func() *sluice.Result { return s.turn(t, &sluice.Request{Session: "rejudged"}) }
 	events, err := s.viewer.Get(url + "/events")
 	must(t, err)
 	defer events.Body.Close()

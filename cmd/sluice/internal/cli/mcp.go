@@ -66,8 +66,10 @@ func (m *mcpFlags) run(cmd *cobra.Command, _ []string) (err error) {
 		return err
 	}
 	defer disconnect()
-	if config.Client = client; colour.IsTerminal(os.Stdin) {
-		(&printer{cmd: cmd}).remark("waiting for an MCP client on standard input: put this command in the client's configuration, or press Ctrl-C")
+	config.Client = client
+	if colour.IsTerminal(os.Stdin) {
+		(&printer{cmd: cmd}).remark(
+			"waiting for an MCP client on standard input: put this command in the client's configuration, or press Ctrl-C")
 	}
 	// Otherwise a client that dies would end this process with its sandboxes open.
 	ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGPIPE, syscall.SIGHUP)

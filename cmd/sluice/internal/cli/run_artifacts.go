@@ -19,7 +19,7 @@ func (r *runner) dropInputs(result *sluice.Result, sent *sluice.Request) {
 		at := slices.IndexFunc(sent.Files, func(file *sluicev1.File) bool { return file.Path == artifact.Path })
 		switch {
 		case at < 0:
-			return sent.Code != "" && artifact.Path == language.File
+			return sent.Code != "" && sent.Session == "" && artifact.Path == language.File
 		case len(artifact.Masked) > 0: // Whether it changed cannot be told, and it must not replace the original.
 			r.out.remark("%s was sent in and came back masked, so it is not saved: ask for it with --artifact", artifact.Path)
 			return true

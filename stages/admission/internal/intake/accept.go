@@ -92,7 +92,15 @@ func (f *Server) accept(c call, d draft, refused *sluicev1.Result) (*pipeline.Ex
 	refused.Session = r.Session
 	x := &pipeline.Execution{Entry: &sluicev1.Entry{
 		Tenant: c.tenant, Actor: c.caller, Request: r, RequestDigest: request.Digest(r),
-		Result: &sluicev1.Result{Id: r.Id, ExitCode: -1, Caller: c.caller, User: r.User, Labels: r.Labels, AcceptedAt: timestamppb.Now(), Timings: new(sluicev1.Timings)},
+		Result: &sluicev1.Result{
+			Id:         r.Id,
+			ExitCode:   -1,
+			Caller:     c.caller,
+			User:       r.User,
+			Labels:     r.Labels,
+			AcceptedAt: timestamppb.Now(),
+			Timings:    new(sluicev1.Timings),
+		},
 	}}
 	x.Advance(audit.KindAccepted, pipeline.StepAdmission)
 	err := f.admissible(c, r, refused)
@@ -104,7 +112,8 @@ func (f *Server) accept(c call, d draft, refused *sluicev1.Result) (*pipeline.Ex
 		f.Observer.Accepted(x, c.header)
 		return x, nil
 	case errors.Is(err, nats.ErrMaxPayload):
-		return nil, invalid(fmt.Errorf("the request is too near the NATS server's max_payload of %d bytes: send large files with `upload`", f.Store.Conn.MaxPayload()))
+		return nil, invalid(fmt.Errorf("the request is too near the NATS server's max_payload of %d bytes: send large files with `upload`",
+			f.Store.Conn.MaxPayload()))
 	}
 	// A request that was accepted before gets its result, whatever has changed since.
 	earlier, headErr := f.Store.Journal.Head(c, c.tenant, r.Id)
@@ -123,14 +132,16 @@ func (f *Server) accept(c call, d draft, refused *sluicev1.Result) (*pipeline.Ex
 func (f *Server) admissible(c call, r *sluicev1.Request, refused *sluicev1.Result) error {
 	if f.Ledger.Backlog(c.tenant) >= f.MaxBacklog {
 		refused.RetryAfter = durationpb.New(5 * time.Second)
-		return refuse(sluicev1.Status_STATUS_DENIED, "queue-full", "tenant %s already has %d executions waiting or running: try again in 5s", c.tenant, f.MaxBacklog)
+		return refuse(sluicev1.Status_STATUS_DENIED, "queue-full",
+			"tenant %s already has %d executions waiting or running: try again in 5s", c.tenant, f.MaxBacklog)
 	}
 	for i, file := range r.Files {
 		if file.GetObject() == "" {
 			continue
 		}
 		if _, err := f.Store.Objects.Stat(c, c.tenant, file.GetObject()); errors.Is(err, store.ErrNotFound) {
-			return invalid(fmt.Errorf("files[%d].object: there is no complete object %q; an upload ends with \"last\": true", i, file.GetObject()))
+			return invalid(fmt.Errorf("files[%d].object: there is no complete object %q; an upload ends with \"last\": true",
+				i, file.GetObject()))
 		} else if err != nil {
 			return err
 		}
@@ -141,7 +152,8 @@ func (f *Server) admissible(c call, r *sluicev1.Request, refused *sluicev1.Resul
 // noteRefusal audits a request that was never accepted. The message is left out,
 // since it can quote the request.
 func (f *Server) noteRefusal(c call, rule string) {
-	if f.Observer.Refused(c.tenant, rule); !c.share.notes.Allow() {
+	f.Observer.Refused(c.tenant, rule)
+	if !c.share.notes.Allow() {
 		return
 	}
 	if err := f.Store.Journal.Note(c, &sluicev1.Note{Kind: "refused", Tenant: c.tenant, Actor: c.caller, Outcome: rule}); err != nil {

@@ -32,7 +32,8 @@ func (f *Server) replay(c call) (proto.Message, error) {
 	page := &sluicev1.ReplayResponse{Next: max(r.From, 1), Done: x.Done()}
 	room := store.ChunkSize
 	err = f.Store.Events.Each(c, c.tenant, r.Id, r.From, func(event *sluicev1.Event) bool {
-		if room -= len(event.Data); len(page.Events) == maxEvents || (room < 0 && len(page.Events) > 0) {
+		room -= len(event.Data)
+		if len(page.Events) == maxEvents || (room < 0 && len(page.Events) > 0) {
 			page.Done = false
 			return false
 		}

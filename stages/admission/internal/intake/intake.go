@@ -114,7 +114,8 @@ type call struct {
 // read decodes the call's body.
 func (c call) read(m proto.Message) error {
 	if len(c.data) > request.MaxBytes {
-		return invalid(fmt.Errorf("the request is %d bytes, and the limit is %d: send large files with `upload`", len(c.data), request.MaxBytes))
+		return invalid(fmt.Errorf("the request is %d bytes, and the limit is %d: send large files with `upload`",
+			len(c.data), request.MaxBytes))
 	}
 	return invalid(c.format.Unmarshal(c.data, m))
 }
@@ -168,7 +169,8 @@ func (f *Server) serve(c call, msg *nats.Msg) (reply proto.Message, err error) {
 	c.tenant = tokens[2]
 	serve := operations[tokens[3]]
 	if serve == nil {
-		return nil, invalid(fmt.Errorf("there is no operation %s: %s", suggest.Quote(tokens[3]), suggest.Hint(tokens[3], slices.Sorted(maps.Keys(operations)))))
+		return nil, invalid(fmt.Errorf("there is no operation %s: %s",
+			suggest.Quote(tokens[3]), suggest.Hint(tokens[3], slices.Sorted(maps.Keys(operations)))))
 	}
 	if c.caller, err = rpc.Caller(msg); err != nil {
 		return nil, invalid(err)
@@ -192,13 +194,17 @@ func (f *Server) serve(c call, msg *nats.Msg) (reply proto.Message, err error) {
 // refusalOf words an error for the client. An operation that is answered with a
 // result returns an empty one beside its error.
 func (f *Server) refusalOf(reply proto.Message, err error, subject string) proto.Message {
-	refused := refusal.New(sluicev1.Status_STATUS_NOT_FOUND, pipeline.StepAdmission, "not-found", "nothing of that name is stored for this tenant; it may have expired")
+	refused := refusal.New(sluicev1.Status_STATUS_NOT_FOUND, pipeline.StepAdmission, "not-found",
+		"nothing of that name is stored for this tenant; it may have expired")
 	if !errors.As(err, &refused) && !errors.Is(err, store.ErrNotFound) {
 		f.Log.Error("cannot serve a request", "subject", subject, "error", err)
-		refused = refusal.New(sluicev1.Status_STATUS_ERROR, pipeline.StepAdmission, "unavailable", "Sluice cannot reach its storage: send the same request again, with the same id")
+		refused = refusal.New(sluicev1.Status_STATUS_ERROR, pipeline.StepAdmission, "unavailable",
+			"Sluice cannot reach its storage: send the same request again, with the same id")
 	}
 	if result, ok := reply.(*sluicev1.Result); ok {
-		result.Status, result.ExitCode, result.Reasons = refused.Status, -1, []*sluicev1.Reason{refused.Reason()}
+		result.Status = refused.Status
+		result.ExitCode = -1
+		result.Reasons = []*sluicev1.Reason{refused.Reason()}
 		return result
 	}
 	return &sluicev1.Refusal{Status: refused.Status, Reasons: []*sluicev1.Reason{refused.Reason()}}

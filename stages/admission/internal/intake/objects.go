@@ -34,7 +34,8 @@ func (f *Server) upload(c call) (proto.Message, error) {
 	case r.Offset < 0 || r.Offset > request.MaxObject || reply.Size > request.MaxObject:
 		return nil, invalid(fmt.Errorf("offset: an object is at most %d bytes", request.MaxObject))
 	case !c.share.uploads.AllowN(time.Now(), max(len(r.Data), leastUpload)):
-		return nil, refuse(sluicev1.Status_STATUS_DENIED, "upload-budget", "tenant %s may upload %d MB a day: try again later, or have max_upload_mb raised", c.tenant, f.MaxUploadMB)
+		return nil, refuse(sluicev1.Status_STATUS_DENIED, "upload-budget",
+			"tenant %s may upload %d MB a day: try again later, or have max_upload_mb raised", c.tenant, f.MaxUploadMB)
 	}
 	err := f.Store.Objects.Put(c, c.tenant, r.Object, r.Offset, r.Data)
 	if err == nil && r.Last {

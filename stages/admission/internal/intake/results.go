@@ -156,7 +156,11 @@ func (f *Server) list(c call) (proto.Message, error) {
 			summary := x.Result
 			summary.Truncated = summary.Truncated || summary.Stdout != "" || summary.Stderr != ""
 			summary.StdoutTail, summary.StderrTail = "", ""
-			summary.Stdout, summary.Stderr, summary.Calls, summary.Artifacts, summary.Repo = "", "", nil, nil, nil
+			summary.Stdout = ""
+			summary.Stderr = ""
+			summary.Calls = nil
+			summary.Artifacts = nil
+			summary.Repo = nil
 			summary.Displays, summary.Error = nil, nil
 			room -= proto.Size(summary)
 		}
@@ -164,7 +168,8 @@ func (f *Server) list(c call) (proto.Message, error) {
 			page.Cursor = strconv.FormatUint(before, 10)
 			break
 		}
-		if before = run.Journal; err == nil && x.RequestSeq == run.Journal {
+		before = run.Journal
+		if err == nil && x.RequestSeq == run.Journal {
 			page.Results = append(page.Results, x.Result)
 		}
 	}

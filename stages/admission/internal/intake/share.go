@@ -55,7 +55,9 @@ func busy(operation string) (proto.Message, error) {
 	var reply proto.Message
 	status := sluicev1.Status_STATUS_ERROR
 	if operation == "run" || operation == "submit" {
-		reply, status = &sluicev1.Result{RetryAfter: durationpb.New(time.Second)}, sluicev1.Status_STATUS_DENIED
+		reply = &sluicev1.Result{RetryAfter: durationpb.New(time.Second)}
+		status = sluicev1.Status_STATUS_DENIED
 	}
-	return reply, refuse(status, "busy", "this tenant's unanswered calls already hold %d MB: try again in 1s, or use `submit`", maxOpenBytes>>20)
+	return reply, refuse(status, "busy",
+		"this tenant's unanswered calls already hold %d MB: try again in 1s, or use `submit`", maxOpenBytes>>20)
 }

@@ -26,7 +26,8 @@ func TestATenantWithTooManyOpenCallsIsRefusedAlone(t *testing.T) {
 		return f.refusalOf(reply, err, "").(interface{ GetStatus() sluicev1.Status }).GetStatus()
 	}
 	f.shares.of("full").enter(maxOpenBytes - callBytes)
-	if run, get := status("full", "run"), status("full", "get"); run != sluicev1.Status_STATUS_DENIED || get != sluicev1.Status_STATUS_ERROR {
+	if run, get := status("full", "run"), status("full", "get"); run != sluicev1.Status_STATUS_DENIED ||
+		get != sluicev1.Status_STATUS_ERROR {
 		t.Errorf("run is %v, and get is %v", run, get)
 	}
 	if refused.of["full"] != 2 {
