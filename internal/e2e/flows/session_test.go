@@ -235,8 +235,8 @@ func interruptions(k talk) {
 	stopped := python("print('started')\ntime.sleep(600)")
 	stopped.Code = "import time\n" + stopped.Code
 	canceled := k.run(stopped, "canceled", func(string) {
-		go k.s.Client.Cancel(k.t.Context(), stopped.Id)
-	}) //nolint:errcheck // The status shows it.
+		go k.s.Client.Cancel(k.t.Context(), stopped.Id) //nolint:errcheck // The status shows it.
+	})
 	// On a busy machine an interpreter may be killed for answering late. The caller is then told.
 	if has := k.run(python("print('x' in globals())"), "succeeded").Stdout == "True\n"; has == (timedOut.StateLost || canceled.StateLost) {
 		k.t.Errorf("the variable is there: %v; state_lost: %v, %v", has, timedOut.StateLost, canceled.StateLost)

@@ -150,9 +150,8 @@ func (s *site) awaitStatus(t *testing.T, url string, status int) {
 
 func (s *site) dial(t *testing.T, url string) *websocket.Conn {
 	t.Helper()
-	conn, _, err := websocket.Dial(t.Context(), url+"/socket", &websocket.DialOptions{
-		HTTPClient: s.viewer, Subprotocols: []string{"other", "chat"},
-	}) //nolint:bodyclose // The library owns it.
+	options := &websocket.DialOptions{HTTPClient: s.viewer, Subprotocols: []string{"other", "chat"}}
+	conn, _, err := websocket.Dial(t.Context(), url+"/socket", options) //nolint:bodyclose // The library owns it.
 	must(t, err)
 	t.Cleanup(func() { _ = conn.CloseNow() })
 	return conn
@@ -344,8 +343,8 @@ func (s *site) connections(t *testing.T) {
 	url := s.serve(t, "crowded")
 	opened := 0
 	for ; opened < 100; opened++ {
-		conn, response, err := websocket.Dial(t.Context(), url+"/socket",
-			&websocket.DialOptions{HTTPClient: s.viewer, Subprotocols: []string{"chat"}}) //nolint:bodyclose // The library owns it.
+		options := &websocket.DialOptions{HTTPClient: s.viewer, Subprotocols: []string{"chat"}}
+		conn, response, err := websocket.Dial(t.Context(), url+"/socket", options) //nolint:bodyclose // The library owns it.
 		if err != nil {
 			if response == nil || response.StatusCode != http.StatusServiceUnavailable {
 				t.Errorf("past the limit: %v", err)

@@ -28,8 +28,8 @@ func (x *exchange) socket(ctx context.Context) error {
 		Transport:     x.transport,
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
-	program, response, err := websocket.Dial(ctx, x.origin()+x.r.URL.RequestURI(),
-		&websocket.DialOptions{HTTPClient: client, HTTPHeader: header, Subprotocols: offered}) //nolint:bodyclose // The library owns it.
+	dialing := &websocket.DialOptions{HTTPClient: client, HTTPHeader: header, Subprotocols: offered}
+	program, response, err := websocket.Dial(ctx, x.origin()+x.r.URL.RequestURI(), dialing) //nolint:bodyclose // The library owns it.
 	if err != nil && response != nil {
 		return httpError{http.StatusBadGateway, fmt.Sprintf("the program answered %d, and did not open a WebSocket", response.StatusCode)}
 	}
