@@ -163,6 +163,9 @@ func (a *aligned) align(text []byte) (labels, words []word, fits bool) {
 		// A header that was printed after other text is further right than its rows, which end where it would.
 		overhang := header[len(header)-1].right - row[len(row)-1].right
 		for _, shift := range []int{0, overhang} {
+			if shift > 0 && len(row) == 1 && len(header) > 1 {
+				continue // Any line without spaces, such as a row of CSV, could be moved to end there.
+			}
 			if n := edgesShared(header, row, shift); n > best && shift >= 0 {
 				best, labels, words = n, header, slices.Clone(row)
 				// A single label, which may have several words, has one edge to share.

@@ -192,8 +192,8 @@ class AsyncClient:
                 except Error as error:  # The result matters more than a form that has expired.
                     display.withheld[media_type] = str(error)
                     continue
-                content = content if is_text(media_type) else base64.b64encode(content)
-                display.data[media_type] = content.decode(errors="replace")
+                form = content if is_text(media_type) else base64.b64encode(content)
+                display.data[media_type] = form.decode(errors="replace")
         return result
 
 
