@@ -249,6 +249,10 @@ func readSurplus(l *line, cells []span, kinds []Kind, t trust) {
 		if left.from < start {
 			continue
 		}
+		isLabel := func(cell span) bool { return bytes.EqualFold(cell.of(l.text), []byte("password")) }
+		if kind == password && slices.ContainsFunc(cells[i:i+surplus+1], isLabel) {
+			continue // The line is the header of another table.
+		}
 		if kind == password && !bytes.ContainsAny(joined.of(l.text), ` `) && (joined.from == 0 || l.text[joined.from-1] != '"') {
 			if l.add(joined, kind, t) {
 				continue

@@ -259,9 +259,11 @@ func (t *table) parse() bool {
 }
 
 func (r *rows) row(l *line) {
+	owner := r.owner(l)
 	r.tables = slices.DeleteFunc(r.tables, func(t *table) bool {
 		before := l.found
-		isRow := t.layout.row(l, t)
+		mayRead := owner == nil || t.hasColumnsOf(l)
+		isRow := mayRead && !isJSON(l) && t.layout.row(l, t)
 		switch {
 		case l.open:
 		case l.found > before:
@@ -277,6 +279,31 @@ func (r *rows) row(l *line) {
 		}
 		return t.misses > maxMisses || t.misses > 0 && !t.certain && !t.proven
 	})
+}
+
+// owner returns the newest table if a line is plainly its row. Tables above it then make no guesses about the line.
+func (r *rows) owner(l *line) *table {
+	if newest := r.tables[len(r.tables)-1]; len(r.tables) > 1 && newest.certain && newest.misses == 0 && newest.hasColumnsOf(l) {
+		return newest
+	}
+	return nil
+}
+
+// hasColumnsOf reports whether a whole line has one cell for each of a delimited table's columns.
+func (t *table) hasColumnsOf(l *line) bool {
+	d, ok := t.layout.(*delimited)
+	if !ok || l.open || l.cut || l.inside || len(d.kinds) == 1 {
+		return false
+	}
+	var buffer [32]span
+	cells, open := splitDelimited(buffer[:0], l.text, d.delimiter, d.quoted)
+	return d.quoted || !open && len(cells) == len(d.kinds)
+}
+
+// isJSON reports whether a whole line is an object or a list of them, which is no row of a table above it.
+func isJSON(l *line) bool {
+	text := bytes.TrimSuffix(bytes.TrimPrefix(l.text, []byte("[")), []byte("]"))
+	return !l.open && !l.inside && bytes.HasPrefix(text, []byte(`{"`)) && bytes.HasSuffix(text, []byte("}")) && !bytes.ContainsAny(text, "\t|")
 }
 
 // trust is that of a row that fits. After an empty line, a row of plain words may be the header of another table.
