@@ -195,7 +195,22 @@ func (d *delimited) values(l *line, cells []span, column int, t trust) {
 		if !d.quoted && !l.inside {
 			cell = d.withoutPrefix(l.text, cell, i)
 		}
-		l.add(cell, kind, t)
+		if !l.add(cell, kind, t) && card <= kind && kind < phone {
+			l.addWords(cell, kind)
+		}
+	}
+}
+
+// addWords looks for a number in a cell that has a remark beside it, as in "536221847 (old)".
+func (l *line) addWords(cell span, kind Kind) {
+	text := cell.of(l.text)
+	if bytes.IndexByte(text, ' ') < 0 {
+		return
+	}
+	for _, w := range wordsAt(nil, text, false) {
+		if countOf(w.of(text)).digits >= 9 {
+			l.add(span{cell.from + w.from, cell.from + w.to}, kind, doubtful)
+		}
 	}
 }
 
