@@ -83,6 +83,9 @@ type Finding struct {
 	Reason string `json:"reason,omitempty"`
 }
 
+// MaskedInReads reports whether a read masks the value. That also holds for a made-up password that may be in a diff.
+func (f Finding) MaskedInReads() bool { return f.Action != Allow || f.Confidence == Low }
+
 // Options must be the same for every step of a stream.
 type Options struct {
 	// Key keeps a fingerprint from giving away a value that could be guessed.

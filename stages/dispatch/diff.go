@@ -132,15 +132,12 @@ func screenLines(version patch.Version, survey *release.Survey, lineName string)
 			why = fmt.Sprintf("%s %d holds data of class %s", lineName, first+changed+1, f.Class)
 		}
 		for _, line := range lines {
-			line.Hidden = line.Hidden || hidesContext(f) && !isChanged(line)
+			line.Hidden = line.Hidden || f.MaskedInReads() && !isChanged(line)
 		}
 	}
 	survey.Report(leaving)
 	return why
 }
-
-// hidesContext also holds for a made-up password that may be in a diff, since a read would mask it.
-func hidesContext(f scan.Finding) bool { return f.Action != scan.Allow || f.Confidence == scan.Low }
 
 // reportHidden counts the findings that would have been shown as context.
 func reportHidden(version patch.Version, survey *release.Survey) {
@@ -148,7 +145,7 @@ func reportHidden(version patch.Version, survey *release.Survey) {
 	for _, f := range survey.Findings {
 		_, lines := version.Covering(f.Offset, f.Length)
 		isContext := slices.ContainsFunc(lines, func(line *patch.Line) bool { return line.NearChange })
-		if hidesContext(f) && isContext && !slices.ContainsFunc(lines, isChanged) {
+		if f.MaskedInReads() && isContext && !slices.ContainsFunc(lines, isChanged) {
 			f.Action = scan.Redact
 			hidden = append(hidden, f)
 		}

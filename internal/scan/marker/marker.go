@@ -86,7 +86,7 @@ func Replacing(added []Marker, before, after []scan.Finding) (Marker, bool) {
 	for _, f := range before {
 		if lost[value{f.Class, f.Fingerprint}] > 0 {
 			lostClasses[f.Class] = true
-			lostMasked = lostMasked || f.Action != scan.Allow || f.Confidence == scan.Low
+			lostMasked = lostMasked || f.MaskedInReads()
 		}
 	}
 	i := slices.IndexFunc(added, func(m Marker) bool { return lostMasked || lostClasses[m.Class] })

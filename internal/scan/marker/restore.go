@@ -33,7 +33,7 @@ func Restore(file []byte, edits []scan.Edit, written []byte) Restored {
 	old, edited := lines(r.masked), lines(written)
 	r.label(old)
 	aligner{refine: r.alignWords}.align(old, edited, 0)
-	pairAlike(r.withoutClaimed(old), r.withoutChanged(edited))
+	pairAlike(without(old, r.claimed), r.withoutChanged(edited))
 	unmatchReordered(old, edited)
 	unmatchSplitQuotes(old)
 	for _, line := range edited {
@@ -238,11 +238,6 @@ func around(text []byte, p piece) (lead []byte, lineEnd string) {
 	return lead, "\n"
 }
 
-// withoutClaimed leaves out the old lines of which a marker was matched word by word.
-func (r *restorer) withoutClaimed(old []*unit) []*unit {
-	return without(old, r.claimed)
-}
-
 // withoutChanged leaves out the written lines of which a marker was matched word by word.
 func (r *restorer) withoutChanged(edited []*unit) []*unit {
 	places := make([]int, len(r.undo))
@@ -252,6 +247,7 @@ func (r *restorer) withoutChanged(edited []*unit) []*unit {
 	return without(edited, places)
 }
 
+// without leaves out the lines that hold one of the places.
 func without(lines []*unit, places []int) []*unit {
 	slices.Sort(places)
 	return slices.DeleteFunc(slices.Clone(lines), func(line *unit) bool {

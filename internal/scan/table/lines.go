@@ -259,10 +259,10 @@ func (t *table) parse() bool {
 }
 
 func (r *rows) row(l *line) {
-	owner := r.owner(l)
+	owned := r.newestOwns(l)
 	r.tables = slices.DeleteFunc(r.tables, func(t *table) bool {
 		before := l.found
-		mayRead := owner == nil || t.hasColumnsOf(l)
+		mayRead := !owned || t.hasColumnsOf(l)
 		isRow := mayRead && !isJSON(l) && t.layout.row(l, t)
 		switch {
 		case l.open:
@@ -281,12 +281,10 @@ func (r *rows) row(l *line) {
 	})
 }
 
-// owner returns the newest table if a line is plainly its row. Tables above it then make no guesses about the line.
-func (r *rows) owner(l *line) *table {
-	if newest := r.tables[len(r.tables)-1]; len(r.tables) > 1 && newest.certain && newest.misses == 0 && newest.hasColumnsOf(l) {
-		return newest
-	}
-	return nil
+// newestOwns reports whether a line is plainly a row of the newest table. Tables above it then make no guesses about the line.
+func (r *rows) newestOwns(l *line) bool {
+	newest := r.tables[len(r.tables)-1]
+	return len(r.tables) > 1 && newest.certain && newest.misses == 0 && newest.hasColumnsOf(l)
 }
 
 // hasColumnsOf reports whether a whole line has one cell for each of a delimited table's columns.

@@ -174,7 +174,8 @@ func (s *pushScanner) withoutOld(ctx context.Context, piece gitpush.Piece, all, 
 
 // checkMarkers refuses a file in which masked output has been saved over real values.
 func (s *pushScanner) checkMarkers(ctx context.Context, piece gitpush.Piece, found []scan.Finding) error {
-	added := slices.DeleteFunc(marker.Find(piece.Content), func(m marker.Marker) bool { return !piece.Adds(m.From, m.To) })
+	isOld := func(m marker.Marker) bool { return !piece.Adds(m.From, m.To) }
+	added := slices.DeleteFunc(marker.Find(piece.Content), isOld)
 	if len(added) == 0 {
 		return nil
 	}
@@ -183,7 +184,7 @@ func (s *pushScanner) checkMarkers(ctx context.Context, piece gitpush.Piece, fou
 		if err != nil {
 			return errScanner
 		}
-		gained := slices.DeleteFunc(marker.Added(older, piece.Content), func(m marker.Marker) bool { return !piece.Adds(m.From, m.To) })
+		gained := slices.DeleteFunc(marker.Added(older, piece.Content), isOld)
 		if m, ok := marker.Replacing(gained, had, found); ok {
 			return refuse(RuleDLP, "line %d of %s has a redaction marker in the place of a real value, which git can restore",
 				m.Line, piece.Place)
