@@ -126,6 +126,9 @@ func (x *Index) apply(record Record) *Run {
 		run.Journal, run.Accepted = record.Journal, record.Time
 		x.runs, x.open[key], x.newest[key] = append(x.runs, run), run, run
 		x.backlog[run.Tenant]++
+	case record.Kind == KindForget:
+		x.dropName(record.Tenant, record.Details["pseudonyms"])
+		return run
 	case record.Kind == KindPurge:
 		run.Purged = true
 		return run

@@ -127,6 +127,9 @@ func (l *Ledger) record(msg *jetstream.RawStreamMsg) Record {
 	if note := new(sluicev1.Note); strings.HasPrefix(msg.Subject, pipeline.NoteSubject("")) {
 		if proto.Unmarshal(msg.Data, note) == nil {
 			record = fromNote(note, l.mask)
+			if note.Kind == KindForget {
+				record.Details = note.Details
+			}
 		}
 	} else if x, err := pipeline.Decode(msg.Data, msg.Sequence, msg.Time); err == nil {
 		record = fromEntry(x, l.mask)
