@@ -18,7 +18,7 @@ const (
 )
 
 // libraries are small packages that know nothing of the server. Every folder may import them.
-var libraries = []string{"internal/debian", "internal/suggest", "internal/textfile"}
+var libraries = []string{"internal/cputime", "internal/debian", "internal/fair", "internal/suggest", "internal/textfile"}
 
 // A rule covers the packages under a folder, with all that they depend on. Test files are not covered.
 type rule struct {
@@ -36,10 +36,12 @@ var rules = []rule{
 	{folder: "plugins/sdk", only: []string{}},
 	{folder: "policies", only: libraries, never: []string{nats}},
 	{folder: "clients", only: slices.Concat(libraries, []string{"proto"}), never: []string{natsServer, rego}},
-	{folder: "pipeline", only: []string{"proto", "internal/refusal"}, never: []string{natsServer, rego}},
+	{folder: "pipeline", only: []string{"proto", "internal/fair", "internal/refusal"}, never: []string{natsServer, rego}},
 	{folder: "cmd/sluice-agent", only: []string{"sandboxes"}, never: []string{nats, rego}},
 
+	{folder: "internal/cputime", only: []string{}},
 	{folder: "internal/debian", only: []string{}},
+	{folder: "internal/fair", only: []string{}},
 	{folder: "internal/suggest", only: []string{}},
 	{folder: "internal/textfile", only: []string{}},
 	{folder: "internal/scan", never: []string{nats, rego, "stages"}},
