@@ -76,6 +76,22 @@ func (f Format) UnmarshalReply(data []byte, m proto.Message) error {
 	return decodeJSON(data, m.ProtoReflect(), true)
 }
 
+// PeekString returns one string field of a protobuf message without decoding the others, or "".
+func PeekString(data []byte, field protowire.Number) (text string) {
+	for len(data) > 0 {
+		number, kind, length := protowire.ConsumeField(data)
+		if length < 0 {
+			return ""
+		}
+		if number == field && kind == protowire.BytesType {
+			_, _, tag := protowire.ConsumeTag(data)
+			text, _ = protowire.ConsumeString(data[tag:])
+		}
+		data = data[length:]
+	}
+	return text
+}
+
 // Subject returns the subject of a tenant's operation, such as "run".
 func Subject(tenant, operation string) string { return "sluice.v1." + tenant + "." + operation }
 

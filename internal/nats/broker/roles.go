@@ -86,7 +86,7 @@ func permissionsOf(role string) *permissions {
 			"sluice.journal.>", "sluice.note.>", "sluice.object.>", "sluice.blob.>", store.AuditSubject,
 			wire.EventSubject("*", "*"), adminapi.HeldSubject("*"), "_R_.>",
 			"$KV." + store.SessionBucket + ".>", sessions.TurnSubject("*"), sessions.EndSubject("*"),
-			preview.ToWorker, inbox(Dispatch) + ".>",
+			preview.ToWorker, inbox(Dispatch) + ".>", sessions.NumberedSubject,
 		})
 		for _, followed := range []string{pipeline.JournalStream, store.AuditStream} {
 			publish = append(publish, "$JS.API.CONSUMER.CREATE."+followed+".*",
@@ -94,7 +94,7 @@ func permissionsOf(role string) *permissions {
 		}
 		subscribe = append(subscribe, wire.Subject("*", "*"), adminapi.Subject("*"),
 			pipeline.SeenSubject("*", "*", "*"), store.ChangeSubject(store.SessionBucket), sessions.BeatSubject("*"))
-		subscribe = append(subscribe, preview.ToFront, preview.BaseSubject)
+		subscribe = append(subscribe, preview.ToFront, preview.BaseSubject, sessions.NumberedSubject)
 	case Analysis:
 		publish = slices.Concat(publish, takes(pipeline.StepAnalysis), reads(pipeline.JournalStream, store.ObjectStream),
 			writes(append(queues, pipeline.StepHeld, pipeline.StepTurn, pipeline.StepDone)...),

@@ -5,9 +5,8 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"strings"
-	"sync"
-	"time"
 
 	"github.com/nats-io/nats.go"
 )
@@ -60,45 +59,13 @@ func wellFormed(msg *nats.Msg) bool {
 	return unread <= framing
 }
 
-// A Service answers each message in a goroutine of its own.
-type Service struct {
-	sub     *nats.Subscription
-	drained chan struct{}
-	mu      sync.Mutex
-	stopped bool
-	busy    sync.WaitGroup
-}
-
-// Serve subscribes to a subject in a queue group, and returns once the NATS server has the subscription.
-func Serve(conn *nats.Conn, subject, group string, answer func(*nats.Msg)) (*Service, error) {
-	s := &Service{drained: make(chan struct{})}
-	var err error
-	s.sub, err = conn.QueueSubscribe(subject, group, func(msg *nats.Msg) {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if !s.stopped {
-			s.busy.Go(func() { answer(msg) })
-		}
-	})
-	if err != nil {
-		return nil, err
+// Connection identifies the connection that a message was sent on. It is the same for all if the NATS server has
+// no accounts.
+func Connection(msg *nats.Msg) string {
+	var info struct {
+		Server string `json:"server"`
+		ID     uint64 `json:"id"`
 	}
-	s.sub.SetClosedHandler(func(string) { close(s.drained) })
-	return s, conn.Flush()
-}
-
-// Stop takes no new messages.
-func (s *Service) Stop() { _ = s.sub.Drain() }
-
-// Wait stops, and returns when every message taken has been answered.
-func (s *Service) Wait() {
-	s.Stop()
-	select {
-	case <-s.drained:
-	case <-time.After(time.Second): // The server cannot be reached.
-	}
-	s.mu.Lock()
-	s.stopped = true
-	s.mu.Unlock()
-	s.busy.Wait()
+	_ = json.Unmarshal([]byte(msg.Header.Get(infoHeader)), &info) // Caller reports a malformed header.
+	return fmt.Sprint(info.Server, "/", info.ID)
 }

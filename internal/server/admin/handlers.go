@@ -75,7 +75,8 @@ func (s *Server) answer(msg *nats.Msg) {
 	}
 }
 
-func (s *Server) serve(msg *nats.Msg) (proto.Message, error) {
+func (s *Server) serve(msg *nats.Msg) (_ proto.Message, err error) {
+	defer rpc.Recover(&err)
 	actor, err := rpc.Caller(msg)
 	if err != nil {
 		return nil, err

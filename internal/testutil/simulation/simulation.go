@@ -90,9 +90,14 @@ func (d *Deployment) remote(link nats.InProcessConnProvider) broker.Remote {
 
 // Login returns a client of a tenant. Options may hold a user's name and password.
 func (d *Deployment) Login(tenant string, options ...nats.Option) *sluice.Client {
+	return sluice.New(d.Connect(options...), tenant)
+}
+
+// Connect returns a client's connection. Options may hold a user's name and password.
+func (d *Deployment) Connect(options ...nats.Option) *nats.Conn {
 	remote := d.remote(d.broker)
 	remote.DataDir = ""
-	return sluice.New(servertest.Connect(d.t, remote, "client", options...), tenant)
+	return servertest.Connect(d.t, remote, "client", options...)
 }
 
 // SetRules makes the default policy live with rules added: see [storetest.SetPolicy].

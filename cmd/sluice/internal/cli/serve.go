@@ -49,6 +49,7 @@ func serveCommand() *cobra.Command {
 		if jsonLog {
 			options.Log = slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
 		}
+		slog.SetDefault(options.Log)
 		for _, stage := range options.Stages {
 			if stage != "none" && !slices.Contains(broker.Stages, stage) {
 				return fmt.Errorf("--stages: there is no %s: %s", suggest.Quote(stage), suggest.Hint(stage, broker.Stages))

@@ -28,16 +28,22 @@ func (f *Server) run(c call) (proto.Message, error) {
 	if err != nil {
 		return refused, err
 	}
-	w, err := f.watch(c.tenant, r.Id)
-	if err != nil {
+	w, err := c.share.waits.add(f.Store.Journal, c.tenant, r.Id, true)
+	if errors.Is(err, errNoWait) {
+		return f.tooManyWaits(c, "run")
+	} else if err != nil {
 		return refused, err
 	}
 	defer w.stop()
-	x, err := f.accept(c, r, refused)
-	if err != nil {
-		return refused, err
+	// A request that is sent again while it is awaited needs no second write.
+	if known := w.latest(); known == nil || known.RequestDigest != request.Digest(r.Request) {
+		x, err := f.accept(c, r, refused)
+		if err != nil {
+			return refused, err
+		}
+		w.saw(x)
 	}
-	return f.result(c, w.until(f.open, x, func(x *pipeline.Execution) bool { return x.Done() || x.Step == pipeline.StepHeld })), nil
+	return f.wait(f.open, c, w, func(x *pipeline.Execution) bool { return x.Done() || x.Step == pipeline.StepHeld }), nil
 }
 
 func (f *Server) submit(c call) (proto.Message, error) {
@@ -109,7 +115,7 @@ func (f *Server) accept(c call, d draft, refused *sluicev1.Result) (*pipeline.Ex
 	}
 	switch {
 	case err == nil:
-		f.Observer.Accepted(x, c.header)
+		f.Observer.Accepted(x, c.msg.Header)
 		return x, nil
 	case errors.Is(err, nats.ErrMaxPayload):
 		return nil, invalid(fmt.Errorf("the request is too near the NATS server's max_payload of %d bytes: send large files with `upload`",

@@ -61,6 +61,7 @@ type Server struct {
 	requests, endings *rpc.Service
 	draining          []*rpc.Service
 	shares            shares
+	order             *order
 	// open ends when those who wait for a result must be answered with what there is.
 	open  context.Context
 	close context.CancelFunc
@@ -73,7 +74,10 @@ func Start(config Config) (f *Server, err error) {
 	if f.endings, err = rpc.Serve(f.Store.Conn, pipeline.SeenSubject(pipeline.StepDone, "*", "*"), "front", f.announceEnd); err != nil {
 		return nil, err
 	}
-	f.requests, err = rpc.Serve(f.Store.Conn, wire.Subject("*", "*"), "front", f.answer)
+	if f.order, err = startOrder(f.Store.Conn); err != nil {
+		return nil, err
+	}
+	f.requests, err = rpc.ServeInOrder(f.Store.Conn, wire.Subject("*", "*"), "front", orderedSubjects(), f.begin)
 	return f, err
 }
 
@@ -83,7 +87,7 @@ func (f *Server) Stop() {
 		if !f.Store.Conn.IsConnected() {
 			break
 		}
-		if service, _ := rpc.Serve(f.Store.Conn, wire.Subject("*", operation), "front", f.answer); service != nil {
+		if service, _ := rpc.ServeInOrder(f.Store.Conn, wire.Subject("*", operation), "front", nil, f.begin); service != nil {
 			f.draining = append(f.draining, service)
 		}
 	}
@@ -98,6 +102,7 @@ func (f *Server) Close() {
 		waiting.Go(service.Wait)
 	}
 	waiting.Wait()
+	f.order.close()
 }
 
 // A call is one message from a client. Its tenant comes from the subject, which
@@ -107,17 +112,20 @@ type call struct {
 	tenant, caller string
 	share          *share
 	format         wire.Format
-	header         nats.Header
-	data           []byte
+	msg            *nats.Msg
+	// place is nil unless the call names a session.
+	place *place
+	// release lets go of the call's body, its share of memory and its place in a session's line.
+	release func()
 }
 
 // read decodes the call's body.
 func (c call) read(m proto.Message) error {
-	if len(c.data) > request.MaxBytes {
+	if len(c.msg.Data) > request.MaxBytes {
 		return invalid(fmt.Errorf("the request is %d bytes, and the limit is %d: send large files with `upload`",
-			len(c.data), request.MaxBytes))
+			len(c.msg.Data), request.MaxBytes))
 	}
-	return invalid(c.format.Unmarshal(c.data, m))
+	return invalid(c.format.Unmarshal(c.msg.Data, m))
 }
 
 func refuse(status sluicev1.Status, rule, format string, args ...any) error {
@@ -139,9 +147,19 @@ var operations = map[string]operation{
 	"close": (*Server).closeSession, "sessions": (*Server).listSessions, "snapshots": (*Server).listSnapshots, "discard": (*Server).discard,
 }
 
-func (f *Server) answer(msg *nats.Msg) {
-	c := call{Context: context.Background(), format: wire.FormatOf(contentType(msg.Header)), header: msg.Header, data: msg.Data}
-	reply, err := f.serve(c, msg)
+// begin gives a call its place among the turns of its session, if it names one.
+func (f *Server) begin(msg *nats.Msg) (answer func()) {
+	here := msg.Sub.Queue != ""
+	p := f.order.join(msg, here)
+	if !here {
+		return nil
+	}
+	return func() { f.answer(msg, p) }
+}
+
+func (f *Server) answer(msg *nats.Msg, p *place) {
+	c := call{Context: context.Background(), format: wire.FormatOf(contentType(msg.Header)), msg: msg, place: p}
+	reply, err := f.serve(c)
 	if err != nil {
 		reply = f.refusalOf(reply, err, msg.Subject)
 	}
@@ -164,30 +182,34 @@ func (f *Server) answer(msg *nats.Msg) {
 	}
 }
 
-func (f *Server) serve(c call, msg *nats.Msg) (reply proto.Message, err error) {
-	tokens := strings.Split(msg.Subject, ".")
+func (f *Server) serve(c call) (reply proto.Message, err error) {
+	defer rpc.Recover(&err)
+	defer f.order.leave(c.place)
+	tokens := strings.Split(c.msg.Subject, ".")
 	c.tenant = tokens[2]
 	serve := operations[tokens[3]]
 	if serve == nil {
 		return nil, invalid(fmt.Errorf("there is no operation %s: %s",
 			suggest.Quote(tokens[3]), suggest.Hint(tokens[3], slices.Sorted(maps.Keys(operations)))))
 	}
-	if c.caller, err = rpc.Caller(msg); err != nil {
+	if c.caller, err = rpc.Caller(c.msg); err != nil {
 		return nil, invalid(err)
 	}
 	if err := request.CheckName("the tenant", c.tenant); err != nil {
 		return nil, invalid(err)
 	}
 	c.share = f.shares.of(c.tenant)
-	size := len(c.data)
-	if tokens[3] == "download" || tokens[3] == "replay" { // It is their replies that are large.
-		size += 2 * store.ChunkSize
+	leaveShare, ok := c.share.enter(tokens[3], len(c.msg.Data))
+	if !ok {
+		return f.busy(c, tokens[3], fmt.Sprintf("unanswered calls already hold %d MB", largeCallBytes>>20))
 	}
-	if !c.share.enter(size) {
-		f.Observer.Refused(c.tenant, "busy")
-		return busy(tokens[3])
-	}
-	defer c.share.leave(size)
+	c.release = sync.OnceFunc(func() {
+		c.msg.Data = nil
+		leaveShare()
+		f.order.leave(c.place)
+	})
+	defer c.release()
+	c.place.await()
 	return serve(f, c)
 }
 
@@ -196,7 +218,9 @@ func (f *Server) serve(c call, msg *nats.Msg) (reply proto.Message, err error) {
 func (f *Server) refusalOf(reply proto.Message, err error, subject string) proto.Message {
 	refused := refusal.New(sluicev1.Status_STATUS_NOT_FOUND, pipeline.StepAdmission, "not-found",
 		"nothing of that name is stored for this tenant; it may have expired")
-	if !errors.As(err, &refused) && !errors.Is(err, store.ErrNotFound) {
+	if errors.Is(err, rpc.ErrPanic) {
+		refused = refusal.New(sluicev1.Status_STATUS_ERROR, pipeline.StepAdmission, "internal", "%v", err)
+	} else if !errors.As(err, &refused) && !errors.Is(err, store.ErrNotFound) {
 		f.Log.Error("cannot serve a request", "subject", subject, "error", err)
 		refused = refusal.New(sluicev1.Status_STATUS_ERROR, pipeline.StepAdmission, "unavailable",
 			"Sluice cannot reach its storage: send the same request again, with the same id")

@@ -29,9 +29,13 @@ func (f *Server) get(c call) (proto.Message, error) {
 	if err := c.read(r); err != nil {
 		return new(sluicev1.Result), err
 	}
-	return f.await(c, r.Id, min(r.Wait.AsDuration(), maxWait), func() (*pipeline.Execution, error) {
+	reply, err := f.await(c, r.Id, min(r.Wait.AsDuration(), maxWait), func() (*pipeline.Execution, error) {
 		return f.Store.Journal.Head(c, c.tenant, r.Id)
 	})
+	if errors.Is(err, errNoWait) {
+		return f.tooManyWaits(c, "get")
+	}
+	return reply, err
 }
 
 func (f *Server) cancel(c call) (proto.Message, error) {
@@ -39,9 +43,14 @@ func (f *Server) cancel(c call) (proto.Message, error) {
 	if err := c.read(r); err != nil {
 		return new(sluicev1.Result), err
 	}
-	return f.await(c, r.Id, cancelWait, func() (*pipeline.Execution, error) {
+	cancel := func() (*pipeline.Execution, error) {
 		return lifecycle.Cancel(c, f.Store.Journal, c.tenant, r.Id, c.caller)
-	})
+	}
+	reply, err := f.await(c, r.Id, cancelWait, cancel)
+	if errors.Is(err, errNoWait) {
+		return f.await(c, r.Id, 0, cancel)
+	}
+	return reply, err
 }
 
 // await gives the execution that find returns some time to end.
@@ -49,79 +58,25 @@ func (f *Server) await(c call, id string, wait time.Duration, find func() (*pipe
 	if err := request.CheckName("id", id); err != nil {
 		return new(sluicev1.Result), invalid(err)
 	}
-	w, err := f.watch(c.tenant, id)
-	if err != nil {
-		return &sluicev1.Result{Id: id}, err
+	var w *waiter
+	var err error
+	if wait > 0 {
+		if w, err = c.share.waits.add(f.Store.Journal, c.tenant, id, false); err != nil {
+			return &sluicev1.Result{Id: id}, err
+		}
+		defer w.stop()
 	}
-	defer w.stop()
 	x, err := find()
 	if err != nil {
 		return &sluicev1.Result{Id: id}, err
 	}
+	if w == nil {
+		return f.result(c, x), nil
+	}
+	w.saw(x)
 	ctx, cancel := context.WithTimeout(f.open, wait)
 	defer cancel()
-	return f.result(c, w.until(ctx, x, (*pipeline.Execution).Done)), nil
-}
-
-// result returns the result so far, with the output of a run that is under way.
-func (f *Server) result(c call, x *pipeline.Execution) *sluicev1.Result {
-	f.Sessions.Saw(x)
-	if x.Result.Status == sluicev1.Status_STATUS_RUNNING {
-		if err := f.Store.Events.FillOutput(c, c.tenant, x.Attempt, x.Result); err != nil {
-			x.Result.Truncated = true
-		}
-	}
-	return x.Result
-}
-
-// A watcher follows one execution's entries from before the first is read, so that none is missed.
-type watcher struct {
-	journal *pipeline.Journal
-	seen    chan *pipeline.Execution
-	stop    func()
-}
-
-func (f *Server) watch(tenant, id string) (w watcher, err error) {
-	w = watcher{journal: f.Store.Journal, seen: make(chan *pipeline.Execution, 16)}
-	w.stop, err = w.journal.Watch("*", tenant, id, func(x *pipeline.Execution) {
-		select {
-		case w.seen <- x:
-		default: // The next poll finds it.
-		}
-	})
-	return w, err
-}
-
-// until returns the first entry that is wanted, or the newest when ctx ends.
-func (w watcher) until(ctx context.Context, x *pipeline.Execution, wanted func(*pipeline.Execution) bool) *pipeline.Execution {
-	for poll := time.Tick(5 * time.Second); !wanted(x); {
-		var next *pipeline.Execution
-		select {
-		case next = <-w.seen:
-		case <-poll:
-			next, _ = w.journal.Head(ctx, x.Tenant, x.ID()) // After an error there is the next poll.
-		case <-ctx.Done():
-			if errors.Is(ctx.Err(), context.Canceled) {
-				return w.newest(ctx, x)
-			}
-			return x
-		}
-		if next != nil && next.Seq > x.Seq {
-			x = next
-		}
-	}
-	return x
-}
-
-// newest reads an execution once more as the server closes. Its last runs have just
-// ended, and the notice of that may still be on its way.
-func (w watcher) newest(ctx context.Context, x *pipeline.Execution) *pipeline.Execution {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
-	defer cancel()
-	if head, err := w.journal.Head(ctx, x.Tenant, x.ID()); err == nil && head.Seq > x.Seq {
-		return head
-	}
-	return x
+	return f.wait(ctx, c, w, (*pipeline.Execution).Done), nil
 }
 
 func (f *Server) list(c call) (proto.Message, error) {

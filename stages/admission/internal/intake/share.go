@@ -1,29 +1,35 @@
 package intake
 
 import (
+	"fmt"
 	"sync"
 	"time"
 
-	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/sluice-run/sluice/internal/store"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
 const (
-	// maxOpenBytes bounds a tenant's unanswered calls, each of which counts as
-	// callBytes more than its size. That leaves room for some 16,000 small ones.
-	maxOpenBytes = 256 << 20
-	callBytes    = 16 << 10
+	// These bound the bytes of a tenant's calls that are being served. Each kind of call has room that the kinds
+	// before it cannot fill. A call that only waits for a result does not count: see [waits].
+	largeCallBytes = 256 << 20
+	smallCallBytes = largeCallBytes + 32<<20
+	stopCallBytes  = smallCallBytes + 256<<20
+	// A call counts as callBytes more than its size, and is small up to that size.
+	callBytes = 16 << 10
 	// leastUpload is what a chunk costs however small it is.
 	leastUpload = 1 << 10
 )
 
 // A share is how much of this replica's memory, and of the disk, one tenant may take.
 type share struct {
-	open *semaphore.Weighted
+	mu    sync.Mutex
+	open  int
+	waits waits
 	// notes bounds the audit records of requests that were never accepted.
 	notes, uploads *rate.Limiter
 }
@@ -38,7 +44,7 @@ func (s *shares) of(tenant string) *share {
 	if !ok {
 		const day = 24 * time.Hour
 		known, _ = s.byTenant.LoadOrStore(tenant, &share{
-			open:    semaphore.NewWeighted(maxOpenBytes),
+			waits:   waits{limit: maxWaits},
 			notes:   rate.NewLimiter(1, 1000),
 			uploads: rate.NewLimiter(rate.Limit(float64(s.uploadBytes)/day.Seconds()), s.uploadBytes),
 		})
@@ -46,18 +52,45 @@ func (s *shares) of(tenant string) *share {
 	return known.(*share)
 }
 
-func (s *share) enter(size int) bool { return s.open.TryAcquire(int64(size + callBytes)) }
-func (s *share) leave(size int)      { s.open.Release(int64(size + callBytes)) }
+// enter takes room for a call, if there is any.
+func (s *share) enter(operation string, size int) (leave func(), ok bool) {
+	if operation == "download" || operation == "replay" { // It is their replies that are large.
+		size += 2 * store.ChunkSize
+	}
+	limit := smallCallBytes
+	if size > callBytes {
+		limit = largeCallBytes
+	} else if operation == "cancel" || operation == "close" {
+		limit = stopCallBytes
+	}
+	size += callBytes
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.open+size > limit {
+		return nil, false
+	}
+	s.open += size
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.open -= size
+	}, true
+}
 
 // busy refuses a call for which there is no room. Only a new request is `denied`:
 // in answer to `get`, that would read as the execution's own status.
-func busy(operation string) (proto.Message, error) {
+func (f *Server) busy(c call, operation, cause string) (proto.Message, error) {
+	f.Observer.Refused(c.tenant, "busy")
 	var reply proto.Message
 	status := sluicev1.Status_STATUS_ERROR
 	if operation == "run" || operation == "submit" {
 		reply = &sluicev1.Result{RetryAfter: durationpb.New(time.Second)}
 		status = sluicev1.Status_STATUS_DENIED
 	}
-	return reply, refuse(status, "busy",
-		"this tenant's unanswered calls already hold %d MB: try again in 1s, or use `submit`", maxOpenBytes>>20)
+	return reply, refuse(status, "busy", "this tenant's %s: try again in 1s, or use `submit`", cause)
+}
+
+// tooManyWaits is [Server.busy] for [errNoWait].
+func (f *Server) tooManyWaits(c call, operation string) (proto.Message, error) {
+	return f.busy(c, operation, fmt.Sprintf("calls of `run` already wait for %d executions", maxWaits))
 }

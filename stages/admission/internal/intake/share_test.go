@@ -1,10 +1,12 @@
 package intake
 
 import (
+	"bytes"
 	"log/slog"
 	"testing"
 
 	"github.com/nats-io/nats.go"
+	"google.golang.org/protobuf/proto"
 
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 	"github.com/sluice-run/sluice/proto/wire"
@@ -18,27 +20,64 @@ type refusals struct {
 
 func (r refusals) Refused(tenant, _ string) { r.of[tenant]++ }
 
+type refusalReply interface {
+	GetStatus() sluicev1.Status
+	GetReasons() []*sluicev1.Reason
+}
+
+// ask sends a call whose body is spaces, which is invalid if it is let in.
+func ask(f *Server, tenant, operation string, size int) (status, rule string) {
+	msg := &nats.Msg{Subject: wire.Subject(tenant, operation), Data: bytes.Repeat([]byte(" "), size)}
+	reply, err := f.serve(call{format: wire.JSON, msg: msg})
+	refused := f.refusalOf(reply, err, "").(refusalReply)
+	return refused.GetStatus().Name(), refused.GetReasons()[0].Rule
+}
+
 func TestATenantWithTooManyOpenCallsIsRefusedAlone(t *testing.T) {
 	refused := refusals{of: map[string]int{}}
 	f := &Server{Config: Config{Observer: refused, Log: slog.New(slog.DiscardHandler)}}
-	status := func(tenant, operation string) sluicev1.Status {
-		reply, err := f.serve(call{format: wire.JSON}, &nats.Msg{Subject: wire.Subject(tenant, operation)})
-		return f.refusalOf(reply, err, "").(interface{ GetStatus() sluicev1.Status }).GetStatus()
+	want := func(tenant, operation string, size int, status, rule string) {
+		t.Helper()
+		if gotStatus, gotRule := ask(f, tenant, operation, size); gotStatus != status || gotRule != rule {
+			t.Errorf("%s of %d bytes for %s: %s, %s; want %s, %s", operation, size, tenant, gotStatus, gotRule, status, rule)
+		}
 	}
-	f.shares.of("full").enter(maxOpenBytes - callBytes)
-	if run, get := status("full", "run"), status("full", "get"); run != sluicev1.Status_STATUS_DENIED ||
-		get != sluicev1.Status_STATUS_ERROR {
-		t.Errorf("run is %v, and get is %v", run, get)
+	var open []func()
+	fill := func(size int) {
+		for {
+			leave, ok := f.shares.of("full").enter("run", size)
+			if !ok {
+				return
+			}
+			open = append(open, leave)
+		}
 	}
-	if refused.of["full"] != 2 {
+	fill(1 << 20)
+	want("full", "run", 1<<20, "denied", "busy")
+	want("full", "get", 0, "invalid", "invalid")
+	fill(0)
+	want("full", "run", 0, "denied", "busy")
+	want("full", "get", 0, "error", "busy")
+	if refused.of["full"] != 3 {
 		t.Errorf("the observer was told of %v", refused.of)
 	}
-	// An empty `get` that is let in is invalid.
-	if got := status("other", "get"); got != sluicev1.Status_STATUS_INVALID {
-		t.Errorf("another tenant gets %v", got)
+	want("full", "cancel", 0, "invalid", "invalid")
+	want("full", "close", 0, "invalid", "invalid")
+	want("other", "get", 1<<20, "invalid", "invalid")
+	for _, leave := range open {
+		leave()
 	}
-	f.shares.of("full").leave(maxOpenBytes - callBytes)
-	if got := status("full", "get"); got != sluicev1.Status_STATUS_INVALID {
-		t.Errorf("once its calls are answered, the tenant gets %v", got)
+	want("full", "get", 1<<20, "invalid", "invalid")
+}
+
+func TestAPanicIsAnsweredAndFreesItsShare(t *testing.T) {
+	operations["panic"] = func(*Server, call) (proto.Message, error) { panic("a secret") }
+	defer delete(operations, "panic")
+	f := &Server{Config: Config{Log: slog.New(slog.DiscardHandler)}}
+	if status, rule := ask(f, "acme", "panic", 10); status != "error" || rule != "internal" {
+		t.Errorf("got %s, %s", status, rule)
+	}
+	if open := f.shares.of("acme").open; open != 0 {
+		t.Errorf("the call still holds %d bytes", open)
 	}
 }
