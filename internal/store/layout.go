@@ -22,6 +22,7 @@ func Streams() []jetstream.StreamConfig {
 	journal.MaxConsumers = 100_000 // A tenant has a queue for each step, and the server's default is 1,000.
 	return []jetstream.StreamConfig{
 		{Name: AuditStream, Subjects: []string{AuditSubject}, DenyDelete: true},
+		bucket(ErasableBucket, 0),
 		bucket(QuotaBucket, 32*24*time.Hour),
 		journal,
 		{Name: EventStream, Subjects: []string{eventSubject("*", "*")}, RePublish: &jetstream.RePublish{

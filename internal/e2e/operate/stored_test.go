@@ -110,7 +110,10 @@ quotas contains {"per": "tenant", "executions_per_month": 1000}
 
 	options.Stages, held.Messages = nil, map[string]uint64{}
 	server = servertest.Start(t, options)
-	for _, stream := range openStore(t, server).Health(ctx) {
+	st := openStore(t, server)
+	_, err = st.Erasable().Create(ctx, "sample", []byte("a value"))
+	check(t, err)
+	for _, stream := range st.Health(ctx) {
 		held.Messages[stream.Name] = stream.Messages
 	}
 	server.Close()

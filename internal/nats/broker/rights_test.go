@@ -39,6 +39,7 @@ var subjectRights = []struct{ subject, send, hear string }{
 
 	{"$KV.SLUICE_REGISTRY.policy.live", "admission", ""},
 	{"$KV.SLUICE_QUOTAS.x", "admission", ""},
+	{"$KV.SLUICE_ERASABLE.x", "admission", ""},
 	{"$KV.SLUICE_KEYS.x", "admission", ""},
 	{"$KV.SLUICE_WORKERS.x", "dispatch", ""},
 	{"$KV.SLUICE_SESSIONS.x", "admission dispatch", ""},
@@ -122,6 +123,7 @@ var streamRights = map[string]struct{ info, read, follow, take string }{
 	"KV_SLUICE_WORKERS":  {everyStage, everyStage, "", ""},
 	"KV_SLUICE_SESSIONS": {"admission dispatch", "admission dispatch", "", ""},
 	"KV_SLUICE_QUOTAS":   {"admission", "admission", "", ""},
+	"KV_SLUICE_ERASABLE": {"admission", "admission", "", ""},
 	"KV_SLUICE_KEYS":     {"admission dispatch dlp", "admission dispatch dlp", "", ""},
 }
 

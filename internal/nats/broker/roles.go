@@ -83,6 +83,7 @@ func permissionsOf(role string) *permissions {
 		publish = slices.Concat(reads("*"), takes(pipeline.StepAdmission), []string{
 			"$JS.API.STREAM.CREATE.*", "$JS.API.STREAM.UPDATE.*", "$JS.API.STREAM.PURGE.*", "$JS.API.STREAM.MSG.DELETE.*",
 			"$KV." + store.RegistryBucket + ".>", "$KV." + store.QuotaBucket + ".>", "$KV." + store.KeyBucket + ".>",
+			"$KV." + store.ErasableBucket + ".>",
 			"sluice.journal.>", "sluice.note.>", "sluice.object.>", "sluice.blob.>", store.AuditSubject,
 			wire.EventSubject("*", "*"), adminapi.HeldSubject("*"), "_R_.>",
 			"$KV." + store.SessionBucket + ".>", sessions.TurnSubject("*"), sessions.EndSubject("*"),
