@@ -155,8 +155,7 @@ func (u unpacker) folder(dir *inode, depth int) error {
 		if err := u.entry(dir, entry, depth); err != nil {
 			return err
 		}
-		modified := unix.NsecToTimespec(entry.Modified)
-		if err := unix.UtimesNanoAt(dir.fd, string(entry.Name), []unix.Timespec{modified, modified}, unix.AT_SYMLINK_NOFOLLOW); err != nil {
+		if err := setModified(dir, string(entry.Name), entry.Modified); err != nil {
 			return err
 		}
 	}
@@ -173,20 +172,11 @@ func (u unpacker) entry(dir *inode, entry wire.Entry, depth int) error {
 		defer below.close()
 		return errors.Join(u.folder(below, depth+1), unix.Fchmod(below.fd, entry.Mode&permissions))
 	case kind == unix.S_IFLNK:
-		err := unix.Symlinkat(string(entry.Target), dir.fd, name)
-		if err == nil && u.separate {
-			err = unix.Fchownat(dir.fd, name, wire.UserID, wire.GroupID, unix.AT_SYMLINK_NOFOLLOW)
-		}
-		return err
+		return u.symlink(dir, name, string(entry.Target))
 	case kind != unix.S_IFREG:
 		return wire.ErrMalformed
 	case entry.Target != nil:
-		from, first, err := parent(u.top, string(entry.Target), existing)
-		if err != nil {
-			return err
-		}
-		defer from.close()
-		return unix.Linkat(from.fd, first, dir.fd, name, 0)
+		return hardLink(dir, name, u.top, string(entry.Target))
 	}
 	return u.createIn(dir, name, entry.Mode, u.content)
 }

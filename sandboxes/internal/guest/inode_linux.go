@@ -45,10 +45,7 @@ func (in *inode) open(name string, kind uint32) (*inode, error) {
 	} else if n.stat.Mode&unix.S_IFMT != kind {
 		return nil, errBadPath
 	}
-	mode, need := n.stat.Mode, uint32(0o400)
-	if kind == unix.S_IFDIR {
-		need = 0o500
-	}
+	mode, need := n.stat.Mode, needed(kind)
 	if mode&need != need && os.Getuid() != 0 {
 		// This may follow a link, but can do only what the program could.
 		n.unlocked = unix.Fchmodat(in.fd, name, mode&0o7777|need, 0) == nil
@@ -65,8 +62,18 @@ func (in *inode) open(name string, kind uint32) (*inode, error) {
 	return n, nil
 }
 
+// needed returns the owner's permissions that reading a file or folder takes.
+func needed(kind uint32) uint32 {
+	if kind == unix.S_IFDIR {
+		return 0o500
+	}
+	return 0o400
+}
+
 func (in *inode) close() {
-	if in.unlocked {
+	var now unix.Stat_t
+	// A program may have set other permissions meanwhile.
+	if in.unlocked && unix.Fstat(in.fd, &now) == nil && now.Mode == in.stat.Mode|needed(in.stat.Mode&unix.S_IFMT) {
 		_ = unix.Fchmod(in.fd, in.stat.Mode&0o7777) // it was the agent's to change a moment ago
 	}
 	unix.Close(in.fd)
@@ -164,6 +171,30 @@ func (a *agent) createIn(dir *inode, name string, mode uint32, fill func(*os.Fil
 		return errors.Join(err, unix.Unlinkat(dir.fd, name, 0))
 	}
 	return nil
+}
+
+// symlink makes a symbolic link, which belongs to the programs' user.
+func (a *agent) symlink(dir *inode, name, target string) error {
+	err := unix.Symlinkat(target, dir.fd, name)
+	if err == nil && a.separate {
+		err = unix.Fchownat(dir.fd, name, wire.UserID, wire.GroupID, unix.AT_SYMLINK_NOFOLLOW)
+	}
+	return err
+}
+
+// hardLink gives another name to the file at a path below top.
+func hardLink(dir *inode, name, top, target string) error {
+	from, first, err := parent(top, target, existing)
+	if err != nil {
+		return err
+	}
+	defer from.close()
+	return unix.Linkat(from.fd, first, dir.fd, name, 0)
+}
+
+func setModified(dir *inode, name string, nanos int64) error {
+	modified := unix.NsecToTimespec(nanos)
+	return unix.UtimesNanoAt(dir.fd, name, []unix.Timespec{modified, modified}, unix.AT_SYMLINK_NOFOLLOW)
 }
 
 // pathFault blames the path for any failure but a full disk.

@@ -31,6 +31,7 @@ func (a *agent) run(op *operation, run wire.Run, result *wire.Result) error {
 	if err != nil || kind != wire.KindData || len(run.Command) == 0 {
 		return wire.ErrMalformed
 	}
+	a.commands.Add(1)
 	j := &job{Run: run, op: op, code: code, dir: wire.WorkDir, result: result, output: a.output}
 	if run.Turn {
 		a.discard()

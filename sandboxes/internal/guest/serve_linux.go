@@ -43,6 +43,10 @@ type agent struct {
 	opening sync.RWMutex
 	paused  bool
 	dialed  atomic.Int32
+
+	// commands counts the commands that have begun.
+	commands atomic.Int64
+	tracker  tracker
 }
 
 // Serve answers the host until the stream ends.
@@ -80,8 +84,10 @@ func (a *agent) serve(stream *mux.Stream) {
 		_ = decode(request, func(r wire.Dial) error { a.dial(op, r); return nil }) // the host sees the stream end
 		return
 	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
+	if kind != wire.KindSaveTree { // which goes on beside the others
+		a.mu.Lock()
+		defer a.mu.Unlock()
+	}
 
 	var result wire.Result
 	switch {
@@ -105,8 +111,17 @@ func (a *agent) serve(stream *mux.Stream) {
 		err = decode(request, func(r wire.Save) error { return a.save(op, r) })
 	case kind == wire.KindRestore:
 		err = a.restore(op)
+	case kind == wire.KindSaveTree:
+		err = decode(request, func(r wire.SaveTree) error { return a.saveTree(op, r, &result) })
+	case kind == wire.KindRestoreTree:
+		err = decode(request, func(r wire.Tree) error { return a.restoreTree(op, r) })
 	case kind == wire.KindIdle:
 		result.Idle = a.idle()
+	case kind == wire.KindRest:
+		result.Idle, result.PeakBytes = a.idle(), processMemory(false)
+		if a.setup.Watch == wire.WatchKernel {
+			result.PeakBytes = kernelMemory()
+		}
 	case kind == wire.KindPause:
 		a.pause(op)
 	case kind == wire.KindWake:

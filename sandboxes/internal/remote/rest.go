@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"context"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -76,6 +77,16 @@ func (s *Sandbox) restLater(wait time.Duration, uses int) {
 			s.restLater(min(2*wait, maxRestAfter), uses)
 		}
 	})
+}
+
+// Resting implements [sandboxes.Rester].
+func (s *Sandbox) Resting(ctx context.Context) (memoryMB int, resting bool, err error) {
+	var result wire.Result
+	err = s.call(ctx, wire.Encode(wire.KindRest, struct{}{}), func(r *reply) (err error) {
+		result, err = r.result()
+		return err
+	})
+	return int(min(max(result.PeakBytes>>20, 0), int64(s.limits.MemoryMB))), err == nil && result.Idle, err
 }
 
 // idle takes the agent's word, which can harm none but its own sandbox.

@@ -79,6 +79,8 @@ var _ interface {
 	sandboxes.Dialer
 	sandboxes.Meter
 	sandboxes.Saver
+	sandboxes.TreeSaver
+	sandboxes.Rester
 	sandboxes.Checkpointer
 } = (*Sandbox)(nil)
 

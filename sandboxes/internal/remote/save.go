@@ -21,8 +21,7 @@ var errNotSaved = fmt.Errorf("%w: the saved files are cut short, damaged, or fro
 // Save implements [sandboxes.Saver].
 func (s *Sandbox) Save(ctx context.Context, to io.Writer) error {
 	disk := int64(s.limits.DiskMB) << 20
-	tooLarge := fmt.Errorf("%w: the files are larger than the disk limit of %d MB, counting the holes in sparse ones",
-		sandboxes.ErrDiskFull, s.limits.DiskMB)
+	tooLarge := s.tooLarge()
 	out := bufio.NewWriterSize(to, 2*wire.MaxReply)
 	_, _ = out.WriteString(saveHeader) // fits the buffer
 	return s.call(ctx, wire.Encode(wire.KindSave, wire.Save{MaxBytes: disk}), func(r *reply) error {
@@ -52,6 +51,11 @@ func (s *Sandbox) Save(ctx context.Context, to io.Writer) error {
 	})
 }
 
+func (s *Sandbox) tooLarge() error {
+	return fmt.Errorf("%w: the files are larger than the disk limit of %d MB, counting the holes in sparse ones",
+		sandboxes.ErrDiskFull, s.limits.DiskMB)
+}
+
 // Restore implements [sandboxes.Saver].
 func (s *Sandbox) Restore(ctx context.Context, from io.Reader) error {
 	header := make([]byte, len(saveHeader))
@@ -65,13 +69,18 @@ func (s *Sandbox) Restore(ctx context.Context, from io.Reader) error {
 		if readErr, _ := feed(from, r.Write); readErr != nil {
 			return readErr
 		}
-		_ = r.CloseWrite()
-		result, err := r.result()
-		if err != nil || result.Fault == 0 {
-			return err
-		} else if result.Fault == wire.FaultDiskFull {
-			return sandboxes.ErrDiskFull
-		}
-		return errNotSaved
+		return r.restored()
 	})
+}
+
+// restored ends what is sent to a restore, and returns its outcome.
+func (r *reply) restored() error {
+	_ = r.CloseWrite()
+	result, err := r.result()
+	if err != nil || result.Fault == 0 {
+		return err
+	} else if result.Fault == wire.FaultDiskFull {
+		return sandboxes.ErrDiskFull
+	}
+	return errNotSaved
 }

@@ -7,7 +7,7 @@
 package wire
 
 // Version changes whenever a host and an older agent would misunderstand each other.
-const Version = 3
+const Version = 4
 
 // These repeat constants of package sandboxes, which the agent cannot import.
 const (
@@ -30,18 +30,21 @@ type Kind byte
 
 // Requests, each a JSON record of the type that it is named for.
 const (
-	KindHello   Kind = iota + 1 // answered by a Result
-	KindWarm                    // answered by a Result
-	KindWrite                   // followed by Data records and an empty one; answered by a Result
-	KindRun                     // followed by the code as Data, then raw input; answered by output and a Result
-	KindList                    // answered by File records and a Result
-	KindRead                    // answered by a File record and raw bytes, or by a Result if there is no such file
-	KindDial                    // answered by a Result, then raw bytes both ways
-	KindSave                    // answered by an archive and a Result
-	KindRestore                 // followed by an archive; answered by a Result
-	KindPause                   // answered by a Result, once every other stream is closed and no more will open
-	KindWake                    // undoes a pause; answered by a Result
-	KindIdle                    // answered by a Result that says whether any program could have work to do
+	KindHello       Kind = iota + 1 // answered by a Result
+	KindWarm                        // answered by a Result
+	KindWrite                       // followed by Data records and an empty one; answered by a Result
+	KindRun                         // followed by the code as Data, then raw input; answered by output and a Result
+	KindList                        // answered by File records and a Result
+	KindRead                        // answered by a File record and raw bytes, or by a Result if there is no such file
+	KindDial                        // answered by a Result, then raw bytes both ways
+	KindSave                        // answered by an archive and a Result
+	KindRestore                     // followed by an archive; answered by a Result
+	KindPause                       // answered by a Result, once every other stream is closed and no more will open
+	KindWake                        // undoes a pause; answered by a Result
+	KindIdle                        // answered by a Result that says whether any program could have work to do
+	KindSaveTree                    // answered by a layer as Data, a listing as Listing records, and a Result
+	KindRestoreTree                 // a [Tree], followed by its listing and each layer as Data and an End; answered by a Result
+	KindRest                        // answered as Idle is, with the memory in use as PeakBytes
 )
 
 // Other records.
@@ -59,6 +62,7 @@ const (
 	KindEnd           // ends an archive's file or folder
 	KindSkippedStdout // the last of the output that was dropped between turns
 	KindSkippedStderr
+	KindListing
 )
 
 // Hello is the first request.
@@ -170,6 +174,8 @@ type Result struct {
 	PeakBytes   int64 `json:",omitempty"`
 	Idle        bool  `json:",omitempty"`
 	StateLost   bool  `json:",omitempty"`
+	// Keep has a bit for each stored layer that a saved tree still needs.
+	Keep uint32 `json:",omitempty"`
 }
 
 // A Fault is why an operation failed. Zero is success.
