@@ -84,7 +84,8 @@ func (c *calls) execution() egress.Execution {
 		})
 	}
 	return egress.Execution{
-		Tenant: c.origin.Tenant, ID: c.claims.ID, Grant: grant, Inspect: c.inspect, Locate: c.locate, Sift: c.dlp.Sift, Record: c.record,
+		Tenant: c.origin.Tenant, ID: c.claims.ID, Grant: grant, Inspect: c.inspect, Locate: c.locate, Sift: c.dlp.Sift,
+		Announce: c.announce, Record: c.record,
 		Judge: func(ctx context.Context, call access.Call) ([]string, error) {
 			return c.policy.Egress(ctx, c.origin, c.claims, call)
 		},
@@ -125,6 +126,13 @@ func (c *calls) locate(ctx context.Context, path string, text []byte) ([]scan.Fi
 	return survey.Findings, survey.Report, nil
 }
 
+// announce writes the audit record that stands for a call if the worker dies before the call ends.
+func (c *calls) announce(record egress.Record) error {
+	return c.write(&sluicev1.Note{
+		Kind: "call-start", Tenant: c.origin.Tenant, Id: c.claims.ID, Actor: c.worker, Details: details(record.ID, c.scanned(record)),
+	})
+}
+
 func (c *calls) record(record egress.Record) {
 	note := &sluicev1.Note{Kind: "call", Tenant: c.origin.Tenant, Id: c.claims.ID, Actor: c.worker, Outcome: "denied"}
 	if event := record.Credential; event != nil {
@@ -136,16 +144,23 @@ func (c *calls) record(record egress.Record) {
 		}
 	} else {
 		call := c.scanned(record)
-		note.Details = details(call)
+		note.Details = details(record.ID, call)
 		if call.Allowed {
 			note.Outcome = "allowed"
 		}
 		c.list(call, record)
 	}
-	if err := c.journal.Note(c.ctx, note); err != nil {
+	_ = c.write(note) // It has halted the execution.
+}
+
+// write adds a note to the audit log, or else halts the execution.
+func (c *calls) write(note *sluicev1.Note) error {
+	err := c.journal.Note(c.ctx, note)
+	if err != nil {
 		c.cut()
 		c.halt(errors.Join(errUnrecorded, err))
 	}
+	return err
 }
 
 // scanned returns a call with every string that the sandbox chose passed through DLP.
@@ -169,10 +184,10 @@ func (c *calls) scanned(record egress.Record) *sluicev1.Call {
 	return call
 }
 
-func details(call *sluicev1.Call) map[string]string {
+func details(id string, call *sluicev1.Call) map[string]string {
 	all := map[string]string{}
 	for key, value := range map[string]string{
-		"kind": call.Kind, "host": call.Host, "port": strconv.Itoa(int(call.Port)), "method": call.Method, "path": call.Path,
+		"call": id, "kind": call.Kind, "host": call.Host, "port": strconv.Itoa(int(call.Port)), "method": call.Method, "path": call.Path,
 		"repository": call.Repository, "ref": call.Ref.GetName(), "old": call.Ref.GetOld(), "new": call.Ref.GetNew(),
 		"reason": call.Reason, "status": strconv.Itoa(int(call.Status)), "uninspected": strconv.FormatBool(call.Uninspected),
 		"bytes_sent": strconv.FormatInt(call.BytesSent, 10), "bytes_received": strconv.FormatInt(call.BytesReceived, 10),

@@ -96,6 +96,7 @@ func (n *network) follow(life context.Context, r *run, inherited int) error {
 			return n.turn.Load().Locate(ctx, path, text)
 		},
 		Sift:     func(ctx context.Context, texts [][]byte) ([]bool, error) { return n.turn.Load().Sift(ctx, texts) },
+		Announce: func(record egress.Record) error { return n.turn.Load().Announce(record) },
 		Record:   func(record egress.Record) { n.turn.Load().Record(record) },
 		OnSecret: func(class, value string) { n.turn.Load().OnSecret(class, value) },
 	})

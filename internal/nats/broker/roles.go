@@ -104,7 +104,8 @@ func permissionsOf(role string) *permissions {
 		publish = slices.Concat(publish, takes(queues...), reads(pipeline.JournalStream, store.ObjectStream,
 			store.EventStream, kv(store.KeyBucket), kv(store.SessionBucket), store.ImageStream),
 			writes(append(queues, pipeline.StepTurn, pipeline.StepRunning, pipeline.StepDone)...), []string{
-				pipeline.NoteSubject("dead-letter"), pipeline.NoteSubject("call"), pipeline.NoteSubject("credential"),
+				pipeline.NoteSubject("dead-letter"), pipeline.NoteSubject("credential"),
+				pipeline.NoteSubject("call-start"), pipeline.NoteSubject("call"),
 				pipeline.ScanSubject, "sluice.object.>", "$KV." + store.WorkerBucket + ".>",
 				"$KV." + store.SessionBucket + ".>", store.ImagePrefix + ".>", sessions.BeatSubject("*"),
 				pipeline.NoteSubject(sessions.NoteSession), pipeline.NoteSubject(sessions.NoteSnapshot),

@@ -2,6 +2,7 @@ package egress
 
 import (
 	"context"
+	"crypto/rand"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -114,10 +115,26 @@ func (c *call) end(err error) {
 		r := asRefusal(err)
 		c.Allowed, c.Rule, c.Reason = c.permitted && r.Rule == RuleUpstream, r.Rule, r.Message
 	}
-	for _, text := range []*string{&c.Call.Host, &c.Call.Method, &c.Call.Path, &c.Call.Repository, &c.Call.Ref.Name, &c.Reason} {
+	c.Record = c.readable()
+	c.session.exec.Record(c.Record)
+}
+
+// readable returns the record with the text that the sandbox chose made fit to scan and to show.
+func (c *call) readable() Record {
+	r := c.Record
+	for _, text := range []*string{&r.Call.Host, &r.Call.Method, &r.Call.Path, &r.Call.Repository, &r.Call.Ref.Name, &r.Reason} {
 		*text = printable(c.respell(*text))
 	}
-	c.session.exec.Record(c.Record)
+	return r
+}
+
+// announce has the call audited before its host is contacted, so that a crash cannot hide it.
+func (c *call) announce() error {
+	c.ID = rand.Text()[:13]
+	if err := c.session.exec.Announce(c.readable()); err != nil {
+		return refuse(RuleAudit, "the call could not be recorded in the audit log, so it was not made")
+	}
+	return nil
 }
 
 // judge asks policy about the call.

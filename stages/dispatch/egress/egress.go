@@ -39,6 +39,8 @@ type Execution struct {
 	Locate func(ctx context.Context, path string, text []byte) (all []scan.Finding, report func([]scan.Finding), err error)
 	// Sift reports which of some small texts have a finding.
 	Sift func(ctx context.Context, texts [][]byte) ([]bool, error)
+	// Announce is told of each allowed call before the host is first contacted for it. An error stops the call.
+	Announce func(Record) error
 	// Record is told of each call when it ends, and of each minted token.
 	Record func(Record)
 	// OnSecret is told each secret value before its first use. Minted and
@@ -111,6 +113,7 @@ const (
 	RuleDLP      = "dlp"
 	RuleLimit    = "limit"
 	RuleProtocol = "protocol"
+	RuleAudit    = "audit"
 	// RuleUpstream marks a call that nothing refused, but that failed.
 	RuleUpstream = "upstream"
 )
@@ -118,7 +121,9 @@ const (
 // A Record tells of one call or, when Credential is set, of a minted token.
 // Its strings hold text that the sandbox chose.
 type Record struct {
-	Call    access.Call
+	Call access.Call
+	// ID is the same in a call's announcement and in its record. It is empty if the call was not announced.
+	ID      string
 	Allowed bool
 	// Rule and Reason say why a call was refused, or why an allowed one failed.
 	Rule, Reason string

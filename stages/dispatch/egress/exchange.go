@@ -14,6 +14,8 @@ import (
 
 	"github.com/sluice-run/sluice/internal/access"
 	"github.com/sluice-run/sluice/internal/access/target"
+	"github.com/sluice-run/sluice/internal/scan/known"
+	masking "github.com/sluice-run/sluice/internal/scan/mask"
 )
 
 // An exchange is a call that arrived as an HTTP request.
@@ -156,7 +158,7 @@ func (x *exchange) relay(resp *http.Response, mask bool) error {
 		if x.r.Method != http.MethodHead {
 			resp.Header.Del("Content-Length")
 		}
-		out = x.session.values.masker().NewWriter(out)
+		out = x.session.values.masker().NewWriterWith(out, known.Options{YAML: yamlOf(resp.Header)})
 	}
 	x.w.Header()["Content-Type"] = nil // or the server would guess one
 	maps.Copy(x.w.Header(), resp.Header)
@@ -169,6 +171,14 @@ func (x *exchange) relay(resp *http.Response, mask bool) error {
 		return err
 	}
 	return out.Close()
+}
+
+// yamlOf says whether a reply may be YAML, in which a marker needs quotes. Other text must not gain any.
+func yamlOf(h http.Header) masking.YAML {
+	if strings.Contains(strings.ToLower(h.Get("Content-Type")), "yaml") {
+		return masking.YAMLAnywhere
+	}
+	return masking.NoYAML
 }
 
 var pumpBuffers = sync.Pool{New: func() any { return new([128 << 10]byte) }}

@@ -114,7 +114,8 @@ func BenchmarkOpenEmpty(b *testing.B) {
 	}
 	exec := egress.Execution{
 		Judge:   func(context.Context, access.Call) ([]string, error) { return nil, nil },
-		Inspect: new(run).inspect, Record: func(egress.Record) {}, OnSecret: func(_, _ string) {},
+		Inspect: new(run).inspect, Announce: func(egress.Record) error { return nil },
+		Record: func(egress.Record) {}, OnSecret: func(_, _ string) {},
 	}
 	b.ReportAllocs()
 	for b.Loop() {

@@ -78,6 +78,9 @@ func (s *Session) forward(x *exchange, origin target.Origin, rawPath string) err
 	for name, values := range added {
 		req.Header[name] = values
 	}
+	if err := x.announce(); err != nil {
+		return err
+	}
 	resp, err := s.transport(index != nil).RoundTrip(req)
 	if err != nil {
 		return err

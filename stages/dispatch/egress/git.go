@@ -121,6 +121,9 @@ func (g gitExchange) advertise(service string) error {
 	if err := g.inspectName(); err != nil {
 		return err
 	}
+	if err := g.announce(); err != nil {
+		return err
+	}
 	resp, err := g.remote.listRefs(g.r.Context(), service, g.wantsV2() && service == uploadPack)
 	if err != nil {
 		return err
@@ -152,6 +155,9 @@ func (g gitExchange) fetch() error {
 		return err
 	}
 	defer release()
+	if err := g.announce(); err != nil {
+		return err
+	}
 	resp, err := g.remote.do(g.r.Context(), http.MethodPost, g.remote.url(uploadPack), gitHeader(uploadPack, g.wantsV2()),
 		func() io.Reader { return bytes.NewReader(body) })
 	if err != nil {

@@ -72,6 +72,9 @@ func (g gitExchange) lfsBatch() error {
 		return err
 	}
 	header := http.Header{"Content-Type": {lfsMediaType}, "Accept": {lfsMediaType}}
+	if err := g.announce(); err != nil {
+		return err
+	}
 	resp, err := g.remote.do(g.r.Context(), http.MethodPost, g.remote.String()+".git/"+lfsBatch,
 		header, func() io.Reader { return bytes.NewReader(body) })
 	if err != nil {
@@ -135,6 +138,9 @@ func (s *Session) lfsDownload(x *exchange) error {
 	x.Call.Repository = d.remote.String()
 	x.Call.Path = d.remote.Path + ".git/info/lfs/objects/" + d.oid
 	if err := x.judge(x.r.Context()); err != nil {
+		return err
+	}
+	if err := x.announce(); err != nil {
 		return err
 	}
 	for range maxLFSRedirects {

@@ -70,6 +70,9 @@ func (c *call) pullRequest(ctx context.Context, pr PullRequest) (link string, er
 		return "", err
 	}
 	c.BytesOut = int64(len(text))
+	if err := c.announce(); err != nil {
+		return "", err
+	}
 	err = r.withToken(ctx, func(token string) (err error) {
 		link, err = r.host.api.OpenPullRequest(ctx, token, r.name(), credentials.PullRequest{
 			Title: pr.Title, Body: pr.Body, Head: r.pushBranch, Base: pr.Base, Draft: pr.Draft,

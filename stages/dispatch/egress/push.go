@@ -93,6 +93,9 @@ func (p *push) run(ctx context.Context, body io.Reader) error {
 	if err := read.judge(ctx); err != nil {
 		return err
 	}
+	if err := p.eachRef((*call).announce); err != nil {
+		return err
+	}
 	host := &gitpush.Host{Post: p.postToUploadPack}
 	defer host.Close()
 	if p.HasPack() {

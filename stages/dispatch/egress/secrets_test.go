@@ -116,3 +116,14 @@ func TestAVariableSecretIsHandedOverAndAnnounced(t *testing.T) {
 		t.Errorf("env %q, announced %q", r.session.Env(), r.secrets)
 	}
 }
+
+func TestAMaskedReplyGainsQuotesOnlyInYAML(t *testing.T) {
+	w, secret := worldWithSecret(t)
+	w.serve(api, http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) {
+		out.Header().Set("Content-Type", r.Header.Get("Accept"))
+		fmt.Fprintf(out, "error: %s\n", secret)
+	}))
+	r := w.open(withSecret(inspected("api.example.test")))
+	w.has(r.get(api, "Accept: text/plain"), "error: [REDACTED")
+	w.has(r.get(api, "Accept: application/yaml"), `error: "[REDACTED`)
+}

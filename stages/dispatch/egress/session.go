@@ -63,8 +63,8 @@ type Session struct {
 // Open starts a session, which lasts until Close or the end of ctx. Its errors
 // hold nothing secret. It makes no connection: tokens are minted on first use.
 func (g *Gateway) Open(ctx context.Context, exec Execution) (*Session, error) {
-	if exec.Judge == nil || exec.Inspect == nil || exec.Record == nil || exec.OnSecret == nil {
-		return nil, errors.New("an execution needs Judge, Inspect, Record and OnSecret")
+	if exec.Judge == nil || exec.Inspect == nil || exec.Announce == nil || exec.Record == nil || exec.OnSecret == nil {
+		return nil, errors.New("an execution needs Judge, Inspect, Announce, Record and OnSecret")
 	}
 	exec.Grant.MaxBytes = cmp.Or(exec.Grant.MaxBytes, 8<<30)
 	exec.Grant.MaxConnections = cmp.Or(exec.Grant.MaxConnections, 128)

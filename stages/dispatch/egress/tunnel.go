@@ -93,6 +93,9 @@ func (s *Session) tunnel(x *exchange, e target.Endpoint) error {
 	if err := x.judge(x.r.Context()); err != nil {
 		return err
 	}
+	if err := x.announce(); err != nil {
+		return err
+	}
 	host, err := s.gateway.dialer.Dial(s.ctx, e, false)
 	if err != nil {
 		return err

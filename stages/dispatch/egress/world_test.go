@@ -57,6 +57,8 @@ type world struct {
 	ca     *intercept.Authority
 	// judge stands for policy. Nil allows every call.
 	judge func(access.Call) ([]string, error)
+	// unaudited makes the announcement of some calls fail.
+	unaudited func(access.Call) bool
 	// scan stands for DLP.
 	scan func([]byte) (egress.Verdict, error)
 	find func(text []byte) []scan.Finding
@@ -178,8 +180,10 @@ type run struct {
 
 	log     sync.Mutex
 	records []egress.Record
-	secrets []string
-	scans   []string
+	// announced holds the ids of the calls that were announced.
+	announced []string
+	secrets   []string
+	scans     []string
 }
 
 func (w *world) open(grant egress.Grant) *run {
@@ -201,7 +205,7 @@ func (w *world) tryOpen(tenant string, grant egress.Grant) (*run, error) {
 			}
 			return w.judge(call)
 		},
-		Record:   func(record egress.Record) { r.note(func() { r.records = append(r.records, record) }) },
+		Announce: r.announce, Record: r.record,
 		OnSecret: func(_, value string) { r.note(func() { r.secrets = append(r.secrets, value) }) },
 	})
 	if err != nil {
@@ -216,6 +220,24 @@ func (r *run) note(f func()) {
 	r.log.Lock()
 	defer r.log.Unlock()
 	f()
+}
+
+func (r *run) announce(record egress.Record) error {
+	if r.unaudited != nil && r.unaudited(record.Call) {
+		return io.ErrShortWrite
+	}
+	r.note(func() { r.announced = append(r.announced, record.ID) })
+	return nil
+}
+
+// record also checks, for every test, that no call went through unannounced.
+func (r *run) record(record egress.Record) {
+	r.note(func() {
+		r.records = append(r.records, record)
+		if record.Allowed && record.Credential == nil && record.Reason == "" && !slices.Contains(r.announced, record.ID) {
+			r.Errorf("a call was made with no announcement: %+v", record)
+		}
+	})
 }
 
 func (r *run) inspect(_ context.Context, destination, _ string, content io.Reader) (egress.Verdict, error) {

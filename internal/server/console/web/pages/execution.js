@@ -32,7 +32,9 @@ async function load({ path: [tenant, id = "?"], session }, signal) {
 
 /** @param {AuditRecord[]} records @param {boolean} more */
 function callsCard(records, more) {
-  const rows = records.filter((record) => record.kind === "call").map(({ outcome = "", details: call = {} }) => [
+  const ended = new Set(records.filter((record) => record.kind === "call").map((record) => record.details?.call));
+  const calls = records.filter(({ kind, details }) => kind === "call" || (kind === "call-start" && !ended.has(details?.call)));
+  const rows = calls.map(({ outcome = "started", details: call = {} }) => [
     badge(outcome),
     [
       h("span", { class: "mono" }, call.method, " ",
@@ -96,7 +98,7 @@ function sideCards(execution, result, records) {
     ]))),
     result.grant && card("Grant", "", padded(grantFacts(result.grant))),
     card("Audit trail", h("a", { href: href(["audit"], { tenant: execution.tenant, id: execution.id }) }, "All records"),
-      h("ol", { class: "trail" }, records.filter((record) => record.kind !== "call").slice(0, 30).map((record) =>
+      h("ol", { class: "trail" }, records.filter((record) => !record.kind.startsWith("call")).slice(0, 30).map((record) =>
         h("li", {}, h("span", {}, h("strong", {}, record.kind), " ", record.outcome !== "accepted" && words(record.outcome ?? ""),
           record.actor && muted(" by ", record.actor)), muted(utc(record.time).slice(11)))))),
   ];
