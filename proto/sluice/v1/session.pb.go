@@ -93,7 +93,7 @@ type Session struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	State State                  `protobuf:"varint,2,opt,name=state,proto3,enum=sluice.v1.State" json:"state,omitempty"`
-	// Why it is lost or has expired.
+	// Why it is lost or has expired, or why it has only its saved files left.
 	Cause    string  `protobuf:"bytes,3,opt,name=cause,proto3" json:"cause,omitempty"`
 	Backend  string  `protobuf:"bytes,4,opt,name=backend,proto3" json:"backend,omitempty"`
 	Template string  `protobuf:"bytes,5,opt,name=template,proto3" json:"template,omitempty"`
@@ -107,8 +107,13 @@ type Session struct {
 	Resume   string                 `protobuf:"bytes,10,opt,name=resume,proto3" json:"resume,omitempty"`
 	OpenedAt *timestamppb.Timestamp `protobuf:"bytes,11,opt,name=opened_at,json=openedAt,proto3" json:"opened_at,omitempty"`
 	// When a turn was last accepted.
-	UsedAt        *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=used_at,json=usedAt,proto3" json:"used_at,omitempty"`
-	ExpiresAt     *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
+	UsedAt    *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=used_at,json=usedAt,proto3" json:"used_at,omitempty"`
+	ExpiresAt *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
+	// Its files were last saved at this time, when the turn of this number had ended. They outlive a crash.
+	SavedTurn uint64                 `protobuf:"varint,14,opt,name=saved_turn,json=savedTurn,proto3" json:"saved_turn,omitempty"`
+	SavedAt   *timestamppb.Timestamp `protobuf:"bytes,15,opt,name=saved_at,json=savedAt,proto3" json:"saved_at,omitempty"`
+	// Why the latest try to save its files failed, if it did.
+	SaveError     string `protobuf:"bytes,16,opt,name=save_error,json=saveError,proto3" json:"save_error,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -232,6 +237,27 @@ func (x *Session) GetExpiresAt() *timestamppb.Timestamp {
 		return x.ExpiresAt
 	}
 	return nil
+}
+
+func (x *Session) GetSavedTurn() uint64 {
+	if x != nil {
+		return x.SavedTurn
+	}
+	return 0
+}
+
+func (x *Session) GetSavedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.SavedAt
+	}
+	return nil
+}
+
+func (x *Session) GetSaveError() string {
+	if x != nil {
+		return x.SaveError
+	}
+	return ""
 }
 
 // A Snapshot is a saved session. No client can read its content.
@@ -812,7 +838,7 @@ var File_sluice_v1_session_proto protoreflect.FileDescriptor
 
 const file_sluice_v1_session_proto_rawDesc = "" +
 	"\n" +
-	"\x17sluice/v1/session.proto\x12\tsluice.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17sluice/v1/options.proto\x1a\x16sluice/v1/result.proto\"\xc9\x03\n" +
+	"\x17sluice/v1/session.proto\x12\tsluice.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17sluice/v1/options.proto\x1a\x16sluice/v1/result.proto\"\xbe\x04\n" +
 	"\aSession\x12\x18\n" +
 	"\x04name\x18\x01 \x01(\tB\x04\xc0\xf3\x18\x01R\x04name\x12,\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x10.sluice.v1.StateB\x04\xc0\xf3\x18\x01R\x05state\x12\x14\n" +
@@ -828,7 +854,12 @@ const file_sluice_v1_session_proto_rawDesc = "" +
 	"\topened_at\x18\v \x01(\v2\x1a.google.protobuf.TimestampR\bopenedAt\x123\n" +
 	"\aused_at\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\x06usedAt\x129\n" +
 	"\n" +
-	"expires_at\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\"\xc8\x02\n" +
+	"expires_at\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\x12\x1d\n" +
+	"\n" +
+	"saved_turn\x18\x0e \x01(\x04R\tsavedTurn\x125\n" +
+	"\bsaved_at\x18\x0f \x01(\v2\x1a.google.protobuf.TimestampR\asavedAt\x12\x1d\n" +
+	"\n" +
+	"save_error\x18\x10 \x01(\tR\tsaveError\"\xc8\x02\n" +
 	"\bSnapshot\x12\x18\n" +
 	"\x04name\x18\x01 \x01(\tB\x04\xc0\xf3\x18\x01R\x04name\x12\x1e\n" +
 	"\asession\x18\x02 \x01(\tB\x04\xc0\xf3\x18\x01R\asession\x12\x18\n" +
@@ -915,25 +946,26 @@ var file_sluice_v1_session_proto_depIdxs = []int32{
 	11, // 1: sluice.v1.Session.opened_at:type_name -> google.protobuf.Timestamp
 	11, // 2: sluice.v1.Session.used_at:type_name -> google.protobuf.Timestamp
 	11, // 3: sluice.v1.Session.expires_at:type_name -> google.protobuf.Timestamp
-	11, // 4: sluice.v1.Snapshot.created_at:type_name -> google.protobuf.Timestamp
-	11, // 5: sluice.v1.Snapshot.expires_at:type_name -> google.protobuf.Timestamp
-	1,  // 6: sluice.v1.CloseResponse.session:type_name -> sluice.v1.Session
-	12, // 7: sluice.v1.CloseResponse.status:type_name -> sluice.v1.Status
-	13, // 8: sluice.v1.CloseResponse.reasons:type_name -> sluice.v1.Reason
-	1,  // 9: sluice.v1.SessionsResponse.sessions:type_name -> sluice.v1.Session
-	12, // 10: sluice.v1.SessionsResponse.status:type_name -> sluice.v1.Status
-	13, // 11: sluice.v1.SessionsResponse.reasons:type_name -> sluice.v1.Reason
-	2,  // 12: sluice.v1.SnapshotsResponse.snapshots:type_name -> sluice.v1.Snapshot
-	12, // 13: sluice.v1.SnapshotsResponse.status:type_name -> sluice.v1.Status
-	13, // 14: sluice.v1.SnapshotsResponse.reasons:type_name -> sluice.v1.Reason
-	2,  // 15: sluice.v1.DiscardResponse.snapshot:type_name -> sluice.v1.Snapshot
-	12, // 16: sluice.v1.DiscardResponse.status:type_name -> sluice.v1.Status
-	13, // 17: sluice.v1.DiscardResponse.reasons:type_name -> sluice.v1.Reason
-	18, // [18:18] is the sub-list for method output_type
-	18, // [18:18] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	11, // 4: sluice.v1.Session.saved_at:type_name -> google.protobuf.Timestamp
+	11, // 5: sluice.v1.Snapshot.created_at:type_name -> google.protobuf.Timestamp
+	11, // 6: sluice.v1.Snapshot.expires_at:type_name -> google.protobuf.Timestamp
+	1,  // 7: sluice.v1.CloseResponse.session:type_name -> sluice.v1.Session
+	12, // 8: sluice.v1.CloseResponse.status:type_name -> sluice.v1.Status
+	13, // 9: sluice.v1.CloseResponse.reasons:type_name -> sluice.v1.Reason
+	1,  // 10: sluice.v1.SessionsResponse.sessions:type_name -> sluice.v1.Session
+	12, // 11: sluice.v1.SessionsResponse.status:type_name -> sluice.v1.Status
+	13, // 12: sluice.v1.SessionsResponse.reasons:type_name -> sluice.v1.Reason
+	2,  // 13: sluice.v1.SnapshotsResponse.snapshots:type_name -> sluice.v1.Snapshot
+	12, // 14: sluice.v1.SnapshotsResponse.status:type_name -> sluice.v1.Status
+	13, // 15: sluice.v1.SnapshotsResponse.reasons:type_name -> sluice.v1.Reason
+	2,  // 16: sluice.v1.DiscardResponse.snapshot:type_name -> sluice.v1.Snapshot
+	12, // 17: sluice.v1.DiscardResponse.status:type_name -> sluice.v1.Status
+	13, // 18: sluice.v1.DiscardResponse.reasons:type_name -> sluice.v1.Reason
+	19, // [19:19] is the sub-list for method output_type
+	19, // [19:19] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_sluice_v1_session_proto_init() }

@@ -564,7 +564,7 @@ class SessionInfo(Message):
     name: str = ""
     state: State = "unspecified"
     cause: str = ""
-    """Why it is lost or has expired."""
+    """Why it is lost or has expired, or why it has only its saved files left."""
     backend: str = ""
     template: str = ""
     memory_mb: int = 0
@@ -579,6 +579,11 @@ class SessionInfo(Message):
     used_at: datetime | None = None
     """When a turn was last accepted."""
     expires_at: datetime | None = None
+    saved_turn: int = 0
+    """Its files were last saved at this time, when the turn of this number had ended. They outlive a crash."""
+    saved_at: datetime | None = None
+    save_error: str = ""
+    """Why the latest try to save its files failed, if it did."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -37,11 +37,17 @@ type SessionRecord struct {
 	Secrets []string `protobuf:"bytes,5,rep,name=secrets,proto3" json:"secrets,omitempty"`
 	// The generations whose content it may hold: its own, and those that it was forked from.
 	Lineage []string `protobuf:"bytes,6,rep,name=lineage,proto3" json:"lineage,omitempty"`
-	// What its next sandbox starts from.
+	// What its next sandbox starts from. While it is open, that is what a crash would leave.
 	Image *Image `protobuf:"bytes,7,opt,name=image,proto3" json:"image,omitempty"`
 	// The last turn that started before it was paused.
-	Started       uint64                 `protobuf:"varint,8,opt,name=started,proto3" json:"started,omitempty"`
-	EndedAt       *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=ended_at,json=endedAt,proto3" json:"ended_at,omitempty"`
+	Started uint64                 `protobuf:"varint,8,opt,name=started,proto3" json:"started,omitempty"`
+	EndedAt *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=ended_at,json=endedAt,proto3" json:"ended_at,omitempty"`
+	// Set from a crash until it has a sandbox again.
+	Recovery *Recovery `protobuf:"bytes,10,opt,name=recovery,proto3" json:"recovery,omitempty"`
+	// A turn after the saved one had begun by the time that the image was complete.
+	SavedInTurn bool `protobuf:"varint,11,opt,name=saved_in_turn,json=savedInTurn,proto3" json:"saved_in_turn,omitempty"`
+	// The latest objects that it wrote or used, and needs no longer.
+	Discarded     []string `protobuf:"bytes,12,rep,name=discarded,proto3" json:"discarded,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -139,6 +145,73 @@ func (x *SessionRecord) GetEndedAt() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *SessionRecord) GetRecovery() *Recovery {
+	if x != nil {
+		return x.Recovery
+	}
+	return nil
+}
+
+func (x *SessionRecord) GetSavedInTurn() bool {
+	if x != nil {
+		return x.SavedInTurn
+	}
+	return false
+}
+
+func (x *SessionRecord) GetDiscarded() []string {
+	if x != nil {
+		return x.Discarded
+	}
+	return nil
+}
+
+// A Recovery is a crash that left a session its saved files.
+type Recovery struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The one turn that reports the crash, or zero until there is one.
+	ReportedBy    uint64 `protobuf:"varint,1,opt,name=reported_by,json=reportedBy,proto3" json:"reported_by,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Recovery) Reset() {
+	*x = Recovery{}
+	mi := &file_sluice_inner_v1_session_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Recovery) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Recovery) ProtoMessage() {}
+
+func (x *Recovery) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_inner_v1_session_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Recovery.ProtoReflect.Descriptor instead.
+func (*Recovery) Descriptor() ([]byte, []int) {
+	return file_sluice_inner_v1_session_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Recovery) GetReportedBy() uint64 {
+	if x != nil {
+		return x.ReportedBy
+	}
+	return 0
+}
+
 // A Ticket is a turn's place in the order.
 type Ticket struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -154,7 +227,7 @@ type Ticket struct {
 
 func (x *Ticket) Reset() {
 	*x = Ticket{}
-	mi := &file_sluice_inner_v1_session_proto_msgTypes[1]
+	mi := &file_sluice_inner_v1_session_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -166,7 +239,7 @@ func (x *Ticket) String() string {
 func (*Ticket) ProtoMessage() {}
 
 func (x *Ticket) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_inner_v1_session_proto_msgTypes[1]
+	mi := &file_sluice_inner_v1_session_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -179,7 +252,7 @@ func (x *Ticket) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ticket.ProtoReflect.Descriptor instead.
 func (*Ticket) Descriptor() ([]byte, []int) {
-	return file_sluice_inner_v1_session_proto_rawDescGZIP(), []int{1}
+	return file_sluice_inner_v1_session_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Ticket) GetTurn() uint64 {
@@ -232,7 +305,7 @@ type SnapshotRecord struct {
 
 func (x *SnapshotRecord) Reset() {
 	*x = SnapshotRecord{}
-	mi := &file_sluice_inner_v1_session_proto_msgTypes[2]
+	mi := &file_sluice_inner_v1_session_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -244,7 +317,7 @@ func (x *SnapshotRecord) String() string {
 func (*SnapshotRecord) ProtoMessage() {}
 
 func (x *SnapshotRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_inner_v1_session_proto_msgTypes[2]
+	mi := &file_sluice_inner_v1_session_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -257,7 +330,7 @@ func (x *SnapshotRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotRecord.ProtoReflect.Descriptor instead.
 func (*SnapshotRecord) Descriptor() ([]byte, []int) {
-	return file_sluice_inner_v1_session_proto_rawDescGZIP(), []int{2}
+	return file_sluice_inner_v1_session_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *SnapshotRecord) GetSnapshot() *v1.Snapshot {
@@ -305,18 +378,22 @@ func (x *SnapshotRecord) GetCpus() float64 {
 // An Image is a saved sandbox: encrypted objects in the stream of snapshots.
 type Image struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// A SessionState, and then the files.
+	// A SessionState. If there is no listing, as in format 1, an archive of the files follows it.
 	Files string `protobuf:"bytes,1,opt,name=files,proto3" json:"files,omitempty"`
 	// Empty unless the back end could save memory.
-	Memory        string `protobuf:"bytes,2,opt,name=memory,proto3" json:"memory,omitempty"`
-	Size          int64  `protobuf:"varint,3,opt,name=size,proto3" json:"size,omitempty"`
+	Memory string `protobuf:"bytes,2,opt,name=memory,proto3" json:"memory,omitempty"`
+	// Of all its objects.
+	Size int64 `protobuf:"varint,3,opt,name=size,proto3" json:"size,omitempty"`
+	// The files, as a tree. Other images may share these.
+	Listing       *ImagePart   `protobuf:"bytes,4,opt,name=listing,proto3" json:"listing,omitempty"`
+	Layers        []*ImagePart `protobuf:"bytes,5,rep,name=layers,proto3" json:"layers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Image) Reset() {
 	*x = Image{}
-	mi := &file_sluice_inner_v1_session_proto_msgTypes[3]
+	mi := &file_sluice_inner_v1_session_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -328,7 +405,7 @@ func (x *Image) String() string {
 func (*Image) ProtoMessage() {}
 
 func (x *Image) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_inner_v1_session_proto_msgTypes[3]
+	mi := &file_sluice_inner_v1_session_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -341,7 +418,7 @@ func (x *Image) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Image.ProtoReflect.Descriptor instead.
 func (*Image) Descriptor() ([]byte, []int) {
-	return file_sluice_inner_v1_session_proto_rawDescGZIP(), []int{3}
+	return file_sluice_inner_v1_session_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Image) GetFiles() string {
@@ -359,6 +436,73 @@ func (x *Image) GetMemory() string {
 }
 
 func (x *Image) GetSize() int64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *Image) GetListing() *ImagePart {
+	if x != nil {
+		return x.Listing
+	}
+	return nil
+}
+
+func (x *Image) GetLayers() []*ImagePart {
+	if x != nil {
+		return x.Layers
+	}
+	return nil
+}
+
+// An ImagePart is one object of an image.
+type ImagePart struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Size          int64                  `protobuf:"varint,2,opt,name=size,proto3" json:"size,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ImagePart) Reset() {
+	*x = ImagePart{}
+	mi := &file_sluice_inner_v1_session_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ImagePart) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ImagePart) ProtoMessage() {}
+
+func (x *ImagePart) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_inner_v1_session_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ImagePart.ProtoReflect.Descriptor instead.
+func (*ImagePart) Descriptor() ([]byte, []int) {
+	return file_sluice_inner_v1_session_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *ImagePart) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ImagePart) GetSize() int64 {
 	if x != nil {
 		return x.Size
 	}
@@ -388,7 +532,7 @@ type SessionState struct {
 
 func (x *SessionState) Reset() {
 	*x = SessionState{}
-	mi := &file_sluice_inner_v1_session_proto_msgTypes[4]
+	mi := &file_sluice_inner_v1_session_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -400,7 +544,7 @@ func (x *SessionState) String() string {
 func (*SessionState) ProtoMessage() {}
 
 func (x *SessionState) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_inner_v1_session_proto_msgTypes[4]
+	mi := &file_sluice_inner_v1_session_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -413,7 +557,7 @@ func (x *SessionState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionState.ProtoReflect.Descriptor instead.
 func (*SessionState) Descriptor() ([]byte, []int) {
-	return file_sluice_inner_v1_session_proto_rawDescGZIP(), []int{4}
+	return file_sluice_inner_v1_session_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *SessionState) GetSecretValues() []string {
@@ -486,7 +630,7 @@ type StreamPlace struct {
 
 func (x *StreamPlace) Reset() {
 	*x = StreamPlace{}
-	mi := &file_sluice_inner_v1_session_proto_msgTypes[5]
+	mi := &file_sluice_inner_v1_session_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -498,7 +642,7 @@ func (x *StreamPlace) String() string {
 func (*StreamPlace) ProtoMessage() {}
 
 func (x *StreamPlace) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_inner_v1_session_proto_msgTypes[5]
+	mi := &file_sluice_inner_v1_session_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -511,7 +655,7 @@ func (x *StreamPlace) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamPlace.ProtoReflect.Descriptor instead.
 func (*StreamPlace) Descriptor() ([]byte, []int) {
-	return file_sluice_inner_v1_session_proto_rawDescGZIP(), []int{5}
+	return file_sluice_inner_v1_session_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *StreamPlace) GetKnown() *ScanPlace {
@@ -539,7 +683,7 @@ var File_sluice_inner_v1_session_proto protoreflect.FileDescriptor
 
 const file_sluice_inner_v1_session_proto_rawDesc = "" +
 	"\n" +
-	"\x1dsluice/inner/v1/session.proto\x12\x0fsluice.inner.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1asluice/inner/v1/scan.proto\x1a\x17sluice/v1/session.proto\"\xdb\x02\n" +
+	"\x1dsluice/inner/v1/session.proto\x12\x0fsluice.inner.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1asluice/inner/v1/scan.proto\x1a\x17sluice/v1/session.proto\"\xd4\x03\n" +
 	"\rSessionRecord\x12,\n" +
 	"\asession\x18\x01 \x01(\v2\x12.sluice.v1.SessionR\asession\x12\x1e\n" +
 	"\n" +
@@ -551,7 +695,14 @@ const file_sluice_inner_v1_session_proto_rawDesc = "" +
 	"\alineage\x18\x06 \x03(\tR\alineage\x12,\n" +
 	"\x05image\x18\a \x01(\v2\x16.sluice.inner.v1.ImageR\x05image\x12\x18\n" +
 	"\astarted\x18\b \x01(\x04R\astarted\x125\n" +
-	"\bended_at\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\aendedAt\"\x95\x01\n" +
+	"\bended_at\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\aendedAt\x125\n" +
+	"\brecovery\x18\n" +
+	" \x01(\v2\x19.sluice.inner.v1.RecoveryR\brecovery\x12\"\n" +
+	"\rsaved_in_turn\x18\v \x01(\bR\vsavedInTurn\x12\x1c\n" +
+	"\tdiscarded\x18\f \x03(\tR\tdiscarded\"+\n" +
+	"\bRecovery\x12\x1f\n" +
+	"\vreported_by\x18\x01 \x01(\x04R\n" +
+	"reportedBy\"\x95\x01\n" +
 	"\x06Ticket\x12\x12\n" +
 	"\x04turn\x18\x01 \x01(\x04R\x04turn\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x127\n" +
@@ -564,11 +715,16 @@ const file_sluice_inner_v1_session_proto_rawDesc = "" +
 	"\asecrets\x18\x03 \x03(\tR\asecrets\x12\x18\n" +
 	"\alineage\x18\x04 \x03(\tR\alineage\x12\x1b\n" +
 	"\tmemory_mb\x18\x05 \x01(\x05R\bmemoryMb\x12\x12\n" +
-	"\x04cpus\x18\x06 \x01(\x01R\x04cpus\"I\n" +
+	"\x04cpus\x18\x06 \x01(\x01R\x04cpus\"\xb3\x01\n" +
 	"\x05Image\x12\x14\n" +
 	"\x05files\x18\x01 \x01(\tR\x05files\x12\x16\n" +
 	"\x06memory\x18\x02 \x01(\tR\x06memory\x12\x12\n" +
-	"\x04size\x18\x03 \x01(\x03R\x04size\"\xac\x02\n" +
+	"\x04size\x18\x03 \x01(\x03R\x04size\x124\n" +
+	"\alisting\x18\x04 \x01(\v2\x1a.sluice.inner.v1.ImagePartR\alisting\x122\n" +
+	"\x06layers\x18\x05 \x03(\v2\x1a.sluice.inner.v1.ImagePartR\x06layers\"3\n" +
+	"\tImagePart\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
+	"\x04size\x18\x02 \x01(\x03R\x04size\"\xac\x02\n" +
 	"\fSessionState\x12#\n" +
 	"\rsecret_values\x18\x01 \x03(\tR\fsecretValues\x124\n" +
 	"\x06stdout\x18\x02 \x01(\v2\x1c.sluice.inner.v1.StreamPlaceR\x06stdout\x124\n" +
@@ -597,36 +753,41 @@ func file_sluice_inner_v1_session_proto_rawDescGZIP() []byte {
 	return file_sluice_inner_v1_session_proto_rawDescData
 }
 
-var file_sluice_inner_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_sluice_inner_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_sluice_inner_v1_session_proto_goTypes = []any{
 	(*SessionRecord)(nil),         // 0: sluice.inner.v1.SessionRecord
-	(*Ticket)(nil),                // 1: sluice.inner.v1.Ticket
-	(*SnapshotRecord)(nil),        // 2: sluice.inner.v1.SnapshotRecord
-	(*Image)(nil),                 // 3: sluice.inner.v1.Image
-	(*SessionState)(nil),          // 4: sluice.inner.v1.SessionState
-	(*StreamPlace)(nil),           // 5: sluice.inner.v1.StreamPlace
-	(*v1.Session)(nil),            // 6: sluice.v1.Session
-	(*timestamppb.Timestamp)(nil), // 7: google.protobuf.Timestamp
-	(*v1.Snapshot)(nil),           // 8: sluice.v1.Snapshot
-	(*ScanPlace)(nil),             // 9: sluice.inner.v1.ScanPlace
+	(*Recovery)(nil),              // 1: sluice.inner.v1.Recovery
+	(*Ticket)(nil),                // 2: sluice.inner.v1.Ticket
+	(*SnapshotRecord)(nil),        // 3: sluice.inner.v1.SnapshotRecord
+	(*Image)(nil),                 // 4: sluice.inner.v1.Image
+	(*ImagePart)(nil),             // 5: sluice.inner.v1.ImagePart
+	(*SessionState)(nil),          // 6: sluice.inner.v1.SessionState
+	(*StreamPlace)(nil),           // 7: sluice.inner.v1.StreamPlace
+	(*v1.Session)(nil),            // 8: sluice.v1.Session
+	(*timestamppb.Timestamp)(nil), // 9: google.protobuf.Timestamp
+	(*v1.Snapshot)(nil),           // 10: sluice.v1.Snapshot
+	(*ScanPlace)(nil),             // 11: sluice.inner.v1.ScanPlace
 }
 var file_sluice_inner_v1_session_proto_depIdxs = []int32{
-	6,  // 0: sluice.inner.v1.SessionRecord.session:type_name -> sluice.v1.Session
-	1,  // 1: sluice.inner.v1.SessionRecord.tickets:type_name -> sluice.inner.v1.Ticket
-	3,  // 2: sluice.inner.v1.SessionRecord.image:type_name -> sluice.inner.v1.Image
-	7,  // 3: sluice.inner.v1.SessionRecord.ended_at:type_name -> google.protobuf.Timestamp
-	7,  // 4: sluice.inner.v1.Ticket.issued_at:type_name -> google.protobuf.Timestamp
-	8,  // 5: sluice.inner.v1.SnapshotRecord.snapshot:type_name -> sluice.v1.Snapshot
-	3,  // 6: sluice.inner.v1.SnapshotRecord.image:type_name -> sluice.inner.v1.Image
-	5,  // 7: sluice.inner.v1.SessionState.stdout:type_name -> sluice.inner.v1.StreamPlace
-	5,  // 8: sluice.inner.v1.SessionState.stderr:type_name -> sluice.inner.v1.StreamPlace
-	9,  // 9: sluice.inner.v1.StreamPlace.known:type_name -> sluice.inner.v1.ScanPlace
-	9,  // 10: sluice.inner.v1.StreamPlace.scanned:type_name -> sluice.inner.v1.ScanPlace
-	11, // [11:11] is the sub-list for method output_type
-	11, // [11:11] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	8,  // 0: sluice.inner.v1.SessionRecord.session:type_name -> sluice.v1.Session
+	2,  // 1: sluice.inner.v1.SessionRecord.tickets:type_name -> sluice.inner.v1.Ticket
+	4,  // 2: sluice.inner.v1.SessionRecord.image:type_name -> sluice.inner.v1.Image
+	9,  // 3: sluice.inner.v1.SessionRecord.ended_at:type_name -> google.protobuf.Timestamp
+	1,  // 4: sluice.inner.v1.SessionRecord.recovery:type_name -> sluice.inner.v1.Recovery
+	9,  // 5: sluice.inner.v1.Ticket.issued_at:type_name -> google.protobuf.Timestamp
+	10, // 6: sluice.inner.v1.SnapshotRecord.snapshot:type_name -> sluice.v1.Snapshot
+	4,  // 7: sluice.inner.v1.SnapshotRecord.image:type_name -> sluice.inner.v1.Image
+	5,  // 8: sluice.inner.v1.Image.listing:type_name -> sluice.inner.v1.ImagePart
+	5,  // 9: sluice.inner.v1.Image.layers:type_name -> sluice.inner.v1.ImagePart
+	7,  // 10: sluice.inner.v1.SessionState.stdout:type_name -> sluice.inner.v1.StreamPlace
+	7,  // 11: sluice.inner.v1.SessionState.stderr:type_name -> sluice.inner.v1.StreamPlace
+	11, // 12: sluice.inner.v1.StreamPlace.known:type_name -> sluice.inner.v1.ScanPlace
+	11, // 13: sluice.inner.v1.StreamPlace.scanned:type_name -> sluice.inner.v1.ScanPlace
+	14, // [14:14] is the sub-list for method output_type
+	14, // [14:14] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_sluice_inner_v1_session_proto_init() }
@@ -641,7 +802,7 @@ func file_sluice_inner_v1_session_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sluice_inner_v1_session_proto_rawDesc), len(file_sluice_inner_v1_session_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
