@@ -1,7 +1,8 @@
 // Package backup copies every stream of a running deployment into one file, and restores that file where there are
 // no streams yet.
 //
-// The file is a zip of NATS's own snapshots, which keep each message's place and time.
+// The file is a zip of NATS's own snapshots, which keep each message's place and time. It may be encrypted
+// as a whole, in age's format.
 package backup
 
 import (

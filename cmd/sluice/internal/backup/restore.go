@@ -2,12 +2,14 @@ package backup
 
 import (
 	"archive/zip"
+	"bufio"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -23,19 +25,21 @@ import (
 // An Archive is a backup whose checksums are all right.
 type Archive struct {
 	Manifest
-	files *zip.ReadCloser
+	file  *os.File
+	files *zip.Reader
 }
 
 // Open reads a backup through, so that a damaged one is refused before anything is restored.
-func Open(path string) (*Archive, error) {
-	files, err := zip.OpenReader(path)
-	if errors.Is(err, zip.ErrFormat) {
-		return nil, fmt.Errorf("%s is not a backup, or was cut short", path)
-	}
+func Open(path string, keys Keys) (*Archive, error) {
+	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
-	a := &Archive{files: files}
+	a := &Archive{file: file}
+	if a.files, err = openZip(file, keys); err != nil {
+		a.Close()
+		return nil, err
+	}
 	err = a.read(manifestName, func(r io.Reader) error { return json.NewDecoder(io.LimitReader(r, 16<<20)).Decode(&a.Manifest) })
 	switch {
 	case err != nil:
@@ -56,13 +60,32 @@ func Open(path string) (*Archive, error) {
 	return a, nil
 }
 
+func openZip(file *os.File, keys Keys) (*zip.Reader, error) {
+	info, err := file.Stat()
+	if err != nil {
+		return nil, err
+	}
+	content, size, err := keys.decrypt(file.Name(), file, info.Size())
+	if err != nil {
+		return nil, err
+	}
+	files, err := zip.NewReader(content, size)
+	if errors.Is(err, zip.ErrFormat) {
+		return nil, fmt.Errorf("%s is not a backup, or was cut short", file.Name())
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s cannot be restored: %w", file.Name(), err)
+	}
+	return files, nil
+}
+
 // Close closes the file.
-func (a *Archive) Close() { _ = a.files.Close() }
+func (a *Archive) Close() { _ = a.file.Close() }
 
 func (a *Archive) read(name string, use func(io.Reader) error) error {
 	file, err := a.files.Open(name)
 	if err == nil {
-		err = errors.Join(use(file), file.Close())
+		err = errors.Join(use(bufio.NewReaderSize(file, store.ChunkSize)), file.Close())
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", name, err)

@@ -33,15 +33,25 @@ func backupCommand() *cobra.Command {
 	var s connection
 	cmd := &cobra.Command{
 		Use: "backup FILE", Short: "Copy every stream of a running server or cluster into a file", Args: cobra.ExactArgs(1),
-		Long: `Copy every stream into a new file while the stages run. The file is not encrypted,
-and holds every tenant's code and output. It holds no password, and not the audit key.`,
-		Example: "  sluice backup monday.zip",
+		Long: `Copy every stream into a new file while the stages run. The file holds every tenant's code
+and output, so encrypt it: to public keys of age, or with a passphrase. It holds no password,
+and not the audit key.`,
+		Example: "  sluice backup monday.zip.age --recipients-file backup.pub\n  sluice backup monday.zip",
 	}
+	var lock backup.Lock
+	cmd.Flags().StringArrayVar(&lock.Recipients, "recipient", nil, "encrypt to this public `KEY` of age (repeatable)")
+	cmd.Flags().StringArrayVar(&lock.RecipientFiles, "recipients-file", nil, "encrypt to the public keys in `FILE` (repeatable)")
+	cmd.Flags().StringVar(&lock.PassphraseFile, "passphrase-file", "", "encrypt with the passphrase in `FILE`")
+	cmd.MarkFlagsMutuallyExclusive("passphrase-file", "recipient")
+	cmd.MarkFlagsMutuallyExclusive("passphrase-file", "recipients-file")
 	s.addOperatorFlags(cmd.Flags())
 	out := newPrinter(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if _, err := os.Lstat(args[0]); err == nil {
 			return fmt.Errorf("%s exists, and a backup replaces nothing", args[0])
+		}
+		if cmd.Flags().Changed("passphrase-file") && lock.PassphraseFile == "" { // A script's variable may be unset.
+			return errors.New("--passphrase-file is empty, so the backup would not be encrypted")
 		}
 		remote := s.remote()
 		remote.URL = cmp.Or(remote.URL, defaultListen)
@@ -58,8 +68,12 @@ and holds every tenant's code and output. It holds no password, and not the audi
 			return fmt.Errorf("cannot write in %s: %w", filepath.Dir(args[0]), cmp.Or(errors.Unwrap(err), err))
 		}
 		defer os.Remove(file.Name())
-		manifest, err := backup.Write(ctx, conn, file)
-		if err := errors.Join(cmp.Or(context.Cause(ctx), err), file.Sync(), file.Close()); err != nil {
+		content, err := lock.Encrypt(file)
+		if err != nil {
+			return errors.Join(err, file.Close())
+		}
+		manifest, err := backup.Write(ctx, conn, content)
+		if err := errors.Join(cmp.Or(context.Cause(ctx), err), content.Close(), file.Sync(), file.Close()); err != nil {
 			return err
 		}
 		if err := os.Rename(file.Name(), args[0]); err != nil {
@@ -77,18 +91,21 @@ func restoreCommand() *cobra.Command {
 		Use: "restore FILE", Short: "Restore a backup into a new data folder, or a new cluster", Args: cobra.ExactArgs(1),
 		Long: `Restore a backup where there are no streams yet: into --data, or with --server onto NATS
 servers on which no stage has run. Executions that had not ended become "interrupted".`,
-		Example: "  sluice restore monday.zip --data restored\n" +
+		Example: "  sluice restore monday.zip.age --identity backup.key --data restored\n" +
 			"  sluice restore monday.zip --server tls://nats-0:4222 --ca cluster/ca.crt --credentials cluster/credentials",
 	}
 	s.addFlags(cmd.Flags())
 	cmd.Flags().StringVar(&s.DataDir, "data", "", "restore into the data folder `DIR`")
 	cmd.Flags().IntVar(&layout.Replicas, "replicas", 0, "copies of each stream (default 3 on a cluster)")
+	var keys backup.Keys
+	cmd.Flags().StringArrayVar(&keys.IdentityFiles, "identity", nil, "decrypt with the private key of age in `FILE` (repeatable)")
+	cmd.Flags().StringVar(&keys.PassphraseFile, "passphrase-file", "", "decrypt with the passphrase in `FILE`")
 	check := cmd.Flags().Bool("check", false, "only check that the file is whole")
 	cmd.MarkFlagsOneRequired("server", "data", "check")
 	cmd.MarkFlagsMutuallyExclusive("server", "data", "check")
 	out := newPrinter(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		archive, err := backup.Open(args[0])
+		archive, err := backup.Open(args[0], keys)
 		if err != nil {
 			return err
 		}
