@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"net/netip"
 	"net/url"
 	"slices"
 	"strings"
@@ -139,7 +140,12 @@ func (s *Server) serveHTTP() error {
 
 // callerRoutes adds the API and the console, and returns a function that closes their connections to NATS.
 func (s *Server) callerRoutes(routes *http.ServeMux) (disconnect func()) {
-	auth := &httpauth.Authenticator{Connect: s.Remote.ConnectAs, Loopback: s.web.addr.(*net.TCPAddr).IP.IsLoopback(), Log: s.Log}
+	auth := &httpauth.Authenticator{
+		Connect: s.Remote.ConnectAs, Loopback: s.web.addr.(*net.TCPAddr).IP.IsLoopback(), Log: s.Log,
+	}
+	for _, proxy := range s.Config.HTTP.TrustedProxies {
+		auth.TrustedProxies = append(auth.TrustedProxies, netip.Prefix(proxy))
+	}
 	if s.embedded != nil {
 		auth.Connect = s.embedded.ConnectAs
 	}

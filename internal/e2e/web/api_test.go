@@ -37,7 +37,7 @@ func TestAPI(t *testing.T) {
 		"sessions":         sessionsWork,
 		"Connect":          connectWorks,
 		"bad input":        badInput,
-		"guessing":         guessingIsSlow,
+		"guessing":         guessingLocksNobodyOut,
 		"a joined process": joinedLendsNothing,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, s) })
@@ -215,21 +215,14 @@ func badInput(t *testing.T, s *servertest.Server) {
 	}
 }
 
-func guessingIsSlow(t *testing.T, s *servertest.Server) {
+func guessingLocksNobodyOut(t *testing.T, s *servertest.Server) {
 	right, wrong := as(s, "guessed"), as(s, "guessed")
 	right.want(t, "POST /v1/list", "{}", http.StatusOK)
 	wrong.password = "guess"
-	status := func(c caller) int {
-		response := c.open(t, http.MethodPost, "/v1/list", strings.NewReader("{}"))
-		defer response.Body.Close()
-		return response.StatusCode
+	for range 10 {
+		wrong.want(t, "POST /v1/list", "{}", http.StatusUnauthorized)
 	}
-	// The count starts again each minute, which may fall between any two of these.
-	for tries := 0; status(wrong) != http.StatusTooManyRequests || status(right) != http.StatusTooManyRequests; tries++ {
-		if tries == 40 {
-			t.Fatal("the guessing went on unhindered")
-		}
-	}
+	right.want(t, "POST /v1/list", "{}", http.StatusOK)
 	as(s, "notebook").want(t, "POST /v1/list", "{}", http.StatusOK)
 }
 

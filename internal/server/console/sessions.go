@@ -146,7 +146,10 @@ func (c *Console) signIn(r *http.Request) (any, error) {
 	case given.Name == "":
 		err = httpauth.Errorf(connect.CodeUnauthenticated, "give an operator's name and password")
 	default:
-		s.conn, err = c.auth.Open(r, given.Name, given.Password)
+		var attempt *httpauth.Attempt
+		if attempt, err = c.auth.Admit(r, given.Name); err == nil {
+			s.conn, err = attempt.Open(given.Password)
+		}
 	}
 	if err != nil {
 		return nil, err

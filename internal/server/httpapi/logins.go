@@ -56,21 +56,25 @@ func (a *API) enter(r *http.Request) (_ *login, leave func(), err error) {
 	if err := request.CheckName(tenantHeader, tenant); err != nil {
 		return nil, nil, connect.NewError(connect.CodeInvalidArgument, err)
 	}
-	if err := a.auth.Admit(r, name); err != nil {
+	attempt, err := a.auth.Admit(r, name)
+	if err != nil {
 		return nil, nil, err
 	}
 	key := sha256.Sum256(fmt.Appendf(nil, "%q %q %q", name, password, tenant))
 	l, isNew := a.take(key)
 	if isNew {
-		l.err = l.open(a.auth, r, name, password, tenant)
+		l.err = l.open(attempt, password, tenant)
 		close(l.ready)
 	}
 	<-l.ready
+	if l.err == nil {
+		attempt.Passed()
+	}
 	return l, func() { a.release(key, l) }, l.err
 }
 
-func (l *login) open(auth *httpauth.Authenticator, r *http.Request, name, password, tenant string) error {
-	conn, err := auth.Open(r, name, password)
+func (l *login) open(attempt *httpauth.Attempt, password, tenant string) error {
+	conn, err := attempt.Open(password)
 	if err != nil {
 		return err
 	}

@@ -2,26 +2,17 @@ package httpauth
 
 import (
 	"errors"
-	"hash/maphash"
 	"log/slog"
-	"net"
 	"net/http"
+	"net/netip"
 	"net/url"
 	"slices"
 	"strings"
-	"sync"
-	"time"
 
 	"connectrpc.com/connect"
 	"github.com/nats-io/nats.go"
 
 	"github.com/sluice-run/sluice/internal/nats/broker"
-)
-
-// These bound how often one address may get one name's password wrong within a window of time.
-const (
-	maxFailures   = 10
-	failureWindow = time.Minute
 )
 
 // maxLogin keeps a login within the line that NATS reads it from.
@@ -34,19 +25,12 @@ type Authenticator struct {
 	Connect func(name, password string, options ...nats.Option) (*nats.Conn, error)
 	// Loopback says that only this machine can reach the listener.
 	Loopback bool
-	Log      *slog.Logger
+	// TrustedProxies are the peers whose X-Forwarded-For header is believed.
+	TrustedProxies []netip.Prefix
+	Log            *slog.Logger
 
-	mu sync.Mutex
-	// failures is indexed by a hash, so that no number of names can make it grow or forget.
-	failures [1 << 14]failures
+	throttle throttle
 }
-
-type failures struct {
-	count int
-	since time.Time
-}
-
-var seed = maphash.MakeSeed()
 
 // proxyHeaders are those that proxies are commonly set up to add.
 var proxyHeaders = []string{"Forwarded", "Via", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto", "X-Real-Ip"}
@@ -58,61 +42,76 @@ func (a *Authenticator) Local(r *http.Request) bool {
 	return a.Loopback && !proxied && broker.IsLoopback(strings.ToLower((&url.URL{Host: r.Host}).Hostname()))
 }
 
-// Admit applies the limit on wrong passwords. Call it before using a cached connection too, or the cache would let
-// an attacker test guesses without limit.
-func (a *Authenticator) Admit(r *http.Request, name string) error {
-	if name != "" {
-		return a.count(r, name, 0)
-	}
-	if !a.Local(r) {
-		return Errorf(connect.CodeUnauthenticated,
-			"give a name and password: only a request to 127.0.0.1 or localhost, on a loopback listener, may have none")
-	}
-	return nil
+// An Attempt is one request's try of a name.
+type Attempt struct {
+	auth    *Authenticator
+	request *http.Request
+	name    string
+	client  netip.Addr
+	// charged says that the try counts as a wrong password. It does so until it has succeeded, so that parallel
+	// tries cannot pass the limit.
+	charged bool
 }
 
-// count changes the number of failures, unless that is at its limit.
-func (a *Authenticator) count(r *http.Request, name string, change int) error {
-	peer, _, _ := net.SplitHostPort(r.RemoteAddr)
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	f := &a.failures[maphash.String(seed, peer+" "+name)%uint64(len(a.failures))]
-	if time.Since(f.since) > failureWindow {
-		*f = failures{since: time.Now()}
+// Admit waits out the delay that wrong passwords have earned. Call it before using a cached connection too, or the
+// cache would let an attacker test guesses without limit.
+func (a *Authenticator) Admit(r *http.Request, name string) (*Attempt, error) {
+	attempt := &Attempt{auth: a, request: r, name: name, client: a.clientOf(r)}
+	switch {
+	case name == "" && !a.Local(r):
+		return nil, Errorf(connect.CodeUnauthenticated,
+			"give a name and password: only a request to 127.0.0.1 or localhost, on a loopback listener, may have none")
+	case len(name) > maxLogin:
+		return nil, errLongLogin
+	case a.throttle.change(attempt.key(), 0) > 0:
+		return attempt, attempt.charge()
 	}
-	if change >= 0 && f.count >= maxFailures && name != "" {
-		return Errorf(connect.CodeResourceExhausted, "too many wrong passwords: try again in a minute")
+	return attempt, nil
+}
+
+var errLongLogin = Errorf(connect.CodeUnauthenticated, "a name and password are at most %d bytes together", maxLogin)
+
+func (t *Attempt) key() throttleKey { return throttleKey{networkOf(t.client), t.name} }
+
+func (t *Attempt) charge() error {
+	if t.charged || t.name == "" {
+		return nil
 	}
-	f.count = max(f.count+change, 0)
-	return nil
+	t.charged = true
+	return t.auth.throttle.charge(t.request.Context(), t.key())
+}
+
+// Passed says that the password was not wrong. [Attempt.Open] calls it itself.
+func (t *Attempt) Passed() {
+	if t.charged {
+		t.charged = false
+		t.auth.throttle.change(t.key(), -1)
+	}
 }
 
 // Open returns a new connection, which is the caller's to close.
-func (a *Authenticator) Open(r *http.Request, name, password string) (*nats.Conn, error) {
-	if len(name)+len(password) > maxLogin {
-		return nil, Errorf(connect.CodeUnauthenticated, "a name and password are at most %d bytes together", maxLogin)
+func (t *Attempt) Open(password string) (*nats.Conn, error) {
+	if len(t.name)+len(password) > maxLogin {
+		return nil, errLongLogin
 	}
-	if err := a.Admit(r, name); err != nil {
+	if err := t.charge(); err != nil {
 		return nil, err
 	}
-	// An attempt counts as a failure until it has succeeded, so that parallel attempts cannot pass the limit.
-	if err := a.count(r, name, 1); err != nil {
-		return nil, err
-	}
-	conn, err := a.Connect(name, password, nats.Name("sluice http"), nats.Timeout(stallTimeout), nats.ReconnectBufSize(-1),
-		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
+	// If the login fails, the connection's name tells the audit log where it came from.
+	conn, err := t.auth.Connect(t.name, password, nats.Name("sluice http from "+t.client.String()), nats.Timeout(stallTimeout),
+		nats.ReconnectBufSize(-1), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
 	switch refused := errors.Is(err, nats.ErrAuthorization); {
-	case refused && name == "":
+	case refused && t.name == "":
 		return nil, Errorf(connect.CodeUnauthenticated, "this server has users: give a name and password, as with curl -u NAME")
 	case refused:
 		return nil, Errorf(connect.CodeUnauthenticated, "the name or password is wrong")
 	}
-	_ = a.count(r, name, -1)
+	t.Passed()
 	switch {
 	case errors.Is(err, broker.ErrUnchecked):
 		return nil, Errorf(connect.CodeUnauthenticated, "%w", err)
 	case err != nil:
-		a.Log.Warn("cannot connect to NATS for an HTTP caller", "error", err)
+		t.auth.Log.Warn("cannot connect to NATS for an HTTP caller", "error", err)
 		return nil, Errorf(connect.CodeUnavailable, "Sluice cannot reach NATS: try again")
 	}
 	return conn, nil
