@@ -7,9 +7,7 @@ import (
 	"io"
 	"os"
 	"reflect"
-	"strconv"
 	"strings"
-	"time"
 
 	"go.yaml.in/yaml/v3"
 
@@ -97,33 +95,6 @@ func fieldsOf(t reflect.Type) (names []string, types map[string]reflect.Type) {
 		}
 	}
 	return names, types
-}
-
-// A Duration is written as "90s", "12h" or "30d".
-type Duration time.Duration
-
-// ParseDuration reads a positive duration, which may be in days.
-func ParseDuration(text string) (time.Duration, error) {
-	span, err := time.ParseDuration(text)
-	if days, ok := strings.CutSuffix(text, "d"); ok {
-		var count uint64
-		count, err = strconv.ParseUint(days, 10, 16)
-		span = time.Duration(count) * time.Duration(day)
-	}
-	if err != nil || span <= 0 {
-		return 0, fmt.Errorf(`%s is not a duration such as "90s", "12h" or "30d"`, suggest.Quote(text))
-	}
-	return span, nil
-}
-
-// UnmarshalYAML implements [yaml.Unmarshaler].
-func (d *Duration) UnmarshalYAML(node *yaml.Node) error {
-	span, err := ParseDuration(node.Value)
-	if err != nil {
-		return fmt.Errorf("line %d: %w", node.Line, err)
-	}
-	*d = Duration(span)
-	return nil
 }
 
 // Password reads a login's password, which may be a bcrypt hash.
