@@ -1,12 +1,14 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
 	"net/http"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/sluice-run/sluice/internal/server/httpauth"
 	"github.com/sluice-run/sluice/internal/store"
@@ -16,7 +18,9 @@ import (
 // A monitor knows the health and the metrics of a process.
 type monitor struct {
 	*telemetry.Recorder
-	stores   []*store.Store
+	stores []*store.Store
+	// writers are the stores that know how full the disk is: those of admission and dispatch.
+	writers  []*store.Store
 	token    string
 	draining atomic.Bool
 }
@@ -39,7 +43,7 @@ func (s *Server) startMonitor(ctx context.Context) (err error) {
 }
 
 // unready says why the process should be sent no work, and is empty if it should.
-func (m *monitor) unready() string {
+func (m *monitor) unready(ctx context.Context) string {
 	switch {
 	case m.draining.Load():
 		return "draining"
@@ -48,23 +52,56 @@ func (m *monitor) unready() string {
 	case slices.ContainsFunc(m.stores, func(st *store.Store) bool { return st.Registry.InTouch() == 0 }):
 		return "JetStream does not answer"
 	}
+	return m.storageTrouble(ctx)
+}
+
+// storageTrouble says why new work cannot be stored, and is empty if it can.
+func (m *monitor) storageTrouble(ctx context.Context) string {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	for _, st := range m.writers {
+		switch report := st.Space.Report(ctx); {
+		case report.Failure != "":
+			return "writes fail: " + report.Failure
+		case report.Full():
+			return "the store is full, so new work is refused"
+		}
+	}
+	return ""
+}
+
+// unhealthy says why the process does not work, and is empty if it does. Trouble with another process's storage does
+// not count, since a restart of this one would not mend it.
+func (s *Server) unhealthy() string {
+	m := s.monitor
+	// A connection is closed only when it has given up, and then only a restart helps.
+	if !m.draining.Load() && slices.ContainsFunc(m.stores, func(st *store.Store) bool { return st.Conn.IsClosed() }) {
+		return "the connection to NATS is closed"
+	}
+	if s.embedded == nil {
+		return ""
+	}
+	if failure := s.embedded.WriteFailure(); failure != "" {
+		return "writes fail: " + failure
+	}
 	return ""
 }
 
 // monitorRoutes adds the probes and the metrics.
 func (s *Server) monitorRoutes(routes *http.ServeMux) {
 	m := s.monitor
-	m.WatchProcess(func() bool { return m.unready() == "" }, m.stores)
-	routes.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
-		// A connection is closed only when it has given up, and then only a restart helps.
-		if !m.draining.Load() && slices.ContainsFunc(m.stores, func(st *store.Store) bool { return st.Conn.IsClosed() }) {
-			http.Error(w, "the connection to NATS is closed", http.StatusServiceUnavailable)
-			return
+	m.WatchProcess(func() bool { return m.unready(context.Background()) == "" }, m.stores)
+	routes.HandleFunc("GET /healthz", func(w http.ResponseWriter, r *http.Request) {
+		if why := s.unhealthy(); why != "" {
+			http.Error(w, why, http.StatusServiceUnavailable)
+		} else if trouble := m.storageTrouble(r.Context()); trouble != "" {
+			fmt.Fprintln(w, "running, but", trouble)
+		} else {
+			fmt.Fprintln(w, "ok")
 		}
-		fmt.Fprintln(w, "ok")
 	})
-	routes.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		if why := m.unready(); why != "" {
+	routes.HandleFunc("GET /readyz", func(w http.ResponseWriter, r *http.Request) {
+		if why := cmp.Or(s.unhealthy(), m.unready(r.Context())); why != "" {
 			http.Error(w, why, http.StatusServiceUnavailable)
 			return
 		}

@@ -93,6 +93,9 @@ func Start(ctx context.Context, options Options) (_ *Server, err error) {
 		if stores[stage], err = s.open(ctx, stage); err != nil {
 			return nil, err
 		}
+		if stage == broker.Admission || stage == broker.Dispatch {
+			s.monitor.writers = append(s.monitor.writers, stores[stage])
+		}
 		if s.policies == nil {
 			if err := s.share(stores[stage]); err != nil {
 				return nil, err
@@ -130,7 +133,9 @@ func Start(ctx context.Context, options Options) (_ *Server, err error) {
 
 // Close stops taking requests, lets the work in progress finish, and stops.
 func (s *Server) Close() {
-	s.monitor.draining.Store(true)
+	if !s.monitor.draining.Swap(true) {
+		s.drainStores()
+	}
 	s.stopIntake()
 	s.stopIntake = func() {}
 	for _, undo := range slices.Backward(s.undo) {
@@ -172,7 +177,8 @@ func (s *Server) startBroker(ctx context.Context) (err error) {
 	if s.Remote.URL != "" {
 		return nil
 	}
-	if s.embedded, err = broker.Start(broker.Options{Config: s.Config, Listen: s.Listen, DataDir: s.DataDir, Log: s.Log}); err != nil {
+	s.embedded, err = broker.Start(broker.Options{Config: s.Config, Listen: s.Listen, DataDir: s.DataDir, Log: s.Log, Done: ctx.Done()})
+	if err != nil {
 		return err
 	}
 	s.onClose(s.embedded.Close)

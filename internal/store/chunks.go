@@ -22,6 +22,9 @@ const ChunkSize = 512 << 10
 type Chunks struct {
 	*Stream
 	prefix string
+	// room, if set, is asked by [Chunks.Write] whether the tenant that a space is named after may store more.
+	room    *Space
+	purpose Purpose
 }
 
 // A Seal describes a complete object.
@@ -107,10 +110,20 @@ func (c *Chunks) seal(ctx context.Context, space, name string, seal Seal) error 
 	return c.writeOnce(ctx, c.subject(space, name, "seal"), data)
 }
 
-// Write stores and seals all of content.
+// Write stores and seals all of content. If a tenant has no room for it, the error is that of [Space.Await].
 func (c *Chunks) Write(ctx context.Context, space, name string, content io.Reader) (Seal, error) {
+	if sized, ok := content.(interface{ Size() int64 }); ok && c.room != nil { // So that no part is left behind.
+		if err := c.room.await(ctx, space, c.purpose, sized.Size(), 0); err != nil {
+			return Seal{}, err
+		}
+	}
 	hash := sha256.New()
 	size, err := Split(io.TeeReader(content, hash), func(offset int64, data []byte, _ bool) error {
+		if c.room != nil {
+			if err := c.room.Await(ctx, space, c.purpose, int64(len(data))); err != nil {
+				return err
+			}
+		}
 		return c.Put(ctx, space, name, offset, data)
 	})
 	if err != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -23,19 +24,32 @@ func Clustered(conn *nats.Conn) bool { return conn.ConnectedClusterName() != "" 
 // JetStream returns JetStream as the store uses it: a read or write whose reply is lost
 // is sent again. On a cluster they also wait out an election, so that callers see what
 // one server would show them.
-func JetStream(conn *nats.Conn) (jetstream.JetStream, error) {
+func JetStream(conn *nats.Conn) (jetstream.JetStream, error) { return newRetrying(conn) }
+
+func newRetrying(conn *nats.Conn) (retryingJetStream, error) {
 	if !conn.IsConnected() { // Whether it is a cluster cannot be told.
-		return nil, nats.ErrDisconnected
+		return retryingJetStream{}, nats.ErrDisconnected
 	}
 	js, err := jetstream.New(conn)
 	if err != nil {
-		return nil, err
+		return retryingJetStream{}, err
 	}
+	r := retryingJetStream{JetStream: js, writes: new(writeWatch), established: new(atomic.Bool)}
 	if Clustered(conn) {
-		return retryingJetStream{js, func(err error) bool { return Unavailable(err) || undecided(err) }}, nil
+		r.transient = func(err error) bool { return Unavailable(err) || undecided(err) }
+		return r, nil
 	}
 	// While a single server is down, nothing can take its place, so callers are told at once.
-	return retryingJetStream{js, func(err error) bool { return errors.Is(err, context.DeadlineExceeded) && conn.IsConnected() }}, nil
+	r.transient = func(err error) bool {
+		return conn.IsConnected() && (errors.Is(err, context.DeadlineExceeded) || r.established.Load() && reopening(err))
+	}
+	return r, nil
+}
+
+// reopening reports whether an error is one that a stream gives while the embedded server opens it again.
+func reopening(err error) bool {
+	return errors.Is(err, jetstream.ErrNoStreamResponse) || errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount) ||
+		errors.Is(err, jetstream.ErrStreamNotFound) || errors.Is(err, jetstream.ErrBucketNotFound)
 }
 
 // Unavailable reports whether an error says only that no leader could be reached.
@@ -87,6 +101,9 @@ func retry[T any](ctx context.Context, transient func(error) bool, try func(cont
 type retryingJetStream struct {
 	jetstream.JetStream
 	transient func(error) bool
+	writes    *writeWatch
+	// established is set once the streams are known to exist, so that one that is missing will be back.
+	established *atomic.Bool
 }
 
 func (r retryingJetStream) Publish(
@@ -96,9 +113,9 @@ func (r retryingJetStream) Publish(
 }
 
 func (r retryingJetStream) PublishMsg(ctx context.Context, msg *nats.Msg, options ...jetstream.PublishOpt) (*jetstream.PubAck, error) {
-	return retry(ctx, r.transient, func(ctx context.Context) (*jetstream.PubAck, error) {
+	return retry(ctx, r.transient, watched(ctx, r.writes, msg.Subject, func(ctx context.Context) (*jetstream.PubAck, error) {
 		return r.JetStream.PublishMsg(ctx, msg, options...)
-	})
+	}))
 }
 
 func (r retryingJetStream) Stream(ctx context.Context, name string) (jetstream.Stream, error) {

@@ -47,7 +47,7 @@ func (s *Store) openSessions() {
 	bucket := &sessionBucket{Stream: s.Stream("KV_" + SessionBucket)}
 	s.Sessions = Table[*innerv1.SessionRecord]{bucket, "session."}
 	s.Snapshots = Table[*innerv1.SnapshotRecord]{bucket, "snapshot."}
-	s.Images = &Chunks{s.Stream(ImageStream), ImagePrefix}
+	s.Images = &Chunks{Stream: s.Stream(ImageStream), prefix: ImagePrefix, room: s.Space, purpose: ForPause}
 }
 
 func (b *sessionBucket) follow(ctx context.Context) (_ *mirror, err error) {

@@ -49,21 +49,24 @@ type Store struct {
 	Snapshots Table[*innerv1.SnapshotRecord]
 	// Images holds saved sandboxes, each tenant's in a space of its own.
 	Images *Chunks
+	// Space says whether a tenant may store more.
+	Space  *Space
+	Losses Losses
 }
 
 // Open opens what [Create] has made. Close the result before the connection.
 func Open(ctx context.Context, conn *nats.Conn) (*Store, error) {
-	js, err := JetStream(conn)
+	js, err := newRetrying(conn)
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{Conn: conn, JS: js}
+	s := &Store{Conn: conn, JS: js, Space: newSpace(conn, js.writes)}
 	if s.Journal, err = pipeline.OpenJournal(ctx, js); err != nil {
 		return nil, err
 	}
 	s.Events = &Events{lazy(js, EventStream)}
-	s.Objects = &Chunks{lazy(js, ObjectStream), "sluice.object"}
-	s.Blobs = &Chunks{lazy(js, BlobStream), "sluice.blob"}
+	s.Objects = &Chunks{Stream: lazy(js, ObjectStream), prefix: "sluice.object", room: s.Space, purpose: ForWork}
+	s.Blobs = &Chunks{Stream: lazy(js, BlobStream), prefix: "sluice.blob"}
 	s.openSessions()
 	registry, err := openMirror(ctx, js, RegistryBucket)
 	if err != nil {
@@ -76,6 +79,7 @@ func Open(ctx context.Context, conn *nats.Conn) (*Store, error) {
 		return nil, err
 	}
 	s.Workers = &Workers{mirror: workers}
+	js.established.Store(true)
 	return s, nil
 }
 

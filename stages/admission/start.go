@@ -40,14 +40,19 @@ type Service struct {
 	// Stage handles the admission queue. The caller runs it with [pipeline.Run].
 	Stage pipeline.Stage
 
-	intake      *intake.Server
-	stopJanitor context.CancelFunc
-	janitor     sync.WaitGroup
+	intake        *intake.Server
+	stopJanitor   context.CancelFunc
+	janitor       sync.WaitGroup
+	stopMeasuring func()
 }
 
 // Start returns once clients' requests are being accepted. The context bounds the start only.
 func Start(ctx context.Context, o Options) (*Service, error) {
 	stage, err := New(ctx, o.Config)
+	if err != nil {
+		return nil, err
+	}
+	stopMeasuring, err := o.Store.MeasureSpace()
 	if err != nil {
 		return nil, err
 	}
@@ -57,10 +62,11 @@ func Start(ctx context.Context, o Options) (*Service, error) {
 		Observer: o.Observer, Log: o.Log,
 	})
 	if err != nil {
+		stopMeasuring()
 		return nil, err
 	}
 	running, stop := context.WithCancel(context.Background())
-	s := &Service{Stage: stage, intake: clients, stopJanitor: stop}
+	s := &Service{Stage: stage, intake: clients, stopJanitor: stop, stopMeasuring: stopMeasuring}
 	if !o.OneShot {
 		j := &janitor.Janitor{
 			Store: o.Store, Ledger: o.Ledger, WorkerWait: o.WorkerWait, Name: o.Name, Log: o.Log,
@@ -79,4 +85,5 @@ func (s *Service) Close() {
 	s.intake.Close()
 	s.stopJanitor()
 	s.janitor.Wait()
+	s.stopMeasuring()
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/sluice-run/sluice/internal/refusal"
 	"github.com/sluice-run/sluice/internal/spool"
+	"github.com/sluice-run/sluice/internal/store"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 	"github.com/sluice-run/sluice/sandboxes"
 	"github.com/sluice-run/sluice/stages/dispatch/egress"
@@ -123,6 +124,10 @@ func (r *run) release(ctx context.Context, destination string, artifact *sluicev
 	if file.Size() > inline {
 		object := destination + "-" + rand.Text()
 		seal, err := r.Store.Objects.Write(ctx, r.x.Tenant, object, file.Reader())
+		if refused := store.NoRoom(err); refused != nil {
+			withhold(artifact, refused.Message)
+			return nil
+		}
 		artifact.Sha256, artifact.Content = seal.SHA256, &sluicev1.Artifact_Object{Object: object}
 		return err
 	}

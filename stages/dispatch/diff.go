@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-run/sluice/internal/scan"
 	"github.com/sluice-run/sluice/internal/scan/marker"
 	"github.com/sluice-run/sluice/internal/scan/unpack"
+	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/stages/dispatch/internal/patch"
 	"github.com/sluice-run/sluice/stages/dispatch/internal/release"
 	"github.com/sluice-run/sluice/stages/dispatch/internal/workspace"
@@ -69,6 +70,10 @@ func (r *run) diff(ctx context.Context) error {
 	}
 	repo.DiffObject = "diff-" + rand.Text()
 	_, err = r.Store.Objects.Write(ctx, r.x.Tenant, repo.DiffObject, released.Reader())
+	if refused := store.NoRoom(err); refused != nil {
+		repo.DiffObject, repo.DiffWithheld = "", refused.Message
+		return nil
+	}
 	return err
 }
 

@@ -74,7 +74,11 @@ func (s *Stage) Handle(ctx context.Context, x *pipeline.Execution) error {
 	case request == nil:
 		x.Finish("result", sluicev1.Status_STATUS_ERROR, failover.Erased(stage))
 		return nil
-	case x.Turn != nil:
+	}
+	if held, err := s.holdBack(ctx, x); held {
+		return err
+	}
+	if x.Turn != nil {
 		return s.place(ctx, x, request)
 	}
 	policy, err := s.config.Policies.Get(ctx, x.Result.PolicyRevision)

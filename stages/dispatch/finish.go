@@ -35,6 +35,9 @@ func (r *run) finish(ctx context.Context, cause error) error {
 	if status == sluicev1.Status_STATUS_INTERRUPTED && r.request.Retry && x.Attempt < maxAttempts {
 		return pipeline.Later(0) // The next delivery finds the claim, and starts again.
 	}
+	if status == sluicev1.Status_STATUS_INTERRUPTED {
+		r.Store.Losses.Add("execution", x.Tenant, x.ID())
+	}
 	x.Finish("result", status)
 	if reason != nil {
 		result.Reasons = append(result.Reasons, reason)
@@ -49,7 +52,11 @@ func (r *run) finish(ctx context.Context, cause error) error {
 	}
 	r.Price.Charge(result, time.Since(r.began), max(cpu, r.meter.take()))
 	results.Fit(result, func() bool { return int64(proto.Size(x.Entry)) < r.Store.Conn.MaxPayload()-store.Headroom })
-	return r.commit(ctx)
+	err := r.commit(ctx)
+	if err != nil && !errors.Is(err, pipeline.ErrConflict) {
+		r.Store.Losses.Add("execution", x.Tenant, x.ID())
+	}
+	return err
 }
 
 // commit stores the result here, because only this worker has it: a failed write

@@ -178,6 +178,9 @@ func (h *liveSession) end(state sluicev1.State, cause string) {
 	if h.life.Err() != nil {
 		return
 	}
+	if state == sluicev1.State_STATE_LOST && !h.manager.config.Ephemeral {
+		h.Store.Losses.Add("session", h.tenant, h.name)
+	}
 	ctx := context.WithoutCancel(h.life)
 	err := sessions.End(ctx, h.Store, h.tenant, h.name, h.generation, h.manager.config.ID, state, cause)
 	if err == nil {

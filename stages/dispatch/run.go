@@ -13,6 +13,7 @@ import (
 	innerv1 "github.com/sluice-run/sluice/internal/proto/sluice/inner/v1"
 	"github.com/sluice-run/sluice/internal/request"
 	"github.com/sluice-run/sluice/internal/scan/known"
+	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/pipeline"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 	"github.com/sluice-run/sluice/sandboxes"
@@ -81,7 +82,10 @@ func (r *run) execute(worker context.Context, key []byte) error {
 
 // work is all that happens in the sandbox.
 func (r *run) work(ctx, worker context.Context) error {
-	err := r.prepare(ctx)
+	err := r.Store.Space.Await(ctx, r.x.Tenant, store.ForWork, 0) // A turn of an open session has been in no queue.
+	if err == nil {
+		err = r.prepare(ctx)
+	}
 	r.x.Result.Timings.DispatchMs = pipeline.Milliseconds(time.Since(r.began))
 	if err == nil {
 		err = r.program(ctx, worker)
@@ -238,9 +242,10 @@ func (r *run) program(ctx, worker context.Context) error {
 		return nil
 	}
 	output := r.dlp.NewOutput(worker, result.Grant.OutputBytes, r.state())
+	stored := &storedOutput{ctx: ctx, run: r}
 	command := sandboxes.Command{
 		Args: slices.Concat(r.request.Command, r.request.Args), Env: r.gateway.Env(),
-		Stdout: output.Stdout(), Stderr: output.Stderr(), Timeout: result.Grant.Timeout.AsDuration(),
+		Stdout: stored.to(output.Stdout()), Stderr: stored.to(output.Stderr()), Timeout: result.Grant.Timeout.AsDuration(),
 	}
 	command.SkippedStdout, command.SkippedStderr = output.Skipped()
 	if r.request.Code != "" {

@@ -17,6 +17,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	sluice "github.com/sluice-run/sluice/clients/go"
+	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/internal/testutil/servertest"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 	"github.com/sluice-run/sluice/proto/wire"
@@ -145,6 +146,7 @@ func (l *load) send(client *sluice.Client, request *sluice.Request) error {
 		case time.Since(began) > patience:
 			return fmt.Errorf("no final result; the last answer was %v, %w", result, err)
 		case err != nil, status == sluicev1.Status_STATUS_ERROR && result.AcceptedAt == nil:
+		case result.AcceptedAt == nil && !accepted && ruleOf(result) == store.RuleFull:
 		case status == sluicev1.Status_STATUS_ACCEPTED:
 			accepted = true
 		case result.AcceptedAt == nil:

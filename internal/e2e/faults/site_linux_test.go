@@ -42,20 +42,7 @@ func newSite(t *testing.T, w *witness) *site {
 		node.Start()
 	}
 
-	// A copy of the agent tells this site's sandboxes from any others.
-	agent, err := os.ReadFile(testenv.Agent(t))
-	check(t, err)
-	check(t, os.WriteFile(s.path("agent"), agent, 0o755))
-	check(t, os.WriteFile(s.path("secret"), []byte(w.granted), 0o600))
-	check(t, os.WriteFile(s.path("sluice.yaml"), fmt.Appendf(nil, `
-nats: {replicas: 3}
-dispatch: {backends: [local], slots: 4, lease: %s, agent: %q, state_dir: %q, templates: %q}
-egress: {private_hosts: [%q]}
-secrets: [{name: GRANTED, tenants: [default], value_file: %q, variable: true}]
-`, lease, s.path("agent"), s.path("state"), s.path("templates"), w.host, s.path("secret")), 0o600))
-	settings := strings.NewReplacer(" hosts: []", fmt.Sprintf(" hosts: [%q]", w.host), "soft_limits: false", "soft_limits: true")
-	policy := servertest.Policy(t, map[string]string{"data.yaml": settings.Replace(string(policies.Default()["data.yaml"]))})
-
+	policy := s.configure(w, "nats: {replicas: 3}")
 	t.Cleanup(s.stop)
 	for i := range replicas {
 		for _, stage := range broker.Stages {
@@ -69,6 +56,24 @@ secrets: [{name: GRANTED, tenants: [default], value_file: %q, variable: true}]
 		}
 	}
 	return s
+}
+
+// configure writes the configuration, with more settings, and returns the folder of the policy.
+func (s *site) configure(w *witness, more string) (policy string) {
+	t := s.t
+	// A copy of the agent tells this site's sandboxes from any others.
+	agent, err := os.ReadFile(testenv.Agent(t))
+	check(t, err)
+	check(t, os.WriteFile(s.path("agent"), agent, 0o755))
+	check(t, os.WriteFile(s.path("secret"), []byte(w.granted), 0o600))
+	check(t, os.WriteFile(s.path("sluice.yaml"), fmt.Appendf(nil, `
+%s
+dispatch: {backends: [local], slots: 4, lease: %s, agent: %q, state_dir: %q, templates: %q}
+egress: {private_hosts: [%q]}
+secrets: [{name: GRANTED, tenants: [default], value_file: %q, variable: true}]
+`, more, lease, s.path("agent"), s.path("state"), s.path("templates"), w.host, s.path("secret")), 0o600))
+	settings := strings.NewReplacer(" hosts: []", fmt.Sprintf(" hosts: [%q]", w.host), "soft_limits: false", "soft_limits: true")
+	return servertest.Policy(t, map[string]string{"data.yaml": settings.Replace(string(policies.Default()["data.yaml"]))})
 }
 
 func (s *site) path(name string) string { return filepath.Join(s.dir, name) }
@@ -105,6 +110,8 @@ type process struct {
 	log    string
 	cmd    *exec.Cmd
 	exited chan struct{}
+	// status is the exit status of its last end.
+	status int
 }
 
 func (p *process) logged() []byte {
@@ -155,6 +162,7 @@ func (p *process) end(signal syscall.Signal) {
 	_ = p.cmd.Process.Signal(syscall.SIGCONT)
 	select {
 	case <-p.exited:
+		p.status = p.cmd.ProcessState.ExitCode()
 	case <-time.After(patience):
 		p.t.Errorf("the process of %s did not stop", filepath.Base(p.log))
 		_ = p.cmd.Process.Kill()

@@ -9,6 +9,7 @@ import (
 	"github.com/sluice-run/sluice/internal/config"
 	"github.com/sluice-run/sluice/internal/nats/rpc"
 	"github.com/sluice-run/sluice/internal/server/adminapi"
+	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/proto/wire"
 )
 
@@ -51,6 +52,7 @@ type export struct {
 	Accounts []string `json:"accounts"`
 	// ResponseThreshold outlasts any run. By default a reply is dropped after two minutes.
 	ResponseThreshold string `json:"response_threshold,omitempty"`
+	ResponseType      string `json:"response_type,omitempty"`
 }
 
 const (
@@ -73,6 +75,12 @@ func Accounts(logins []Login) (string, error) {
 // events by naming them as a reply subject.
 func layOut(logins []Login) accounts {
 	all := accounts{serviceAccount: {JetStream: true}, systemAccount: {}}
+	// Every node answers this with how much JetStream may store on it, and does.
+	const nodes = "$SYS.REQ.SERVER.PING.JSZ"
+	all[systemAccount].Exports = []export{{Service: nodes, Accounts: []string{serviceAccount}, ResponseType: "Stream", ResponseThreshold: "2s"}}
+	all[serviceAccount].Imports = []any{
+		map[string]any{"service": map[string]string{"account": systemAccount, "subject": nodes}, "to": store.NodesSubject},
+	}
 	for _, login := range logins {
 		switch own := serviceAccount; {
 		case login.Tenant != "":

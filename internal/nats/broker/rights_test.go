@@ -24,6 +24,7 @@ var subjectRights = []struct{ subject, send, hear string }{
 	{"sluice.seen.done.acme.x", "", "admission dispatch"},
 	{"sluice.note.policy", "admission", ""},
 	{"sluice.note.dead-letter", "admission analysis dispatch", ""},
+	{"sluice.note.call-start", "admission dispatch", ""},
 	{"sluice.note.call", "admission dispatch", ""},
 	{"sluice.note.credential", "admission dispatch", ""},
 	{"sluice.note.session", "admission dispatch", ""},
@@ -36,6 +37,9 @@ var subjectRights = []struct{ subject, send, hear string }{
 	{"sluice.blob.policy.x.0", "admission", ""},
 	{"sluice.image.acme.x.0", "dispatch", ""},
 	{"sluice.audit", "admission", ""},
+	{"sluice.space", "dispatch", "admission"},
+	{"sluice.disk", "admission", ""},
+	{"sluice.nodes", "admission", ""},
 
 	{"$KV.SLUICE_REGISTRY.policy.live", "admission", ""},
 	{"$KV.SLUICE_QUOTAS.x", "admission", ""},
@@ -47,6 +51,7 @@ var subjectRights = []struct{ subject, send, hear string }{
 	{"sluice.changed.SLUICE_WORKERS.x", "", everyStage},
 	{"sluice.changed.SLUICE_SESSIONS.x", "", "admission"},
 
+	{"sluice.turn.numbered", "admission", "admission"},
 	{"sluice.holder.beat.x", "dispatch", "admission"},
 	{"sluice.holder.turn.x", "admission", "dispatch"},
 	{"sluice.holder.end.x", "admission", "dispatch"},
@@ -63,7 +68,7 @@ var subjectRights = []struct{ subject, send, hear string }{
 	{"_INBOX_owner.x", "", ""},
 	{"_R_.x", "admission", ""},
 
-	{"$JS.API.INFO", "", ""},
+	{"$JS.API.INFO", "admission", ""},
 	{"$JS.API.STREAM.NAMES", "", ""},
 	{"$JS.API.STREAM.LIST", "", ""},
 	{"$JS.API.META.LEADER.STEPDOWN", "", ""},
@@ -115,10 +120,10 @@ var operationRights = map[string]string{
 var streamRights = map[string]struct{ info, read, follow, take string }{
 	"SLUICE_JOURNAL":     {everyStage, "admission analysis dispatch", "admission", "admission analysis dispatch"},
 	"SLUICE_AUDIT":       {"admission", "admission", "admission", ""},
-	"SLUICE_EVENTS":      {"admission dispatch dlp", "admission dispatch dlp", "", ""},
-	"SLUICE_OBJECTS":     {"admission analysis dispatch", "admission analysis dispatch", "", ""},
+	"SLUICE_EVENTS":      {"admission dispatch dlp", "admission dispatch dlp", "admission", ""},
+	"SLUICE_OBJECTS":     {"admission analysis dispatch", "admission analysis dispatch", "admission", ""},
 	"SLUICE_BLOBS":       {everyStage, everyStage, "", ""},
-	"SLUICE_IMAGES":      {"admission dispatch", "admission dispatch", "", ""},
+	"SLUICE_IMAGES":      {"admission dispatch", "admission dispatch", "admission", ""},
 	"KV_SLUICE_REGISTRY": {everyStage, everyStage, "", ""},
 	"KV_SLUICE_WORKERS":  {everyStage, everyStage, "", ""},
 	"KV_SLUICE_SESSIONS": {"admission dispatch", "admission dispatch", "", ""},

@@ -89,7 +89,9 @@ func permissionsOf(role string) *permissions {
 			"$KV." + store.SessionBucket + ".>", sessions.TurnSubject("*"), sessions.EndSubject("*"),
 			preview.ToWorker, inbox(Dispatch) + ".>", sessions.NumberedSubject,
 		})
-		for _, followed := range []string{pipeline.JournalStream, store.AuditStream} {
+		publish = append(publish, "$JS.API.INFO", store.DiskSubject, store.NodesSubject)
+		subscribe = append(subscribe, store.SpaceSubject)
+		for _, followed := range append([]string{store.AuditStream}, store.TenantStreams...) {
 			publish = append(publish, "$JS.API.CONSUMER.CREATE."+followed+".*",
 				"$JS.API.CONSUMER.DELETE."+followed+".*", "$JS.API.CONSUMER.MSG.NEXT."+followed+".*")
 		}
@@ -106,7 +108,7 @@ func permissionsOf(role string) *permissions {
 			writes(append(queues, pipeline.StepTurn, pipeline.StepRunning, pipeline.StepDone)...), []string{
 				pipeline.NoteSubject("dead-letter"), pipeline.NoteSubject("credential"),
 				pipeline.NoteSubject("call-start"), pipeline.NoteSubject("call"),
-				pipeline.ScanSubject, "sluice.object.>", "$KV." + store.WorkerBucket + ".>",
+				pipeline.ScanSubject, store.SpaceSubject, "sluice.object.>", "$KV." + store.WorkerBucket + ".>",
 				"$KV." + store.SessionBucket + ".>", store.ImagePrefix + ".>", sessions.BeatSubject("*"),
 				pipeline.NoteSubject(sessions.NoteSession), pipeline.NoteSubject(sessions.NoteSnapshot),
 				pipeline.NoteSubject(preview.NoteKind), preview.ToFront, preview.BaseSubject,

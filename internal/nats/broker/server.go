@@ -28,6 +28,10 @@ import (
 // error.
 const MaxPayload = 8 << 20
 
+// noStoreLimit takes the place of JetStream's own limit, which is fixed at start and stops every write alike.
+// [store.Space] keeps the disk from filling.
+const noStoreLimit = 1 << 60
+
 // Options says where the embedded server listens and keeps its data. With
 // neither, it serves its own process only and nothing is written.
 type Options struct {
@@ -35,6 +39,8 @@ type Options struct {
 	Listen  string
 	DataDir string
 	Log     *slog.Logger
+	// Done, if it closes, ends the wait for room on a disk that is full.
+	Done <-chan struct{}
 }
 
 // A Server is the embedded NATS server.
@@ -43,6 +49,8 @@ type Server struct {
 	passwords map[string]string
 	release   func()
 	stopped   sync.Once
+	// disk is nil if there is no data folder.
+	disk *diskGuard
 	// private says that it has no listener and no data folder.
 	private bool
 }
@@ -61,6 +69,11 @@ func Start(options Options) (_ *Server, err error) {
 			s.Close()
 		}
 	}()
+	if options.DataDir != "" {
+		if s.disk, err = newDiskGuard(options.DataDir, options.Done, options.Log); err != nil {
+			return nil, err
+		}
+	}
 	for _, role := range BuiltinRoles {
 		if s.passwords[role], err = localPassword(options.DataDir, role); err != nil {
 			return nil, err
@@ -73,7 +86,7 @@ func Start(options Options) (_ *Server, err error) {
 	if s.nats, err = server.NewServer(settings); err != nil {
 		return nil, err
 	}
-	log := &logger{log: options.Log.With("from", "nats"), fatal: make(chan error, 1)}
+	log := &logger{log: options.Log.With("from", "nats"), fatal: make(chan error, 1), disk: s.disk}
 	s.nats.SetLoggerV2(log, false, false, false)
 	s.nats.Start()
 	select {
@@ -83,6 +96,15 @@ func Start(options Options) (_ *Server, err error) {
 	}
 	if !s.nats.ReadyForConnections(time.Minute) {
 		return nil, errors.New("the embedded NATS server did not start")
+	}
+	if s.disk == nil {
+		return s, nil
+	}
+	if err := checkStreams(s.nats); err != nil { // A stream that is missing would be created anew.
+		return nil, fmt.Errorf("opening %s: %w", options.DataDir, err)
+	}
+	if err := s.disk.start(s); err != nil {
+		return nil, err
 	}
 	return s, nil
 }
@@ -105,6 +127,7 @@ func (s *Server) settings(options Options) (*server.Options, error) {
 	text, err := marshal(document)
 	settings := &server.Options{
 		NoSigs: true, JetStream: true, SyncAlways: true, DontListen: options.Listen == "", DisableJetStreamBanner: true,
+		JetStreamMaxStore: noStoreLimit,
 	}
 	if err == nil {
 		err = settings.ProcessConfigString(text)
@@ -163,15 +186,36 @@ func (s *Server) Connect(role string, options ...nats.Option) (*nats.Conn, error
 // InProcessConn implements [nats.InProcessConnProvider].
 func (s *Server) InProcessConn() (net.Conn, error) { return s.nats.InProcessConn() }
 
+// Drain says that the process is stopping, so that the last of the disk's reserve may go to what it has to save.
+func (s *Server) Drain() {
+	if s.disk != nil {
+		s.disk.drain()
+	}
+}
+
+// WriteFailure says why the streams take no writes, and is empty if they do.
+func (s *Server) WriteFailure() string {
+	if s.disk == nil {
+		return ""
+	}
+	return s.disk.report().Failure
+}
+
 // Close stops the server.
 func (s *Server) Close() {
 	s.stopped.Do(func() {
+		if s.disk != nil {
+			s.disk.close()
+		}
 		if s.nats != nil {
 			if s.private { // A normal shutdown would pause to notify clients that are waiting for work.
 				_ = s.nats.DisableJetStream()
 			}
 			s.nats.Shutdown()
 			s.nats.WaitForShutdown()
+		}
+		if s.disk != nil {
+			s.disk.keepRoomToStart()
 		}
 		s.release()
 	})
@@ -180,10 +224,11 @@ func (s *Server) Close() {
 // CredentialsDir is where a data folder keeps the logins of the stages and the local administrator.
 func CredentialsDir(dataDir string) string { return filepath.Join(dataDir, "credentials") }
 
-// logger passes on the server's warnings, and catches the error that stops it from starting.
+// logger passes on the server's warnings, and catches failed writes and the error that stops it from starting.
 type logger struct {
 	log   *slog.Logger
 	fatal chan error
+	disk  *diskGuard
 }
 
 func (l *logger) Noticef(string, ...any) {}
@@ -197,7 +242,15 @@ func (l *logger) Warnf(format string, args ...any) {
 	}
 }
 
-func (l *logger) Errorf(format string, args ...any) { l.log.Error(fmt.Sprintf(format, args...)) }
+func (l *logger) Errorf(format string, args ...any) {
+	text := fmt.Sprintf(format, args...)
+	l.log.Error(text)
+	// The log is the only place where the server tells of this as it happens.
+	if l.disk != nil && strings.Contains(strings.ToLower(format), "critical write error") {
+		cause := text[strings.LastIndex(text, ":")+1:] // It leaves out the path, since health checks need no login.
+		l.disk.fail("a write to the data disk failed:" + cause)
+	}
+}
 
 func (l *logger) Fatalf(format string, args ...any) {
 	select {

@@ -616,8 +616,10 @@ type UploadResponse struct {
 	// The offset of the next chunk.
 	Size int64 `protobuf:"varint,3,opt,name=size,proto3" json:"size,omitempty"`
 	// Set once the object is complete.
-	Sha256        string    `protobuf:"bytes,4,opt,name=sha256,proto3" json:"sha256,omitempty"`
-	Reasons       []*Reason `protobuf:"bytes,8,rep,name=reasons,proto3" json:"reasons,omitempty"`
+	Sha256  string    `protobuf:"bytes,4,opt,name=sha256,proto3" json:"sha256,omitempty"`
+	Reasons []*Reason `protobuf:"bytes,8,rep,name=reasons,proto3" json:"reasons,omitempty"`
+	// If the chunk was refused, when it is worth sending again.
+	RetryAfter    *durationpb.Duration `protobuf:"bytes,9,opt,name=retry_after,json=retryAfter,proto3" json:"retry_after,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -683,6 +685,13 @@ func (x *UploadResponse) GetSha256() string {
 func (x *UploadResponse) GetReasons() []*Reason {
 	if x != nil {
 		return x.Reasons
+	}
+	return nil
+}
+
+func (x *UploadResponse) GetRetryAfter() *durationpb.Duration {
+	if x != nil {
+		return x.RetryAfter
 	}
 	return nil
 }
@@ -833,6 +842,7 @@ type Refusal struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Status        Status                 `protobuf:"varint,2,opt,name=status,proto3,enum=sluice.v1.Status" json:"status,omitempty"`
 	Reasons       []*Reason              `protobuf:"bytes,8,rep,name=reasons,proto3" json:"reasons,omitempty"`
+	RetryAfter    *durationpb.Duration   `protobuf:"bytes,9,opt,name=retry_after,json=retryAfter,proto3" json:"retry_after,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -877,6 +887,13 @@ func (x *Refusal) GetStatus() Status {
 func (x *Refusal) GetReasons() []*Reason {
 	if x != nil {
 		return x.Reasons
+	}
+	return nil
+}
+
+func (x *Refusal) GetRetryAfter() *durationpb.Duration {
+	if x != nil {
+		return x.RetryAfter
 	}
 	return nil
 }
@@ -931,13 +948,15 @@ const file_sluice_v1_operations_proto_rawDesc = "" +
 	"\x06object\x18\x01 \x01(\tR\x06object\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\x12\x12\n" +
 	"\x04data\x18\x03 \x01(\fR\x04data\x12\x12\n" +
-	"\x04last\x18\x04 \x01(\bR\x04last\"\xb2\x01\n" +
+	"\x04last\x18\x04 \x01(\bR\x04last\"\xee\x01\n" +
 	"\x0eUploadResponse\x12\x16\n" +
 	"\x06object\x18\x01 \x01(\tR\x06object\x12)\n" +
 	"\x06status\x18\x02 \x01(\x0e2\x11.sluice.v1.StatusR\x06status\x12\x18\n" +
 	"\x04size\x18\x03 \x01(\x03B\x04\xc0\xf3\x18\x01R\x04size\x12\x16\n" +
 	"\x06sha256\x18\x04 \x01(\tR\x06sha256\x12+\n" +
-	"\areasons\x18\b \x03(\v2\x11.sluice.v1.ReasonR\areasons\"A\n" +
+	"\areasons\x18\b \x03(\v2\x11.sluice.v1.ReasonR\areasons\x12:\n" +
+	"\vretry_after\x18\t \x01(\v2\x19.google.protobuf.DurationR\n" +
+	"retryAfter\"A\n" +
 	"\x0fDownloadRequest\x12\x16\n" +
 	"\x06object\x18\x01 \x01(\tR\x06object\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\"\xd0\x01\n" +
@@ -947,10 +966,12 @@ const file_sluice_v1_operations_proto_rawDesc = "" +
 	"\x04size\x18\x03 \x01(\x03B\x04\xc0\xf3\x18\x01R\x04size\x12\x16\n" +
 	"\x06sha256\x18\x04 \x01(\tR\x06sha256\x12\x18\n" +
 	"\x04last\x18\x05 \x01(\bB\x04\xc0\xf3\x18\x01R\x04last\x12+\n" +
-	"\areasons\x18\b \x03(\v2\x11.sluice.v1.ReasonR\areasons\"a\n" +
+	"\areasons\x18\b \x03(\v2\x11.sluice.v1.ReasonR\areasons\"\x9d\x01\n" +
 	"\aRefusal\x12)\n" +
 	"\x06status\x18\x02 \x01(\x0e2\x11.sluice.v1.StatusR\x06status\x12+\n" +
-	"\areasons\x18\b \x03(\v2\x11.sluice.v1.ReasonR\areasonsB7Z5github.com/sluice-run/sluice/proto/sluice/v1;sluicev1b\x06proto3"
+	"\areasons\x18\b \x03(\v2\x11.sluice.v1.ReasonR\areasons\x12:\n" +
+	"\vretry_after\x18\t \x01(\v2\x19.google.protobuf.DurationR\n" +
+	"retryAfterB7Z5github.com/sluice-run/sluice/proto/sluice/v1;sluicev1b\x06proto3"
 
 var (
 	file_sluice_v1_operations_proto_rawDescOnce sync.Once
@@ -1000,15 +1021,17 @@ var file_sluice_v1_operations_proto_depIdxs = []int32{
 	17, // 11: sluice.v1.ReplayResponse.reasons:type_name -> sluice.v1.Reason
 	14, // 12: sluice.v1.UploadResponse.status:type_name -> sluice.v1.Status
 	17, // 13: sluice.v1.UploadResponse.reasons:type_name -> sluice.v1.Reason
-	14, // 14: sluice.v1.DownloadResponse.status:type_name -> sluice.v1.Status
-	17, // 15: sluice.v1.DownloadResponse.reasons:type_name -> sluice.v1.Reason
-	14, // 16: sluice.v1.Refusal.status:type_name -> sluice.v1.Status
-	17, // 17: sluice.v1.Refusal.reasons:type_name -> sluice.v1.Reason
-	18, // [18:18] is the sub-list for method output_type
-	18, // [18:18] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	13, // 14: sluice.v1.UploadResponse.retry_after:type_name -> google.protobuf.Duration
+	14, // 15: sluice.v1.DownloadResponse.status:type_name -> sluice.v1.Status
+	17, // 16: sluice.v1.DownloadResponse.reasons:type_name -> sluice.v1.Reason
+	14, // 17: sluice.v1.Refusal.status:type_name -> sluice.v1.Status
+	17, // 18: sluice.v1.Refusal.reasons:type_name -> sluice.v1.Reason
+	13, // 19: sluice.v1.Refusal.retry_after:type_name -> google.protobuf.Duration
+	20, // [20:20] is the sub-list for method output_type
+	20, // [20:20] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_sluice_v1_operations_proto_init() }

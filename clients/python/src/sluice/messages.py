@@ -530,6 +530,8 @@ class UploadResponse(Message):
     sha256: str = ""
     """Set once the object is complete."""
     reasons: list[Reason] = field(default_factory=list)
+    retry_after: timedelta | None = None
+    """If the chunk was refused, when it is worth sending again."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -78,7 +78,6 @@ func serve(ctx context.Context, options server.Options) error {
 	if err != nil {
 		return err
 	}
-	defer running.Close()
 	ready := []any{"stages", strings.Join(options.Stages, ",")}
 	if embedded := running.Embedded(); embedded != nil {
 		ready = append(ready, "nats", embedded.URL(), "data", options.DataDir)
@@ -92,5 +91,5 @@ func serve(ctx context.Context, options server.Options) error {
 	options.Log.Info("ready", ready...)
 	<-ctx.Done()
 	options.Log.Info("draining; a second signal stops at once")
-	return nil
+	return running.Stop()
 }

@@ -135,11 +135,17 @@ func (f *Server) accept(c call, d draft, refused *sluicev1.Result) (*pipeline.Ex
 	return earlier, nil
 }
 
+// executionBytes is about what an execution stores besides its request and output: its entries and audit records.
+const executionBytes = 12 << 10
+
 func (f *Server) admissible(c call, r *sluicev1.Request, refused *sluicev1.Result) error {
 	if f.Ledger.Backlog(c.tenant) >= f.MaxBacklog {
 		refused.RetryAfter = durationpb.New(5 * time.Second)
 		return refuse(sluicev1.Status_STATUS_DENIED, "queue-full",
 			"tenant %s already has %d executions waiting or running: try again in 5s", c.tenant, f.MaxBacklog)
+	}
+	if err := f.Store.Space.Allow(c, c.tenant, store.ForRequest, int64(proto.Size(r))+executionBytes); err != nil {
+		return err
 	}
 	for i, file := range r.Files {
 		if file.GetObject() == "" {
@@ -159,7 +165,7 @@ func (f *Server) admissible(c call, r *sluicev1.Request, refused *sluicev1.Resul
 // since it can quote the request.
 func (f *Server) noteRefusal(c call, rule string) {
 	f.Observer.Refused(c.tenant, rule)
-	if !c.share.notes.Allow() {
+	if f.Store.Space.Report(c).Stopped || !c.share.notes.Allow() { // The refusal must not wait for a write that will fail.
 		return
 	}
 	if err := f.Store.Journal.Note(c, &sluicev1.Note{Kind: "refused", Tenant: c.tenant, Actor: c.caller, Outcome: rule}); err != nil {

@@ -4,6 +4,7 @@
 package intake
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/sluice-run/sluice/internal/audit"
 	"github.com/sluice-run/sluice/internal/execution/results"
@@ -225,13 +227,18 @@ func (f *Server) refusalOf(reply proto.Message, err error, subject string) proto
 		refused = refusal.New(sluicev1.Status_STATUS_ERROR, pipeline.StepAdmission, "unavailable",
 			"Sluice cannot reach its storage: send the same request again, with the same id")
 	}
+	var retryAfter *durationpb.Duration
+	if refused.RetryAfter > 0 {
+		retryAfter = durationpb.New(refused.RetryAfter)
+	}
 	if result, ok := reply.(*sluicev1.Result); ok {
+		result.RetryAfter = cmp.Or(result.RetryAfter, retryAfter)
 		result.Status = refused.Status
 		result.ExitCode = -1
 		result.Reasons = []*sluicev1.Reason{refused.Reason()}
 		return result
 	}
-	return &sluicev1.Refusal{Status: refused.Status, Reasons: []*sluicev1.Reason{refused.Reason()}}
+	return &sluicev1.Refusal{Status: refused.Status, Reasons: []*sluicev1.Reason{refused.Reason()}, RetryAfter: retryAfter}
 }
 
 func contentType(header nats.Header) string {

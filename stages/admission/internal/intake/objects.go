@@ -33,7 +33,12 @@ func (f *Server) upload(c call) (proto.Message, error) {
 		return nil, invalid(errors.New("object must be empty at offset 0, and after that the name that the first reply gave"))
 	case r.Offset < 0 || r.Offset > request.MaxObject || reply.Size > request.MaxObject:
 		return nil, invalid(fmt.Errorf("offset: an object is at most %d bytes", request.MaxObject))
-	case !c.share.uploads.AllowN(time.Now(), max(len(r.Data), leastUpload)):
+	}
+	if err := f.Store.Space.Allow(c, c.tenant, store.ForUpload, int64(max(len(r.Data), leastUpload))); err != nil {
+		f.noteRefusal(c, store.NoRoom(err).Rule)
+		return nil, err
+	}
+	if !c.share.uploads.AllowN(time.Now(), max(len(r.Data), leastUpload)) {
 		return nil, refuse(sluicev1.Status_STATUS_DENIED, "upload-budget",
 			"tenant %s may upload %d MB a day: try again later, or have max_upload_mb raised", c.tenant, f.MaxUploadMB)
 	}
