@@ -31,10 +31,15 @@ type Janitor struct {
 	listening  time.Time
 	reconnects uint64
 	queues     *queues
+	// tasks and erasures are apart, so that neither can use up the room of the other.
+	tasks, erasures tasks
 }
 
 // Run works until ctx ends.
 func (j *Janitor) Run(ctx context.Context) {
+	j.tasks.log, j.erasures.log = j.Log, j.Log
+	defer j.erasures.running.Wait()
+	defer j.tasks.running.Wait()
 	shortest := min(j.Retention.Requests, j.Retention.Output, j.Retention.Audit)
 	var expiring sync.WaitGroup // Erasing can take long, and must not hold up the rest.
 	expiring.Go(func() {
@@ -51,7 +56,7 @@ func (j *Janitor) every(ctx context.Context, period time.Duration, chore func(co
 		case <-ctx.Done():
 			return
 		}
-		if err := chore(ctx); err != nil && ctx.Err() == nil {
+		if err := safely(ctx, chore); err != nil && ctx.Err() == nil {
 			j.Log.Warn("housekeeping failed; it will be tried again", "error", err)
 		}
 	}
@@ -63,6 +68,11 @@ func (j *Janitor) reconcile(ctx context.Context) error {
 	alive := map[string]bool{}
 	reconnects := j.Store.Conn.Stats().Reconnects
 	interrupted := !j.Store.Conn.IsConnected() || reconnects != j.reconnects || j.Store.Workers.InTouch() == 0
+	// While writes fail no worker can announce itself, and nothing could be changed either.
+	if j.Store.Space.Report(ctx).Stopped {
+		j.listening = time.Time{}
+		return nil
+	}
 	if j.listening.IsZero() || interrupted {
 		j.listening, j.reconnects, j.queues = time.Now(), reconnects, nil
 	}
@@ -80,6 +90,7 @@ func (j *Janitor) reconcile(ctx context.Context) error {
 	}
 	for _, run := range j.Ledger.Unfinished() {
 		var change func(*pipeline.Execution) bool
+		var unread error
 		backend, queued := pipeline.BackendOf(run.Step)
 		started := run.Step == pipeline.StepRunning || run.Step == pipeline.StepCanceling
 		switch {
@@ -88,19 +99,26 @@ func (j *Janitor) reconcile(ctx context.Context) error {
 		case queued && !inFlight[run.Journal]:
 			change = j.queues.move(run, backend)
 		case started && !alive[run.Backend] && time.Since(j.listening) > 2*store.Heartbeat:
-			change = func(x *pipeline.Execution) bool { return j.interrupt(ctx, x) }
+			change = func(x *pipeline.Execution) (changed bool) {
+				changed, unread = j.interrupt(ctx, x)
+				return changed
+			}
 		}
 		if change == nil {
 			continue
 		}
-		_, err := j.Store.Journal.Update(ctx, run.Tenant, run.ID, func(x *pipeline.Execution) bool {
-			x.Actor = j.Name
-			return x.Step == run.Step && change(x)
+		j.tasks.do(ctx, place{run.Tenant, run.ID, run.Step}, func(ctx context.Context) error {
+			_, err := j.Store.Journal.Update(ctx, run.Tenant, run.ID, func(x *pipeline.Execution) bool {
+				x.Actor = j.Name
+				return x.Step == run.Step && change(x)
+			})
+			if errors.Is(err, store.ErrNotFound) {
+				return nil
+			}
+			return errors.Join(err, unread)
 		})
-		if err != nil && !errors.Is(err, store.ErrNotFound) {
-			return err
-		}
 	}
+	j.tasks.forget()
 	return nil
 }
 
@@ -111,17 +129,18 @@ func expireHold(x *pipeline.Execution) bool {
 
 // interrupt ends a run whose back end has no worker left. While it has one, that worker ends a lost run
 // when the run's message is redelivered.
-func (j *Janitor) interrupt(ctx context.Context, x *pipeline.Execution) bool {
+func (j *Janitor) interrupt(ctx context.Context, x *pipeline.Execution) (bool, error) {
 	if x.Step == pipeline.StepCanceling {
 		x.Finish("result", sluicev1.Status_STATUS_CANCELED)
 	} else {
 		// A run that may be retried waits for a new worker. An unreadable request allows no retry.
 		request, _ := j.Store.Journal.Request(ctx, x)
 		if request.GetRetry() && time.Since(x.Time) < request.Timeout.AsDuration()+j.WorkerWait {
-			return false
+			return false, nil
 		}
 		x.Finish("result", sluicev1.Status_STATUS_INTERRUPTED, failover.Lost())
 	}
 	j.Store.Workers.Price(x.Result.Backend).ChargeLost(x)
-	return j.Store.Events.FillOutput(ctx, x.Tenant, x.Attempt, x.Result) == nil
+	err := j.Store.Events.FillOutput(ctx, x.Tenant, x.Attempt, x.Result)
+	return err == nil, err
 }

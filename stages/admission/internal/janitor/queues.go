@@ -1,6 +1,7 @@
 package janitor
 
 import (
+	"sync"
 	"time"
 
 	"github.com/sluice-run/sluice/internal/audit"
@@ -22,18 +23,18 @@ type queues struct {
 	backends []store.Backend
 	wait     time.Duration
 	// down holds since when each back end has had no worker. rest caches each execution's remaining back
-	// ends, so that a long queue with nowhere to go is read from the journal only once.
+	// ends, so that a long queue with nowhere to go is read from the journal only once. Tasks write to it.
 	down map[string]time.Time
-	rest map[place][]string
+	rest *sync.Map
 	past *queues
 }
 
 func newQueues(backends []store.Backend, wait time.Duration, past *queues) *queues {
 	if past == nil {
-		past = new(queues)
+		past = &queues{rest: new(sync.Map)}
 	}
 	past.past = nil
-	return &queues{backends, wait, map[string]time.Time{}, map[place][]string{}, past}
+	return &queues{backends, wait, map[string]time.Time{}, new(sync.Map), past}
 }
 
 // move returns the change that takes a queued execution elsewhere, or nil if it should stay.
@@ -51,10 +52,10 @@ func (q *queues) move(run audit.Run, backend string) func(*pipeline.Execution) b
 		q.down[backend], overdue = since, min(time.Since(since), time.Since(run.Since)) >= q.wait
 	}
 	leaves := func(rest []string) bool {
-		q.rest[at] = rest
+		q.rest.Store(at, rest)
 		return overdue || failover.Better(q.backends, rest, trouble)
 	}
-	if rest, known := q.past.rest[at]; known && !leaves(rest) {
+	if rest, known := q.past.rest.Load(at); known && !leaves(rest.([]string)) {
 		return nil
 	}
 	return func(x *pipeline.Execution) bool {
