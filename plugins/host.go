@@ -16,6 +16,7 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
+	"github.com/sluice-run/sluice/internal/cputime"
 	"github.com/sluice-run/sluice/plugins/internal/builtin"
 )
 
@@ -31,7 +32,7 @@ type Config struct {
 	// should be able to write to it. The default is sluice/plugins in the
 	// user's cache folder.
 	CacheDir string
-	// Timeout is how long one plugin may spend on all the files of one job.
+	// Timeout is how much CPU time one plugin may spend on all the files of one job.
 	// The default is 10 seconds.
 	Timeout time.Duration
 	// MemoryMB caps the memory of one instance. The default is 512.
@@ -144,13 +145,14 @@ func (h *Host) Close() {
 	}
 }
 
-// limit bounds a plugin's work by what is left of its time.
-func (h *Host) limit(ctx context.Context, spent time.Duration) (context.Context, context.CancelFunc) {
-	return context.WithTimeoutCause(ctx, h.config.Timeout-spent, timeoutError(h.config.Timeout))
+// limit bounds a plugin's work on the calling goroutine by what is left of its CPU time. A plugin cannot
+// wait for anything, so the clock needs no limit, and a busy host makes no plugin fail.
+func (h *Host) limit(ctx context.Context, spent time.Duration) (limited context.Context, stop func() time.Duration) {
+	return cputime.WithLimit(ctx, h.config.Timeout-spent, timeoutError(h.config.Timeout))
 }
 
 type timeoutError time.Duration
 
 func (e timeoutError) Error() string {
-	return fmt.Sprintf("ran out of time (the limit is %s)", time.Duration(e))
+	return fmt.Sprintf("ran out of time (the limit is %s of CPU time)", time.Duration(e))
 }

@@ -186,8 +186,8 @@ func (p *Plugin) compile(ctx context.Context) (Description, error) {
 // introduce asks a module to describe itself. The instance that answers has
 // seen nobody's code, so it becomes the first spare.
 func (p *Plugin) introduce(ctx context.Context, module *guest.Module) (Description, error) {
-	ctx, cancel := p.host.limit(ctx, 0)
-	defer cancel()
+	ctx, stop := p.host.limit(ctx, 0)
+	defer stop()
 	instance, err := module.Instantiate(ctx)
 	if err != nil {
 		return Description{}, fmt.Errorf("it %w", err)
@@ -238,8 +238,8 @@ func (p *Plugin) retire(used *guest.Instance) {
 		if p.served.Add(1) == 1 || len(p.spares) == cap(p.spares) {
 			return
 		}
-		ctx, cancel := p.host.limit(context.Background(), 0)
-		defer cancel()
+		ctx, stop := p.host.limit(context.Background(), 0)
+		defer stop()
 		spare, err := p.module.Instantiate(ctx)
 		if err != nil {
 			return // the next job meets the same error, and reports it

@@ -16,7 +16,7 @@ import (
 // maxCachedReply bounds the verdict cache's memory, with Config.Verdicts.
 const maxCachedReply = 32 << 10
 
-// A session is one plugin's part in one job: its instance and its time.
+// A session is one plugin's part in one job: its instance and its CPU time.
 type session struct {
 	Use
 	host     *Host
@@ -103,10 +103,11 @@ func (s *session) verdict(ctx context.Context, input guest.Input) (r *reply, log
 	s.version = description.Version
 
 	// Cached answers take time too, or inner programs could multiply without end.
-	defer func(start time.Time) { s.spent += time.Since(start) }(time.Now())
 	if s.spent >= s.host.config.Timeout {
 		return nil, "", timeoutError(s.host.config.Timeout)
 	}
+	ctx, stop := s.host.limit(ctx, s.spent)
+	defer func() { s.spent += stop() }()
 	var key verdictKey
 	if s.host.verdicts != nil {
 		key = s.key(input)
@@ -115,8 +116,6 @@ func (s *session) verdict(ctx context.Context, input guest.Input) (r *reply, log
 		}
 	}
 
-	ctx, cancel := s.host.limit(ctx, s.spent)
-	defer cancel()
 	if s.instance == nil {
 		if s.instance, err = s.Plugin.take(ctx); err != nil {
 			return nil, "", err

@@ -14,11 +14,13 @@ import (
 	"github.com/open-policy-agent/opa/v1/storage/inmem"
 	"github.com/open-policy-agent/opa/v1/topdown"
 
+	"github.com/sluice-run/sluice/internal/cputime"
 	"github.com/sluice-run/sluice/policies/internal/source"
 )
 
-// deadline bounds one evaluation. The default bundle needs well under a millisecond.
-const deadline = 2 * time.Second
+// maxCPU bounds one evaluation. The default bundle needs well under a millisecond. It is not a limit on the
+// clock, under which a busy host would deny requests.
+const maxCPU = 2 * time.Second
 
 // An Engine evaluates one bundle. It is safe for concurrent use.
 type Engine struct {
@@ -69,7 +71,7 @@ type Query struct {
 }
 
 // Evaluate decodes the package's document into decision, as JSON. A built-in's
-// error, a conflict, an undefined document and a missed deadline are all errors.
+// error, a conflict, an undefined document and running out of time are all errors.
 func (e *Engine) Evaluate(ctx context.Context, query Query, decision any) error {
 	prepared, ok := e.queries[query.Gate]
 	if !ok {
@@ -85,12 +87,12 @@ func (e *Engine) Evaluate(ctx context.Context, query Query, decision any) error 
 		options = append(options, rego.EvalQueryTracer(trace))
 		defer func() { reportFired(*trace, query.Fired) }()
 	}
-	bounded, cancel := context.WithTimeout(ctx, deadline)
-	defer cancel()
+	bounded, stop := cputime.WithLimit(ctx, maxCPU, context.DeadlineExceeded)
+	defer stop()
 	results, err := prepared.Eval(bounded, options...)
 	switch {
 	case err != nil && ctx.Err() == nil && bounded.Err() != nil:
-		return fmt.Errorf("sluice.%s took longer than %s", query.Gate, deadline)
+		return fmt.Errorf("sluice.%s took longer than %s of CPU time", query.Gate, maxCPU)
 	case err != nil:
 		return err
 	case len(results) != 1:

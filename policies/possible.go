@@ -7,6 +7,7 @@ import (
 	"github.com/open-policy-agent/opa/v1/ast"
 	"github.com/open-policy-agent/opa/v1/rego"
 
+	"github.com/sluice-run/sluice/internal/cputime"
 	"github.com/sluice-run/sluice/policies/internal/source"
 )
 
@@ -14,8 +15,8 @@ import (
 // unknown references, such as "input.request". It is true unless partial
 // evaluation proves otherwise.
 func (e *Engine) Possible(ctx context.Context, expression string, input any, unknown []string) bool {
-	bounded, cancel := context.WithTimeout(ctx, deadline)
-	defer cancel()
+	bounded, stop := cputime.WithLimit(ctx, maxCPU, context.DeadlineExceeded)
+	defer stop()
 	left, err := rego.New(rego.Query(expression), rego.Compiler(e.compiler), rego.Store(e.store),
 		rego.Capabilities(source.Capabilities()), rego.Input(input), rego.Unknowns(unknown)).Partial(bounded)
 	if err != nil {
