@@ -20,6 +20,10 @@ const JournalStream = "SLUICE_JOURNAL"
 // so no stream may capture it.
 const ScanSubject = "sluice.scan"
 
+// HeartbeatHeader, on a scan request, holds how often the DLP stage is to say that it still has the request in
+// hand. Those replies have the header too, and no body.
+const HeartbeatHeader = "Sluice-Heartbeat"
+
 // JournalConfig describes the journal's stream, except for its storage and replicas. Nothing expires by
 // itself: the janitor removes an entry only after it has been audited.
 func JournalConfig() jetstream.StreamConfig {

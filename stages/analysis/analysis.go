@@ -15,6 +15,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/sluice-run/sluice/internal/execution/failover"
+	"github.com/sluice-run/sluice/internal/fair"
 	"github.com/sluice-run/sluice/internal/policy"
 	"github.com/sluice-run/sluice/internal/sessions"
 	"github.com/sluice-run/sluice/internal/signing"
@@ -37,11 +38,15 @@ type Config struct {
 type stage struct {
 	Config
 	cache *analyze.PluginCache
+	cores *fair.Slots
 }
+
+// leastCharged is the scanning time below which an execution has no usage until it runs.
+const leastCharged = 100 * time.Millisecond
 
 // New returns the stage.
 func New(config Config) pipeline.Stage {
-	s := &stage{Config: config}
+	s := &stage{Config: config, cores: fair.Cores()}
 	s.cache = &analyze.PluginCache{Host: config.Host, Fetch: s.fetch}
 	return s
 }
@@ -91,12 +96,15 @@ func (s *stage) decide(ctx context.Context, x *pipeline.Execution) (none policy.
 	if err != nil {
 		return none, err
 	}
-	report, err := analyze.Run(ctx, analyze.Job{
+	report, err := s.analyze(ctx, x, analyze.Job{
 		PluginCache: s.cache, Scanner: compiled.Scanner, Entry: x.Entry, Request: request,
 		Open: func(object string) (io.Reader, error) { return s.Store.Objects.Read(ctx, x.Tenant, object) },
 	})
 	if err != nil {
 		return none, err
+	}
+	if seconds := report.ScanTime.Seconds(); report.ScanTime >= leastCharged {
+		x.Result.Usage = &sluicev1.Usage{CpuSeconds: seconds, ScanSeconds: seconds}
 	}
 	facts.Analysis, x.Result.Analyzers = report.Analysis, report.Analyzers
 	x.Result.Warnings = append(x.Result.Warnings, report.Warnings...)

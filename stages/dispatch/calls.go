@@ -86,6 +86,7 @@ func (c *calls) execution() egress.Execution {
 	return egress.Execution{
 		Tenant: c.origin.Tenant, ID: c.claims.ID, Grant: grant, Inspect: c.inspect, Locate: c.locate, Sift: c.dlp.Sift,
 		Announce: c.announce, Record: c.record,
+		Metered: c.dlp.Metered,
 		Judge: func(ctx context.Context, call access.Call) ([]string, error) {
 			return c.policy.Egress(ctx, c.origin, c.claims, call)
 		},

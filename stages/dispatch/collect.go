@@ -15,6 +15,7 @@ import (
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 	"github.com/sluice-run/sluice/sandboxes"
 	"github.com/sluice-run/sluice/stages/dispatch/egress"
+	"github.com/sluice-run/sluice/stages/dispatch/internal/release"
 )
 
 // Limits on what a result holds itself. The rest is stored as objects.
@@ -94,6 +95,15 @@ func withhold(artifact *sluicev1.Artifact, why string) {
 
 // release lets one file out: as it is, masked if it is plain text, or not at all.
 func (r *run) release(ctx context.Context, destination string, artifact *sluicev1.Artifact, content io.Reader, inline int64) error {
+	err := r.scanAndStore(ctx, destination, artifact, content, inline)
+	if errors.Is(err, release.ErrOutOfTime) {
+		withhold(artifact, release.ErrOutOfTime.Error())
+		return nil
+	}
+	return err
+}
+
+func (r *run) scanAndStore(ctx context.Context, destination string, artifact *sluicev1.Artifact, content io.Reader, inline int64) error {
 	file, err := spool.New(content)
 	if err != nil {
 		return err

@@ -92,7 +92,7 @@ func (r *run) screenChange(ctx context.Context, file *patch.File) (why string, e
 			return binaryChange, nil
 		}
 		surveys[i], err = r.dlp.Survey(ctx, toDiff, file.Path(), text)
-		if errors.Is(err, release.ErrTooManyFindings) {
+		if errors.Is(err, release.ErrTooManyFindings) || errors.Is(err, release.ErrOutOfTime) {
 			return err.Error(), nil
 		} else if err != nil {
 			return "", err

@@ -105,7 +105,7 @@ func (r *run) restore(ctx context.Context, file *sluicev1.File) ([]byte, error) 
 	}
 	text, err := r.putBack(ctx, file.Path, current, written)
 	switch {
-	case errors.Is(err, release.ErrTooManyFindings):
+	case errors.Is(err, release.ErrTooManyFindings), errors.Is(err, release.ErrOutOfTime):
 		return nil, maskedWrite(file.Path, "%v", err)
 	case err != nil || bytes.Equal(text, written):
 		return nil, err

@@ -50,7 +50,7 @@ func (r *run) finish(ctx context.Context, cause error) error {
 		result.Usage.PeakMemoryBytes = r.exit.PeakMemoryBytes
 		result.Warm = r.exit.Warm
 	}
-	r.Price.Charge(result, time.Since(r.began), max(cpu, r.meter.take()))
+	r.charge(cpu)
 	results.Fit(result, func() bool { return int64(proto.Size(x.Entry)) < r.Store.Conn.MaxPayload()-store.Headroom })
 	err := r.commit(ctx)
 	if err != nil && !errors.Is(err, pipeline.ErrConflict) {

@@ -95,6 +95,9 @@ func (n *network) follow(life context.Context, r *run, inherited int) error {
 		Locate: func(ctx context.Context, path string, text []byte) ([]scan.Finding, func([]scan.Finding), error) {
 			return n.turn.Load().Locate(ctx, path, text)
 		},
+		Metered: func(ctx context.Context, work func(context.Context) error) error {
+			return n.turn.Load().Metered(ctx, work)
+		},
 		Sift:     func(ctx context.Context, texts [][]byte) ([]bool, error) { return n.turn.Load().Sift(ctx, texts) },
 		Announce: func(record egress.Record) error { return n.turn.Load().Announce(record) },
 		Record:   func(record egress.Record) { n.turn.Load().Record(record) },

@@ -46,7 +46,9 @@ func (r *run) expose(ctx context.Context) error {
 	}
 	entry := proto.CloneOf(r.x.Entry)
 	terms := expose.Terms{ID: r.x.ID(), Revision: r.x.Result.PolicyRevision, NewClient: func() *release.Client {
-		return release.NewClient(h.Store.Conn, entry, h.known, h.DLPTimeout, func(error) {}) // A block withholds one response.
+		client := release.NewClient(h.Store.Conn, entry, h.known, h.DLPTimeout, func(error) {}) // A block withholds one response.
+		client.Settle(h.meter.addScanning)
+		return client
 	}}
 	latest := time.Now().Add(min(grant.GetLifetime().AsDuration(), time.Until(h.session.ExpiresAt.AsTime())))
 	for port, open := range h.previews {

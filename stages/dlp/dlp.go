@@ -16,6 +16,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/sluice-run/sluice/internal/fair"
 	"github.com/sluice-run/sluice/internal/nats/rpc"
 	"github.com/sluice-run/sluice/internal/policy"
 	innerv1 "github.com/sluice-run/sluice/internal/proto/sluice/inner/v1"
@@ -37,7 +38,8 @@ type Config struct {
 
 type stage struct {
 	Config
-	key []byte
+	key   []byte
+	cores *fair.Slots
 }
 
 // Start answers scan requests until stop is called, which waits for those in hand.
@@ -46,8 +48,8 @@ func Start(ctx context.Context, config Config) (stop func(), err error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &stage{config, key}
-	// Each run has few requests out at once, so dispatch's slots bound the work here.
+	s := &stage{config, key, fair.Cores()}
+	// Each run has few requests out at once, so dispatch's slots bound how many wait here.
 	service, err := rpc.Serve(config.Store.Conn, pipeline.ScanSubject, "dlp", func(msg *nats.Msg) {
 		s.answer(context.WithoutCancel(ctx), msg)
 	})
@@ -58,6 +60,7 @@ func Start(ctx context.Context, config Config) (stop func(), err error) {
 }
 
 func (s *stage) answer(ctx context.Context, msg *nats.Msg) {
+	defer beat(msg)()
 	request, began := new(innerv1.ScanRequest), time.Now()
 	err := proto.Unmarshal(msg.Data, request)
 	var response *innerv1.ScanResponse
@@ -93,6 +96,27 @@ func (s *stage) release(ctx context.Context, request *innerv1.ScanRequest) (resp
 	if err != nil {
 		return nil, temporary{err}
 	}
+	cpu, err := s.inTurn(ctx, request.Tenant, func() (err error) {
+		response, err = s.examine(ctx, compiled, request)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	response.CpuNanos = cpu.Nanoseconds()
+	if request.Event != nil && len(response.Released) > 0 {
+		response.Event, err = s.Store.Events.Append(ctx, request.Tenant, request.Id, request.Destination, request.Event, response.Released)
+		if err != nil && !errors.Is(err, store.ErrSuperseded) {
+			err = temporary{err}
+		}
+	}
+	return response, err
+}
+
+// examine scans the request's data, and has policy decide on what it or dispatch has found.
+func (s *stage) examine(
+	ctx context.Context, compiled *policy.Policy, request *innerv1.ScanRequest,
+) (response *innerv1.ScanResponse, err error) {
 	origin := policy.Origin{
 		Tenant: request.Tenant,
 		Caller: policy.Caller{Name: request.Caller},
@@ -135,11 +159,5 @@ func (s *stage) release(ctx context.Context, request *innerv1.ScanRequest) (resp
 		response.Detections = detections.Add(response.Detections, found)
 		response.Blocked = response.Blocked || action == scan.Block && !request.Survey
 	}
-	if request.Event != nil && len(response.Released) > 0 {
-		response.Event, err = s.Store.Events.Append(ctx, request.Tenant, request.Id, request.Destination, request.Event, response.Released)
-		if err != nil && !errors.Is(err, store.ErrSuperseded) {
-			err = temporary{err}
-		}
-	}
-	return response, err
+	return response, nil
 }

@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/sluice-run/sluice/internal/fair"
 	"github.com/sluice-run/sluice/internal/scan/unpack/internal/format"
 	_ "github.com/sluice-run/sluice/internal/scan/unpack/internal/reader" // It is the child's side.
 	"github.com/sluice-run/sluice/internal/scan/unpack/internal/wire"
@@ -22,7 +23,9 @@ import (
 const idleTime = time.Second
 
 // childSlots bounds how many walks have children at once, and so the memory that they take together.
-var childSlots = make(chan struct{}, max(4, 2*runtime.GOMAXPROCS(0)))
+var childSlots = fair.New(max(4, 2*runtime.GOMAXPROCS(0))+childReserve, childReserve)
+
+const childReserve = 3
 
 // A child is a process that reads files for one [Unpacker]. It has an empty
 // environment, and no descriptors but the two pipes.
@@ -99,6 +102,7 @@ func (u *Unpacker) keepChild(c *child) {
 
 func (u *Unpacker) charge(c *child, lifetime time.Duration) {
 	u.cpu -= lifetime - c.charged
+	u.childTime.Add(int64(lifetime - c.charged))
 	c.charged = lifetime
 }
 
@@ -112,14 +116,12 @@ func (w *walker) awaitTurn() bool {
 	case <-w.ctx.Done():
 		return false
 	}
-	select {
-	case childSlots <- struct{}{}:
-	case <-w.ctx.Done():
+	if childSlots.Acquire(w.ctx, w.limits.Tenant) != nil {
 		<-w.turn
 		return false
 	}
 	w.endTurn = func() {
-		<-childSlots
+		childSlots.Release(w.limits.Tenant)
 		<-w.turn
 	}
 	return true

@@ -53,6 +53,8 @@ type Part struct {
 
 // Limits bound the work that all the files of an [Unpacker] can cause. Zero means the default.
 type Limits struct {
+	// Tenant says whose files they are. Tenants share the process's cores and child processes fairly.
+	Tenant string
 	// Depth is how many containers may lie inside each other: 8.
 	Depth int
 	// Bytes is how much may be unpacked, over all depths, counting what is read from zip members too: 1 GiB.
@@ -62,17 +64,22 @@ type Limits struct {
 	Ratio int64
 	// Members is how many members all the archives may have: 200,000.
 	Members int64
-	// CPU is how much time the child processes may use: 2 minutes.
+	// CPU is how much time the child processes may use: [DefaultCPU].
 	CPU time.Duration
 	// Memory is how much one child process may use: 2 GiB.
 	Memory int64
 }
+
+// DefaultCPU is the default of [Limits.CPU].
+const DefaultCPU = 2 * time.Minute
 
 // An Unpacker opens the files of one execution, which share its limits. It is safe for concurrent use.
 type Unpacker struct {
 	limits Limits
 	// bytes and members are what is left of their limits.
 	bytes, members atomic.Int64
+	// childTime is the CPU time that children have used, in nanoseconds.
+	childTime atomic.Int64
 
 	// turn is held by the one walk that uses children, and guards the fields below.
 	turn chan struct{}
@@ -82,7 +89,8 @@ type Unpacker struct {
 
 // New returns an Unpacker. It needs no closing: its children end soon after their last file.
 func New(limits Limits) *Unpacker {
-	u := &Unpacker{turn: make(chan struct{}, 1), cpu: cmp.Or(limits.CPU, 2*time.Minute), limits: Limits{
+	u := &Unpacker{turn: make(chan struct{}, 1), cpu: cmp.Or(limits.CPU, DefaultCPU), limits: Limits{
+		Tenant: limits.Tenant,
 		Depth:  cmp.Or(limits.Depth, 8),
 		Ratio:  max(cmp.Or(limits.Ratio, 10), 0),
 		Memory: cmp.Or(limits.Memory, 2<<30),
@@ -91,6 +99,9 @@ func New(limits Limits) *Unpacker {
 	u.members.Store(cmp.Or(limits.Members, 200_000))
 	return u
 }
+
+// ChildTime returns the CPU time that child processes have used on the files that they have finished.
+func (u *Unpacker) ChildTime() time.Duration { return time.Duration(u.childTime.Load()) }
 
 // Walk calls visit for each part of a file. It returns an error if visit does, if r cannot be read,
 // if ctx ends, or if the host cannot give it a process. A bad file is no error.
@@ -106,6 +117,9 @@ func (u *Unpacker) WalkStream(ctx context.Context, name string, r io.Reader, vis
 	_, err := w.walk(name, stream{r, w}, nil)
 	return err
 }
+
+// SniffLen is how much of the start of a file tells its format.
+const SniffLen = format.SniffLen
 
 // IsPlain reports whether a file that starts so is of the kind [Plain].
 func IsPlain(start []byte) bool { return format.Sniff(start) == format.Text }

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"github.com/sluice-run/sluice/internal/fair"
 	"github.com/sluice-run/sluice/internal/scan/unpack/internal/format"
 	"github.com/sluice-run/sluice/internal/spool"
 )
@@ -28,6 +29,29 @@ type walker struct {
 	err   error
 	// endTurn is set once the walk may use children.
 	endTurn func()
+	// hasCore is set while the walk holds one of cores.
+	hasCore bool
+}
+
+// cores is held for one read at a time, so a small file never waits for the whole of a large one.
+var cores = fair.Cores()
+
+// unpack reads from a decompressor or an archive, once the tenant may have a core.
+func (w *walker) unpack(r io.Reader, p []byte) (int, error) {
+	// An outer reader is read for an inner one, which has the core. A child has a slot of its own.
+	if _, fromChild := r.(*partReader); w.hasCore || fromChild {
+		return r.Read(p)
+	}
+	if err := cores.Acquire(w.ctx, w.limits.Tenant); err != nil {
+		w.fail(err)
+		return 0, io.EOF
+	}
+	w.hasCore = true
+	defer func() {
+		w.hasCore = false
+		cores.Release(w.limits.Tenant)
+	}()
+	return r.Read(p)
 }
 
 func (w *walker) walk(name string, r io.Reader, at *io.SectionReader) (Kind, error) {
@@ -198,7 +222,7 @@ func (m *metered) Read(p []byte) (int, error) {
 	if m.done || m.w.stopped() {
 		return 0, io.EOF
 	}
-	n, err := m.r.Read(p)
+	n, err := m.w.unpack(m.r, p)
 	m.done = err != nil
 	switch {
 	case m.w.spent: // An outer reader has reported it.

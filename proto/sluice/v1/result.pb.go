@@ -2174,8 +2174,10 @@ type Usage struct {
 	WallSeconds     float64 `protobuf:"fixed64,2,opt,name=wall_seconds,json=wallSeconds,proto3" json:"wall_seconds,omitempty"`
 	PeakMemoryBytes int64   `protobuf:"varint,3,opt,name=peak_memory_bytes,json=peakMemoryBytes,proto3" json:"peak_memory_bytes,omitempty"`
 	OutputBytes     int64   `protobuf:"varint,4,opt,name=output_bytes,json=outputBytes,proto3" json:"output_bytes,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// The part of cpu_seconds that Sluice spent on scanning the execution's files, output and calls.
+	ScanSeconds   float64 `protobuf:"fixed64,5,opt,name=scan_seconds,json=scanSeconds,proto3" json:"scan_seconds,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Usage) Reset() {
@@ -2232,6 +2234,13 @@ func (x *Usage) GetPeakMemoryBytes() int64 {
 func (x *Usage) GetOutputBytes() int64 {
 	if x != nil {
 		return x.OutputBytes
+	}
+	return 0
+}
+
+func (x *Usage) GetScanSeconds() float64 {
+	if x != nil {
+		return x.ScanSeconds
 	}
 	return 0
 }
@@ -2525,13 +2534,14 @@ const file_sluice_v1_result_proto_rawDesc = "" +
 	"dispatchMs\x12\x1b\n" +
 	"\x06run_ms\x18\x04 \x01(\x01B\x04\xc0\xf3\x18\x01R\x05runMs\x12\x1b\n" +
 	"\x06dlp_ms\x18\x05 \x01(\x01B\x04\xc0\xf3\x18\x01R\x05dlpMs\x12\x1f\n" +
-	"\btotal_ms\x18\x06 \x01(\x01B\x04\xc0\xf3\x18\x01R\atotalMs\"\xb2\x01\n" +
+	"\btotal_ms\x18\x06 \x01(\x01B\x04\xc0\xf3\x18\x01R\atotalMs\"\xdb\x01\n" +
 	"\x05Usage\x12%\n" +
 	"\vcpu_seconds\x18\x01 \x01(\x01B\x04\xc0\xf3\x18\x01R\n" +
 	"cpuSeconds\x12'\n" +
 	"\fwall_seconds\x18\x02 \x01(\x01B\x04\xc0\xf3\x18\x01R\vwallSeconds\x120\n" +
 	"\x11peak_memory_bytes\x18\x03 \x01(\x03B\x04\xc0\xf3\x18\x01R\x0fpeakMemoryBytes\x12'\n" +
-	"\foutput_bytes\x18\x04 \x01(\x03B\x04\xc0\xf3\x18\x01R\voutputBytes\"\xca\x01\n" +
+	"\foutput_bytes\x18\x04 \x01(\x03B\x04\xc0\xf3\x18\x01R\voutputBytes\x12'\n" +
+	"\fscan_seconds\x18\x05 \x01(\x01B\x04\xc0\xf3\x18\x01R\vscanSeconds\"\xca\x01\n" +
 	"\x04Hold\x12+\n" +
 	"\areasons\x18\x01 \x03(\v2\x11.sluice.v1.ReasonR\areasons\x129\n" +
 	"\n" +

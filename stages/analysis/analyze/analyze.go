@@ -14,6 +14,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/sluice-run/sluice/internal/policy"
 	"github.com/sluice-run/sluice/internal/request"
@@ -50,6 +51,8 @@ type Report struct {
 	Analyzers []*sluicev1.Analyzer
 	// Warnings tell of advisory analyzers that failed, and of scripts that will fail as they are saved.
 	Warnings []*sluicev1.Reason
+	// ScanTime is the CPU time that it took to find the classes of data in the request's files.
+	ScanTime time.Duration
 }
 
 // Run examines a request.
@@ -59,7 +62,7 @@ func Run(ctx context.Context, job Job) (none Report, err error) {
 		return none, err
 	}
 	r := job.Request
-	e := &examination{Job: job, classes: newClassifier(ctx, job.Scanner), budget: maxObjectSource, unread: map[string]bool{}}
+	e := &examination{Job: job, classes: newClassifier(job.Scanner, job.Entry.Tenant), budget: maxObjectSource, unread: map[string]bool{}}
 	var command []string
 	if len(r.Command) > 0 {
 		command = slices.Concat(r.Command, r.Args)
@@ -68,7 +71,7 @@ func Run(ctx context.Context, job Job) (none Report, err error) {
 		e.files = append(e.files, plugins.File{Path: entryName(r.Language), Language: r.Language, Content: []byte(r.Code), Entry: true})
 	}
 	for _, file := range programsFirst(r.Files, command) {
-		if err := e.addFile(file); err != nil {
+		if err := e.addFile(ctx, file); err != nil {
 			return none, err
 		}
 	}
@@ -97,7 +100,7 @@ func Run(ctx context.Context, job Job) (none Report, err error) {
 	for _, analyzer := range report.Analyzers {
 		judges = append(judges, &sluicev1.Analyzer{Name: analyzer.Name, Digest: analyzer.Digest, Advisory: analyzer.Advisory})
 	}
-	return Report{e.finish(), judges, append(warnings(failed), savedWarnings(e.files, report.Files)...)}, nil
+	return Report{e.finish(), judges, append(warnings(failed), savedWarnings(e.files, report.Files)...), e.classes.cpu()}, nil
 }
 
 type examination struct {
@@ -125,17 +128,17 @@ func entryName(language string) string {
 	return "main." + cmp.Or(extensions[language], language)
 }
 
-func (e *examination) addFile(file *sluicev1.File) error {
+func (e *examination) addFile(ctx context.Context, file *sluicev1.File) error {
 	if file.GetObject() == "" {
 		content := request.Content(file)
 		e.files = append(e.files, plugins.File{Path: file.Path, Content: content})
-		return e.classes.file(file.Path, bytes.NewReader(content))
+		return e.classes.file(ctx, file.Path, bytes.NewReader(content))
 	}
 	object, err := e.Open(file.GetObject())
 	if err != nil {
 		return err
 	}
-	start, err := io.ReadAll(io.LimitReader(object, int64(min(e.budget, scripts.MaxFileSize))+1))
+	start, err := io.ReadAll(io.LimitReader(stoppable{ctx, object}, int64(min(e.budget, scripts.MaxFileSize))+1))
 	if err != nil {
 		return err
 	}
@@ -147,7 +150,7 @@ func (e *examination) addFile(file *sluicev1.File) error {
 		e.unread[file.Path] = true
 		e.files = append(e.files, plugins.File{Path: file.Path, Language: scripts.DetectLanguage(file.Path, start)})
 	}
-	return e.classes.file(file.Path, io.MultiReader(bytes.NewReader(start), object))
+	return e.classes.file(ctx, file.Path, io.MultiReader(bytes.NewReader(start), object))
 }
 
 func (e *examination) addReport(file plugins.FileReport) {

@@ -156,6 +156,22 @@ func (c *call) judge(ctx context.Context) error {
 // errScanner refuses content that could not be scanned.
 var errScanner = refuse(RuleDLP, "the content could not be scanned, so it was not sent")
 
+// metered does work that counts as scanning.
+func (s *Session) metered(ctx context.Context, work func(context.Context) error) error {
+	if s.exec.Metered == nil {
+		return work(ctx)
+	}
+	var own error
+	err := s.exec.Metered(ctx, func(ctx context.Context) error {
+		own = work(ctx)
+		return own
+	})
+	if !errors.Is(err, own) {
+		return errScanner
+	}
+	return err
+}
+
 // inspect scans content that is about to leave.
 func (s *Session) inspect(ctx context.Context, destination, place string, content io.Reader) error {
 	return s.inspectFile(ctx, destination, place, "", content)

@@ -39,6 +39,9 @@ type Execution struct {
 	Locate func(ctx context.Context, path string, text []byte) (all []scan.Finding, report func([]scan.Finding), err error)
 	// Sift reports which of some small texts have a finding.
 	Sift func(ctx context.Context, texts [][]byte) ([]bool, error)
+	// Metered, if set, does the gateway's own part of a scan, such as reading a push, within the execution's
+	// allowance. It returns an error of its own if that is spent.
+	Metered func(ctx context.Context, work func(context.Context) error) error
 	// Announce is told of each allowed call before the host is first contacted for it. An error stops the call.
 	Announce func(Record) error
 	// Record is told of each call when it ends, and of each minted token.

@@ -11,6 +11,7 @@ import (
 	"sync"
 
 	"github.com/sluice-run/sluice/internal/access"
+	"github.com/sluice-run/sluice/internal/fair"
 	"github.com/sluice-run/sluice/internal/refusal"
 	"github.com/sluice-run/sluice/stages/dispatch/egress/gitpack"
 	"github.com/sluice-run/sluice/stages/dispatch/egress/gitpush"
@@ -96,6 +97,14 @@ func (p *push) run(ctx context.Context, body io.Reader) error {
 	if err := p.eachRef((*call).announce); err != nil {
 		return err
 	}
+	if err := p.session.metered(ctx, func(ctx context.Context) error { return p.examine(ctx, body) }); err != nil {
+		return err
+	}
+	return p.send(ctx)
+}
+
+// examine reads the pack, has policy judge each ref, and scans what the push adds.
+func (p *push) examine(ctx context.Context, body io.Reader) error {
 	host := &gitpush.Host{Post: p.postToUploadPack}
 	defer host.Close()
 	if p.HasPack() {
@@ -111,10 +120,7 @@ func (p *push) run(ctx context.Context, body io.Reader) error {
 	if err := p.eachRef(func(c *call) error { return p.judgeRef(ctx, c) }); err != nil {
 		return err
 	}
-	if err := p.scan(ctx); err != nil {
-		return reviewError(err)
-	}
-	return p.send(ctx)
+	return reviewError(p.scan(ctx))
 }
 
 func (p *push) eachRef(check func(*call) error) (err error) {
@@ -149,6 +155,9 @@ func (p *push) judgeRef(ctx context.Context, c *call) (err error) {
 	return c.judge(ctx)
 }
 
+// packCores shares the work of unpacking pushes between tenants.
+var packCores = fair.Cores()
+
 // readPack keeps the pack in memory, since it has not been scanned.
 func (p *push) readPack(ctx context.Context, body io.Reader) (*gitpack.Pack, error) {
 	limit := p.session.gateway.maxPush
@@ -159,6 +168,11 @@ func (p *push) readPack(ctx context.Context, body io.Reader) (*gitpack.Pack, err
 	if int64(len(data)) > limit {
 		return nil, refuse(RuleLimit, "a push is scanned before it is sent, and may have at most %d MiB (git.max_push_mb)", limit>>20)
 	}
+	tenant := p.session.exec.Tenant
+	if err := packCores.Acquire(ctx, tenant); err != nil {
+		return nil, err
+	}
+	defer packCores.Release(tenant)
 	pack, err := gitpack.Open(ctx, io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data))), p.Format,
 		gitpack.Limits{Objects: maxPushObjects, ObjectBytes: limit, WorkBytes: unpackFactor * limit})
 	if _, large := errors.AsType[gitpack.LimitError](err); err != nil && !large && ctx.Err() == nil {

@@ -359,6 +359,8 @@ class Usage(Message):
     """How long the execution held its sandbox."""
     peak_memory_bytes: int = 0
     output_bytes: int = 0
+    scan_seconds: float = 0.0
+    """The part of cpu_seconds that Sluice spent on scanning the execution's files, output and calls."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -41,7 +41,8 @@ type Client struct {
 	timeout time.Duration
 	halt    func(error)
 	// unpacker holds the one budget for all that the execution has opened.
-	unpacker *unpack.Unpacker
+	unpacker  *unpack.Unpacker
+	allowance *allowance
 
 	mu     sync.Mutex
 	found  []*sluicev1.Detection
@@ -49,16 +50,21 @@ type Client struct {
 	failed error
 }
 
-// NewClient returns a client that waits for the DLP stage for as long as timeout.
+// readerStart is what a document reader may need to compile itself, the first time on a host.
+const readerStart = 20 * time.Second
+
+// NewClient returns a client that waits for a silent DLP stage for as long as timeout.
 // It calls halt when the run must stop: at a block, or when the stage is gone.
 func NewClient(conn *nats.Conn, entry *sluicev1.Entry, secrets *known.Set, timeout time.Duration, halt func(error)) *Client {
+	allowance := newAllowance(entry.GetResult().GetGrant())
 	return &Client{
-		Known:    secrets,
-		conn:     conn,
-		entry:    proto.CloneOf(entry),
-		timeout:  timeout,
-		halt:     halt,
-		unpacker: unpack.New(unpack.Limits{}),
+		Known:     secrets,
+		conn:      conn,
+		entry:     proto.CloneOf(entry),
+		timeout:   timeout,
+		halt:      halt,
+		unpacker:  unpack.New(unpack.Limits{Tenant: entry.Tenant, CPU: min(allowance.limit+readerStart, unpack.DefaultCPU)}),
+		allowance: allowance,
 	}
 }
 
@@ -81,11 +87,15 @@ func (c *Client) Report(result *sluicev1.Result) {
 	}
 	warnUninspected(result)
 	warnMadeUp(result)
+	c.allowance.warn(result)
 	c.found = nil // A session's background calls go on being scanned, and must not change the result.
 }
 
 // ask sends a request until a replica answers it, and notes what was found.
 func (c *Client) ask(ctx context.Context, request *innerv1.ScanRequest) (*innerv1.ScanResponse, error) {
+	if err := c.checkAllowance(ctx); err != nil {
+		return nil, err
+	}
 	result := c.entry.Result
 	request.Tenant = c.entry.Tenant
 	request.Id = result.Id
@@ -94,6 +104,7 @@ func (c *Client) ask(ctx context.Context, request *innerv1.ScanRequest) (*innerv
 	request.AcceptedUnixNano = result.AcceptedAt.AsTime().UnixNano()
 	began := time.Now()
 	response, err := c.roundTrip(ctx, request)
+	c.allowance.spend(time.Duration(response.GetCpuNanos()))
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -124,15 +135,16 @@ func (c *Client) roundTrip(ctx context.Context, request *innerv1.ScanRequest) (*
 	if failed != nil { // Patience is spent once, not again for each string.
 		return nil, failed
 	}
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
 	data, err := proto.Marshal(request)
 	if err != nil {
 		return nil, err
 	}
 	giveUp := time.Now().Add(c.timeout)
 	for wait := c.timeout / 6; ; wait *= 2 {
-		try, cancel := context.WithTimeout(ctx, min(wait, c.timeout))
-		msg, err := c.conn.RequestWithContext(try, pipeline.ScanSubject, data)
-		cancel()
+		msg, err := c.request(ctx, data, min(wait, c.timeout), func() { giveUp = time.Now().Add(c.timeout) })
 		response := new(innerv1.ScanResponse)
 		if err == nil {
 			err = proto.Unmarshal(msg.Data, response)
@@ -149,6 +161,30 @@ func (c *Client) roundTrip(ctx context.Context, request *innerv1.ScanRequest) (*
 		}
 		wait = min(wait, c.timeout)
 		time.Sleep(50 * time.Millisecond)
+	}
+}
+
+// request sends one request, and waits for its reply until the stage has been silent for so long. It calls alive
+// at each heartbeat, which a stage sends while the request waits for its turn or is being scanned.
+func (c *Client) request(ctx context.Context, data []byte, silence time.Duration, alive func()) (*nats.Msg, error) {
+	replies, err := c.conn.SubscribeSync(c.conn.NewInbox())
+	if err != nil {
+		return nil, err
+	}
+	defer replies.Unsubscribe() //nolint:errcheck // It fails only once the connection is closed.
+	request := &nats.Msg{Subject: pipeline.ScanSubject, Reply: replies.Subject, Data: data, Header: nats.Header{}}
+	request.Header.Set(pipeline.HeartbeatHeader, (silence / 5).String())
+	if err := c.conn.PublishMsg(request); err != nil {
+		return nil, err
+	}
+	for {
+		try, cancel := context.WithTimeout(ctx, silence)
+		msg, err := replies.NextMsgWithContext(try)
+		cancel()
+		if err != nil || msg.Header.Get(pipeline.HeartbeatHeader) == "" {
+			return msg, err
+		}
+		alive()
 	}
 }
 

@@ -33,8 +33,16 @@ func (v Verdict) Objections() (classes []string) {
 }
 
 // Inspect scans content, and whatever is packed inside it, without changing it.
-// Place must be safe to show.
-func (c *Client) Inspect(ctx context.Context, destination, place string, content *spool.Spool) (Verdict, error) {
+// Place must be safe to show. After an error, such as [ErrOutOfTime], none of the content may be released.
+func (c *Client) Inspect(ctx context.Context, destination, place string, content *spool.Spool) (verdict Verdict, err error) {
+	err = c.Metered(ctx, func(ctx context.Context) error {
+		verdict, err = c.inspect(ctx, destination, place, content)
+		return err
+	})
+	return verdict, err
+}
+
+func (c *Client) inspect(ctx context.Context, destination, place string, content *spool.Spool) (Verdict, error) {
 	var verdict Verdict
 	judged := map[unpack.Reason]bool{}
 	kind, err := c.unpacker.Walk(ctx, place, content, content.Size(), func(part unpack.Part) error {
@@ -62,6 +70,10 @@ func (c *Client) Inspect(ctx context.Context, destination, place string, content
 
 // Mask copies text that [Client.Inspect] has already reported on, with its findings masked.
 func (c *Client) Mask(ctx context.Context, destination, place string, dst io.Writer, src io.Reader) error {
-	uncounted := &Client{Known: c.Known, conn: c.conn, entry: c.entry, timeout: c.timeout, halt: c.halt}
-	return uncounted.newStream(destination, place, asFile).copy(ctx, dst, src)
+	unreported := &Client{
+		Known: c.Known, conn: c.conn, entry: c.entry, timeout: c.timeout, halt: c.halt, unpacker: c.unpacker, allowance: c.allowance,
+	}
+	return c.Metered(ctx, func(ctx context.Context) error {
+		return unreported.newStream(destination, place, asFile).copy(ctx, dst, src)
+	})
 }

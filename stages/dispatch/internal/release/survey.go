@@ -46,7 +46,7 @@ func (c *Client) Survey(ctx context.Context, destination, path string, text []by
 
 func (c *Client) survey(ctx context.Context, destination, place string, text []byte) (*Survey, error) {
 	s := c.newStream(destination, place, asSurvey)
-	if err := s.copy(ctx, io.Discard, bytes.NewReader(text)); err != nil {
+	if err := c.Metered(ctx, func(ctx context.Context) error { return s.copy(ctx, io.Discard, bytes.NewReader(text)) }); err != nil {
 		return nil, err
 	}
 	// The DLP stage saw the text with the worker's own secrets masked, so its offsets differ.
@@ -72,14 +72,18 @@ func (c *Client) survey(ctx context.Context, destination, place string, text []b
 }
 
 // Sift reports which of some small texts have a finding or a marker, in one request.
-func (c *Client) Sift(ctx context.Context, texts [][]byte) ([]bool, error) {
-	request := new(innerv1.ScanRequest)
-	for _, text := range texts {
-		masked, _ := c.Known.Mask(text) // A secret of the worker's leaves a marker, which is found.
-		request.Sift = append(request.Sift, masked)
-	}
-	response, err := c.ask(ctx, request)
-	return response.GetHasFindings(), err
+func (c *Client) Sift(ctx context.Context, texts [][]byte) (hasFindings []bool, err error) {
+	err = c.Metered(ctx, func(ctx context.Context) error {
+		request := new(innerv1.ScanRequest)
+		for _, text := range texts {
+			masked, _ := c.Known.Mask(text) // A secret of the worker's leaves a marker, which is found.
+			request.Sift = append(request.Sift, masked)
+		}
+		response, err := c.ask(ctx, request)
+		hasFindings = response.GetHasFindings()
+		return err
+	})
+	return hasFindings, err
 }
 
 // Report counts some of the survey's findings in the result, and stops the run if policy blocks one.

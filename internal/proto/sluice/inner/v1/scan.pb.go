@@ -327,7 +327,9 @@ type ScanResponse struct {
 	Findings []*ScanFinding `protobuf:"bytes,10,rep,name=findings,proto3" json:"findings,omitempty"`
 	Edits    []*ScanEdit    `protobuf:"bytes,11,rep,name=edits,proto3" json:"edits,omitempty"`
 	// For each text to sift, whether it has a finding.
-	HasFindings   []bool `protobuf:"varint,12,rep,packed,name=has_findings,json=hasFindings,proto3" json:"has_findings,omitempty"`
+	HasFindings []bool `protobuf:"varint,12,rep,packed,name=has_findings,json=hasFindings,proto3" json:"has_findings,omitempty"`
+	// The CPU time that the scan and policy took.
+	CpuNanos      int64 `protobuf:"varint,13,opt,name=cpu_nanos,json=cpuNanos,proto3" json:"cpu_nanos,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -444,6 +446,13 @@ func (x *ScanResponse) GetHasFindings() []bool {
 		return x.HasFindings
 	}
 	return nil
+}
+
+func (x *ScanResponse) GetCpuNanos() int64 {
+	if x != nil {
+		return x.CpuNanos
+	}
+	return 0
 }
 
 // A ScanFinding says where one value is, and what policy would do with it.
@@ -689,7 +698,7 @@ const file_sluice_inner_v1_scan_proto_rawDesc = "" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\x12\x19\n" +
 	"\blast_seq\x18\x03 \x01(\x04R\alastSeq\x12\x1f\n" +
 	"\vlast_stored\x18\x04 \x01(\x04R\n" +
-	"lastStored\"\xda\x03\n" +
+	"lastStored\"\xf7\x03\n" +
 	"\fScanResponse\x12\x1a\n" +
 	"\breleased\x18\x01 \x01(\fR\breleased\x12\x1a\n" +
 	"\bconsumed\x18\x02 \x01(\x03R\bconsumed\x12\x16\n" +
@@ -705,7 +714,8 @@ const file_sluice_inner_v1_scan_proto_rawDesc = "" +
 	"\bfindings\x18\n" +
 	" \x03(\v2\x1c.sluice.inner.v1.ScanFindingR\bfindings\x12/\n" +
 	"\x05edits\x18\v \x03(\v2\x19.sluice.inner.v1.ScanEditR\x05edits\x12!\n" +
-	"\fhas_findings\x18\f \x03(\bR\vhasFindings\"\xc9\x01\n" +
+	"\fhas_findings\x18\f \x03(\bR\vhasFindings\x12\x1b\n" +
+	"\tcpu_nanos\x18\r \x01(\x03R\bcpuNanos\"\xc9\x01\n" +
 	"\vScanFinding\x12\x14\n" +
 	"\x05class\x18\x01 \x01(\tR\x05class\x12\x1a\n" +
 	"\bcategory\x18\x02 \x01(\tR\bcategory\x12\x16\n" +
