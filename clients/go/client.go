@@ -104,7 +104,7 @@ func (c *Client) poll(ctx context.Context, id string) (*Result, error) {
 		err := c.call(ctx, "get", poll+5*time.Second, &sluicev1.GetRequest{Id: id, Wait: durationpb.New(poll)}, result)
 		// An execution's own result has a time of acceptance. A storage fault has none.
 		if err == nil && result.Status == sluicev1.Status_STATUS_ERROR && result.AcceptedAt == nil {
-			err = &Refusal{result.Status, result.Reasons}
+			err = &Refusal{Status: result.Status, Reasons: result.Reasons}
 		}
 		if err == nil || c.hopeless(ctx, err) {
 			return result, err
@@ -137,6 +137,8 @@ func (c *Client) List(ctx context.Context, request *sluicev1.ListRequest) (*slui
 type Refusal struct {
 	Status  sluicev1.Status
 	Reasons []*sluicev1.Reason
+	// RetryAfter, if it is not zero, is when the call is worth making again.
+	RetryAfter time.Duration
 }
 
 func (r *Refusal) Error() string {
@@ -155,10 +157,14 @@ type refusable interface {
 
 func (c *Client) ask(ctx context.Context, operation string, request proto.Message, reply refusable) error {
 	err := c.call(ctx, operation, 2*time.Minute, request, reply)
-	if err == nil && len(reply.GetReasons()) > 0 {
-		return &Refusal{reply.GetStatus(), reply.GetReasons()}
+	if err != nil || len(reply.GetReasons()) == 0 {
+		return err
 	}
-	return err
+	refused := &Refusal{Status: reply.GetStatus(), Reasons: reply.GetReasons()}
+	if upload, ok := reply.(*sluicev1.UploadResponse); ok {
+		refused.RetryAfter = upload.RetryAfter.AsDuration()
+	}
+	return refused
 }
 
 func (c *Client) call(ctx context.Context, operation string, wait time.Duration, request, reply proto.Message) error {

@@ -43,8 +43,8 @@ func (c *Client) Session(ctx context.Context, session string) (*sluicev1.Session
 	}
 	if session == "" || len(page.Sessions) == 0 {
 		return nil, &Refusal{
-			sluicev1.Status_STATUS_NOT_FOUND,
-			[]*sluicev1.Reason{{Stage: "session", Rule: "not-found", Message: "the tenant has no session of that name"}},
+			Status:  sluicev1.Status_STATUS_NOT_FOUND,
+			Reasons: []*sluicev1.Reason{{Stage: "session", Rule: "not-found", Message: "the tenant has no session of that name"}},
 		}
 	}
 	return page.Sessions[0], nil

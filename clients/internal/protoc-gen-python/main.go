@@ -32,7 +32,7 @@ var (
 	sent     = []string{"Request", "ListRequest"}
 	received = []string{
 		"Result", "ListResponse", "ReplayResponse", "UploadResponse", "DownloadResponse",
-		"CloseResponse", "SessionsResponse", "SnapshotsResponse", "DiscardResponse",
+		"CloseResponse", "SessionsResponse", "SnapshotsResponse", "DiscardResponse", "InventoryResponse", "DeleteResponse",
 	}
 )
 

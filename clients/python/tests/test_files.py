@@ -24,6 +24,16 @@ def test_files_go_in_and_come_back(client: sluice.Client, tmp_path: Path) -> Non
     assert (tmp_path / "back/out/tool").stat().st_mode & 0o100
 
 
+def test_objects_are_listed_and_deleted(client: sluice.Client) -> None:
+    name = client.upload(b"content")
+    assert [(stored.size, stored.complete) for stored in client.objects() if stored.name == name] == [(7, True)]
+    client.delete(name)
+    assert name not in [stored.name for stored in client.objects()]
+    with pytest.raises(sluice.Refused, match="not_found") as refused:
+        client.delete(name)
+    assert refused.value.retry_after is None
+
+
 def test_a_large_file_takes_flat_memory(client: sluice.Client, tmp_path: Path) -> None:
     size = 24 << 20
     (tmp_path / "in").write_bytes(random.Random(1).randbytes(size))

@@ -143,6 +143,12 @@ func objectsGoBothWays(t *testing.T, s *servertest.Server) {
 	}
 	contains(t, fmt.Sprint(response.Header), "application/octet-stream", "attachment", "nosniff", "sandbox")
 	as(s, "notebook").want(t, "GET "+path, "", http.StatusNotFound)
+	as(s, "notebook").want(t, "DELETE "+path, "", http.StatusNotFound)
+	name := strings.TrimPrefix(path, "/v1/objects/")
+	build.want(t, "GET /v1/objects", "", http.StatusOK, name)
+	build.want(t, "DELETE "+path, "", http.StatusOK, name)
+	build.want(t, "GET "+path, "", http.StatusNotFound)
+	lacks(t, build.want(t, "POST /v1/inventory", "{}", http.StatusOK, fmt.Sprint(stored["object"])), name)
 	empty := decode(t, build.want(t, "POST /v1/objects", "", http.StatusOK, `"size":0`))
 	if got := build.want(t, fmt.Sprint("GET /v1/objects/", empty["object"]), "", http.StatusOK); got != "" {
 		t.Errorf("an empty object holds %q", got)

@@ -46,6 +46,8 @@ func (a *API) Mount(routes *http.ServeMux) {
 	routes.Handle("POST /v1/objects", a.serve(plain(upload)))
 	routes.Handle("PUT /v1/objects", a.serve(plain(upload)))
 	routes.Handle("GET /v1/objects/{object}", a.serve(plain(download)))
+	routes.Handle("GET /v1/objects", a.serve(plain(listObjects)))
+	routes.Handle("DELETE /v1/objects/{object}", a.serve(plain(deleteObject)))
 }
 
 func noRoute(w http.ResponseWriter, r *http.Request) {

@@ -12,7 +12,9 @@ import (
 	"strings"
 
 	"connectrpc.com/connect"
+	"google.golang.org/protobuf/proto"
 
+	sluice "github.com/sluice-run/sluice/clients/go"
 	"github.com/sluice-run/sluice/internal/request"
 	"github.com/sluice-run/sluice/internal/server/httpauth"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
@@ -42,6 +44,9 @@ func plain(serve func(*reply, *http.Request, *login) error) http.Handler {
 			panic(http.ErrAbortHandler)
 		case err != nil:
 			w.Header().Del("Content-Disposition")
+			if refused, ok := errors.AsType[*sluice.Refusal](err); ok && refused.RetryAfter > 0 {
+				w.Header().Set("Retry-After", strconv.Itoa(int(refused.RetryAfter.Seconds())))
+			}
 			httpauth.Fail(w, r, explain(err))
 		}
 	})
@@ -169,11 +174,38 @@ func upload(w *reply, r *http.Request, l *login) error {
 	if err != nil {
 		return err
 	}
-	data, err := wire.JSON.Marshal(&sluicev1.UploadResponse{Object: object, Size: int64(size), Sha256: hex.EncodeToString(hash.Sum(nil))})
+	return w.json(&sluicev1.UploadResponse{Object: object, Size: int64(size), Sha256: hex.EncodeToString(hash.Sum(nil))})
+}
+
+func (w *reply) json(m proto.Message) error {
+	data, err := wire.JSON.Marshal(m)
 	if err != nil {
 		return err
 	}
 	return w.whole(message{wire.JSON, data})
+}
+
+// listObjects gives one page of the inventory.
+func listObjects(w *reply, r *http.Request, l *login) error {
+	data, err := wire.JSON.Marshal(&sluicev1.InventoryRequest{Cursor: strings.ToValidUTF8(r.URL.Query().Get("cursor"), "")})
+	if err == nil {
+		data, err = l.relay(r.Context(), "inventory", message{wire.JSON, data})
+	}
+	if err != nil {
+		return err
+	}
+	return w.whole(message{wire.JSON, data})
+}
+
+func deleteObject(w *reply, r *http.Request, l *login) error {
+	if err := request.CheckName("the object", r.PathValue("object")); err != nil {
+		return connect.NewError(connect.CodeInvalidArgument, err)
+	}
+	object, err := l.client.Delete(r.Context(), r.PathValue("object"))
+	if err != nil {
+		return err
+	}
+	return w.json(&sluicev1.DeleteResponse{Object: object})
 }
 
 // download never lets a browser show an object, since a sandbox may have written it.

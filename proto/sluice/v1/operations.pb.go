@@ -836,6 +836,307 @@ func (x *DownloadResponse) GetReasons() []*Reason {
 	return nil
 }
 
+// A StoredObject is an upload, or an artifact, display or diff that was too large for its result.
+type StoredObject struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// If it is not complete, where its last chunk ends.
+	Size   int64  `protobuf:"varint,2,opt,name=size,proto3" json:"size,omitempty"`
+	Sha256 string `protobuf:"bytes,3,opt,name=sha256,proto3" json:"sha256,omitempty"`
+	// False for an upload that has not had its last chunk.
+	Complete      bool                   `protobuf:"varint,4,opt,name=complete,proto3" json:"complete,omitempty"`
+	StoredAt      *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=stored_at,json=storedAt,proto3" json:"stored_at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StoredObject) Reset() {
+	*x = StoredObject{}
+	mi := &file_sluice_v1_operations_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StoredObject) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StoredObject) ProtoMessage() {}
+
+func (x *StoredObject) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_v1_operations_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StoredObject.ProtoReflect.Descriptor instead.
+func (*StoredObject) Descriptor() ([]byte, []int) {
+	return file_sluice_v1_operations_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *StoredObject) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *StoredObject) GetSize() int64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *StoredObject) GetSha256() string {
+	if x != nil {
+		return x.Sha256
+	}
+	return ""
+}
+
+func (x *StoredObject) GetComplete() bool {
+	if x != nil {
+		return x.Complete
+	}
+	return false
+}
+
+func (x *StoredObject) GetStoredAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StoredAt
+	}
+	return nil
+}
+
+// An InventoryRequest asks for the tenant's objects.
+type InventoryRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The cursor of the page before.
+	Cursor        string `protobuf:"bytes,1,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InventoryRequest) Reset() {
+	*x = InventoryRequest{}
+	mi := &file_sluice_v1_operations_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InventoryRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InventoryRequest) ProtoMessage() {}
+
+func (x *InventoryRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_v1_operations_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InventoryRequest.ProtoReflect.Descriptor instead.
+func (*InventoryRequest) Descriptor() ([]byte, []int) {
+	return file_sluice_v1_operations_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *InventoryRequest) GetCursor() string {
+	if x != nil {
+		return x.Cursor
+	}
+	return ""
+}
+
+// An InventoryResponse holds up to 500 objects, by name.
+type InventoryResponse struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Objects []*StoredObject        `protobuf:"bytes,1,rep,name=objects,proto3" json:"objects,omitempty"`
+	Status  Status                 `protobuf:"varint,2,opt,name=status,proto3,enum=sluice.v1.Status" json:"status,omitempty"`
+	// Empty on the last page.
+	Cursor        string    `protobuf:"bytes,3,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	Reasons       []*Reason `protobuf:"bytes,8,rep,name=reasons,proto3" json:"reasons,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InventoryResponse) Reset() {
+	*x = InventoryResponse{}
+	mi := &file_sluice_v1_operations_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InventoryResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InventoryResponse) ProtoMessage() {}
+
+func (x *InventoryResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_v1_operations_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InventoryResponse.ProtoReflect.Descriptor instead.
+func (*InventoryResponse) Descriptor() ([]byte, []int) {
+	return file_sluice_v1_operations_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *InventoryResponse) GetObjects() []*StoredObject {
+	if x != nil {
+		return x.Objects
+	}
+	return nil
+}
+
+func (x *InventoryResponse) GetStatus() Status {
+	if x != nil {
+		return x.Status
+	}
+	return Status_STATUS_UNSPECIFIED
+}
+
+func (x *InventoryResponse) GetCursor() string {
+	if x != nil {
+		return x.Cursor
+	}
+	return ""
+}
+
+func (x *InventoryResponse) GetReasons() []*Reason {
+	if x != nil {
+		return x.Reasons
+	}
+	return nil
+}
+
+// A DeleteRequest erases an object that no unfinished execution names.
+type DeleteRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Object        string                 `protobuf:"bytes,1,opt,name=object,proto3" json:"object,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteRequest) Reset() {
+	*x = DeleteRequest{}
+	mi := &file_sluice_v1_operations_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteRequest) ProtoMessage() {}
+
+func (x *DeleteRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_v1_operations_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteRequest.ProtoReflect.Descriptor instead.
+func (*DeleteRequest) Descriptor() ([]byte, []int) {
+	return file_sluice_v1_operations_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *DeleteRequest) GetObject() string {
+	if x != nil {
+		return x.Object
+	}
+	return ""
+}
+
+// A DeleteResponse describes the object that was deleted.
+type DeleteResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Object        *StoredObject          `protobuf:"bytes,1,opt,name=object,proto3" json:"object,omitempty"`
+	Status        Status                 `protobuf:"varint,2,opt,name=status,proto3,enum=sluice.v1.Status" json:"status,omitempty"`
+	Reasons       []*Reason              `protobuf:"bytes,8,rep,name=reasons,proto3" json:"reasons,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteResponse) Reset() {
+	*x = DeleteResponse{}
+	mi := &file_sluice_v1_operations_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteResponse) ProtoMessage() {}
+
+func (x *DeleteResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_v1_operations_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteResponse.ProtoReflect.Descriptor instead.
+func (*DeleteResponse) Descriptor() ([]byte, []int) {
+	return file_sluice_v1_operations_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *DeleteResponse) GetObject() *StoredObject {
+	if x != nil {
+		return x.Object
+	}
+	return nil
+}
+
+func (x *DeleteResponse) GetStatus() Status {
+	if x != nil {
+		return x.Status
+	}
+	return Status_STATUS_UNSPECIFIED
+}
+
+func (x *DeleteResponse) GetReasons() []*Reason {
+	if x != nil {
+		return x.Reasons
+	}
+	return nil
+}
+
 // A Refusal answers a request that could not be served. In protobuf it reads
 // as any of the responses above.
 type Refusal struct {
@@ -849,7 +1150,7 @@ type Refusal struct {
 
 func (x *Refusal) Reset() {
 	*x = Refusal{}
-	mi := &file_sluice_v1_operations_proto_msgTypes[11]
+	mi := &file_sluice_v1_operations_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -861,7 +1162,7 @@ func (x *Refusal) String() string {
 func (*Refusal) ProtoMessage() {}
 
 func (x *Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_operations_proto_msgTypes[11]
+	mi := &file_sluice_v1_operations_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -874,7 +1175,7 @@ func (x *Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refusal.ProtoReflect.Descriptor instead.
 func (*Refusal) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_operations_proto_rawDescGZIP(), []int{11}
+	return file_sluice_v1_operations_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Refusal) GetStatus() Status {
@@ -966,6 +1267,25 @@ const file_sluice_v1_operations_proto_rawDesc = "" +
 	"\x04size\x18\x03 \x01(\x03B\x04\xc0\xf3\x18\x01R\x04size\x12\x16\n" +
 	"\x06sha256\x18\x04 \x01(\tR\x06sha256\x12\x18\n" +
 	"\x04last\x18\x05 \x01(\bB\x04\xc0\xf3\x18\x01R\x04last\x12+\n" +
+	"\areasons\x18\b \x03(\v2\x11.sluice.v1.ReasonR\areasons\"\xb5\x01\n" +
+	"\fStoredObject\x12\x18\n" +
+	"\x04name\x18\x01 \x01(\tB\x04\xc0\xf3\x18\x01R\x04name\x12\x18\n" +
+	"\x04size\x18\x02 \x01(\x03B\x04\xc0\xf3\x18\x01R\x04size\x12\x16\n" +
+	"\x06sha256\x18\x03 \x01(\tR\x06sha256\x12 \n" +
+	"\bcomplete\x18\x04 \x01(\bB\x04\xc0\xf3\x18\x01R\bcomplete\x127\n" +
+	"\tstored_at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\bstoredAt\"*\n" +
+	"\x10InventoryRequest\x12\x16\n" +
+	"\x06cursor\x18\x01 \x01(\tR\x06cursor\"\xbc\x01\n" +
+	"\x11InventoryResponse\x127\n" +
+	"\aobjects\x18\x01 \x03(\v2\x17.sluice.v1.StoredObjectB\x04\xc0\xf3\x18\x01R\aobjects\x12)\n" +
+	"\x06status\x18\x02 \x01(\x0e2\x11.sluice.v1.StatusR\x06status\x12\x16\n" +
+	"\x06cursor\x18\x03 \x01(\tR\x06cursor\x12+\n" +
+	"\areasons\x18\b \x03(\v2\x11.sluice.v1.ReasonR\areasons\"'\n" +
+	"\rDeleteRequest\x12\x16\n" +
+	"\x06object\x18\x01 \x01(\tR\x06object\"\x99\x01\n" +
+	"\x0eDeleteResponse\x12/\n" +
+	"\x06object\x18\x01 \x01(\v2\x17.sluice.v1.StoredObjectR\x06object\x12)\n" +
+	"\x06status\x18\x02 \x01(\x0e2\x11.sluice.v1.StatusR\x06status\x12+\n" +
 	"\areasons\x18\b \x03(\v2\x11.sluice.v1.ReasonR\areasons\"\x9d\x01\n" +
 	"\aRefusal\x12)\n" +
 	"\x06status\x18\x02 \x01(\x0e2\x11.sluice.v1.StatusR\x06status\x12+\n" +
@@ -985,7 +1305,7 @@ func file_sluice_v1_operations_proto_rawDescGZIP() []byte {
 	return file_sluice_v1_operations_proto_rawDescData
 }
 
-var file_sluice_v1_operations_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_sluice_v1_operations_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_sluice_v1_operations_proto_goTypes = []any{
 	(*GetRequest)(nil),            // 0: sluice.v1.GetRequest
 	(*CancelRequest)(nil),         // 1: sluice.v1.CancelRequest
@@ -998,40 +1318,52 @@ var file_sluice_v1_operations_proto_goTypes = []any{
 	(*UploadResponse)(nil),        // 8: sluice.v1.UploadResponse
 	(*DownloadRequest)(nil),       // 9: sluice.v1.DownloadRequest
 	(*DownloadResponse)(nil),      // 10: sluice.v1.DownloadResponse
-	(*Refusal)(nil),               // 11: sluice.v1.Refusal
-	nil,                           // 12: sluice.v1.ListRequest.LabelsEntry
-	(*durationpb.Duration)(nil),   // 13: google.protobuf.Duration
-	(Status)(0),                   // 14: sluice.v1.Status
-	(*timestamppb.Timestamp)(nil), // 15: google.protobuf.Timestamp
-	(*Result)(nil),                // 16: sluice.v1.Result
-	(*Reason)(nil),                // 17: sluice.v1.Reason
+	(*StoredObject)(nil),          // 11: sluice.v1.StoredObject
+	(*InventoryRequest)(nil),      // 12: sluice.v1.InventoryRequest
+	(*InventoryResponse)(nil),     // 13: sluice.v1.InventoryResponse
+	(*DeleteRequest)(nil),         // 14: sluice.v1.DeleteRequest
+	(*DeleteResponse)(nil),        // 15: sluice.v1.DeleteResponse
+	(*Refusal)(nil),               // 16: sluice.v1.Refusal
+	nil,                           // 17: sluice.v1.ListRequest.LabelsEntry
+	(*durationpb.Duration)(nil),   // 18: google.protobuf.Duration
+	(Status)(0),                   // 19: sluice.v1.Status
+	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
+	(*Result)(nil),                // 21: sluice.v1.Result
+	(*Reason)(nil),                // 22: sluice.v1.Reason
 }
 var file_sluice_v1_operations_proto_depIdxs = []int32{
-	13, // 0: sluice.v1.GetRequest.wait:type_name -> google.protobuf.Duration
-	14, // 1: sluice.v1.ListRequest.status:type_name -> sluice.v1.Status
-	12, // 2: sluice.v1.ListRequest.labels:type_name -> sluice.v1.ListRequest.LabelsEntry
-	15, // 3: sluice.v1.ListRequest.since:type_name -> google.protobuf.Timestamp
-	15, // 4: sluice.v1.ListRequest.until:type_name -> google.protobuf.Timestamp
-	16, // 5: sluice.v1.ListResponse.results:type_name -> sluice.v1.Result
-	14, // 6: sluice.v1.ListResponse.status:type_name -> sluice.v1.Status
-	17, // 7: sluice.v1.ListResponse.reasons:type_name -> sluice.v1.Reason
-	14, // 8: sluice.v1.Event.status:type_name -> sluice.v1.Status
+	18, // 0: sluice.v1.GetRequest.wait:type_name -> google.protobuf.Duration
+	19, // 1: sluice.v1.ListRequest.status:type_name -> sluice.v1.Status
+	17, // 2: sluice.v1.ListRequest.labels:type_name -> sluice.v1.ListRequest.LabelsEntry
+	20, // 3: sluice.v1.ListRequest.since:type_name -> google.protobuf.Timestamp
+	20, // 4: sluice.v1.ListRequest.until:type_name -> google.protobuf.Timestamp
+	21, // 5: sluice.v1.ListResponse.results:type_name -> sluice.v1.Result
+	19, // 6: sluice.v1.ListResponse.status:type_name -> sluice.v1.Status
+	22, // 7: sluice.v1.ListResponse.reasons:type_name -> sluice.v1.Reason
+	19, // 8: sluice.v1.Event.status:type_name -> sluice.v1.Status
 	4,  // 9: sluice.v1.ReplayResponse.events:type_name -> sluice.v1.Event
-	14, // 10: sluice.v1.ReplayResponse.status:type_name -> sluice.v1.Status
-	17, // 11: sluice.v1.ReplayResponse.reasons:type_name -> sluice.v1.Reason
-	14, // 12: sluice.v1.UploadResponse.status:type_name -> sluice.v1.Status
-	17, // 13: sluice.v1.UploadResponse.reasons:type_name -> sluice.v1.Reason
-	13, // 14: sluice.v1.UploadResponse.retry_after:type_name -> google.protobuf.Duration
-	14, // 15: sluice.v1.DownloadResponse.status:type_name -> sluice.v1.Status
-	17, // 16: sluice.v1.DownloadResponse.reasons:type_name -> sluice.v1.Reason
-	14, // 17: sluice.v1.Refusal.status:type_name -> sluice.v1.Status
-	17, // 18: sluice.v1.Refusal.reasons:type_name -> sluice.v1.Reason
-	13, // 19: sluice.v1.Refusal.retry_after:type_name -> google.protobuf.Duration
-	20, // [20:20] is the sub-list for method output_type
-	20, // [20:20] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	19, // 10: sluice.v1.ReplayResponse.status:type_name -> sluice.v1.Status
+	22, // 11: sluice.v1.ReplayResponse.reasons:type_name -> sluice.v1.Reason
+	19, // 12: sluice.v1.UploadResponse.status:type_name -> sluice.v1.Status
+	22, // 13: sluice.v1.UploadResponse.reasons:type_name -> sluice.v1.Reason
+	18, // 14: sluice.v1.UploadResponse.retry_after:type_name -> google.protobuf.Duration
+	19, // 15: sluice.v1.DownloadResponse.status:type_name -> sluice.v1.Status
+	22, // 16: sluice.v1.DownloadResponse.reasons:type_name -> sluice.v1.Reason
+	20, // 17: sluice.v1.StoredObject.stored_at:type_name -> google.protobuf.Timestamp
+	11, // 18: sluice.v1.InventoryResponse.objects:type_name -> sluice.v1.StoredObject
+	19, // 19: sluice.v1.InventoryResponse.status:type_name -> sluice.v1.Status
+	22, // 20: sluice.v1.InventoryResponse.reasons:type_name -> sluice.v1.Reason
+	11, // 21: sluice.v1.DeleteResponse.object:type_name -> sluice.v1.StoredObject
+	19, // 22: sluice.v1.DeleteResponse.status:type_name -> sluice.v1.Status
+	22, // 23: sluice.v1.DeleteResponse.reasons:type_name -> sluice.v1.Reason
+	19, // 24: sluice.v1.Refusal.status:type_name -> sluice.v1.Status
+	22, // 25: sluice.v1.Refusal.reasons:type_name -> sluice.v1.Reason
+	18, // 26: sluice.v1.Refusal.retry_after:type_name -> google.protobuf.Duration
+	27, // [27:27] is the sub-list for method output_type
+	27, // [27:27] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_sluice_v1_operations_proto_init() }
@@ -1047,7 +1379,7 @@ func file_sluice_v1_operations_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sluice_v1_operations_proto_rawDesc), len(file_sluice_v1_operations_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

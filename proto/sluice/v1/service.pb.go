@@ -160,7 +160,7 @@ const file_sluice_v1_service_proto_rawDesc = "" +
 	"\x06Update\x12(\n" +
 	"\x05event\x18\x01 \x01(\v2\x10.sluice.v1.EventH\x00R\x05event\x12+\n" +
 	"\x06result\x18\x02 \x01(\v2\x11.sluice.v1.ResultH\x00R\x06resultB\b\n" +
-	"\x06update2\xc9\x06\n" +
+	"\x06update2\xd0\a\n" +
 	"\rSluiceService\x12,\n" +
 	"\x03Run\x12\x12.sluice.v1.Request\x1a\x11.sluice.v1.Result\x12/\n" +
 	"\x06Submit\x12\x12.sluice.v1.Request\x1a\x11.sluice.v1.Result\x12/\n" +
@@ -169,7 +169,9 @@ const file_sluice_v1_service_proto_rawDesc = "" +
 	"\x04List\x12\x16.sluice.v1.ListRequest\x1a\x17.sluice.v1.ListResponse\x12=\n" +
 	"\x06Replay\x12\x18.sluice.v1.ReplayRequest\x1a\x19.sluice.v1.ReplayResponse\x12=\n" +
 	"\x06Upload\x12\x18.sluice.v1.UploadRequest\x1a\x19.sluice.v1.UploadResponse\x12C\n" +
-	"\bDownload\x12\x1a.sluice.v1.DownloadRequest\x1a\x1b.sluice.v1.DownloadResponse\x12:\n" +
+	"\bDownload\x12\x1a.sluice.v1.DownloadRequest\x1a\x1b.sluice.v1.DownloadResponse\x12F\n" +
+	"\tInventory\x12\x1b.sluice.v1.InventoryRequest\x1a\x1c.sluice.v1.InventoryResponse\x12=\n" +
+	"\x06Delete\x12\x18.sluice.v1.DeleteRequest\x1a\x19.sluice.v1.DeleteResponse\x12:\n" +
 	"\x05Close\x12\x17.sluice.v1.CloseRequest\x1a\x18.sluice.v1.CloseResponse\x12C\n" +
 	"\bSessions\x12\x1a.sluice.v1.SessionsRequest\x1a\x1b.sluice.v1.SessionsResponse\x12F\n" +
 	"\tSnapshots\x12\x1b.sluice.v1.SnapshotsRequest\x1a\x1c.sluice.v1.SnapshotsResponse\x12@\n" +
@@ -202,18 +204,22 @@ var file_sluice_v1_service_proto_goTypes = []any{
 	(*ReplayRequest)(nil),     // 8: sluice.v1.ReplayRequest
 	(*UploadRequest)(nil),     // 9: sluice.v1.UploadRequest
 	(*DownloadRequest)(nil),   // 10: sluice.v1.DownloadRequest
-	(*CloseRequest)(nil),      // 11: sluice.v1.CloseRequest
-	(*SessionsRequest)(nil),   // 12: sluice.v1.SessionsRequest
-	(*SnapshotsRequest)(nil),  // 13: sluice.v1.SnapshotsRequest
-	(*DiscardRequest)(nil),    // 14: sluice.v1.DiscardRequest
-	(*ListResponse)(nil),      // 15: sluice.v1.ListResponse
-	(*ReplayResponse)(nil),    // 16: sluice.v1.ReplayResponse
-	(*UploadResponse)(nil),    // 17: sluice.v1.UploadResponse
-	(*DownloadResponse)(nil),  // 18: sluice.v1.DownloadResponse
-	(*CloseResponse)(nil),     // 19: sluice.v1.CloseResponse
-	(*SessionsResponse)(nil),  // 20: sluice.v1.SessionsResponse
-	(*SnapshotsResponse)(nil), // 21: sluice.v1.SnapshotsResponse
-	(*DiscardResponse)(nil),   // 22: sluice.v1.DiscardResponse
+	(*InventoryRequest)(nil),  // 11: sluice.v1.InventoryRequest
+	(*DeleteRequest)(nil),     // 12: sluice.v1.DeleteRequest
+	(*CloseRequest)(nil),      // 13: sluice.v1.CloseRequest
+	(*SessionsRequest)(nil),   // 14: sluice.v1.SessionsRequest
+	(*SnapshotsRequest)(nil),  // 15: sluice.v1.SnapshotsRequest
+	(*DiscardRequest)(nil),    // 16: sluice.v1.DiscardRequest
+	(*ListResponse)(nil),      // 17: sluice.v1.ListResponse
+	(*ReplayResponse)(nil),    // 18: sluice.v1.ReplayResponse
+	(*UploadResponse)(nil),    // 19: sluice.v1.UploadResponse
+	(*DownloadResponse)(nil),  // 20: sluice.v1.DownloadResponse
+	(*InventoryResponse)(nil), // 21: sluice.v1.InventoryResponse
+	(*DeleteResponse)(nil),    // 22: sluice.v1.DeleteResponse
+	(*CloseResponse)(nil),     // 23: sluice.v1.CloseResponse
+	(*SessionsResponse)(nil),  // 24: sluice.v1.SessionsResponse
+	(*SnapshotsResponse)(nil), // 25: sluice.v1.SnapshotsResponse
+	(*DiscardResponse)(nil),   // 26: sluice.v1.DiscardResponse
 }
 var file_sluice_v1_service_proto_depIdxs = []int32{
 	2,  // 0: sluice.v1.Update.event:type_name -> sluice.v1.Event
@@ -226,28 +232,32 @@ var file_sluice_v1_service_proto_depIdxs = []int32{
 	8,  // 7: sluice.v1.SluiceService.Replay:input_type -> sluice.v1.ReplayRequest
 	9,  // 8: sluice.v1.SluiceService.Upload:input_type -> sluice.v1.UploadRequest
 	10, // 9: sluice.v1.SluiceService.Download:input_type -> sluice.v1.DownloadRequest
-	11, // 10: sluice.v1.SluiceService.Close:input_type -> sluice.v1.CloseRequest
-	12, // 11: sluice.v1.SluiceService.Sessions:input_type -> sluice.v1.SessionsRequest
-	13, // 12: sluice.v1.SluiceService.Snapshots:input_type -> sluice.v1.SnapshotsRequest
-	14, // 13: sluice.v1.SluiceService.Discard:input_type -> sluice.v1.DiscardRequest
-	4,  // 14: sluice.v1.SluiceService.Stream:input_type -> sluice.v1.Request
-	0,  // 15: sluice.v1.SluiceService.Follow:input_type -> sluice.v1.FollowRequest
-	3,  // 16: sluice.v1.SluiceService.Run:output_type -> sluice.v1.Result
-	3,  // 17: sluice.v1.SluiceService.Submit:output_type -> sluice.v1.Result
-	3,  // 18: sluice.v1.SluiceService.Get:output_type -> sluice.v1.Result
-	3,  // 19: sluice.v1.SluiceService.Cancel:output_type -> sluice.v1.Result
-	15, // 20: sluice.v1.SluiceService.List:output_type -> sluice.v1.ListResponse
-	16, // 21: sluice.v1.SluiceService.Replay:output_type -> sluice.v1.ReplayResponse
-	17, // 22: sluice.v1.SluiceService.Upload:output_type -> sluice.v1.UploadResponse
-	18, // 23: sluice.v1.SluiceService.Download:output_type -> sluice.v1.DownloadResponse
-	19, // 24: sluice.v1.SluiceService.Close:output_type -> sluice.v1.CloseResponse
-	20, // 25: sluice.v1.SluiceService.Sessions:output_type -> sluice.v1.SessionsResponse
-	21, // 26: sluice.v1.SluiceService.Snapshots:output_type -> sluice.v1.SnapshotsResponse
-	22, // 27: sluice.v1.SluiceService.Discard:output_type -> sluice.v1.DiscardResponse
-	1,  // 28: sluice.v1.SluiceService.Stream:output_type -> sluice.v1.Update
-	1,  // 29: sluice.v1.SluiceService.Follow:output_type -> sluice.v1.Update
-	16, // [16:30] is the sub-list for method output_type
-	2,  // [2:16] is the sub-list for method input_type
+	11, // 10: sluice.v1.SluiceService.Inventory:input_type -> sluice.v1.InventoryRequest
+	12, // 11: sluice.v1.SluiceService.Delete:input_type -> sluice.v1.DeleteRequest
+	13, // 12: sluice.v1.SluiceService.Close:input_type -> sluice.v1.CloseRequest
+	14, // 13: sluice.v1.SluiceService.Sessions:input_type -> sluice.v1.SessionsRequest
+	15, // 14: sluice.v1.SluiceService.Snapshots:input_type -> sluice.v1.SnapshotsRequest
+	16, // 15: sluice.v1.SluiceService.Discard:input_type -> sluice.v1.DiscardRequest
+	4,  // 16: sluice.v1.SluiceService.Stream:input_type -> sluice.v1.Request
+	0,  // 17: sluice.v1.SluiceService.Follow:input_type -> sluice.v1.FollowRequest
+	3,  // 18: sluice.v1.SluiceService.Run:output_type -> sluice.v1.Result
+	3,  // 19: sluice.v1.SluiceService.Submit:output_type -> sluice.v1.Result
+	3,  // 20: sluice.v1.SluiceService.Get:output_type -> sluice.v1.Result
+	3,  // 21: sluice.v1.SluiceService.Cancel:output_type -> sluice.v1.Result
+	17, // 22: sluice.v1.SluiceService.List:output_type -> sluice.v1.ListResponse
+	18, // 23: sluice.v1.SluiceService.Replay:output_type -> sluice.v1.ReplayResponse
+	19, // 24: sluice.v1.SluiceService.Upload:output_type -> sluice.v1.UploadResponse
+	20, // 25: sluice.v1.SluiceService.Download:output_type -> sluice.v1.DownloadResponse
+	21, // 26: sluice.v1.SluiceService.Inventory:output_type -> sluice.v1.InventoryResponse
+	22, // 27: sluice.v1.SluiceService.Delete:output_type -> sluice.v1.DeleteResponse
+	23, // 28: sluice.v1.SluiceService.Close:output_type -> sluice.v1.CloseResponse
+	24, // 29: sluice.v1.SluiceService.Sessions:output_type -> sluice.v1.SessionsResponse
+	25, // 30: sluice.v1.SluiceService.Snapshots:output_type -> sluice.v1.SnapshotsResponse
+	26, // 31: sluice.v1.SluiceService.Discard:output_type -> sluice.v1.DiscardResponse
+	1,  // 32: sluice.v1.SluiceService.Stream:output_type -> sluice.v1.Update
+	1,  // 33: sluice.v1.SluiceService.Follow:output_type -> sluice.v1.Update
+	18, // [18:34] is the sub-list for method output_type
+	2,  // [2:18] is the sub-list for method input_type
 	2,  // [2:2] is the sub-list for extension type_name
 	2,  // [2:2] is the sub-list for extension extendee
 	0,  // [0:2] is the sub-list for field type_name

@@ -20,8 +20,10 @@ from ._stream import AsyncStream
 from .messages import (
     Artifact,
     CloseResponse,
+    DeleteResponse,
     DiscardResponse,
     Filters,
+    InventoryResponse,
     ListResponse,
     Options,
     Result,
@@ -29,8 +31,10 @@ from .messages import (
     SessionsResponse,
     Snapshot,
     SnapshotsResponse,
+    StoredObject,
 )
 
+_Objects = list[StoredObject]
 _Paths = list[Path]
 _Sessions = list[SessionInfo]
 _Snapshots = list[Snapshot]
@@ -143,6 +147,15 @@ class AsyncClient:
     async def save(self, result: Result, folder: StrPath) -> _Paths:
         """Write a result's artifacts below a folder, but for those that DLP withheld and those under `.git`."""
         return await _files.save(self._link, result.artifacts, Path(folder))
+
+    async def objects(self) -> _Objects:
+        """Return the tenant's uploads and large artifacts, by name."""
+        pages = self._link.pages("inventory", {}, InventoryResponse)
+        return [stored async for page in pages for stored in page.objects]
+
+    async def delete(self, object: str) -> None:
+        """Erase an object. That is refused while an unfinished execution names it."""
+        await self._link.ask("delete", {"object": object}, DeleteResponse)
 
     def session(self, name: str | None = None, **defaults: Unpack[Options]) -> AsyncSession:
         """Name a session, or make up a name. It opens with its first turn, and each turn gets the defaults."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from datetime import timedelta
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -24,10 +25,12 @@ class FileWarning(UserWarning):
 class Refused(Error):
     """Sluice refused a call that is not answered with a result, such as a download."""
 
-    def __init__(self, status: Status, reasons: Sequence[Reason]) -> None:
-        super().__init__(status, reasons)
+    def __init__(self, status: Status, reasons: Sequence[Reason], retry_after: timedelta | None = None) -> None:
+        super().__init__(status, reasons, retry_after)
         self.status = status
         self.reasons = reasons
+        self.retry_after = retry_after
+        """When the call is worth making again, if the server says."""
 
     def __str__(self) -> str:
         return ": ".join([self.status, *(reason.message for reason in self.reasons)])

@@ -1,6 +1,7 @@
 """Files in and out, one chunk in memory at a time."""
 
 import asyncio
+import contextlib
 import hashlib
 import io
 import os
@@ -14,7 +15,7 @@ from typing import IO
 from ._connect import StrPath
 from ._errors import Error, FileWarning, Refused
 from ._link import Link
-from .messages import Artifact, DownloadResponse, File, Reason, UploadResponse
+from .messages import Artifact, DeleteResponse, DownloadResponse, File, Reason, UploadResponse
 
 Files = Mapping[str, str | bytes | os.PathLike[str]] | Sequence[File]
 """By name in the sandbox: text, bytes, or the Path of a file or folder here. Or the contract's own list."""
@@ -87,7 +88,13 @@ async def upload(link: Link, source: bytes | StrPath | IO[bytes]) -> str:
     while True:
         following = await asyncio.to_thread(source.read, CHUNK) if data else b""  # Only an empty read is the end.
         chunk = {"object": stored.object, "offset": stored.size, "data": data, "last": not following}
-        stored = await link.ask("upload", chunk, UploadResponse)
+        try:
+            stored = await link.ask("upload", chunk, UploadResponse)
+        except Refused:
+            if stored.object:  # What has been stored would count towards the tenant's share.
+                with contextlib.suppress(Error):
+                    await link.ask("delete", {"object": stored.object}, DeleteResponse)
+            raise
         if not following:
             return stored.object
         data = following

@@ -13,7 +13,7 @@ from nats.aio.client import Client as NATS
 
 from ._errors import Error, Refused, Unavailable
 from ._wire import Message, encode
-from .messages import Reason, Result
+from .messages import Result
 
 POLL = 15.0
 """Seconds that one call waits for a result, in case the replica that it reached has died."""
@@ -64,7 +64,8 @@ class Link:
         """Make any other call, and raise its refusal."""
         raw = await self.call(operation, body, 120)
         if raw.get("reasons"):
-            raise Refused(raw["status"], [Reason.from_json(reason) for reason in raw["reasons"]])
+            refusal = Result.from_json(raw)  # A refusal's fields are those of a result.
+            raise Refused(refusal.status, refusal.reasons, refusal.retry_after or None)
         return reply.from_json(raw)
 
     async def pages(self, operation: str, body: Mapping[str, Any], reply: type[M]) -> AsyncGenerator[M, None]:

@@ -13,9 +13,10 @@ from ._errors import Unavailable
 from ._files import Content, Files
 from ._session import AsyncSession
 from ._stream import AsyncStream
-from .messages import Artifact, Event, Filters, Options, Result, SessionInfo, Snapshot
+from .messages import Artifact, Event, Filters, Options, Result, SessionInfo, Snapshot, StoredObject
 
 T = TypeVar("T")
+_Objects = list[StoredObject]
 _Paths = list[Path]
 _Sessions = list[SessionInfo]
 _Snapshots = list[Snapshot]
@@ -217,6 +218,14 @@ class Client:
     def save(self, result: Result, folder: StrPath) -> _Paths:
         """Write a result's artifacts below a folder, but for those that DLP withheld and those under `.git`."""
         return self._loop.call(lambda: self._client.save(result, folder))
+
+    def objects(self) -> _Objects:
+        """Return the tenant's uploads and large artifacts, by name."""
+        return self._loop.call(self._client.objects)
+
+    def delete(self, object: str) -> None:
+        """Erase an object. That is refused while an unfinished execution names it."""
+        self._loop.call(lambda: self._client.delete(object))
 
     def session(self, name: str | None = None, **defaults: Unpack[Options]) -> Session:
         """Name a session, or make up a name. It opens with its first turn, and each turn gets the defaults."""

@@ -646,3 +646,36 @@ class DiscardResponse(Message):
     snapshot: Snapshot | None = None
     status: Status = "unspecified"
     reasons: list[Reason] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredObject(Message):
+    """A StoredObject is an upload, or an artifact, display or diff that was too large for its result."""
+
+    name: str = ""
+    size: int = 0
+    """If it is not complete, where its last chunk ends."""
+    sha256: str = ""
+    complete: bool = False
+    """False for an upload that has not had its last chunk."""
+    stored_at: datetime | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class InventoryResponse(Message):
+    """An InventoryResponse holds up to 500 objects, by name."""
+
+    objects: list[StoredObject] = field(default_factory=list)
+    status: Status = "unspecified"
+    cursor: str = ""
+    """Empty on the last page."""
+    reasons: list[Reason] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeleteResponse(Message):
+    """A DeleteResponse describes the object that was deleted."""
+
+    object: StoredObject | None = None
+    status: Status = "unspecified"
+    reasons: list[Reason] = field(default_factory=list)

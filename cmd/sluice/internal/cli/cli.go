@@ -57,7 +57,7 @@ func Root() *cobra.Command {
 			"Run code:",
 			[]*cobra.Command{
 				runCommand(), shellCommand(), cpCommand(), sessionCommand(), mcpCommand(), getCommand(), listCommand(),
-				cancelCommand(), analyze.Command(), scanCommand(),
+				cancelCommand(), objectCommand(), analyze.Command(), scanCommand(),
 			},
 		},
 		{"Govern:", []*cobra.Command{

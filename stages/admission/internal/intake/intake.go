@@ -63,6 +63,7 @@ type Server struct {
 	requests, endings *rpc.Service
 	draining          []*rpc.Service
 	shares            shares
+	named             namedObjects
 	order             *order
 	// open ends when those who wait for a result must be answered with what there is.
 	open  context.Context
@@ -147,6 +148,7 @@ var operations = map[string]operation{
 	"run": (*Server).run, "submit": (*Server).submit, "get": (*Server).get, "cancel": (*Server).cancel,
 	"list": (*Server).list, "replay": (*Server).replay, "upload": (*Server).upload, "download": (*Server).download,
 	"close": (*Server).closeSession, "sessions": (*Server).listSessions, "snapshots": (*Server).listSnapshots, "discard": (*Server).discard,
+	"inventory": (*Server).listObjects, "delete": (*Server).deleteObject,
 }
 
 // begin gives a call its place among the turns of its session, if it names one.
