@@ -57,6 +57,21 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "A copy of a stream is down or behind. `sluice status` shows which."}
+      - alert: SluiceWritesFail
+        expr: max(sluice_storage_failing) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "Writes to the store fail. `sluice status` says why."}
+      - alert: SluiceStoreFull
+        expr: min(sluice_storage_room_bytes) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "The store is full, so all new work is refused. Make room on its disk."}
+      - alert: SluiceStoreNearlyFull
+        expr: min(sluice_storage_room_bytes) < 0.25 * max(sluice_storage_stored_bytes)
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "Over 80% of the store's room is used. `sluice status` shows which tenants hold it."}
       - alert: SluiceAuditBehind
         expr: min(sluice_audit_lag_entries) > 5000
         for: 5m

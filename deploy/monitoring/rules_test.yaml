@@ -13,6 +13,9 @@ tests:
       - {series: 'sluice_executions_total{status="error"}', values: 0+1x9 20+10x20}
       - {series: sluice_dead_letters_total, values: 0+0x9 1+0x20}
       - {series: 'sluice_stream_missing_replicas{stream="SLUICE_JOURNAL"}', values: 0+0x9 1+0x20}
+      - {series: sluice_storage_failing, values: 0+0x9 1+0x20}
+      - {series: sluice_storage_stored_bytes, values: 1000+0x30}
+      - {series: sluice_storage_room_bytes, values: 300+0x9 0+0x20}
       - {series: sluice_audit_lag_entries, values: 10+0x9 9000+0x20}
       - {series: 'sluice_queue_depth{instance="a", step="admission"}', values: 1+0x30}
       - {series: 'sluice_queue_depth{instance="a", step="analysis"}', values: 2+0x30}
@@ -33,6 +36,9 @@ tests:
           - {labels: '{alertname="SluiceFailingExecutions"}', value: 1}
           - {labels: '{alertname="SluiceDeadLetters"}', value: 1}
           - {labels: '{alertname="SluiceReplicaMissing"}', value: 1}
+          - {labels: '{alertname="SluiceWritesFail"}', value: 1}
+          - {labels: '{alertname="SluiceStoreFull"}', value: 1}
+          - {labels: '{alertname="SluiceStoreNearlyFull"}', value: 1}
           - {labels: '{alertname="SluiceAuditBehind"}', value: 1}
       - expr: max by (stage) (sluice:stage_load)
         eval_time: 5m

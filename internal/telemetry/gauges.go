@@ -75,7 +75,7 @@ func (r *Recorder) WatchPool(warm *pool.Pool) {
 // WatchDeployment reports the queues, workers and streams of the whole deployment.
 // Every admission process reports the same, so a query takes their max.
 func (r *Recorder) WatchDeployment(st *store.Store, ledger *audit.Ledger, maxBacklog int) {
-	r.registry.MustRegister(queues(st, ledger, maxBacklog), streams(st, ledger))
+	r.registry.MustRegister(queues(st, ledger, maxBacklog), streams(st, ledger), storage(st))
 }
 
 func queues(st *store.Store, ledger *audit.Ledger, maxBacklog int) scrape {

@@ -149,7 +149,7 @@ func TestAFullDiskOnTheEmbeddedServerLosesNothing(t *testing.T) {
 	mend := h.keepFull()
 	h.awaitProbe("/healthz", http.StatusServiceUnavailable, "no space left on device")
 	h.awaitProbe("/readyz", http.StatusServiceUnavailable, "writes fail")
-	h.awaitProbe("/metrics", http.StatusOK, "\nsluice_ready 0\n")
+	h.awaitProbe("/metrics", http.StatusOK, "\nsluice_storage_failing 1\n")
 	refused := shell("", "true")
 	if result := expect(t, client, refused, "denied", store.RuleFull); result.RetryAfter == nil || result.AcceptedAt != nil {
 		t.Errorf("the refusal is %v", result)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"net/http"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -21,7 +22,7 @@ func TestNoTenantCanTakeTheStore(t *testing.T) {
 	var uploads []string
 	for {
 		object, err := greedy.Upload(t.Context(), bytes.NewReader(content))
-		if refused, ok := errors.AsType[*sluice.Refusal](err); ok && refused.Reasons[0].Rule == store.RuleShare {
+		if refused, ok := errors.AsType[*sluice.Refusal](err); ok && refused.Reasons[0].Rule == store.RuleShare && refused.RetryAfter > 0 {
 			break
 		}
 		check(t, err)
@@ -45,10 +46,26 @@ func TestNoTenantCanTakeTheStore(t *testing.T) {
 	check(t, err)
 	expect(t, other, shell("", "true"), "succeeded", "")
 	h.sluice(t, "halt", "greedy")
+	if status := h.sluice(t, "status"); !regexp.MustCompile(`tenant greedy .* at its share`).Match(status) {
+		t.Errorf("the status is:\n%s", status)
+	}
+	h.awaitProbe("/metrics", http.StatusOK, `sluice_storage_tenant_bytes{tenant="greedy"}`)
 
 	h.restart(0)
 	expect(t, greedy, shell("", "true"), "denied", store.RuleShare)
 	if result := expect(t, other, shell("kept", "cat note"), "succeeded", ""); result.Stdout != "saved\n" {
 		t.Errorf("the session has %q", result.Stdout)
 	}
+
+	// It can make room for itself.
+	if listed, err := greedy.Objects(t.Context()); err != nil || len(listed) != len(uploads) {
+		t.Errorf("%d objects are listed, of %d: %v", len(listed), len(uploads), err)
+	}
+	for _, object := range uploads[:len(uploads)/3] {
+		_, err := greedy.Delete(t.Context(), object)
+		check(t, err)
+	}
+	_, err = greedy.Upload(t.Context(), bytes.NewReader(content))
+	check(t, err)
+	expect(t, greedy, shell("", "true"), "succeeded", "")
 }

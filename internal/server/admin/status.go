@@ -41,9 +41,32 @@ func (s *Server) status(ctx context.Context, _ string, _ *adminv1.Empty) (*admin
 			Replicas: int64(stream.Replicas), Current: int64(stream.Current),
 		})
 	}
-	_ = s.Ledger.Sync(ctx) // Stale queues are better than none.
+	space := s.Store.Space.Report(ctx)
+	status.Storage = storageOf(space)
+	if !space.Stopped {
+		_ = s.Ledger.Sync(ctx) // Stale queues are better than none.
+	}
 	status.Queues = queuesOf(s.Ledger.Unfinished())
 	return status, nil
+}
+
+func storageOf(report store.Report) *adminv1.Storage {
+	storage := &adminv1.Storage{State: "ok", Failure: report.Failure, Size: report.Size, Stored: report.Stored}
+	if report.Size > 0 {
+		storage.Room, storage.Headroom = report.Room(), min(report.Headroom(), report.Free)
+	}
+	if report.Failure != "" {
+		storage.State = "failing"
+	} else if report.Full() {
+		storage.State = "full"
+	}
+	for tenant, stored := range report.Tenants {
+		storage.Tenants = append(storage.Tenants, &adminv1.TenantStorage{Tenant: tenant, Stored: stored, AtShare: report.AtShare(tenant)})
+	}
+	slices.SortFunc(storage.Tenants, func(a, b *adminv1.TenantStorage) int {
+		return cmp.Or(cmp.Compare(b.Stored, a.Stored), cmp.Compare(a.Tenant, b.Tenant))
+	})
+	return storage
 }
 
 func workerOf(w store.Worker) *adminv1.Worker {

@@ -20,7 +20,7 @@ import (
 func statusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "status",
-		Short:   "Show a server's workers, queues, pools, revisions and streams",
+		Short:   "Show a server's workers, queues, pools, revisions, streams and storage",
 		Example: "  sluice status --json",
 		Args:    cobra.NoArgs,
 	}
@@ -30,7 +30,8 @@ func statusCommand() *cobra.Command {
 			return err
 		}
 		return out.report(status, func() {
-			for _, section := range [][][]string{revisionRows(status), workerRows(status), queueRows(status), streamRows(status)} {
+			sections := [][][]string{revisionRows(status), workerRows(status), queueRows(status), streamRows(status), storageRows(status.Storage)}
+			for _, section := range sections {
 				if len(section) == 1 {
 					section = append(section, []string{"none"})
 				}
@@ -95,6 +96,27 @@ func streamRows(status *adminv1.Status) [][]string {
 		}
 		if stream.Current == 0 {
 			row = []string{stream.Name, "", "", "no leader answers"}
+		}
+		rows = append(rows, row)
+	}
+	return rows
+}
+
+func storageRows(storage *adminv1.Storage) [][]string {
+	size := func(bytes int64) string { return humanize.IBytes(uint64(bytes)) }
+	room, state := "no known limit", storage.GetState()
+	if storage.GetSize() > 0 {
+		room = size(storage.Room)
+	}
+	if storage.GetFailure() != "" {
+		state += ": " + storage.Failure
+	}
+	rows := [][]string{{"STORAGE", "HOLDS", "ROOM", "STATE"}, {"in all", size(storage.GetStored()), room, state}}
+	const largest = 10
+	for _, tenant := range storage.GetTenants()[:min(len(storage.GetTenants()), largest)] {
+		row := []string{"tenant " + tenant.Tenant, size(tenant.Stored), "", ""}
+		if tenant.AtShare {
+			row[3] = "at its share"
 		}
 		rows = append(rows, row)
 	}

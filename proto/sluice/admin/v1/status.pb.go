@@ -35,7 +35,8 @@ type Status struct {
 	Queues    []*Queue          `protobuf:"bytes,6,rep,name=queues,proto3" json:"queues,omitempty"`
 	Streams   []*Stream         `protobuf:"bytes,7,rep,name=streams,proto3" json:"streams,omitempty"`
 	// The public key that signs the audit log.
-	AuditKey      string `protobuf:"bytes,8,opt,name=audit_key,json=auditKey,proto3" json:"audit_key,omitempty"`
+	AuditKey      string   `protobuf:"bytes,8,opt,name=audit_key,json=auditKey,proto3" json:"audit_key,omitempty"`
+	Storage       *Storage `protobuf:"bytes,9,opt,name=storage,proto3" json:"storage,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -126,6 +127,173 @@ func (x *Status) GetAuditKey() string {
 	return ""
 }
 
+func (x *Status) GetStorage() *Storage {
+	if x != nil {
+		return x.Storage
+	}
+	return nil
+}
+
+// Storage says how full one copy of the store is, in bytes.
+type Storage struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// "ok", "full" while all new work is refused, or "failing" while writes fail.
+	State string `protobuf:"bytes,1,opt,name=state,proto3" json:"state,omitempty"`
+	// Why writes fail.
+	Failure string `protobuf:"bytes,2,opt,name=failure,proto3" json:"failure,omitempty"`
+	// The size of the disk, or JetStream's limit. Zero means that no bound is known.
+	Size   int64 `protobuf:"varint,3,opt,name=size,proto3" json:"size,omitempty"`
+	Stored int64 `protobuf:"varint,4,opt,name=stored,proto3" json:"stored,omitempty"`
+	// What is free for new work, and what is kept free beyond that.
+	Room     int64 `protobuf:"varint,5,opt,name=room,proto3" json:"room,omitempty"`
+	Headroom int64 `protobuf:"varint,6,opt,name=headroom,proto3" json:"headroom,omitempty"`
+	// Largest first. They are counted only while the store is over half full.
+	Tenants       []*TenantStorage `protobuf:"bytes,7,rep,name=tenants,proto3" json:"tenants,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Storage) Reset() {
+	*x = Storage{}
+	mi := &file_sluice_admin_v1_status_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Storage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Storage) ProtoMessage() {}
+
+func (x *Storage) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_admin_v1_status_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Storage.ProtoReflect.Descriptor instead.
+func (*Storage) Descriptor() ([]byte, []int) {
+	return file_sluice_admin_v1_status_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Storage) GetState() string {
+	if x != nil {
+		return x.State
+	}
+	return ""
+}
+
+func (x *Storage) GetFailure() string {
+	if x != nil {
+		return x.Failure
+	}
+	return ""
+}
+
+func (x *Storage) GetSize() int64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *Storage) GetStored() int64 {
+	if x != nil {
+		return x.Stored
+	}
+	return 0
+}
+
+func (x *Storage) GetRoom() int64 {
+	if x != nil {
+		return x.Room
+	}
+	return 0
+}
+
+func (x *Storage) GetHeadroom() int64 {
+	if x != nil {
+		return x.Headroom
+	}
+	return 0
+}
+
+func (x *Storage) GetTenants() []*TenantStorage {
+	if x != nil {
+		return x.Tenants
+	}
+	return nil
+}
+
+// TenantStorage is what one tenant holds.
+type TenantStorage struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Tenant string                 `protobuf:"bytes,1,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	Stored int64                  `protobuf:"varint,2,opt,name=stored,proto3" json:"stored,omitempty"`
+	// It may upload no more, though others may.
+	AtShare       bool `protobuf:"varint,3,opt,name=at_share,json=atShare,proto3" json:"at_share,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TenantStorage) Reset() {
+	*x = TenantStorage{}
+	mi := &file_sluice_admin_v1_status_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TenantStorage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TenantStorage) ProtoMessage() {}
+
+func (x *TenantStorage) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_admin_v1_status_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TenantStorage.ProtoReflect.Descriptor instead.
+func (*TenantStorage) Descriptor() ([]byte, []int) {
+	return file_sluice_admin_v1_status_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *TenantStorage) GetTenant() string {
+	if x != nil {
+		return x.Tenant
+	}
+	return ""
+}
+
+func (x *TenantStorage) GetStored() int64 {
+	if x != nil {
+		return x.Stored
+	}
+	return 0
+}
+
+func (x *TenantStorage) GetAtShare() bool {
+	if x != nil {
+		return x.AtShare
+	}
+	return false
+}
+
 // A Worker is a dispatch process, as it last announced itself.
 type Worker struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -141,7 +309,7 @@ type Worker struct {
 
 func (x *Worker) Reset() {
 	*x = Worker{}
-	mi := &file_sluice_admin_v1_status_proto_msgTypes[1]
+	mi := &file_sluice_admin_v1_status_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -153,7 +321,7 @@ func (x *Worker) String() string {
 func (*Worker) ProtoMessage() {}
 
 func (x *Worker) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_admin_v1_status_proto_msgTypes[1]
+	mi := &file_sluice_admin_v1_status_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -166,7 +334,7 @@ func (x *Worker) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Worker.ProtoReflect.Descriptor instead.
 func (*Worker) Descriptor() ([]byte, []int) {
-	return file_sluice_admin_v1_status_proto_rawDescGZIP(), []int{1}
+	return file_sluice_admin_v1_status_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Worker) GetName() string {
@@ -228,7 +396,7 @@ type Backend struct {
 
 func (x *Backend) Reset() {
 	*x = Backend{}
-	mi := &file_sluice_admin_v1_status_proto_msgTypes[2]
+	mi := &file_sluice_admin_v1_status_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -240,7 +408,7 @@ func (x *Backend) String() string {
 func (*Backend) ProtoMessage() {}
 
 func (x *Backend) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_admin_v1_status_proto_msgTypes[2]
+	mi := &file_sluice_admin_v1_status_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -253,7 +421,7 @@ func (x *Backend) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Backend.ProtoReflect.Descriptor instead.
 func (*Backend) Descriptor() ([]byte, []int) {
-	return file_sluice_admin_v1_status_proto_rawDescGZIP(), []int{2}
+	return file_sluice_admin_v1_status_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Backend) GetName() string {
@@ -353,7 +521,7 @@ type Price struct {
 
 func (x *Price) Reset() {
 	*x = Price{}
-	mi := &file_sluice_admin_v1_status_proto_msgTypes[3]
+	mi := &file_sluice_admin_v1_status_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -365,7 +533,7 @@ func (x *Price) String() string {
 func (*Price) ProtoMessage() {}
 
 func (x *Price) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_admin_v1_status_proto_msgTypes[3]
+	mi := &file_sluice_admin_v1_status_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -378,7 +546,7 @@ func (x *Price) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Price.ProtoReflect.Descriptor instead.
 func (*Price) Descriptor() ([]byte, []int) {
-	return file_sluice_admin_v1_status_proto_rawDescGZIP(), []int{3}
+	return file_sluice_admin_v1_status_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Price) GetExecution() float64 {
@@ -421,7 +589,7 @@ type Pool struct {
 
 func (x *Pool) Reset() {
 	*x = Pool{}
-	mi := &file_sluice_admin_v1_status_proto_msgTypes[4]
+	mi := &file_sluice_admin_v1_status_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -433,7 +601,7 @@ func (x *Pool) String() string {
 func (*Pool) ProtoMessage() {}
 
 func (x *Pool) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_admin_v1_status_proto_msgTypes[4]
+	mi := &file_sluice_admin_v1_status_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -446,7 +614,7 @@ func (x *Pool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pool.ProtoReflect.Descriptor instead.
 func (*Pool) Descriptor() ([]byte, []int) {
-	return file_sluice_admin_v1_status_proto_rawDescGZIP(), []int{4}
+	return file_sluice_admin_v1_status_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Pool) GetReady() int64 {
@@ -484,7 +652,7 @@ type Queue struct {
 
 func (x *Queue) Reset() {
 	*x = Queue{}
-	mi := &file_sluice_admin_v1_status_proto_msgTypes[5]
+	mi := &file_sluice_admin_v1_status_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -496,7 +664,7 @@ func (x *Queue) String() string {
 func (*Queue) ProtoMessage() {}
 
 func (x *Queue) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_admin_v1_status_proto_msgTypes[5]
+	mi := &file_sluice_admin_v1_status_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -509,7 +677,7 @@ func (x *Queue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Queue.ProtoReflect.Descriptor instead.
 func (*Queue) Descriptor() ([]byte, []int) {
-	return file_sluice_admin_v1_status_proto_rawDescGZIP(), []int{5}
+	return file_sluice_admin_v1_status_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Queue) GetTenant() string {
@@ -555,7 +723,7 @@ type Stream struct {
 
 func (x *Stream) Reset() {
 	*x = Stream{}
-	mi := &file_sluice_admin_v1_status_proto_msgTypes[6]
+	mi := &file_sluice_admin_v1_status_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -567,7 +735,7 @@ func (x *Stream) String() string {
 func (*Stream) ProtoMessage() {}
 
 func (x *Stream) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_admin_v1_status_proto_msgTypes[6]
+	mi := &file_sluice_admin_v1_status_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -580,7 +748,7 @@ func (x *Stream) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stream.ProtoReflect.Descriptor instead.
 func (*Stream) Descriptor() ([]byte, []int) {
-	return file_sluice_admin_v1_status_proto_rawDescGZIP(), []int{6}
+	return file_sluice_admin_v1_status_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Stream) GetName() string {
@@ -622,7 +790,7 @@ var File_sluice_admin_v1_status_proto protoreflect.FileDescriptor
 
 const file_sluice_admin_v1_status_proto_rawDesc = "" +
 	"\n" +
-	"\x1csluice/admin/v1/status.proto\x12\x0fsluice.admin.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17sluice/v1/options.proto\"\x95\x04\n" +
+	"\x1csluice/admin/v1/status.proto\x12\x0fsluice.admin.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17sluice/v1/options.proto\"\xc9\x04\n" +
 	"\x06Status\x12\x1c\n" +
 	"\x06policy\x18\x01 \x01(\tB\x04\xc0\xf3\x18\x01R\x06policy\x12\x16\n" +
 	"\x06shadow\x18\x02 \x01(\tR\x06shadow\x12D\n" +
@@ -631,13 +799,26 @@ const file_sluice_admin_v1_status_proto_rawDesc = "" +
 	"\aworkers\x18\x05 \x03(\v2\x17.sluice.admin.v1.WorkerB\x04\xc0\xf3\x18\x01R\aworkers\x124\n" +
 	"\x06queues\x18\x06 \x03(\v2\x16.sluice.admin.v1.QueueB\x04\xc0\xf3\x18\x01R\x06queues\x127\n" +
 	"\astreams\x18\a \x03(\v2\x17.sluice.admin.v1.StreamB\x04\xc0\xf3\x18\x01R\astreams\x12!\n" +
-	"\taudit_key\x18\b \x01(\tB\x04\xc0\xf3\x18\x01R\bauditKey\x1a:\n" +
+	"\taudit_key\x18\b \x01(\tB\x04\xc0\xf3\x18\x01R\bauditKey\x122\n" +
+	"\astorage\x18\t \x01(\v2\x18.sluice.admin.v1.StorageR\astorage\x1a:\n" +
 	"\fPluginsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a<\n" +
 	"\x0eTemplatesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb5\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xed\x01\n" +
+	"\aStorage\x12\x1a\n" +
+	"\x05state\x18\x01 \x01(\tB\x04\xc0\xf3\x18\x01R\x05state\x12\x18\n" +
+	"\afailure\x18\x02 \x01(\tR\afailure\x12\x18\n" +
+	"\x04size\x18\x03 \x01(\x03B\x04\xc0\xf3\x18\x01R\x04size\x12\x1c\n" +
+	"\x06stored\x18\x04 \x01(\x03B\x04\xc0\xf3\x18\x01R\x06stored\x12\x18\n" +
+	"\x04room\x18\x05 \x01(\x03B\x04\xc0\xf3\x18\x01R\x04room\x12 \n" +
+	"\bheadroom\x18\x06 \x01(\x03B\x04\xc0\xf3\x18\x01R\bheadroom\x128\n" +
+	"\atenants\x18\a \x03(\v2\x1e.sluice.admin.v1.TenantStorageR\atenants\"l\n" +
+	"\rTenantStorage\x12\x1c\n" +
+	"\x06tenant\x18\x01 \x01(\tB\x04\xc0\xf3\x18\x01R\x06tenant\x12\x1c\n" +
+	"\x06stored\x18\x02 \x01(\x03B\x04\xc0\xf3\x18\x01R\x06stored\x12\x1f\n" +
+	"\bat_share\x18\x03 \x01(\bB\x04\xc0\xf3\x18\x01R\aatShare\"\xb5\x02\n" +
 	"\x06Worker\x12\x18\n" +
 	"\x04name\x18\x01 \x01(\tB\x04\xc0\xf3\x18\x01R\x04name\x12\x14\n" +
 	"\x02up\x18\x02 \x01(\bB\x04\xc0\xf3\x18\x01R\x02up\x124\n" +
@@ -700,37 +881,41 @@ func file_sluice_admin_v1_status_proto_rawDescGZIP() []byte {
 	return file_sluice_admin_v1_status_proto_rawDescData
 }
 
-var file_sluice_admin_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_sluice_admin_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_sluice_admin_v1_status_proto_goTypes = []any{
 	(*Status)(nil),                // 0: sluice.admin.v1.Status
-	(*Worker)(nil),                // 1: sluice.admin.v1.Worker
-	(*Backend)(nil),               // 2: sluice.admin.v1.Backend
-	(*Price)(nil),                 // 3: sluice.admin.v1.Price
-	(*Pool)(nil),                  // 4: sluice.admin.v1.Pool
-	(*Queue)(nil),                 // 5: sluice.admin.v1.Queue
-	(*Stream)(nil),                // 6: sluice.admin.v1.Stream
-	nil,                           // 7: sluice.admin.v1.Status.PluginsEntry
-	nil,                           // 8: sluice.admin.v1.Status.TemplatesEntry
-	nil,                           // 9: sluice.admin.v1.Worker.PoolsEntry
-	(*timestamppb.Timestamp)(nil), // 10: google.protobuf.Timestamp
+	(*Storage)(nil),               // 1: sluice.admin.v1.Storage
+	(*TenantStorage)(nil),         // 2: sluice.admin.v1.TenantStorage
+	(*Worker)(nil),                // 3: sluice.admin.v1.Worker
+	(*Backend)(nil),               // 4: sluice.admin.v1.Backend
+	(*Price)(nil),                 // 5: sluice.admin.v1.Price
+	(*Pool)(nil),                  // 6: sluice.admin.v1.Pool
+	(*Queue)(nil),                 // 7: sluice.admin.v1.Queue
+	(*Stream)(nil),                // 8: sluice.admin.v1.Stream
+	nil,                           // 9: sluice.admin.v1.Status.PluginsEntry
+	nil,                           // 10: sluice.admin.v1.Status.TemplatesEntry
+	nil,                           // 11: sluice.admin.v1.Worker.PoolsEntry
+	(*timestamppb.Timestamp)(nil), // 12: google.protobuf.Timestamp
 }
 var file_sluice_admin_v1_status_proto_depIdxs = []int32{
-	7,  // 0: sluice.admin.v1.Status.plugins:type_name -> sluice.admin.v1.Status.PluginsEntry
-	8,  // 1: sluice.admin.v1.Status.templates:type_name -> sluice.admin.v1.Status.TemplatesEntry
-	1,  // 2: sluice.admin.v1.Status.workers:type_name -> sluice.admin.v1.Worker
-	5,  // 3: sluice.admin.v1.Status.queues:type_name -> sluice.admin.v1.Queue
-	6,  // 4: sluice.admin.v1.Status.streams:type_name -> sluice.admin.v1.Stream
-	10, // 5: sluice.admin.v1.Worker.started:type_name -> google.protobuf.Timestamp
-	2,  // 6: sluice.admin.v1.Worker.backends:type_name -> sluice.admin.v1.Backend
-	9,  // 7: sluice.admin.v1.Worker.pools:type_name -> sluice.admin.v1.Worker.PoolsEntry
-	3,  // 8: sluice.admin.v1.Backend.price:type_name -> sluice.admin.v1.Price
-	10, // 9: sluice.admin.v1.Queue.since:type_name -> google.protobuf.Timestamp
-	4,  // 10: sluice.admin.v1.Worker.PoolsEntry.value:type_name -> sluice.admin.v1.Pool
-	11, // [11:11] is the sub-list for method output_type
-	11, // [11:11] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	9,  // 0: sluice.admin.v1.Status.plugins:type_name -> sluice.admin.v1.Status.PluginsEntry
+	10, // 1: sluice.admin.v1.Status.templates:type_name -> sluice.admin.v1.Status.TemplatesEntry
+	3,  // 2: sluice.admin.v1.Status.workers:type_name -> sluice.admin.v1.Worker
+	7,  // 3: sluice.admin.v1.Status.queues:type_name -> sluice.admin.v1.Queue
+	8,  // 4: sluice.admin.v1.Status.streams:type_name -> sluice.admin.v1.Stream
+	1,  // 5: sluice.admin.v1.Status.storage:type_name -> sluice.admin.v1.Storage
+	2,  // 6: sluice.admin.v1.Storage.tenants:type_name -> sluice.admin.v1.TenantStorage
+	12, // 7: sluice.admin.v1.Worker.started:type_name -> google.protobuf.Timestamp
+	4,  // 8: sluice.admin.v1.Worker.backends:type_name -> sluice.admin.v1.Backend
+	11, // 9: sluice.admin.v1.Worker.pools:type_name -> sluice.admin.v1.Worker.PoolsEntry
+	5,  // 10: sluice.admin.v1.Backend.price:type_name -> sluice.admin.v1.Price
+	12, // 11: sluice.admin.v1.Queue.since:type_name -> google.protobuf.Timestamp
+	6,  // 12: sluice.admin.v1.Worker.PoolsEntry.value:type_name -> sluice.admin.v1.Pool
+	13, // [13:13] is the sub-list for method output_type
+	13, // [13:13] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_sluice_admin_v1_status_proto_init() }
@@ -744,7 +929,7 @@ func file_sluice_admin_v1_status_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sluice_admin_v1_status_proto_rawDesc), len(file_sluice_admin_v1_status_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   10,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
