@@ -4,9 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 )
 
@@ -65,8 +68,17 @@ func (s *Stream) State(ctx context.Context) (jetstream.StreamState, error) {
 	return stream.CachedInfo().State, nil
 }
 
-// Erase overwrites and removes the messages on a subject that come before end, or
-// all if end is zero. Several processes may erase the same ones at once.
+// EmbeddedName is the name of the NATS server that Sluice embeds.
+const EmbeddedName = "sluice-embedded"
+
+// Embedded reports whether a connection is to the NATS server that Sluice embeds, in this process or another.
+func Embedded(conn *nats.Conn) bool { return conn.ConnectedServerName() == EmbeddedName }
+
+// Erase removes the messages on a subject that come before end, or all if end is zero. Several processes may erase the
+// same ones at once. Their bytes stay on the disks until a scrub (package scrub).
+//
+// A single server that is not Sluice's own cannot be scrubbed, so it is asked to overwrite each message. It does that
+// only if its store is not encrypted.
 func (s *Stream) Erase(ctx context.Context, subject string, end uint64) error {
 	stream, err := s.Open(ctx)
 	if err != nil {
@@ -98,6 +110,19 @@ func (s *Stream) Purge(ctx context.Context, subject string, seq uint64) error {
 		return err
 	}
 	return stream.Purge(ctx, jetstream.WithPurgeSubject(subject), jetstream.WithPurgeSequence(seq))
+}
+
+// Subjects lists the subjects that match a filter and have a message.
+func (s *Stream) Subjects(ctx context.Context, filter string) ([]string, error) {
+	stream, err := s.js.Stream(ctx, s.name) // Info writes to its receiver, so this one is not shared.
+	if err != nil {
+		return nil, fmt.Errorf("reading stream %s: %w", s.name, err)
+	}
+	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(filter))
+	if err != nil {
+		return nil, fmt.Errorf("reading stream %s: %w", s.name, err)
+	}
+	return slices.Collect(maps.Keys(info.State.Subjects)), nil
 }
 
 // SeqAt returns the place of the first message stored at or after a time, or

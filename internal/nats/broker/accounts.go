@@ -10,6 +10,7 @@ import (
 	"github.com/sluice-run/sluice/internal/nats/rpc"
 	"github.com/sluice-run/sluice/internal/server/adminapi"
 	"github.com/sluice-run/sluice/internal/store"
+	"github.com/sluice-run/sluice/internal/store/scrub"
 	"github.com/sluice-run/sluice/proto/wire"
 )
 
@@ -56,7 +57,7 @@ type export struct {
 }
 
 const (
-	serviceAccount = "SLUICE"
+	serviceAccount = scrub.Account
 	systemAccount  = "SYSTEM"
 	// DefaultTenant is the tenant of a client that does not log in.
 	DefaultTenant = "default"
@@ -81,6 +82,11 @@ func layOut(logins []Login) accounts {
 	all[serviceAccount].Imports = []any{
 		map[string]any{"service": map[string]string{"account": systemAccount, "subject": nodes}, "to": store.NodesSubject},
 	}
+	// The node that a request names answers this with how far back its Raft logs reach.
+	const logs = "$SYS.REQ.SERVER.PING.RAFTZ"
+	all[systemAccount].Exports = append(all[systemAccount].Exports, export{Service: logs, Accounts: []string{serviceAccount}})
+	all[serviceAccount].Imports = append(all[serviceAccount].Imports,
+		map[string]any{"service": map[string]string{"account": systemAccount, "subject": logs}, "to": scrub.RaftSubject})
 	for _, login := range logins {
 		switch own := serviceAccount; {
 		case login.Tenant != "":

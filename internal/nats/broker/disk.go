@@ -13,6 +13,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/sluice-run/sluice/internal/store"
+	"github.com/sluice-run/sluice/internal/store/scrub"
 )
 
 const (
@@ -31,6 +32,9 @@ type diskGuard struct {
 	log *slog.Logger
 	// failed wakes the guard when a write has failed.
 	failed chan struct{}
+	// folder overwrites deleted messages. The server must not read its streams from disk meanwhile.
+	folder        *scrub.Folder
+	stopScrubbing func()
 
 	mu      sync.Mutex
 	reserve *reserve
@@ -54,6 +58,7 @@ func newDiskGuard(dir string, done <-chan struct{}, log *slog.Logger) (*diskGuar
 		return nil, err
 	}
 	g := &diskGuard{log: log, failed: make(chan struct{}, 1), reserve: reserve, stop: func() {}}
+	g.folder = scrub.NewFolder(dir)
 	for waited := 0; ; waited++ {
 		size, free, err := diskSpace(dir)
 		switch {
@@ -91,6 +96,9 @@ func (g *diskGuard) start(s *Server) (err error) {
 	if err != nil {
 		return err
 	}
+	if g.stopScrubbing, err = g.folder.Serve(g.conn); err != nil {
+		return err
+	}
 	g.balance()
 	var ctx context.Context
 	ctx, g.stop = context.WithCancel(context.Background())
@@ -102,6 +110,9 @@ func (g *diskGuard) start(s *Server) (err error) {
 func (g *diskGuard) close() {
 	g.stop()
 	g.running.Wait()
+	if g.stopScrubbing != nil {
+		g.stopScrubbing()
+	}
 	if g.conn != nil {
 		g.conn.Close()
 	}
@@ -234,7 +245,7 @@ func (g *diskGuard) repair() {
 	failures := g.failures
 	g.mu.Unlock()
 	if err == nil {
-		err = account.EnableJetStream(nil, nil)
+		err = g.folder.Settled(func() error { return account.EnableJetStream(nil, nil) })
 	}
 	if err == nil {
 		err = checkStreams(g.nats)

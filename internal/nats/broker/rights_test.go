@@ -40,6 +40,8 @@ var subjectRights = []struct{ subject, send, hear string }{
 	{"sluice.space", "dispatch", "admission"},
 	{"sluice.disk", "admission", ""},
 	{"sluice.nodes", "admission", ""},
+	{"sluice.scrub.folder", "admission", ""},
+	{"sluice.scrub.raft", "admission", ""},
 
 	{"$KV.SLUICE_REGISTRY.policy.live", "admission", ""},
 	{"$KV.SLUICE_QUOTAS.x", "admission", ""},
@@ -141,6 +143,7 @@ func apiRights(info, read, follow, take string) map[string]string {
 		"$JS.API.STREAM.UPDATE.NAME":              "admission",
 		"$JS.API.STREAM.PURGE.NAME":               "admission",
 		"$JS.API.STREAM.MSG.DELETE.NAME":          "admission",
+		"$JS.API.STREAM.PEER.EVACUATE.NAME":       "admission",
 		"$JS.API.STREAM.SNAPSHOT.NAME":            "backup",
 		"$JS.API.STREAM.RESTORE.NAME":             "backup",
 		"$JS.API.CONSUMER.CREATE.NAME.x":          follow,

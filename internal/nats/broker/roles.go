@@ -8,6 +8,7 @@ import (
 	"github.com/sluice-run/sluice/internal/server/adminapi"
 	"github.com/sluice-run/sluice/internal/sessions"
 	"github.com/sluice-run/sluice/internal/store"
+	"github.com/sluice-run/sluice/internal/store/scrub"
 	"github.com/sluice-run/sluice/pipeline"
 	"github.com/sluice-run/sluice/proto/wire"
 )
@@ -90,6 +91,7 @@ func permissionsOf(role string) *permissions {
 			preview.ToWorker, inbox(Dispatch) + ".>", sessions.NumberedSubject,
 		})
 		publish = append(publish, "$JS.API.INFO", store.DiskSubject, store.NodesSubject)
+		publish = append(publish, "$JS.API.STREAM.PEER.EVACUATE.*", scrub.FolderSubject, scrub.RaftSubject)
 		subscribe = append(subscribe, store.SpaceSubject)
 		for _, followed := range append([]string{store.AuditStream}, store.TenantStreams...) {
 			publish = append(publish, "$JS.API.CONSUMER.CREATE."+followed+".*",

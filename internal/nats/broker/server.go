@@ -22,6 +22,7 @@ import (
 
 	"github.com/sluice-run/sluice/internal/config"
 	"github.com/sluice-run/sluice/internal/nats/rpc"
+	"github.com/sluice-run/sluice/internal/store"
 )
 
 // MaxPayload is above the limit of a request, so that a request that is too large reaches Sluice and gets a clear
@@ -71,6 +72,9 @@ func Start(options Options) (_ *Server, err error) {
 	}()
 	if options.DataDir != "" {
 		if s.disk, err = newDiskGuard(options.DataDir, options.Done, options.Log); err != nil {
+			return nil, err
+		}
+		if err := s.disk.folder.Settled(func() error { return nil }); err != nil {
 			return nil, err
 		}
 	}
@@ -127,7 +131,7 @@ func (s *Server) settings(options Options) (*server.Options, error) {
 	text, err := marshal(document)
 	settings := &server.Options{
 		NoSigs: true, JetStream: true, SyncAlways: true, DontListen: options.Listen == "", DisableJetStreamBanner: true,
-		JetStreamMaxStore: noStoreLimit,
+		JetStreamMaxStore: noStoreLimit, ServerName: store.EmbeddedName,
 	}
 	if err == nil {
 		err = settings.ProcessConfigString(text)

@@ -39,7 +39,7 @@ func Diagnose(ctx context.Context, remote broker.Remote) []Diagnosis {
 	var all []Diagnosis
 	for _, r := range reports {
 		d := begin(r.Name, r.Version, r.MaxPayload, conn)
-		if r.Name == r.ID && len(reports) == 1 {
+		if (r.Name == r.ID || r.Name == store.EmbeddedName) && len(reports) == 1 {
 			d.Server = remote.Host()
 		}
 		switch {
