@@ -169,7 +169,7 @@ func TestAnOverwriteThatWasCutShortIsFinishedAtTheNextStart(t *testing.T) {
 		}
 		check(t, st.Objects.Put(ctx, "acme", name, 0, []byte(content)))
 	}
-	check(t, st.Objects.Remove(ctx, "acme", "gone"))
+	check(t, st.Objects.Discard(ctx, "acme", "gone"))
 	stop()
 	check(t, scrub.NewFolder(dir).Tear(store.ObjectStream, 2))
 	check(t, os.Remove(filepath.Join(dir, "jetstream", scrub.Account, "streams", store.ObjectStream, "msgs", "index.db")))
