@@ -140,9 +140,12 @@ func (s *Server) startDispatch(ctx context.Context, st *store.Store) error {
 func (s *Server) sweep(ctx context.Context, backends []sandboxes.Backend) {
 	for tick := time.Tick(time.Minute); ; {
 		for _, backend := range backends {
-			if err := backend.Sweep(context.WithoutCancel(ctx)); err != nil {
+			// A back end that hangs must not keep the others from being swept.
+			bounded, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Minute)
+			if err := backend.Sweep(bounded); err != nil {
 				s.Log.Warn("cannot sweep up old sandboxes", "backend", backend.Info().Name, "error", err)
 			}
+			cancel()
 		}
 		select {
 		case <-tick:

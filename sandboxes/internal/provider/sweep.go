@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -65,7 +66,7 @@ func (b *backend) Sweep(ctx context.Context) error {
 
 func (b *backend) deleteListed(ctx context.Context, orphaned func(tags map[string]string) bool) error {
 	listed, err := b.Driver.List(ctx)
-	for _, instance := range listed {
+	for _, instance := range shuffled(listed) {
 		if instance.Tags[Marker] == "1" && orphaned(instance.Tags) {
 			err = errors.Join(err, b.delete(ctx, instance.ID))
 		}
@@ -77,7 +78,7 @@ func (b *backend) deleteListed(ctx context.Context, orphaned func(tags map[strin
 // cannot be deleted keeps its record, and holds up no other.
 func (b *backend) deleteRecorded(ctx context.Context, dir string) (failed error) {
 	records, _ := os.ReadDir(dir) // another sweep may just have removed it
-	for _, record := range records {
+	for _, record := range shuffled(records) {
 		if b.wants(record.Name()) {
 			continue
 		}
@@ -94,6 +95,12 @@ func (b *backend) deleteRecorded(ctx context.Context, dir string) (failed error)
 		}
 	}
 	return failed
+}
+
+// shuffled changes the order of a sweep's items, so that one that uses up its time does not always come before another.
+func shuffled[T any](items []T) []T {
+	rand.Shuffle(len(items), func(i, j int) { items[i], items[j] = items[j], items[i] })
+	return items
 }
 
 func (b *backend) delete(ctx context.Context, id string) error {
