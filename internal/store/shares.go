@@ -37,7 +37,7 @@ const (
 // shareFactors say how many times as much as is still free a tenant may hold. So a tenant alone gets eight ninths of
 // the room for its uploads, the next gets eight ninths of the rest, and some is always left for one that holds little.
 // It takes no count of tenants, and nothing is set aside for those that are idle.
-var shareFactors = [...]int64{ForUpload: 8, ForRequest: 12, ForWork: 16, ForPause: 32}
+var shareFactors = [...]int64{ForUpload: 8, ForRequest: 12, ForWork: 16, ForPause: 32, forShutdown: 8}
 
 // A Report says how full one copy of the store is. Its zero value means that nothing is known.
 type Report struct {
@@ -79,6 +79,7 @@ func (r Report) AtShare(tenant string) bool {
 }
 
 // judge refuses size more bytes to a tenant that holds extra besides what the report says, or returns nil.
+// For a shutdown, extra is what the tenant has saved in it.
 func (r Report) judge(tenant string, extra int64, purpose Purpose, size int64) error {
 	if r.Size == 0 {
 		return nil
@@ -89,8 +90,12 @@ func (r Report) judge(tenant string, extra int64, purpose Purpose, size int64) e
 	}
 	room, left := r.Room(), r.Free-size
 	switch {
-	case purpose == forShutdown, purpose == ForPause && room == 0:
-		if left >= Reserve(r.Size)/8 {
+	case purpose == forShutdown: // All that is free is shared out anew, whatever each tenant held before.
+		if extra+size <= shareFactors[purpose]*(left-Reserve(r.Size)/8) {
+			return nil
+		}
+	case purpose == ForPause && room == 0:
+		if left >= Reserve(r.Size) {
 			return nil
 		}
 	case purpose == ForWork && room == 0:

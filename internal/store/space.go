@@ -46,12 +46,14 @@ type Space struct {
 	// allowed holds what each tenant has been allowed since the report, and allowedTotal the sum.
 	allowed      map[string]int64
 	allowedTotal int64
+	// saved holds what each tenant has been allowed for its pauses since [Space.Drain].
+	saved map[string]int64
 	// fullSince is when [Space.Await] first found the store full, and is zero if it has had room since.
 	fullSince time.Time
 }
 
 func newSpace(conn *nats.Conn, writes *writeWatch) *Space {
-	s := &Space{conn: conn, writes: writes, allowed: map[string]int64{}}
+	s := &Space{conn: conn, writes: writes, allowed: map[string]int64{}, saved: map[string]int64{}}
 	s.measure = s.ask
 	return s
 }
@@ -117,16 +119,23 @@ func (s *Space) decide(ctx context.Context, tenant string, purpose Purpose, size
 	defer s.mu.Unlock()
 	report := s.report
 	report.Free -= s.allowedTotal
-	if err := report.judge(tenant, s.allowed[tenant], purpose, size); err != nil {
+	extra := s.allowed[tenant]
+	if purpose == forShutdown {
+		extra = s.saved[tenant]
+	}
+	if err := report.judge(tenant, extra, purpose, size); err != nil {
 		return err
+	}
+	if purpose == forShutdown {
+		s.saved[tenant] += counted
 	}
 	s.allowed[tenant] += counted
 	s.allowedTotal += counted
 	return nil
 }
 
-// Drain says that this process is stopping. A session that is not saved now is lost, so from here on a pause is not
-// held to its tenant's share.
+// Drain says that this process is stopping. A session that is not saved now is lost, so from here on pauses may
+// use the headroom and the reserve.
 func (s *Space) Drain() { s.draining.Store(true) }
 
 // Report says how full the store is, and whether writes fail.

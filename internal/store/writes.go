@@ -23,7 +23,7 @@ type writeWatch struct {
 // record takes the outcome of one attempt.
 func (w *writeWatch) record(subject string, err error) {
 	failed := Unavailable(err) || overLimit(err)
-	if err != nil && !failed {
+	if err != nil && !failed && !IsConflict(err) { // After a lost acknowledgement, a conflict is the write's success.
 		return
 	}
 	w.mu.Lock()
