@@ -64,6 +64,9 @@ type Info struct {
 	Runtime string
 	// SoftLimits reports that rlimits and a watchdog stand in for cgroups.
 	SoftLimits bool
+	// HostMemoryMB is the memory that all its sandboxes share: the host's, or a cgroup's limit if that is
+	// less. Zero means that it is not known, or not this worker's to count.
+	HostMemoryMB int
 
 	// Hosted reports that sandboxes run on a provider's machines, so that the
 	// provider can see code, files and output.

@@ -12,11 +12,13 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/sluice-run/sluice/internal/audit"
+	innerv1 "github.com/sluice-run/sluice/internal/proto/sluice/inner/v1"
+	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/pipeline"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
-// A Reconciler marks sessions as lost when their worker's heartbeat stops, redelivers the turns that a
+// A Reconciler records a crash of each session whose worker's heartbeat stops, redelivers the turns that a
 // worker missed, and removes what has expired. Any number may run at once.
 type Reconciler struct {
 	*Manager
@@ -107,7 +109,7 @@ func (r *Reconciler) reconcile(ctx context.Context) error {
 	for _, s := range all {
 		switch session := s.Record.Session; {
 		case dead(s.Record.Holder):
-			err = r.lose(ctx, s, r.Name, CauseWorker)
+			err = r.crash(ctx, s)
 		case session.State == sluicev1.State_STATE_PAUSED && time.Now().After(session.ExpiresAt.AsTime()):
 			if err = End(ctx, r.Store, s.Tenant, s.Name, s.Record.Generation, "", sluicev1.State_STATE_EXPIRED, CauseLifetime); err == nil {
 				err = r.Store.Journal.Note(ctx, Note(s.Tenant, s.Name, r.Name, "expired", CauseLifetime))
@@ -127,7 +129,17 @@ func (r *Reconciler) reconcile(ctx context.Context) error {
 	return errors.Join(faults...)
 }
 
-// rescue ends a turn whose holder is dead, or queues it again if the session was paused in time.
+// crash takes a session from a silent worker, and tells the worker in case that is still connected.
+func (r *Reconciler) crash(ctx context.Context, s store.Row[*innerv1.SessionRecord]) error {
+	generation, holder := s.Record.Generation, s.Record.Holder
+	crash := Crash{Tenant: s.Tenant, Name: s.Name, Generation: generation, Holder: holder, Actor: r.Name, Cause: CauseWorker}
+	if _, err := crash.Record(ctx, r.Store); err != nil {
+		return err
+	}
+	return r.Store.Conn.Publish(EndSubject(holder), []byte(generation))
+}
+
+// rescue ends a turn that was running on a dead holder. One that had not started is queued again, if its session goes on.
 func (r *Reconciler) rescue(ctx context.Context, run audit.Run) error {
 	x, err := r.Store.Journal.Head(ctx, run.Tenant, run.ID)
 	if err != nil || x.Done() || x.Turn.GetHolder() != run.Holder {
@@ -139,9 +151,18 @@ func (r *Reconciler) rescue(ctx context.Context, run audit.Run) error {
 		return err
 	}
 	x.Actor = r.Name
+	gone := Gone(record, name, x.Turn.Generation, run.Holder)
 	switch over := Over(record, name, x.Turn.Generation); {
+	case gone == nil: // The crash has not been recorded yet.
+		return nil
 	case x.Attempt > 0:
-		x.Refuse(Lost(name, CauseWorker))
+		if _, err := Report(ctx, r.Store, x, record); err != nil {
+			return err
+		}
+		if over != nil {
+			gone = Lost(name, CauseWorker)
+		}
+		x.Refuse(gone)
 		r.Store.Workers.Price(x.Result.Backend).ChargeLost(x)
 		err = r.Store.Events.FillOutput(ctx, x.Tenant, x.Attempt, x.Result)
 	case over != nil:

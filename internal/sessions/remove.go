@@ -2,10 +2,8 @@ package sessions
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"slices"
-	"strings"
 
 	innerv1 "github.com/sluice-run/sluice/internal/proto/sluice/inner/v1"
 	"github.com/sluice-run/sluice/internal/store"
@@ -113,7 +111,7 @@ func (m *Manager) erase(ctx context.Context, x *pipeline.Execution, actor string
 	// Images go before their records, so that after a failure the next call finds them.
 	images, err := m.Store.Images.Names(ctx)
 	for _, image := range images[x.Tenant] {
-		if generation, _, _ := strings.Cut(image, "-"); err == nil && slices.Contains(tainted, generation) {
+		if err == nil && slices.Contains(tainted, writerOf(image)) {
 			err = m.Store.Images.Remove(ctx, x.Tenant, image)
 		}
 	}
@@ -145,10 +143,6 @@ func (m *Manager) Halt(ctx context.Context, tenant, actor string) error {
 	return err
 }
 
-// ImageName returns a new name for one object of an image. The name starts with the session's generation,
-// by which [Manager.Erase] finds it.
-func ImageName(generation string) string { return generation + "-" + rand.Text() }
-
 // lose marks a session as lost, and tells its worker in case that is still connected.
 func (m *Manager) lose(ctx context.Context, s store.Row[*innerv1.SessionRecord], actor, cause string) error {
 	if err := End(ctx, m.Store, s.Tenant, s.Name, s.Record.Generation, s.Record.Holder, sluicev1.State_STATE_LOST, cause); err != nil {
@@ -159,8 +153,4 @@ func (m *Manager) lose(ctx context.Context, s store.Row[*innerv1.SessionRecord],
 		err = errors.Join(err, m.Store.Conn.Publish(EndSubject(s.Record.Holder), []byte(s.Record.Generation)))
 	}
 	return err
-}
-
-func objectsOf(image *innerv1.Image) []string {
-	return slices.DeleteFunc([]string{image.GetFiles(), image.GetMemory()}, func(name string) bool { return name == "" })
 }

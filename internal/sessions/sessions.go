@@ -13,8 +13,6 @@ import (
 	"errors"
 	"time"
 
-	"google.golang.org/protobuf/types/known/timestamppb"
-
 	innerv1 "github.com/sluice-run/sluice/internal/proto/sluice/inner/v1"
 	"github.com/sluice-run/sluice/internal/refusal"
 	"github.com/sluice-run/sluice/internal/store"
@@ -91,8 +89,7 @@ func End(ctx context.Context, st *store.Store, tenant, name, generation, holder 
 		if Over(record, name, generation) != nil || record.Holder != holder {
 			return nil, ErrEnded
 		}
-		record.Session.State, record.Session.Cause, record.EndedAt = state, cause, timestamppb.Now()
-		record.Holder, record.Image, record.Tickets = "", nil, nil
+		end(record, state, cause)
 		return record, nil
 	})
 	return err

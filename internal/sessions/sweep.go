@@ -42,11 +42,18 @@ func (r *Reconciler) sweep(ctx context.Context) error {
 			}
 		}
 	}
+	// An object may yet be named only if the session that wrote it has a sandbox, and has not discarded it.
+	open, discarded := map[string]bool{}, map[string]bool{}
+	awaited := func(name string) bool { return open[writerOf(name)] && !discarded[name] }
 	for _, s := range sessions {
 		named = append(named, objectsOf(s.Record.Image)...)
+		open[s.Record.Generation] = s.Record.Holder != ""
+		for _, name := range s.Record.Discarded {
+			discarded[name] = true
+		}
 		faults = append(faults, r.forget(ctx, s))
 	}
-	return errors.Join(append(faults, r.removeUnused(ctx, images, named))...)
+	return errors.Join(append(faults, r.removeUnused(ctx, images, named, awaited))...)
 }
 
 // forget deletes the record of a session that ended long ago, or that never opened.
@@ -82,8 +89,9 @@ func (r *Reconciler) forget(ctx context.Context, s store.Row[*innerv1.SessionRec
 var inUse time.Time
 
 // removeUnused removes the images that no record refers to. An image that has never been seen with a
-// record may still be being saved, so it gets [SaveTimeout] first.
-func (r *Reconciler) removeUnused(ctx context.Context, images map[string][]string, named []string) (err error) {
+// record gets until the next sweep, since its record may have been written between two reads. If it is
+// awaited it may still be being saved, and gets [SaveTimeout].
+func (r *Reconciler) removeUnused(ctx context.Context, images map[string][]string, named []string, awaited func(string) bool) (err error) {
 	unused := map[string]time.Time{}
 	for _, name := range named {
 		unused[name] = inUse
@@ -97,7 +105,8 @@ func (r *Reconciler) removeUnused(ctx context.Context, images map[string][]strin
 			if !seen {
 				since = time.Now()
 			}
-			if unused[name] = since; time.Since(since) > SaveTimeout+time.Minute {
+			unused[name] = since
+			if seen && !awaited(name) || time.Since(since) > SaveTimeout+time.Minute {
 				err = errors.Join(err, r.Store.Images.Discard(ctx, tenant, name))
 			}
 		}

@@ -182,6 +182,13 @@ func (s Table[R]) Compact(ctx context.Context) error {
 	}
 }
 
+// For returns the same chunks, whose writes count as being for another purpose.
+func (c *Chunks) For(purpose Purpose) *Chunks {
+	other := *c
+	other.purpose = purpose
+	return &other
+}
+
 // Names lists the objects that have been begun, complete or not, by space.
 func (c *Chunks) Names(ctx context.Context) (map[string][]string, error) {
 	stream, err := c.js.Stream(ctx, c.name)

@@ -143,7 +143,7 @@ func (b *backend) arch() string {
 }
 
 func (b *backend) Info() sandboxes.Info {
-	info := sandboxes.Info{Name: "docker", Isolation: "container", Runtime: b.config.Runtime}
+	info := sandboxes.Info{Name: "docker", Isolation: "container", Runtime: b.config.Runtime, HostMemoryMB: int(b.engine.MemTotal >> 20)}
 	if b.gvisor {
 		info.Isolation = "userspace-kernel"
 	}

@@ -172,7 +172,7 @@ printf 'AKIA%s\n' Q7RZ4XK2MB6WN3TD >key; git add key; git commit -qm Leak; git p
 				return len(machines) == 1 && paused.Paused()
 			})
 		}
-		if result := turn("n = 6"); result.Backend != "e2b" || result.Status != sluicev1.Status_STATUS_SUCCEEDED {
+		if result := turn("n = 6; _ = open('file', 'w').write('kept')"); result.Backend != "e2b" || result.Status != sluicev1.Status_STATUS_SUCCEEDED {
 			t.Fatalf("got %v", result)
 		}
 		awaitPause()
@@ -181,8 +181,11 @@ printf 'AKIA%s\n' Q7RZ4XK2MB6WN3TD >key; git add key; git commit -qm Leak; git p
 		}
 		awaitPause()
 		c.fleet.Delete(paused.ID)
-		if result := turn("print(n)"); result.Status != sluicev1.Status_STATUS_INTERRUPTED || result.Reasons[0].Rule != "session-lost" {
+		if result := turn("print(n)"); result.Status != sluicev1.Status_STATUS_INTERRUPTED || result.Reasons[0].Rule != "session-recovered" {
 			t.Errorf("once E2B had dropped it, got %v", result)
+		}
+		if result := turn("print(open('file').read())"); result.Stdout != "kept\n" || !result.StateLost {
+			t.Errorf("on the recovered files, got %v", result)
 		}
 	})
 

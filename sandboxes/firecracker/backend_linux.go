@@ -39,6 +39,7 @@ type backend struct {
 	config    Config
 	dir       *state.Dir
 	cgroups   *cgroup.Parent
+	memoryMB  int
 	open      remote.Set
 	serial    atomic.Int64
 	roots     singleflight.Group
@@ -104,6 +105,7 @@ func (b *backend) setUp() (err error) {
 	if b.cgroups, err = cgroup.Find(); err != nil {
 		return err
 	}
+	b.memoryMB = cgroup.MemoryMB(b.cgroups)
 	if b.dir, err = state.Open(filepath.Join(b.config.Dir, runDir), "firecracker"); err != nil {
 		return err
 	}
@@ -117,8 +119,8 @@ func (b *backend) setUp() (err error) {
 	)
 }
 
-func (*backend) Info() sandboxes.Info {
-	return sandboxes.Info{Name: "firecracker", Isolation: "microvm", Runtime: "firecracker"}
+func (b *backend) Info() sandboxes.Info {
+	return sandboxes.Info{Name: "firecracker", Isolation: "microvm", Runtime: "firecracker", HostMemoryMB: b.memoryMB}
 }
 
 func (b *backend) Start(ctx context.Context, spec sandboxes.Spec) (sandboxes.Sandbox, error) {

@@ -3,7 +3,7 @@
 // through the DLP stage. It imports no other stage.
 //
 // One run is told top to bottom in run.go. A session is opened in open.go and
-// kept in held.go, and its turns are told in turn.go.
+// kept in live_session.go, its turns are told in turn.go, and its files are saved in autosave.go.
 package dispatch
 
 import (
@@ -85,8 +85,15 @@ func (s *Stage) Handle(ctx context.Context, x *pipeline.Execution) error {
 	if err != nil {
 		return err
 	}
+	claim, err := s.admit(ctx, x)
+	if claim == nil {
+		return err
+	}
 	r := &run{Config: s.config, x: x, request: request, policy: policy, began: time.Now()}
-	defer s.clearing.Go(r.clear)
+	defer s.clearing.Go(func() {
+		defer claim.Release()
+		r.clear()
+	})
 	return r.execute(ctx, s.key)
 }
 

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"time"
 
-	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 	"github.com/sluice-run/sluice/sandboxes"
 )
 
@@ -19,9 +18,13 @@ func (h *liveSession) freeze() bool {
 	if !ok || !h.frozenAt.IsZero() {
 		return ok
 	}
+	h.resumeSaving = h.autosave.exclude()
+	h.saveFiles(h.life, true) // Nothing can be saved while it is frozen, and it would not outlive this worker.
 	ctx, cancel := context.WithTimeout(h.life, freezeTimeout)
 	defer cancel()
 	if err := box.Pause(ctx); err != nil {
+		h.resumeSaving()
+		h.advance(func(*progress) {}) // The background saver takes over again.
 		h.Log.Warn("the provider did not pause a session", "tenant", h.tenant, "session", h.name, "error", h.describe(err))
 		return false
 	}
@@ -32,7 +35,7 @@ func (h *liveSession) freeze() bool {
 	return true
 }
 
-// thaw reports whether the sandbox is awake. If it cannot be woken, the session is lost.
+// thaw reports whether the sandbox is awake. If it cannot be woken, the session has crashed.
 func (h *liveSession) thaw() bool {
 	if h.frozenAt.IsZero() {
 		return true
@@ -44,10 +47,11 @@ func (h *liveSession) thaw() bool {
 		if err == nil {
 			// The time that it was frozen is not charged.
 			h.paidUntil, h.frozenAt = h.paidUntil.Add(time.Since(h.frozenAt)), time.Time{}
+			h.resumeSaving()
 			return true
 		}
 		if errors.Is(err, sandboxes.ErrLost) || ctx.Err() != nil {
-			h.end(sluicev1.State_STATE_LOST, "its provider did not wake its sandbox")
+			h.crash("its provider did not wake its sandbox", 0)
 			return false
 		}
 		time.Sleep(time.Second)

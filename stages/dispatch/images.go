@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync"
 
 	"google.golang.org/protobuf/encoding/protodelim"
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -17,51 +18,8 @@ import (
 	"github.com/sluice-run/sluice/pipeline"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 	"github.com/sluice-run/sluice/sandboxes"
+	"github.com/sluice-run/sluice/stages/dispatch/internal/room"
 )
-
-// errStorage marks a fault of the store, whose text holds nothing that a sandbox chose.
-var errStorage = errors.New("storing a session failed")
-
-// save writes the sandbox as an image. The files are saved even beside its
-// memory, since only they can be restored on every host.
-func (h *liveSession) save(ctx context.Context) (*innerv1.Image, error) {
-	ctx, cancel := context.WithTimeout(ctx, sessions.SaveTimeout)
-	defer cancel()
-	image := new(innerv1.Image)
-	write := func(object *string, content func(io.Writer) error) error {
-		var cause error
-		name := sessions.ImageName(h.generation)
-		size, err := h.manager.vault.Write(ctx, h.tenant, name, func(w io.Writer) error {
-			cause = content(w)
-			return cause
-		})
-		if err == nil {
-			*object, image.Size = name, image.Size+size
-		} else if !errors.Is(err, cause) {
-			err = fmt.Errorf("%w: %w", errStorage, err)
-		}
-		return err
-	}
-	h.state.Kind = h.kind
-	err := write(&image.Files, func(w io.Writer) error {
-		if _, err := protodelim.MarshalTo(w, h.state); err != nil {
-			return err
-		}
-		return h.box.Save(ctx, w)
-	})
-	// If stateLost has not been reported yet, no memory is saved: resuming from it would hide the loss.
-	if box, ok := h.box.(sandboxes.Checkpointer); ok && err == nil && !h.stateLost {
-		err = write(&image.Memory, func(w io.Writer) error { return box.Checkpoint(ctx, w) })
-		if err != nil && ctx.Err() == nil {
-			if !errors.Is(err, sandboxes.ErrUnsupported) {
-				h.Log.Warn("a session's memory could not be saved, only its files",
-					"tenant", h.tenant, "session", h.name, "error", h.describe(err))
-			}
-			err = nil
-		}
-	}
-	return image, err
-}
 
 // restore starts a sandbox from an image: from its memory if that can be done here, or else from its files.
 func (h *liveSession) restore(ctx context.Context, spec sandboxes.Spec, image *innerv1.Image) error {
@@ -70,12 +28,13 @@ func (h *liveSession) restore(ctx context.Context, spec sandboxes.Spec, image *i
 		if err := (protodelim.UnmarshalOptions{MaxSize: -1}).UnmarshalFrom(files, h.state); err != nil {
 			return err
 		}
+		sameKind := h.state.Kind == h.kind
 		for _, value := range h.state.SecretValues {
 			if err := h.known.Add("secret", value); err != nil {
 				return err
 			}
 		}
-		if backend, ok := h.Backend.(sandboxes.Resumer); ok && image.Memory != "" && h.state.Kind == h.kind {
+		if backend, ok := h.Backend.(sandboxes.Resumer); ok && image.Memory != "" && sameKind {
 			err := h.manager.vault.Read(ctx, h.tenant, image.Memory, func(memory io.Reader) error {
 				box, err := backend.Resume(ctx, spec, memory)
 				if err != nil {
@@ -93,44 +52,35 @@ func (h *liveSession) restore(ctx context.Context, spec sandboxes.Spec, image *i
 			return err
 		}
 		h.stateLost = true
-		return h.box.Restore(ctx, files)
+		if image.Listing == nil {
+			return h.box.Restore(ctx, files)
+		}
+		return h.box.RestoreTree(ctx, treeOf(image), h.manager.vault.Batch(ctx, h.tenant, nil))
 	})
 }
 
 // pause saves the session and gives up its sandbox. Unless must is set, it does nothing if a turn arrives
 // meanwhile.
 func (h *liveSession) pause(why string, must bool) error {
+	if !must || h.manager.isDraining() { // Whoever needs the session's room is waiting, so that pause waits for no other.
+		if !h.awaitPausing(must) {
+			return nil
+		}
+		defer h.manager.pausing.Release(h.tenant)
+	}
 	if !h.thaw() {
 		return sandboxes.ErrLost
 	}
-	for waiting := true; waiting; {
-		select {
-		case h.manager.pausing <- struct{}{}:
-			waiting = false
-		case <-h.inbox.arrived:
-			if !must {
-				return nil
-			}
-		}
-	}
-	defer func() { <-h.manager.pausing }()
-	image, err := h.save(h.life)
-	if err == nil && !must && h.inbox.first() != nil {
-		return nil
-	}
-	if err == nil {
-		err = h.change(h.life, func(record *innerv1.SessionRecord) {
-			record.Session.State = sluicev1.State_STATE_PAUSED
-			record.Holder = ""
-			record.Image = image
-			record.Started = h.started
-		})
-		if errors.Is(err, sessions.ErrEnded) { // An earlier try of this write was stored, and its acknowledgement lost.
-			err = nil
-		}
-	}
-	if err != nil {
+	defer h.autosave.exclude()()
+	paused, err := h.storePause(must)
+	if err != nil && h.life.Err() == nil {
 		h.Log.Warn("cannot pause a session", "tenant", h.tenant, "session", h.name, "error", h.describe(err))
+		if !errors.Is(err, sandboxes.ErrLost) {
+			h.saveFailed(err)
+		}
+	}
+	if !paused {
+		h.advance(func(*progress) {}) // The background saver takes over again.
 		return err
 	}
 	h.stop(sessions.ErrEnded)
@@ -138,6 +88,51 @@ func (h *liveSession) pause(why string, must bool) error {
 		h.Log.Error("cannot audit the pause of a session", "tenant", h.tenant, "session", h.name, "error", err)
 	}
 	return nil
+}
+
+// awaitPausing takes one of the worker's slots for pauses. Unless must is set, it gives up if the session has
+// something else to do.
+func (h *liveSession) awaitPausing(must bool) bool {
+	ctx, cancel := context.WithCancel(h.life)
+	var watching sync.WaitGroup
+	defer watching.Wait()
+	defer cancel()
+	if !must {
+		watching.Go(func() {
+			defer cancel()
+			for ctx.Err() == nil && h.inbox.first() == nil && h.claim.Asked() == room.Nothing {
+				select {
+				case <-h.inbox.arrived:
+				case <-h.claim.Asks:
+				case <-ctx.Done():
+				}
+			}
+		})
+	}
+	return h.manager.pausing.Acquire(ctx, h.tenant) == nil
+}
+
+func (h *liveSession) storePause(must bool) (paused bool, err error) {
+	record, _, err := h.Store.Sessions.Get(h.life, h.tenant, h.name)
+	if err != nil {
+		return false, fmt.Errorf("%w: %w", errStorage, err)
+	}
+	s := h.newSave(h.life, h.manager.vault, record.GetImage())
+	defer s.close()
+	if err := s.all(); err != nil || !must && h.inbox.first() != nil {
+		return false, err
+	}
+	h.holds.Store(false) // Or the session would take its own pause for a crash.
+	err = s.commit(func(record *innerv1.SessionRecord) {
+		record.Session.State = sluicev1.State_STATE_PAUSED
+		record.Holder = ""
+		record.Started = h.started
+	})
+	if err == nil || errors.Is(err, sessions.ErrEnded) { // An earlier try of this write was stored, and its acknowledgement lost.
+		return true, nil
+	}
+	h.holds.Store(true)
+	return false, err
 }
 
 // snapshot saves the session under the name that the request gives, if the turn has succeeded.
@@ -148,10 +143,15 @@ func (r *run) snapshot(ctx context.Context) error {
 			pipeline.Reason(stage, "snapshot", "snapshot %s was not saved, because the turn did not succeed", name))
 		return nil
 	}
-	image, err := h.save(ctx)
+	defer h.autosave.exclude()()
+	// It builds on no earlier save, whose layers may hold files that have been deleted since.
+	s := h.newSave(ctx, h.manager.workVault, nil)
+	defer s.close()
+	err := s.all()
 	if errors.Is(err, sandboxes.ErrLost) || ctx.Err() != nil {
 		return cmp.Or(err, ctx.Err())
 	}
+	image := s.image()
 	if err == nil {
 		_, err = r.Store.Snapshots.Update(ctx, h.tenant, name, func(other *innerv1.SnapshotRecord) (*innerv1.SnapshotRecord, error) {
 			if other != nil && other.Image.Files != image.Files {
@@ -173,6 +173,13 @@ func (r *run) snapshot(ctx context.Context) error {
 		r.Log.Error("cannot save a snapshot", "tenant", h.tenant, "id", result.Id, "error", r.describe(ctx, err))
 		return sessions.Refuse(sluicev1.Status_STATUS_ERROR, "snapshot",
 			"the turn ran, but snapshot %s could not be saved; the operator's log has the cause", name)
+	}
+	s.named = true
+	if h.autosave.now().allowed { // Later saves build on the snapshot, as those of its forks do.
+		s.memoryAt = ""
+		if s.commit(func(*innerv1.SessionRecord) {}) == nil { // Otherwise the next save writes the files again.
+			h.saveSucceeded()
+		}
 	}
 	// A purge that ended the session meanwhile may have looked for its snapshots already.
 	h.verify()

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
+	"sync/atomic"
 	"time"
 
 	innerv1 "github.com/sluice-run/sluice/internal/proto/sluice/inner/v1"
@@ -14,12 +15,14 @@ import (
 	"github.com/sluice-run/sluice/pipeline"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 	"github.com/sluice-run/sluice/sandboxes"
+	"github.com/sluice-run/sluice/stages/dispatch/internal/room"
 )
 
 // A sessionSandbox is a sandbox that can serve a session.
 type sessionSandbox interface {
 	sandboxes.Session
 	sandboxes.Saver
+	sandboxes.TreeSaver
 }
 
 // A liveSession is a session whose sandbox is on this worker. One goroutine, in serve,
@@ -32,6 +35,14 @@ type liveSession struct {
 	// life ends with the session. Its cause is then a [refusal.Error], unless it was paused.
 	life context.Context
 	stop context.CancelCauseFunc
+
+	// holds is set while the record should name this worker as the holder.
+	holds atomic.Bool
+
+	claim    *room.Claim
+	autosave autosave
+	// mayHaveImage is false if the record is known to name no image.
+	mayHaveImage bool
 
 	box      sessionSandbox
 	meter    *meter
@@ -61,6 +72,8 @@ type liveSession struct {
 	paidUntil time.Time
 	// frozenAt is set while the provider has the sandbox paused.
 	frozenAt time.Time
+	// resumeSaving lets the background saver use the sandbox again, once that has been woken.
+	resumeSaving func()
 	// stateLost is set when the session resumed without its memory. Each turn reports it, up to the first
 	// that runs a program.
 	stateLost bool
@@ -75,13 +88,16 @@ const (
 	verifyEvery = 10 * time.Second
 )
 
-func newLiveSession(s *Stage, x *pipeline.Execution, record *innerv1.SessionRecord) *liveSession {
+func newLiveSession(s *Stage, x *pipeline.Execution, record *innerv1.SessionRecord, claim *room.Claim) *liveSession {
 	h := &liveSession{
 		Config: s.config, manager: s.config.Sessions, tenant: x.Tenant, name: x.Result.Session, generation: record.Generation,
 		inbox: inbox{arrived: make(chan struct{}, 1)}, network: network{written: map[string][]byte{}},
 		known: known.NewSet(s.key), state: new(innerv1.SessionState), previews: previews{},
 		started: record.Started, grant: x.Result.Grant, lastID: x.ID(), paidUntil: time.Now(),
+		claim: claim, mayHaveImage: record.Image != nil,
 	}
+	h.autosave.wake, h.autosave.lock = make(chan struct{}, 1), make(chan struct{}, 1)
+	h.autosave.progress.ended = record.Started
 	h.life, h.stop = context.WithCancelCause(context.Background())
 	return h
 }
@@ -90,35 +106,43 @@ func newLiveSession(s *Stage, x *pipeline.Execution, record *innerv1.SessionReco
 func (h *liveSession) serve() {
 	defer h.destroy()
 	defer h.chargeIdleTime()
-	defer func() {
-		if cause := recover(); cause != nil { // Its value could hold raw output.
-			h.Log.Error("a session failed", "tenant", h.tenant, "session", h.name,
-				"panic", fmt.Sprintf("%T", cause), "stack", string(debug.Stack()))
-			h.end(sluicev1.State_STATE_LOST, "Sluice failed, and the operator's log has the cause")
-		}
-	}()
+	defer h.crashOnPanic()
 	h.expiry = time.AfterFunc(time.Until(h.session.ExpiresAt.AsTime()), func() {
 		h.end(sluicev1.State_STATE_EXPIRED, sessions.CauseLifetime)
 	})
 	defer h.expiry.Stop()
 	go h.keepVerifying()
+	go h.keepSaving()
 	h.meter = newMeter(h.box)
+	// Its first turn is on the way, and it would be a waste to pause it for another before that has run.
+	firstTurn := time.Now().Add(roomWait)
 
 	for idleSince := time.Now(); h.life.Err() == nil; {
 		wait := max(h.grant.Session.Idle.AsDuration()-time.Since(idleSince), h.previews.left())
 		if !h.leaseEnds.IsZero() {
 			wait = min(wait, time.Until(h.leaseEnds))
 		}
-		switch x := h.inbox.first(); {
+		if !firstTurn.IsZero() && time.Now().After(firstTurn) {
+			firstTurn = time.Time{}
+			h.rest()
+		} else if !firstTurn.IsZero() {
+			wait = min(wait, time.Until(firstTurn)+time.Millisecond)
+		}
+		switch x, asked := h.inbox.first(), h.claim.Asked(); {
 		case h.manager.isDraining():
 			h.leave("its worker was shut down")
 		case !h.leaseEnds.IsZero() && time.Now().After(h.leaseEnds):
 			h.leave("its provider keeps a sandbox no longer")
+		case asked == room.Pause:
+			h.makeWay()
 		case x != nil && h.mayStart(x):
-			if h.thaw() {
+			if h.takeBack(x, latest(x.Time, idleSince)) && h.thaw() {
 				h.take(x)
+				h.rest()
+				idleSince, firstTurn = time.Now(), time.Time{}
 			}
-			idleSince = time.Now()
+		case asked == room.Shrink:
+			h.shrink()
 		case x != nil:
 			h.sleep(orderPoll)
 		case wait > 0:
@@ -130,11 +154,27 @@ func (h *liveSession) serve() {
 	}
 }
 
+// crashOnPanic is deferred by each of the session's goroutines.
+func (h *liveSession) crashOnPanic() {
+	if cause := recover(); cause != nil { // Its value could hold raw output.
+		h.Log.Error("a session failed", "tenant", h.tenant, "session", h.name, "panic", fmt.Sprintf("%T", cause), "stack", string(debug.Stack()))
+		h.crash("Sluice failed, and the operator's log has the cause", 0)
+	}
+}
+
+func latest(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
+}
+
 func (h *liveSession) sleep(longest time.Duration) {
 	select {
 	case <-h.inbox.arrived:
 	case <-time.After(longest):
-	case <-h.manager.draining:
+	case <-h.claim.Asks:
+	case <-h.manager.draining.Done():
 	case <-h.life.Done():
 	}
 }
@@ -145,7 +185,7 @@ func (h *liveSession) mayStart(x *pipeline.Execution) bool {
 		return true
 	}
 	record, _, err := h.Store.Sessions.Get(h.life, h.tenant, h.name)
-	if err != nil {
+	if err != nil || h.stopIfGone(record) {
 		return false
 	}
 	waits, err := sessions.Waits(h.life, h.Store.Journal, record, x, h.started)
@@ -159,7 +199,7 @@ func (h *liveSession) onIdle() {
 	} else if h.freeze() {
 		return
 	} else if err := h.pause("it was idle", false); errors.Is(err, sandboxes.ErrLost) {
-		h.end(sluicev1.State_STATE_LOST, causeSandbox)
+		h.crash(causeSandbox, 0)
 	}
 }
 
@@ -169,8 +209,34 @@ func (h *liveSession) leave(why string) {
 	case !h.grant.Session.Pause || h.manager.config.Ephemeral && h.manager.isDraining():
 		h.end(sluicev1.State_STATE_LOST, why)
 	case h.pause(why, true) != nil:
-		h.end(sluicev1.State_STATE_LOST, why+" and it could not be saved")
+		h.crash(why+" and it could not be saved", 0)
 	}
+}
+
+// crash records that the sandbox is gone, and stops the session here. It goes on from its saved files if it has any.
+// A turn other than zero is the one that was running, and reports the crash.
+func (h *liveSession) crash(cause string, turn uint64) {
+	if h.life.Err() != nil {
+		return
+	}
+	config := h.manager.config
+	if !config.Ephemeral {
+		h.Store.Losses.Add("session", h.tenant, h.name)
+	}
+	crash := sessions.Crash{
+		Tenant: h.tenant, Name: h.name, Generation: h.generation, Holder: config.ID, Actor: config.Name, Cause: cause, Turn: turn,
+	}
+	told, err := crash.Record(context.WithoutCancel(h.life), h.Store)
+	if errors.Is(err, sessions.ErrEnded) {
+		h.verify() // It had already ended, so stop it with the recorded cause.
+	} else if err != nil {
+		h.Log.Error("cannot record the crash of a session", "tenant", h.tenant, "session", h.name, "error", err)
+	}
+	if told == nil { // The next turn finds no sandbox here, and records it.
+		told = sessions.Refuse(sluicev1.Status_STATUS_INTERRUPTED, "lost",
+			"session %s was interrupted, because %s: its next turn says what is left of it", h.name, cause)
+	}
+	h.stop(told)
 }
 
 // end records that the session is lost or has expired, and stops it. It may be called from any goroutine.
@@ -208,26 +274,37 @@ func (h *liveSession) keepVerifying() {
 	}
 }
 
-// verify stops a session that has been closed, or given up for lost. It may be called from any goroutine.
+// verify stops a session that has been closed, or taken from this worker. It may be called from any goroutine.
 func (h *liveSession) verify() {
+	held := h.holds.Load() // A record that was read before it became the holder's proves nothing.
 	record, _, err := h.Store.Sessions.Get(h.life, h.tenant, h.name)
-	if over := sessions.Over(record, h.name, h.generation); err == nil && over != nil {
-		h.stop(over)
+	if err == nil && (held && h.holds.Load() || sessions.Over(record, h.name, h.generation) != nil) {
+		h.stopIfGone(record)
 	}
 }
 
+func (h *liveSession) stopIfGone(record *innerv1.SessionRecord) bool {
+	gone := sessions.Gone(record, h.name, h.generation, h.manager.config.ID)
+	if gone != nil {
+		h.stop(gone)
+	}
+	return gone != nil
+}
+
 // change edits the record, as long as it names this worker.
-func (h *liveSession) change(ctx context.Context, edit func(*innerv1.SessionRecord)) error {
+func (h *liveSession) change(ctx context.Context, edit func(*innerv1.SessionRecord) error) error {
 	_, err := h.Store.Sessions.Update(ctx, h.tenant, h.name, func(record *innerv1.SessionRecord) (*innerv1.SessionRecord, error) {
 		if over := sessions.Over(record, h.name, h.generation); over != nil {
 			h.stop(over)
 			return nil, over
 		}
 		if record.Holder != h.manager.config.ID {
+			if h.holds.Load() {
+				h.stopIfGone(record)
+			}
 			return nil, sessions.ErrEnded
 		}
-		edit(record)
-		return record, nil
+		return record, edit(record)
 	})
 	return err
 }
@@ -252,7 +329,8 @@ func (h *liveSession) chargeIdleTime() {
 
 // destroy frees all that the session has here.
 func (h *liveSession) destroy() {
-	defer h.manager.release()
+	defer h.manager.busy.Done()
+	defer h.claim.Release()
 	h.stop(sessions.ErrEnded)
 	h.manager.remove(h)
 	h.previews.close()

@@ -8,10 +8,9 @@ import (
 	"slices"
 	"time"
 
-	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/sluice-run/sluice/internal/execution/failover"
 	innerv1 "github.com/sluice-run/sluice/internal/proto/sluice/inner/v1"
 	"github.com/sluice-run/sluice/internal/refusal"
 	"github.com/sluice-run/sluice/internal/sessions"
@@ -22,8 +21,8 @@ import (
 	"github.com/sluice-run/sluice/stages/dispatch/internal/vault"
 )
 
-// roomWait is how long a session looks for a worker with room.
-const roomWait = 5 * time.Second
+// registerFor is how long a worker keeps a new sandbox while it cannot tell whether it has become the holder.
+const registerFor = 2 * time.Minute
 
 // place takes a turn from the back end's queue and passes it to its session's
 // holder. If there is none, this worker opens or resumes the session.
@@ -46,6 +45,12 @@ func (s *Stage) place(ctx context.Context, x *pipeline.Execution, request *sluic
 	if waits, err := sessions.Waits(ctx, st.Journal, record, x, record.Started); waits || err != nil {
 		return cmp.Or(err, error(later))
 	}
+	if told, err := sessions.Report(ctx, st, x, record); err != nil {
+		return err
+	} else if told != nil {
+		x.Refuse(told)
+		return nil
+	}
 	if session := record.Session; session.OpenedAt != nil {
 		if refused := checkShape(x, request, session); refused != nil {
 			x.Refuse(refused)
@@ -60,29 +65,26 @@ func (s *Stage) place(ctx context.Context, x *pipeline.Execution, request *sluic
 		x.Refuse(openedByAnotherTurn(session))
 		return nil
 	}
-	switch {
-	case manager.reserve():
-	case manager.isDraining() || time.Since(x.Time) < roomWait:
+	if manager.isDraining() {
 		return later
-	case len(x.Backends) > 1:
-		failover.Next(x, failover.Passed(backend, failover.Full), st.Workers.Backends())
-		return nil
-	default:
-		x.Result.RetryAfter = durationpb.New(roomWait)
-		x.Refuse(sessions.Refuse(sluicev1.Status_STATUS_DENIED, "no-room",
-			"no worker has room for another session on %s: try again later, close one, or have sessions.per_worker raised", backend))
-		return nil
 	}
-	return s.open(ctx, x, request, record, later)
+	if stale := manager.find(record.Generation); stale != nil { // It was taken from this worker, or is being opened here.
+		stale.verify()
+		return later
+	}
+	claim, err := s.admit(ctx, x)
+	if claim == nil {
+		return err
+	}
+	return s.open(ctx, x, request, newLiveSession(s, x, record, claim), record, later)
 }
 
-// open gives a session a sandbox in room that has been reserved for it.
+// open gives a session a sandbox in the room that it has claimed.
 func (s *Stage) open(
-	ctx context.Context, x *pipeline.Execution, request *sluicev1.Request, record *innerv1.SessionRecord, later pipeline.Later,
+	ctx context.Context, x *pipeline.Execution, request *sluicev1.Request, h *liveSession, record *innerv1.SessionRecord, later pipeline.Later,
 ) error {
-	h := newLiveSession(s, x, record)
 	if !h.manager.add(h) {
-		h.manager.release()
+		h.claim.Release()
 		return later
 	}
 	starting, cancel := context.WithTimeout(ctx, sideTimeout)
@@ -119,6 +121,7 @@ func (h *liveSession) start(ctx context.Context, request *sluicev1.Request, imag
 	}
 	h.limits = spec.Limits
 	h.kind = fmt.Sprintf("%s %q %v", info.Name, spec.Template, spec.Limits)
+	defer func() { h.state.Kind = h.kind }()
 	if image == nil {
 		return h.startEmpty(ctx, spec)
 	}
@@ -155,9 +158,9 @@ func (h *liveSession) adopt(box sandboxes.Sandbox) error {
 // register makes this worker the holder, unless the session has changed since it was read.
 func (h *liveSession) register(ctx context.Context, x *pipeline.Execution, request *sluicev1.Request, read *innerv1.SessionRecord) error {
 	id, now := h.manager.config.ID, time.Now()
-	_, err := h.Store.Sessions.Update(ctx, h.tenant, h.name, func(record *innerv1.SessionRecord) (*innerv1.SessionRecord, error) {
-		if sessions.Over(record, h.name, h.generation) != nil ||
-			record.Holder != id && (record.Holder != "" || record.Image.GetFiles() != read.Image.GetFiles()) {
+	hold := func(record *innerv1.SessionRecord) (*innerv1.SessionRecord, error) {
+		asRead := record.GetHolder() == "" && proto.Equal(record.GetImage(), read.Image) && proto.Equal(record.GetRecovery(), read.Recovery)
+		if sessions.Over(record, h.name, h.generation) != nil || record.Holder != id && !asRead {
 			return nil, sessions.ErrEnded
 		}
 		session := record.Session
@@ -167,13 +170,27 @@ func (h *liveSession) register(ctx context.Context, x *pipeline.Execution, reque
 			session.Backend, session.Template = h.Backend.Info().Name, request.Template
 			session.MemoryMb, session.Cpus = request.MemoryMb, request.Cpus
 		}
-		session.State, record.Holder, record.Image = sluicev1.State_STATE_OPEN, id, nil
+		if session.SavedAt == nil { // Format 1 did not say which turn a pause had saved.
+			session.SavedTurn = record.Started
+		}
+		// The image stays until a newer one is safe.
+		session.State, session.Cause = sluicev1.State_STATE_OPEN, ""
+		record.Holder, record.Recovery = id, nil
 		h.session, h.secrets, h.lineage = session, record.Secrets, record.Lineage
 		return record, nil
-	})
-	if err != nil {
-		return err
 	}
+	// A write that seems to have failed may have been stored, and giving up would then be a crash.
+	for {
+		_, err := h.Store.Sessions.Update(ctx, h.tenant, h.name, hold)
+		if err == nil {
+			break
+		}
+		if errors.Is(err, sessions.ErrEnded) || ctx.Err() != nil || time.Since(now) > registerFor {
+			return err
+		}
+		time.Sleep(time.Second)
+	}
+	h.holds.Store(true)
 	note := h.note("opened", "")
 	if read.Session.OpenedAt != nil {
 		note.Outcome = "resumed"
@@ -182,7 +199,7 @@ func (h *liveSession) register(ctx context.Context, x *pipeline.Execution, reque
 	}
 	note.Id = x.ID()
 	if err := h.Store.Journal.Note(ctx, note); err != nil {
-		h.end(sluicev1.State_STATE_LOST, "its opening could not be audited")
+		h.crash("its opening could not be audited", 0)
 	}
 	return nil
 }

@@ -211,6 +211,11 @@ func (r *run) checkOut(ctx context.Context) error {
 		return nil
 	}
 	if has.Repository != repo.Url {
+		if r.live != nil {
+			mark := func(p *progress) { p.checkouts++ }
+			r.live.advance(mark)
+			defer r.live.advance(mark)
+		}
 		commit, err := workspace.Checkout(ctx, r.box, r.gateway.Env(),
 			workspace.Repo{URL: repo.Url, Ref: repo.Ref, Push: repo.Push, Depth: int(repo.Depth)})
 		if err != nil {

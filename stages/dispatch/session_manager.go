@@ -1,6 +1,7 @@
 package dispatch
 
 import (
+	"cmp"
 	"context"
 	"strings"
 	"sync"
@@ -8,10 +9,13 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/sluice-run/sluice/internal/fair"
 	"github.com/sluice-run/sluice/internal/sessions"
 	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/pipeline"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+	"github.com/sluice-run/sluice/sandboxes"
+	"github.com/sluice-run/sluice/stages/dispatch/internal/room"
 	"github.com/sluice-run/sluice/stages/dispatch/internal/vault"
 )
 
@@ -22,6 +26,8 @@ type SessionManagerConfig struct {
 	ID, Name string
 	// Room is how many sessions may have a sandbox here at once.
 	Room int
+	// MemoryMB, if positive, is the memory that the worker shares out, in place of what its back ends find.
+	MemoryMB int
 	// Secret is what the keys of saved sandboxes are derived from. Every worker needs the same.
 	Secret []byte
 	// Lease is how long a silent worker keeps its sessions.
@@ -32,36 +38,49 @@ type SessionManagerConfig struct {
 	Ephemeral bool
 	// Observe, if set, is told of each turn.
 	Observe func(x *pipeline.Execution, outcome string, began time.Time)
+	// ObserveSave, if set, is told of each background save.
+	ObserveSave func(outcome string, took time.Duration)
 }
 
-// A SessionManager keeps the open sessions of one worker, on all its back ends.
+func (c SessionManagerConfig) observeSave(outcome string, began time.Time) {
+	if c.ObserveSave != nil {
+		c.ObserveSave(outcome, time.Since(began))
+	}
+}
+
+// A SessionManager keeps the open sessions of one worker, on all its back ends, and the room that they share with runs.
 //
 // Turns do not come from a queue. The manager subscribes to journal entries as they are stored, and the
 // reconciler in package sessions reminds it of any that it missed.
 type SessionManager struct {
 	config SessionManagerConfig
-	vault  vault.Vault
+	// workVault is for the saves that can be refused with no loss, and so leaves room in the store for pauses.
+	vault, workVault vault.Vault
 	// work ends when draining has taken too long.
-	work     context.Context
-	abort    context.CancelCauseFunc
-	draining chan struct{}
-	// pausing bounds how many idle sessions are saved at once.
-	pausing chan struct{}
-	subs    []*nats.Subscription
-	busy    sync.WaitGroup
+	work  context.Context
+	abort context.CancelCauseFunc
+	// draining ends when the worker begins to stop.
+	draining context.Context
+	drain    context.CancelFunc
+	room     *room.Room
+	// pausing bounds how many idle sessions are saved at once, and saves how many in the background.
+	pausing, saves *fair.Slots
+	subs           []*nats.Subscription
+	busy           sync.WaitGroup
 
 	mu sync.Mutex
-	// live holds the open sessions by generation. taken also counts those that are starting.
-	live  map[string]*liveSession
-	taken int
+	// live holds the open sessions by generation.
+	live map[string]*liveSession
 }
 
 // NewSessionManager returns a manager that is already subscribed. Call [SessionManager.Run].
 func NewSessionManager(config SessionManagerConfig) (*SessionManager, error) {
 	m := &SessionManager{
 		config: config, vault: vault.Vault{Chunks: config.Store.Images, Secret: config.Secret},
-		draining: make(chan struct{}), pausing: make(chan struct{}, 4), live: map[string]*liveSession{},
+		room: room.New(config.Room), pausing: fair.New(8, 4), saves: fair.New(maxSaves, reservedSaves), live: map[string]*liveSession{},
 	}
+	m.workVault = vault.Vault{Chunks: config.Store.Images.For(store.ForWork), Secret: config.Secret}
+	m.draining, m.drain = context.WithCancel(context.Background())
 	m.work, m.abort = context.WithCancelCause(context.Background())
 	for subject, handler := range map[string]nats.MsgHandler{
 		pipeline.SeenSubject(pipeline.StepTurn, "*", "*"): m.onTurn,
@@ -84,7 +103,7 @@ func (m *SessionManager) Run(ctx context.Context) {
 	context.AfterFunc(ctx, func() {
 		defer close(drained)
 		m.mu.Lock()
-		close(m.draining)
+		m.drain()
 		m.mu.Unlock()
 		defer time.AfterFunc(m.config.Drain, func() { m.abort(pipeline.ErrShutdown) }).Stop()
 		m.busy.Wait()
@@ -106,42 +125,26 @@ func (m *SessionManager) heartbeat() error {
 	return m.config.Store.Conn.Publish(sessions.BeatSubject(m.config.ID), nil)
 }
 
-func (m *SessionManager) isDraining() bool {
-	select {
-	case <-m.draining:
-		return true
-	default:
-		return false
+func (m *SessionManager) isDraining() bool { return m.draining.Err() != nil }
+
+// hostMemory returns the memory that a back end's sandboxes share, or zero if they are not counted.
+func (m *SessionManager) hostMemory(backend sandboxes.Info) int {
+	if backend.Hosted {
+		return 0
 	}
+	return cmp.Or(m.config.MemoryMB, backend.HostMemoryMB)
 }
 
-// reserve takes room for a session. After true, call release once its sandbox is gone.
-func (m *SessionManager) reserve() bool {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.taken >= m.config.Room || m.isDraining() {
-		return false
-	}
-	m.taken++
-	m.busy.Add(1)
-	return true
-}
-
-func (m *SessionManager) release() {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.taken--
-	m.busy.Done()
-}
-
-// add lists a session, unless another turn is opening it here already.
+// add lists a session, unless the worker is stopping or another turn is opening it here already. After true,
+// the worker waits for the session to be destroyed.
 func (m *SessionManager) add(s *liveSession) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.live[s.generation] != nil {
+	if m.live[s.generation] != nil || m.isDraining() {
 		return false
 	}
 	m.live[s.generation] = s
+	m.busy.Add(1)
 	return true
 }
 
@@ -211,10 +214,13 @@ func (m *SessionManager) handBack(x *pipeline.Execution) {
 		m.offer(x)
 		return
 	default: // The record could not be written when the sandbox went.
-		if sessions.End(ctx, st, x.Tenant, name, x.Turn.Generation, m.config.ID, sluicev1.State_STATE_LOST, causeSandbox) != nil {
+		crash := sessions.Crash{
+			Tenant: x.Tenant, Name: name, Generation: x.Turn.Generation, Holder: m.config.ID, Actor: m.config.Name, Cause: causeSandbox,
+		}
+		if told, _ := crash.Record(ctx, st); told == nil {
 			return
 		}
-		x.Refuse(sessions.Lost(name, causeSandbox))
+		sessions.Requeue(x) // The first turn in line reports it.
 	}
 	m.commit(x)
 }

@@ -220,9 +220,10 @@ func TestASessionMovesBeforeItsProviderTakesTheSandboxBack(t *testing.T) {
 func TestAWorkerHasLimitedRoomForSessions(t *testing.T) {
 	simulation.Run(t, func(t *testing.T, d *simulation.Deployment) {
 		d.Config.Sessions.PerWorker = 1
+		d.SetRules(byLabel)
 		d.StartAll(simulation.NewBackend("gvisor"))
 		first, second := session{t, d, "first"}, session{t, d, "second"}
-		first.prints("", "exit 0")
+		first.prints("", "exit 0", "no_pause", "1")
 		if refused := d.Run(second.turn("exit 0"), "denied"); simulation.Rule(refused) != "no-room" || refused.RetryAfter == nil {
 			t.Errorf("got %v", refused)
 		}
@@ -277,7 +278,7 @@ func TestAWorkerThatIsCutOffKeepsItsSessionsForOneLease(t *testing.T) {
 		natstest.Advance(time.Minute)
 		worker.Link.Cut()
 		s.after(13*time.Second, "open")
-		s.after(5*time.Second, "lost")
+		s.after(5*time.Second, "paused")
 		if result := d.Ends(running, "interrupted"); result.Stdout != "started\n" {
 			t.Errorf("got %v", result)
 		}
@@ -286,15 +287,15 @@ func TestAWorkerThatIsCutOffKeepsItsSessionsForOneLease(t *testing.T) {
 		worker.Link.Restore()
 		natstest.Advance(15 * time.Second)
 		wantOpen(t, backend, 0)
-		s.audited("opened", "lost")
+		s.audited("opened", "recovered")
 	})
 }
 
-func TestASessionWhoseSandboxDiesIsNotGivenAnEmptyOne(t *testing.T) {
+func TestASessionThatCrashesBeforeItsFirstSaveIsNotGivenAnEmptySandbox(t *testing.T) {
 	simulation.Run(t, func(t *testing.T, d *simulation.Deployment) {
 		backend, s := simulation.NewBackend("gvisor"), session{t, d, "s"}
 		d.StartAll(backend)
-		crashes, waiting := d.Submit(s.turn("sleep 5; crash")), d.Submit(s.turn("cat"))
+		crashes, waiting := d.Submit(s.turn("sleep 1; crash")), d.Submit(s.turn("cat"))
 		for _, result := range []*sluice.Result{
 			d.Ends(crashes, "interrupted"), d.Ends(waiting, "interrupted"), d.Run(s.turn("cat"), "interrupted"),
 		} {

@@ -131,6 +131,9 @@ func (r *run) turn(worker context.Context) error {
 	result.CostUsd = r.Price.Holding(idle, 0, result.Grant)
 
 	if err = r.enter(ctx); err == nil {
+		err = r.beginSaving(ctx)
+	}
+	if err == nil {
 		err = r.expose(ctx)
 	}
 	if err == nil {
@@ -144,10 +147,11 @@ func (r *run) turn(worker context.Context) error {
 	}
 	if errors.Is(err, sandboxes.ErrLost) {
 		if r.exit != nil && r.exit.OutOfMemory {
-			h.end(sluicev1.State_STATE_LOST, "its sandbox ran out of memory")
+			h.crash("its sandbox ran out of memory", result.Turn)
 		}
-		h.end(sluicev1.State_STATE_LOST, causeSandbox)
+		h.crash(causeSandbox, result.Turn)
 	}
+	h.advance(func(p *progress) { p.ended, p.running = h.started, false })
 	if err = cmp.Or(context.Cause(h.life), context.Cause(ctx), err); errors.Is(err, pipeline.ErrShutdown) {
 		err = sessions.Refuse(sluicev1.Status_STATUS_INTERRUPTED, "shutdown",
 			"the turn was stopped because its worker is shutting down, and may have had effects")
@@ -179,7 +183,10 @@ func (r *run) enter(ctx context.Context) error {
 		expires = latest
 	}
 	if at := timestamppb.New(expires); len(secrets) > len(h.secrets) || !expires.Equal(h.session.ExpiresAt.AsTime()) {
-		err := h.change(ctx, func(record *innerv1.SessionRecord) { record.Secrets, record.Session.ExpiresAt = secrets, at })
+		err := h.change(ctx, func(record *innerv1.SessionRecord) error {
+			record.Secrets, record.Session.ExpiresAt = secrets, at
+			return nil
+		})
 		if err != nil {
 			return errors.Join(errUnrecorded, err)
 		}

@@ -17,7 +17,7 @@ import (
 	adminv1 "github.com/sluice-run/sluice/proto/sluice/admin/v1"
 )
 
-func TestSessionsOutliveADrainedWorkerAndAreToldOfAKilledOne(t *testing.T) {
+func TestSessionsOutliveADrainedWorkerAndTheirFilesAKilledOne(t *testing.T) {
 	t.Parallel()
 	key := filepath.Join(t.TempDir(), "key")
 	check(t, os.WriteFile(key, []byte(strings.Repeat("first", 8)), 0o600))
@@ -58,20 +58,32 @@ func TestSessionsOutliveADrainedWorkerAndAreToldOfAKilledOne(t *testing.T) {
 	saved.Snapshot = "saved"
 	prints(saved, "1\n2\n3\n")
 
-	prints(turn("idle", "true"), "")
+	prints(turn("idle", "echo kept >file; chmod 700 file; ln -s file link"), "")
+	eventually(t, "the files to be saved", func() bool {
+		session, err := client.Session(ctx, "idle")
+		return err == nil && session.SavedTurn == 1
+	})
 	running = expect(t, "accepted")(client.Submit(ctx, turn("moves", "echo started; sleep 600")))
-	waiting = expect(t, "accepted")(client.Submit(ctx, turn("moves", "true")))
+	waiting = expect(t, "accepted")(client.Submit(ctx, turn("moves", "cat log")))
 	started(running.Id)
 	third := s.join("dispatch")
 	second.end(syscall.SIGKILL)
-	for _, result := range []*sluice.Result{
-		expect(t, "interrupted")(client.Run(ctx, turn("idle", "true"))),
-		expect(t, "interrupted")(client.Wait(ctx, running.Id)),
-		expect(t, "interrupted")(client.Wait(ctx, waiting.Id)),
-		expect(t, "interrupted")(client.Run(ctx, turn("moves", "true"))),
+	for from, result := range map[string]*sluice.Result{
+		"from turn 1 ": expect(t, "interrupted")(client.Run(ctx, turn("idle", "rm file"))),
+		"from turn 10": expect(t, "interrupted")(client.Wait(ctx, running.Id)),
 	} {
-		if result.Reasons[0].Rule != "session-lost" || (result.Id == running.Id) != (result.Stdout == "started\n") {
+		reason := result.Reasons[0]
+		if reason.Rule != "session-recovered" || !strings.Contains(reason.Message, from) ||
+			(result.Id == running.Id) != (result.Stdout == "started\n") {
 			t.Errorf("got %v", result)
+		}
+	}
+	for want, result := range map[string]*sluice.Result{
+		"kept\n700\n": expect(t, "succeeded")(client.Run(ctx, turn("idle", "cat link; stat -c %a file"))),
+		"1\n2\n3\n":   expect(t, "succeeded")(client.Wait(ctx, waiting.Id)),
+	} {
+		if result.Stdout != want || !result.StateLost {
+			t.Errorf("on the recovered files: %v", result)
 		}
 	}
 	_, err := client.CloseSession(ctx, "moves")

@@ -1,7 +1,6 @@
 package simulation
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"io"
@@ -22,9 +21,11 @@ import (
 //	exit N       end with that status
 //	append TEXT  add a line to the sandbox's one file, which is saved with a session
 //	cat          print that file
+//	later N TEXT leave a process that appends after N seconds
 //	crash        lose the sandbox
 //
-// A program that reaches its end has used one second of CPU time.
+// A program that reaches its end has used one second of CPU time. While the last line of the file is "unsavable",
+// saving it fails.
 type Backend struct {
 	// Description is what Info returns. Set it before a worker starts.
 	Description sandboxes.Info
@@ -42,6 +43,8 @@ type Counts struct {
 	Starts, Runs int
 	// Open counts the sandboxes that exist now, and Paused those of them that are paused.
 	Open, Paused int
+	// Saves counts the calls of SaveTree.
+	Saves int
 }
 
 // NewBackend returns a back end that policy knows by a name, such as "gvisor".
@@ -114,8 +117,13 @@ type sandbox struct {
 	sandboxes.Session
 	backend *Backend
 	crashed <-chan struct{}
-	file    bytes.Buffer
 	closed  sync.Once
+
+	mu sync.Mutex
+	// file is saved as a listing. stored is the one that holds it, or empty.
+	file, stored string
+	// background counts the processes that turns have left.
+	background int
 }
 
 func (s *sandbox) Run(ctx context.Context, cmd sandboxes.Command) (sandboxes.Exit, error) {
@@ -129,9 +137,12 @@ func (s *sandbox) Run(ctx context.Context, cmd sandboxes.Command) (sandboxes.Exi
 		case "echo":
 			_, err = fmt.Fprintln(cmd.Stdout, text)
 		case "append":
-			fmt.Fprintln(&s.file, text)
+			s.append(text, 0)
+		case "later":
+			s.appendLater(text)
 		case "cat":
-			_, err = cmd.Stdout.Write(s.file.Bytes())
+			file, _, _ := s.look()
+			_, err = io.WriteString(cmd.Stdout, file)
 		case "exit":
 			return sandboxes.Exit{Code: number}, nil
 		case "crash":
@@ -165,16 +176,6 @@ func (*sandbox) WriteFile(context.Context, string, fs.FileMode, io.Reader) error
 
 func (*sandbox) Collect(context.Context, []string, func(sandboxes.File, io.Reader) error) error {
 	return nil
-}
-
-func (s *sandbox) Save(_ context.Context, to io.Writer) error {
-	_, err := to.Write(s.file.Bytes())
-	return err
-}
-
-func (s *sandbox) Restore(_ context.Context, from io.Reader) error {
-	_, err := s.file.ReadFrom(from)
-	return err
 }
 
 func (s *sandbox) Close() error {

@@ -68,7 +68,7 @@ type Backend struct {
 	closed bool
 }
 
-// New returns a back end. It sets the SoftLimits of its info itself.
+// New returns a back end. It sets the SoftLimits and HostMemoryMB of its info itself.
 func New(info sandboxes.Info, runtime Runtime, stateDir string, templates sandboxes.Templates) (sandboxes.Backend, error) {
 	dir, err := state.Open(stateDir, info.Name)
 	if err != nil {
@@ -77,6 +77,7 @@ func New(info sandboxes.Info, runtime Runtime, stateDir string, templates sandbo
 	b := &Backend{info: info, runtime: runtime, templates: templates, dir: dir}
 	b.cgroups, b.noCgroups = cgroup.Find()
 	b.info.SoftLimits = b.cgroups == nil
+	b.info.HostMemoryMB = cgroup.MemoryMB(b.cgroups)
 	if b.cgroups != nil {
 		if err := b.cgroups.Record(dir.Path); err != nil {
 			return nil, errors.Join(fmt.Errorf("%w: %w", sandboxes.ErrUnavailable, err), dir.Close())

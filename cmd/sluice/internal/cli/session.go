@@ -89,13 +89,18 @@ func listSessions(ctx context.Context, client *sluice.Client, out *printer, _ []
 	return out.report(&sluicev1.SessionsResponse{Sessions: all}, func() {
 		rows := [][]string{{"SESSION", "STATE", "TURNS", "BACK END", "CALLER", "USED", "EXPIRES", ""}}
 		for _, s := range all {
-			expires := whenSet(s.ExpiresAt)
-			if s.Cause != "" {
+			expires, remark := whenSet(s.ExpiresAt), s.Cause
+			switch {
+			case s.State == sluicev1.State_STATE_LOST || s.State == sluicev1.State_STATE_EXPIRED:
 				expires = ""
+			case s.Cause != "":
+				remark = fmt.Sprintf("%s; its files are from turn %d", s.Cause, s.SavedTurn)
+			case s.SaveError != "":
+				remark = fmt.Sprintf("not saved since turn %d: %s", s.SavedTurn, s.SaveError)
 			}
 			rows = append(rows, []string{
 				s.Name, s.State.Name(), strconv.FormatUint(s.Turns, 10), s.Backend, s.Caller, whenSet(s.UsedAt), expires,
-				s.Cause,
+				remark,
 			})
 		}
 		out.table(rows)
