@@ -51,9 +51,18 @@ func (s *Server) startAdmission(ctx context.Context, st *store.Store, loadPolicy
 		PluginKeys:  s.Config.Signing.PluginKeys,
 		Languages:   s.languages,
 		Development: s.development(),
+		KeepAudit:   time.Duration(s.Config.Retention.OfAudit()),
 	}
 	if err := s.startPolicy(ctx, operators, first); err != nil {
 		return err
+	}
+	if s.lasts() {
+		s.auditKeys(ctx, st, "audit", ledger.Key())
+		s.auditKeys(ctx, st, "policy", s.Config.Signing.PolicyKeys...)
+		s.auditKeys(ctx, st, "plugin", s.Config.Signing.PluginKeys...)
+		if s.embedded != nil {
+			s.auditKeys(ctx, st, "login", s.logins()...)
+		}
 	}
 	if s.Only == nil {
 		if err := s.startAdminAPI(ctx, operators); err != nil {
@@ -91,6 +100,13 @@ func (s *Server) startAdmission(ctx context.Context, st *store.Store, loadPolicy
 func (s *Server) startAdminAPI(ctx context.Context, operators *admin.Server) error {
 	// Budgets and backlogs come from the index, so it is rebuilt before the first request.
 	if err := operators.Ledger.Sync(ctx); err != nil {
+		return err
+	}
+	live, _ := operators.Store.Registry.History(store.KindPolicy, store.PolicyLive).Current()
+	if err := operators.CheckRetention(ctx, live.Digest); err != nil {
+		return err
+	}
+	if err := s.auditNATSEvents(operators.Store); err != nil {
 		return err
 	}
 	stop, err := operators.Start()

@@ -125,6 +125,9 @@ func Start(ctx context.Context, options Options) (_ *Server, err error) {
 			}
 		}
 	}
+	if s.lasts() && len(s.Stages) > 0 {
+		s.auditStart(ctx, stores[s.Stages[0]])
+	}
 	if err := s.serveHTTP(); err != nil {
 		return nil, err
 	}
@@ -148,6 +151,9 @@ func (s *Server) Close() {
 func (s *Server) Embedded() *broker.Server { return s.embedded }
 
 func (s *Server) has(stage string) bool { return slices.Contains(s.Stages, stage) }
+
+// lasts reports whether what the process stores outlives it.
+func (s *Server) lasts() bool { return s.Only == nil && (s.embedded == nil || s.DataDir != "") }
 
 func (s *Server) onClose(undo func()) { s.undo = append(s.undo, undo) }
 

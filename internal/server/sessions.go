@@ -35,6 +35,9 @@ func (s *Server) newSessionManager(ctx context.Context, st *store.Store, worker 
 	if err != nil {
 		return nil, err
 	}
+	if s.lasts() {
+		s.auditKeys(ctx, st, "session", secretID(secret))
+	}
 	return dispatch.NewSessionManager(dispatch.SessionManagerConfig{
 		Store: st, ID: worker.ID, Name: worker.Name, Room: s.Config.Sessions.PerWorker, Secret: secret,
 		Lease: time.Duration(s.Config.Dispatch.Lease), Drain: time.Duration(s.Config.Dispatch.Drain),

@@ -1,6 +1,7 @@
 package contract
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"os"
@@ -278,10 +279,11 @@ func testOperatorRoles(t *testing.T, url string) {
 	} {
 		operator := logIn(t, url, "the-"+role)
 		operator.mayNotPublish(append(slices.Clone(inner), "sluice.v1.acme.run", adminapi.HeldSubject("acme"))...)
+		operator.mayNotPublish(adminapi.RoleSubject(adminapi.Admin, "halt"), adminapi.RoleSubject(adminapi.Approver, "approve"))
 		for _, operation := range operations {
 			// The body is broken, so that an operation that is reached does nothing.
-			_, err := operator.RequestWithContext(within(t), adminapi.Subject(operation), []byte("{"))
-			if want := slices.Contains(allowed, operation); (want && err != nil) || (!want && !errors.Is(err, nats.ErrNoResponders)) {
+			reply, err := operator.RequestWithContext(within(t), adminapi.Subject(operation), []byte("{"))
+			if want := slices.Contains(allowed, operation); err != nil || want == bytes.Contains(reply.Data, []byte(`"forbidden":true`)) {
 				t.Errorf("%s sent %s: allowed should be %v, and the error is %v", role, operation, want, err)
 			}
 		}

@@ -87,12 +87,15 @@ func layOut(logins []Login) accounts {
 	all[systemAccount].Exports = append(all[systemAccount].Exports, export{Service: logs, Accounts: []string{serviceAccount}})
 	all[serviceAccount].Imports = append(all[serviceAccount].Imports,
 		map[string]any{"service": map[string]string{"account": systemAccount, "subject": logs}, "to": scrub.RaftSubject})
+	all[systemAccount].Exports = append(all[systemAccount].Exports, export{Stream: FailedLoginSubject, Accounts: []string{serviceAccount}})
+	all[serviceAccount].Imports = append(all[serviceAccount].Imports,
+		map[string]any{"stream": map[string]string{"account": systemAccount, "subject": FailedLoginSubject}})
 	for _, login := range logins {
 		switch own := serviceAccount; {
 		case login.Tenant != "":
 			// A client may send requests and nothing else, so it cannot forge an event or a reply.
 			requests := wire.Subject(login.Tenant, "*")
-			all.add("TENANT_"+login.Tenant, reach{[]string{requests}, requests, wire.EventSubject(login.Tenant, "*")}, login)
+			all.add("TENANT_"+login.Tenant, reach{requests, requests, wire.EventSubject(login.Tenant, "*")}, login)
 		case slices.Contains(adminapi.Roles, login.Role):
 			all.add("ROLE_"+login.Role, reachOf(login.Role), login)
 		default:
@@ -133,14 +136,15 @@ func configuredLogins(c config.Config, anonymousPassword string) (logins []Login
 	return logins, err
 }
 
-// A reach lists the services that a login can call, and the one stream that it can hear.
-type reach struct {
-	services        []string
-	publish, stream string
-}
+// A reach has the subjects on which a login sends requests, those on which they arrive, and the one stream that
+// it can hear.
+type reach struct{ publish, service, stream string }
 
 func reachOf(role string) reach {
-	operator := reach{services: adminapi.Subjects(role), publish: adminapi.Subject("*")}
+	operator := reach{publish: adminapi.Subject("*"), service: adminapi.Subject("*")}
+	if role != adminapi.Admin {
+		operator.service = adminapi.RoleSubject(role, "*")
+	}
 	if role != adminapi.Auditor {
 		operator.stream = adminapi.HeldSubject("*")
 	}
@@ -156,11 +160,9 @@ func (all accounts) add(group string, r reach, login Login) {
 	source := func(subject string) map[string]string {
 		return map[string]string{"account": serviceAccount, "subject": subject}
 	}
-	for _, subject := range r.services {
-		all.export(export{Service: subject, ResponseThreshold: "168h"}, name)
-		// With the share option, the server adds a header that says who sent each request.
-		added.Imports = append(added.Imports, map[string]any{"service": source(subject), "share": true})
-	}
+	all.export(export{Service: r.service, ResponseThreshold: "168h"}, name)
+	// With the share option, the server adds a header that says who sent each request.
+	added.Imports = append(added.Imports, map[string]any{"service": source(r.service), "to": r.publish, "share": true})
 	if r.stream != "" {
 		all.export(export{Stream: r.stream}, name)
 		added.Imports = append(added.Imports, map[string]any{"stream": source(r.stream)})

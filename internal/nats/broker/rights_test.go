@@ -12,6 +12,11 @@ var subjectRights = []struct{ subject, send, hear string }{
 	{"sluice.v1.globex.run", "gus", "admission"},
 	{"sluice.v1.acme.events.x", "admission", "ada bob"},
 	{"sluice.v1.globex.events.x", "admission", "gus"},
+	// All of these send to the first subject, and the server maps it for the lesser roles.
+	{"sluice.admin.v1.halt", "admin", "admission"},
+	{"sluice.admin.as.approver.halt", "approver", "admission"},
+	{"sluice.admin.as.auditor.halt", "auditor", "admission"},
+	{"sluice.admin.as.admin.halt", "", "admission"},
 	{"sluice.admin.v1.held.acme", "admission", "admin approver"},
 
 	{"sluice.journal.admission.acme.x", "admission", ""},
@@ -25,6 +30,8 @@ var subjectRights = []struct{ subject, send, hear string }{
 	{"sluice.note.policy", "admission", ""},
 	{"sluice.note.dead-letter", "admission analysis dispatch", ""},
 	{"sluice.note.call-start", "admission dispatch", ""},
+	{"sluice.note.start", everyStage, ""},
+	{"sluice.note.key", "admission dispatch", ""},
 	{"sluice.note.call", "admission dispatch", ""},
 	{"sluice.note.credential", "admission dispatch", ""},
 	{"sluice.note.session", "admission dispatch", ""},
@@ -47,6 +54,8 @@ var subjectRights = []struct{ subject, send, hear string }{
 	{"$KV.SLUICE_QUOTAS.x", "admission", ""},
 	{"$KV.SLUICE_ERASABLE.x", "admission", ""},
 	{"$KV.SLUICE_KEYS.x", "admission", ""},
+	{"$KV.SLUICE_KEYS.recorded.session", "admission dispatch", ""},
+	{"$KV.SLUICE_KEYS.recorded.audit", "admission", ""},
 	{"$KV.SLUICE_WORKERS.x", "dispatch", ""},
 	{"$KV.SLUICE_SESSIONS.x", "admission dispatch", ""},
 	{"sluice.changed.SLUICE_REGISTRY.x", "", everyStage},
@@ -80,6 +89,8 @@ var subjectRights = []struct{ subject, send, hear string }{
 	{"$JS.API.CONSUMER.CREATE.SLUICE_JOURNAL.x.sluice.journal.done.acme.x", "", ""},
 	{"$JS.ACK.domain.account.SLUICE_JOURNAL.x.1", "admission analysis dispatch", ""},
 	{"$JS.EVENT.ADVISORY.x", "", ""},
+	{"$JS.EVENT.ADVISORY.STREAM.SNAPSHOT_CREATE.x", "", "admission"},
+	{"$SYS.SERVER.x.CLIENT.AUTH.ERR", "", "admission"},
 	{"$JS.SNAPSHOT.ACK.x.x", "backup", ""},
 }
 
@@ -87,35 +98,6 @@ var subjectRights = []struct{ subject, send, hear string }{
 var queueRights = map[string]string{
 	"sluice.journal.dispatch-BACKEND.acme.x":                                          "admission analysis dispatch",
 	"$JS.API.CONSUMER.CREATE.SLUICE_JOURNAL.x.sluice.journal.dispatch-BACKEND.acme.x": "dispatch",
-}
-
-// operationRights lists who may call an operation of the operators. An admin may call all.
-var operationRights = map[string]string{
-	"approvals":     "approver",
-	"review":        "approver",
-	"approve":       "approver",
-	"reject":        "approver",
-	"usage":         "auditor",
-	"audit-search":  "auditor",
-	"audit-export":  "auditor",
-	"status":        "auditor",
-	"list":          "auditor",
-	"policy-get":    "auditor",
-	"executions":    "auditor",
-	"blob-put":      "",
-	"blob-get":      "",
-	"blob-delete":   "",
-	"policy-push":   "",
-	"policy-replay": "",
-	"plugin-push":   "",
-	"template-push": "",
-	"rollback":      "",
-	"remove":        "",
-	"halt":          "",
-	"purge":         "",
-	"inspect":       "",
-	"policy-check":  "",
-	"policy-eval":   "",
 }
 
 // streamRights lists who may see a stream's size, read it, follow all of it, and take work from it.

@@ -71,7 +71,7 @@ func kv(bucket string) string { return "KV_" + bucket }
 // keeps the audit log, so it is the one role that manages streams. None may delete one.
 func permissionsOf(role string) *permissions {
 	publish := append(reads(kv(store.RegistryBucket), kv(store.WorkerBucket), store.BlobStream),
-		"$JS.API.STREAM.INFO."+pipeline.JournalStream)
+		"$JS.API.STREAM.INFO."+pipeline.JournalStream, pipeline.NoteSubject("start"))
 	subscribe := []string{inbox(role) + ".>", store.ChangeSubject(store.RegistryBucket), store.ChangeSubject(store.WorkerBucket)}
 	var queues []string
 	for _, backend := range request.Backends {
@@ -100,6 +100,7 @@ func permissionsOf(role string) *permissions {
 		subscribe = append(subscribe, wire.Subject("*", "*"), adminapi.Subject("*"),
 			pipeline.SeenSubject("*", "*", "*"), store.ChangeSubject(store.SessionBucket), sessions.BeatSubject("*"))
 		subscribe = append(subscribe, preview.ToFront, preview.BaseSubject, sessions.NumberedSubject)
+		subscribe = append(subscribe, adminapi.RoleSubject("*", "*"), FailedLoginSubject, SnapshotSubject)
 	case Analysis:
 		publish = slices.Concat(publish, takes(pipeline.StepAnalysis), reads(pipeline.JournalStream, store.ObjectStream),
 			writes(append(queues, pipeline.StepHeld, pipeline.StepTurn, pipeline.StepDone)...),
@@ -110,6 +111,7 @@ func permissionsOf(role string) *permissions {
 			writes(append(queues, pipeline.StepTurn, pipeline.StepRunning, pipeline.StepDone)...), []string{
 				pipeline.NoteSubject("dead-letter"), pipeline.NoteSubject("credential"),
 				pipeline.NoteSubject("call-start"), pipeline.NoteSubject("call"),
+				pipeline.NoteSubject("key"), "$KV." + store.KeyBucket + "." + store.RecordedKeys("session"),
 				pipeline.ScanSubject, store.SpaceSubject, "sluice.object.>", "$KV." + store.WorkerBucket + ".>",
 				"$KV." + store.SessionBucket + ".>", store.ImagePrefix + ".>", sessions.BeatSubject("*"),
 				pipeline.NoteSubject(sessions.NoteSession), pipeline.NoteSubject(sessions.NoteSnapshot),

@@ -31,9 +31,6 @@ func allRights(t *testing.T) map[string]right {
 			add(strings.Replace(subject, "BACKEND", backend, 1), send, "")
 		}
 	}
-	for operation, send := range operationRights {
-		add(adminapi.Subject(operation), "admin "+send, Admission)
-	}
 	for _, stream := range store.Streams() {
 		r, listed := streamRights[stream.Name]
 		if !listed {
@@ -180,7 +177,7 @@ func TestEveryRightIsListed(t *testing.T) {
 		if role == adminapi.Admin {
 			patterns = nil
 			for _, operator := range adminapi.Roles {
-				patterns = append(patterns, adminapi.Subjects(operator)...)
+				patterns = append(patterns, reachOf(operator).service)
 			}
 		}
 		for _, pattern := range patterns {

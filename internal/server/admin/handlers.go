@@ -1,10 +1,10 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/nats-io/nats.go"
 	"google.golang.org/protobuf/proto"
@@ -18,6 +18,7 @@ import (
 
 // handlers has an entry for each method of AdminService, by operation.
 var handlers = map[string]handler{
+	"role":          handle((*Server).role),
 	"approvals":     handle((*Server).approvals),
 	"review":        handle((*Server).review),
 	"approve":       handle((*Server).approve),
@@ -28,7 +29,7 @@ var handlers = map[string]handler{
 	"purge":         handle((*Server).purge),
 	"usage":         handle((*Server).usage),
 	"audit-search":  handle((*Server).search),
-	"audit-export":  handle((*Server).export),
+	"audit-export":  handle((*Server).auditedExport),
 	"status":        handle((*Server).status),
 	"policy-get":    handle((*Server).getPolicy),
 	"policy-check":  handle((*Server).checkPolicy),
@@ -76,27 +77,40 @@ func (s *Server) answer(msg *nats.Msg) {
 }
 
 func (s *Server) serve(msg *nats.Msg) (_ proto.Message, err error) {
-	defer rpc.Recover(&err)
+	var request proto.Message
+	role, operation := adminapi.ParseSubject(msg.Subject)
 	actor, err := rpc.Caller(msg)
-	if err != nil {
+	defer func() {
+		if err != nil {
+			s.auditRefusal(actor, role, operation, request, err)
+		}
+	}()
+	defer rpc.Recover(&err)
+	if err = cmp.Or(adminapi.Authorize(role, operation), err); err != nil {
 		return nil, err
 	}
-	h, ok := handlers[strings.TrimPrefix(msg.Subject, adminapi.Subject(""))]
-	if !ok {
-		return nil, fmt.Errorf("there is no operation %s", msg.Subject)
-	}
-	request := h.request.ProtoReflect().New().Interface()
+	h := handlers[operation]
+	request = h.request.ProtoReflect().New().Interface()
 	if err := wire.JSON.Unmarshal(msg.Data, request); err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), adminapi.Timeout)
+	ctx, cancel := context.WithTimeout(context.WithValue(context.Background(), roleKey{}, role), adminapi.Timeout)
 	defer cancel()
 	return h.serve(s, ctx, actor, request)
 }
 
+// roleKey is the key of the caller's role in a handler's context.
+type roleKey struct{}
+
+func (*Server) role(ctx context.Context, _ string, _ *adminv1.Empty) (*adminv1.Role, error) {
+	return &adminv1.Role{Name: ctx.Value(roleKey{}).(string)}, nil
+}
+
 func encodeReply(response proto.Message, err error) []byte {
 	if err != nil {
-		return encode(&adminv1.Reply{Error: err.Error(), NotFound: errors.Is(err, store.ErrNotFound)})
+		return encode(&adminv1.Reply{
+			Error: err.Error(), NotFound: errors.Is(err, store.ErrNotFound), Forbidden: errors.Is(err, adminapi.ErrForbidden),
+		})
 	}
 	return encode(&adminv1.Reply{Reply: encode(response)})
 }

@@ -5,9 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"sync"
-	"time"
 
 	"github.com/sluice-run/sluice/internal/execution/results"
 	"github.com/sluice-run/sluice/internal/store"
@@ -85,28 +82,4 @@ func (s *Server) inspect(ctx context.Context, actor string, target *adminv1.Targ
 type inspection struct {
 	actor     string
 	execution uint64
-}
-
-// inspections keeps a page that follows a running execution from filling the audit log.
-type inspections struct {
-	mu       sync.Mutex
-	recorded map[inspection]time.Time
-}
-
-func (i *inspections) once(key inspection, record func() error) error {
-	const memory = 10 * time.Minute
-	i.mu.Lock()
-	defer i.mu.Unlock()
-	maps.DeleteFunc(i.recorded, func(_ inspection, at time.Time) bool { return time.Since(at) > memory })
-	if _, ok := i.recorded[key]; ok {
-		return nil
-	}
-	if err := record(); err != nil {
-		return err
-	}
-	if i.recorded == nil {
-		i.recorded = map[inspection]time.Time{}
-	}
-	i.recorded[key] = time.Now()
-	return nil
 }

@@ -21,6 +21,11 @@ var digestPattern = regexp.MustCompile(`^sha256:[0-9a-f]{64}$`)
 
 // change audits a change of revision and then makes it, so that none goes unrecorded.
 func (s *Server) change(ctx context.Context, kind, name, outcome string, revision store.Revision) (store.Revision, error) {
+	if kind == store.KindPolicy && name == store.PolicyLive {
+		if err := s.CheckRetention(ctx, revision.Digest); err != nil {
+			return revision, err
+		}
+	}
 	revision.Time = time.Now().UTC()
 	revision.Comment = strings.ToValidUTF8(fmt.Sprintf("%.200s", revision.Comment), "")
 	was, _ := s.Store.Registry.History(kind, name).Current()

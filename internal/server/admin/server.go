@@ -1,6 +1,6 @@
 // Package admin serves the admin API, which proto/sluice/admin/v1 defines: policy, plugins,
-// templates, approvals, usage and audit. It checks no roles, because each role's NATS
-// account imports only the subjects of its own operations.
+// templates, approvals, usage and audit. A caller's role comes from the subject, to which
+// its NATS account maps all its calls.
 package admin
 
 import (
@@ -34,9 +34,13 @@ type Server struct {
 	// Languages and Development are what admission would use. They serve dry runs of policy.
 	Languages   func(ctx context.Context, template string) ([]sandboxes.Language, error)
 	Development bool
-	Log         *slog.Logger
+	// KeepAudit is how long the audit log is kept, or zero if for ever.
+	KeepAudit time.Duration
+	Log       *slog.Logger
 
-	inspections     inspections
+	refusals        *audit.Recorder
+	inspections     recent[inspection]
+	exports         recent[export]
 	shadows         shadows
 	pluginCacheOnce sync.Once
 	pluginCache     *analyze.PluginCache
@@ -45,14 +49,17 @@ type Server struct {
 // Start answers until stop is called.
 func (s *Server) Start() (stop func(), err error) {
 	var services []*rpc.Service
+	s.refusals = audit.NewRecorder(s.Store, "operator", "", s.Log)
 	s.shadows.complain.Interval = time.Minute
 	stop = func() {
 		s.shadows.stopped.Store(true)
 		for _, service := range services {
 			service.Wait()
 		}
+		s.refusals.Flush()
 	}
 	for subject, answer := range map[string]func(*nats.Msg){
+		adminapi.RoleSubject("*", "*"):                    s.answer,
 		adminapi.Subject("*"):                             s.answer,
 		pipeline.SeenSubject(pipeline.StepHeld, "*", "*"): s.announceHeld,
 		pipeline.SeenSubject(pipeline.StepDone, "*", "*"): s.shadow,

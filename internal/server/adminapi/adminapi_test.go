@@ -1,6 +1,7 @@
 package adminapi
 
 import (
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -13,18 +14,20 @@ import (
 
 func TestEachRoleHasItsDocumentedOperations(t *testing.T) {
 	for role, operations := range map[string]string{
-		Admin:    "*",
-		Approver: "approvals approve reject review",
-		Auditor:  "audit-export audit-search executions list policy-get status usage",
+		Admin:    strings.Join(slices.Sorted(maps.Keys(Methods)), " "),
+		Approver: "approvals approve reject review role",
+		Auditor:  "audit-export audit-search executions list policy-get role status usage",
 		"tenant": "",
 		"":       "",
 	} {
-		var want []string
-		for operation := range strings.FieldsSeq(operations) {
-			want = append(want, "sluice.admin.v1."+operation)
+		var got []string
+		for _, operation := range slices.Sorted(maps.Keys(Methods)) {
+			if Authorize(role, operation) == nil {
+				got = append(got, operation)
+			}
 		}
-		if got := Subjects(role); !slices.Equal(got, want) {
-			t.Errorf("role %q may send to %v, want %v", role, got, want)
+		if strings.Join(got, " ") != operations {
+			t.Errorf("role %q may use %v, want %v", role, got, operations)
 		}
 	}
 }

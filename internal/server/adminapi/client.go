@@ -33,8 +33,8 @@ func (e kindError) Error() string { return e.message }
 func (e kindError) Unwrap() error { return e.kind }
 
 // Call sends a request and reads the answer into response. Its error matches
-// [store.ErrNotFound] if what the request names does not exist, and
-// [nats.ErrNoResponders] if no server runs or the login's role lacks the operation.
+// [store.ErrNotFound] if what the request names does not exist, [ErrForbidden] if
+// the login's role lacks the operation, and [nats.ErrNoResponders] if no server runs.
 func (c Client) Call(ctx context.Context, operation string, request, response proto.Message) error {
 	data, err := wire.JSON.Marshal(request)
 	if err != nil {
@@ -45,7 +45,7 @@ func (c Client) Call(ctx context.Context, operation string, request, response pr
 	msg, err := c.conn.RequestWithContext(ctx, Subject(operation), data)
 	switch {
 	case errors.Is(err, nats.ErrNoResponders):
-		const advice = "it needs a role that may do this, and the admission stage must be running"
+		const advice = "it must be an operator's, and the admission stage must be running"
 		return kindError{fmt.Sprintf("nothing answers %s for this login: %s", operation, advice), err}
 	case errors.Is(err, nats.ErrMaxPayload):
 		return fmt.Errorf("%s is %d bytes, and the NATS server's max_payload is %d", operation, len(data), c.conn.MaxPayload())
@@ -59,6 +59,8 @@ func (c Client) Call(ctx context.Context, operation string, request, response pr
 	switch {
 	case reply.NotFound:
 		return kindError{reply.Error, store.ErrNotFound}
+	case reply.Forbidden:
+		return kindError{reply.Error, ErrForbidden}
 	case reply.Error != "":
 		return errors.New(reply.Error)
 	case len(reply.Reply) == 0:

@@ -6,6 +6,11 @@ import (
 	adminv1 "github.com/sluice-run/sluice/proto/sluice/admin/v1"
 )
 
+// GetRole returns the caller's own role.
+func (c Client) GetRole(ctx context.Context, request *adminv1.Empty) (*adminv1.Role, error) {
+	return call(ctx, c, "role", request, new(adminv1.Role))
+}
+
 // ListApprovals lists the executions that wait for approval.
 func (c Client) ListApprovals(ctx context.Context, request *adminv1.Target) (*adminv1.HeldList, error) {
 	return call(ctx, c, "approvals", request, new(adminv1.HeldList))

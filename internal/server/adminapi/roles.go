@@ -3,8 +3,10 @@
 package adminapi
 
 import (
-	"maps"
+	"errors"
+	"fmt"
 	"slices"
+	"strings"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -28,17 +30,33 @@ func Subject(operation string) string { return "sluice.admin.v1." + operation }
 // HeldSubject is where a tenant's held executions are announced to approvers.
 func HeldSubject(tenant string) string { return Subject("held." + tenant) }
 
-// Subjects returns the subjects to which a role may send.
-func Subjects(role string) (subjects []string) {
-	if role == Admin {
-		return []string{Subject("*")}
+// RoleSubject is where the calls of a role other than admin arrive. The NATS server maps them there from [Subject],
+// so no caller can choose its role.
+func RoleSubject(role, operation string) string { return "sluice.admin.as." + role + "." + operation }
+
+// ParseSubject returns the role and the operation of a call that has arrived.
+func ParseSubject(subject string) (role, operation string) {
+	if operation, ok := strings.CutPrefix(subject, Subject("")); ok {
+		return Admin, operation
 	}
-	for _, operation := range slices.Sorted(maps.Keys(Methods)) {
-		if role != "" && proto.GetExtension(Methods[operation].Options(), adminv1.E_Role) == role {
-			subjects = append(subjects, Subject(operation))
-		}
+	role, operation, _ = strings.Cut(strings.TrimPrefix(subject, "sluice.admin.as."), ".")
+	return role, operation
+}
+
+// ErrForbidden is matched by the error of a call that the caller's role may not make.
+var ErrForbidden = errors.New("forbidden")
+
+// Authorize returns an error unless a role may use an operation.
+func Authorize(role, operation string) error {
+	method, ok := Methods[operation]
+	if !ok {
+		return fmt.Errorf("there is no operation %s", Subject(operation))
 	}
-	return subjects
+	needed := proto.GetExtension(method.Options(), adminv1.E_Role)
+	if role == Admin || (slices.Contains(Roles, role) && (needed == role || needed == "any")) {
+		return nil
+	}
+	return kindError{fmt.Sprintf("the role %s may not use %s", role, operation), ErrForbidden}
 }
 
 // Methods holds the methods of AdminService, by operation.

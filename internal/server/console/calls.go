@@ -1,7 +1,6 @@
 package console
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -105,10 +104,9 @@ func (c *Console) call(r *http.Request) (any, error) {
 		return reply, err
 	case errors.Is(err, store.ErrNotFound):
 		return nil, connect.NewError(connect.CodeNotFound, err)
-	case errors.Is(err, nats.ErrNoResponders): // NATS reports a subject that the login may not use as having no responder.
-		_, silent := roleOf(r.Context(), s.conn)
-		return nil, cmp.Or(silent, httpauth.Errorf(connect.CodePermissionDenied, "the role %s may not do this", s.Role))
-	case !s.conn.IsConnected():
+	case errors.Is(err, adminapi.ErrForbidden):
+		return nil, httpauth.Errorf(connect.CodePermissionDenied, "the role %s may not do this", s.Role)
+	case errors.Is(err, nats.ErrNoResponders), !s.conn.IsConnected():
 		return nil, errSilent
 	}
 	return nil, connect.NewError(connect.CodeFailedPrecondition, err)

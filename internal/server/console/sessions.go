@@ -167,18 +167,11 @@ func (c *Console) signIn(r *http.Request) (any, error) {
 	return map[string]string{"token": c.begin(s), "name": s.Name, "role": s.Role}, nil
 }
 
-// roleOf learns a role from what NATS lets a login reach. It decides only which
-// pages are offered.
+// roleOf asks for a login's role. It decides only which pages are offered.
 func roleOf(ctx context.Context, conn *nats.Conn) (string, error) {
-	_, approving := adminapi.New(conn).ListApprovals(ctx, &adminv1.Target{Id: "none"})
-	_, auditing := adminapi.New(conn).ListRevisions(ctx, &adminv1.Ref{Kind: "none"})
-	switch {
-	case approving == nil && auditing == nil:
-		return adminapi.Admin, nil
-	case approving == nil && errors.Is(auditing, nats.ErrNoResponders):
-		return adminapi.Approver, nil
-	case auditing == nil && errors.Is(approving, nats.ErrNoResponders):
-		return adminapi.Auditor, nil
+	role, err := adminapi.New(conn).GetRole(ctx, new(adminv1.Empty))
+	if err != nil {
+		return "", errSilent
 	}
-	return "", errSilent
+	return role.Name, nil
 }

@@ -100,6 +100,15 @@ func (d *Deployment) Connect(options ...nats.Option) *nats.Conn {
 	return servertest.Connect(d.t, remote, "client", options...)
 }
 
+// TryLogin logs in and out again.
+func (d *Deployment) TryLogin(name, password string) error {
+	conn, err := d.broker.ConnectAs(name, password)
+	if err == nil {
+		conn.Close()
+	}
+	return err
+}
+
 // SetRules makes the default policy live with rules added: see [storetest.SetPolicy].
 func (d *Deployment) SetRules(rules string) {
 	d.t.Helper()

@@ -29,7 +29,9 @@ type Reply struct {
 	Reply []byte                 `protobuf:"bytes,1,opt,name=reply,proto3" json:"reply,omitempty"`
 	Error string                 `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
 	// The error is that what the request names does not exist.
-	NotFound      bool `protobuf:"varint,3,opt,name=not_found,json=notFound,proto3" json:"not_found,omitempty"`
+	NotFound bool `protobuf:"varint,3,opt,name=not_found,json=notFound,proto3" json:"not_found,omitempty"`
+	// The error is that the caller's role may not use the operation.
+	Forbidden     bool `protobuf:"varint,4,opt,name=forbidden,proto3" json:"forbidden,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -85,6 +87,58 @@ func (x *Reply) GetNotFound() bool {
 	return false
 }
 
+func (x *Reply) GetForbidden() bool {
+	if x != nil {
+		return x.Forbidden
+	}
+	return false
+}
+
+// A Role is admin, approver or auditor.
+type Role struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Role) Reset() {
+	*x = Role{}
+	mi := &file_sluice_admin_v1_service_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Role) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Role) ProtoMessage() {}
+
+func (x *Role) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_admin_v1_service_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Role.ProtoReflect.Descriptor instead.
+func (*Role) Descriptor() ([]byte, []int) {
+	return file_sluice_admin_v1_service_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Role) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
 // Empty is a request or a response with no fields.
 type Empty struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -94,7 +148,7 @@ type Empty struct {
 
 func (x *Empty) Reset() {
 	*x = Empty{}
-	mi := &file_sluice_admin_v1_service_proto_msgTypes[1]
+	mi := &file_sluice_admin_v1_service_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -106,7 +160,7 @@ func (x *Empty) String() string {
 func (*Empty) ProtoMessage() {}
 
 func (x *Empty) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_admin_v1_service_proto_msgTypes[1]
+	mi := &file_sluice_admin_v1_service_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -119,7 +173,7 @@ func (x *Empty) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Empty.ProtoReflect.Descriptor instead.
 func (*Empty) Descriptor() ([]byte, []int) {
-	return file_sluice_admin_v1_service_proto_rawDescGZIP(), []int{1}
+	return file_sluice_admin_v1_service_proto_rawDescGZIP(), []int{2}
 }
 
 var file_sluice_admin_v1_service_proto_extTypes = []protoimpl.ExtensionInfo{
@@ -147,7 +201,7 @@ var (
 	//
 	// optional string operation = 51100;
 	E_Operation = &file_sluice_admin_v1_service_proto_extTypes[0]
-	// The role, besides admin, whose NATS account imports the subject.
+	// The role, besides admin, that may call the method, or "any".
 	//
 	// optional string role = 51101;
 	E_Role = &file_sluice_admin_v1_service_proto_extTypes[1]
@@ -157,13 +211,17 @@ var File_sluice_admin_v1_service_proto protoreflect.FileDescriptor
 
 const file_sluice_admin_v1_service_proto_rawDesc = "" +
 	"\n" +
-	"\x1dsluice/admin/v1/service.proto\x12\x0fsluice.admin.v1\x1a google/protobuf/descriptor.proto\x1a\x1bsluice/admin/v1/audit.proto\x1a sluice/admin/v1/executions.proto\x1a\x1csluice/admin/v1/policy.proto\x1a\x1fsluice/admin/v1/revisions.proto\x1a\x1csluice/admin/v1/status.proto\x1a\x17sluice/v1/options.proto\"V\n" +
+	"\x1dsluice/admin/v1/service.proto\x12\x0fsluice.admin.v1\x1a google/protobuf/descriptor.proto\x1a\x1bsluice/admin/v1/audit.proto\x1a sluice/admin/v1/executions.proto\x1a\x1csluice/admin/v1/policy.proto\x1a\x1fsluice/admin/v1/revisions.proto\x1a\x1csluice/admin/v1/status.proto\x1a\x17sluice/v1/options.proto\"t\n" +
 	"\x05Reply\x12\x1a\n" +
 	"\x05reply\x18\x01 \x01(\fB\x04\xe0\xf3\x18\x01R\x05reply\x12\x14\n" +
 	"\x05error\x18\x02 \x01(\tR\x05error\x12\x1b\n" +
-	"\tnot_found\x18\x03 \x01(\bR\bnotFound\"\a\n" +
-	"\x05Empty2\xc9\x10\n" +
-	"\fAdminService\x12^\n" +
+	"\tnot_found\x18\x03 \x01(\bR\bnotFound\x12\x1c\n" +
+	"\tforbidden\x18\x04 \x01(\bR\tforbidden\"\x1a\n" +
+	"\x04Role\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"\a\n" +
+	"\x05Empty2\x94\x11\n" +
+	"\fAdminService\x12I\n" +
+	"\aGetRole\x12\x16.sluice.admin.v1.Empty\x1a\x15.sluice.admin.v1.Role\"\x0f\xe2\xf9\x18\x04role\xea\xf9\x18\x03any\x12^\n" +
 	"\rListApprovals\x12\x17.sluice.admin.v1.Target\x1a\x19.sluice.admin.v1.HeldList\"\x19\xe2\xf9\x18\tapprovals\xea\xf9\x18\bapprover\x12T\n" +
 	"\x06Review\x12\x17.sluice.admin.v1.Target\x1a\x19.sluice.admin.v1.Reviewed\"\x16\xe2\xf9\x18\x06review\xea\xf9\x18\bapprover\x12R\n" +
 	"\aApprove\x12\x17.sluice.admin.v1.Target\x1a\x15.sluice.admin.v1.Held\"\x17\xe2\xf9\x18\aapprove\xea\xf9\x18\bapprover\x12P\n" +
@@ -210,96 +268,99 @@ func file_sluice_admin_v1_service_proto_rawDescGZIP() []byte {
 	return file_sluice_admin_v1_service_proto_rawDescData
 }
 
-var file_sluice_admin_v1_service_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_sluice_admin_v1_service_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
 var file_sluice_admin_v1_service_proto_goTypes = []any{
 	(*Reply)(nil),                      // 0: sluice.admin.v1.Reply
-	(*Empty)(nil),                      // 1: sluice.admin.v1.Empty
-	(*descriptorpb.MethodOptions)(nil), // 2: google.protobuf.MethodOptions
-	(*Target)(nil),                     // 3: sluice.admin.v1.Target
-	(*ExecutionQuery)(nil),             // 4: sluice.admin.v1.ExecutionQuery
-	(*UsageQuery)(nil),                 // 5: sluice.admin.v1.UsageQuery
-	(*Search)(nil),                     // 6: sluice.admin.v1.Search
-	(*Export)(nil),                     // 7: sluice.admin.v1.Export
-	(*Ref)(nil),                        // 8: sluice.admin.v1.Ref
-	(*Draft)(nil),                      // 9: sluice.admin.v1.Draft
-	(*Sample)(nil),                     // 10: sluice.admin.v1.Sample
-	(*Replay)(nil),                     // 11: sluice.admin.v1.Replay
-	(*PolicyPush)(nil),                 // 12: sluice.admin.v1.PolicyPush
-	(*PluginPush)(nil),                 // 13: sluice.admin.v1.PluginPush
-	(*NamedRevision)(nil),              // 14: sluice.admin.v1.NamedRevision
-	(*Chunk)(nil),                      // 15: sluice.admin.v1.Chunk
-	(*HeldList)(nil),                   // 16: sluice.admin.v1.HeldList
-	(*Reviewed)(nil),                   // 17: sluice.admin.v1.Reviewed
-	(*Held)(nil),                       // 18: sluice.admin.v1.Held
-	(*ExecutionPage)(nil),              // 19: sluice.admin.v1.ExecutionPage
-	(*Inspected)(nil),                  // 20: sluice.admin.v1.Inspected
-	(*Count)(nil),                      // 21: sluice.admin.v1.Count
-	(*Totals)(nil),                     // 22: sluice.admin.v1.Totals
-	(*Found)(nil),                      // 23: sluice.admin.v1.Found
-	(*Exported)(nil),                   // 24: sluice.admin.v1.Exported
-	(*Status)(nil),                     // 25: sluice.admin.v1.Status
-	(*PolicyFiles)(nil),                // 26: sluice.admin.v1.PolicyFiles
-	(*Checked)(nil),                    // 27: sluice.admin.v1.Checked
-	(*Outcome)(nil),                    // 28: sluice.admin.v1.Outcome
-	(*Replayed)(nil),                   // 29: sluice.admin.v1.Replayed
-	(*Revision)(nil),                   // 30: sluice.admin.v1.Revision
-	(*Histories)(nil),                  // 31: sluice.admin.v1.Histories
+	(*Role)(nil),                       // 1: sluice.admin.v1.Role
+	(*Empty)(nil),                      // 2: sluice.admin.v1.Empty
+	(*descriptorpb.MethodOptions)(nil), // 3: google.protobuf.MethodOptions
+	(*Target)(nil),                     // 4: sluice.admin.v1.Target
+	(*ExecutionQuery)(nil),             // 5: sluice.admin.v1.ExecutionQuery
+	(*UsageQuery)(nil),                 // 6: sluice.admin.v1.UsageQuery
+	(*Search)(nil),                     // 7: sluice.admin.v1.Search
+	(*Export)(nil),                     // 8: sluice.admin.v1.Export
+	(*Ref)(nil),                        // 9: sluice.admin.v1.Ref
+	(*Draft)(nil),                      // 10: sluice.admin.v1.Draft
+	(*Sample)(nil),                     // 11: sluice.admin.v1.Sample
+	(*Replay)(nil),                     // 12: sluice.admin.v1.Replay
+	(*PolicyPush)(nil),                 // 13: sluice.admin.v1.PolicyPush
+	(*PluginPush)(nil),                 // 14: sluice.admin.v1.PluginPush
+	(*NamedRevision)(nil),              // 15: sluice.admin.v1.NamedRevision
+	(*Chunk)(nil),                      // 16: sluice.admin.v1.Chunk
+	(*HeldList)(nil),                   // 17: sluice.admin.v1.HeldList
+	(*Reviewed)(nil),                   // 18: sluice.admin.v1.Reviewed
+	(*Held)(nil),                       // 19: sluice.admin.v1.Held
+	(*ExecutionPage)(nil),              // 20: sluice.admin.v1.ExecutionPage
+	(*Inspected)(nil),                  // 21: sluice.admin.v1.Inspected
+	(*Count)(nil),                      // 22: sluice.admin.v1.Count
+	(*Totals)(nil),                     // 23: sluice.admin.v1.Totals
+	(*Found)(nil),                      // 24: sluice.admin.v1.Found
+	(*Exported)(nil),                   // 25: sluice.admin.v1.Exported
+	(*Status)(nil),                     // 26: sluice.admin.v1.Status
+	(*PolicyFiles)(nil),                // 27: sluice.admin.v1.PolicyFiles
+	(*Checked)(nil),                    // 28: sluice.admin.v1.Checked
+	(*Outcome)(nil),                    // 29: sluice.admin.v1.Outcome
+	(*Replayed)(nil),                   // 30: sluice.admin.v1.Replayed
+	(*Revision)(nil),                   // 31: sluice.admin.v1.Revision
+	(*Histories)(nil),                  // 32: sluice.admin.v1.Histories
 }
 var file_sluice_admin_v1_service_proto_depIdxs = []int32{
-	2,  // 0: sluice.admin.v1.operation:extendee -> google.protobuf.MethodOptions
-	2,  // 1: sluice.admin.v1.role:extendee -> google.protobuf.MethodOptions
-	3,  // 2: sluice.admin.v1.AdminService.ListApprovals:input_type -> sluice.admin.v1.Target
-	3,  // 3: sluice.admin.v1.AdminService.Review:input_type -> sluice.admin.v1.Target
-	3,  // 4: sluice.admin.v1.AdminService.Approve:input_type -> sluice.admin.v1.Target
-	3,  // 5: sluice.admin.v1.AdminService.Reject:input_type -> sluice.admin.v1.Target
-	4,  // 6: sluice.admin.v1.AdminService.ListExecutions:input_type -> sluice.admin.v1.ExecutionQuery
-	3,  // 7: sluice.admin.v1.AdminService.Inspect:input_type -> sluice.admin.v1.Target
-	3,  // 8: sluice.admin.v1.AdminService.Halt:input_type -> sluice.admin.v1.Target
-	3,  // 9: sluice.admin.v1.AdminService.Purge:input_type -> sluice.admin.v1.Target
-	5,  // 10: sluice.admin.v1.AdminService.GetUsage:input_type -> sluice.admin.v1.UsageQuery
-	6,  // 11: sluice.admin.v1.AdminService.SearchAudit:input_type -> sluice.admin.v1.Search
-	7,  // 12: sluice.admin.v1.AdminService.ExportAudit:input_type -> sluice.admin.v1.Export
-	1,  // 13: sluice.admin.v1.AdminService.GetStatus:input_type -> sluice.admin.v1.Empty
-	8,  // 14: sluice.admin.v1.AdminService.GetPolicy:input_type -> sluice.admin.v1.Ref
-	9,  // 15: sluice.admin.v1.AdminService.CheckPolicy:input_type -> sluice.admin.v1.Draft
-	10, // 16: sluice.admin.v1.AdminService.EvaluatePolicy:input_type -> sluice.admin.v1.Sample
-	11, // 17: sluice.admin.v1.AdminService.ReplayPolicy:input_type -> sluice.admin.v1.Replay
-	12, // 18: sluice.admin.v1.AdminService.PushPolicy:input_type -> sluice.admin.v1.PolicyPush
-	13, // 19: sluice.admin.v1.AdminService.PushPlugin:input_type -> sluice.admin.v1.PluginPush
-	14, // 20: sluice.admin.v1.AdminService.PushTemplate:input_type -> sluice.admin.v1.NamedRevision
-	8,  // 21: sluice.admin.v1.AdminService.ListRevisions:input_type -> sluice.admin.v1.Ref
-	8,  // 22: sluice.admin.v1.AdminService.Rollback:input_type -> sluice.admin.v1.Ref
-	8,  // 23: sluice.admin.v1.AdminService.Remove:input_type -> sluice.admin.v1.Ref
-	15, // 24: sluice.admin.v1.AdminService.PutBlob:input_type -> sluice.admin.v1.Chunk
-	15, // 25: sluice.admin.v1.AdminService.GetBlob:input_type -> sluice.admin.v1.Chunk
-	15, // 26: sluice.admin.v1.AdminService.DeleteBlob:input_type -> sluice.admin.v1.Chunk
-	16, // 27: sluice.admin.v1.AdminService.ListApprovals:output_type -> sluice.admin.v1.HeldList
-	17, // 28: sluice.admin.v1.AdminService.Review:output_type -> sluice.admin.v1.Reviewed
-	18, // 29: sluice.admin.v1.AdminService.Approve:output_type -> sluice.admin.v1.Held
-	18, // 30: sluice.admin.v1.AdminService.Reject:output_type -> sluice.admin.v1.Held
-	19, // 31: sluice.admin.v1.AdminService.ListExecutions:output_type -> sluice.admin.v1.ExecutionPage
-	20, // 32: sluice.admin.v1.AdminService.Inspect:output_type -> sluice.admin.v1.Inspected
-	21, // 33: sluice.admin.v1.AdminService.Halt:output_type -> sluice.admin.v1.Count
-	21, // 34: sluice.admin.v1.AdminService.Purge:output_type -> sluice.admin.v1.Count
-	22, // 35: sluice.admin.v1.AdminService.GetUsage:output_type -> sluice.admin.v1.Totals
-	23, // 36: sluice.admin.v1.AdminService.SearchAudit:output_type -> sluice.admin.v1.Found
-	24, // 37: sluice.admin.v1.AdminService.ExportAudit:output_type -> sluice.admin.v1.Exported
-	25, // 38: sluice.admin.v1.AdminService.GetStatus:output_type -> sluice.admin.v1.Status
-	26, // 39: sluice.admin.v1.AdminService.GetPolicy:output_type -> sluice.admin.v1.PolicyFiles
-	27, // 40: sluice.admin.v1.AdminService.CheckPolicy:output_type -> sluice.admin.v1.Checked
-	28, // 41: sluice.admin.v1.AdminService.EvaluatePolicy:output_type -> sluice.admin.v1.Outcome
-	29, // 42: sluice.admin.v1.AdminService.ReplayPolicy:output_type -> sluice.admin.v1.Replayed
-	30, // 43: sluice.admin.v1.AdminService.PushPolicy:output_type -> sluice.admin.v1.Revision
-	14, // 44: sluice.admin.v1.AdminService.PushPlugin:output_type -> sluice.admin.v1.NamedRevision
-	1,  // 45: sluice.admin.v1.AdminService.PushTemplate:output_type -> sluice.admin.v1.Empty
-	31, // 46: sluice.admin.v1.AdminService.ListRevisions:output_type -> sluice.admin.v1.Histories
-	30, // 47: sluice.admin.v1.AdminService.Rollback:output_type -> sluice.admin.v1.Revision
-	1,  // 48: sluice.admin.v1.AdminService.Remove:output_type -> sluice.admin.v1.Empty
-	1,  // 49: sluice.admin.v1.AdminService.PutBlob:output_type -> sluice.admin.v1.Empty
-	15, // 50: sluice.admin.v1.AdminService.GetBlob:output_type -> sluice.admin.v1.Chunk
-	1,  // 51: sluice.admin.v1.AdminService.DeleteBlob:output_type -> sluice.admin.v1.Empty
-	27, // [27:52] is the sub-list for method output_type
-	2,  // [2:27] is the sub-list for method input_type
+	3,  // 0: sluice.admin.v1.operation:extendee -> google.protobuf.MethodOptions
+	3,  // 1: sluice.admin.v1.role:extendee -> google.protobuf.MethodOptions
+	2,  // 2: sluice.admin.v1.AdminService.GetRole:input_type -> sluice.admin.v1.Empty
+	4,  // 3: sluice.admin.v1.AdminService.ListApprovals:input_type -> sluice.admin.v1.Target
+	4,  // 4: sluice.admin.v1.AdminService.Review:input_type -> sluice.admin.v1.Target
+	4,  // 5: sluice.admin.v1.AdminService.Approve:input_type -> sluice.admin.v1.Target
+	4,  // 6: sluice.admin.v1.AdminService.Reject:input_type -> sluice.admin.v1.Target
+	5,  // 7: sluice.admin.v1.AdminService.ListExecutions:input_type -> sluice.admin.v1.ExecutionQuery
+	4,  // 8: sluice.admin.v1.AdminService.Inspect:input_type -> sluice.admin.v1.Target
+	4,  // 9: sluice.admin.v1.AdminService.Halt:input_type -> sluice.admin.v1.Target
+	4,  // 10: sluice.admin.v1.AdminService.Purge:input_type -> sluice.admin.v1.Target
+	6,  // 11: sluice.admin.v1.AdminService.GetUsage:input_type -> sluice.admin.v1.UsageQuery
+	7,  // 12: sluice.admin.v1.AdminService.SearchAudit:input_type -> sluice.admin.v1.Search
+	8,  // 13: sluice.admin.v1.AdminService.ExportAudit:input_type -> sluice.admin.v1.Export
+	2,  // 14: sluice.admin.v1.AdminService.GetStatus:input_type -> sluice.admin.v1.Empty
+	9,  // 15: sluice.admin.v1.AdminService.GetPolicy:input_type -> sluice.admin.v1.Ref
+	10, // 16: sluice.admin.v1.AdminService.CheckPolicy:input_type -> sluice.admin.v1.Draft
+	11, // 17: sluice.admin.v1.AdminService.EvaluatePolicy:input_type -> sluice.admin.v1.Sample
+	12, // 18: sluice.admin.v1.AdminService.ReplayPolicy:input_type -> sluice.admin.v1.Replay
+	13, // 19: sluice.admin.v1.AdminService.PushPolicy:input_type -> sluice.admin.v1.PolicyPush
+	14, // 20: sluice.admin.v1.AdminService.PushPlugin:input_type -> sluice.admin.v1.PluginPush
+	15, // 21: sluice.admin.v1.AdminService.PushTemplate:input_type -> sluice.admin.v1.NamedRevision
+	9,  // 22: sluice.admin.v1.AdminService.ListRevisions:input_type -> sluice.admin.v1.Ref
+	9,  // 23: sluice.admin.v1.AdminService.Rollback:input_type -> sluice.admin.v1.Ref
+	9,  // 24: sluice.admin.v1.AdminService.Remove:input_type -> sluice.admin.v1.Ref
+	16, // 25: sluice.admin.v1.AdminService.PutBlob:input_type -> sluice.admin.v1.Chunk
+	16, // 26: sluice.admin.v1.AdminService.GetBlob:input_type -> sluice.admin.v1.Chunk
+	16, // 27: sluice.admin.v1.AdminService.DeleteBlob:input_type -> sluice.admin.v1.Chunk
+	1,  // 28: sluice.admin.v1.AdminService.GetRole:output_type -> sluice.admin.v1.Role
+	17, // 29: sluice.admin.v1.AdminService.ListApprovals:output_type -> sluice.admin.v1.HeldList
+	18, // 30: sluice.admin.v1.AdminService.Review:output_type -> sluice.admin.v1.Reviewed
+	19, // 31: sluice.admin.v1.AdminService.Approve:output_type -> sluice.admin.v1.Held
+	19, // 32: sluice.admin.v1.AdminService.Reject:output_type -> sluice.admin.v1.Held
+	20, // 33: sluice.admin.v1.AdminService.ListExecutions:output_type -> sluice.admin.v1.ExecutionPage
+	21, // 34: sluice.admin.v1.AdminService.Inspect:output_type -> sluice.admin.v1.Inspected
+	22, // 35: sluice.admin.v1.AdminService.Halt:output_type -> sluice.admin.v1.Count
+	22, // 36: sluice.admin.v1.AdminService.Purge:output_type -> sluice.admin.v1.Count
+	23, // 37: sluice.admin.v1.AdminService.GetUsage:output_type -> sluice.admin.v1.Totals
+	24, // 38: sluice.admin.v1.AdminService.SearchAudit:output_type -> sluice.admin.v1.Found
+	25, // 39: sluice.admin.v1.AdminService.ExportAudit:output_type -> sluice.admin.v1.Exported
+	26, // 40: sluice.admin.v1.AdminService.GetStatus:output_type -> sluice.admin.v1.Status
+	27, // 41: sluice.admin.v1.AdminService.GetPolicy:output_type -> sluice.admin.v1.PolicyFiles
+	28, // 42: sluice.admin.v1.AdminService.CheckPolicy:output_type -> sluice.admin.v1.Checked
+	29, // 43: sluice.admin.v1.AdminService.EvaluatePolicy:output_type -> sluice.admin.v1.Outcome
+	30, // 44: sluice.admin.v1.AdminService.ReplayPolicy:output_type -> sluice.admin.v1.Replayed
+	31, // 45: sluice.admin.v1.AdminService.PushPolicy:output_type -> sluice.admin.v1.Revision
+	15, // 46: sluice.admin.v1.AdminService.PushPlugin:output_type -> sluice.admin.v1.NamedRevision
+	2,  // 47: sluice.admin.v1.AdminService.PushTemplate:output_type -> sluice.admin.v1.Empty
+	32, // 48: sluice.admin.v1.AdminService.ListRevisions:output_type -> sluice.admin.v1.Histories
+	31, // 49: sluice.admin.v1.AdminService.Rollback:output_type -> sluice.admin.v1.Revision
+	2,  // 50: sluice.admin.v1.AdminService.Remove:output_type -> sluice.admin.v1.Empty
+	2,  // 51: sluice.admin.v1.AdminService.PutBlob:output_type -> sluice.admin.v1.Empty
+	16, // 52: sluice.admin.v1.AdminService.GetBlob:output_type -> sluice.admin.v1.Chunk
+	2,  // 53: sluice.admin.v1.AdminService.DeleteBlob:output_type -> sluice.admin.v1.Empty
+	28, // [28:54] is the sub-list for method output_type
+	2,  // [2:28] is the sub-list for method input_type
 	2,  // [2:2] is the sub-list for extension type_name
 	0,  // [0:2] is the sub-list for extension extendee
 	0,  // [0:0] is the sub-list for field type_name
@@ -321,7 +382,7 @@ func file_sluice_admin_v1_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sluice_admin_v1_service_proto_rawDesc), len(file_sluice_admin_v1_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   2,
+			NumMessages:   3,
 			NumExtensions: 2,
 			NumServices:   1,
 		},

@@ -165,10 +165,5 @@ func (f *Server) admissible(c call, r *sluicev1.Request, refused *sluicev1.Resul
 // since it can quote the request.
 func (f *Server) noteRefusal(c call, rule string) {
 	f.Observer.Refused(c.tenant, rule)
-	if f.Store.Space.Report(c).Stopped || !c.share.notes.Allow() { // The refusal must not wait for a write that will fail.
-		return
-	}
-	if err := f.Store.Journal.Note(c, &sluicev1.Note{Kind: "refused", Tenant: c.tenant, Actor: c.caller, Outcome: rule}); err != nil {
-		f.Log.Warn("cannot audit a refusal", "error", err)
-	}
+	c.share.refusals.Record(&sluicev1.Note{Tenant: c.tenant, Actor: c.caller, Outcome: rule})
 }

@@ -72,7 +72,7 @@ type Server struct {
 
 // Start begins to answer.
 func Start(config Config) (f *Server, err error) {
-	f = &Server{Config: config, shares: shares{uploadBytes: config.MaxUploadMB << 20}}
+	f = &Server{Config: config, shares: shares{store: config.Store, log: config.Log, uploadBytes: config.MaxUploadMB << 20}}
 	f.open, f.close = context.WithCancel(context.Background())
 	if f.endings, err = rpc.Serve(f.Store.Conn, pipeline.SeenSubject(pipeline.StepDone, "*", "*"), "front", f.announceEnd); err != nil {
 		return nil, err

@@ -2,6 +2,7 @@ package intake
 
 import (
 	"fmt"
+	"log/slog"
 	"sync"
 	"time"
 
@@ -9,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/sluice-run/sluice/internal/audit"
 	"github.com/sluice-run/sluice/internal/store"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
@@ -30,11 +32,14 @@ type share struct {
 	mu    sync.Mutex
 	open  int
 	waits waits
-	// notes bounds the audit records of requests that were never accepted.
-	notes, uploads *rate.Limiter
+	// refusals audits the requests that were never accepted.
+	refusals *audit.Recorder
+	uploads  *rate.Limiter
 }
 
 type shares struct {
+	store       *store.Store
+	log         *slog.Logger
 	uploadBytes int
 	byTenant    sync.Map
 }
@@ -44,9 +49,9 @@ func (s *shares) of(tenant string) *share {
 	if !ok {
 		const day = 24 * time.Hour
 		known, _ = s.byTenant.LoadOrStore(tenant, &share{
-			waits:   waits{limit: maxWaits},
-			notes:   rate.NewLimiter(1, 1000),
-			uploads: rate.NewLimiter(rate.Limit(float64(s.uploadBytes)/day.Seconds()), s.uploadBytes),
+			waits:    waits{limit: maxWaits},
+			refusals: audit.NewRecorder(s.store, "refused", tenant, s.log),
+			uploads:  rate.NewLimiter(rate.Limit(float64(s.uploadBytes)/day.Seconds()), s.uploadBytes),
 		})
 	}
 	return known.(*share)

@@ -33,11 +33,14 @@ type Janitor struct {
 	queues     *queues
 	// tasks and erasures are apart, so that neither can use up the room of the other.
 	tasks, erasures tasks
+	// audited holds when the removal of each kind of content was last audited.
+	audited map[string]time.Time
 }
 
 // Run works until ctx ends.
 func (j *Janitor) Run(ctx context.Context) {
 	j.tasks.log, j.erasures.log = j.Log, j.Log
+	j.audited = map[string]time.Time{}
 	defer j.erasures.running.Wait()
 	defer j.tasks.running.Wait()
 	shortest := min(j.Retention.Requests, j.Retention.Output, j.Retention.Audit)

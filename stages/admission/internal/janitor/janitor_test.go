@@ -3,6 +3,7 @@ package janitor
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"sync"
 	"testing"
@@ -11,6 +12,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/sluice-run/sluice/internal/audit"
 	"github.com/sluice-run/sluice/internal/execution/failover"
 	"github.com/sluice-run/sluice/internal/execution/pricing"
 	innerv1 "github.com/sluice-run/sluice/internal/proto/sluice/inner/v1"
@@ -240,5 +242,13 @@ func TestRetentionRemovesWhatHasEndedAndSparesWhatAHoldNeeds(t *testing.T) {
 			t.Errorf("the request of a held execution: %v", err)
 		}
 		after(5*time.Minute, "")
+
+		found, err := f.Ledger().Search(ctx, audit.Search{Filter: audit.Filter{Kind: "retention"}, Limit: 100})
+		log := fmt.Sprintf("%s", found.Records)
+		for _, what := range []string{"requests", "results", "output", "objects"} {
+			if err != nil || !strings.Contains(log, `"outcome":"`+what+`"`) {
+				t.Errorf("the removal of %s is not in the audit log, which has %s: %v", what, log, err)
+			}
+		}
 	})
 }

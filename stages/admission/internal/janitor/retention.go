@@ -42,23 +42,19 @@ func (j *Janitor) expire(ctx context.Context, now time.Time) error {
 		tenants = append(tenants, j.Ledger.Tenants()...)
 	}
 	var faults []error
-	purge := func(name, subject string, age time.Duration, limit uint64) {
-		stream := j.Store.Stream(name)
-		seq, err := stream.SeqAt(ctx, now.Add(-age))
-		if err == nil {
-			err = stream.Purge(ctx, subject, min(seq, limit))
-		}
-		faults = append(faults, err)
+	purge := func(what, stream, subject string, age time.Duration, end uint64) {
+		faults = append(faults, j.remove(ctx, now, removal{what, stream, subject, age, end}))
 	}
 	for _, tenant := range tenants {
 		needed := waited[tenant]
-		purge(pipeline.JournalStream, pipeline.EntrySubject(pipeline.StepAdmission, tenant, "*"), max(keep.Requests, needed), audited)
-		purge(pipeline.JournalStream, pipeline.EntrySubject("*", tenant, "*"), max(longest, needed), audited)
-		purge(store.EventStream, j.Store.Events.Of(tenant), max(keep.Output, needed), math.MaxUint64)
+		purge("requests", pipeline.JournalStream, pipeline.EntrySubject(pipeline.StepAdmission, tenant, "*"),
+			max(keep.Requests, needed), audited)
+		purge("results", pipeline.JournalStream, pipeline.EntrySubject("*", tenant, "*"), max(longest, needed), audited)
+		purge("output", store.EventStream, j.Store.Events.Of(tenant), max(keep.Output, needed), math.MaxUint64)
 		// An upload comes before the request that names it.
-		purge(store.ObjectStream, j.Store.Objects.Of(tenant), max(longest, needed)+min(longest, 24*time.Hour), math.MaxUint64)
+		purge("objects", store.ObjectStream, j.Store.Objects.Of(tenant), max(longest, needed)+min(longest, 24*time.Hour), math.MaxUint64)
 	}
-	purge(pipeline.JournalStream, pipeline.NoteSubject("*"), longest, audited)
+	purge("", pipeline.JournalStream, pipeline.NoteSubject("*"), longest, audited)
 	j.eraseOutput(ctx, now)
 	faults = append(faults, j.Ledger.Expire(ctx, now.Add(-max(keep.Audit, longest, waited[everyTenant]))))
 	return errors.Join(faults...)
