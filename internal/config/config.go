@@ -135,7 +135,7 @@ func Default() Config {
 			DLPWait:    Duration(30 * time.Second),
 			WorkerWait: Duration(5 * time.Minute),
 		},
-		Retention:  Retention{Requests: 7 * day, Output: 7 * day, Audit: 400 * day, Snapshots: 7 * day},
+		Retention:  Retention{Requests: 7 * day, Output: 7 * day, Audit: defaultAudit, Snapshots: 7 * day},
 		Sessions:   Sessions{PerWorker: 128},
 		Tracing:    Tracing{Sample: 1},
 		MaxBacklog: 100_000, MaxUploadMB: 10 << 10,
@@ -185,7 +185,7 @@ func oneOf(field, value string, known []string) error {
 func (c Config) validate() error {
 	faults := []error{
 		c.Access.Validate(), c.Previews.validate(), c.Dispatch.validate(), c.validateLogins(), c.validateTelemetry(),
-		c.HTTP.validate(),
+		c.HTTP.validate(), c.Retention.validate(),
 	}
 	for _, name := range c.Dispatch.Backends {
 		faults = append(faults, oneOf("dispatch.backends", name, Backends))
