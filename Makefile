@@ -53,7 +53,7 @@ generate:
 # chaos is the long form of the fault test, and needs root. SEED=N repeats a run's faults.
 chaos:
 	scripts/install-tools nats
-	go test -v -vet=off -count=1 -timeout 2h ./internal/e2e/faults -executions 10000 -seed $(or $(SEED),$(shell date +%s))
+	go test -v -vet=off -count=1 -timeout 4h ./internal/e2e/faults -executions 50000 -seed $(or $(SEED),$(shell date +%s))
 
 # leaks is the long form of the leak tests, and needs root.
 leaks:

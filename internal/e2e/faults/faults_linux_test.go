@@ -1,8 +1,10 @@
 package faults
 
 import (
+	"context"
 	"errors"
 	"flag"
+	"fmt"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -10,8 +12,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	sluice "github.com/sluice-run/sluice/clients/go"
 	"github.com/sluice-run/sluice/internal/nats/broker"
 	"github.com/sluice-run/sluice/internal/testutil/clustertest"
+	"github.com/sluice-run/sluice/internal/testutil/servertest"
 	"github.com/sluice-run/sluice/internal/testutil/testenv"
 	"github.com/sluice-run/sluice/pipeline"
 )
@@ -32,8 +39,9 @@ func TestNothingIsLostRepeatedOrLeaked(t *testing.T) {
 	w := newWitness(t)
 	s := newSite(t, w)
 	load := startLoad(t, s, w)
+	load.startSessions(s)
 	random := rand.New(rand.NewPCG(*seed, 0))
-	all := s.faults(random)
+	all := append(s.faults(random), s.greed(load))
 	for round := 0; !t.Failed() && (round == 0 || load.sent() < *executions); round++ {
 		for _, i := range random.Perm(len(all)) {
 			if t.Failed() || (round > 0 && load.sent() >= *executions) {
@@ -50,6 +58,8 @@ func TestNothingIsLostRepeatedOrLeaked(t *testing.T) {
 	outcomes := load.finish()
 
 	t.Run("results", func(t *testing.T) { checkResults(t, s, w, outcomes) })
+	t.Run("turns", func(t *testing.T) { checkTurns(t, s, load.turns) })
+	outcomes = append(outcomes, load.turns...)
 	t.Run("streams", func(t *testing.T) { checkStreams(t, s, w, outcomes) })
 	t.Run("audit", func(t *testing.T) { checkAudit(t, s, w, outcomes) })
 	s.stop()
@@ -104,6 +114,32 @@ func (s *site) faults(random *rand.Rand) []fault {
 			}
 		}},
 	)
+}
+
+// greed has another tenant ask for more slots and session places than there are, and never give one back.
+func (s *site) greed(l *load) fault {
+	greedy := sluice.New(servertest.Connect(s.t, s.As("greedy"), "client", nats.MaxReconnects(-1)), "greedy")
+	return fault{"a greedy tenant", time.Second, func() func() {
+		for i := range 40 {
+			request := shell("", "sleep 280")
+			request.Timeout = durationpb.New(290 * time.Second)
+			if i < 20 {
+				request = shell(fmt.Sprint("idle-", l.sent(), "-", i), "true")
+			}
+			eventually(s.t, "the greedy tenant's request to be accepted", func() bool {
+				ctx, cancel := context.WithTimeout(s.t.Context(), 5*time.Second)
+				defer cancel()
+				result, err := greedy.Submit(ctx, request)
+				return err == nil && (result.Status.Name() == "accepted" || result.AcceptedAt != nil)
+			})
+		}
+		began := time.Now()
+		l.succeed(4 * leastProgress)
+		if time.Since(began) > 250*time.Second {
+			s.t.Error("the other tenant was served only as the greedy one's programs ended")
+		}
+		return func() { s.sluice(s.t, "halt", "greedy") }
+	}}
 }
 
 func (s *site) leader() (node *clustertest.Node) {

@@ -96,7 +96,8 @@ type load struct {
 	stopping        atomic.Bool
 	clients         sync.WaitGroup
 	mu              sync.Mutex
-	outcomes        []outcome
+	// turns are the outcomes in sessions.
+	outcomes, turns []outcome
 }
 
 func (s *site) client() *nats.Conn {
@@ -128,9 +129,23 @@ func startLoad(t *testing.T, s *site, w *witness) *load {
 	return l
 }
 
-// send submits a request until it is accepted. From then on it only asks for the
-// result, so that an execution that was lost cannot be made anew.
 func (l *load) send(client *sluice.Client, request *sluice.Request) error {
+	result, err := l.await(client, request)
+	if err != nil {
+		return err
+	}
+	if result.Status == sluicev1.Status_STATUS_SUCCEEDED {
+		l.succeeded.Add(1)
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.outcomes = append(l.outcomes, outcome{request, result})
+	return nil
+}
+
+// await submits a request until it is accepted. From then on it only asks for the
+// result, so that an execution that was lost cannot be made anew.
+func (l *load) await(client *sluice.Client, request *sluice.Request) (*sluice.Result, error) {
 	accepted, began := false, time.Now()
 	for ; l.t.Context().Err() == nil; time.Sleep(50 * time.Millisecond) {
 		ctx, cancel := context.WithTimeout(l.t.Context(), 5*time.Second)
@@ -144,31 +159,30 @@ func (l *load) send(client *sluice.Client, request *sluice.Request) error {
 		cancel()
 		switch status := result.GetStatus(); {
 		case time.Since(began) > patience:
-			return fmt.Errorf("no final result; the last answer was %v, %w", result, err)
+			return result, fmt.Errorf("no final result; the last answer was %v, %w", result, err)
 		case err != nil, status == sluicev1.Status_STATUS_ERROR && result.AcceptedAt == nil:
 		case result.AcceptedAt == nil && !accepted && ruleOf(result) == store.RuleFull:
 		case status == sluicev1.Status_STATUS_ACCEPTED:
 			accepted = true
 		case result.AcceptedAt == nil:
-			return fmt.Errorf("accepted is %v, and the answer is %v", accepted, result)
+			return result, fmt.Errorf("accepted is %v, and the answer is %v", accepted, result)
 		case status.Final():
-			if status == sluicev1.Status_STATUS_SUCCEEDED {
-				l.succeeded.Add(1)
-			}
-			l.mu.Lock()
-			defer l.mu.Unlock()
-			l.outcomes = append(l.outcomes, outcome{request, result})
-			return nil
+			return result, nil
 		}
 	}
-	return l.t.Context().Err()
+	return nil, l.t.Context().Err()
 }
 
 func (l *load) sent() int { return int(l.next.Load()) }
 
+// leastProgress is how many executions show that the site works.
+const leastProgress = 15
+
 // progress waits until more executions have succeeded.
-func (l *load) progress() {
-	goal := l.succeeded.Load() + int64(max(15, *executions/50))
+func (l *load) progress() { l.succeed(max(leastProgress, min(*executions/50, 400))) }
+
+func (l *load) succeed(count int) {
+	goal := l.succeeded.Load() + int64(count)
 	eventually(l.t, "the cluster to work again", func() bool { return l.succeeded.Load() >= goal || l.stopping.Load() })
 }
 

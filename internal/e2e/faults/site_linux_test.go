@@ -33,7 +33,7 @@ type site struct {
 }
 
 func newSite(t *testing.T, w *witness) *site {
-	s := &site{Cluster: clustertest.New(t), t: t, dir: t.TempDir(), stages: map[string][]*process{}}
+	s := &site{Cluster: clustertest.New(t, broker.Login{Name: "greedy", Tenant: "greedy"}), t: t, dir: t.TempDir(), stages: map[string][]*process{}}
 	disk := filepath.Join(s.Nodes[0].Dir, "data")
 	check(t, os.MkdirAll(disk, 0o700))
 	check(t, syscall.Mount("tmpfs", disk, "tmpfs", 0, fmt.Sprintf("size=%dm", 128+*executions/16)))
@@ -42,7 +42,7 @@ func newSite(t *testing.T, w *witness) *site {
 		node.Start()
 	}
 
-	policy := s.configure(w, "nats: {replicas: 3}")
+	policy := s.configure(w, "nats: {replicas: 3}\nsessions: {per_worker: 8}")
 	t.Cleanup(s.stop)
 	for i := range replicas {
 		for _, stage := range broker.Stages {
