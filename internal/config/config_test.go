@@ -53,6 +53,8 @@ func TestMistakesAreNamed(t *testing.T) {
 		"max_backlog: 1\n---\nmax_backlog: 2\n":                         "a second YAML document",
 		"max_backlog: 1\n---\n[\n":                                      "line 3",
 		"dispatch: &d {<<: *d}":                                         "contains itself",
+		"retention: {audit: 18m}":                                       `months are written as in "18mo"`,
+		"http: {trusted_proxies: [proxy]}":                              `"proxy" is not an address`,
 		"dispatch: {slots: 0}":                                          "dispatch.slots is 0",
 		"dispatch: {lease: 1ms}":                                        "dispatch.lease",
 		"dispatch: {backends: [gvizor]}":                                `did you mean "gvisor"?`,
