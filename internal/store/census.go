@@ -67,11 +67,11 @@ func (c *census) count(ctx context.Context) (tenants map[string]int64, uncounted
 		size := stream.review(patience)
 		switch {
 		case stream.current != nil:
-			stream.current.addTo(tenants)
+			stream.current.addTo(tenants, size)
 		case stream.next != nil:
-			uncounted += max(size-stream.next.addTo(tenants), 0)
+			uncounted += max(size-stream.next.addTo(tenants, size), 0)
 		default:
-			uncounted += size
+			uncounted += max(size, 0)
 		}
 	}
 	delete(tenants, "")
@@ -96,12 +96,14 @@ func (c *census) close() {
 	c.stop()
 }
 
+const unknownSize = -1
+
 // review starts a new tally if one is needed, and puts it to use once it is complete. It returns the stream's size.
 // A failure is harmless: the old tally stays, and the next review retries.
 func (s *countedStream) review(ctx context.Context) int64 {
 	stream, err := s.js.Stream(ctx, s.name)
 	if err != nil {
-		return 0
+		return unknownSize
 	}
 	state := stream.CachedInfo().State
 	size := int64(state.Bytes)
@@ -173,12 +175,17 @@ func (t *tally) take(msg jetstream.Msg) {
 	}
 }
 
-// addTo adds the tally to tenants, and returns its total.
-func (t *tally) addTo(tenants map[string]int64) int64 {
+// addTo adds the tally of a stream of some size to tenants, and returns its total. Until the next tally, what has been
+// removed is taken from each tenant in proportion.
+func (t *tally) addTo(tenants map[string]int64, size int64) int64 {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for tenant, size := range t.tenants {
-		tenants[tenant] += size
+	left := 1.0
+	if size != unknownSize && size < t.total {
+		left = float64(size) / float64(t.total)
+	}
+	for tenant, counted := range t.tenants {
+		tenants[tenant] += int64(float64(counted) * left)
 	}
 	return t.total
 }

@@ -9,8 +9,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-
-	"github.com/nats-io/nats.go/jetstream"
 )
 
 // An Item describes an object, complete or not.
@@ -64,16 +62,12 @@ func (c *Chunks) Delete(ctx context.Context, space, name string) error {
 
 // ends returns the offset of the last chunk of each object that a name, or a wildcard, matches.
 func (c *Chunks) ends(ctx context.Context, space, name string) (map[string]int64, error) {
-	stream, err := c.js.Stream(ctx, c.name) // Info changes its receiver, so the shared one will not do.
-	if err != nil {
-		return nil, err
-	}
-	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(c.subject(space, name, "*")))
+	subjects, err := c.Subjects(ctx, c.subject(space, name, "*"))
 	if err != nil {
 		return nil, err
 	}
 	ends := map[string]int64{}
-	for subject := range info.State.Subjects {
+	for _, subject := range subjects {
 		name, part, _ := strings.Cut(strings.TrimPrefix(subject, c.prefix+"."+space+"."), ".")
 		offset, _ := strconv.ParseInt(part, 10, 64) // A seal counts as 0.
 		ends[name] = max(ends[name], offset)

@@ -23,6 +23,8 @@ const (
 	usableFor = 3 * time.Second
 	// measureTime bounds the making of a report.
 	measureTime = 2 * time.Second
+	// ampleRoom is more than can be written in the life of a report. With less, each process that asks gets a new one.
+	ampleRoom = 4 << 30
 	// awaitRoom is how long [Space.Await] waits for a store that is full.
 	awaitRoom = 30 * time.Second
 )
@@ -216,8 +218,13 @@ func (s *Store) MeasureSpace() (stop func(), err error) {
 	space.measure, space.reported = meter.measure, time.Time{}
 	space.mu.Unlock()
 	service, err := rpc.Serve(s.Conn, SpaceSubject, "space", func(msg *nats.Msg) {
-		space.Refresh(context.Background()) // The asker has already used its last report for as long as is safe.
-		if data, err := json.Marshal(space.Report(context.Background())); err == nil {
+		ctx := context.Background()
+		report := space.Report(ctx)
+		if report.Size > 0 && report.Room() < ampleRoom {
+			space.Refresh(ctx)
+			report = space.Report(ctx)
+		}
+		if data, err := json.Marshal(report); err == nil {
 			_ = msg.Respond(data) // An asker that gets no answer keeps its last report.
 		}
 	})

@@ -180,8 +180,14 @@ func TestAFullDiskOnTheEmbeddedServerLosesNothing(t *testing.T) {
 	t.Run("audit", func(t *testing.T) { checkAudit(t, h.site, w, outcomes) })
 
 	// A session that has no room even in the reserve is lost, and the exit status says so.
-	expect(t, client, shell("large", "head -c 20000000 /dev/urandom > noise"), "succeeded", "")
-	h.fillOnce()
+	filler, err := os.Stat(h.fill(filepath.Join(h.disk, "filler")))
+	check(t, err)
+	check(t, os.Truncate(filepath.Join(h.disk, "filler"), filler.Size()-20<<20))
+	eventually(t, "a turn to be accepted", func() bool {
+		result, err := client.Run(t.Context(), shell("large", "head -c 32000000 /dev/urandom > noise"))
+		check(t, err)
+		return result.Status.Name() == "succeeded"
+	})
 	h.stop()
 	if log := string(h.server.logged()); h.server.status == 0 || !strings.Contains(log, "session default/large") {
 		t.Errorf("the exit status is %d, after:\n%s", h.server.status, log)

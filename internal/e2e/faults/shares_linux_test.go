@@ -3,14 +3,63 @@ package faults
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"net/http"
+	"os"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
 
 	sluice "github.com/sluice-run/sluice/clients/go"
+	"github.com/sluice-run/sluice/internal/nats/broker"
 	"github.com/sluice-run/sluice/internal/store"
+	"github.com/sluice-run/sluice/internal/testutil/clustertest"
+	"github.com/sluice-run/sluice/internal/testutil/testenv"
 )
+
+var content = bytes.Repeat([]byte("x"), 1<<20)
+
+// uploadUntilRefused uploads a megabyte at a time until the tenant has its share, and returns the objects.
+func uploadUntilRefused(t *testing.T, client *sluice.Client) (objects []string) {
+	for len(objects) < diskSize>>20 {
+		object, err := client.Upload(t.Context(), bytes.NewReader(content))
+		if refused, ok := errors.AsType[*sluice.Refusal](err); ok && refused.Reasons[0].Rule == store.RuleShare && refused.RetryAfter > 0 {
+			return objects
+		}
+		check(t, err)
+		objects = append(objects, object)
+	}
+	t.Fatal("no upload was refused")
+	return nil
+}
+
+func TestOnAClusterTheNodesLimitsAreKept(t *testing.T) {
+	testenv.FullOnly(t, "starts a cluster")
+	t.Parallel()
+	const limit = 32 << 20
+	cluster := clustertest.New(t, broker.Login{Name: "greedy", Tenant: "greedy"})
+	for _, node := range cluster.Nodes {
+		path := filepath.Join(node.Dir, "nats.conf")
+		settings, err := os.ReadFile(path)
+		check(t, err)
+		settings = bytes.Replace(settings, []byte("jetstream {"), fmt.Appendf(nil, "jetstream {\n  max_file_store: %d", limit), 1)
+		check(t, os.WriteFile(path, settings, 0o600))
+		node.Start()
+	}
+	h := &host{site: &site{Cluster: cluster, t: t, dir: t.TempDir()}}
+	h.server = &process{t: t, log: h.path("server.log"), args: append(h.Flags(), "--stages", "admission", "--data", h.path("data"), "--json")}
+	h.stages = map[string][]*process{broker.Admission: {h.server}}
+	t.Cleanup(h.stop)
+	h.server.start()
+
+	if uploaded := len(uploadUntilRefused(t, h.login("greedy"))) * len(content); uploaded < limit/2 || uploaded > limit*3/4 {
+		t.Errorf("the tenant could upload %d bytes, of a limit of %d", uploaded, limit)
+	}
+	if result, err := h.login("default").Submit(t.Context(), shell("", "true")); err != nil || result.Status.Name() != "accepted" {
+		t.Errorf("another tenant gets %v, %v", result, err)
+	}
+}
 
 func TestNoTenantCanTakeTheStore(t *testing.T) {
 	t.Parallel()
@@ -18,16 +67,7 @@ func TestNoTenantCanTakeTheStore(t *testing.T) {
 	greedy, other := h.login("greedy"), h.login("default")
 	expect(t, other, shell("kept", "echo saved > note"), "succeeded", "")
 
-	content := bytes.Repeat([]byte("x"), 1<<20)
-	var uploads []string
-	for {
-		object, err := greedy.Upload(t.Context(), bytes.NewReader(content))
-		if refused, ok := errors.AsType[*sluice.Refusal](err); ok && refused.Reasons[0].Rule == store.RuleShare && refused.RetryAfter > 0 {
-			break
-		}
-		check(t, err)
-		uploads = append(uploads, object)
-	}
+	uploads := uploadUntilRefused(t, greedy)
 	if uploaded := len(uploads) * len(content); uploaded < diskSize*2/3 {
 		t.Errorf("a tenant alone could upload only %d of %d bytes", uploaded, diskSize)
 	}

@@ -16,12 +16,8 @@ import (
 	"github.com/sluice-run/sluice/internal/store/scrub"
 )
 
-const (
-	// leastRoom is what JetStream needs to open its streams and take a few writes.
-	leastRoom = 256 << 10
-	// diskPoll is how often the disk's free space is read.
-	diskPoll = time.Second
-)
+// diskPoll is how often the disk's free space is read.
+const diskPoll = time.Second
 
 // A diskGuard keeps the embedded server writing.
 //
@@ -61,15 +57,15 @@ func newDiskGuard(dir string, done <-chan struct{}, log *slog.Logger) (*diskGuar
 	g.folder = scrub.NewFolder(dir)
 	for waited := 0; ; waited++ {
 		size, free, err := diskSpace(dir)
-		switch {
+		switch room := hasRoom(dir); {
 		case err != nil || size == 0: // A file system may not know its size.
 			return g, err
-		case free < reserve.part() && reserve.held > 0:
+		case (!room || free < reserve.part()) && reserve.held > 0:
 			if err := reserve.shrink(max(reserve.held-reserve.part(), 0)); err != nil {
 				return nil, err
 			}
 			continue
-		case free >= leastRoom:
+		case room:
 			return g, nil
 		case waited%60 == 0:
 			log.Error("the data disk is full, and its reserve is spent; waiting for room", "data", dir)
@@ -202,7 +198,7 @@ func (g *diskGuard) balance() (repairable bool) {
 		return g.failure != ""
 	}
 	r.whole = store.Reserve(size)
-	low := free < r.part()
+	low := free < r.part() || g.failure != "" && !hasRoom(r.dir)
 	switch {
 	// What is given back while another program is still filling the disk would go to that program.
 	case low && (g.wasLow || g.failure != ""):
@@ -210,25 +206,24 @@ func (g *diskGuard) balance() (repairable bool) {
 		if g.draining {
 			keep = 0
 		}
-		free += g.release(max(r.held-r.part(), keep))
-	case free > 2*r.whole-r.held && !g.draining:
-		if err := r.grow(r.whole); err != nil && !g.wasLow {
+		g.release(max(r.held-r.part(), keep))
+	case free > 2*r.whole-r.held && g.failure == "" && !g.draining:
+		if err := r.grow(r.whole); err != nil {
 			g.log.Debug("cannot set disk space aside", "error", err)
 		}
 	}
 	g.wasLow = low
-	return g.failure != "" && free >= leastRoom
+	return g.failure != "" && hasRoom(r.dir)
 }
 
-// release shrinks the reserve to a size, and returns how much that has freed.
-func (g *diskGuard) release(size int64) int64 {
+// release shrinks the reserve to a size.
+func (g *diskGuard) release(size int64) {
 	before := g.reserve.held
 	if err := g.reserve.shrink(size); err != nil {
 		g.log.Error("cannot give up the reserve of disk space", "error", err)
 	} else if g.reserve.held < before {
 		g.log.Warn("the data disk is full; using its reserve", "data", g.reserve.dir, "bytes_left", g.reserve.held)
 	}
-	return before - g.reserve.held
 }
 
 // repair closes the streams and opens them again.

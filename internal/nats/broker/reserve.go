@@ -65,6 +65,18 @@ func (r *reserve) grow(size int64) error {
 	return file.Close()
 }
 
+// hasRoom tries whether the disk takes enough for JetStream to open its streams and make a few writes. The free space
+// does not tell: root may use more than that, and a quota may allow less.
+func hasRoom(dir string) bool {
+	const leastRoom = 256 << 10
+	path := filepath.Join(dir, ReserveFile+".probe")
+	file, err := os.OpenFile(path, os.O_CREATE|os.O_WRONLY|os.O_TRUNC, 0o600)
+	if err == nil {
+		err = errors.Join(allocate(file, leastRoom), file.Close(), os.Remove(path))
+	}
+	return !errors.Is(err, unix.ENOSPC) && !errors.Is(err, unix.EDQUOT)
+}
+
 // writeZeros allocates a file the slow way.
 func writeZeros(file *os.File, size int64) error {
 	zeros := make([]byte, 1<<20)
