@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -31,12 +32,27 @@ type process struct {
 	conn *nats.Conn
 	pid  int
 	data string
+	url  string
+	// stop ends it, and waits for that.
+	stop func()
 }
 
 func serve(b *testing.B, configuration string) *nats.Conn { return start(b, configuration).conn }
 
 // start starts `sluice serve` with its data on disk.
 func start(b *testing.B, configuration string, args ...string) process {
+	p := launch(b, configuration, args...)
+	conn, err := nats.Connect(p.url)
+	if err != nil {
+		b.Fatal(err)
+	}
+	b.Cleanup(conn.Close)
+	p.conn = conn
+	return p
+}
+
+// launch is [start] without a connection.
+func launch(b *testing.B, configuration string, args ...string) process {
 	file, data := filepath.Join(b.TempDir(), "sluice.yaml"), b.TempDir()
 	if err := os.WriteFile(file, []byte(configuration), 0o644); err != nil {
 		b.Fatal(err)
@@ -49,7 +65,8 @@ func start(b *testing.B, configuration string, args ...string) process {
 	if err != nil {
 		b.Fatal(err)
 	}
-	b.Cleanup(func() { _ = cmd.Process.Signal(syscall.SIGTERM); _ = cmd.Wait() })
+	stop := sync.OnceFunc(func() { _ = cmd.Process.Signal(syscall.SIGTERM); _ = cmd.Wait() })
+	b.Cleanup(stop)
 	for lines := bufio.NewScanner(log); lines.Scan(); {
 		url := regexp.MustCompile(`nats://\S+`).FindString(lines.Text())
 		if url == "" {
@@ -57,12 +74,7 @@ func start(b *testing.B, configuration string, args ...string) process {
 			continue
 		}
 		go func() { _, _ = io.Copy(io.Discard, log) }()
-		conn, err := nats.Connect(url)
-		if err != nil {
-			b.Fatal(err)
-		}
-		b.Cleanup(conn.Close)
-		return process{conn, cmd.Process.Pid, data}
+		return process{pid: cmd.Process.Pid, data: data, url: url, stop: stop}
 	}
 	b.Fatal("the server did not start")
 	return process{}
