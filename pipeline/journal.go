@@ -26,15 +26,20 @@ var (
 type Journal struct {
 	js     jetstream.JetStream
 	stream jetstream.Stream
+	marks  jetstream.Stream
 }
 
-// OpenJournal opens the journal, which must exist: see [JournalConfig].
+// OpenJournal opens the journal, which must exist, as must its marks: see [JournalConfig] and [MarkConfig].
 func OpenJournal(ctx context.Context, js jetstream.JetStream) (*Journal, error) {
 	stream, err := js.Stream(ctx, JournalStream)
 	if err != nil {
 		return nil, fmt.Errorf("opening stream %s: %w", JournalStream, err)
 	}
-	return &Journal{js, stream}, nil
+	marks, err := js.Stream(ctx, MarkStream)
+	if err != nil {
+		return nil, fmt.Errorf("opening stream %s: %w", MarkStream, err)
+	}
+	return &Journal{js, stream, marks}, nil
 }
 
 // Commit appends x as the execution's next entry and returns once it is synced.

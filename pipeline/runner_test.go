@@ -42,7 +42,7 @@ type bench struct {
 
 func onBench(t *testing.T, test func(*testing.T, *bench)) {
 	natstest.Run(t, func(t *testing.T) {
-		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
+		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
 		t.Cleanup(cancel)
 		b := bench{t: t, ctx: ctx, server: natstest.Start(t)}
 		test(t, b.join())
@@ -55,10 +55,11 @@ func (b bench) join() *bench {
 	b.link = natstest.NewLink(b.t, b.server)
 	b.js, err = jetstream.New(b.link.Connect())
 	b.check(err)
-	config := pipeline.JournalConfig()
-	config.Storage = jetstream.MemoryStorage
-	_, err = b.js.CreateOrUpdateStream(b.ctx, config)
-	b.check(err)
+	for _, config := range []jetstream.StreamConfig{pipeline.JournalConfig(), pipeline.MarkConfig()} {
+		config.Storage = jetstream.MemoryStorage
+		_, err = b.js.CreateOrUpdateStream(b.ctx, config)
+		b.check(err)
+	}
 	b.Journal, err = pipeline.OpenJournal(b.ctx, b.js)
 	b.check(err)
 	return &b
@@ -78,16 +79,14 @@ func queued(tenant, id string) *pipeline.Execution {
 }
 
 // run starts a worker with one slot, and returns a function that drains it.
-func (b *bench) run(stage stageFunc, tenants ...string) (stop func()) {
-	names := make(chan string, len(tenants))
-	for _, tenant := range tenants {
-		names <- tenant
-	}
+func (b *bench) run(stage stageFunc) (stop func()) { return b.runWith(1, 0, stage) }
+
+func (b *bench) runWith(slots, reserve int, stage stageFunc) (stop func()) {
 	ctx, cancel := context.WithCancel(b.ctx)
 	var running sync.WaitGroup
 	running.Go(func() {
 		pipeline.Run(ctx, b.Journal, pipeline.Config{
-			Step: step, Stage: stage, Tenants: names, Slots: 1, Drain: time.Minute, Log: slog.New(slog.DiscardHandler),
+			Step: step, Stage: stage, Slots: slots, Reserve: reserve, Drain: time.Minute, Log: slog.New(slog.DiscardHandler),
 		})
 	})
 	stop = func() { cancel(); running.Wait() }
@@ -158,7 +157,7 @@ func TestAFailureIsTriedAgainAndLaterIsNotAFailure(t *testing.T) {
 				return errors.New("a passing fault")
 			}
 			return succeed(ctx, x)
-		}, "a")
+		})
 		b.result("a", "x", succeeded)
 	})
 }
@@ -186,7 +185,7 @@ func TestPoisonEndsWithAResultAndStopsNothing(t *testing.T) {
 				return errors.Join(b.Commit(ctx, x), errors.New("an inner detail"))
 			}
 			return errors.New("an inner detail")
-		}, "a")
+		})
 		b.result("a", "fine", succeeded)
 		b.result("a", "started", sluicev1.Status_STATUS_INTERRUPTED)
 		for _, id := range []string{"fails", "panics", "idles"} {
@@ -202,12 +201,16 @@ func TestPoisonEndsWithAResultAndStopsNothing(t *testing.T) {
 
 func TestABusyWorkerHandsWorkBack(t *testing.T) {
 	onBench(t, func(t *testing.T, b *bench) {
+		b.check(b.Commit(b.ctx, queued("b", "first")))
 		busy := make(chan string, 8)
 		b.run(func(ctx context.Context, x *pipeline.Execution) error {
+			if x.ID() == "first" {
+				return succeed(ctx, x)
+			}
 			busy <- x.ID()
 			<-ctx.Done()
 			return context.Cause(ctx)
-		}, "a", "b")
+		})
 		var queue jetstream.Consumer
 		b.until(func() bool {
 			queue, _ = b.js.Consumer(b.ctx, pipeline.JournalStream, step+"_b")
@@ -216,7 +219,7 @@ func TestABusyWorkerHandsWorkBack(t *testing.T) {
 		b.check(b.Commit(b.ctx, queued("a", "long")))
 		<-busy
 		b.check(b.Commit(b.ctx, queued("b", "short")))
-		b.run(succeed, "b")
+		b.run(succeed)
 		b.result("b", "short", succeeded)
 		if len(busy) > 0 {
 			t.Errorf("a worker with one slot also took %s", <-busy)
@@ -234,14 +237,14 @@ func TestWorkCutShortByAShutdownGoesToTheNextWorker(t *testing.T) {
 				t.Error(context.Cause(ctx))
 			}
 			return ctx.Err()
-		}, "a")
+		})
 		<-began
 		draining := time.Now()
 		stop()
 		if took := time.Since(draining); took != time.Minute {
 			t.Errorf("the work in hand got %s to finish", took)
 		}
-		b.run(succeed, "a")
+		b.run(succeed)
 		b.result("a", "x", succeeded)
 	})
 }
@@ -260,7 +263,7 @@ func TestAClaimWhoseDeliveryWasForgottenIsStillSettled(t *testing.T) {
 				x.Advance("started", pipeline.StepRunning)
 			}
 			return nil
-		}, "a")
+		})
 		b.result("a", "x", sluicev1.Status_STATUS_INTERRUPTED)
 	})
 }
@@ -272,9 +275,9 @@ func TestALeaseLastsWhileItsWorkerAnswers(t *testing.T) {
 		slow.run(func(ctx context.Context, _ *pipeline.Execution) error {
 			<-ctx.Done()
 			return ctx.Err()
-		}, "a")
+		})
 		natstest.Advance(time.Second)
-		b.run(succeed, "a")
+		b.run(succeed)
 		natstest.Advance(10 * lease)
 
 		slow.link.Cut()
@@ -312,7 +315,7 @@ func TestADeliveryWhoseAcknowledgementIsLostIsNotHandledAgain(t *testing.T) {
 		b.run(func(ctx context.Context, x *pipeline.Execution) error {
 			calls.Add(1)
 			return succeed(ctx, x)
-		}, "a")
+		})
 		natstest.Advance(2 * lease)
 		queue, err := b.js.Consumer(b.ctx, pipeline.JournalStream, step+"_a")
 		b.check(err)

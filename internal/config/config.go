@@ -91,10 +91,12 @@ type Dispatch struct {
 	Docker      docker.Config      `yaml:"docker"`
 	Firecracker firecracker.Config `yaml:"firecracker"`
 	Providers   `yaml:",inline"`
-	Drain       Duration `yaml:"drain"`
-	Lease       Duration `yaml:"lease"`
-	DLPWait     Duration `yaml:"dlp_wait"`
-	WorkerWait  Duration `yaml:"worker_wait"`
+	// ReservedSlots of the slots are kept for tenants that have nothing running. Nil leaves the number to Sluice.
+	ReservedSlots *int     `yaml:"reserved_slots"`
+	Drain         Duration `yaml:"drain"`
+	Lease         Duration `yaml:"lease"`
+	DLPWait       Duration `yaml:"dlp_wait"`
+	WorkerWait    Duration `yaml:"worker_wait"`
 }
 
 // Pool sizes the warm pool of each back end. A Max of zero turns it off.
@@ -128,7 +130,7 @@ func Default() Config {
 	return Config{
 		Dispatch: Dispatch{
 			Name:       cmp.Or(host, "sluice"),
-			Slots:      max(8, 4*runtime.NumCPU()),
+			Slots:      max(16, 4*runtime.NumCPU()),
 			Pool:       Pool{Min: 2, Max: 8},
 			Drain:      Duration(time.Minute),
 			Lease:      Duration(15 * time.Second),
@@ -210,6 +212,10 @@ func (c Config) validate() error {
 		if value < 1 {
 			faults = append(faults, fmt.Errorf("%s is %d, and must be at least 1", field, value))
 		}
+	}
+	if reserved := c.Dispatch.ReservedSlots; reserved != nil && (*reserved < 0 || *reserved >= c.Dispatch.Slots) {
+		faults = append(faults, fmt.Errorf("dispatch.reserved_slots is %d, and must be from 0 to %d, which is one less than dispatch.slots",
+			*reserved, c.Dispatch.Slots-1))
 	}
 	if c.Dispatch.Lease < Duration(time.Second) {
 		faults = append(faults, errors.New("dispatch.lease must be at least 1s, or live runs would be taken for lost"))

@@ -7,6 +7,7 @@ import (
 
 	"github.com/sluice-run/sluice/internal/execution/failover"
 	"github.com/sluice-run/sluice/internal/store"
+	"github.com/sluice-run/sluice/pipeline"
 	"github.com/sluice-run/sluice/sandboxes"
 	"github.com/sluice-run/sluice/sandboxes/pool"
 )
@@ -29,9 +30,9 @@ func (s *Server) newAnnouncer(st *store.Store, worker store.Worker, backends []s
 	a := &announcer{s, st, worker, backends, map[string]*failover.Health{}, map[string]string{}}
 	for _, backend := range backends {
 		name := backend.Info().Name
-		a.health[name] = &failover.Health{
-			Backend: name, Store: st, Slots: s.Config.Dispatch.Slots, Wait: time.Duration(s.Config.Dispatch.WorkerWait),
-		}
+		// A back end that has only its reserve left is full, so that a backlog moves on to the next one.
+		slots := s.Config.Dispatch.Slots - s.reserve(pipeline.DispatchStep(name), s.Config.Dispatch.Slots)
+		a.health[name] = &failover.Health{Backend: name, Store: st, Slots: slots, Wait: time.Duration(s.Config.Dispatch.WorkerWait)}
 	}
 	return a
 }

@@ -170,7 +170,7 @@ func (s *Server) runner(ctx context.Context, st *store.Store, step string, stage
 		Step:    step,
 		Stage:   s.monitor.Stage(step, stage, slots),
 		Slots:   slots,
-		Tenants: st.Registry.Tenants(ctx),
+		Reserve: s.reserve(step, slots),
 		Worker:  s.Config.Dispatch.Name,
 		Lease:   time.Duration(s.Config.Dispatch.Lease),
 		Drain:   time.Duration(s.Config.Dispatch.Drain),

@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"fmt"
-	"runtime"
 	"runtime/debug"
 	"slices"
 	"sync"
@@ -24,7 +23,7 @@ import (
 
 func (s *Server) startAnalysis(_ context.Context, st *store.Store) error {
 	stage := analysis.New(analysis.Config{Store: st, Policies: s.policies, Host: s.host, TrustedKeys: s.Config.Signing.PluginKeys})
-	s.background(func(ctx context.Context) { s.runner(ctx, st, pipeline.StepAnalysis, stage, 4*runtime.GOMAXPROCS(0)) })
+	s.background(func(ctx context.Context) { s.runner(ctx, st, pipeline.StepAnalysis, stage, analysisSlots()) })
 	return nil
 }
 

@@ -19,11 +19,12 @@ import (
 // it refers to, so that a backup taken in this order has no dangling reference.
 func Streams() []jetstream.StreamConfig {
 	journal := pipeline.JournalConfig()
-	journal.MaxConsumers = 100_000 // A tenant has a queue for each step, and the server's default is 1,000.
+	journal.MaxConsumers = 100_000 // An active tenant has a queue for each step, and the server's default is 1,000.
 	return []jetstream.StreamConfig{
 		{Name: AuditStream, Subjects: []string{AuditSubject}, DenyDelete: true},
 		bucket(ErasableBucket, 0),
 		bucket(QuotaBucket, 32*24*time.Hour),
+		pipeline.MarkConfig(),
 		journal,
 		{Name: EventStream, Subjects: []string{eventSubject("*", "*")}, RePublish: &jetstream.RePublish{
 			Source: eventSubject("*", "*"), Destination: wire.EventSubject("{{wildcard(1)}}", "{{wildcard(2)}}"),

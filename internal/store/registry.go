@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -29,7 +28,7 @@ const (
 // BlobName returns the name under which content with a "sha256:…" digest is stored.
 func BlobName(digest string) string { return strings.TrimPrefix(digest, "sha256:") }
 
-// The Registry names the tenants, and the revisions of policy, plugins and
+// The Registry names the revisions of policy, plugins and
 // templates. Every process follows it, and sees a change within milliseconds.
 type Registry struct{ *mirror }
 
@@ -132,41 +131,6 @@ func (r *Registry) Set(ctx context.Context, kind, name string, revision Revision
 			return fmt.Errorf("writing %s: %w", key, err)
 		}
 	}
-}
-
-const tenantPrefix = "tenant."
-
-// AddTenant makes sure that the stages serve a tenant's queues.
-func (r *Registry) AddTenant(ctx context.Context, tenant string) error {
-	if _, known := r.get(tenantPrefix + tenant); known {
-		return nil
-	}
-	return r.put(ctx, tenantPrefix+tenant, struct{}{})
-}
-
-// Tenants delivers each tenant's name once, as it becomes known, until ctx ends.
-func (r *Registry) Tenants(ctx context.Context) <-chan string {
-	names := make(chan string)
-	go func() {
-		sent := map[string]bool{}
-		for ctx.Err() == nil {
-			changed := r.Changed()
-			for _, name := range slices.Sorted(maps.Keys(r.under(tenantPrefix))) {
-				if !sent[name] {
-					sent[name] = true
-					select {
-					case names <- name:
-					case <-ctx.Done():
-					}
-				}
-			}
-			select {
-			case <-changed:
-			case <-ctx.Done():
-			}
-		}
-	}()
-	return names
 }
 
 // Find returns the newest revision of a name that has a digest, or [ErrNotFound].

@@ -28,7 +28,7 @@ const (
 type Health struct {
 	Backend string
 	Store   *store.Store
-	// Slots is how many executions the worker handles at once on this back end.
+	// Slots is how many executions the worker handles at once on this back end, without its reserve for newcomers.
 	Slots int
 	// Wait is how long an execution with nowhere else to go waits for room.
 	Wait time.Duration

@@ -27,6 +27,12 @@ var subjectRights = []struct{ subject, send, hear string }{
 	{"sluice.journal.canceling.acme.x", "admission", ""},
 	{"sluice.journal.done.acme.x", "admission analysis dispatch", ""},
 	{"sluice.seen.done.acme.x", "", "admission dispatch"},
+	{"sluice.seen.analysis.acme.x", "", "admission analysis dispatch"},
+	{"$JS.API.CONSUMER.NAMES.SLUICE_JOURNAL", "admission analysis dispatch", ""},
+	{"sluice.mark.admission", "admission", ""},
+	{"sluice.mark.admission.acme", "admission", ""},
+	{"sluice.mark.analysis", "analysis", ""},
+	{"sluice.mark.analysis.acme", "analysis", ""},
 	{"sluice.note.policy", "admission", ""},
 	{"sluice.note.dead-letter", "admission analysis dispatch", ""},
 	{"sluice.note.call-start", "admission dispatch", ""},
@@ -96,6 +102,8 @@ var subjectRights = []struct{ subject, send, hear string }{
 
 // queueRights lists who may use a subject that is made for each back end, which replaces BACKEND.
 var queueRights = map[string]string{
+	"sluice.mark.dispatch-BACKEND":                                                    "dispatch",
+	"sluice.mark.dispatch-BACKEND.acme":                                               "dispatch",
 	"sluice.journal.dispatch-BACKEND.acme.x":                                          "admission analysis dispatch",
 	"$JS.API.CONSUMER.CREATE.SLUICE_JOURNAL.x.sluice.journal.dispatch-BACKEND.acme.x": "dispatch",
 }
@@ -103,6 +111,7 @@ var queueRights = map[string]string{
 // streamRights lists who may see a stream's size, read it, follow all of it, and take work from it.
 var streamRights = map[string]struct{ info, read, follow, take string }{
 	"SLUICE_JOURNAL":     {everyStage, "admission analysis dispatch", "admission", "admission analysis dispatch"},
+	"SLUICE_MARKS":       {everyStage, "admission analysis dispatch", "", ""},
 	"SLUICE_AUDIT":       {"admission", "admission", "admission", ""},
 	"SLUICE_EVENTS":      {"admission dispatch dlp", "admission dispatch dlp", "admission", ""},
 	"SLUICE_OBJECTS":     {"admission analysis dispatch", "admission analysis dispatch", "admission", ""},
@@ -129,7 +138,7 @@ func apiRights(info, read, follow, take string) map[string]string {
 		"$JS.API.STREAM.SNAPSHOT.NAME":            "backup",
 		"$JS.API.STREAM.RESTORE.NAME":             "backup",
 		"$JS.API.CONSUMER.CREATE.NAME.x":          follow,
-		"$JS.API.CONSUMER.DELETE.NAME.x":          follow,
+		"$JS.API.CONSUMER.DELETE.NAME.x":          follow + " " + take,
 		"$JS.API.CONSUMER.MSG.NEXT.NAME.x":        follow + " " + take,
 		"$JS.ACK.NAME.x.1":                        take,
 		"$JS.API.STREAM.DELETE.NAME":              "",
@@ -139,7 +148,7 @@ func apiRights(info, read, follow, take string) map[string]string {
 		"$JS.API.DIRECT.GET.NAME.x":               "",
 		"$JS.API.CONSUMER.CREATE.NAME":            "",
 		"$JS.API.CONSUMER.DURABLE.CREATE.NAME.x":  "",
-		"$JS.API.CONSUMER.INFO.NAME.x":            "",
+		"$JS.API.CONSUMER.INFO.NAME.x":            take,
 		"$JS.API.CONSUMER.LIST.NAME":              "",
 		"$JS.API.CONSUMER.PAUSE.NAME.x":           "",
 		"$JS.API.CONSUMER.RESET.NAME.x":           "",

@@ -49,13 +49,20 @@ func reads(streams ...string) (allowed []string) {
 	return allowed
 }
 
-// takes returns the subjects that a role needs to create the work queues of some steps, and to consume them.
+// takes returns the subjects that a role needs to create, consume and remove the work queues of some steps.
 func takes(steps ...string) (allowed []string) {
 	const journal = pipeline.JournalStream
 	for _, queue := range writes(steps...) {
 		allowed = append(allowed, "$JS.API.CONSUMER.CREATE."+journal+".*."+queue)
 	}
-	return append(allowed, "$JS.API.CONSUMER.MSG.NEXT."+journal+".*", "$JS.ACK."+journal+".>", "$JS.ACK.*.*."+journal+".>")
+	for _, step := range steps {
+		allowed = append(allowed, pipeline.StepMarkSubject(step), pipeline.MarkSubject(step, "*"))
+	}
+	for _, operation := range []string{"MSG.NEXT", "INFO", "DELETE"} {
+		allowed = append(allowed, "$JS.API.CONSUMER."+operation+"."+journal+".*")
+	}
+	allowed = append(allowed, reads(pipeline.MarkStream)...)
+	return append(allowed, "$JS.API.CONSUMER.NAMES."+journal, "$JS.ACK."+journal+".>", "$JS.ACK.*.*."+journal+".>")
 }
 
 func writes(steps ...string) (allowed []string) {
@@ -71,7 +78,7 @@ func kv(bucket string) string { return "KV_" + bucket }
 // keeps the audit log, so it is the one role that manages streams. None may delete one.
 func permissionsOf(role string) *permissions {
 	publish := append(reads(kv(store.RegistryBucket), kv(store.WorkerBucket), store.BlobStream),
-		"$JS.API.STREAM.INFO."+pipeline.JournalStream, pipeline.NoteSubject("start"))
+		"$JS.API.STREAM.INFO."+pipeline.JournalStream, "$JS.API.STREAM.INFO."+pipeline.MarkStream, pipeline.NoteSubject("start"))
 	subscribe := []string{inbox(role) + ".>", store.ChangeSubject(store.RegistryBucket), store.ChangeSubject(store.WorkerBucket)}
 	var queues []string
 	for _, backend := range request.Backends {
@@ -105,6 +112,7 @@ func permissionsOf(role string) *permissions {
 		publish = slices.Concat(publish, takes(pipeline.StepAnalysis), reads(pipeline.JournalStream, store.ObjectStream),
 			writes(append(queues, pipeline.StepHeld, pipeline.StepTurn, pipeline.StepDone)...),
 			[]string{pipeline.NoteSubject("dead-letter")})
+		subscribe = append(subscribe, pipeline.SeenSubject(pipeline.StepAnalysis, "*", "*"))
 	case Dispatch:
 		publish = slices.Concat(publish, takes(queues...), reads(pipeline.JournalStream, store.ObjectStream,
 			store.EventStream, kv(store.KeyBucket), kv(store.SessionBucket), store.ImageStream),

@@ -158,7 +158,7 @@ func (f *Server) admissible(c call, r *sluicev1.Request, refused *sluicev1.Resul
 			return err
 		}
 	}
-	return f.Store.Registry.AddTenant(c, c.tenant)
+	return nil
 }
 
 // noteRefusal audits a request that was never accepted. The message is left out,
