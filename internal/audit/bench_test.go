@@ -1,11 +1,21 @@
 package audit
 
 import (
+	"context"
+	"encoding/json"
 	"fmt"
-	"runtime"
+	"log/slog"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/sluice-run/sluice/internal/store"
@@ -13,26 +23,22 @@ import (
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
+const (
+	benchTenants = 20
+	benchUsers   = 10_000
+	benchPeriod  = 30 * 24 * time.Hour
+)
+
 // story returns the five records of an execution that succeeded.
-func story(n int, at time.Time) (records []Record) {
+func story() (records []Record) {
 	digest := "sha256:" + hashOf(nil)
-	x := &pipeline.Execution{Entry: &sluicev1.Entry{Tenant: fmt.Sprint("tenant-",
-		n%20), RequestDigest: digest, Actor: "worker-1", Result: &sluicev1.Result{
-		Id:             fmt.Sprintf("run-%022d", n),
+	x := &pipeline.Execution{Entry: &sluicev1.Entry{Actor: "worker-1", Result: &sluicev1.Result{
 		Caller:         "app",
-		User:           fmt.Sprint("user-", n%1000),
-		Labels:         map[string]string{"team": fmt.Sprint("team-", n%7)},
 		PolicyRevision: digest,
-		Backend:        "gvisor",
 		Usage:          &sluicev1.Usage{CpuSeconds: 0.1, WallSeconds: 0.2},
 		CostUsd:        0.001,
 		Grant: &sluicev1.Grant{
-			Timeout:     durationpb.New(time.Minute),
-			MemoryMb:    1024,
-			Cpus:        1,
-			Processes:   256,
-			DiskMb:      512,
-			OutputBytes: 16 << 20,
+			Timeout: durationpb.New(time.Minute), MemoryMb: 1024, Cpus: 1, Processes: 256, DiskMb: 512, OutputBytes: 16 << 20,
 		},
 		Analyzers: []*sluicev1.Analyzer{{Name: "python", Digest: digest}},
 	}}}
@@ -41,86 +47,171 @@ func story(n int, at time.Time) (records []Record) {
 		{"placement", pipeline.DispatchStep("gvisor")}, {"started", pipeline.StepRunning}, {"result", pipeline.StepDone},
 	} {
 		x.Advance(step[0], step[1])
+		if x.Step == pipeline.StepRunning {
+			x.Result.Backend = "gvisor"
+		}
 		if x.Done() {
 			x.Finish(step[0], sluicev1.Status_STATUS_SUCCEEDED)
 		}
-		record := fromEntry(x, mask)
-		record.Time, record.Journal = at, uint64(5*n+len(records)+1)
-		records = append(records, record)
+		records = append(records, fromEntry(x, mask))
 	}
 	return records
 }
 
-// fill writes signed pages as a ledger does, without the journal before them.
+func benchID(n int) string { return hashOf(fmt.Append(nil, n))[:26] }
+
+// fill writes signed pages as a ledger does, without the journal before them. Every third execution is a turn, of
+// a session that has twenty.
 func fill(b *testing.B, s *store.Store, executions int) {
-	key, began := newKey(), time.Now().Add(-30*24*time.Hour)
-	var pending []Record
+	key, began, steps := newKey(), time.Now().Add(-benchPeriod), story()
+	people := newPeople(s, must(s.FingerprintKey(b.Context())))
+	var pending []*Record
 	var seq uint64
 	var hash string
 	for n := range executions {
-		pending = append(pending, story(n, began.Add(30*24*time.Hour/time.Duration(executions)*time.Duration(n)))...)
+		user := n % benchUsers
+		if n%3 == 0 {
+			user = n / 60 % benchUsers
+		}
+		who := userKey{fmt.Sprint("tenant-", user%benchTenants), fmt.Sprint("user-", user)}
+		pseudonym, id := must(people.pseudonym(b.Context(), who, func() error { return nil })), benchID(n)
+		labels := map[string]string{"team": fmt.Sprint("team-", n%7)}
+		for i, record := range steps {
+			record.Tenant, record.ID, record.Pseudonym, record.Labels = who.tenant, id, pseudonym, labels
+			record.Time, record.Journal = began.Add(benchPeriod/time.Duration(executions)*time.Duration(n)).UTC(), uint64(5*n+i+1)
+			if i == 0 {
+				record.RequestDigest = "sha256:" + hashOf([]byte(id))
+			}
+			if n%3 == 0 {
+				record.Session = fmt.Sprint("session-", n/60)
+			}
+			pending = append(pending, &record)
+		}
 		for len(pending) >= fullPage || (n == executions-1 && len(pending) > 0) {
 			page := must(makePage(pending, seq, hash, key))
 			must(s.JS.Publish(b.Context(), store.AuditSubject, page))
 			lines := recordLines(page)
-			pending = pending[len(lines):]
-			seq = seq + uint64(len(lines))
-			hash = hashOf(lines[len(lines)-1])
+			pending, seq, hash = pending[len(lines):], seq+uint64(len(lines)), hashOf(lines[len(lines)-1])
 		}
 	}
 }
 
-func heap() float64 {
-	var stats runtime.MemStats
-	for range 3 { // A pool gives up its buffers only at the second collection.
-		runtime.GC()
-	}
-	runtime.ReadMemStats(&stats)
-	return float64(stats.HeapAlloc) / (1 << 20)
-}
-
-// BenchmarkFigureAudit answers the queries of `audit search` and `usage` over 100,000 executions.
+// BenchmarkFigureAudit builds an index from a long log, restarts, and answers the queries of `audit search`, `list`
+// and `usage`. The ledger has a process to itself, so that its memory is told from the NATS server's.
 func BenchmarkFigureAudit(b *testing.B) {
-	const executions = 100_000
-	s := newStore(b)
-	fill(b, s, executions)
-	began, ledger := time.Now(), open(b, s)
-	for head, changed := ledger.position(); head.seq < 5*executions; head, changed = ledger.position() {
-		<-changed
-	}
-	rebuild := time.Since(began)
-
-	search := func(filter Filter) func() int {
-		return func() int { return len(must(ledger.Search(b.Context(), Search{Filter: filter, Limit: 100})).Records) }
-	}
-	for b.Loop() {
-		for _, query := range []struct {
-			name string
-			ask  func() int
-			want int
-		}{
-			{"search-oldest-id", search(Filter{ID: fmt.Sprintf("run-%022d", 0)}), 5},
-			{"search-100-pages", search(Filter{User: "user-7", Kind: "result"}), 100},
-			{"usage", func() (sum int) {
-				for _, total := range must(ledger.Usage(Filter{}, []string{"day", "tenant", "label:team", "backend"})) {
-					sum += total.Executions
-				}
-				return sum
-			}, executions},
-		} {
-			began := time.Now()
-			if got := query.ask(); got != query.want {
-				b.Fatalf("%s found %d, want %d", query.name, got, query.want)
+	for _, millions := range []int{1, 10} {
+		b.Run(fmt.Sprint(millions, "M"), func(b *testing.B) {
+			job := measurement{Dir: b.TempDir(), Executions: millions * 1_000_000 / 5}
+			streams := b.TempDir()
+			broker := startBroker(b, &server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, StoreDir: streams})
+			s := openStore(b, broker)
+			fill(b, s, job.Executions)
+			logBytes := must(s.Stream(store.AuditStream).State(b.Context())).Bytes
+			for b.Loop() {
+				job.URL = broker.ClientURL()
+				job.inProcess(b, "rebuild")
+				broker.Shutdown()
+				broker.WaitForShutdown()
+				began := time.Now()
+				broker = startBroker(b, &server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, StoreDir: streams})
+				b.ReportMetric(time.Since(began).Seconds(), "nats-restart-s")
+				job.URL = broker.ClientURL()
+				job.inProcess(b, "restart")
 			}
-			b.ReportMetric(pipeline.Milliseconds(time.Since(began)), query.name+"-ms")
-		}
+			b.ReportMetric(float64(logBytes)/float64(job.Executions), "log-B/execution")
+			b.ReportMetric(float64(must(os.Stat(filepath.Join(job.Dir, "0.db"))).Size())/float64(job.Executions), "index-B/execution")
+		})
 	}
-	b.ReportMetric(rebuild.Seconds(), "rebuild-s")
-	b.ReportMetric(float64(must(ledger.pages.State(b.Context())).Bytes)/(1<<20), "log-MiB")
-	// The server shares this heap, so the index is weighed by dropping it.
-	with := heap()
-	ledger.mu.Lock()
-	ledger.rows, ledger.runs, ledger.newest, ledger.spent = nil, nil, nil, nil
-	ledger.mu.Unlock()
-	b.ReportMetric(with-heap(), "index-MiB")
+}
+
+// A measurement is the job of the process that [BenchmarkFigureAudit] starts.
+type measurement struct {
+	Phase, URL, Dir string
+	Executions      int
+}
+
+const measurementVariable = "SLUICE_TEST_AUDIT_MEASUREMENT"
+
+func TestMain(m *testing.M) {
+	var job measurement
+	if json.Unmarshal([]byte(os.Getenv(measurementVariable)), &job) != nil {
+		os.Exit(m.Run())
+	}
+	must(os.Stdout.Write(must(json.Marshal(job.measure(context.Background())))))
+}
+
+func (m measurement) inProcess(b *testing.B, phase string) {
+	m.Phase = phase
+	cmd := exec.CommandContext(b.Context(), must(os.Executable()))
+	cmd.Env, cmd.Stderr = append(os.Environ(), measurementVariable+"="+string(must(json.Marshal(m)))), os.Stderr
+	var figures map[string]float64
+	if err := json.Unmarshal(must(cmd.Output()), &figures); err != nil {
+		b.Fatal(err)
+	}
+	for unit, figure := range figures {
+		b.ReportMetric(figure, unit)
+	}
+	b.ReportMetric((cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()).Seconds(), phase+"-process-cpu-s")
+}
+
+// residentMB reads a field of the process's status on Linux.
+func residentMB(field string) float64 {
+	found := regexp.MustCompile(field + `:\s+(\d+) kB`).FindSubmatch(must(os.ReadFile("/proc/self/status")))
+	return must(strconv.ParseFloat(string(found[1]), 64)) * 1024 / 1e6
+}
+
+func (m measurement) measure(ctx context.Context) map[string]float64 {
+	s := must(store.Open(ctx, must(nats.Connect(m.URL, nats.Timeout(time.Minute)))))
+	before, began := residentMB("VmRSS"), time.Now()
+	ledger := must(Open(ctx, s, Options{Key: newKey(), Masks: masks, Dir: m.Dir, Log: slog.Default()}))
+	defer ledger.Close()
+	must(0, ledger.Sync(ctx))
+	figures := map[string]float64{m.Phase + "-s": time.Since(began).Seconds()}
+	if m.Phase == "restart" {
+		m.query(ctx, ledger, figures)
+	}
+	figures[m.Phase+"-peak-MB"] = residentMB("VmHWM") - before
+	return figures
+}
+
+// query asks each question about nine different things, and reports the median and the slowest answer.
+func (m measurement) query(ctx context.Context, ledger *Ledger, figures map[string]float64) {
+	const tries = 9
+	search := func(filter Filter) int {
+		return len(must(ledger.Search(ctx, Search{Filter: filter, Limit: 100})).Records)
+	}
+	usage := func(filter Filter, by ...string) (sum int) {
+		for _, total := range must(ledger.Usage(ctx, filter, by)) {
+			sum += total.Executions
+		}
+		return sum
+	}
+	for _, query := range []struct {
+		name  string
+		ask   func(i int) int
+		least int
+	}{
+		{"id", func(i int) int { return search(Filter{ID: benchID(i * m.Executions / tries)}) }, 5},
+		{"tenant", func(i int) int { return search(Filter{Tenant: fmt.Sprint("tenant-", i)}) }, 100},
+		{"user", func(i int) int { return search(Filter{User: fmt.Sprint("user-", 7*i)}) }, 100},
+		{"session", func(i int) int { return search(Filter{Session: fmt.Sprint("session-", i*m.Executions/tries/60)}) }, 100},
+		{"list", func(i int) int { return len(must(ledger.Runs(ctx, Filter{Tenant: fmt.Sprint("tenant-", i)}, 0, 50))) }, 50},
+		{"usage", func(int) int { return usage(Filter{Since: time.Now().Add(-benchPeriod / 2)}, "day", "tenant") }, m.Executions / 3},
+	} {
+		var took []float64
+		for i := range tries {
+			began := time.Now()
+			if got := query.ask(i); got < query.least {
+				panic(fmt.Sprintf("%s found %d, want %d", query.name, got, query.least))
+			}
+			took = append(took, pipeline.Milliseconds(time.Since(began)))
+		}
+		slices.Sort(took)
+		figures[query.name+"-ms"], figures[query.name+"-worst-ms"] = took[tries/2], took[tries-1]
+	}
+	began := time.Now()
+	if got := usage(Filter{}, "user", "label:team"); got != m.Executions {
+		panic(fmt.Sprintf("usage counts %d executions, want %d", got, m.Executions))
+	}
+	figures["usage-by-user-s"] = time.Since(began).Seconds()
 }

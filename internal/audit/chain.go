@@ -14,6 +14,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nats-io/nats.go/jetstream"
+	fastjson "github.com/segmentio/encoding/json"
+
 	"github.com/sluice-run/sluice/internal/signing"
 	"github.com/sluice-run/sluice/internal/textfile"
 )
@@ -25,10 +28,29 @@ type Checkpoint struct {
 	Time time.Time `json:"time"`
 	// From is set only in the checkpoint that ends an export, to its first
 	// record, so that neither end can be cut off unnoticed.
-	From      uint64 `json:"from,omitempty"`
-	Key       string `json:"key"`
-	Signature string `json:"signature"`
+	From uint64 `json:"from,omitempty"`
+	// Start is set with From, unless the export has the first record ever written.
+	Start Start `json:"start,omitempty"`
+	// Users gives the names behind pseudonyms. Only exports have such checkpoints, and the stored log none.
+	Users     map[string]string `json:"users,omitempty"`
+	Key       string            `json:"key"`
+	Signature string            `json:"signature"`
 }
+
+// A Start says why an export has no record before its first.
+type Start string
+
+// The reasons for an export's start.
+const (
+	// StartPeriod means that the log has earlier records, which were not asked for.
+	StartPeriod Start = "period"
+	// StartRetention means that the log has a record of retention removing the earlier ones.
+	StartRetention Start = "retention"
+	// StartUnrecorded means that the log begins in format 1, in which retention left no record.
+	StartUnrecorded Start = "unrecorded"
+	// StartMissing means that something other than retention removed the earlier records.
+	StartMissing Start = "missing"
+)
 
 type checkpointLine struct {
 	Checkpoint *Checkpoint `json:"checkpoint"`
@@ -37,7 +59,15 @@ type checkpointLine struct {
 var checkpointPrefix = []byte(`{"checkpoint":`)
 
 func (c *Checkpoint) signed() []byte {
-	return fmt.Appendf(nil, "sluice audit 1\n%d\n%s\n%s\n%d\n", c.Seq, c.Hash, c.Time.UTC().Format(time.RFC3339Nano), c.From)
+	text := fmt.Appendf(nil, "sluice audit 1\n%d\n%s\n%s\n%d\n", c.Seq, c.Hash, c.Time.UTC().Format(time.RFC3339Nano), c.From)
+	if c.Start != "" {
+		text = fmt.Appendf(text, "start %s\n", escaped(string(c.Start)))
+	}
+	if len(c.Users) > 0 {
+		users, _ := json.Marshal(c.Users) // Strings always encode.
+		text = fmt.Appendf(text, "users %s\n", users)
+	}
+	return text
 }
 
 // line signs the checkpoint and returns it as a line of the log.
@@ -56,14 +86,22 @@ func hashOf(line []byte) string {
 // maxPage keeps a page, with one large record past the limit, within a NATS message.
 const maxPage = 256 << 10
 
+// pageFormat 2 has pseudonyms in place of users, and records of what retention removed.
+const pageFormat = 2
+
 // makePage makes a page of as many records as fit. It continues the hash chain from the record with the given seq
 // and hash.
-func makePage(records []Record, seq uint64, hash string, key ed25519.PrivateKey) (page []byte, err error) {
-	for _, record := range records {
-		if len(page) > maxPage {
+func makePage(records []*Record, seq uint64, hash string, key ed25519.PrivateKey) (page []byte, err error) {
+	names := 0 // An export adds them to the page.
+	for i, record := range records {
+		if len(page)+names > maxPage {
 			break
 		}
+		names += len(escaped(record.person.name))
 		record.Seq, record.Prev = seq+1, hash
+		if i == 0 {
+			record.Format = pageFormat
+		}
 		line, err := json.Marshal(record)
 		if err != nil {
 			return nil, err
@@ -81,11 +119,48 @@ func recordLines(page []byte) [][]byte {
 	})
 }
 
+// A page is one message of the log, decoded.
+type page struct {
+	number  uint64
+	size    int
+	records []Record
+	// lines holds each record's line, or nil if the record has been changed since it was read.
+	lines [][]byte
+	// hash is that of the last line.
+	hash string
+}
+
+// unmarshal decodes several times as fast as the standard library, which would take most of a rebuild's time.
+// Give it empty maps to fill: one that it makes itself takes 2 KB.
+func unmarshal(data []byte, value any) error { return fastjson.Unmarshal(data, value) }
+
+// parsePage decodes a page. With an error it returns one that has no records.
+func parsePage(msg *jetstream.RawStreamMsg) (*page, error) {
+	p := &page{number: msg.Sequence, size: len(msg.Data)}
+	lines := recordLines(msg.Data)
+	if len(lines) == 0 {
+		return p, errors.New("it has no records")
+	}
+	records := make([]Record, len(lines))
+	for i, line := range lines {
+		records[i].Labels, records[i].Details = map[string]string{}, map[string]string{}
+		if err := unmarshal(line, &records[i]); err != nil {
+			return p, err
+		}
+	}
+	p.records, p.lines, p.hash = records, lines, hashOf(lines[len(lines)-1])
+	return p, nil
+}
+
 // Verified describes an export that is whole.
 type Verified struct {
 	First    uint64    `json:"first"`
 	Last     uint64    `json:"last"`
 	Exported time.Time `json:"exported"`
+	// Start says why it has no record before First.
+	Start Start `json:"start,omitempty"`
+	// Unnamed counts the pseudonyms for which it gives no name.
+	Unnamed int `json:"unnamed"`
 	// Keys are those that signed it.
 	Keys []string `json:"keys"`
 }
@@ -93,7 +168,7 @@ type Verified struct {
 // Verify reads an export and reports the first line that shows a record to be
 // edited, removed or out of order. Every checkpoint must be signed by a trusted key.
 func Verify(export io.Reader, trusted []string) (Verified, error) {
-	v := verifier{trusted: trusted}
+	v := verifier{trusted: trusted, named: map[string]bool{}}
 	lines := bufio.NewScanner(export)
 	lines.Buffer(nil, 8<<20)
 	for number := 1; lines.Scan(); number++ {
@@ -109,6 +184,15 @@ func Verify(export io.Reader, trusted []string) (Verified, error) {
 	if v.Exported.IsZero() {
 		return v.Verified, fmt.Errorf("the export stops after record %d with no closing checkpoint: its end was cut off", v.Last)
 	}
+	if v.Start == StartMissing {
+		return v.Verified, fmt.Errorf("records %d to %d are whole, but the log had earlier ones that retention did not remove: "+
+			"its start was cut off", v.First, v.Last)
+	}
+	for _, named := range v.named {
+		if !named {
+			v.Unnamed++
+		}
+	}
 	return v.Verified, nil
 }
 
@@ -116,13 +200,16 @@ type verifier struct {
 	Verified
 	trusted []string
 	hash    string
+	// named says for each pseudonym whether a checkpoint has given its name.
+	named map[string]bool
 }
 
 func (v *verifier) next(line []byte) error {
 	var parsed struct {
 		checkpointLine
-		Seq  uint64 `json:"seq"`
-		Prev string `json:"prev"`
+		Seq       uint64 `json:"seq"`
+		Prev      string `json:"prev"`
+		Pseudonym string `json:"pseudonym"`
 	}
 	switch err := json.Unmarshal(line, &parsed); {
 	case err != nil:
@@ -142,6 +229,9 @@ func (v *verifier) next(line []byte) error {
 		return errors.New("not a record: it has no seq")
 	}
 	v.Last, v.hash = parsed.Seq, hashOf(line)
+	if parsed.Pseudonym != "" && !v.named[parsed.Pseudonym] {
+		v.named[parsed.Pseudonym] = false
+	}
 	return nil
 }
 
@@ -161,7 +251,13 @@ func (v *verifier) checkpoint(line []byte, c *Checkpoint) error {
 	case c.From != 0 && c.From != v.First:
 		return fmt.Errorf("the export began at record %d and now begins at %d: its start was cut off", c.From, v.First)
 	case c.From != 0:
-		v.Exported = c.Time
+		v.Exported, v.Start = c.Time, c.Start
+		if c.Start == "" && c.From > 1 { // An earlier release exported it.
+			v.Start = StartUnrecorded
+		}
+	}
+	for pseudonym := range c.Users {
+		v.named[pseudonym] = true
 	}
 	if !slices.Contains(v.Keys, c.Key) {
 		v.Keys = append(v.Keys, c.Key)

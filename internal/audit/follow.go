@@ -13,6 +13,12 @@ import (
 // pollEvery is how long a consumer on a cluster may be silent before the stream is read directly.
 const pollEvery = 500 * time.Millisecond
 
+// How far to read ahead. Each must hold its stream's largest message.
+const (
+	journalBuffer = 32 << 20
+	pageBuffer    = 4 << 20
+)
+
 // A follower passes on a stream's messages once each and in order, whether they come from a consumer or from
 // polling.
 type follower struct {
@@ -21,8 +27,8 @@ type follower struct {
 	each func(*jetstream.RawStreamMsg)
 }
 
-// follow calls each with every message from a sequence number on, until ctx ends.
-func (l *Ledger) follow(ctx context.Context, source *store.Stream, from uint64, each func(*jetstream.RawStreamMsg)) error {
+// follow calls each with every message from a sequence number on, until ctx ends. It reads up to buffer bytes ahead.
+func (l *Ledger) follow(ctx context.Context, source *store.Stream, from uint64, buffer int, each func(*jetstream.RawStreamMsg)) error {
 	stream, err := source.Open(ctx)
 	if err != nil {
 		return err
@@ -38,7 +44,7 @@ func (l *Ledger) follow(ctx context.Context, source *store.Stream, from uint64, 
 		if meta, err := msg.Metadata(); err == nil {
 			f.pass(&jetstream.RawStreamMsg{Subject: msg.Subject(), Sequence: meta.Sequence.Stream, Data: msg.Data(), Time: meta.Timestamp})
 		}
-	}, jetstream.PullMaxBytes(32<<20), jetstream.PullHeartbeat(time.Second))
+	}, jetstream.PullMaxBytes(buffer), jetstream.PullHeartbeat(time.Second))
 	if err != nil {
 		return err
 	}

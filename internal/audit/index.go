@@ -1,255 +1,361 @@
 package audit
 
 import (
+	"context"
+	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"sync"
 	"time"
-	"unique"
 
-	"github.com/sluice-run/sluice/internal/policy"
-	"github.com/sluice-run/sluice/pipeline"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/sluice-run/sluice/internal/audit/internal/database"
+	"github.com/sluice-run/sluice/internal/store"
 )
 
-// An Index summarises the log in memory. It is rebuilt from the log at each start.
-type Index struct {
-	mu      sync.RWMutex
-	head    position
-	changed chan struct{}
-	rows    []row
-	runs    []*Run
-	open    map[runKey]*Run
-	newest  map[runKey]*Run
-	aliases aliases
-	backlog map[string]int
-	spent   map[account]*tally
-	labels  map[string]map[string]string
+const (
+	// commitEvery is how long a page waits for others to share its transaction, unless a query is waiting.
+	commitEvery = time.Second
+	// fullBatch is the size of the pages at which they are committed at once.
+	fullBatch = 3 << 20
+)
+
+// An index keeps the history of the log in a database, with a copy of the live state as of the same page. It holds
+// nothing that cannot be had again: a file that is damaged, or was made from another log, is rebuilt.
+type index struct {
+	ledger *Ledger
+	dir    string
+	slot   *database.Slot
+	// hurry says that a query is waiting, and damaged that one has found the file damaged.
+	hurry   chan struct{}
+	damaged chan damage
+
+	mu      sync.Mutex
+	current view
+	// fault is why the latest attempt to bring the index up to date failed, and failures counts those attempts.
+	fault    error
+	failures int
+	changed  chan struct{}
 }
 
-// position is the newest record: its page, seq and hash, and its sequence number in the journal.
-type position struct {
-	page, seq, journal uint64
-	hash               string
+// A view is the database, with a position that it has reached.
+type view struct {
+	*database.DB
+	head position
 }
 
-type runKey struct{ tenant, id string }
-
-// A row is the index's entry for one record.
-type row struct {
-	page, seq            uint64
-	time                 int64
-	run                  *Run
-	kind, outcome, actor unique.Handle[string]
+type damage struct {
+	db  *database.DB
+	err error
 }
 
-// A Run summarises one execution.
-type Run struct {
-	Tenant, ID, Caller, User string
-	Labels                   map[string]string
-	Status, Step, Backend    string
-	// Holder is the process that is to run it, if it is a turn.
-	Holder string
-	// Reached is its step or, once it is done, the step at which it ended.
-	Reached string
-	// Journal is the sequence number of its first journal entry.
-	Journal uint64
-	// Since is when it reached its step, and Expires when its hold ends.
-	Accepted, Since, Expires time.Time
-	Used                     Used
-	Purged                   bool
+func newIndex(l *Ledger, dir string) *index {
+	return &index{ledger: l, dir: dir, hurry: make(chan struct{}, 1), damaged: make(chan damage), changed: make(chan struct{})}
 }
 
-// An account is a tenant, or one of its callers or users.
-type account struct{ tenant, per, name string }
-
-type tally struct {
-	latest time.Time
-	policy.Periods
-}
-
-// at returns the spending of the day and of the month that contain a time.
-func (t *tally) at(now time.Time) (periods policy.Periods) {
-	now = now.UTC()
-	if t != nil && t.latest.Year() == now.Year() && t.latest.Month() == now.Month() {
-		periods.Month = t.Month
-		if t.latest.Day() == now.Day() {
-			periods.Day = t.Day
-		}
-	}
-	return periods
-}
-
-func newIndex(key aliases) *Index {
-	return &Index{
-		changed: make(chan struct{}), aliases: key, open: map[runKey]*Run{}, newest: map[runKey]*Run{}, backlog: map[string]int{},
-		spent: map[account]*tally{}, labels: map[string]map[string]string{},
-	}
-}
-
-func (x *Index) position() (position, <-chan struct{}) {
-	x.mu.RLock()
-	defer x.mu.RUnlock()
-	return x.head, x.changed
-}
-
-func (x *Index) add(page uint64, records []Record, hash string) {
+func (x *index) publish(current view, fault error) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	x.head.page = page
-	for _, record := range records {
-		x.rows = append(x.rows, row{
-			page, record.Seq, record.Time.UnixNano(), x.apply(record), unique.Make(record.Kind),
-			unique.Make(record.Outcome), unique.Make(record.Actor),
-		})
-		x.head = position{page, record.Seq, record.Journal, hash}
+	x.current, x.fault = current, fault
+	if fault != nil {
+		x.failures++
 	}
 	close(x.changed)
 	x.changed = make(chan struct{})
 }
 
-// apply brings a record's run up to date, and returns it.
-func (x *Index) apply(record Record) *Run {
-	key := runKey{record.Tenant, record.ID}
-	run := x.newest[key]
-	if run == nil || record.Kind == KindAccepted {
-		run = &Run{
-			Tenant: intern(record.Tenant),
-			ID:     record.ID,
-			Caller: intern(record.Caller),
-			User:   intern(record.User),
-			Labels: x.internLabels(record.Labels),
+func (x *index) view() view {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	return x.current
+}
+
+// await returns the index once it has a page. It gives up if an attempt to get there fails.
+func (x *index) await(ctx context.Context, page uint64) (view, error) {
+	for before := -1; ; {
+		x.mu.Lock()
+		current, fault, failures, changed := x.current, x.fault, x.failures, x.changed
+		x.mu.Unlock()
+		switch {
+		case current.DB != nil && current.head.page >= page:
+			return current, nil
+		case errors.Is(fault, database.ErrClosed), fault != nil && before >= 0 && failures > before:
+			return current, fmt.Errorf("the audit index cannot be brought up to date: %w", fault)
+		}
+		before = failures
+		nudge(x.hurry)
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return view{}, fmt.Errorf("waiting for the audit index: %w", ctx.Err())
 		}
 	}
-	switch {
-	case record.Kind == KindAccepted:
-		run.Journal, run.Accepted = record.Journal, record.Time
-		x.runs, x.open[key], x.newest[key] = append(x.runs, run), run, run
-		x.backlog[run.Tenant]++
-	case record.Kind == KindForget:
-		x.dropName(record.Tenant, record.Details["pseudonyms"])
-		return run
-	case record.Kind == KindPurge:
-		run.Purged = true
-		return run
-	case record.Next == "":
-		if record.Used != nil {
-			run.Used.add(*record.Used)
-			x.charge(run, record.Time, 0, *record.Used)
+}
+
+// query calls ask once the index has all that the live state has.
+func (l *Ledger) query(ctx context.Context, ask func(view) error) error {
+	head, _ := l.position()
+	return l.index.ask(ctx, head.page, ask)
+}
+
+// ask calls ask once the index has a page. If that finds the file damaged, it is called again on the rebuilt one.
+func (x *index) ask(ctx context.Context, page uint64, ask func(view) error) (err error) {
+	for range 3 {
+		var current view
+		if current, err = x.await(ctx, page); err != nil {
+			return err
 		}
-		return run
+		if err = ask(current); !errors.Is(err, database.ErrDamaged) && !errors.Is(err, database.ErrClosed) {
+			return err
+		}
+		x.replace(ctx, damage{current.DB, err})
 	}
-	run.Status = intern(record.Outcome)
-	run.Step = intern(record.Next)
-	run.Backend = intern(record.Backend)
-	run.Since, run.Expires, run.Holder = record.Time, record.Expires, intern(record.Holder)
-	if run.Step != pipeline.StepDone {
-		run.Reached = run.Step
+	return fmt.Errorf("reading the audit index: %w", err)
+}
+
+// replace returns once a database is no longer in use.
+func (x *index) replace(ctx context.Context, found damage) {
+	for ctx.Err() == nil {
+		x.mu.Lock()
+		current, changed := x.current, x.changed
+		x.mu.Unlock()
+		if current.DB != found.db {
+			return
+		}
+		select {
+		case x.damaged <- found:
+		case <-changed:
+		case <-ctx.Done():
+		}
 	}
-	if record.Next == pipeline.StepDone && x.open[key] != nil {
-		delete(x.open, key)
-		x.backlog[run.Tenant]--
+}
+
+// savedState returns the live state as of a page or later. If the index cannot get that far it returns an earlier
+// state, or an empty one.
+func (x *index) savedState(ctx context.Context, page uint64) state {
+	saved := newState()
+	if x.dir == "" {
+		return saved
 	}
-	if record.Used != nil {
-		run.Used = *record.Used
-		x.charge(run, run.Since, 1, run.Used)
+	read := func(v view) error { return v.Read(ctx, func(c *database.Conn) { saved = readState(c) }) }
+	if x.ask(ctx, page, read) == nil {
+		return saved
+	}
+	if current := x.view(); current.DB != nil && read(current) == nil {
+		return saved
+	}
+	return newState()
+}
+
+// newestRun returns an execution if the index has it, and waits for nothing.
+func (x *index) newestRun(ctx context.Context, key runKey) (run *Run) {
+	current := x.view()
+	if current.DB == nil || current.Peek(ctx, func(c *database.Conn) { run = readNewestRun(c, x.ledger.hashKey, key) }) != nil {
+		return nil
 	}
 	return run
 }
 
-func (x *Index) charge(run *Run, at time.Time, executions int, used Used) {
-	for _, owner := range []account{{run.Tenant, "tenant", ""}, {run.Tenant, "caller", run.Caller}, {run.Tenant, "user", run.User}} {
-		periods := x.spent[owner].at(at)
-		for _, spent := range []*policy.Spent{&periods.Day, &periods.Month} {
-			spent.Executions += executions
-			spent.CPUSeconds += used.CPUSeconds
-			spent.USD += used.USD
+// run keeps the index up to date until ctx ends.
+func (x *index) run(ctx context.Context) {
+	const shortest, longest = 200 * time.Millisecond, 30 * time.Second
+	defer x.close()
+	if x.dir != "" {
+		x.claim()
+	} else {
+		select {
+		case <-x.hurry:
+		case <-ctx.Done():
+			return
 		}
-		x.spent[owner] = &tally{at.UTC(), periods}
+	}
+	var complained time.Time
+	for pause, rebuilt := shortest, false; ; {
+		before := x.view().head.page
+		err := x.follow(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		if x.view().head.page > before {
+			pause, rebuilt = shortest, false
+		}
+		if errors.Is(err, database.ErrDamaged) {
+			x.ledger.log.Warn("rebuilding the audit index from the log", "file", x.path(), "cause", err)
+			err = errors.Join(err, x.discard())
+			if !rebuilt {
+				rebuilt = true
+				continue
+			}
+		}
+		if time.Since(complained) > time.Minute {
+			complained = time.Now()
+			x.ledger.log.Error("cannot write the audit index, so lists, searches and usage fail", "file", x.path(), "error", err)
+		}
+		x.publish(x.view(), err)
+		sleep(ctx, shortest)
+		select {
+		case <-time.After(pause):
+			pause = min(2*pause, longest)
+		case <-x.hurry:
+			nudge(x.hurry)
+		case <-ctx.Done():
+		}
 	}
 }
 
-// Spent returns what the finished executions of a tenant, caller and user have used.
-func (x *Index) Spent(tenant, caller, user string, now time.Time) policy.Usage {
-	x.mu.RLock()
-	defer x.mu.RUnlock()
-	if alias := x.aliases.of(user); x.spent[account{tenant, "user", alias}] != nil {
-		user = alias
+func (x *index) path() string {
+	if x.slot == nil {
+		return ""
 	}
-	return policy.Usage{
-		Tenant: x.spent[account{tenant, "tenant", ""}].at(now),
-		Caller: x.spent[account{tenant, "caller", caller}].at(now),
-		User:   x.spent[account{tenant, "user", user}].at(now),
-	}
+	return x.slot.Path
 }
 
-// Backlog counts a tenant's executions that have no final result.
-func (x *Index) Backlog(tenant string) int {
-	x.mu.RLock()
-	defer x.mu.RUnlock()
-	return x.backlog[tenant]
-}
-
-// Tenants lists those that have had an execution.
-func (x *Index) Tenants() []string {
-	x.mu.RLock()
-	defer x.mu.RUnlock()
-	return slices.Collect(maps.Keys(x.backlog))
-}
-
-// IsOpen reports whether an execution is accepted and has no final result.
-func (x *Index) IsOpen(tenant, id string) bool {
-	x.mu.RLock()
-	defer x.mu.RUnlock()
-	return x.open[runKey{tenant, id}] != nil
-}
-
-// Unfinished returns the executions that have no final result, oldest first.
-func (x *Index) Unfinished() []Run {
-	x.mu.RLock()
-	defer x.mu.RUnlock()
-	runs := make([]Run, 0, len(x.open))
-	for _, run := range x.open {
-		runs = append(runs, *run)
-	}
-	slices.SortFunc(runs, func(a, b Run) int { return a.Accepted.Compare(b.Accepted) })
-	return runs
-}
-
-// forget drops the records, and the runs, that come before a page.
-func (x *Index) forget(page uint64) {
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	kept := slices.IndexFunc(x.rows, func(r row) bool { return r.page >= page })
-	if kept <= 0 {
+// claim finds a place for the file: in the index's folder, or else in a temporary one. With neither there is no
+// file, and the index is in memory.
+func (x *index) claim() {
+	var err, temporaryErr error
+	if x.slot, err = database.Claim(x.dir); err == nil {
 		return
 	}
-	oldest := time.Unix(0, x.rows[kept].time)
-	x.rows = slices.Delete(x.rows, 0, kept)
-	expired := func(run *Run) bool { return run.Step == pipeline.StepDone && run.Since.Before(oldest) }
-	x.runs = slices.DeleteFunc(x.runs, expired)
-	maps.DeleteFunc(x.newest, func(_ runKey, run *Run) bool { return expired(run) })
-	for owner, spent := range x.spent {
-		if spent.at(time.Now()) == (policy.Periods{}) {
-			delete(x.spent, owner)
-		}
+	place := "a temporary folder"
+	if x.slot, temporaryErr = database.ClaimTemporary(); temporaryErr != nil {
+		place = "memory, where it has room for about 200,000 executions"
+	}
+	x.ledger.log.Warn("the audit index is rebuilt at each start, in "+place+": give --data a folder that can be written",
+		"folder", x.dir, "error", errors.Join(err, temporaryErr))
+}
+
+func (x *index) discard() error {
+	current := x.view()
+	x.publish(view{}, nil)
+	if current.DB != nil {
+		current.Close()
+	}
+	if x.slot == nil {
+		return nil
+	}
+	return database.Remove(x.slot.Path)
+}
+
+func (x *index) close() {
+	current := x.view()
+	x.publish(view{}, database.ErrClosed)
+	if current.DB != nil {
+		current.Close()
+	}
+	if x.slot != nil {
+		x.slot.Release()
 	}
 }
 
-func intern(text string) string { return unique.Make(text).Value() }
+// open opens the file, and checks that it was made from the log that is there now.
+func (x *index) open(ctx context.Context) (view, error) {
+	db, err := database.Open(x.path(), schema)
+	if err != nil {
+		return view{}, err
+	}
+	opened := view{DB: db}
+	var key int64
+	err = db.Read(ctx, func(c *database.Conn) { opened.head, key = readPosition(c), c.Int(`SELECT key FROM progress`) })
+	if err == nil && opened.head.page > 0 {
+		err = x.check(ctx, opened.head, key)
+	}
+	if err != nil {
+		db.Close()
+		return view{}, err
+	}
+	return opened, nil
+}
 
-// internLabels lets runs with the same labels share one map.
-func (x *Index) internLabels(labels map[string]string) map[string]string {
-	const remembered = 10_000
-	if len(labels) == 0 {
-		return nil
+// check compares the last record that the index has with the log's. Its hash covers every record before it.
+func (x *index) check(ctx context.Context, head position, key int64) error {
+	msg, err := x.ledger.pages.Next(ctx, store.AuditSubject, head.page)
+	if err != nil && !errors.Is(err, store.ErrNotFound) {
+		return err
 	}
-	key := fmt.Sprintf("%q", labels)
-	if x.labels[key] == nil {
-		if len(x.labels) == remembered {
-			clear(x.labels)
+	if err == nil && msg.Sequence == head.page && key == x.ledger.hashKey.number() {
+		if page, err := parsePage(msg); err == nil && page.hash == head.hash {
+			return nil
 		}
-		x.labels[key] = labels
 	}
-	return x.labels[key]
+	return fmt.Errorf("%w: the audit log does not have its last record, %d", database.ErrDamaged, head.seq)
+}
+
+// follow adds pages to the index until something fails.
+func (x *index) follow(ctx context.Context) (err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	current := x.view()
+	if current.DB == nil {
+		if current, err = x.open(ctx); err != nil {
+			return err
+		}
+		x.publish(current, nil)
+	}
+	stored, err := x.ledger.pages.State(ctx)
+	if err != nil {
+		return err
+	}
+	b, err := x.newBuilder(ctx, current.DB)
+	if err != nil {
+		return err
+	}
+	if stored.Msgs == 0 {
+		b.head.page = max(b.head.page, stored.LastSeq)
+	}
+	x.publish(view{current.DB, b.head}, nil)
+	if behind := stored.LastSeq - min(max(b.head.page+1, stored.FirstSeq), stored.LastSeq); behind > 1000 {
+		x.ledger.log.Info("indexing the audit log", "pages", behind)
+	}
+	pages := make(chan *page, 8)
+	err = x.ledger.follow(ctx, x.ledger.pages, b.head.page+1, pageBuffer, func(msg *jetstream.RawStreamMsg) {
+		page, _ := parsePage(msg) // The live state reports a damaged page.
+		select {
+		case pages <- page:
+		case <-ctx.Done():
+		}
+	})
+	for err == nil {
+		var batch []*page
+		if batch, err = x.gather(ctx, pages, b, stored.LastSeq); err == nil {
+			err = b.commit(ctx, batch)
+		}
+		if err == nil {
+			x.publish(view{current.DB, b.head}, nil)
+		}
+	}
+	return err
+}
+
+// gather returns the next pages to commit. A waiting query ends the batch as soon as it has the page that the live
+// state is at.
+func (x *index) gather(ctx context.Context, pages <-chan *page, b *builder, found uint64) (batch []*page, err error) {
+	var due <-chan time.Time
+	if b.expiring() {
+		due = time.After(commitEvery / 10)
+	}
+	for size, wanted := 0, uint64(0); size < fullBatch; {
+		select {
+		case page := <-pages:
+			batch, size = append(batch, page), size+page.size
+			if due == nil {
+				due = time.After(commitEvery)
+			}
+		case <-x.hurry:
+			head, _ := x.ledger.position()
+			wanted = max(head.page, found)
+		case found := <-x.damaged:
+			if found.db == b.db {
+				return nil, fmt.Errorf("%w: %w", database.ErrDamaged, found.err)
+			}
+		case <-due:
+			return batch, nil
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+		if wanted > b.head.page && len(batch) > 0 && batch[len(batch)-1].number >= wanted {
+			break
+		}
+	}
+	return batch, nil
 }

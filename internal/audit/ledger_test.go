@@ -2,6 +2,7 @@ package audit
 
 import (
 	"bytes"
+	"context"
 	"crypto/ed25519"
 	"encoding/json"
 	"fmt"
@@ -30,12 +31,21 @@ func must[T any](value T, err error) T {
 
 // newStore returns the streams of a NATS server that listens nowhere.
 func newStore(tb testing.TB) *store.Store {
-	broker := must(server.NewServer(&server.Options{DontListen: true, NoSigs: true, JetStream: true, StoreDir: tb.TempDir()}))
+	return openStore(tb, startBroker(tb, &server.Options{DontListen: true, StoreDir: tb.TempDir()}))
+}
+
+func startBroker(tb testing.TB, options *server.Options) *server.Server {
+	options.NoSigs, options.JetStream = true, true
+	broker := must(server.NewServer(options))
 	broker.Start()
 	tb.Cleanup(func() { broker.Shutdown(); broker.WaitForShutdown() })
 	if !broker.ReadyForConnections(time.Minute) {
 		tb.Fatal("NATS did not start")
 	}
+	return broker
+}
+
+func openStore(tb testing.TB, broker *server.Server) *store.Store {
 	conn := must(nats.Connect("", nats.InProcessServer(broker), nats.Timeout(time.Minute)))
 	tb.Cleanup(conn.Close)
 	if err := store.Create(tb.Context(), conn, store.Layout{}); err != nil {
@@ -53,14 +63,23 @@ func newKey() ed25519.PrivateKey {
 
 func mask(text string) string { return strings.ReplaceAll(text, "s3cret", "[masked]") }
 
-func open(tb testing.TB, s *store.Store) *Ledger {
-	ledger := must(Open(tb.Context(), s, newKey(), mask, slog.New(slog.NewTextHandler(tb.Output(), nil))))
+func masks(context.Context, string) (Mask, error) { return mask, nil }
+
+// open starts a ledger whose index is in a folder, or in memory.
+func open(tb testing.TB, s *store.Store, dir string) *Ledger {
+	return openWith(tb, s, dir, testKey)
+}
+
+func openWith(tb testing.TB, s *store.Store, dir string, key ed25519.PrivateKey) *Ledger {
+	ledger := must(Open(tb.Context(), s, Options{Key: key, Masks: masks, Dir: dir, Log: slog.New(slog.NewTextHandler(tb.Output(), nil))}))
 	tb.Cleanup(ledger.Close)
 	return ledger
 }
 
-func export(tb testing.TB, ledger *Ledger) (lines []string) {
-	for next := new(Export); next != nil; {
+func export(tb testing.TB, ledger *Ledger) []string { return exportOf(tb, ledger, Export{}) }
+
+func exportOf(tb testing.TB, ledger *Ledger, period Export) (lines []string) {
+	for next := &period; next != nil; {
 		part := must(ledger.Export(tb.Context(), *next))
 		lines, next = slices.AppendSeq(lines, strings.Lines(string(part.Lines))), part.Next
 	}
@@ -73,7 +92,7 @@ func TestRacingLedgersWriteOneChainInWhichEveryChangeShows(t *testing.T) {
 	var racing sync.WaitGroup
 	var keys []string
 	for i := range 3 {
-		ledger := open(t, s)
+		ledger := openWith(t, s, "", newKey())
 		keys = append(keys, ledger.Key())
 		racing.Go(func() {
 			for n := range each {
@@ -87,7 +106,7 @@ func TestRacingLedgersWriteOneChainInWhichEveryChangeShows(t *testing.T) {
 		})
 	}
 	racing.Wait()
-	late := open(t, s)
+	late := open(t, s, "")
 	lines, keys := export(t, late), append(keys, late.Key())
 	verify := func(lines []string) (Verified, error) {
 		return Verify(strings.NewReader(strings.Join(lines, "")), keys)
@@ -123,7 +142,7 @@ func TestRacingLedgersWriteOneChainInWhichEveryChangeShows(t *testing.T) {
 }
 
 func TestARechainedLogNeedsTheKey(t *testing.T) {
-	key, records := newKey(), []Record{{Kind: "approval", Actor: "reviewer"}}
+	key, records := newKey(), []*Record{{Kind: "approval", Actor: "reviewer"}}
 	page := must(makePage(records, 0, "", key))
 	records[0].Actor = "caller"
 	forged := recordLines(must(makePage(records, 0, "", newKey())))[0]

@@ -2,22 +2,23 @@ package audit
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
-	"fmt"
+	"math"
 	"slices"
 	"time"
 
-	"github.com/sluice-run/sluice/internal/store"
+	"github.com/sluice-run/sluice/internal/audit/internal/database"
 	"github.com/sluice-run/sluice/pipeline"
+	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
 // A Filter selects what matches every field that is set.
 type Filter struct {
-	Tenant  string
-	ID      string
-	Caller  string
+	Tenant string
+	ID     string
+	Caller string
+	// User is a name or a pseudonym.
 	User    string
+	Session string
 	Labels  map[string]string
 	Backend string
 	// Outcome is a run's status, or a record's outcome.
@@ -29,210 +30,191 @@ type Filter struct {
 	Actor string
 	// EndedSince leaves out the runs that ended before it.
 	EndedSince time.Time
-
-	// alias is the other name under which User can be recorded.
-	alias string
+	// WithOutput leaves out the runs that were purged, or never had a back end.
+	WithOutput bool
 }
 
 func is(want, got string) bool { return want == "" || want == got }
 
-func (f *Filter) matches(run *Run, outcome string, at time.Time) bool {
-	if !is(f.Tenant, run.Tenant) || !is(f.ID, run.ID) || !is(f.Caller, run.Caller) || (!is(f.User, run.User) && f.alias != run.User) ||
-		!is(f.Backend, run.Backend) || !is(f.Outcome, outcome) || at.Before(f.Since) || (!f.Until.IsZero() && !at.Before(f.Until)) {
-		return false
-	}
-	if run.Step == pipeline.StepDone && run.Since.Before(f.EndedSince) {
-		return false
-	}
-	for key, want := range f.Labels {
-		if got, ok := run.Labels[key]; !ok || got != want {
-			return false
+func (f *Filter) covers(at time.Time) bool {
+	return !at.Before(f.Since) && (f.Until.IsZero() || at.Before(f.Until))
+}
+
+// A plan is the terms that a record must have: one from each list. The lists that are likely to be rarest come
+// first.
+type plan [][]int64
+
+// planOf returns the terms of a filter, with more that apply only to records or only to runs.
+func (l *Ledger) planOf(c *database.Conn, f Filter, more ...term) (p plan) {
+	need := func(terms ...term) {
+		for _, t := range terms {
+			if t.value != "" {
+				p = append(p, []int64{l.hashKey.term(t)})
+			}
 		}
 	}
-	return true
+	need(term{field: fieldID, value: f.ID}, term{field: fieldSession, value: f.Session})
+	if f.User != "" {
+		var either []int64
+		for tenant, people := range l.peopleNamed(c, f.Tenant, f.User) {
+			for _, who := range people {
+				either = append(either, l.hashKey.term(term{fieldPerson, tenant, who.pseudonym}))
+			}
+		}
+		p = append(p, either)
+	}
+	for name, value := range f.Labels {
+		either := []int64{l.hashKey.term(term{fieldLabel, name, value})}
+		for _, people := range l.peopleNamed(c, f.Tenant, value) { // A label that is its user's name holds the pseudonym.
+			for _, who := range people {
+				either = append(either, l.hashKey.term(term{fieldLabel, name, who.pseudonym}))
+			}
+		}
+		p = append(p, either)
+	}
+	need(term{field: fieldTenant, value: f.Tenant})
+	need(more...)
+	need(term{field: fieldCaller, value: f.Caller}, term{field: fieldBackend, value: f.Backend})
+	return p
+}
+
+// narrow keeps the records that have the plan's terms.
+func (p plan) narrow(c *database.Conn, found marks) marks {
+	for _, terms := range p {
+		found.narrow(c, terms)
+	}
+	return found
+}
+
+// find returns the records of a stretch that have the plan's terms.
+func (p plan) find(c *database.Conn, s stretch) marks {
+	if len(p) == 0 {
+		return s.all()
+	}
+	return p[1:].narrow(c, readMarks(c, s, p[0]))
+}
+
+// bounds limits a walk of the index. A field that is zero sets no limit.
+type bounds struct {
+	since, until time.Time
+	// after is a seq, and before a sequence number of the journal.
+	after, before uint64
+	// These let a walk pass over the runs that ended outside them.
+	endedSince, endedUntil time.Time
+}
+
+// walk calls visit with each stretch that may hold something within the bounds, until it returns false. Each call
+// has a transaction of its own, so a long query takes turns with others.
+func (v view) walk(ctx context.Context, b bounds, order order, visit func(*database.Conn, stretch) bool) error {
+	since, until, before := nanos(b.since), nanos(b.until), min(b.before, math.MaxInt64)
+	if until == 0 {
+		until = math.MaxInt64
+	}
+	if before == 0 {
+		before = math.MaxInt64
+	}
+	type epoch struct {
+		stretch
+		whole bool
+	}
+	var epochs []epoch
+	err := v.Read(ctx, func(c *database.Conn) {
+		const query = `SELECT epoch, earliest >= ?1 AND latest < ?2 AND last_journal < ?3 FROM epochs
+			WHERE latest >= ?1 AND earliest < ?2 AND first_journal < ?3
+			AND (touched >= ?4 OR epoch >= (SELECT min(seq) >> ?5 FROM runs WHERE step != 'done')) ORDER BY epoch`
+		for row := range c.Rows(query, since, until, before, nanos(b.endedSince), epochBits) {
+			epochs = append(epochs, epoch{wholeEpoch(number(row, 0)), row.ColumnBool(1)})
+		}
+	})
+	if order == newestFirst {
+		slices.Reverse(epochs)
+	}
+	for more := b.after < v.head.seq; more && err == nil && len(epochs) > 0; epochs = epochs[1:] {
+		s := epochs[0].stretch
+		if s.last <= b.after {
+			continue
+		}
+		err = v.Read(ctx, func(c *database.Conn) {
+			const query = `SELECT min(first), max(last) FROM blocks
+				WHERE first BETWEEN ? AND ? AND latest >= ? AND earliest < ? AND journal < ?`
+			if !epochs[0].whole {
+				for row := range c.Rows(query, s.first, s.last, since, until, before) {
+					s = stretch{number(row, 0), number(row, 1)}
+				}
+			}
+			s = stretch{max(s.first, b.after+1, v.head.expired+1), min(s.last, v.head.seq)}
+			more = s.first > s.last || visit(c, s)
+		})
+	}
+	return err
+}
+
+// unfinishedStatuses are those of an execution that has no final result.
+var unfinishedStatuses = []string{
+	sluicev1.Status_STATUS_ACCEPTED.Name(), sluicev1.Status_STATUS_HELD.Name(), sluicev1.Status_STATUS_RUNNING.Name(),
+}
+
+// eachRun calls visit with the runs within some bounds that match a filter but for its period, newest first, until
+// it returns false.
+func (l *Ledger) eachRun(ctx context.Context, v view, f Filter, b bounds, visit func(*Run) bool) error {
+	unfinished := slices.Contains(unfinishedStatuses, f.Outcome)
+	status := term{field: fieldEnded, value: f.Outcome}
+	if unfinished {
+		status = term{}
+	}
+	var p plan
+	if err := v.Read(ctx, func(c *database.Conn) { p = l.planOf(c, f, status) }); err != nil {
+		return err
+	}
+	if len(p) > 0 {
+		p = append(p, []int64{l.hashKey.term(term{field: fieldKind, value: KindAccepted})})
+	}
+	offer := func(run *Run) bool {
+		// A run has the terms of every back end that it was tried on.
+		matches := run != nil && is(f.Tenant, run.Tenant) && is(f.Backend, run.Backend) && is(f.Outcome, run.Status) &&
+			(run.Step != pipeline.StepDone || !run.Since.Before(f.EndedSince)) && (!f.WithOutput || (!run.Purged && run.Backend != ""))
+		return !matches || visit(run)
+	}
+	return v.walk(ctx, b, newestFirst, func(c *database.Conn, s stretch) bool {
+		found := marks{}
+		switch {
+		case unfinished:
+			for row := range c.Rows(`SELECT seq FROM runs INDEXED BY open_runs WHERE step != 'done' AND seq BETWEEN ? AND ?`, s.first, s.last) {
+				found.add(number(row, 0))
+			}
+			p.narrow(c, found)
+		case len(p) > 0:
+			found = p.find(c, s)
+		default:
+			const query = selectRuns + ` WHERE seq BETWEEN ?1 AND ?2
+				AND (since >= ?3 OR step != 'done') AND (since < ?4 OR ?4 = 0) AND NOT (?5 AND (purged OR backend = '')) ORDER BY seq DESC`
+			for row := range c.Rows(query, s.first, s.last, nanos(b.endedSince), nanos(b.endedUntil), f.WithOutput) {
+				if !offer(scanRun(c, row)) {
+					return false
+				}
+			}
+		}
+		for seq := range found.each(newestFirst) {
+			if !offer(readRun(c, seq)) {
+				return false
+			}
+		}
+		return true
+	})
 }
 
 // Runs returns up to limit executions, newest first, that come before a sequence number of the journal. With zero
-// it starts from the newest.
-func (x *Index) Runs(filter Filter, before uint64, limit int) (runs []Run) {
-	filter.alias = x.aliases.of(filter.User)
-	x.mu.RLock()
-	defer x.mu.RUnlock()
-	for _, run := range slices.Backward(x.runs) {
-		if len(runs) == limit {
-			break
-		}
-		if (before == 0 || run.Journal < before) && filter.matches(run, run.Status, run.Accepted) {
-			runs = append(runs, *run)
-		}
-	}
-	return runs
-}
-
-// A Search asks for records.
-type Search struct {
-	Filter
-	// Forward asks for the first matches after record After. Otherwise the newest are given.
-	Forward bool
-	After   uint64
-	Limit   int
-}
-
-// Found holds records as their exact lines, oldest first.
-type Found struct {
-	Records []json.RawMessage
-	// After is where a forward search goes on from.
-	After uint64
-	// More reports that the limit, or the size of one reply, left matches out.
-	More bool
-}
-
-// Search finds records.
-func (l *Ledger) Search(ctx context.Context, search Search) (Found, error) {
-	if err := l.Sync(ctx); err != nil {
-		return Found{}, err
-	}
-	rows, found := l.match(search)
-	var lines [][]byte
-	var page, first uint64
-	size := 0
-	for _, r := range rows {
-		if r.page != page {
-			msg, err := l.pages.Next(ctx, store.AuditSubject, r.page)
-			if err != nil {
-				return Found{}, err
+// it starts from the newest. The filter's period applies to when they were accepted.
+func (l *Ledger) Runs(ctx context.Context, filter Filter, before uint64, limit int) (runs []Run, err error) {
+	within := bounds{since: filter.Since, until: filter.Until, before: before, endedSince: filter.EndedSince}
+	err = l.query(ctx, func(v view) error {
+		runs = nil
+		return l.eachRun(ctx, v, filter, within, func(run *Run) bool {
+			if len(runs) < limit && (before == 0 || run.Journal < before) && filter.covers(run.Accepted) {
+				runs = append(runs, run.revealed())
 			}
-			lines, page = recordLines(msg.Data), r.page
-			first = seqOf(lines[0])
-		}
-		if r.seq < first { // The page has just expired.
-			continue
-		}
-		line := lines[r.seq-first]
-		size += len(line)
-		if size > 2*maxPage && len(found.Records) > 0 {
-			found.More = true
-			if search.Forward {
-				found.After = r.seq - 1
-			}
-			break
-		}
-		found.Records = append(found.Records, line)
-	}
-	if !search.Forward {
-		slices.Reverse(found.Records)
-	}
-	return found, nil
-}
-
-func seqOf(line []byte) uint64 {
-	var record struct{ Seq uint64 }
-	_ = json.Unmarshal(line, &record) // An indexed page has been parsed before.
-	return record.Seq
-}
-
-func (x *Index) match(search Search) (matches []row, found Found) {
-	search.alias = x.aliases.of(search.User)
-	x.mu.RLock()
-	defer x.mu.RUnlock()
-	found = Found{Records: []json.RawMessage{}, After: x.head.seq}
-	rows := slices.Backward(x.rows)
-	if search.Forward {
-		start, _ := slices.BinarySearchFunc(x.rows, search.After+1, func(r row, seq uint64) int { return int(int64(r.seq - seq)) })
-		rows = slices.All(x.rows[start:])
-	}
-	for _, r := range rows {
-		if !is(search.Kind, r.kind.Value()) || !is(search.Actor, r.actor.Value()) ||
-			!search.matches(r.run, r.outcome.Value(), time.Unix(0, r.time)) {
-			continue
-		}
-		if len(matches) >= max(search.Limit, 1) {
-			found.More = true
-			if search.Forward {
-				found.After = r.seq - 1
-			}
-			break
-		}
-		matches = append(matches, r)
-	}
-	return matches, found
-}
-
-// An Export asks for the next part of the log as JSON Lines. The first call sets
-// only Since and Until; each reply holds the call that follows it.
-type Export struct {
-	Since time.Time
-	Until time.Time
-	// First, Page and End are the pages that begin the export, come next, and follow it.
-	First uint64
-	Page  uint64
-	End   uint64
-}
-
-// Exported is one part of an export. Next is nil after the closing checkpoint.
-type Exported struct {
-	Lines []byte
-	Next  *Export
-}
-
-// ErrNothingToExport means that no page falls within the period.
-var ErrNothingToExport = errors.New("the audit log has no records in that period")
-
-// Export returns whole pages, so the period is widened to their bounds.
-func (l *Ledger) Export(ctx context.Context, export Export) (Exported, error) {
-	if export.End == 0 {
-		if err := l.Sync(ctx); err != nil {
-			return Exported{}, err
-		}
-		export.First, export.End = l.pagesOf(Filter{Since: export.Since, Until: export.Until})
-		export.Page = export.First
-	}
-	if export.Page >= export.End {
-		return Exported{}, ErrNothingToExport
-	}
-	var part Exported
-	for ; export.Page < export.End; export.Page++ {
-		if len(part.Lines) > maxPage/2 {
-			part.Next = &export
-			return part, nil
-		}
-		page, err := l.page(ctx, export.Page)
-		if err != nil {
-			return Exported{}, err
-		}
-		part.Lines = append(part.Lines, page...)
-	}
-	first, err := l.page(ctx, export.First)
-	if err != nil {
-		return Exported{}, err
-	}
-	lines := recordLines(part.Lines)
-	last := lines[len(lines)-1]
-	part.Lines = append(part.Lines, Checkpoint{Seq: seqOf(last), Hash: hashOf(last), From: seqOf(recordLines(first)[0])}.line(l.key)...)
-	return part, nil
-}
-
-func (l *Ledger) page(ctx context.Context, page uint64) ([]byte, error) {
-	msg, err := l.pages.Next(ctx, store.AuditSubject, page)
-	if err != nil {
-		return nil, err
-	}
-	if msg.Sequence != page || len(recordLines(msg.Data)) == 0 {
-		return nil, fmt.Errorf("page %d of the audit log is gone or damaged", page)
-	}
-	return msg.Data, nil
-}
-
-func (x *Index) pagesOf(period Filter) (first, end uint64) {
-	x.mu.RLock()
-	defer x.mu.RUnlock()
-	for _, r := range x.rows {
-		if period.matches(r.run, "", time.Unix(0, r.time)) {
-			end = r.page + 1
-			if first == 0 {
-				first = r.page
-			}
-		}
-	}
-	return first, end
+			return len(runs) < limit
+		})
+	})
+	return runs, err
 }

@@ -1,8 +1,8 @@
 // Package audit keeps the audit log, and answers questions from it.
 //
 // Every journal entry and note is already on disk before the step after it can happen. Off the request path a
-// [Ledger] turns them into records, chains these by hash, signs them a page at a time, and indexes the pages in
-// memory.
+// [Ledger] turns them into records, chains these by hash, signs them a page at a time, and indexes the pages.
+// What admission needs is in memory (live.go), and the history in a database that can be rebuilt (index.go).
 package audit
 
 import (
@@ -35,13 +35,15 @@ type Record struct {
 	Outcome string `json:"outcome,omitempty"`
 	Actor   string `json:"actor,omitempty"`
 
-	Tenant  string            `json:"tenant,omitempty"`
-	ID      string            `json:"id,omitempty"`
-	Caller  string            `json:"caller,omitempty"`
-	User    string            `json:"user,omitempty"`
-	Labels  map[string]string `json:"labels,omitempty"`
-	Session string            `json:"session,omitempty"`
-	Turn    uint64            `json:"turn,omitempty"`
+	Tenant string `json:"tenant,omitempty"`
+	ID     string `json:"id,omitempty"`
+	Caller string `json:"caller,omitempty"`
+	// The log holds a user's Pseudonym, and a search gives User in its place. Pages of format 1 hold User.
+	User      string            `json:"user,omitempty"`
+	Pseudonym string            `json:"pseudonym,omitempty"`
+	Labels    map[string]string `json:"labels,omitempty"`
+	Session   string            `json:"session,omitempty"`
+	Turn      uint64            `json:"turn,omitempty"`
 	// Holder is the process that has the turn's session.
 	Holder string `json:"holder,omitempty"`
 	// Next is the step that follows, and empty for a note.
@@ -54,6 +56,10 @@ type Record struct {
 	Details        map[string]string `json:"details,omitempty"`
 	// Result holds what this step added to the result, in the contract's JSON.
 	Result json.RawMessage `json:"result,omitempty"`
+	// Format is set in the first record of a page, from format 2 on.
+	Format int `json:"format,omitempty"`
+
+	person person
 }
 
 // Used is what an execution consumed.

@@ -36,7 +36,7 @@ func (s *Server) startAdmission(ctx context.Context, st *store.Store, loadPolicy
 	if err != nil {
 		return err
 	}
-	ledger, err := audit.Open(ctx, st, key, maskWith(first.policy.Scanner), s.Log)
+	ledger, err := audit.Open(ctx, st, audit.Options{Key: key, Masks: s.auditMasks(first.policy), Dir: s.auditIndexDir(), Log: s.Log})
 	if err != nil {
 		return err
 	}
@@ -98,7 +98,7 @@ func (s *Server) startAdmission(ctx context.Context, st *store.Store, loadPolicy
 }
 
 func (s *Server) startAdminAPI(ctx context.Context, operators *admin.Server) error {
-	// Budgets and backlogs come from the index, so it is rebuilt before the first request.
+	// Budgets and backlogs come from the index, so it is brought up to date before the first request.
 	if err := operators.Ledger.Sync(ctx); err != nil {
 		return err
 	}
@@ -206,6 +206,28 @@ func (s *Server) auditKey(clustered bool) (key ed25519.PrivateKey, err error) {
 		return signing.ReadKey(path)
 	}
 	return key, err
+}
+
+// auditIndexDir returns the folder of the audit index, or "" in a process that stores nothing.
+func (s *Server) auditIndexDir() string {
+	if s.Only != nil || s.DataDir == "" {
+		return ""
+	}
+	return filepath.Join(s.DataDir, "audit-index")
+}
+
+// auditMasks masks with any revision of the policy. Until one is live, that which the process starts with stands in.
+func (s *Server) auditMasks(first *policy.Policy) audit.Masks {
+	return func(ctx context.Context, revision string) (audit.Mask, error) {
+		if revision == "" || revision == first.Revision {
+			return maskWith(first.Scanner), nil
+		}
+		governing, err := s.policies.Get(ctx, revision)
+		if err != nil {
+			return nil, err
+		}
+		return maskWith(governing.Scanner), nil
+	}
 }
 
 // maskWith keeps secrets and account numbers out of the audit log. Addresses stay,

@@ -15,7 +15,7 @@ func (s *Server) usage(ctx context.Context, _ string, query *adminv1.UsageQuery)
 	if err := s.Ledger.Sync(ctx); err != nil {
 		return nil, err
 	}
-	totals, err := s.Ledger.Usage(filterOf(query.Filter), query.By)
+	totals, err := s.Ledger.Usage(ctx, filterOf(query.Filter), query.By)
 	reply := new(adminv1.Totals)
 	for _, total := range totals {
 		reply.Totals = append(reply.Totals, &adminv1.Total{
@@ -38,12 +38,14 @@ func (s *Server) search(ctx context.Context, _ string, search *adminv1.Search) (
 
 func (s *Server) export(ctx context.Context, _ string, export *adminv1.Export) (*adminv1.Exported, error) {
 	part, err := s.Ledger.Export(ctx, audit.Export{
-		Since: timeOf(export.Since), Until: timeOf(export.Until), First: export.First, Page: export.Page, End: export.End,
+		Since: timeOf(export.Since), Until: timeOf(export.Until),
+		First: export.First, Page: export.Page, End: export.End, From: export.From,
 	})
 	reply := &adminv1.Exported{Lines: part.Lines}
 	if next := part.Next; next != nil {
 		reply.Next = &adminv1.Export{
-			Since: timestampOf(next.Since), Until: timestampOf(next.Until), First: next.First, Page: next.Page, End: next.End,
+			Since: timestampOf(next.Since), Until: timestampOf(next.Until),
+			First: next.First, Page: next.Page, End: next.End, From: next.From,
 		}
 	}
 	return reply, err
@@ -54,7 +56,7 @@ func filterOf(f *adminv1.Filter) audit.Filter {
 		return audit.Filter{}
 	}
 	return audit.Filter{
-		Tenant: f.Tenant, ID: f.Id, Caller: f.Caller, User: f.User, Labels: f.Labels, Backend: f.Backend,
+		Tenant: f.Tenant, ID: f.Id, Caller: f.Caller, User: f.User, Session: f.Session, Labels: f.Labels, Backend: f.Backend,
 		Outcome: f.Outcome, Since: timeOf(f.Since), Until: timeOf(f.Until), Kind: f.Kind, Actor: f.Actor,
 	}
 }

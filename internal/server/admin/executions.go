@@ -24,8 +24,10 @@ import (
 
 // runs returns the executions that a target selects, newest first.
 func (s *Server) runs(ctx context.Context, target *adminv1.Target, status string) ([]audit.Run, error) {
-	err := s.Ledger.Sync(ctx)
-	return s.Ledger.Runs(audit.Filter{Tenant: target.Tenant, ID: target.Id, User: target.User, Outcome: status}, 0, math.MaxInt), err
+	if err := s.Ledger.Sync(ctx); err != nil {
+		return nil, err
+	}
+	return s.Ledger.Runs(ctx, audit.Filter{Tenant: target.Tenant, ID: target.Id, User: target.User, Outcome: status}, 0, math.MaxInt)
 }
 
 // one returns the execution that a target names by id.

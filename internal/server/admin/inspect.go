@@ -19,8 +19,10 @@ func (s *Server) executions(ctx context.Context, _ string, query *adminv1.Execut
 	if limit < 1 || limit > most {
 		return page, fmt.Errorf("limit is %d, and must be from 1 to %d", limit, most)
 	}
-	err := s.Ledger.Sync(ctx)
-	runs := s.Ledger.Runs(filterOf(query.Filter), query.Before, limit+1)
+	if err := s.Ledger.Sync(ctx); err != nil {
+		return page, err
+	}
+	runs, err := s.Ledger.Runs(ctx, filterOf(query.Filter), query.Before, limit+1)
 	if len(runs) > limit {
 		runs, page.Next = runs[:limit], runs[limit-1].Journal
 	}

@@ -100,7 +100,11 @@ func (s *Server) replay(ctx context.Context, _ string, replay *adminv1.Replay) (
 	}
 	replayed := new(adminv1.Replayed)
 	limit := int(min(cmp.Or(max(replay.Limit, 0), page), page))
-	for _, run := range s.Ledger.Runs(filterOf(replay.Filter), replay.Before, limit) {
+	runs, err := s.Ledger.Runs(ctx, filterOf(replay.Filter), replay.Before, limit)
+	if err != nil {
+		return nil, err
+	}
+	for _, run := range runs {
 		var differences []policy.Difference
 		x, err := s.Store.Journal.Head(ctx, run.Tenant, run.ID)
 		if err == nil {

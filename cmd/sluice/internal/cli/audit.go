@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -30,7 +31,7 @@ func auditCommand() *cobra.Command {
 	return cmd
 }
 
-// search prints the matching records: with --json as the exact lines of the log, and otherwise by calling text.
+// search prints the matching records: with --json as lines of the log, and otherwise by calling text.
 func search(ctx context.Context, conn *nats.Conn, out *printer, query *adminv1.Search, text func([]audit.Record)) error {
 	found, err := adminapi.New(conn).SearchAudit(ctx, query)
 	if err == nil {
@@ -88,12 +89,21 @@ func auditTail() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "tail",
 		Short:   "Print records as they are written",
-		Example: "  sluice audit tail --kind call --json",
+		Example: "  sluice audit tail --kind call --json\n  sluice audit tail --after 1200 --json",
 		Args:    cobra.NoArgs,
 	}
 	filter := recordFilter(cmd)
+	after := cmd.Flags().Uint64("after", 0, "begin with every record after number `SEQ`, and not with the last ten")
 	return forOperator(cmd, func(ctx context.Context, conn *nats.Conn, out *printer, _ []string) error {
-		for query := (&adminv1.Search{Filter: filter, Limit: 10}); ; {
+		const batch = 1000
+		query := &adminv1.Search{Filter: filter, Limit: 10}
+		if cmd.Flags().Changed("after") {
+			if err := checkResumable(ctx, conn, out, *after); err != nil {
+				return err
+			}
+			query.Forward, query.After, query.Limit = true, *after, batch
+		}
+		for {
 			found, err := adminapi.New(conn).SearchAudit(ctx, query)
 			if ctx.Err() != nil {
 				return nil
@@ -105,9 +115,25 @@ func auditTail() *cobra.Command {
 			if !query.Forward || !found.More {
 				time.Sleep(500 * time.Millisecond)
 			}
-			query.Forward, query.After, query.Limit = true, found.After, 1000
+			query.Forward, query.After, query.Limit = true, max(query.After, found.After), batch
 		}
 	})
+}
+
+// checkResumable refuses a record that the log has not reached, and warns if those that follow it have expired.
+func checkResumable(ctx context.Context, conn *nats.Conn, out *printer, after uint64) error {
+	found, err := adminapi.New(conn).SearchAudit(ctx, &adminv1.Search{Forward: true, After: after, Limit: 1})
+	if err != nil {
+		return err
+	}
+	if found.After < after {
+		return fmt.Errorf("--after is %d, but the audit log ends at record %d: it is another log, or was restored", after, found.After)
+	}
+	var next audit.Record
+	if len(found.Records) > 0 && json.Unmarshal(found.Records[0], &next) == nil && next.Seq > after+1 {
+		out.remark("records %d to %d are no longer in the audit log", after+1, next.Seq-1)
+	}
+	return nil
 }
 
 func auditShow() *cobra.Command {
@@ -179,8 +205,9 @@ func auditVerify() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "verify FILE", Short: "Check offline that an export is whole and unchanged", Args: cobra.ExactArgs(1),
 		Long: `Check an export's chain and signatures, with no server. It exits with 1 if a
-record was edited, removed or moved. Keep the key from "sluice audit key" apart
-from the exports: whoever can replace both can forge a log.`,
+record was edited, removed or moved, or if anything but retention took records
+from the log's start. Keep the key from "sluice audit key" apart from the
+exports: whoever can replace both can forge a log.`,
 		Example: "  sluice audit verify audit.jsonl --key audit.pub",
 	}
 	keys := cmd.Flags().StringArray("key", nil, "a trusted public key, or a `FILE` of them")
@@ -206,11 +233,26 @@ from the exports: whoever can replace both can forge a log.`,
 			"last":     verified.Last,
 			"exported": verified.Exported,
 			"keys":     verified.Keys,
+			"start":    cmp.Or(verified.Start, "beginning"),
+			"unnamed":  verified.Unnamed,
 		}, func() {
 			out.line("ok: records %d to %d are whole, as exported at %s", verified.First, verified.Last, when(verified.Exported))
+			if verified.Start != "" {
+				out.line("%s", cmp.Or(exportStarts[verified.Start], string(verified.Start)))
+			}
+			if verified.Unnamed > 0 {
+				out.line("users with a pseudonym and no name, as after a purge: %d", verified.Unnamed)
+			}
 		})
 	}
 	return cmd
+}
+
+var exportStarts = map[audit.Start]string{
+	audit.StartPeriod:    "the log has earlier records, from before the period that was exported",
+	audit.StartRetention: "retention removed the earlier records, and the log records that it did",
+	audit.StartUnrecorded: "the earlier records are not accounted for: this start is from a release " +
+		"that kept no record of what retention removed",
 }
 
 func publicKeys(given []string) (keys []string, err error) {

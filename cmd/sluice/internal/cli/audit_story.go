@@ -75,6 +75,8 @@ func particulars(r audit.Record) (all []string) {
 		say("tenant %s, request %s", r.Tenant, short(r.RequestDigest))
 		if r.User != "" {
 			say("user %q", r.User)
+		} else if r.Pseudonym != "" {
+			say("user %s, whose name has been erased", r.Pseudonym)
 		}
 		for _, name := range sortedKeys(r.Labels) {
 			say("label %s=%q", name, r.Labels[name])

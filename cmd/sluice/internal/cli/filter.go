@@ -17,6 +17,7 @@ func filterFlags(cmd *cobra.Command) *adminv1.Filter {
 	flags.StringVar(&filter.Tenant, "tenant", "", "only this tenant")
 	flags.StringVar(&filter.Caller, "caller", "", "only this caller")
 	flags.StringVar(&filter.User, "user", "", "only this user")
+	flags.StringVar(&filter.Session, "session", "", "only this session")
 	flags.StringVar(&filter.Backend, "backend", "", "only this back end")
 	flags.StringToStringVar(&filter.Labels, "label", nil, "only this label: `NAME=VALUE`")
 	periodFlags(cmd, &filter.Since, &filter.Until)

@@ -30,7 +30,7 @@ func usageCommand() *cobra.Command {
 	}
 	filter := filterFlags(cmd)
 	cmd.Flags().StringSliceVar(&by, "by", []string{"tenant"},
-		"group by any of tenant, caller, user, label:NAME, backend, status, hour, day, month")
+		"group by any of tenant, caller, user, session, label:NAME, backend, status, hour, day, month")
 	cmd.Flags().BoolVar(&asCSV, "csv", false, "print CSV")
 	forOperator(cmd, func(ctx context.Context, conn *nats.Conn, out *printer, _ []string) error {
 		reply, err := adminapi.New(conn).GetUsage(ctx, &adminv1.UsageQuery{Filter: filter, By: by})

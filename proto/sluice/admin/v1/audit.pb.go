@@ -25,20 +25,23 @@ const (
 
 // A Filter selects what matches every field that is set.
 type Filter struct {
-	state   protoimpl.MessageState `protogen:"open.v1"`
-	Tenant  string                 `protobuf:"bytes,1,opt,name=tenant,proto3" json:"tenant,omitempty"`
-	Id      string                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
-	Caller  string                 `protobuf:"bytes,3,opt,name=caller,proto3" json:"caller,omitempty"`
-	User    string                 `protobuf:"bytes,4,opt,name=user,proto3" json:"user,omitempty"`
-	Labels  map[string]string      `protobuf:"bytes,5,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	Backend string                 `protobuf:"bytes,6,opt,name=backend,proto3" json:"backend,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Tenant string                 `protobuf:"bytes,1,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	Id     string                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	Caller string                 `protobuf:"bytes,3,opt,name=caller,proto3" json:"caller,omitempty"`
+	// A name, or the pseudonym that the audit log has for it.
+	User    string            `protobuf:"bytes,4,opt,name=user,proto3" json:"user,omitempty"`
+	Labels  map[string]string `protobuf:"bytes,5,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Backend string            `protobuf:"bytes,6,opt,name=backend,proto3" json:"backend,omitempty"`
 	// An execution's status, or a record's outcome.
 	Outcome string                 `protobuf:"bytes,7,opt,name=outcome,proto3" json:"outcome,omitempty"`
 	Since   *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=since,proto3" json:"since,omitempty"`
 	Until   *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=until,proto3" json:"until,omitempty"`
 	// Kind and actor apply to audit records only.
-	Kind          string `protobuf:"bytes,10,opt,name=kind,proto3" json:"kind,omitempty"`
-	Actor         string `protobuf:"bytes,11,opt,name=actor,proto3" json:"actor,omitempty"`
+	Kind  string `protobuf:"bytes,10,opt,name=kind,proto3" json:"kind,omitempty"`
+	Actor string `protobuf:"bytes,11,opt,name=actor,proto3" json:"actor,omitempty"`
+	// A session's name.
+	Session       string `protobuf:"bytes,12,opt,name=session,proto3" json:"session,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -150,6 +153,13 @@ func (x *Filter) GetActor() string {
 	return ""
 }
 
+func (x *Filter) GetSession() string {
+	if x != nil {
+		return x.Session
+	}
+	return ""
+}
+
 // A Search asks for audit records.
 type Search struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -220,7 +230,8 @@ func (x *Search) GetLimit() int64 {
 	return 0
 }
 
-// Found holds audit records as their exact lines, oldest first.
+// Found holds audit records as their lines of the log, oldest first. A user's name is in
+// place of the pseudonym, unless it has been forgotten.
 type Found struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Records [][]byte               `protobuf:"bytes,1,rep,name=records,proto3" json:"records,omitempty"`
@@ -290,9 +301,11 @@ type Export struct {
 	Since *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=since,proto3" json:"since,omitempty"`
 	Until *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=until,proto3" json:"until,omitempty"`
 	// The pages that begin the export, come next, and follow its end.
-	First         uint64 `protobuf:"varint,3,opt,name=first,proto3" json:"first,omitempty"`
-	Page          uint64 `protobuf:"varint,4,opt,name=page,proto3" json:"page,omitempty"`
-	End           uint64 `protobuf:"varint,5,opt,name=end,proto3" json:"end,omitempty"`
+	First uint64 `protobuf:"varint,3,opt,name=first,proto3" json:"first,omitempty"`
+	Page  uint64 `protobuf:"varint,4,opt,name=page,proto3" json:"page,omitempty"`
+	End   uint64 `protobuf:"varint,5,opt,name=end,proto3" json:"end,omitempty"`
+	// The first record.
+	From          uint64 `protobuf:"varint,6,opt,name=from,proto3" json:"from,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -362,6 +375,13 @@ func (x *Export) GetEnd() uint64 {
 	return 0
 }
 
+func (x *Export) GetFrom() uint64 {
+	if x != nil {
+		return x.From
+	}
+	return 0
+}
+
 // Exported is one part of an export, as JSON Lines.
 type Exported struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -420,7 +440,7 @@ func (x *Exported) GetNext() *Export {
 type UsageQuery struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Filter *Filter                `protobuf:"bytes,1,opt,name=filter,proto3" json:"filter,omitempty"`
-	// Any of tenant, caller, user, label:NAME, backend, status, hour, day and month.
+	// Any of tenant, caller, user, session, label:NAME, backend, status, hour, day and month.
 	By            []string `protobuf:"bytes,2,rep,name=by,proto3" json:"by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -650,7 +670,7 @@ var File_sluice_admin_v1_audit_proto protoreflect.FileDescriptor
 
 const file_sluice_admin_v1_audit_proto_rawDesc = "" +
 	"\n" +
-	"\x1bsluice/admin/v1/audit.proto\x12\x0fsluice.admin.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17sluice/v1/options.proto\"\x96\x03\n" +
+	"\x1bsluice/admin/v1/audit.proto\x12\x0fsluice.admin.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17sluice/v1/options.proto\"\xb0\x03\n" +
 	"\x06Filter\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x16\n" +
@@ -663,7 +683,8 @@ const file_sluice_admin_v1_audit_proto_rawDesc = "" +
 	"\x05until\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\x05until\x12\x12\n" +
 	"\x04kind\x18\n" +
 	" \x01(\tR\x04kind\x12\x14\n" +
-	"\x05actor\x18\v \x01(\tR\x05actor\x1a9\n" +
+	"\x05actor\x18\v \x01(\tR\x05actor\x12\x18\n" +
+	"\asession\x18\f \x01(\tR\asession\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x85\x01\n" +
@@ -675,13 +696,14 @@ const file_sluice_admin_v1_audit_proto_rawDesc = "" +
 	"\x05Found\x12\"\n" +
 	"\arecords\x18\x01 \x03(\fB\b\xc0\xf3\x18\x01\xe0\xf3\x18\x01R\arecords\x12\x1a\n" +
 	"\x05after\x18\x02 \x01(\x04B\x04\xc0\xf3\x18\x01R\x05after\x12\x18\n" +
-	"\x04more\x18\x03 \x01(\bB\x04\xc0\xf3\x18\x01R\x04more\"\xa8\x01\n" +
+	"\x04more\x18\x03 \x01(\bB\x04\xc0\xf3\x18\x01R\x04more\"\xbc\x01\n" +
 	"\x06Export\x120\n" +
 	"\x05since\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x120\n" +
 	"\x05until\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05until\x12\x14\n" +
 	"\x05first\x18\x03 \x01(\x04R\x05first\x12\x12\n" +
 	"\x04page\x18\x04 \x01(\x04R\x04page\x12\x10\n" +
-	"\x03end\x18\x05 \x01(\x04R\x03end\"S\n" +
+	"\x03end\x18\x05 \x01(\x04R\x03end\x12\x12\n" +
+	"\x04from\x18\x06 \x01(\x04R\x04from\"S\n" +
 	"\bExported\x12\x1a\n" +
 	"\x05lines\x18\x01 \x01(\fB\x04\xc0\xf3\x18\x01R\x05lines\x12+\n" +
 	"\x04next\x18\x02 \x01(\v2\x17.sluice.admin.v1.ExportR\x04next\"M\n" +

@@ -102,7 +102,11 @@ func (f *Server) list(c call) (proto.Message, error) {
 	room := int(f.Store.Conn.MaxPayload()-store.Headroom) / 6
 	filter := filterOf(c.tenant, r)
 	filter.EndedSince = time.Now().Add(-f.Kept) // The audit log remembers for longer.
-	for i, run := range f.Ledger.Runs(filter, before, limit+1) {
+	runs, err := f.Ledger.Runs(ctx, filter, before, limit+1)
+	if err != nil {
+		return nil, err
+	}
+	for i, run := range runs {
 		x, err := f.Store.Journal.Head(ctx, c.tenant, run.ID)
 		if err != nil && !errors.Is(err, store.ErrNotFound) {
 			return nil, err

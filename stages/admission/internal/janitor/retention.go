@@ -55,20 +55,25 @@ func (j *Janitor) expire(ctx context.Context, now time.Time) error {
 		purge("objects", store.ObjectStream, j.Store.Objects.Of(tenant), max(longest, needed)+min(longest, 24*time.Hour), math.MaxUint64)
 	}
 	purge("", pipeline.JournalStream, pipeline.NoteSubject("*"), longest, audited)
-	j.eraseOutput(ctx, now)
+	faults = append(faults, j.eraseOutput(ctx, now))
 	faults = append(faults, j.Ledger.Expire(ctx, now.Add(-max(keep.Audit, longest, waited[everyTenant]))))
 	return errors.Join(faults...)
 }
 
 // eraseOutput clears the results that are kept for longer than their output.
-func (j *Janitor) eraseOutput(ctx context.Context, now time.Time) {
+func (j *Janitor) eraseOutput(ctx context.Context, now time.Time) error {
 	keep := j.Retention
 	if keep.Output >= keep.Requests {
-		return
+		return nil
 	}
 	eraser := lifecycle.Eraser{Store: j.Store, Ledger: j.Ledger, Actor: "retention", KeepRequest: true}
-	for _, run := range j.Ledger.Runs(audit.Filter{Since: now.Add(-keep.Requests), Until: now.Add(-keep.Output)}, 0, math.MaxInt) {
-		if run.Step == pipeline.StepDone && !run.Purged && run.Backend != "" && now.Sub(run.Since) > keep.Output {
+	due := audit.Filter{Since: now.Add(-keep.Requests), Until: now.Add(-keep.Output), WithOutput: true}
+	runs, err := j.Ledger.Runs(ctx, due, 0, math.MaxInt)
+	if err != nil {
+		return err
+	}
+	for _, run := range runs {
+		if run.Step == pipeline.StepDone && now.Sub(run.Since) > keep.Output {
 			j.erasures.do(ctx, place{run.Tenant, run.ID, run.Step}, func(ctx context.Context) error {
 				if err := eraser.Erase(ctx, run.Tenant, run.ID); !errors.Is(err, store.ErrNotFound) {
 					return err
@@ -78,4 +83,5 @@ func (j *Janitor) eraseOutput(ctx context.Context, now time.Time) {
 		}
 	}
 	j.erasures.forget()
+	return nil
 }
