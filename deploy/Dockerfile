@@ -11,6 +11,9 @@ RUN apt-get update \
 	&& rm -rf /var/lib/apt/lists/* \
 	&& useradd --system --uid 65532 --create-home --home-dir /var/lib/sluice sluice
 
+# A volume for the audit index takes this mode, so that admission can write it under any user id.
+RUN install -d -m 1777 /var/lib/sluice-index
+
 COPY bin/sluice bin/sluice-agent /usr/local/bin/
 
 USER 65532

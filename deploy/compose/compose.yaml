@@ -51,7 +51,8 @@ services:
 
   admission:
     <<: *stage
-    command: [serve, --stages=admission, --config=/etc/sluice/sluice.yaml, "--http=:4280", --json]
+    command: [serve, --stages=admission, --config=/etc/sluice/sluice.yaml, --data=/var/lib/sluice-index, "--http=:4280", --json]
+    volumes: ["audit-index:/var/lib/sluice-index"]
     secrets: [ca.crt, metrics.token, admission.login, audit.key]
     ports: ["127.0.0.1:4280:4280"]
   analysis:
@@ -89,6 +90,7 @@ secrets:
   dlp.login: {file: cluster/credentials/dlp.login}
 
 volumes:
+  audit-index:
   nats-0:
   nats-1:
   nats-2:

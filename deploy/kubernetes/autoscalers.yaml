@@ -4,7 +4,7 @@ apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
 metadata: {name: admission}
 spec:
-  scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: admission}
+  scaleTargetRef: {apiVersion: apps/v1, kind: StatefulSet, name: admission}
   minReplicas: 2
   maxReplicas: 6
   metrics:

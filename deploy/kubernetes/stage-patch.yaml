@@ -3,7 +3,6 @@ apiVersion: apps/v1
 kind: Deployment
 metadata: {name: every-stage}
 spec:
-  strategy: {rollingUpdate: {maxUnavailable: 0}}
   template:
     metadata:
       labels: {app: sluice}
@@ -22,7 +21,8 @@ spec:
             - {name: SLUICE_CREDENTIALS, value: /run/sluice}
           ports:
             - {name: http, containerPort: 4280}
-          # A stage listens once it has joined the cluster, and admission once it has read the audit log.
+          # A stage listens once it has joined the cluster, and admission once its index has caught up with the
+          # audit log. If that takes longer than this allows, it goes on from where it was after the restart.
           startupProbe: {httpGet: {path: /healthz, port: http}, periodSeconds: 2, failureThreshold: 450}
           livenessProbe: {httpGet: {path: /healthz, port: http}, timeoutSeconds: 5, failureThreshold: 6}
           readinessProbe: {httpGet: {path: /readyz, port: http}, timeoutSeconds: 5, periodSeconds: 5}

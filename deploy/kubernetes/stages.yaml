@@ -1,16 +1,29 @@
-# stage-patch.yaml completes each Deployment, and its autoscaler sets its replicas.
+# stage-patch.yaml completes each stage, and its autoscaler sets its replicas.
+# Each admission pod keeps its index of the audit log on a volume, so that it need not rebuild that when it restarts.
 apiVersion: apps/v1
-kind: Deployment
+kind: StatefulSet
 metadata: {name: admission}
 spec:
+  serviceName: stages
+  podManagementPolicy: Parallel
+  # A volume that no pod uses would keep the names of users who are purged later.
+  persistentVolumeClaimRetentionPolicy: {whenDeleted: Delete, whenScaled: Delete}
+  volumeClaimTemplates:
+    - metadata: {name: index}
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources: {requests: {storage: 20Gi}}
   selector: {matchLabels: {stage: admission}}
   template:
     metadata:
       labels: {stage: admission}
     spec:
+      securityContext: {fsGroup: 65532}
       containers:
         - name: sluice
-          args: [serve, --stages=admission, --config=/etc/sluice/sluice.yaml, "--http=:4280", --json]
+          args: [serve, --stages=admission, --config=/etc/sluice/sluice.yaml, --data=/var/lib/sluice-index, "--http=:4280", --json]
+          volumeMounts:
+            - {name: index, mountPath: /var/lib/sluice-index}
           resources:
             requests: {cpu: 500m, memory: 512Mi}
           securityContext: {runAsNonRoot: true, allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}, seccompProfile: {type: RuntimeDefault}}
