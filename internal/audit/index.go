@@ -134,7 +134,7 @@ func (x *index) replace(ctx context.Context, found damage) {
 // state, or an empty one.
 func (x *index) savedState(ctx context.Context, page uint64) state {
 	saved := newState()
-	if x.dir == "" {
+	if x.dir == "" || page == 0 {
 		return saved
 	}
 	read := func(v view) error { return v.Read(ctx, func(c *database.Conn) { saved = readState(c) }) }

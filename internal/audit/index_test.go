@@ -158,7 +158,7 @@ func TestAFullDiskFailsOnlyQueriesAndOnlyWhileItIsFull(t *testing.T) {
 	if _, err := l.Search(t.Context(), Search{}); err == nil || !strings.Contains(err.Error(), "disk is full") {
 		t.Errorf("a search gives %v", err)
 	}
-	if spent := l.Spent("acme", "app", "ada", time.Now()); spent.User.Month.USD != ended {
+	if spent := l.Spent("acme", "app", "ada", time.Now()); spent.User.Month.USD != ended || l.Unindexed() == 0 {
 		t.Errorf("the spending is %+v", spent)
 	}
 	must(verify(export(t, l)))

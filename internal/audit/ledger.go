@@ -135,6 +135,12 @@ func (l *Ledger) Audited() uint64 {
 	return head.journal
 }
 
+// Unindexed counts the records of the log that the index does not have yet.
+func (l *Ledger) Unindexed() uint64 {
+	head, _ := l.position()
+	return head.seq - min(l.index.view().head.seq, head.seq)
+}
+
 // Key returns the public key under which this ledger signs.
 func (l *Ledger) Key() string { return signing.Public(l.key) }
 

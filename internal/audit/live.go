@@ -140,7 +140,7 @@ func (l *Ledger) apply(record *Record, charged map[runKey]*Run) {
 		l.backlog[record.Tenant] += len(l.open) - before
 	}
 	if len(l.open) < before {
-		l.ended.Add(key, run)
+		l.ended.Add(key, &Run{Tenant: run.Tenant, Caller: run.Caller, person: run.person}) // A charge needs no more.
 	}
 	if record.Used != nil {
 		l.beginMonth(monthOf(record.Time).Unix())

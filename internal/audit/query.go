@@ -46,6 +46,10 @@ type plan [][]int64
 
 // planOf returns the terms of a filter, with more that apply only to records or only to runs.
 func (l *Ledger) planOf(c *database.Conn, f Filter, more ...term) (p plan) {
+	const mostLabels = 1000
+	if len(f.Labels) > mostLabels { // No request may have so many, and each would be looked up.
+		return plan{nil}
+	}
 	need := func(terms ...term) {
 		for _, t := range terms {
 			if t.value != "" {
