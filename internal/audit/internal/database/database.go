@@ -108,8 +108,10 @@ func (c *Conn) setUp(schema string, onDisk bool) {
 // Close waits for the reads and writes that are under way.
 func (db *DB) Close() {
 	close(db.closed)
-	for idle, count := range db.opened {
-		for range count {
+	// The last to close empties the write-ahead log. That must be the writer: with checksums on, the driver panics in
+	// a connection that has not seen the newest transaction.
+	for _, idle := range []chan *Conn{db.readers, db.peeker, db.writer} {
+		for ; db.opened[idle] > 0; db.opened[idle]-- {
 			(<-idle).close()
 		}
 	}
