@@ -83,6 +83,7 @@ type Dispatch struct {
 	Region      string             `yaml:"region"`
 	Backends    []string           `yaml:"backends"`
 	Slots       int                `yaml:"slots"`
+	MemoryMB    int                `yaml:"memory_mb"`
 	Pool        Pool               `yaml:"pool"`
 	Templates   string             `yaml:"templates"`
 	StateDir    string             `yaml:"state_dir"`
@@ -212,6 +213,9 @@ func (c Config) validate() error {
 		if value < 1 {
 			faults = append(faults, fmt.Errorf("%s is %d, and must be at least 1", field, value))
 		}
+	}
+	if c.Dispatch.MemoryMB < 0 {
+		faults = append(faults, fmt.Errorf("dispatch.memory_mb is %d: leave it out to use the host's memory", c.Dispatch.MemoryMB))
 	}
 	if reserved := c.Dispatch.ReservedSlots; reserved != nil && (*reserved < 0 || *reserved >= c.Dispatch.Slots) {
 		faults = append(faults, fmt.Errorf("dispatch.reserved_slots is %d, and must be from 0 to %d, which is one less than dispatch.slots",

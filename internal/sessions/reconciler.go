@@ -35,6 +35,8 @@ type Reconciler struct {
 	lastHeartbeat  map[string]time.Time
 	listeningSince time.Time
 	reconnects     uint64
+	// lastBackup is when a backup last said that it is under way.
+	lastBackup time.Time
 	// unused is when each image was first seen with no record that names it.
 	unused map[string]time.Time
 }
@@ -59,6 +61,16 @@ func (r *Reconciler) Run(ctx context.Context) {
 		return
 	}
 	defer beats.Unsubscribe() //nolint:errcheck // The connection may have closed first.
+	backups, err := r.Store.Conn.Subscribe(store.BackupSubject, func(*nats.Msg) {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.lastBackup = time.Now()
+	})
+	if err != nil {
+		r.Log.Error("cannot hear of backups", "error", err)
+		return
+	}
+	defer backups.Unsubscribe() //nolint:errcheck // As above.
 	reconcile := time.Tick(time.Second)
 	reminders := time.Tick(remindEvery)
 	sweep := time.Tick(min(max(r.Keep/4, time.Second), 15*time.Second))
@@ -72,7 +84,7 @@ func (r *Reconciler) Run(ctx context.Context) {
 		case <-sweep:
 			err = r.sweep(ctx)
 		case <-compact:
-			err = r.Store.Sessions.Compact(ctx)
+			err = errors.Join(r.Store.Sessions.Compact(ctx), r.removeRemnants(ctx))
 		case <-ctx.Done():
 			return
 		}

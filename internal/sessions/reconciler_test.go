@@ -2,11 +2,14 @@ package sessions_test
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"testing"
 	"time"
 
+	innerv1 "github.com/sluice-run/sluice/internal/proto/sluice/inner/v1"
 	"github.com/sluice-run/sluice/internal/sessions"
+	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/internal/testutil/natstest"
 	"github.com/sluice-run/sluice/internal/testutil/storetest"
 	"github.com/sluice-run/sluice/pipeline"
@@ -197,6 +200,36 @@ func TestARecordOfRefusedTurnsGoesButNotOneWithATurnUnderWay(t *testing.T) {
 		f.wantState("waiting", "opening")
 		if record := f.record("refused"); record != nil {
 			t.Errorf("still there: %v", record)
+		}
+	})
+}
+
+func TestAReplacedImageStaysWhileABackupRuns(t *testing.T) {
+	run(t, func(_ *testing.T, f fixture) {
+		f.startReconciler()
+		f.heartbeat("worker")
+		f.open("s", "worker")
+		for range 2 {
+			image := &innerv1.Image{Files: f.saveImage("s")}
+			f.edit("s", func(record *innerv1.SessionRecord) { sessions.SetImage(record, image) })
+		}
+		for range 12 {
+			natstest.Advance(store.BackupBeat)
+			f.check(f.Conn.Publish(store.BackupSubject, nil))
+		}
+		f.wantImages(2)
+		natstest.Advance(time.Minute)
+		f.wantImages(1)
+	})
+}
+
+func TestWhatIsWrittenOfAnObjectAfterItsRemovalIsFound(t *testing.T) {
+	run(t, func(t *testing.T, f fixture) {
+		f.open("s", "worker")
+		f.saveImage("s")
+		f.check(f.Images.Put(t.Context(), tenant, "cut", store.ChunkSize, []byte("the rest")))
+		if remnants, err := f.Images.Remnants(t.Context()); err != nil || !slices.Equal(remnants[tenant], []string{"cut"}) {
+			t.Errorf("got %v, %v", remnants, err)
 		}
 	})
 }

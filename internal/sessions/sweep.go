@@ -53,7 +53,28 @@ func (r *Reconciler) sweep(ctx context.Context) error {
 		}
 		faults = append(faults, r.forget(ctx, s))
 	}
-	return errors.Join(append(faults, r.removeUnused(ctx, images, named, awaited))...)
+	// This comes after the reads, so a backup that it has not heard of copies no older records than those.
+	if !r.backupIsRunning() {
+		faults = append(faults, r.removeUnused(ctx, images, named, awaited))
+	}
+	return errors.Join(faults...)
+}
+
+func (r *Reconciler) backupIsRunning() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return time.Since(r.lastBackup) < 4*store.BackupBeat
+}
+
+// removeRemnants erases what a worker went on to write of an object that had been removed, as by a purge.
+func (r *Reconciler) removeRemnants(ctx context.Context) error {
+	remnants, err := r.Store.Images.Remnants(ctx)
+	for tenant, names := range remnants {
+		for _, name := range names {
+			err = errors.Join(err, r.Store.Images.Remove(ctx, tenant, name))
+		}
+	}
+	return err
 }
 
 // forget deletes the record of a session that ended long ago, or that never opened.

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -22,6 +23,13 @@ const (
 	// ImageStream holds saved sandboxes, encrypted. No client's operation reads it.
 	ImageStream = "SLUICE_IMAGES"
 	ImagePrefix = "sluice.image"
+)
+
+// BackupSubject is where a backup says, every [BackupBeat], that it is under way. Sessions replace their images all
+// the time, and one whose record has been copied must stay until it has been copied too.
+const (
+	BackupSubject = "sluice.backup.running"
+	BackupBeat    = 5 * time.Second
 )
 
 // A Table holds one kind of record of the session bucket, by tenant and name.
@@ -191,11 +199,36 @@ func (c *Chunks) For(purpose Purpose) *Chunks {
 
 // Names lists the objects that have been begun, complete or not, by space.
 func (c *Chunks) Names(ctx context.Context) (map[string][]string, error) {
+	return c.namesWith(ctx, c.chunkSubject("*", "*", 0))
+}
+
+// Remnants lists, by space, the objects that were removed while they were being written, and so lack their start.
+// It reads the subject of every chunk.
+func (c *Chunks) Remnants(ctx context.Context) (map[string][]string, error) {
+	all, err := c.namesWith(ctx, c.subject("*", "*", "*"))
+	if err != nil {
+		return nil, err
+	}
+	whole, err := c.Names(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for space, names := range all {
+		all[space] = slices.DeleteFunc(names, func(name string) bool {
+			_, isWhole := slices.BinarySearch(whole[space], name)
+			return isWhole
+		})
+	}
+	return all, nil
+}
+
+// namesWith returns the sorted names of the objects that have a subject which matches a filter.
+func (c *Chunks) namesWith(ctx context.Context, filter string) (map[string][]string, error) {
 	stream, err := c.js.Stream(ctx, c.name)
 	if err != nil {
 		return nil, err
 	}
-	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(c.chunkSubject("*", "*", 0)))
+	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(filter))
 	if err != nil {
 		return nil, err
 	}
@@ -203,6 +236,10 @@ func (c *Chunks) Names(ctx context.Context) (map[string][]string, error) {
 	for subject := range info.State.Subjects {
 		parts := strings.Split(strings.TrimPrefix(subject, c.prefix+"."), ".")
 		names[parts[0]] = append(names[parts[0]], parts[1])
+	}
+	for space := range names {
+		slices.Sort(names[space])
+		names[space] = slices.Compact(names[space])
 	}
 	return names, nil
 }

@@ -18,7 +18,7 @@ import (
 
 const (
 	// saveAfter is how long after a turn begins the files of a session that was at rest are saved. Most turns
-	// have ended by then. From there on, saveEvery passes between two saves.
+	// have ended by then. From there on a save begins every saveEvery, and at least saveAfter after the last has ended.
 	saveAfter, saveEvery = 2500 * time.Millisecond, 10 * time.Second
 	// maxSaves bounds a worker's background saves, and reservedSaves of those are for tenants that have none under way.
 	maxSaves, reservedSaves = 32, 24
@@ -158,10 +158,11 @@ func (h *liveSession) keepSaving() {
 		case <-h.life.Done():
 			return
 		}
-		for wait := saveAfter; sleep(wait) && !h.saveInBackground(); {
-			wait = saveEvery
+		for done := false; !done && sleep(saveAfter); {
+			next := time.Now().Add(saveEvery - saveAfter)
+			done = h.saveInBackground()
+			sleep(time.Until(next))
 		}
-		sleep(saveEvery - saveAfter)
 	}
 }
 

@@ -98,6 +98,7 @@ var subjectRights = []struct{ subject, send, hear string }{
 	{"$JS.EVENT.ADVISORY.STREAM.SNAPSHOT_CREATE.x", "", "admission"},
 	{"$SYS.SERVER.x.CLIENT.AUTH.ERR", "", "admission"},
 	{"$JS.SNAPSHOT.ACK.x.x", "backup", ""},
+	{"sluice.backup.running", "backup", "admission"},
 }
 
 // queueRights lists who may use a subject that is made for each back end, which replaces BACKEND.

@@ -106,7 +106,7 @@ func permissionsOf(role string) *permissions {
 		}
 		subscribe = append(subscribe, wire.Subject("*", "*"), adminapi.Subject("*"),
 			pipeline.SeenSubject("*", "*", "*"), store.ChangeSubject(store.SessionBucket), sessions.BeatSubject("*"))
-		subscribe = append(subscribe, preview.ToFront, preview.BaseSubject, sessions.NumberedSubject)
+		subscribe = append(subscribe, preview.ToFront, preview.BaseSubject, store.BackupSubject, sessions.NumberedSubject)
 		subscribe = append(subscribe, adminapi.RoleSubject("*", "*"), FailedLoginSubject, SnapshotSubject)
 	case Analysis:
 		publish = slices.Concat(publish, takes(pipeline.StepAnalysis), reads(pipeline.JournalStream, store.ObjectStream),
@@ -131,7 +131,7 @@ func permissionsOf(role string) *permissions {
 		publish = slices.Concat(publish, reads(store.EventStream, kv(store.KeyBucket)), []string{"sluice.event.>", inbox(Dispatch) + ".>"})
 		subscribe = append(subscribe, pipeline.ScanSubject)
 	case Backup:
-		publish = []string{"$JS.API.STREAM.SNAPSHOT.*", "$JS.SNAPSHOT.>", "$JS.API.STREAM.RESTORE.*"}
+		publish = []string{"$JS.API.STREAM.SNAPSHOT.*", "$JS.SNAPSHOT.>", "$JS.API.STREAM.RESTORE.*", store.BackupSubject}
 		subscribe = subscribe[:1]
 	case System:
 		publish = []string{"$SYS.REQ.SERVER.PING.VARZ", "$SYS.REQ.SERVER.*.RELOAD"}

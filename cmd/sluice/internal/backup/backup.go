@@ -44,6 +44,11 @@ type Stream struct {
 // Write copies each stream to out in turn, over a connection of the backup role.
 func Write(ctx context.Context, conn *nats.Conn, out io.Writer) (Manifest, error) {
 	manifest := Manifest{Format: pipeline.Format, Time: time.Now().UTC()}
+	ctx, done := context.WithCancel(ctx)
+	defer done()
+	if err := announce(ctx, conn); err != nil {
+		return manifest, err
+	}
 	archive := zip.NewWriter(out)
 	for _, config := range store.Streams() {
 		// A snapshot is compressed already.
@@ -62,6 +67,21 @@ func Write(ctx context.Context, conn *nats.Conn, out io.Writer) (Manifest, error
 		err = json.NewEncoder(file).Encode(manifest)
 	}
 	return manifest, errors.Join(err, archive.Close())
+}
+
+// announce has the servers keep the images that sessions replace, from now until ctx ends.
+func announce(ctx context.Context, conn *nats.Conn) error {
+	go func() {
+		for tick := time.Tick(store.BackupBeat); ; {
+			select {
+			case <-tick:
+				_ = conn.Publish(store.BackupSubject, nil) // A lost connection fails the backup.
+			case <-ctx.Done():
+				return
+			}
+		}
+	}()
+	return conn.Publish(store.BackupSubject, nil)
 }
 
 func snapshot(ctx context.Context, conn *nats.Conn, name string, out io.Writer) (stream Stream, err error) {
