@@ -17,6 +17,7 @@ tests:
       - {series: sluice_storage_stored_bytes, values: 1000+0x30}
       - {series: sluice_storage_room_bytes, values: 300+0x9 0+0x20}
       - {series: sluice_audit_lag_entries, values: 10+0x9 9000+0x20}
+      - {series: 'sluice_audit_index_lag_records{instance="a"}', values: 0 9 5 7 3 8 0 4 6 2 3+1x20}
       - {series: 'sluice_queue_depth{instance="a", step="admission"}', values: 1+0x30}
       - {series: 'sluice_queue_depth{instance="a", step="analysis"}', values: 2+0x30}
       - {series: 'sluice_queue_depth{instance="a", step="dispatch-gvisor"}', values: 30+0x30}
@@ -40,6 +41,7 @@ tests:
           - {labels: '{alertname="SluiceStoreFull"}', value: 1}
           - {labels: '{alertname="SluiceStoreNearlyFull"}', value: 1}
           - {labels: '{alertname="SluiceAuditBehind"}', value: 1}
+          - {labels: '{alertname="SluiceAuditIndexStuck"}', value: 1}
       - expr: max by (stage) (sluice:stage_load)
         eval_time: 5m
         exp_samples:

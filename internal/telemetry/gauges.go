@@ -117,7 +117,9 @@ func streams(st *store.Store, ledger *audit.Ledger) scrape {
 	size := gauge("sluice_stream_bytes", "What one copy of a stream holds.", "stream")
 	missing := gauge("sluice_stream_missing_replicas", "Copies of a stream that are down or behind.", "stream")
 	lag := gauge("sluice_audit_lag_entries", "Journal entries that are not in the audit log yet.")
+	unindexed := gauge("sluice_audit_index_lag_records", "Audit records that are not in this process's index yet.")
 	return func(report report) {
+		report(unindexed, float64(ledger.Unindexed()))
 		ctx, cancel := context.WithTimeout(context.Background(), 3*time.Second)
 		defer cancel()
 		for _, stream := range st.Health(ctx) {
