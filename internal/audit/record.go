@@ -46,6 +46,9 @@ type Record struct {
 	Turn      uint64            `json:"turn,omitempty"`
 	// Holder is the process that has the turn's session.
 	Holder string `json:"holder,omitempty"`
+	// Generation and Uploads are in the record of acceptance, so that a purge finds them after the journal has lost it.
+	Generation string   `json:"generation,omitempty"`
+	Uploads    []string `json:"uploads,omitempty"`
 	// Next is the step that follows, and empty for a note.
 	Next           string            `json:"next,omitempty"`
 	RequestDigest  string            `json:"request_digest,omitempty"`
@@ -116,7 +119,7 @@ func fromEntry(x *pipeline.Execution, mask Mask) Record {
 	added := new(sluicev1.Result)
 	switch x.Decision {
 	case KindAccepted:
-		record.RequestDigest = x.RequestDigest
+		record.RequestDigest, record.Generation = x.RequestDigest, x.Turn.GetGeneration()
 	case "admission":
 		added.Grant, added.Warnings = result.Grant, result.Warnings
 	case "placement":

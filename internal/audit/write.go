@@ -31,6 +31,7 @@ type fact struct {
 	journal uint64
 	time    time.Time
 	entry   *pipeline.Execution
+	uploads []string
 	note    *sluicev1.Note
 	about   *subject
 	record  *Record
@@ -47,6 +48,11 @@ func readFact(msg *jetstream.RawStreamMsg) *fact {
 			f.note = note
 		}
 	} else if x, err := pipeline.Decode(msg.Data, msg.Sequence, msg.Time); err == nil {
+		for _, file := range x.Request.GetFiles() {
+			if object := file.GetObject(); store.IsGeneratedName(object) {
+				f.uploads = append(f.uploads, object)
+			}
+		}
 		// No record has these, and hundreds of facts can be waiting.
 		x.Request, x.Facts = nil, nil
 		x.Result.Stdout, x.Result.Stderr, x.Result.Displays = "", "", nil
@@ -183,6 +189,7 @@ func (w *writer) makeRecord(ctx context.Context, f *fact, masker *masker) error 
 	switch {
 	case f.entry != nil:
 		record = fromEntry(f.entry, mask)
+		record.Uploads = f.uploads
 	case f.note != nil:
 		record = fromNote(f.note, mask)
 		if record.Kind == KindForget || record.Kind == KindExpiry { // The ledger reads these back, and wrote them itself.

@@ -12,7 +12,7 @@ import (
 const maxDiscarded = 48
 
 // ImageName returns a new name for one object of an image. The name starts with the session's generation,
-// by which [Manager.Erase] finds it.
+// by which [Manager.Purge] finds it.
 func ImageName(generation string) string { return generation + "-" + rand.Text() }
 
 // writerOf returns the generation of the session that wrote an object.

@@ -309,7 +309,7 @@ func (f fixture) pause(session string) {
 	})
 }
 
-func TestEraseReachesForksAndSparesOtherSessions(t *testing.T) {
+func TestPurgeReachesForksAndSparesOtherSessions(t *testing.T) {
 	run(t, func(t *testing.T, f fixture) {
 		f.open("origin", "worker")
 		f.saveSnapshot("origin", "saved")
@@ -319,7 +319,13 @@ func TestEraseReachesForksAndSparesOtherSessions(t *testing.T) {
 		f.open("other", "worker")
 		f.saveSnapshot("other", "spared")
 
-		f.check(f.manager.Erase(t.Context(), f.Head("origin-opens"), "operator"))
+		f.open("closed", "worker")
+		f.saveImage("closed") // No record says any longer where its content came from.
+		_, err = f.manager.Close(t.Context(), tenant, "closed", "owner")
+		f.check(err)
+
+		_, err = f.manager.Purge(t.Context(), tenant, map[string]bool{f.Head("origin-opens").Turn.Generation: true}, "operator")
+		f.check(err)
 		f.wantState("origin", "lost")
 		f.wantState("fork", "lost")
 		f.wantState("other", "open")

@@ -72,62 +72,6 @@ func (m *Manager) discard(ctx context.Context, tenant, name, files, actor, outco
 	})
 }
 
-// Erase removes all that may hold what a turn wrote: its session, that
-// session's snapshots, and whatever was forked from those.
-func (m *Manager) Erase(ctx context.Context, x *pipeline.Execution, actor string) error {
-	// While a pass runs, a live session can be saved, paused or forked. So repeat until a pass finds
-	// nothing.
-	for {
-		found, err := m.erase(ctx, x, actor)
-		if !found || err != nil && !errors.Is(err, ErrEnded) {
-			return err
-		}
-	}
-}
-
-// erase is one pass of [Manager.Erase]. It reports whether it found a session or a snapshot.
-func (m *Manager) erase(ctx context.Context, x *pipeline.Execution, actor string) (found bool, err error) {
-	snapshots, err := m.Store.Snapshots.List(ctx, x.Tenant)
-	if err != nil {
-		return false, err
-	}
-	sessions, err := m.Store.Sessions.List(ctx, x.Tenant)
-	if err != nil {
-		return false, err
-	}
-	tainted := []string{x.Turn.Generation}
-	clean := func(lineage []string) bool {
-		i := slices.Index(lineage, x.Turn.Generation)
-		if i >= 0 {
-			tainted = append(tainted, lineage[i+1:]...)
-		}
-		return i < 0
-	}
-	snapshots = slices.DeleteFunc(snapshots, func(s store.Row[*innerv1.SnapshotRecord]) bool { return clean(s.Record.Lineage) })
-	sessions = slices.DeleteFunc(sessions, func(s store.Row[*innerv1.SessionRecord]) bool {
-		return clean(s.Record.Lineage) || s.Record.EndedAt != nil
-	})
-
-	// Images go before their records, so that after a failure the next call finds them.
-	images, err := m.Store.Images.Names(ctx)
-	for _, image := range images[x.Tenant] {
-		if err == nil && slices.Contains(tainted, writerOf(image)) {
-			err = m.Store.Images.Remove(ctx, x.Tenant, image)
-		}
-	}
-	for _, s := range sessions {
-		if err == nil {
-			err = m.lose(ctx, s, actor, "an execution that it held data of was purged")
-		}
-	}
-	for _, s := range snapshots {
-		if err == nil {
-			_, err = m.discard(ctx, x.Tenant, s.Name, s.Record.Image.Files, actor, "purged")
-		}
-	}
-	return len(sessions)+len(snapshots) > 0, err
-}
-
 // Halt ends each of a tenant's sessions that has a sandbox, since processes run
 // there between turns. A paused one runs nothing, and stays.
 func (m *Manager) Halt(ctx context.Context, tenant, actor string) error {

@@ -80,6 +80,11 @@ func Embedded(conn *nats.Conn) bool { return conn.ConnectedServerName() == Embed
 // A single server that is not Sluice's own cannot be scrubbed, so it is asked to overwrite each message. It does that
 // only if its store is not encrypted.
 func (s *Stream) Erase(ctx context.Context, subject string, end uint64) error {
+	// The embedded server must never be asked to overwrite: it would write its cached copy of the whole block, and
+	// so undo a scrub. A connection that is down does not tell which server it is to.
+	if name := s.js.Conn().ConnectedServerName(); name == "" || name == EmbeddedName || Clustered(s.js.Conn()) {
+		return s.Purge(ctx, subject, end)
+	}
 	stream, err := s.Open(ctx)
 	if err != nil {
 		return err

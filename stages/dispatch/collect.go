@@ -2,7 +2,6 @@ package dispatch
 
 import (
 	"context"
-	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -132,7 +131,7 @@ func (r *run) scanAndStore(ctx context.Context, destination string, artifact *sl
 	}
 	artifact.Size, artifact.Uninspected = file.Size(), verdict.Uninspected
 	if file.Size() > inline {
-		object := destination + "-" + rand.Text()
+		object := store.NewObjectName(destination, r.x.ID(), r.x.RequestSeq)
 		seal, err := r.Store.Objects.Write(ctx, r.x.Tenant, object, file.Reader())
 		if refused := store.NoRoom(err); refused != nil {
 			withhold(artifact, refused.Message)

@@ -2,7 +2,6 @@ package dispatch
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -68,7 +67,7 @@ func (r *run) diff(ctx context.Context) error {
 			return err
 		}
 	}
-	repo.DiffObject = "diff-" + rand.Text()
+	repo.DiffObject = store.NewObjectName("diff", r.x.ID(), r.x.RequestSeq)
 	_, err = r.Store.Objects.Write(ctx, r.x.Tenant, repo.DiffObject, released.Reader())
 	if refused := store.NoRoom(err); refused != nil {
 		repo.DiffObject, repo.DiffWithheld = "", refused.Message

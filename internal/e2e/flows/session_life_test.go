@@ -127,7 +127,7 @@ func purgeReachesForks(k talk) {
 	made := slices.DeleteFunc(images(k.t, k.s), func(image string) bool { return slices.Contains(before, image) })
 	fork := newTalk(k.t, k.s)
 	fork.run(&sluice.Request{Resume: k.name, Snapshot: fork.name}, "succeeded")
-	_, err := adminapi.New(k.s.Admin).Purge(k.t.Context(), &adminv1.Target{Tenant: "default", Id: written.Id})
+	_, err := adminapi.New(k.s.Admin).Purge(k.t.Context(), &adminv1.PurgeRequest{Tenant: "default", Id: written.Id})
 	must(k.t, err)
 	for _, gone := range []talk{k, fork} {
 		gone.run(bash("cat note"), "interrupted").wantReason("session", "was purged")

@@ -105,8 +105,9 @@ func TestPurgeLeavesTheContentNowhereAndTheLogWhole(t *testing.T) {
 	if found := s.onDisk(words); len(found) != len(words) {
 		t.Fatalf("before the purge, the folder has only %q", found)
 	}
-	for _, want := range []*adminv1.Count{{Executions: 1, Unfinished: 1}, {Unfinished: 1}} {
-		if count := call(s, adminapi.Client.Purge, &adminv1.Target{User: "u-1"}); !proto.Equal(count, want) {
+	for _, want := range []*adminv1.Purged{{Executions: 1, Objects: 2, Unfinished: 1}, {Unfinished: 1}} {
+		count := call(s, adminapi.Client.Purge, &adminv1.PurgeRequest{Tenant: broker.DefaultTenant, User: "u-1"})
+		if !proto.Equal(count, want) {
 			t.Fatalf("got %+v, want %+v", count, want)
 		}
 	}
@@ -130,7 +131,7 @@ func TestPurgesAtOnceLeaveTheResult(t *testing.T) {
 	var purges errgroup.Group
 	for range 8 {
 		purges.Go(func() error {
-			_, err := adminapi.New(s.Admin).Purge(t.Context(), &adminv1.Target{Tenant: broker.DefaultTenant, Id: request.Id})
+			_, err := adminapi.New(s.Admin).Purge(t.Context(), &adminv1.PurgeRequest{Tenant: broker.DefaultTenant, Id: request.Id})
 			return err
 		})
 	}

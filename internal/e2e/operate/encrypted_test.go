@@ -98,3 +98,13 @@ func TestEncryptedBackups(t *testing.T) {
 		t.Error("the upload has changed")
 	}
 }
+
+// The file is what the last release of format 1 made of the data folder of that name.
+func TestABackupOfFormat1Restores(t *testing.T) {
+	t.Parallel()
+	_, held := openFolder(t, "testdata/data/format-1")
+	options := timeless(t)
+	succeed(t, "restore", "testdata/backups/format-1.zip", "--data", options.DataDir)
+	restored := servertest.Start(t, options)
+	checkContents(t, restored.Client, restored.Admin, held)
+}

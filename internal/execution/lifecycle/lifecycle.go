@@ -41,11 +41,9 @@ type Eraser struct {
 	Actor  string
 	// KeepRequest erases the output only.
 	KeepRequest bool
-	// EraseSession, if set, removes the sandboxes and snapshots that may hold what a turn wrote.
-	EraseSession func(ctx context.Context, turn *pipeline.Execution, actor string) error
 }
 
-// Erase overwrites one execution's content. After a failure it can be called again.
+// Erase deletes one execution's content. After a failure it can be called again.
 func (e Eraser) Erase(ctx context.Context, tenant, id string) error {
 	x, err := e.Store.Journal.Head(ctx, tenant, id)
 	if err != nil {
@@ -53,11 +51,6 @@ func (e Eraser) Erase(ctx context.Context, tenant, id string) error {
 	}
 	if !x.Done() {
 		return ErrUnfinished
-	}
-	if e.EraseSession != nil && x.Turn != nil && x.Attempt > 0 {
-		if err := e.EraseSession(ctx, x, e.Actor); err != nil {
-			return err
-		}
 	}
 	objects, err := e.objectsOf(ctx, x)
 	for _, object := range objects {
@@ -88,7 +81,7 @@ func (e Eraser) Erase(ctx context.Context, tenant, id string) error {
 
 // Erased reports whether an earlier [Eraser.Erase] is known to have reached its end.
 func (e Eraser) Erased(ctx context.Context, x *pipeline.Execution) bool {
-	if !x.Result.Purged || x.Facts != nil {
+	if !x.Result.Purged || x.Facts != nil || x.Result.User != "" {
 		return false
 	}
 	first, err := e.Store.Stream(pipeline.JournalStream).Next(ctx, pipeline.EntrySubject("*", x.Tenant, x.ID()), 1)

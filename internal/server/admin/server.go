@@ -17,6 +17,7 @@ import (
 	"github.com/sluice-run/sluice/internal/server/adminapi"
 	"github.com/sluice-run/sluice/internal/signing"
 	"github.com/sluice-run/sluice/internal/store"
+	"github.com/sluice-run/sluice/internal/store/scrub"
 	"github.com/sluice-run/sluice/pipeline"
 	"github.com/sluice-run/sluice/plugins"
 	"github.com/sluice-run/sluice/sandboxes"
@@ -42,6 +43,7 @@ type Server struct {
 	inspections     recent[inspection]
 	exports         recent[export]
 	shadows         shadows
+	scrubs          *scrub.Queue
 	pluginCacheOnce sync.Once
 	pluginCache     *analyze.PluginCache
 }
@@ -51,7 +53,9 @@ func (s *Server) Start() (stop func(), err error) {
 	var services []*rpc.Service
 	s.refusals = audit.NewRecorder(s.Store, "operator", "", s.Log)
 	s.shadows.complain.Interval = time.Minute
+	s.scrubs = scrub.Start(s.Store, s.Log)
 	stop = func() {
+		s.scrubs.Close() // First, so that no purge goes on waiting for it.
 		s.shadows.stopped.Store(true)
 		for _, service := range services {
 			service.Wait()

@@ -46,9 +46,9 @@ func (c Client) Halt(ctx context.Context, request *adminv1.Target) (*adminv1.Cou
 	return call(ctx, c, "halt", request, new(adminv1.Count))
 }
 
-// Purge erases the content of one execution, or of all a user's.
-func (c Client) Purge(ctx context.Context, request *adminv1.Target) (*adminv1.Count, error) {
-	return call(ctx, c, "purge", request, new(adminv1.Count))
+// Purge erases one execution, or all of a user's, from every node's disk.
+func (c Client) Purge(ctx context.Context, request *adminv1.PurgeRequest) (*adminv1.Purged, error) {
+	return call(ctx, c, "purge", request, new(adminv1.Purged))
 }
 
 // GetUsage sums the usage and cost of finished executions.

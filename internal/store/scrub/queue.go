@@ -53,14 +53,16 @@ type Queue struct {
 	log   *slog.Logger
 	id    string
 	wake  chan struct{}
-	stop  func()
+	// closed ends every wait.
+	closed <-chan struct{}
+	stop   func()
 }
 
 // Start starts a queue, on a connection of the admission role.
 func Start(st *store.Store, log *slog.Logger) *Queue {
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
-	q := &Queue{store: st, log: log, id: rand.Text(), wake: make(chan struct{}, 1)}
+	q := &Queue{store: st, log: log, id: rand.Text(), wake: make(chan struct{}, 1), closed: ctx.Done()}
 	q.stop = func() {
 		cancel()
 		running.Wait()
@@ -106,8 +108,12 @@ func (q *Queue) Wait(ctx context.Context, ticket Ticket, patience time.Duration)
 		case time.Since(began) >= patience:
 			return false, nil
 		}
-		if err := sleep(ctx, pause); err != nil {
-			return false, err
+		select {
+		case <-time.After(pause):
+		case <-q.closed:
+			return false, nil
+		case <-ctx.Done():
+			return false, ctx.Err()
 		}
 	}
 }

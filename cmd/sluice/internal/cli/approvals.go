@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
 	"strings"
 	"unicode/utf8"
 
@@ -147,34 +146,5 @@ func haltCommand() *cobra.Command {
 			out.remark("no execution of %s was under way: if you expected some, check the tenant's name", suggest.Quote(target.Tenant))
 		}
 		return out.report(count, func() { out.line("canceled %s", counted(int(count.Executions), "execution")) })
-	})
-}
-
-func purgeCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use: "purge [ID]", Short: "Erase the code, input and output of an execution, or of all a user's", Args: cobra.MaximumNArgs(1),
-		Example: "  sluice purge nightly-42\n  sluice purge --user u-1093 --tenant acme",
-	}
-	target := targetFlags(cmd)
-	cmd.Flags().StringVar(&target.User, "user", "", "erase every execution that names this user")
-	return forOperator(cmd, func(ctx context.Context, conn *nats.Conn, out *printer, args []string) error {
-		target.Id = append(args, "")[0]
-		if (target.Id == "") == (target.User == "") {
-			return errors.New("give either an ID or --user")
-		}
-		total := &adminv1.Count{More: true}
-		for total.More {
-			count, err := adminapi.New(conn).Purge(ctx, target)
-			if err != nil {
-				return err
-			}
-			count.Executions += total.Executions
-			total = count
-		}
-		err := out.report(total, func() { out.line("erased %s", counted(int(total.Executions), "execution")) })
-		if total.Unfinished > 0 {
-			return errors.New(counted(int(total.Unfinished), "execution") + " had not ended: cancel them or wait, then purge again")
-		}
-		return err
 	})
 }

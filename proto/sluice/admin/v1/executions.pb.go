@@ -286,12 +286,8 @@ func (x *Reviewed) GetResult() *v1.Result {
 
 // A Count says how many executions an operation touched.
 type Count struct {
-	state      protoimpl.MessageState `protogen:"open.v1"`
-	Executions int64                  `protobuf:"varint,1,opt,name=executions,proto3" json:"executions,omitempty"`
-	// Those that a purge had to leave, because they have not ended.
-	Unfinished int64 `protobuf:"varint,2,opt,name=unfinished,proto3" json:"unfinished,omitempty"`
-	// More are left: send the request again.
-	More          bool `protobuf:"varint,3,opt,name=more,proto3" json:"more,omitempty"`
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Executions    int64                  `protobuf:"varint,1,opt,name=executions,proto3" json:"executions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -331,20 +327,6 @@ func (x *Count) GetExecutions() int64 {
 		return x.Executions
 	}
 	return 0
-}
-
-func (x *Count) GetUnfinished() int64 {
-	if x != nil {
-		return x.Unfinished
-	}
-	return 0
-}
-
-func (x *Count) GetMore() bool {
-	if x != nil {
-		return x.More
-	}
-	return false
 }
 
 // An ExecutionQuery asks for the executions of all tenants, newest first.
@@ -673,15 +655,11 @@ const file_sluice_admin_v1_executions_proto_rawDesc = "" +
 	"\bReviewed\x12/\n" +
 	"\x04held\x18\x01 \x01(\v2\x15.sluice.admin.v1.HeldB\x04\xd0\xf3\x18\x01R\x04held\x12,\n" +
 	"\arequest\x18\x02 \x01(\v2\x12.sluice.v1.RequestR\arequest\x12)\n" +
-	"\x06result\x18\x03 \x01(\v2\x11.sluice.v1.ResultR\x06result\"a\n" +
+	"\x06result\x18\x03 \x01(\v2\x11.sluice.v1.ResultR\x06result\"9\n" +
 	"\x05Count\x12$\n" +
 	"\n" +
 	"executions\x18\x01 \x01(\x03B\x04\xc0\xf3\x18\x01R\n" +
-	"executions\x12\x1e\n" +
-	"\n" +
-	"unfinished\x18\x02 \x01(\x03R\n" +
-	"unfinished\x12\x12\n" +
-	"\x04more\x18\x03 \x01(\bR\x04more\"o\n" +
+	"executionsJ\x04\b\x02\x10\x03J\x04\b\x03\x10\x04\"o\n" +
 	"\x0eExecutionQuery\x12/\n" +
 	"\x06filter\x18\x01 \x01(\v2\x17.sluice.admin.v1.FilterR\x06filter\x12\x16\n" +
 	"\x06before\x18\x02 \x01(\x04R\x06before\x12\x14\n" +

@@ -9,7 +9,6 @@ package quota
 
 import (
 	"context"
-	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -97,10 +96,7 @@ func (c Claim) name(per string) string {
 	return map[string]string{"tenant": c.Tenant, "caller": c.Caller, "user": c.User}[per]
 }
 
-// key hashes the name, since a user's may be any text.
-func (c Claim) key(per string) string {
-	return fmt.Sprintf("%s.%s.%.16x", c.Tenant, per, sha256.Sum256([]byte(c.name(per))))
-}
+func (c Claim) key(per string) string { return store.QuotaKey(c.Tenant, per, c.name(per)) }
 
 func (c Claim) refuse(per, rule string, limit any, until time.Time) *refusal.Error {
 	wait := until.Sub(c.Now).Truncate(time.Second) + time.Second
