@@ -19,7 +19,7 @@ import (
 )
 
 // Format is the version of what this release stores.
-const Format = 1
+const Format = 2
 
 // The steps at which an execution can stand. [DispatchStep] names the others.
 const (

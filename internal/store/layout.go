@@ -102,12 +102,16 @@ func createStream(ctx context.Context, js jetstream.JetStream, config jetstream.
 		return fmt.Errorf("creating stream %s: %w", config.Name, err)
 	}
 	stored := stream.CachedInfo().Config
-	if err := CheckFormat(stored); err != nil || stored.Replicas >= config.Replicas {
+	if err := CheckFormat(stored); err != nil {
 		return err
 	}
-	stored.Replicas = config.Replicas
+	if stored.Replicas >= config.Replicas && stored.Metadata[formatKey] == config.Metadata[formatKey] {
+		return nil
+	}
+	// With the format raised, an earlier release refuses what this one is about to write.
+	stored.Replicas, stored.Metadata = max(stored.Replicas, config.Replicas), config.Metadata
 	if _, err := js.UpdateStream(ctx, stored); err != nil {
-		return fmt.Errorf("giving stream %s %d replicas: %w", config.Name, config.Replicas, err)
+		return fmt.Errorf("giving stream %s format %d and %d replicas: %w", config.Name, pipeline.Format, stored.Replicas, err)
 	}
 	return nil
 }

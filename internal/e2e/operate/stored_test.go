@@ -149,7 +149,13 @@ func TestEveryCommittedDataFolderOpens(t *testing.T) {
 			options, held := openFolder(t, folder)
 			options.Stages = nil
 			server := servertest.Start(t, options)
-			readEveryMessage(t, openStore(t, server), held)
+			st := openStore(t, server)
+			readEveryMessage(t, st, held)
+			journal, err := st.Stream(pipeline.JournalStream).Open(within(t))
+			check(t, err)
+			if format := journal.CachedInfo().Config.Metadata["sluice_format"]; format != fmt.Sprint(pipeline.Format) {
+				t.Errorf("the journal still has format %s, so an earlier release would open it", format)
+			}
 			server.Close()
 
 			options.Stages = broker.Stages
