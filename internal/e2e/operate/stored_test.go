@@ -113,7 +113,7 @@ quotas contains {"per": "tenant", "executions_per_month": 1000}
 	st := openStore(t, server)
 	_, err = st.Erasable().Create(ctx, "sample", []byte("a value"))
 	check(t, err)
-	_, err = st.JS.Publish(ctx, pipeline.StepMarkSubject(pipeline.StepAnalysis), []byte("1")) // A stage takes 30 s to store one.
+	_, err = st.JS.Publish(ctx, pipeline.StepMarkSubject(pipeline.StepAdmission), []byte("1")) // A stage takes 30 s to store one.
 	check(t, err)
 	for _, stream := range st.Health(ctx) {
 		held.Messages[stream.Name] = stream.Messages
