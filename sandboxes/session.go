@@ -76,6 +76,13 @@ type Meter interface {
 	CPUTime() time.Duration
 }
 
+// A Weigher is a [Sandbox] that can give way to others when their host's CPUs are all busy.
+type Weigher interface {
+	// Weigh sets its weight, from 0.01 to the 1 that it starts with. Its limit stays as it is. Where the back end
+	// has no say in how CPUs are shared, it does nothing.
+	Weigh(weight float64) error
+}
+
 // A Saver is a [Sandbox] whose files can move to another, on any back end.
 type Saver interface {
 	// Save writes [WorkDir] and [HomeDir] as a stream, which is unscanned, and

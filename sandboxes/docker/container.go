@@ -86,6 +86,7 @@ func (b *backend) launch(ctx context.Context, source source, limits sandboxes.Li
 
 	stream := demultiplex(attached)
 	machine := remote.Machine{Stream: stream, Setup: setup, Stop: stop, Explain: stream.explain}
+	machine.Weigh = func(weight float64) error { return b.update(name, container.Resources{CPUShares: int64(1024 * weight)}) }
 	if !b.gvisor {
 		machine.Resize = func(limits sandboxes.Limits) error { return b.resize(name, limits) }
 	}
@@ -124,9 +125,14 @@ func (b *backend) resize(name string, limits sandboxes.Limits) error {
 	if err := remote.CheckLimits(limits); err != nil {
 		return err
 	}
+	return b.update(name, b.resources(limits))
+}
+
+// update changes the resources that are not zero.
+func (b *backend) update(name string, resources container.Resources) error {
 	ctx, cancel := context.WithTimeout(b.life, engineTimeout)
 	defer cancel()
-	_, err := b.client.ContainerUpdate(ctx, name, container.UpdateConfig{Resources: b.resources(limits)})
+	_, err := b.client.ContainerUpdate(ctx, name, container.UpdateConfig{Resources: resources})
 	return err
 }
 

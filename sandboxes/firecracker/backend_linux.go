@@ -159,6 +159,7 @@ func (b *backend) Start(ctx context.Context, spec sandboxes.Spec) (sandboxes.San
 		Stream:  vm.conn,
 		Setup:   wire.Setup{Loopback: true, Processes: spec.Limits.Processes, Watch: wire.WatchKernel},
 		Stop:    vm.stop,
+		Weigh:   vm.group.Weigh,
 		Explain: vm.console.String,
 		Grace:   b.config.killTimeout,
 		Measure: func() remote.Usage {

@@ -99,3 +99,4 @@ func BenchmarkFigureGVisorWarm(b *testing.B)         { backend.Warm(b) }
 func BenchmarkFigureGVisorTurn(b *testing.B)         { backend.Turn(b) }
 func BenchmarkFigureGVisorIdleSessions(b *testing.B) { backend.IdleSessions(b, *idleSessions) }
 func BenchmarkFigureGVisorLargeFile(b *testing.B)    { backend.LargeFile(b) }
+func BenchmarkFigureGVisorSaves(b *testing.B)        { backend.Saves(b) }

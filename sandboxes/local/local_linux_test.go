@@ -149,6 +149,7 @@ func bubblewrap(b *testing.B) launchtest.Peer {
 		"--unshare-all --ro-bind /usr /usr --symlink usr/lib /lib --symlink usr/lib64 /lib64 --proc /proc --dev /dev --tmpfs /tmp")...)}
 }
 
-func BenchmarkFigureLocalCold(b *testing.B) { backend.Cold(b, bubblewrap(b)) }
-func BenchmarkFigureLocalWarm(b *testing.B) { backend.Warm(b) }
-func BenchmarkFigureLocalTurn(b *testing.B) { backend.Turn(b) }
+func BenchmarkFigureLocalCold(b *testing.B)  { backend.Cold(b, bubblewrap(b)) }
+func BenchmarkFigureLocalWarm(b *testing.B)  { backend.Warm(b) }
+func BenchmarkFigureLocalTurn(b *testing.B)  { backend.Turn(b) }
+func BenchmarkFigureLocalSaves(b *testing.B) { backend.Saves(b) }

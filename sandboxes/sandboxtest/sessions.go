@@ -239,6 +239,19 @@ time.sleep(9999)' &`), "")
 			c.Errorf("got %q", got)
 		}
 	},
+	"a session tells whether it is at rest, and takes any weight": func(c check) {
+		b := c.start("python")
+		c.must(as[sandboxes.Weigher](b).Weigh(0))
+		c.must(as[sandboxes.Weigher](b).Weigh(1))
+		b.gives(python(`held = b"x" * (40 << 20)`), "")
+		if mb, resting, err := as[sandboxes.Rester](b).Resting(c.ctx); mb < 40 || !resting || err != nil {
+			c.Errorf("with 40 MB in a variable: %d MB, at rest %v, %v", mb, resting, err)
+		}
+		b.gives(bash("sleep 9003 &"), "")
+		if _, resting, err := as[sandboxes.Rester](b).Resting(c.ctx); resting || err != nil {
+			c.Errorf("with a process in the background: at rest %v, %v", resting, err)
+		}
+	},
 	"saved files": func(c check) {
 		const look = `python3 -c '
 import os, sys

@@ -215,7 +215,14 @@ func (h *liveSession) saveFiles(ctx context.Context, thorough bool) (done bool) 
 	}
 	h.manager.config.observeSave("saved", began)
 	h.saveSucceeded()
-	return settled && !before.running
+	if !settled || before.running {
+		return false
+	}
+	h.active.Store(false)
+	if a.now().begun != before.begun { // A turn has begun meanwhile.
+		h.active.Store(true)
+	}
+	return true
 }
 
 func (h *liveSession) storeChanges(ctx context.Context, before progress, thorough bool) (settled bool, err error) {

@@ -39,6 +39,11 @@ type liveSession struct {
 	// holds is set while the record should name this worker as the holder.
 	holds atomic.Bool
 
+	// active is set from the start of a turn until the session is known to be at rest.
+	active atomic.Bool
+	// weight is the sandbox's among those that compete for CPUs.
+	weight float64
+
 	claim    *room.Claim
 	autosave autosave
 	// mayHaveImage is false if the record is known to name no image.
@@ -94,7 +99,7 @@ func newLiveSession(s *Stage, x *pipeline.Execution, record *innerv1.SessionReco
 		inbox: inbox{arrived: make(chan struct{}, 1)}, network: network{written: map[string][]byte{}},
 		known: known.NewSet(s.key), state: new(innerv1.SessionState), previews: previews{},
 		started: record.Started, grant: x.Result.Grant, lastID: x.ID(), paidUntil: time.Now(),
-		claim: claim, mayHaveImage: record.Image != nil,
+		claim: claim, weight: 1, mayHaveImage: record.Image != nil,
 	}
 	h.autosave.wake, h.autosave.lock = make(chan struct{}, 1), make(chan struct{}, 1)
 	h.autosave.progress.ended = record.Started
@@ -137,6 +142,7 @@ func (h *liveSession) serve() {
 			h.makeWay()
 		case x != nil && h.mayStart(x):
 			if h.takeBack(x, latest(x.Time, idleSince)) && h.thaw() {
+				h.weigh()
 				h.take(x)
 				h.rest()
 				idleSince, firstTurn = time.Now(), time.Time{}

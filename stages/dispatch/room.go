@@ -154,3 +154,32 @@ func (h *liveSession) makeWay() {
 		h.claim.Stay()
 	}
 }
+
+// fullWeights is how many of a tenant's active sessions on a worker compete for the CPUs at full weight.
+const fullWeights = 8
+
+// weigh lowers the session's weight if its tenant has many others that may be computing. Turns take no slots, so
+// nothing else would keep one tenant's hundred sessions from having a hundred times the CPU of another's one. The
+// weights fall so fast that all of them together come to about twice fullWeights.
+func (h *liveSession) weigh() {
+	h.active.Store(true)
+	part := fullWeights / float64(max(h.manager.countActive(h.tenant), fullWeights))
+	box, ok := h.box.(sandboxes.Weigher)
+	if weight := part * part; ok && weight != h.weight {
+		if err := box.Weigh(weight); err != nil {
+			h.Log.Warn("cannot set a session's share of the CPUs", "tenant", h.tenant, "session", h.name, "error", err)
+		}
+		h.weight = weight
+	}
+}
+
+func (m *SessionManager) countActive(tenant string) (count int) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, s := range m.live {
+		if s.tenant == tenant && s.active.Load() {
+			count++
+		}
+	}
+	return count
+}

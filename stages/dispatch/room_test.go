@@ -170,3 +170,24 @@ func TestWorkFailsOverWhenMemoryIsShort(t *testing.T) {
 		d.Ends(long, "succeeded")
 	})
 }
+
+func TestATenantsManyBusySessionsWeighLittleMoreThanAFew(t *testing.T) {
+	withTenants(t, func(t *testing.T, greedy, newcomer *simulation.Deployment) {
+		backend := simulation.NewBackend("gvisor")
+		greedy.StartAll(backend)
+		for i := range 20 {
+			session{t, greedy, fmt.Sprint("s", i)}.prints("", "later 10 computed")
+		}
+		before := backend.Counts().Weight
+		session{t, newcomer, "s"}.prints("", "exit 0")
+		if own := backend.Counts().Weight - before; own != 100 || before > 1300 {
+			t.Errorf("20 sessions weigh %d, and another tenant's one weighs %d", before, own)
+		}
+		natstest.Advance(30 * time.Second)
+		before = backend.Counts().Weight
+		session{t, greedy, "s19"}.prints("", "exit 0")
+		if gained := backend.Counts().Weight - before; gained != 100-16 {
+			t.Errorf("once the others were at rest, the last session gained %d", gained)
+		}
+	})
+}

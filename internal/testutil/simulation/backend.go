@@ -45,6 +45,8 @@ type Counts struct {
 	Open, Paused int
 	// Saves counts the calls of SaveTree.
 	Saves int
+	// Weight adds up the weights of the sandboxes that exist, in hundredths.
+	Weight int
 }
 
 // NewBackend returns a back end that policy knows by a name, such as "gvisor".
@@ -106,6 +108,7 @@ func (b *Backend) Start(ctx context.Context, _ sandboxes.Spec) (sandboxes.Sandbo
 	}
 	b.add(&b.counts.Open, 1)
 	s := &sandbox{backend: b, crashed: crashed}
+	_ = s.Weigh(1)
 	if b.Description.Pauses {
 		return pausable{s}, nil
 	}
@@ -118,6 +121,7 @@ type sandbox struct {
 	backend *Backend
 	crashed <-chan struct{}
 	closed  sync.Once
+	weight  int
 
 	mu sync.Mutex
 	// file is saved as a listing. stored is the one that holds it, or empty.
@@ -178,9 +182,16 @@ func (*sandbox) Collect(context.Context, []string, func(sandboxes.File, io.Reade
 	return nil
 }
 
+func (s *sandbox) Weigh(weight float64) error {
+	before := s.weight
+	s.weight = int(100 * weight)
+	s.backend.add(&s.backend.counts.Weight, s.weight-before)
+	return nil
+}
+
 func (s *sandbox) Close() error {
 	s.closed.Do(func() { s.backend.add(&s.backend.counts.Open, -1) })
-	return nil
+	return s.Weigh(0)
 }
 
 type pausable struct{ *sandbox }

@@ -108,6 +108,14 @@ func (g *Group) Pace(cpus float64) error {
 	return err
 }
 
+// Weigh sets the group's weight among its siblings, as a fraction of the usual one.
+func (g *Group) Weigh(weight float64) error {
+	if g.parent.V2 {
+		return write(g.file("cpu.weight"), strconv.Itoa(max(int(100*weight), 1)))
+	}
+	return write(g.file("cpu.shares"), strconv.Itoa(max(int(1024*weight), 2)))
+}
+
 // Start starts a command that is in the group from its first instruction.
 func (g *Group) Start(cmd *exec.Cmd) error {
 	if !g.parent.V2 {

@@ -55,6 +55,7 @@ func (b *Backend) launch(job Job) (m remote.Machine, err error) {
 		}
 		start = func() error { return c.group.Start(c.cmd) }
 		m.Measure = c.group.Usage
+		m.Weigh = c.group.Weigh
 		if b.runtime.BusyWhenIdle() {
 			m.Pace = c.group.Pace
 		}

@@ -35,6 +35,8 @@ type Machine struct {
 	// Pace, if set, changes the machine's share of CPUs. It is for a machine that
 	// would otherwise use some while it has nothing to do.
 	Pace func(cpus float64) error
+	// Weigh, if set, changes the machine's weight among those that compete for CPUs.
+	Weigh func(weight float64) error
 	// Explain, if set, says why the machine did not start. It is called after Stop.
 	Explain func() string
 	// Checkpoint, if set, writes the machine's state, and leaves it running.
@@ -81,6 +83,7 @@ var _ interface {
 	sandboxes.Saver
 	sandboxes.TreeSaver
 	sandboxes.Rester
+	sandboxes.Weigher
 	sandboxes.Checkpointer
 } = (*Sandbox)(nil)
 
@@ -207,6 +210,14 @@ func (s *Sandbox) destroy() error {
 
 // CPUTime implements [sandboxes.Meter].
 func (s *Sandbox) CPUTime() time.Duration { return s.measure().CPUTime }
+
+// Weigh implements [sandboxes.Weigher].
+func (s *Sandbox) Weigh(weight float64) error {
+	if s.machine.Weigh == nil {
+		return nil
+	}
+	return s.machine.Weigh(min(max(weight, 0.01), 1))
+}
 
 func (s *Sandbox) measure() Usage {
 	s.measuring.Lock()
