@@ -11,7 +11,8 @@ resources: [namespace.yaml, nats.yaml, stages.yaml, autoscalers.yaml]
 patches:
   - path: stage-patch.yaml
     target: {kind: Deployment|StatefulSet, name: admission|analysis|dispatch|dlp}
-  - patch: '[{op: add, path: /spec/strategy, value: {rollingUpdate: {maxUnavailable: 0}}}]'
+  - patch: |
+      - {op: add, path: /spec/strategy, value: {rollingUpdate: {maxUnavailable: 0}}}
     target: {kind: Deployment}
 
 # Name the image that you built from deploy/Dockerfile.

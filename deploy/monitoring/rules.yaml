@@ -81,4 +81,4 @@ groups:
         expr: sluice_audit_index_lag_records > 0 and resets(sluice_audit_index_lag_records[5m]) == 0 and sluice_audit_index_lag_records offset 5m > 0
         for: 2m
         labels: {severity: critical}
-        annotations: {summary: "{{ $labels.instance }} cannot write its audit index, so lists, searches, approvals and usage fail there."}
+        annotations: {summary: "{{ $labels.instance }} cannot write its audit index, so lists, searches, purges and usage fail there."}
