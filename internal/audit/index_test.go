@@ -161,6 +161,11 @@ func TestAFullDiskFailsOnlyQueriesAndOnlyWhileItIsFull(t *testing.T) {
 	if spent := l.Spent("acme", "app", "ada", time.Now()); spent.User.Month.USD != ended || l.Unindexed() == 0 {
 		t.Errorf("the spending is %+v", spent)
 	}
+	for _, filter := range []Filter{{ID: "open"}, {Outcome: "accepted", User: "ada"}} {
+		if runs, err := l.Runs(t.Context(), filter, 0, 9); err != nil || len(runs) != 1 || runs[0].User != "ada" {
+			t.Errorf("%+v lists %+v, %v", filter, runs, err)
+		}
+	}
 	must(verify(export(t, l)))
 	limit(1 << 20)
 	testenv.Await(t, time.Minute, "a search works again", func() bool {

@@ -203,12 +203,19 @@ func (x *live) IsOpen(tenant, id string) bool {
 
 // Unfinished returns the executions that have no final result, oldest first.
 func (x *live) Unfinished() []Run {
-	x.mu.RLock()
-	runs := make([]Run, 0, len(x.open))
-	for _, run := range x.open {
-		runs = append(runs, run.revealed())
-	}
-	x.mu.RUnlock()
+	runs := x.unfinished("")
 	slices.SortFunc(runs, func(a, b Run) int { return cmp.Or(a.Accepted.Compare(b.Accepted), cmp.Compare(a.seq, b.seq)) })
+	return runs
+}
+
+// unfinished returns the open runs of one tenant, or of all, in no order.
+func (x *live) unfinished(tenant string) (runs []Run) {
+	x.mu.RLock()
+	defer x.mu.RUnlock()
+	for _, run := range x.open {
+		if is(tenant, run.Tenant) {
+			runs = append(runs, run.revealed())
+		}
+	}
 	return runs
 }

@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"slices"
@@ -38,6 +39,13 @@ func is(want, got string) bool { return want == "" || want == got }
 
 func (f *Filter) covers(at time.Time) bool {
 	return !at.Before(f.Since) && (f.Until.IsZero() || at.Before(f.Until))
+}
+
+// allows checks a run's present state, which its terms do not settle: it has those of every back end that it was
+// tried on.
+func (f *Filter) allows(run *Run) bool {
+	return is(f.Tenant, run.Tenant) && is(f.Backend, run.Backend) && is(f.Outcome, run.Status) &&
+		(run.Step != pipeline.StepDone || !run.Since.Before(f.EndedSince)) && (!f.WithOutput || (!run.Purged && run.Backend != ""))
 }
 
 // A plan is the terms that a record must have: one from each list. The lists that are likely to be rarest come
@@ -82,20 +90,16 @@ func (l *Ledger) planOf(c *database.Conn, f Filter, more ...term) (p plan) {
 	return p
 }
 
-// narrow keeps the records that have the plan's terms.
-func (p plan) narrow(c *database.Conn, found marks) marks {
-	for _, terms := range p {
-		found.narrow(c, terms)
-	}
-	return found
-}
-
 // find returns the records of a stretch that have the plan's terms.
 func (p plan) find(c *database.Conn, s stretch) marks {
 	if len(p) == 0 {
 		return s.all()
 	}
-	return p[1:].narrow(c, readMarks(c, s, p[0]))
+	found := readMarks(c, s, p[0])
+	for _, terms := range p[1:] {
+		found.narrow(c, terms)
+	}
+	return found
 }
 
 // bounds limits a walk of the index. A field that is zero sets no limit.
@@ -153,19 +157,10 @@ func (v view) walk(ctx context.Context, b bounds, order order, visit func(*datab
 	return err
 }
 
-// unfinishedStatuses are those of an execution that has no final result.
-var unfinishedStatuses = []string{
-	sluicev1.Status_STATUS_ACCEPTED.Name(), sluicev1.Status_STATUS_HELD.Name(), sluicev1.Status_STATUS_RUNNING.Name(),
-}
-
 // eachRun calls visit with the runs within some bounds that match a filter but for its period, newest first, until
 // it returns false.
 func (l *Ledger) eachRun(ctx context.Context, v view, f Filter, b bounds, visit func(*Run) bool) error {
-	unfinished := slices.Contains(unfinishedStatuses, f.Outcome)
 	status := term{field: fieldEnded, value: f.Outcome}
-	if unfinished {
-		status = term{}
-	}
 	var p plan
 	if err := v.Read(ctx, func(c *database.Conn) { p = l.planOf(c, f, status) }); err != nil {
 		return err
@@ -173,33 +168,20 @@ func (l *Ledger) eachRun(ctx context.Context, v view, f Filter, b bounds, visit 
 	if len(p) > 0 {
 		p = append(p, []int64{l.hashKey.term(term{field: fieldKind, value: KindAccepted})})
 	}
-	offer := func(run *Run) bool {
-		// A run has the terms of every back end that it was tried on.
-		matches := run != nil && is(f.Tenant, run.Tenant) && is(f.Backend, run.Backend) && is(f.Outcome, run.Status) &&
-			(run.Step != pipeline.StepDone || !run.Since.Before(f.EndedSince)) && (!f.WithOutput || (!run.Purged && run.Backend != ""))
-		return !matches || visit(run)
-	}
+	offer := func(run *Run) bool { return run == nil || !f.allows(run) || visit(run) }
 	return v.walk(ctx, b, newestFirst, func(c *database.Conn, s stretch) bool {
-		found := marks{}
-		switch {
-		case unfinished:
-			for row := range c.Rows(`SELECT seq FROM runs INDEXED BY open_runs WHERE step != 'done' AND seq BETWEEN ? AND ?`, s.first, s.last) {
-				found.add(number(row, 0))
-			}
-			p.narrow(c, found)
-		case len(p) > 0:
-			found = p.find(c, s)
-		default:
-			const query = selectRuns + ` WHERE seq BETWEEN ?1 AND ?2
-				AND (since >= ?3 OR step != 'done') AND (since < ?4 OR ?4 = 0) AND NOT (?5 AND (purged OR backend = '')) ORDER BY seq DESC`
-			for row := range c.Rows(query, s.first, s.last, nanos(b.endedSince), nanos(b.endedUntil), f.WithOutput) {
-				if !offer(scanRun(c, row)) {
+		if len(p) > 0 {
+			for seq := range p.find(c, s).each(newestFirst) {
+				if !offer(readRun(c, seq)) {
 					return false
 				}
 			}
+			return true
 		}
-		for seq := range found.each(newestFirst) {
-			if !offer(readRun(c, seq)) {
+		const query = selectRuns + ` WHERE seq BETWEEN ?1 AND ?2
+			AND (since >= ?3 OR step != 'done') AND (since < ?4 OR ?4 = 0) AND NOT (?5 AND (purged OR backend = '')) ORDER BY seq DESC`
+		for row := range c.Rows(query, s.first, s.last, nanos(b.endedSince), nanos(b.endedUntil), f.WithOutput) {
+			if !offer(scanRun(c, row)) {
 				return false
 			}
 		}
@@ -207,18 +189,51 @@ func (l *Ledger) eachRun(ctx context.Context, v view, f Filter, b bounds, visit 
 	})
 }
 
+// unfinishedStatuses are those of an execution that has no final result.
+var unfinishedStatuses = []string{
+	sluicev1.Status_STATUS_ACCEPTED.Name(), sluicev1.Status_STATUS_HELD.Name(), sluicev1.Status_STATUS_RUNNING.Name(),
+}
+
 // Runs returns up to limit executions, newest first, that come before a sequence number of the journal. With zero
 // it starts from the newest. The filter's period applies to when they were accepted.
+//
+// Asking for an unfinished status, or for the id of an open execution, works even if the index cannot be written.
 func (l *Ledger) Runs(ctx context.Context, filter Filter, before uint64, limit int) (runs []Run, err error) {
+	collect := func(run *Run) bool {
+		if len(runs) < limit && (before == 0 || run.Journal < before) && filter.covers(run.Accepted) {
+			runs = append(runs, run.revealed())
+		}
+		return len(runs) < limit
+	}
+	if slices.Contains(unfinishedStatuses, filter.Outcome) {
+		l.eachOpenRun(filter, collect)
+		return runs, nil
+	}
 	within := bounds{since: filter.Since, until: filter.Until, before: before, endedSince: filter.EndedSince}
 	err = l.query(ctx, func(v view) error {
 		runs = nil
-		return l.eachRun(ctx, v, filter, within, func(run *Run) bool {
-			if len(runs) < limit && (before == 0 || run.Journal < before) && filter.covers(run.Accepted) {
-				runs = append(runs, run.revealed())
-			}
-			return len(runs) < limit
-		})
+		return l.eachRun(ctx, v, filter, within, collect)
 	})
+	if err != nil && filter.ID != "" && ctx.Err() == nil {
+		runs = nil
+		l.eachOpenRun(filter, collect)
+		if len(runs) > 0 {
+			return runs, nil
+		}
+	}
 	return runs, err
+}
+
+// eachOpenRun is [Ledger.eachRun] for the live state.
+func (l *Ledger) eachOpenRun(f Filter, visit func(*Run) bool) {
+	alias := l.hashKey.alias(f.User)
+	open := l.unfinished(f.Tenant)
+	slices.SortFunc(open, func(a, b Run) int { return cmp.Compare(b.seq, a.seq) })
+	for _, run := range open {
+		matches := f.allows(&run) && is(f.ID, run.ID) && is(f.Caller, run.Caller) && is(f.Session, run.Session) &&
+			(is(alias, run.person.alias) || f.User == run.person.pseudonym) && run.hasLabels(f.Labels)
+		if matches && !visit(&run) {
+			return
+		}
+	}
 }

@@ -26,12 +26,15 @@ type model struct {
 
 func pick[T any](m *model, from ...T) T { return from[m.IntN(len(from))] }
 
-// step returns the next record: a new execution, a step of an open one, or a note about any.
-func (m *model) step() *Record {
+// ending is a throw that makes [model.step] end an execution.
+const ending = 7
+
+// step returns the next record. A throw of 0 to 9 makes it a new execution, a step of an open one, or a note about any.
+func (m *model) step(dice int) *Record {
 	m.now = m.now.Add(time.Duration(m.IntN(60)-5) * time.Second) // A cluster's clocks can disagree.
 	r := &Record{Time: m.now, Journal: uint64(len(m.records) + 1), Actor: pick(m, "w1", "w2")}
 	var run *Run
-	switch dice := m.IntN(10); {
+	switch {
 	case dice < 3 || len(m.open) == 0:
 		run = &Run{
 			Tenant: pick(m, "acme", "globex"), ID: fmt.Sprint("run-", len(m.runs)), Caller: pick(m, "app", "cron"),
@@ -44,7 +47,7 @@ func (m *model) step() *Record {
 		run = pick(m, m.open...)
 		r.Kind, r.Next, r.Outcome = "placement", pipeline.StepHeld, pick(m, "held", "running")
 		run.Backend = cmp.Or(run.Backend, pick(m, "", "gvisor", "docker"))
-	case dice < 8:
+	case dice <= ending:
 		run = pick(m, m.open...)
 		m.open = slices.DeleteFunc(m.open, func(other *Run) bool { return other == run })
 		r.Kind, r.Next, r.Outcome, r.Used = "result", pipeline.StepDone, pick(m, "succeeded", "failed"), &Used{USD: float64(m.IntN(9))}
@@ -189,7 +192,7 @@ func TestTheIndexAnswersAsAScanOfTheLogWould(t *testing.T) {
 		for len(m.records) < 300*(round+1) {
 			page := make([]*Record, 1+m.IntN(70))
 			for i := range page {
-				page[i] = m.step()
+				page[i] = m.step(m.IntN(10))
 			}
 			log.append(t, page...)
 			for head, changed := l.position(); head.seq < log.seq; head, changed = l.position() {
@@ -204,6 +207,9 @@ func TestTheIndexAnswersAsAScanOfTheLogWould(t *testing.T) {
 		m.checkLive(t, l)
 	}
 
+	for len(m.open) > 0 { // Retention spares the records of open executions.
+		log.append(t, m.step(ending))
+	}
 	expiry := &Record{Time: m.now, Kind: KindExpiry, Details: map[string]string{"last": strconv.FormatUint(cut, 10)}}
 	log.append(t, expiry)
 	l.Close()

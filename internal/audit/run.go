@@ -42,6 +42,15 @@ func (run *Run) revealed() Run {
 	return shown
 }
 
+func (run *Run) hasLabels(labels map[string]string) bool {
+	for name, want := range labels {
+		if got, ok := run.Labels[name]; !ok || got != want {
+			return false
+		}
+	}
+	return true
+}
+
 // openRuns holds the executions that have no final result.
 type openRuns map[runKey]*Run
 
