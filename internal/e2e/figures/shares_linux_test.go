@@ -32,7 +32,7 @@ type tenant struct {
 
 func (p process) login(i int) (tenant, error) {
 	name := fmt.Sprint("t", i)
-	conn, err := nats.Connect(p.url, nats.UserInfo(name, "pw"))
+	conn, err := nats.Connect(p.url, nats.UserInfo(name, "pw"), nats.Timeout(time.Minute))
 	return tenant{name, conn}, err
 }
 
