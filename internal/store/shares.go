@@ -84,9 +84,9 @@ func (r Report) judge(tenant string, extra int64, purpose Purpose, size int64) e
 	if r.Size == 0 {
 		return nil
 	}
-	held := r.Tenants[tenant] + extra
+	held, doubtful := r.Tenants[tenant]+extra, int64(0)
 	if purpose == ForUpload { // An upload is large and can wait, so it gets no benefit of the doubt.
-		held += r.Uncounted
+		doubtful = r.Uncounted
 	}
 	room, left := r.Room(), r.Free-size
 	switch {
@@ -103,8 +103,10 @@ func (r Report) judge(tenant string, extra int64, purpose Purpose, size int64) e
 			return nil
 		}
 	case room == 0:
-	case held+size <= shareFactors[purpose]*(room-size):
+	case held+doubtful+size <= shareFactors[purpose]*(room-size):
 		return nil
+	case held+size <= shareFactors[purpose]*(room-size):
+		return noRoom(RuleShare, 5*time.Second, "Sluice's store is nearly full, and is still counting what each tenant holds: try again later")
 	case held > size:
 		return noRoom(RuleShare, time.Minute,
 			"tenant %s holds %s, which is its share of the store: delete objects or snapshots, close sessions, or wait for results to expire",

@@ -3,6 +3,7 @@ package store
 import (
 	"math/rand/v2"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -81,6 +82,14 @@ func TestWhenSomethingElseFillsTheDiskTheLeastIsLost(t *testing.T) {
 	}
 	if disk.Free < Reserve(disk.Size)/8 {
 		t.Errorf("only %d bytes are left for records", disk.Free)
+	}
+}
+
+func TestATenantIsNotToldThatItHoldsWhatIsUncounted(t *testing.T) {
+	disk := &Report{Size: 100 << 30, Stored: 90 << 30, Free: 10 << 30, Uncounted: 90 << 30}
+	refused := NoRoom(disk.judge("newcomer", 0, ForUpload, ChunkSize))
+	if refused == nil || !strings.Contains(refused.Message, "still counting") || disk.AtShare("newcomer") {
+		t.Errorf("the newcomer is told %v", refused)
 	}
 }
 

@@ -78,10 +78,11 @@ func (s *Space) Await(ctx context.Context, tenant string, purpose Purpose, size 
 }
 
 func (s *Space) await(ctx context.Context, tenant string, purpose Purpose, size, counted int64) error {
-	for {
+	for began := time.Now(); ; {
 		err := s.decide(ctx, tenant, purpose, size, counted)
 		refused := NoRoom(err)
-		if !s.worthWaiting(refused != nil && refused.Rule == RuleFull) {
+		// Smaller writes may go on finding room, so each wait has its own limit too.
+		if !s.worthWaiting(refused != nil && refused.Rule == RuleFull) || time.Since(began) >= awaitRoom {
 			return err
 		}
 		select {

@@ -113,6 +113,27 @@ func TestWorkUnderWayWaitsOutAFullDiskForAWhile(t *testing.T) {
 	})
 }
 
+func TestAWriteThatCannotFitStopsWaitingWhileOthersFit(t *testing.T) {
+	natstest.Run(t, func(t *testing.T) {
+		var free atomic.Int64
+		free.Store(20 * megabyte)
+		worker := measured(t, storetest.New(t), &free)
+		for second := 1; second < 60; second += 5 {
+			small := time.AfterFunc(time.Duration(second)*time.Second, func() {
+				if err := worker.Space.Await(t.Context(), "other", store.ForWork, 0); err != nil {
+					t.Errorf("a small write: %v", err)
+				}
+			})
+			defer small.Stop()
+		}
+		began := time.Now()
+		err := worker.Space.Await(t.Context(), storetest.Tenant, store.ForWork, 10*megabyte)
+		if took := time.Since(began); store.NoRoom(err) == nil || took > 35*time.Second {
+			t.Errorf("after %v: %v", took, err)
+		}
+	})
+}
+
 func TestWritesThatGoUnansweredAreReported(t *testing.T) {
 	natstest.Run(t, func(t *testing.T) {
 		st, ctx := storetest.New(t), t.Context()
