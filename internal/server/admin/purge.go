@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"strconv"
 	"time"
 
@@ -22,6 +23,8 @@ func checkPurge(r *adminv1.PurgeRequest) error {
 		return errors.New("a purge needs a tenant, since tenants choose their ids and users' names apart from each other")
 	case (r.Id == "") == (r.User == ""):
 		return errors.New("a purge needs either an id or a user")
+	case r.Scrub != 0 && r.Scrub%targetMarks != targetMark(r):
+		return errors.New("that scrub belongs to another purge: leave it out of the first call")
 	case r.Id != "":
 		return errors.Join(request.CheckName("tenant", r.Tenant), request.CheckName("id", r.Id))
 	}
@@ -39,35 +42,52 @@ func (s *Server) purge(ctx context.Context, actor string, r *adminv1.PurgeReques
 	}
 	report = &adminv1.Purged{Scrub: r.Scrub}
 	if r.Scrub == 0 {
-		if report, err = purge.Delete(ctx); err != nil || report.More {
-			return report, err
-		}
-		// Even if nothing was found: retention or an earlier purge may have deleted it.
-		if report.Scrub, err = s.scrubs.Ask(ctx); err != nil {
-			return nil, notErased(err)
-		}
-		// An error would hide the report, so the caller gets that first, and the error at its next call.
-		if len(report.Sessions)+len(report.Snapshots) > 0 {
-			if done, err := s.scrubs.Wait(ctx, report.Scrub, scrubPatience); !done || err != nil {
-				report.More = true
-				return report, nil //nolint:nilerr // See above.
-			}
-		}
+		report, err = purge.Delete(ctx)
 	}
-	done, err := s.scrubs.Wait(ctx, report.Scrub, scrubPatience)
+	if err == nil && !report.More {
+		err = s.scrub(ctx, actor, r, report)
+	}
+	// An error would hide what has ended, so the caller gets the report first. An error that lasts comes at its next call.
+	if err != nil && len(report.Sessions)+len(report.Snapshots) > 0 {
+		report.More, err = true, nil
+	}
+	return report, err
+}
+
+// scrub asks for a scrub, unless the report names one, and waits for it.
+func (s *Server) scrub(ctx context.Context, actor string, r *adminv1.PurgeRequest, report *adminv1.Purged) error {
+	if report.Scrub == 0 { // Even if nothing was found: retention or an earlier purge may have deleted it.
+		ticket, err := s.scrubs.Ask(ctx)
+		if err != nil {
+			return notErased(err)
+		}
+		report.Scrub = ticket*targetMarks + targetMark(r)
+	}
+	ticket := report.Scrub / targetMarks
+	done, err := s.scrubs.Wait(ctx, ticket, scrubPatience)
 	if err != nil {
-		return nil, notErased(err)
+		return notErased(err)
 	}
 	if !done {
 		report.More = true
-		return report, nil
+		return nil
 	}
-	note := &sluicev1.Note{
+	err = s.Store.Journal.Note(ctx, &sluicev1.Note{
 		Kind: "scrub", Tenant: r.Tenant, Id: r.Id, Actor: actor, Outcome: "done",
-		Details: map[string]string{"scrub": strconv.FormatUint(report.Scrub, 10)},
+		Details: map[string]string{"scrub": strconv.FormatUint(ticket, 10)},
+	})
+	if err == nil {
+		report.Scrub = 0
 	}
-	report.Scrub = 0
-	return report, s.Store.Journal.Note(ctx, note)
+	return err
+}
+
+const targetMarks = 1_000_000
+
+// targetMark is the last digits of a purge's `scrub`. A call with a `scrub` deletes nothing, so one that is left
+// over from another purge must not pass for this one's.
+func targetMark(r *adminv1.PurgeRequest) uint64 {
+	return uint64(crc32.ChecksumIEEE(fmt.Appendf(nil, "%q %q %q", r.Tenant, r.Id, r.User))) % targetMarks
 }
 
 func notErased(cause error) error {

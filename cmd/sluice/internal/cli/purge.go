@@ -65,7 +65,7 @@ func purgeAll(ctx context.Context, admin adminapi.Client, request *adminv1.Purge
 		total.Snapshots = append(total.Snapshots, part.Snapshots...)
 		total.More = part.More
 		if request.Scrub == 0 {
-			total.Unfinished, total.Forgotten = part.Unfinished, part.Forgotten
+			total.Unfinished, total.Forgotten = part.Unfinished, total.Forgotten || part.Forgotten
 		}
 		if !part.More {
 			return total, nil
