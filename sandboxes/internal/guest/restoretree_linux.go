@@ -27,6 +27,9 @@ type builder struct {
 	dirOf *entry
 }
 
+// ownerWrite is the permission that a file has until it has been filled, whatever its mode.
+const ownerWrite = 0o200
+
 type entry struct {
 	name     string
 	above    *entry
@@ -147,7 +150,7 @@ func (b *builder) add(e *entry, node wire.Node) error {
 		offset := int64(i) * wire.BlockSize
 		b.wanted[hash] = append(b.wanted[hash], slot{e, offset, min(node.Size-offset, wire.BlockSize)})
 	}
-	return b.createIn(dir, e.name, 0o600, func(*os.File) error { return nil })
+	return b.createIn(dir, e.name, e.mode|ownerWrite, func(*os.File) error { return nil })
 }
 
 // fill writes the blocks of a layer that are wanted, and tells the tracker where they are stored.
@@ -212,7 +215,7 @@ func (b *builder) finish() error {
 		if err != nil {
 			return err
 		}
-		if kind := e.mode & unix.S_IFMT; kind != unix.S_IFLNK {
+		if kind := e.mode & unix.S_IFMT; kind == unix.S_IFDIR || kind == unix.S_IFREG && e.mode&ownerWrite == 0 {
 			f, err := dir.open(e.name, kind)
 			if err != nil {
 				return err
