@@ -105,3 +105,21 @@ func TestTheInventoryListsEveryObjectOfTheTenantOnce(t *testing.T) {
 		}
 	})
 }
+
+func TestARequestThatCrossesADeletionDoesNotRun(t *testing.T) {
+	simulation.Run(t, func(t *testing.T, d *simulation.Deployment) {
+		d.Start("admission", []string{broker.Admission})
+		object, err := d.Client.Upload(t.Context(), strings.NewReader("content"))
+		request := simulation.Program("exit 0")
+		request.Files = []*sluicev1.File{{Path: "a", Content: &sluicev1.File_Object{Object: object}}}
+		id := d.Submit(request)
+		if err := errors.Join(err, d.Store.Objects.Delete(t.Context(), broker.DefaultTenant, object)); err != nil {
+			t.Fatal(err)
+		}
+		backend := simulation.NewBackend("gvisor")
+		d.Start("rest", []string{broker.Analysis, broker.Dispatch, broker.DLP}, backend)
+		if result := d.Ends(id, "error"); simulation.Rule(result) != "erased" || backend.Counts().Runs != 0 {
+			t.Errorf("after %d runs, the result is %v", backend.Counts().Runs, result)
+		}
+	})
+}
