@@ -16,6 +16,8 @@ import (
 const (
 	// commitEvery is how long a page waits for others to share its transaction, unless a query is waiting.
 	commitEvery = time.Second
+	// reserveWait is how long a query waits on a full disk, for the embedded server to give up some of its reserve.
+	reserveWait = 5 * time.Second
 	// fullBatch is the size of the pages at which they are committed at once.
 	fullBatch = 3 << 20
 )
@@ -72,13 +74,15 @@ func (x *index) view() view {
 
 // await returns the index once it has a page. It gives up if an attempt to get there fails.
 func (x *index) await(ctx context.Context, page uint64) (view, error) {
-	for before := -1; ; {
+	for before, began := -1, time.Now(); ; {
 		x.mu.Lock()
 		current, fault, failures, changed := x.current, x.fault, x.failures, x.changed
 		x.mu.Unlock()
 		switch {
 		case current.DB != nil && current.head.page >= page:
 			return current, nil
+		case database.Full(fault) && time.Since(began) < reserveWait && ctx.Err() == nil:
+			time.Sleep(reserveWait / 20)
 		case errors.Is(fault, database.ErrClosed), fault != nil && before >= 0 && failures > before:
 			return current, fmt.Errorf("the audit index cannot be brought up to date: %w", fault)
 		}

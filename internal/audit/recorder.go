@@ -41,7 +41,11 @@ func NewRecorder(s *store.Store, kind, tenant string, log *slog.Logger) *Recorde
 
 // Record writes a note under the recorder's kind, or counts it.
 func (r *Recorder) Record(note *sluicev1.Note) {
-	if !r.limiter.Allow() || !r.write(note) {
+	cost := 1
+	if r.tenant != "" && r.store.Space.Check(context.Background(), r.tenant, store.ForUpload, store.ChunkSize) != nil {
+		cost = 60 // A tenant that has no room must not take the others' with the records of its refusals.
+	}
+	if !r.limiter.AllowN(time.Now(), cost) || !r.write(note) {
 		r.omit(1)
 	}
 }

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"strings"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -152,6 +154,13 @@ func (r retryingStream) GetLastMsgForSubject(ctx context.Context, subject string
 	return retry(ctx, r.transient, func(ctx context.Context) (*jetstream.RawStreamMsg, error) {
 		return r.Stream.GetLastMsgForSubject(ctx, subject)
 	})
+}
+
+// Purge also waits for room, since it has to write and is most wanted when the disk is full.
+func (r retryingStream) Purge(ctx context.Context, options ...jetstream.StreamPurgeOpt) error {
+	transient := func(err error) bool { return r.transient(err) || strings.Contains(err.Error(), syscall.ENOSPC.Error()) }
+	_, err := retry(ctx, transient, func(ctx context.Context) (struct{}, error) { return struct{}{}, r.Stream.Purge(ctx, options...) })
+	return err
 }
 
 type retryingBucket struct {

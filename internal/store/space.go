@@ -21,6 +21,8 @@ const (
 	// A report is renewed in the background once it is older than freshFor, and not used once it is older than usableFor.
 	freshFor  = 500 * time.Millisecond
 	usableFor = 3 * time.Second
+	// refuseWithin is the age of the oldest report on which anything is refused.
+	refuseWithin = 50 * time.Millisecond
 	// measureTime bounds the making of a report.
 	measureTime = 2 * time.Second
 	// ampleRoom is more than can be written in the life of a report. With less, each process that asks gets a new one.
@@ -118,23 +120,33 @@ func (s *Space) decide(ctx context.Context, tenant string, purpose Purpose, size
 		purpose = forShutdown
 	}
 	s.update(ctx, false)
+	age, err := s.judge(tenant, purpose, size, counted)
+	if err != nil && age > refuseWithin { // Room may have been made since.
+		s.update(ctx, true)
+		_, err = s.judge(tenant, purpose, size, counted)
+	}
+	return err
+}
+
+// judge decides on the report at hand, and also returns its age.
+func (s *Space) judge(tenant string, purpose Purpose, size, counted int64) (time.Duration, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	report := s.report
+	report, age := s.report, time.Since(s.reported)
 	report.Free -= s.allowedTotal
 	extra := s.allowed[tenant]
 	if purpose == forShutdown {
 		extra = s.saved[tenant]
 	}
 	if err := report.judge(tenant, extra, purpose, size); err != nil {
-		return err
+		return age, err
 	}
 	if purpose == forShutdown {
 		s.saved[tenant] += counted
 	}
 	s.allowed[tenant] += counted
 	s.allowedTotal += counted
-	return nil
+	return age, nil
 }
 
 // Drain says that this process is stopping. A session that is not saved now is lost, so from here on pauses may

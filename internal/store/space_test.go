@@ -107,6 +107,11 @@ func TestWorkUnderWayWaitsOutAFullDiskForAWhile(t *testing.T) {
 		if took, err := write("c"); store.NoRoom(err) == nil || took > time.Second {
 			t.Errorf("the next write waited too, for %v: %v", took, err)
 		}
+		free.Store(40 * megabyte)
+		natstest.Advance(100 * time.Millisecond)
+		if err := worker.Space.Check(t.Context(), storetest.Tenant, store.ForWork, 0); err != nil {
+			t.Errorf("a moment after room was made: %v", err)
+		}
 		if _, err := worker.Objects.Describe(t.Context(), storetest.Tenant, "b"); !errors.Is(err, store.ErrNotFound) {
 			t.Errorf("a part was left behind: %v", err)
 		}

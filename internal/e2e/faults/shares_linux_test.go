@@ -81,6 +81,14 @@ func TestNoTenantCanTakeTheStore(t *testing.T) {
 	expect(t, greedy, shell("", "yes | head -c 8000000"), "output_limit", store.RuleShare)
 	expect(t, greedy, shell("", "true"), "denied", store.RuleShare)
 
+	// Nor can it grow the audit log by being refused.
+	for range 100 {
+		expect(t, greedy, shell("", "true"), "denied", store.RuleShare)
+	}
+	if records := bytes.Count(h.sluice(t, "audit", "export"), []byte(`"outcome":"`+store.RuleShare)); records == 0 || records > 30 {
+		t.Errorf("the audit log has %d refusals", records)
+	}
+
 	h.awaitProbe("/readyz", http.StatusOK, "ready")
 	_, err := other.Upload(t.Context(), bytes.NewReader(content))
 	check(t, err)

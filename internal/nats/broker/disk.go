@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -17,7 +19,7 @@ import (
 )
 
 // diskPoll is how often the disk's free space is read.
-const diskPoll = time.Second
+const diskPoll = 250 * time.Millisecond
 
 // A diskGuard keeps the embedded server writing.
 //
@@ -71,7 +73,7 @@ func newDiskGuard(dir string, done <-chan struct{}, log *slog.Logger) (*diskGuar
 			log.Error("the data disk is full, and its reserve is spent; waiting for room", "data", dir)
 		}
 		select {
-		case <-time.After(diskPoll):
+		case <-time.After(time.Second):
 		case <-done:
 			return nil, fmt.Errorf("the disk of %s is full", dir)
 		}
@@ -165,7 +167,7 @@ func (g *diskGuard) report() (report store.Report) {
 
 func (g *diskGuard) watch(ctx context.Context) {
 	var repaired time.Time
-	pause := diskPoll / 4
+	pause := diskPoll
 	for tick := time.Tick(diskPoll); ; {
 		select {
 		case <-tick:
@@ -173,11 +175,12 @@ func (g *diskGuard) watch(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
-		if !g.balance() {
+		failure := g.balance()
+		if failure == "" {
 			continue
 		}
-		if time.Since(repaired) > time.Minute {
-			pause = diskPoll / 4
+		if time.Since(repaired) > time.Minute || strings.HasSuffix(failure, syscall.ENOSPC.Error()) {
+			pause = diskPoll
 		}
 		// A fault that is not the lack of room comes back at once, and each repair reads the streams.
 		if time.Since(repaired) > pause {
@@ -187,15 +190,15 @@ func (g *diskGuard) watch(ctx context.Context) {
 	}
 }
 
-// balance gives back a part of the reserve if the disk is full, and takes it again when there is room. It reports
-// whether writes have failed and could now succeed.
-func (g *diskGuard) balance() (repairable bool) {
+// balance gives back a part of the reserve if the disk is full, and takes it again when there is room. It returns why
+// writes have failed, if they could now succeed.
+func (g *diskGuard) balance() (repairable string) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	r := g.reserve
 	size, free, err := diskSpace(r.dir)
 	if err != nil || size == 0 {
-		return g.failure != ""
+		return g.failure
 	}
 	r.whole = store.Reserve(size)
 	low := free < r.part() || g.failure != "" && !hasRoom(r.dir)
@@ -213,7 +216,10 @@ func (g *diskGuard) balance() (repairable bool) {
 		}
 	}
 	g.wasLow = low
-	return g.failure != "" && hasRoom(r.dir)
+	if g.failure == "" || !hasRoom(r.dir) {
+		return ""
+	}
+	return g.failure
 }
 
 // release shrinks the reserve to a size.

@@ -177,3 +177,6 @@ func classify(err error) error {
 	}
 	return err
 }
+
+// Full reports whether an error says that the disk is full.
+func Full(err error) bool { return errors.Is(err, sqlite3.FULL) }
