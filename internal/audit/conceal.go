@@ -4,19 +4,29 @@ import (
 	"bytes"
 	"encoding/json"
 	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
 	"unicode/utf8"
 )
 
+// fixedDetails say where a call went and what came of it. They are never concealed, or a tenant could hide a host
+// by giving a user its name.
+var fixedDetails = []string{"call", "kind", "host", "port", "method", "status", "bytes_sent", "bytes_received", "uninspected"}
+
+// freeText lists the fields of a result whose text a caller or a policy chooses.
+var freeText = []string{"message", "comment", "path", "place", "url", "push", "pull_request_url"}
+
 // conceal puts a pseudonym in place of a user's name: as the user, as the whole value of a label, and as a word of
-// a message, a path or a detail.
+// a message, a path, a repository, a branch or a detail.
 func (r *Record) conceal(name, pseudonym string) {
 	r.User, r.Pseudonym = "", pseudonym
 	r.Labels = replaceValues(r.Labels, name, pseudonym)
 	for key, text := range r.Details {
-		r.Details[key] = concealIn(text, name, pseudonym)
+		if !slices.Contains(fixedDetails, key) {
+			r.Details[key] = concealIn(text, name, pseudonym)
+		}
 	}
 	if !bytes.Contains(r.Result, escaped(name)) && !bytes.Contains(r.Result, escaped(quotable(name))) {
 		return
@@ -34,8 +44,8 @@ func (r *Record) conceal(name, pseudonym string) {
 
 // mentions reports whether one of a note's details has a user's name.
 func (r *Record) mentions(name string) bool {
-	for _, detail := range r.Details {
-		if name != "" && concealIn(detail, name, "") != detail {
+	for key, detail := range r.Details {
+		if name != "" && !slices.Contains(fixedDetails, key) && concealIn(detail, name, "") != detail {
 			return true
 		}
 	}
@@ -54,7 +64,7 @@ func concealWithin(value any, name, pseudonym string) (changed bool) {
 			text, isText := field.(string)
 			if !isText {
 				changed = concealWithin(field, name, pseudonym) || changed
-			} else if key == "message" || key == "comment" || key == "path" || key == "place" {
+			} else if slices.Contains(freeText, key) {
 				value[key] = concealIn(text, name, pseudonym)
 				changed = changed || value[key] != text
 			}

@@ -189,6 +189,9 @@ func describe(added *sluicev1.Result, mask Mask) json.RawMessage {
 	for _, attempt := range added.Attempts {
 		attempt.Message = mask.long(attempt.Message)
 	}
+	for _, repo := range added.Grant.GetRepositories() {
+		repo.Url, repo.Push = mask.long(repo.Url), mask.long(repo.Push)
+	}
 	if added.Hold != nil {
 		added.Hold.Comment = mask.long(added.Hold.Comment)
 	}

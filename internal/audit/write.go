@@ -44,7 +44,8 @@ type subject struct{ user, revision string }
 func readFact(msg *jetstream.RawStreamMsg) *fact {
 	f := &fact{journal: msg.Sequence, time: msg.Time.UTC()}
 	if note := new(sluicev1.Note); strings.HasPrefix(msg.Subject, pipeline.NoteSubject("")) {
-		if proto.Unmarshal(msg.Data, note) == nil {
+		// A role's rights are to subjects, so the subject decides which kind it may write.
+		if proto.Unmarshal(msg.Data, note) == nil && msg.Subject == pipeline.NoteSubject(note.Kind) {
 			f.note = note
 		}
 	} else if x, err := pipeline.Decode(msg.Data, msg.Sequence, msg.Time); err == nil {
