@@ -13,12 +13,15 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/sluice-run/sluice/internal/config"
+	"github.com/sluice-run/sluice/internal/nats/broker"
 	"github.com/sluice-run/sluice/internal/server/adminapi"
 	"github.com/sluice-run/sluice/internal/signing"
 	"github.com/sluice-run/sluice/internal/testutil/natstest"
 	"github.com/sluice-run/sluice/internal/testutil/simulation"
 	"github.com/sluice-run/sluice/policies"
 	adminv1 "github.com/sluice-run/sluice/proto/sluice/admin/v1"
+	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+	"github.com/sluice-run/sluice/proto/wire"
 )
 
 const password = "correct horse"
@@ -66,21 +69,44 @@ func TestFailedLoginsAreAuditedOnceAndAFloodIsCounted(t *testing.T) {
 			_ = d.TryLogin("dev", "hunter2")
 		}
 		natstest.Advance(time.Minute)
-		notes, total := d.Notes("login"), 0
+		notes := d.Notes("login")
 		for _, note := range notes {
-			count := 1
-			if note.Outcome == "omitted" {
-				_, _ = fmt.Sscan(note.Details["count"], &count)
-			}
-			total += count
 			if strings.Contains(note.String(), "hunter2") {
 				t.Fatalf("a password is in %v", note)
 			}
 		}
-		if total != flood+1 || len(notes) > 2010 {
+		if total := eventsIn(notes); total != flood+1 || len(notes) > 2010 {
 			t.Errorf("%d notes account for %d failed logins", len(notes), total)
 		}
 	}, withLogins(t))
+}
+
+func TestRefusalsThatWereOnlyCountedAreAuditedAtAStop(t *testing.T) {
+	simulation.Run(t, func(t *testing.T, d *simulation.Deployment) {
+		const flood = 1005
+		server, conn := d.StartServer(), d.Connect()
+		for range flood {
+			if _, err := conn.Request(wire.Subject(broker.DefaultTenant, "submit"), []byte("{"), time.Minute); err != nil {
+				t.Fatal(err)
+			}
+		}
+		server.Close()
+		if notes := d.Notes("refused"); len(notes) == flood || eventsIn(notes) != flood {
+			t.Errorf("%d notes account for %d refusals", len(notes), eventsIn(notes))
+		}
+	})
+}
+
+// eventsIn counts the events that some notes stand for.
+func eventsIn(notes []*sluicev1.Note) (total int) {
+	for _, note := range notes {
+		count := 1
+		if note.Outcome == "omitted" {
+			_, _ = fmt.Sscan(note.Details["count"], &count)
+		}
+		total += count
+	}
+	return total
 }
 
 func TestRefusedOperatorCallsAndExportsAreAudited(t *testing.T) {
@@ -96,12 +122,14 @@ func TestRefusedOperatorCallsAndExportsAreAudited(t *testing.T) {
 		_, approving := admin.Approve(t.Context(), &adminv1.Target{Id: "gone"})
 		_, pushing := admin.PushPolicy(t.Context(), &adminv1.PolicyPush{Bundle: []byte("no archive")})
 		_, reading := auditor.ListExecutions(t.Context(), &adminv1.ExecutionQuery{Limit: -1})
-		if approving == nil || pushing == nil || reading == nil {
-			t.Fatal(approving, pushing, reading)
+		_, purging := admin.Purge(t.Context(), &adminv1.PurgeRequest{Tenant: "acme", Id: "gone"})
+		if approving == nil || pushing == nil || reading == nil || purging == nil {
+			t.Fatal(approving, pushing, reading, purging)
 		}
 		want(t, d, "halt", nil)
 		want(t, d, "operator", []string{"operation", "role", "target"},
-			"audrey|forbidden|halt|auditor|", "sluice-admin|not_found|approve|admin|gone", "sluice-admin|failed|policy-push|admin|")
+			"audrey|forbidden|halt|auditor|", "sluice-admin|not_found|approve|admin|gone", "sluice-admin|failed|policy-push|admin|",
+			"sluice-admin|not_found|purge|admin|gone")
 
 		for part := new(adminv1.Export); part != nil; {
 			exported, err := auditor.ExportAudit(t.Context(), part)

@@ -8,7 +8,6 @@ import (
 
 	"github.com/sluice-run/sluice/internal/server/adminapi"
 	"github.com/sluice-run/sluice/internal/store"
-	adminv1 "github.com/sluice-run/sluice/proto/sluice/admin/v1"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
@@ -30,8 +29,8 @@ func (s *Server) auditRefusal(actor, role, operation string, request proto.Messa
 	case operation != "purge": // That one's message can name the person who was to be erased.
 		note.Details["reason"] = err.Error()
 	}
-	if target, ok := request.(*adminv1.Target); ok && target.Id != "" {
-		note.Details["target"] = target.Id
+	if target, ok := request.(interface{ GetId() string }); ok && target.GetId() != "" {
+		note.Details["target"] = target.GetId()
 	}
 	s.refusals.Record(note)
 }

@@ -106,6 +106,7 @@ func (f *Server) Close() {
 	}
 	waiting.Wait()
 	f.order.close()
+	f.shares.flush()
 }
 
 // A call is one message from a client. Its tenant comes from the subject, which

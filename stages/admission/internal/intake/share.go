@@ -57,6 +57,13 @@ func (s *shares) of(tenant string) *share {
 	return known.(*share)
 }
 
+// flush audits the refusals that have only been counted so far.
+func (s *shares) flush() {
+	for _, known := range s.byTenant.Range {
+		known.(*share).refusals.Flush()
+	}
+}
+
 // enter takes room for a call, if there is any.
 func (s *share) enter(operation string, size int) (leave func(), ok bool) {
 	if operation == "download" || operation == "replay" { // It is their replies that are large.
