@@ -98,15 +98,16 @@ func (s *Server) startAdmission(ctx context.Context, st *store.Store, loadPolicy
 }
 
 func (s *Server) startAdminAPI(ctx context.Context, operators *admin.Server) error {
+	// NATS already takes logins, and a rebuild of the index can be long.
+	if err := s.auditNATSEvents(operators.Store); err != nil {
+		return err
+	}
 	// Budgets and backlogs come from the index, so it is brought up to date before the first request.
 	if err := operators.Ledger.Sync(ctx); err != nil {
 		return err
 	}
 	live, _ := operators.Store.Registry.History(store.KindPolicy, store.PolicyLive).Current()
 	if err := operators.CheckRetention(ctx, live.Digest); err != nil {
-		return err
-	}
-	if err := s.auditNATSEvents(operators.Store); err != nil {
 		return err
 	}
 	stop, err := operators.Start()
