@@ -168,7 +168,7 @@ func TestSavesDoNotPileUpAndGoWithTheirSession(t *testing.T) {
 			"purge": func(_ session, turn *sluice.Result) error {
 				x, err := d.Store.Journal.Head(t.Context(), tenant, turn.Id)
 				if err == nil {
-					err = manager.Erase(t.Context(), x, "operator")
+					_, err = manager.Purge(t.Context(), tenant, map[string]bool{x.Turn.Generation: true}, "operator")
 				}
 				wantObjects(t, d, 0, 0)
 				return err
