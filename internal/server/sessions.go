@@ -41,7 +41,7 @@ func (s *Server) newSessionManager(ctx context.Context, st *store.Store, worker 
 	return dispatch.NewSessionManager(dispatch.SessionManagerConfig{
 		Store: st, ID: worker.ID, Name: worker.Name, Room: s.Config.Sessions.PerWorker, Secret: secret, MemoryMB: s.Config.Dispatch.MemoryMB,
 		Lease: time.Duration(s.Config.Dispatch.Lease), Drain: time.Duration(s.Config.Dispatch.Drain),
-		Ephemeral: s.Only != nil || s.Private, Observe: s.monitor.Turned,
+		Ephemeral: s.Only != nil || s.Private, Shared: s.sharesHost(), Observe: s.monitor.Turned,
 		ObserveSave: func(outcome string, took time.Duration) { s.monitor.Handled("save", outcome, took) },
 	})
 }

@@ -35,7 +35,7 @@ func (s *Stage) admit(ctx context.Context, x *pipeline.Execution) (*room.Claim, 
 	manager, info, age := s.config.Sessions, s.config.Backend.Info(), time.Since(x.Time)
 	need := room.Need{
 		Tenant: x.Tenant, Session: x.Turn != nil, Pausable: x.Result.Grant.GetSession().GetPause(),
-		MemoryMB: int(x.Result.Grant.MemoryMb), HostMB: manager.hostMemory(info), Since: x.Time,
+		MemoryMB: int(x.Result.Grant.MemoryMb), HostMB: manager.hostMemory(info), Since: x.Time, Shared: manager.config.Shared,
 	}
 	shared := s.config.Store.Workers.Count(info.Name) > 1
 	wait := max(leastWait, age/8)
@@ -55,8 +55,12 @@ func (s *Stage) admit(ctx context.Context, x *pipeline.Execution) (*room.Claim, 
 	case shared && age < roomWait: // Another worker may be larger.
 		return nil, pipeline.Later(roomWait / 25)
 	}
-	return nil, s.config.Health.NotStarted(x, fmt.Errorf("%w: memory_mb is %d, and the worker has %d MB in all: ask for less",
-		sandboxes.ErrUnsupported, need.MemoryMB, need.HostMB), true)
+	limit := fmt.Sprintf("the worker has %d MB in all", need.HostMB)
+	if largest := manager.room.Largest(need); largest < need.HostMB {
+		limit = fmt.Sprintf("one sandbox may have %d MB of the worker's %d, which tenants share", largest, need.HostMB)
+	}
+	err = fmt.Errorf("%w: memory_mb is %d, and %s: ask for less", sandboxes.ErrUnsupported, need.MemoryMB, limit)
+	return nil, s.config.Health.NotStarted(x, err, true)
 }
 
 // noRoom decides what becomes of an execution that does not fit now.

@@ -98,6 +98,18 @@ func TestRunningTurnsLeaveRoomForANewcomer(t *testing.T) {
 	})
 }
 
+func TestOneLargeSandboxLeavesRoomForANewcomer(t *testing.T) {
+	withTenants(t, func(t *testing.T, greedy, newcomer *simulation.Deployment) {
+		greedy.StartAll(hostOf(8000))
+		tooLarge := greedy.Run(withMemory(simulation.Program("exit 0"), 7000), "denied")
+		wantReason(t, tooLarge, "one sandbox may have 6048 MB of the worker's 8000")
+		long := greedy.Submit(withMemory(simulation.Program("sleep 20"), 6048))
+		natstest.Advance(time.Second)
+		wantPrompt(t, newcomer.Run(simulation.Program("exit 0"), "succeeded"))
+		greedy.Ends(long, "succeeded")
+	})
+}
+
 func TestSandboxesAreAdmittedAgainstTheHostsMemory(t *testing.T) {
 	simulation.Run(t, func(t *testing.T, d *simulation.Deployment) {
 		d.SetRules(byLabel)

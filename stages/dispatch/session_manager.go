@@ -28,6 +28,8 @@ type SessionManagerConfig struct {
 	Room int
 	// MemoryMB, if positive, is the memory that the worker shares out, in place of what its back ends find.
 	MemoryMB int
+	// Shared says that there may be more than one tenant.
+	Shared bool
 	// Secret is what the keys of saved sandboxes are derived from. Every worker needs the same.
 	Secret []byte
 	// Lease is how long a silent worker keeps its sessions.

@@ -23,7 +23,7 @@ const (
 	lookAgain = 250 * time.Millisecond
 )
 
-// ErrTooLarge means that a sandbox would not fit even on an empty host.
+// ErrTooLarge means that a sandbox would not fit even on an empty host: see [Room.Largest].
 var ErrTooLarge = errors.New("the sandbox is larger than its host")
 
 // A FullError means that there is no room now.
@@ -47,6 +47,8 @@ type Need struct {
 	Since time.Time
 	// Gentle pauses no session, as when another worker may have room.
 	Gentle bool
+	// Shared says that other tenants may need the host.
+	Shared bool
 }
 
 // A Room is safe for concurrent use.
@@ -82,7 +84,7 @@ func (r *Room) Take(ctx context.Context, need Need) (*Claim, error) {
 		c.terms.Pausable = need.Pausable
 	}
 	if need.HostMB > 0 {
-		if need.MemoryMB > need.HostMB {
+		if need.MemoryMB > r.Largest(need) {
 			return nil, ErrTooLarge
 		}
 		c.whole.memoryMB = need.MemoryMB + overheadMB

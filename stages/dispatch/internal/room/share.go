@@ -55,6 +55,16 @@ func (r *Room) bounds(hostMB int) (size, reserve amount) {
 	return size, reserve
 }
 
+// Largest returns the most memory that one sandbox may have on the host of a need. A run cannot be paused, so one that
+// took a shared host's reserve would keep every other tenant waiting. A reserve that holds no ordinary sandbox is not kept.
+func (r *Room) Largest(need Need) int {
+	size, reserve := r.bounds(need.HostMB)
+	if !need.Shared || reserve.memoryMB < ordinaryMB+overheadMB {
+		return need.HostMB
+	}
+	return size.memoryMB - reserve.memoryMB - overheadMB
+}
+
 // shortage returns what keeps a claim from having all that it asked for, if promised is left for others.
 func (r *Room) shortage(c *Claim, t tally, promised amount) resource {
 	size, reserve := r.bounds(c.hostMB)
