@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/klauspost/compress/s2"
+	"github.com/klauspost/compress/snappy"
 
 	"github.com/sluice-run/sluice/internal/audit/internal/database"
 	"github.com/sluice-run/sluice/pipeline"
@@ -272,7 +272,7 @@ func (t *transaction) writeLines(page *page) {
 		}
 		last := &page.records[end-1]
 		t.c.Do(`REPLACE INTO blocks VALUES (?, ?, ?, ?, ?, ?)`, first.Seq, last.Seq, page.number, first.Journal, earliest, latest)
-		t.c.Do(`REPLACE INTO lines VALUES (?, ?)`, first.Seq, s2.Encode(nil, bytes.Join(page.lines[start:end], []byte("\n"))))
+		t.c.Do(`REPLACE INTO lines VALUES (?, ?)`, first.Seq, snappy.Encode(nil, bytes.Join(page.lines[start:end], []byte("\n"))))
 		t.c.Do(`INSERT INTO epochs VALUES (?1, ?2, ?3, ?4, ?5, 0)
 			ON CONFLICT DO UPDATE SET last_journal = ?3, earliest = min(earliest, ?4), latest = max(latest, ?5)`,
 			first.Seq>>epochBits, first.Journal, last.Journal, earliest, latest)

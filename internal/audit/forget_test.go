@@ -28,7 +28,8 @@ func TestAForgottenNameIsGoneAndTheAccountsStayRight(t *testing.T) {
 	(&chain{store: s, old: true}).appendOld(t, "acme", "old", name)
 	l, stopped := open(t, s, dir), open(t, s, dir)
 	finish(t, s, accept(t, s, "acme", "new", name))
-	check(t, s.Journal.Note(t.Context(), &sluicev1.Note{Kind: "call", Tenant: "acme", Id: "new", Details: map[string]string{"path": "/" + name}}))
+	call := &sluicev1.Note{Kind: "call", Tenant: "acme", Id: "new", Details: map[string]string{"path": "/" + name}}
+	check(t, s.Journal.Note(t.Context(), call))
 	found(t, l, Filter{})
 	for n := range others { // They make the table of names outgrow its first page.
 		finish(t, s, accept(t, s, "acme", fmt.Sprint("other-", n), fmt.Sprint("someone-else-with-a-long-name-", n)))

@@ -111,9 +111,10 @@ type bounds struct {
 	endedSince, endedUntil time.Time
 }
 
-// walk calls visit with each stretch that may hold something within the bounds, until it returns false. Each call
-// has a transaction of its own, so a long query takes turns with others.
+// walk calls visit with each stretch that may hold something within the bounds, until it returns false. A long walk
+// takes turns with others, so it has several transactions.
 func (v view) walk(ctx context.Context, b bounds, order order, visit func(*database.Conn, stretch) bool) error {
+	const turn = 5 * time.Millisecond
 	since, until, before := nanos(b.since), nanos(b.until), min(b.before, math.MaxInt64)
 	if until == 0 {
 		until = math.MaxInt64
@@ -137,21 +138,25 @@ func (v view) walk(ctx context.Context, b bounds, order order, visit func(*datab
 	if order == newestFirst {
 		slices.Reverse(epochs)
 	}
-	for more := b.after < v.head.seq; more && err == nil && len(epochs) > 0; epochs = epochs[1:] {
+	more := b.after < v.head.seq
+	visitNext := func(c *database.Conn) {
+		const query = `SELECT min(first), max(last) FROM blocks
+			WHERE first BETWEEN ? AND ? AND latest >= ? AND earliest < ? AND journal < ?`
 		s := epochs[0].stretch
-		if s.last <= b.after {
-			continue
-		}
-		err = v.Read(ctx, func(c *database.Conn) {
-			const query = `SELECT min(first), max(last) FROM blocks
-				WHERE first BETWEEN ? AND ? AND latest >= ? AND earliest < ? AND journal < ?`
-			if !epochs[0].whole {
-				for row := range c.Rows(query, s.first, s.last, since, until, before) {
-					s = stretch{number(row, 0), number(row, 1)}
-				}
+		if !epochs[0].whole && s.last > b.after {
+			for row := range c.Rows(query, s.first, s.last, since, until, before) {
+				s = stretch{number(row, 0), number(row, 1)}
 			}
-			s = stretch{max(s.first, b.after+1, v.head.expired+1), min(s.last, v.head.seq)}
-			more = s.first > s.last || visit(c, s)
+		}
+		s = stretch{max(s.first, b.after+1, v.head.expired+1), min(s.last, v.head.seq)}
+		more = s.first > s.last || visit(c, s)
+		epochs = epochs[1:]
+	}
+	for more && err == nil && len(epochs) > 0 {
+		err = v.Read(ctx, func(c *database.Conn) {
+			for began := time.Now(); more && len(epochs) > 0 && time.Since(began) < turn; {
+				visitNext(c)
+			}
 		})
 	}
 	return err

@@ -38,7 +38,8 @@ func (m *model) step(dice int) *Record {
 	case dice < 3 || len(m.open) == 0:
 		run = &Run{
 			Tenant: pick(m, "acme", "globex"), ID: fmt.Sprint("run-", len(m.runs)), Caller: pick(m, "app", "cron"),
-			User: pick(m, "", "ada", "bob"), Session: pick(m, "", "", "s1", "s2"), Labels: map[string]string{"team": pick(m, "", "red", "ada")},
+			User: pick(m, "", "ada", "bob"), Session: pick(m, "", "", "s1", "s2"),
+			Labels:  map[string]string{"team": pick(m, "", "red", "ada")},
 			Journal: r.Journal, Accepted: m.now,
 		}
 		m.runs, m.open = append(m.runs, run), append(m.open, run)

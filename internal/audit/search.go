@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/klauspost/compress/s2"
+	"github.com/klauspost/compress/snappy"
 
 	"github.com/sluice-run/sluice/internal/audit/internal/database"
 )
@@ -115,7 +115,7 @@ func (b *block) has(seq uint64) bool { return seq >= b.first && seq-b.first < ui
 
 func (b *block) read(c *database.Conn, seq uint64) {
 	for row := range c.Rows(`SELECT first, compressed FROM lines WHERE first <= ? ORDER BY first DESC LIMIT 1`, seq) {
-		text, err := s2.Decode(nil, row.ColumnRawBlob(1))
+		text, err := snappy.Decode(nil, row.ColumnRawBlob(1))
 		if err != nil {
 			c.Fail(fmt.Errorf("%w: record %d: %w", database.ErrDamaged, seq, err))
 		}

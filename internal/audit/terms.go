@@ -38,8 +38,6 @@ func wholeEpoch(epoch uint64) stretch { return stretch{epoch << epochBits, (epoc
 // marks is a set of records: for each span, a bit for each record.
 type marks map[uint64]uint64
 
-func (m marks) add(seq uint64) { m[seq>>spanBits] |= 1 << (seq % (1 << spanBits)) }
-
 // within returns the bits of a span that lie in the stretch.
 func (s stretch) within(span uint64) uint64 {
 	const size = 1 << spanBits

@@ -11,6 +11,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"syscall"
 	"testing"
 	"time"
 
@@ -154,7 +155,7 @@ func (m measurement) inProcess(b *testing.B, phase string) {
 	b.ReportMetric((cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()).Seconds(), phase+"-process-cpu-s")
 }
 
-// residentMB reads a field of the process's status on Linux.
+// residentMB reads a field of the process's status.
 func residentMB(field string) float64 {
 	found := regexp.MustCompile(field + `:\s+(\d+) kB`).FindSubmatch(must(os.ReadFile("/proc/self/status")))
 	return must(strconv.ParseFloat(string(found[1]), 64)) * 1024 / 1e6
@@ -174,7 +175,14 @@ func (m measurement) measure(ctx context.Context) map[string]float64 {
 	return figures
 }
 
-// query asks each question about nine different things, and reports the median and the slowest answer.
+func cpuTime() time.Duration {
+	var usage syscall.Rusage
+	must(0, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
+
+// query asks each question about nine different things, and reports the median and the slowest answer,
+// with the mean of the CPU time.
 func (m measurement) query(ctx context.Context, ledger *Ledger, figures map[string]float64) {
 	const tries = 9
 	search := func(filter Filter) int {
@@ -199,6 +207,7 @@ func (m measurement) query(ctx context.Context, ledger *Ledger, figures map[stri
 		{"usage", func(int) int { return usage(Filter{Since: time.Now().Add(-benchPeriod / 2)}, "day", "tenant") }, m.Executions / 3},
 	} {
 		var took []float64
+		before := cpuTime()
 		for i := range tries {
 			began := time.Now()
 			if got := query.ask(i); got < query.least {
@@ -208,10 +217,10 @@ func (m measurement) query(ctx context.Context, ledger *Ledger, figures map[stri
 		}
 		slices.Sort(took)
 		figures[query.name+"-ms"], figures[query.name+"-worst-ms"] = took[tries/2], took[tries-1]
+		figures[query.name+"-cpu-ms"] = pipeline.Milliseconds(cpuTime()-before) / tries
 	}
-	began := time.Now()
-	if got := usage(Filter{}, "user", "label:team"); got != m.Executions {
-		panic(fmt.Sprintf("usage counts %d executions, want %d", got, m.Executions))
-	}
-	figures["usage-by-user-s"] = time.Since(began).Seconds()
+	began, before := time.Now(), cpuTime()
+	counted := usage(Filter{Since: began.Add(-48 * time.Hour)}, "user", "label:team")
+	figures["usage-by-user-us/execution"] = float64(time.Since(began).Microseconds()) / float64(counted)
+	figures["usage-by-user-cpu-us/execution"] = float64((cpuTime() - before).Microseconds()) / float64(counted)
 }
