@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -54,5 +55,10 @@ func QuotaKey(tenant, per, name string) string {
 
 // RemoveUserCounts deletes a user's quota counts, whose key would confirm a guess at the name.
 func (s *Store) RemoveUserCounts(ctx context.Context, tenant, user string) error {
-	return s.Stream("KV_"+QuotaBucket).Purge(ctx, keyPrefix(QuotaBucket)+QuotaKey(tenant, "user", user), 0)
+	quotas, subject := s.Stream("KV_"+QuotaBucket), keyPrefix(QuotaBucket)+QuotaKey(tenant, "user", user)
+	// A request to delete nothing would put the key in the Raft log, and give a scrub no reason to replace that.
+	if _, err := quotas.Last(ctx, subject); errors.Is(err, ErrNotFound) {
+		return nil
+	}
+	return quotas.Purge(ctx, subject, 0)
 }

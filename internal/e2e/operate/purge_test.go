@@ -24,6 +24,7 @@ import (
 	"github.com/sluice-run/sluice/internal/testutil/clustertest"
 	"github.com/sluice-run/sluice/internal/testutil/disktest"
 	"github.com/sluice-run/sluice/internal/testutil/servertest"
+	"github.com/sluice-run/sluice/internal/testutil/testenv"
 	"github.com/sluice-run/sluice/pipeline"
 	adminv1 "github.com/sluice-run/sluice/proto/sluice/admin/v1"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
@@ -85,6 +86,7 @@ func (e *erasure) noteImages() {
 }
 
 func (e *erasure) leaveTraces() {
+	testenv.Sluice(e.t) // On a busy machine, building it later would use up a deadline.
 	t, ctx := e.t, within(e.t)
 	e.canaries = map[string]string{}
 	e.user = e.canary("the name")

@@ -1,7 +1,6 @@
 package scrub
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -54,13 +53,16 @@ func (p placement) members() (names []string) {
 
 func (r rebuild) run(ctx context.Context) error {
 	err := r.replaceAll(ctx)
-	// Whether or not that worked, the stream must not stay a replica short. If this fails too, the next scrub tries.
-	mending, cancel := context.WithTimeout(context.WithoutCancel(ctx), answerTime/2)
-	defer cancel()
-	if err := cmp.Or(err, r.restore(mending)); err != nil {
+	if err == nil {
+		err = r.restore(ctx)
+	}
+	if err == nil {
+		_, err = r.settle(ctx)
 		return err
 	}
-	_, err = r.settle(ctx)
+	mending, cancel := context.WithTimeout(context.WithoutCancel(ctx), answerTime/2)
+	defer cancel()
+	_ = r.restore(mending) // The stream must not stay a replica short. If this fails too, the next scrub tries.
 	return err
 }
 
@@ -88,7 +90,7 @@ func (r rebuild) replaceAll(ctx context.Context) error {
 		default: // The server makes the new replica before it removes this one.
 			err = r.call(ctx, "PEER.EVACUATE", map[string]string{"peer": members[next]}, new(any))
 		}
-		if err == nil {
+		if err == nil || store.Unavailable(err) { // If the step was lost in an election, it is taken again.
 			at, err = r.awaitMove(ctx, members)
 		}
 	}
@@ -143,7 +145,7 @@ func (r rebuild) configure(ctx context.Context, change func(*jetstream.StreamCon
 	if !change(&config) {
 		return nil
 	}
-	if err := r.call(ctx, "UPDATE", config, new(any)); err != nil {
+	if err := r.insist(ctx, "UPDATE", config); err != nil {
 		return fmt.Errorf("setting %d replicas: %w", config.Replicas, err)
 	}
 	return nil
@@ -194,7 +196,7 @@ func (r rebuild) truncateLogs(ctx context.Context, at placement) error {
 	_, end, err := r.logs(ctx, at)
 	for pads := 0; err == nil; pads++ {
 		if pads < mostPads {
-			err = r.call(ctx, "PURGE", pad, new(any))
+			err = r.insist(ctx, "PURGE", pad)
 		} else {
 			err = sleep(ctx, time.Second)
 		}
@@ -238,6 +240,16 @@ func (r rebuild) awaitDropped(ctx context.Context, node, group string) error {
 		}
 	}
 	return fmt.Errorf("NATS node %s has not dropped its old replica", node)
+}
+
+// insist sends a request that is safe to repeat, and waits out an election.
+func (r rebuild) insist(ctx context.Context, operation string, request any) error {
+	for began := time.Now(); ; {
+		err := r.call(ctx, operation, request, new(any))
+		if !store.Unavailable(err) || time.Since(began) > time.Minute || sleep(ctx, pollTime) != nil {
+			return err
+		}
+	}
 }
 
 // call sends one request about the stream. The client library lacks some of these, and fields of others.

@@ -15,6 +15,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sluice-run/sluice/internal/store"
+	"github.com/sluice-run/sluice/pipeline"
 )
 
 // Account is the NATS account that has the streams.
@@ -27,7 +28,8 @@ var ErrOutOfReach = errors.New("a single NATS server that Sluice does not embed 
 // streams lists the streams that can hold a tenant's content or a user's name. A new stream counts unless it is named here.
 func streams() (names []string) {
 	impersonal := []string{
-		store.AuditStream, store.BlobStream, "KV_" + store.RegistryBucket, "KV_" + store.WorkerBucket, "KV_" + store.KeyBucket,
+		store.AuditStream, store.BlobStream, pipeline.MarkStream,
+		"KV_" + store.RegistryBucket, "KV_" + store.WorkerBucket, "KV_" + store.KeyBucket,
 	}
 	for _, config := range store.Streams() {
 		if !slices.Contains(impersonal, config.Name) {
