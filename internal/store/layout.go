@@ -79,18 +79,23 @@ func Create(ctx context.Context, conn *nats.Conn, layout Layout) error {
 	if err != nil {
 		return err
 	}
+	if err := CreateStreams(ctx, js, layout, Streams()); err != nil {
+		return err
+	}
+	return createFingerprintKey(ctx, js)
+}
+
+// CreateStreams is the part of [Create] that makes some of the [Streams].
+func CreateStreams(ctx context.Context, js jetstream.JetStream, layout Layout, streams []jetstream.StreamConfig) error {
 	var group errgroup.Group
-	for _, config := range Streams() {
-		config.Replicas, config.Metadata = layout.Copies(conn), map[string]string{formatKey: strconv.Itoa(pipeline.Format)}
+	for _, config := range streams {
+		config.Replicas, config.Metadata = layout.Copies(js.Conn()), map[string]string{formatKey: strconv.Itoa(pipeline.Format)}
 		if layout.Memory {
 			config.Storage = jetstream.MemoryStorage
 		}
 		group.Go(func() error { return createStream(ctx, js, config) })
 	}
-	if err := group.Wait(); err != nil {
-		return err
-	}
-	return createFingerprintKey(ctx, js)
+	return group.Wait()
 }
 
 func createStream(ctx context.Context, js jetstream.JetStream, config jetstream.StreamConfig) error {

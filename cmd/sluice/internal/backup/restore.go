@@ -128,6 +128,13 @@ func (a *Archive) Restore(ctx context.Context, copier, admission *nats.Conn, lay
 			return 0, err
 		}
 	}
+	// A backup of an earlier release lacks the streams that have been added since.
+	added := slices.DeleteFunc(store.Streams(), func(config jetstream.StreamConfig) bool {
+		return slices.ContainsFunc(a.Streams, func(stream Stream) bool { return stream.Config.Name == config.Name })
+	})
+	if err := store.CreateStreams(ctx, js, layout, added); err != nil {
+		return 0, err
+	}
 	if interrupted, err = interruptUnfinished(ctx, admission, mark); err != nil {
 		return interrupted, err
 	}
