@@ -100,7 +100,8 @@ func (r *runner) serve(ctx context.Context, q *queue) {
 
 // changedByAnother reports whether an error can mean that another worker has just created or removed a queue.
 func changedByAnother(err error) bool {
-	return errors.Is(err, jetstream.ErrConsumerExists) || errors.Is(err, jetstream.ErrConsumerDeleted) || errors.Is(err, nats.ErrNoResponders)
+	return errors.Is(err, jetstream.ErrConsumerExists) || errors.Is(err, jetstream.ErrConsumerDeleted) ||
+		errors.Is(err, nats.ErrNoResponders)
 }
 
 // take returns a message together with a slot for it, or nil.

@@ -20,7 +20,7 @@ const JournalStream = "SLUICE_JOURNAL"
 // so no stream may capture it.
 const ScanSubject = "sluice.scan"
 
-// HeartbeatHeader, on a scan request, holds how often the DLP stage is to say that it still has the request in
+// HeartbeatHeader holds how often the DLP stage is to say that it still has a scan request in
 // hand. Those replies have the header too, and no body.
 const HeartbeatHeader = "Sluice-Heartbeat"
 

@@ -3,6 +3,7 @@ package cputime_test
 import (
 	"context"
 	"errors"
+	"runtime"
 	"testing"
 	"time"
 
@@ -19,6 +20,7 @@ func TestOnlyTheGoroutinesOwnWorkCountsTowardsItsLimit(t *testing.T) {
 		defer close(other)
 		watch := cputime.Start()
 		for watch.Used() < 3*limit {
+			runtime.Gosched()
 		}
 		watch.Stop()
 	}()
@@ -28,6 +30,7 @@ func TestOnlyTheGoroutinesOwnWorkCountsTowardsItsLimit(t *testing.T) {
 	}
 
 	for giveUp := time.Now().Add(time.Minute); ctx.Err() == nil && time.Now().Before(giveUp); {
+		runtime.Gosched()
 	}
 	if used := stop(); used < limit || !errors.Is(context.Cause(ctx), spent) {
 		t.Errorf("after %s of work, the context ended with %v", used, context.Cause(ctx))
