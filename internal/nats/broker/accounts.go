@@ -78,7 +78,9 @@ func layOut(logins []Login) accounts {
 	all := accounts{serviceAccount: {JetStream: true}, systemAccount: {}}
 	// Every node answers this with how much JetStream may store on it, and does.
 	const nodes = "$SYS.REQ.SERVER.PING.JSZ"
-	all[systemAccount].Exports = []export{{Service: nodes, Accounts: []string{serviceAccount}, ResponseType: "Stream", ResponseThreshold: "2s"}}
+	all[systemAccount].Exports = []export{
+		{Service: nodes, Accounts: []string{serviceAccount}, ResponseType: "Stream", ResponseThreshold: "2s"},
+	}
 	all[serviceAccount].Imports = []any{
 		map[string]any{"service": map[string]string{"account": systemAccount, "subject": nodes}, "to": store.NodesSubject},
 	}
