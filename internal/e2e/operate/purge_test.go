@@ -95,7 +95,8 @@ func (e *erasure) leaveTraces() {
 
 	result := e.run(&sluice.Request{
 		Id: "whole", User: e.user, Stdin: e.canary("stdin"), Files: e.upload("an upload"), Artifacts: []string{"large"},
-		Code: fmt.Sprintf("# %s\n%s; (%s; yes | head -c 1500000) >large", e.canary("code"), e.printing("stdout"), e.printing("an artifact")),
+		Code: fmt.Sprintf("# %s\n%s; (%s; yes | head -c 1500000) >large",
+			e.canary("code"), e.printing("stdout"), e.printing("an artifact")),
 	})
 	// An attempt that is lost leaves an object that is named like this one, and that no result lists.
 	lost := strings.Replace(result.Artifacts[0].GetObject(), "artifact-", "diff-", 1)
@@ -160,7 +161,8 @@ func (e *erasure) wantErased(more ...string) {
 			t.Errorf("still in %s: %v", dir, found)
 		}
 	}
-	if result, err := e.client.Get(within(t), "whole"); err != nil || !result.Purged || result.User != "" || result.Status.Name() != "succeeded" {
+	result, err := e.client.Get(within(t), "whole")
+	if err != nil || !result.Purged || result.User != "" || result.Status.Name() != "succeeded" {
 		t.Errorf("the purged execution: %v, %v", result, err)
 	}
 	if result, err := e.client.Get(within(t), "bystander"); err != nil || result.Stdout != "kept\n" {
@@ -187,7 +189,8 @@ func TestPurgeOnTheEmbeddedServer(t *testing.T) {
 	}
 	e.leaveTraces()
 
-	if out, code := command(t, append([]string{"purge", "--user", e.user}, e.flags...)...); code == 0 || !strings.Contains(out, "--tenant") {
+	out, code := command(t, append([]string{"purge", "--user", e.user}, e.flags...)...)
+	if code == 0 || !strings.Contains(out, "--tenant") {
 		t.Errorf("with no tenant, exit %d: %s", code, out)
 	}
 	if _, err := adminapi.New(s.Admin).Purge(within(t), &adminv1.PurgeRequest{User: e.user}); err == nil {
@@ -207,7 +210,8 @@ would remove the user's name from usage, search and quotas
 		t.Errorf("the dry run:\n%s", out)
 	}
 	did := strings.NewReplacer(
-		"would erase", "erased", "would end", "ended", "would interrupt", "interrupted", "would discard", "discarded", "would remove", "removed",
+		"would erase", "erased", "would end", "ended", "would interrupt", "interrupted",
+		"would discard", "discarded", "would remove", "removed",
 	).Replace(wouldDo)
 	if out := succeed(t, e.purge()...); !strings.HasSuffix(out, did) {
 		t.Errorf("the purge:\n%s", out)
@@ -235,7 +239,8 @@ func TestPurgeOnACluster(t *testing.T) {
 		e.nodes = append(e.nodes, node.Dir)
 	}
 	e.leaveTraces()
-	if files := strings.Join(e.search(e.nodes[0])["stdout"], " "); !strings.Contains(files, "/streams/") || !strings.Contains(files, "/_js_/") {
+	files := strings.Join(e.search(e.nodes[0])["stdout"], " ")
+	if !strings.Contains(files, "/streams/") || !strings.Contains(files, "/_js_/") {
 		t.Fatalf("the search must see both a stream and a Raft log, and sees %s", files)
 	}
 

@@ -102,7 +102,7 @@ func allNodes(ctx context.Context, conn *nats.Conn) ([]string, error) {
 		}
 		var major, minor int
 		if _, err := fmt.Sscanf(r.Server.Version, "%d.%d", &major, &minor); err != nil || (major == 2 && minor < 15) {
-			return nil, fmt.Errorf("NATS node %s has version %s, and replacing a replica safely needs 2.15 or later", node, r.Server.Version)
+			return nil, fmt.Errorf("NATS node %s has version %s, and replacing a replica needs 2.15 or later", node, r.Server.Version)
 		}
 	}
 	return nodes, nil

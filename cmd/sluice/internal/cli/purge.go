@@ -32,7 +32,7 @@ them, so try --dry-run first. It succeeds only once every node has erased its co
 			return errors.New("give either an ID or --user")
 		}
 		if request.Tenant == "" {
-			return errors.New("give --tenant: other tenants may use the same id or name. A server with no logins has the tenant \"default\"")
+			return errors.New(`give --tenant, since others may use the same id or name; with no logins it is "default"`)
 		}
 		total, failure := purgeAll(ctx, adminapi.New(conn), request, out)
 		if total == nil {
