@@ -86,8 +86,8 @@ func (b *backend) launch(ctx context.Context, source source, limits sandboxes.Li
 
 	stream := demultiplex(attached)
 	machine := remote.Machine{Stream: stream, Setup: setup, Stop: stop, Explain: stream.explain}
-	machine.Weigh = func(weight float64) error { return b.update(name, container.Resources{CPUShares: int64(1024 * weight)}) }
-	if !b.gvisor {
+	if !b.gvisor { // runsc has no update command.
+		machine.Weigh = func(weight float64) error { return b.update(name, container.Resources{CPUShares: int64(1024 * weight)}) }
 		machine.Resize = func(limits sandboxes.Limits) error { return b.resize(name, limits) }
 	}
 	return machine, nil

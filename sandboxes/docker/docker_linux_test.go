@@ -109,11 +109,19 @@ func prints(t testing.TB, sandbox sandboxes.Sandbox, language, code, want string
 	}
 }
 
-func (e engine) testRunsc(t *testing.T) {
-	backend := e.open(t, docker.Config{Runtime: "runsc"})
-	if got, want := backend.Info(), (sandboxes.Info{Name: "docker", Isolation: "userspace-kernel", Runtime: "runsc"}); got != want {
+func (e engine) describes(t *testing.T, backend sandboxes.Backend, isolation, runtime string) {
+	t.Helper()
+	engine, err := e.Client.Info(t.Context())
+	must(t, err)
+	want := sandboxes.Info{Name: "docker", Isolation: isolation, Runtime: runtime, HostMemoryMB: int(engine.MemTotal >> 20)}
+	if got := backend.Info(); got != want {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
+}
+
+func (e engine) testRunsc(t *testing.T) {
+	backend := e.open(t, docker.Config{Runtime: "runsc"})
+	e.describes(t, backend, "userspace-kernel", "runsc")
 	prints(t, start(t, backend, ""), "bash", "dmesg 2>/dev/null | grep -c 'Starting gVisor'", "1\n")
 	sandboxtest.Run(t, backend)
 }
@@ -140,9 +148,7 @@ func (e engine) testSweep(t *testing.T) {
 
 func (e engine) testProfile(t *testing.T) {
 	backend := e.open(t, docker.Config{})
-	if got, want := backend.Info(), (sandboxes.Info{Name: "docker", Isolation: "container", Runtime: "runc"}); got != want {
-		t.Errorf("got %+v, want %+v", got, want)
-	}
+	e.describes(t, backend, "container", "runc")
 	sandbox := start(t, backend, "")
 	prints(t, sandbox, "c", `int puts(const char *); int main() { return puts("compiled") < 0; }`, "compiled\n")
 	prints(t, sandbox, "bash",
