@@ -89,7 +89,7 @@ func fromNote(note *sluicev1.Note, mask Mask) Record {
 		ID:      note.Id,
 		Details: mask.values(note.Details),
 	}
-	if note.HeldSeconds > 0 {
+	if note.Kind == "session" && note.HeldSeconds > 0 { // Only the stages that hold sessions may write that kind.
 		record.Used = &Used{
 			CPUSeconds:      note.CpuSeconds,
 			WallSeconds:     note.HeldSeconds,
