@@ -33,7 +33,9 @@ func TestAStuckInstanceHoldsUpNoOther(t *testing.T) {
 		}
 	}
 	b := &backend{Provider: Provider{Driver: driver}, wanted: map[string]bool{"d": true}}
-	if err := b.deleteRecorded(t.Context(), dir); !errors.Is(err, errStuck) || !slices.Equal(driver.deleted, []string{"a", "c"}) {
+	err := b.deleteRecorded(t.Context(), dir)
+	slices.Sort(driver.deleted)
+	if !errors.Is(err, errStuck) || !slices.Equal(driver.deleted, []string{"a", "c"}) {
 		t.Errorf("deleted %v: %v", driver.deleted, err)
 	}
 	if left, _ := filepath.Glob(filepath.Join(dir, "*")); !slices.Equal(left, []string{filepath.Join(dir, "b"), filepath.Join(dir, "d")}) {
