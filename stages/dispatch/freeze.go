@@ -48,6 +48,7 @@ func (h *liveSession) thaw() bool {
 			// The time that it was frozen is not charged.
 			h.paidUntil, h.frozenAt = h.paidUntil.Add(time.Since(h.frozenAt)), time.Time{}
 			h.resumeSaving()
+			h.advance(func(*progress) {}) // Its background processes write again, even if the turn is then refused.
 			return true
 		}
 		if errors.Is(err, sandboxes.ErrLost) || ctx.Err() != nil {
