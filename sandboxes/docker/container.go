@@ -87,7 +87,9 @@ func (b *backend) launch(ctx context.Context, source source, limits sandboxes.Li
 	stream := demultiplex(attached)
 	machine := remote.Machine{Stream: stream, Setup: setup, Stop: stop, Explain: stream.explain}
 	if !b.gvisor { // runsc has no update command.
-		machine.Weigh = func(weight float64) error { return b.update(name, container.Resources{CPUShares: int64(1024 * weight)}) }
+		machine.Weigh = func(weight float64) error {
+			return b.update(name, container.Resources{CPUShares: int64(1024 * weight)})
+		}
 		machine.Resize = func(limits sandboxes.Limits) error { return b.resize(name, limits) }
 	}
 	return machine, nil

@@ -87,7 +87,7 @@ func (s *Service) Wait() {
 // ErrPanic takes the place of a handler's panic.
 var ErrPanic = errors.New("this call met a fault in Sluice, and the server's log has the details")
 
-// Recover, when deferred, logs a panic and sets err to [ErrPanic].
+// Recover logs a panic and sets err to [ErrPanic]. It must be deferred.
 func Recover(err *error) {
 	if cause := recover(); cause != nil { // Its value could quote a request, so only its type is logged.
 		slog.Error("a handler panicked", "type", fmt.Sprintf("%T", cause), "stack", string(debug.Stack()))

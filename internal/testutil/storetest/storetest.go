@@ -58,7 +58,9 @@ func (s *Store) Join() *Store {
 func (s *Store) Ledger() *audit.Ledger {
 	s.tb.Helper()
 	key := ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize))
-	masks := func(context.Context, string) (audit.Mask, error) { return func(text string) string { return text }, nil }
+	masks := func(context.Context, string) (audit.Mask, error) {
+		return func(text string) string { return text }, nil
+	}
 	ledger, err := audit.Open(s.tb.Context(), s.Store, audit.Options{Key: key, Masks: masks, Log: Log(s.tb)})
 	s.check(err)
 	s.tb.Cleanup(ledger.Close)
