@@ -1,7 +1,7 @@
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 export CGO_ENABLED := 0
 
-.PHONY: build dist demo tools test test-full lint generate chaos leaks fuzz bench clean
+.PHONY: build dist demo tools test test-full lint lint-go lint-other generate chaos leaks fuzz bench clean
 
 # build puts sluice and its agent in bin/. Sandboxes are always Linux, so on
 # another system the agent is built for that.
@@ -39,7 +39,15 @@ test-full:
 	scripts/install-tools $(full_tools)
 	scripts/test full
 
-lint:
+lint: lint-go lint-other
+
+# A cached finding has the path of the checkout that made it, where the linter looks for //nolint.
+# So no two checkouts may share the cache.
+lint-go:
+	scripts/install-tools lint
+	GOLANGCI_LINT_CACHE=$(CURDIR)/.tools/golangci-lint-cache golangci-lint run ./...
+
+lint-other:
 	scripts/install-tools $(lint_tools)
 	scripts/lint
 
