@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"maps"
@@ -77,21 +78,10 @@ func Accounts(logins []Login) (string, error) {
 func layOut(logins []Login) accounts {
 	all := accounts{serviceAccount: {JetStream: true}, systemAccount: {}}
 	// Every node answers this with how much JetStream may store on it, and does.
-	const nodes = "$SYS.REQ.SERVER.PING.JSZ"
-	all[systemAccount].Exports = []export{
-		{Service: nodes, Accounts: []string{serviceAccount}, ResponseType: "Stream", ResponseThreshold: "2s"},
-	}
-	all[serviceAccount].Imports = []any{
-		map[string]any{"service": map[string]string{"account": systemAccount, "subject": nodes}, "to": store.NodesSubject},
-	}
+	all.fromSystem(export{Service: "$SYS.REQ.SERVER.PING.JSZ", ResponseType: "Stream", ResponseThreshold: "2s"}, store.NodesSubject)
 	// The node that a request names answers this with how far back its Raft logs reach.
-	const logs = "$SYS.REQ.SERVER.PING.RAFTZ"
-	all[systemAccount].Exports = append(all[systemAccount].Exports, export{Service: logs, Accounts: []string{serviceAccount}})
-	all[serviceAccount].Imports = append(all[serviceAccount].Imports,
-		map[string]any{"service": map[string]string{"account": systemAccount, "subject": logs}, "to": scrub.RaftSubject})
-	all[systemAccount].Exports = append(all[systemAccount].Exports, export{Stream: FailedLoginSubject, Accounts: []string{serviceAccount}})
-	all[serviceAccount].Imports = append(all[serviceAccount].Imports,
-		map[string]any{"stream": map[string]string{"account": systemAccount, "subject": FailedLoginSubject}})
+	all.fromSystem(export{Service: "$SYS.REQ.SERVER.PING.RAFTZ"}, scrub.RaftSubject)
+	all.fromSystem(export{Stream: FailedLoginSubject}, "")
 	for _, login := range logins {
 		switch own := serviceAccount; {
 		case login.Tenant != "":
@@ -108,6 +98,18 @@ func layOut(logins []Login) accounts {
 		}
 	}
 	return all
+}
+
+// fromSystem gives Sluice's account a service of the system account under the subject to, or a stream under its own.
+func (all accounts) fromSystem(e export, to string) {
+	e.Accounts = []string{serviceAccount}
+	source := map[string]string{"account": systemAccount, "subject": cmp.Or(e.Service, e.Stream)}
+	imported := map[string]any{"stream": source}
+	if e.Service != "" {
+		imported = map[string]any{"service": source, "to": to}
+	}
+	all[systemAccount].Exports = append(all[systemAccount].Exports, e)
+	all[serviceAccount].Imports = append(all[serviceAccount].Imports, imported)
 }
 
 // configuredLogins lists the clients and operators of the embedded server.
