@@ -83,6 +83,8 @@ type Info struct {
 	MaxLifetime time.Duration
 	// Pauses reports that sandboxes are [Pauser]s.
 	Pauses bool
+	// Root reports that [Spec.Root] can be given.
+	Root bool
 }
 
 // A Spec is all that is fixed for the life of a sandbox.
@@ -93,6 +95,8 @@ type Spec struct {
 	// a pool hand out a sandbox whose interpreter is already waiting.
 	Language string
 	Limits   Limits
+	// Root gives programs passwordless sudo, and a writable root file system of the sandbox's own.
+	Root bool
 	// Lifetime is the longest that the sandbox will be needed, pauses included.
 	// A hosted one is destroyed after it. Zero leaves that to the back end.
 	Lifetime time.Duration
@@ -142,8 +146,24 @@ type Command struct {
 	Args []string
 	// Env holds NAME=value pairs, which override the sandbox's own.
 	Env []string
-	// Stdin may be nil, for an immediate end of file.
+	// Dir is the working directory: absolute, or relative to [WorkDir]. If there is no such folder,
+	// the command fails with [fs.ErrNotExist]. Empty means [WorkDir], or where a shell or kernel already is.
+	Dir string
+	// Stdin may be nil, for an immediate end of file. Each piece reaches the program as soon as it is
+	// read, and the command does not wait for a Read that blocks.
 	Stdin io.Reader
+	// Terminal, if set, runs the command on a pseudo-terminal, all of whose output goes to Stdout.
+	Terminal *WindowSize
+	// Started may be nil. It is called once the program is running, before any output is written.
+	Started func(Process)
+
+	// Concurrent lets a turn go on beside later ones. See [Session.Turn].
+	Concurrent bool
+	// Shell names a lasting shell for a turn in Bash, and Kernel the interpreter of a turn that is a cell.
+	Shell, Kernel string
+	// Restart ends that shell or kernel first, so that the code starts in a new one.
+	Restart bool
+
 	// Stdout and Stderr may be nil, and may be written to concurrently. A writer
 	// that blocks holds the program back.
 	Stdout, Stderr io.Writer

@@ -312,7 +312,8 @@ type Event struct {
 	// Counts the execution's events from 1, across attempts.
 	Seq     uint64 `protobuf:"varint,1,opt,name=seq,proto3" json:"seq,omitempty"`
 	Attempt uint32 `protobuf:"varint,2,opt,name=attempt,proto3" json:"attempt,omitempty"`
-	// "output", or "end" when the final result is ready.
+	// "output", or "end" when the final result is ready. An execution that is concurrent or has
+	// open input begins with "start", once its process can be reached.
 	Type string `protobuf:"bytes,3,opt,name=type,proto3" json:"type,omitempty"`
 	// "stdout" or "stderr".
 	Stream string `protobuf:"bytes,4,opt,name=stream,proto3" json:"stream,omitempty"`
@@ -320,7 +321,9 @@ type Event struct {
 	Offset int64  `protobuf:"varint,5,opt,name=offset,proto3" json:"offset,omitempty"`
 	Data   []byte `protobuf:"bytes,6,opt,name=data,proto3" json:"data,omitempty"`
 	// The final status, on "end".
-	Status        Status `protobuf:"varint,7,opt,name=status,proto3,enum=sluice.v1.Status" json:"status,omitempty"`
+	Status Status `protobuf:"varint,7,opt,name=status,proto3,enum=sluice.v1.Status" json:"status,omitempty"`
+	// The process's id in its sandbox, on "start".
+	Pid           int32 `protobuf:"varint,8,opt,name=pid,proto3" json:"pid,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -402,6 +405,13 @@ func (x *Event) GetStatus() Status {
 		return x.Status
 	}
 	return Status_STATUS_UNSPECIFIED
+}
+
+func (x *Event) GetPid() int32 {
+	if x != nil {
+		return x.Pid
+	}
+	return 0
 }
 
 // A ReplayRequest asks for stored events.
@@ -1227,7 +1237,7 @@ const file_sluice_v1_operations_proto_rawDesc = "" +
 	"\aresults\x18\x01 \x03(\v2\x11.sluice.v1.ResultB\x04\xc0\xf3\x18\x01R\aresults\x12)\n" +
 	"\x06status\x18\x02 \x01(\x0e2\x11.sluice.v1.StatusR\x06status\x12\x16\n" +
 	"\x06cursor\x18\x03 \x01(\tR\x06cursor\x12+\n" +
-	"\areasons\x18\b \x03(\v2\x11.sluice.v1.ReasonR\areasons\"\xda\x01\n" +
+	"\areasons\x18\b \x03(\v2\x11.sluice.v1.ReasonR\areasons\"\xec\x01\n" +
 	"\x05Event\x12\x16\n" +
 	"\x03seq\x18\x01 \x01(\x04B\x04\xc0\xf3\x18\x01R\x03seq\x12\x1e\n" +
 	"\aattempt\x18\x02 \x01(\rB\x04\xc0\xf3\x18\x01R\aattempt\x12\x18\n" +
@@ -1235,7 +1245,8 @@ const file_sluice_v1_operations_proto_rawDesc = "" +
 	"\x06stream\x18\x04 \x01(\tB\x04\xc0\xf3\x18\x01R\x06stream\x12\x1c\n" +
 	"\x06offset\x18\x05 \x01(\x03B\x04\xc0\xf3\x18\x01R\x06offset\x12\x18\n" +
 	"\x04data\x18\x06 \x01(\fB\x04\xc0\xf3\x18\x01R\x04data\x12)\n" +
-	"\x06status\x18\a \x01(\x0e2\x11.sluice.v1.StatusR\x06status\"3\n" +
+	"\x06status\x18\a \x01(\x0e2\x11.sluice.v1.StatusR\x06status\x12\x10\n" +
+	"\x03pid\x18\b \x01(\x05R\x03pid\"3\n" +
 	"\rReplayRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04from\x18\x02 \x01(\x04R\x04from\"\xcc\x01\n" +

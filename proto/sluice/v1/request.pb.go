@@ -69,7 +69,25 @@ type Request struct {
 	// Open the session from this snapshot. Each session that does is a fork.
 	Resume string `protobuf:"bytes,27,opt,name=resume,proto3" json:"resume,omitempty"`
 	// Ports of the session's sandbox to serve as previews.
-	Expose        []int32 `protobuf:"varint,28,rep,packed,name=expose,proto3" json:"expose,omitempty"`
+	Expose []int32 `protobuf:"varint,28,rep,packed,name=expose,proto3" json:"expose,omitempty"`
+	// The working directory: absolute, or relative to the workspace.
+	Cwd string `protobuf:"bytes,29,opt,name=cwd,proto3" json:"cwd,omitempty"`
+	// The turn starts in order, but later turns do not wait for its end.
+	Concurrent bool `protobuf:"varint,30,opt,name=concurrent,proto3" json:"concurrent,omitempty"`
+	// Standard input stays open for `input`.
+	StdinOpen bool `protobuf:"varint,31,opt,name=stdin_open,json=stdinOpen,proto3" json:"stdin_open,omitempty"`
+	// Run on a pseudo-terminal. It implies stdin_open.
+	Terminal *Terminal `protobuf:"bytes,32,opt,name=terminal,proto3" json:"terminal,omitempty"`
+	// Bash turns with the same name share one shell, with its directory, variables and functions.
+	Shell string `protobuf:"bytes,33,opt,name=shell,proto3" json:"shell,omitempty"`
+	// Passwordless sudo and a writable root file system. A session's first turn fixes it.
+	Root bool `protobuf:"varint,34,opt,name=root,proto3" json:"root,omitempty"`
+	// The tenant's volumes to attach.
+	Volumes []*Mount `protobuf:"bytes,35,rep,name=volumes,proto3" json:"volumes,omitempty"`
+	// Cells of one language with the same name share their variables. Empty names the session's default kernel.
+	Kernel string `protobuf:"bytes,36,opt,name=kernel,proto3" json:"kernel,omitempty"`
+	// Start the turn's kernel or shell afresh before its code, if any, runs.
+	Restart       bool `protobuf:"varint,37,opt,name=restart,proto3" json:"restart,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -300,6 +318,184 @@ func (x *Request) GetExpose() []int32 {
 	return nil
 }
 
+func (x *Request) GetCwd() string {
+	if x != nil {
+		return x.Cwd
+	}
+	return ""
+}
+
+func (x *Request) GetConcurrent() bool {
+	if x != nil {
+		return x.Concurrent
+	}
+	return false
+}
+
+func (x *Request) GetStdinOpen() bool {
+	if x != nil {
+		return x.StdinOpen
+	}
+	return false
+}
+
+func (x *Request) GetTerminal() *Terminal {
+	if x != nil {
+		return x.Terminal
+	}
+	return nil
+}
+
+func (x *Request) GetShell() string {
+	if x != nil {
+		return x.Shell
+	}
+	return ""
+}
+
+func (x *Request) GetRoot() bool {
+	if x != nil {
+		return x.Root
+	}
+	return false
+}
+
+func (x *Request) GetVolumes() []*Mount {
+	if x != nil {
+		return x.Volumes
+	}
+	return nil
+}
+
+func (x *Request) GetKernel() string {
+	if x != nil {
+		return x.Kernel
+	}
+	return ""
+}
+
+func (x *Request) GetRestart() bool {
+	if x != nil {
+		return x.Restart
+	}
+	return false
+}
+
+// A Terminal is the size of a pseudo-terminal, in characters.
+type Terminal struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Rows          int32                  `protobuf:"varint,1,opt,name=rows,proto3" json:"rows,omitempty"`
+	Cols          int32                  `protobuf:"varint,2,opt,name=cols,proto3" json:"cols,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Terminal) Reset() {
+	*x = Terminal{}
+	mi := &file_sluice_v1_request_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Terminal) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Terminal) ProtoMessage() {}
+
+func (x *Terminal) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_v1_request_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Terminal.ProtoReflect.Descriptor instead.
+func (*Terminal) Descriptor() ([]byte, []int) {
+	return file_sluice_v1_request_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Terminal) GetRows() int32 {
+	if x != nil {
+		return x.Rows
+	}
+	return 0
+}
+
+func (x *Terminal) GetCols() int32 {
+	if x != nil {
+		return x.Cols
+	}
+	return 0
+}
+
+// A Mount attaches a volume: a named folder that outlives sandboxes. The first writer creates it.
+type Mount struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Where it appears: absolute, or relative to the workspace.
+	Path          string `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
+	Write         bool   `protobuf:"varint,3,opt,name=write,proto3" json:"write,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Mount) Reset() {
+	*x = Mount{}
+	mi := &file_sluice_v1_request_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Mount) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Mount) ProtoMessage() {}
+
+func (x *Mount) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_v1_request_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Mount.ProtoReflect.Descriptor instead.
+func (*Mount) Descriptor() ([]byte, []int) {
+	return file_sluice_v1_request_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Mount) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Mount) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *Mount) GetWrite() bool {
+	if x != nil {
+		return x.Write
+	}
+	return false
+}
+
 // A File is put in the working directory before the program starts.
 type File struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -320,7 +516,7 @@ type File struct {
 
 func (x *File) Reset() {
 	*x = File{}
-	mi := &file_sluice_v1_request_proto_msgTypes[1]
+	mi := &file_sluice_v1_request_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -332,7 +528,7 @@ func (x *File) String() string {
 func (*File) ProtoMessage() {}
 
 func (x *File) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_request_proto_msgTypes[1]
+	mi := &file_sluice_v1_request_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -345,7 +541,7 @@ func (x *File) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use File.ProtoReflect.Descriptor instead.
 func (*File) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_request_proto_rawDescGZIP(), []int{1}
+	return file_sluice_v1_request_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *File) GetPath() string {
@@ -439,14 +635,16 @@ type Repo struct {
 	// Opened from the pushed branch when the program succeeds.
 	PullRequest *PullRequest `protobuf:"bytes,5,opt,name=pull_request,json=pullRequest,proto3" json:"pull_request,omitempty"`
 	// How many commits of history to fetch. Zero means all.
-	Depth         int32 `protobuf:"varint,6,opt,name=depth,proto3" json:"depth,omitempty"`
+	Depth int32 `protobuf:"varint,6,opt,name=depth,proto3" json:"depth,omitempty"`
+	// The folder of the workspace to check out into. Empty means the workspace itself.
+	Path          string `protobuf:"bytes,7,opt,name=path,proto3" json:"path,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Repo) Reset() {
 	*x = Repo{}
-	mi := &file_sluice_v1_request_proto_msgTypes[2]
+	mi := &file_sluice_v1_request_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -458,7 +656,7 @@ func (x *Repo) String() string {
 func (*Repo) ProtoMessage() {}
 
 func (x *Repo) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_request_proto_msgTypes[2]
+	mi := &file_sluice_v1_request_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -471,7 +669,7 @@ func (x *Repo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Repo.ProtoReflect.Descriptor instead.
 func (*Repo) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_request_proto_rawDescGZIP(), []int{2}
+	return file_sluice_v1_request_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Repo) GetUrl() string {
@@ -516,6 +714,13 @@ func (x *Repo) GetDepth() int32 {
 	return 0
 }
 
+func (x *Repo) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
 // A PullRequest describes the pull request to open.
 type PullRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -530,7 +735,7 @@ type PullRequest struct {
 
 func (x *PullRequest) Reset() {
 	*x = PullRequest{}
-	mi := &file_sluice_v1_request_proto_msgTypes[3]
+	mi := &file_sluice_v1_request_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -542,7 +747,7 @@ func (x *PullRequest) String() string {
 func (*PullRequest) ProtoMessage() {}
 
 func (x *PullRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_request_proto_msgTypes[3]
+	mi := &file_sluice_v1_request_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -555,7 +760,7 @@ func (x *PullRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PullRequest.ProtoReflect.Descriptor instead.
 func (*PullRequest) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_request_proto_rawDescGZIP(), []int{3}
+	return file_sluice_v1_request_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *PullRequest) GetTitle() string {
@@ -590,7 +795,7 @@ var File_sluice_v1_request_proto protoreflect.FileDescriptor
 
 const file_sluice_v1_request_proto_rawDesc = "" +
 	"\n" +
-	"\x17sluice/v1/request.proto\x12\tsluice.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x17sluice/v1/options.proto\"\xb7\a\n" +
+	"\x17sluice/v1/request.proto\x12\tsluice.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x17sluice/v1/options.proto\"\xc1\t\n" +
 	"\aRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
 	"\blanguage\x18\x02 \x01(\tR\blanguage\x12\x12\n" +
@@ -620,13 +825,32 @@ const file_sluice_v1_request_proto_rawDesc = "" +
 	"\x06extend\x18\x19 \x01(\v2\x19.google.protobuf.DurationR\x06extend\x12\x1a\n" +
 	"\bsnapshot\x18\x1a \x01(\tR\bsnapshot\x12\x16\n" +
 	"\x06resume\x18\x1b \x01(\tR\x06resume\x12\x16\n" +
-	"\x06expose\x18\x1c \x03(\x05R\x06expose\x1a6\n" +
+	"\x06expose\x18\x1c \x03(\x05R\x06expose\x12\x10\n" +
+	"\x03cwd\x18\x1d \x01(\tR\x03cwd\x12\x1e\n" +
+	"\n" +
+	"concurrent\x18\x1e \x01(\bR\n" +
+	"concurrent\x12\x1d\n" +
+	"\n" +
+	"stdin_open\x18\x1f \x01(\bR\tstdinOpen\x12/\n" +
+	"\bterminal\x18  \x01(\v2\x13.sluice.v1.TerminalR\bterminal\x12\x14\n" +
+	"\x05shell\x18! \x01(\tR\x05shell\x12\x12\n" +
+	"\x04root\x18\" \x01(\bR\x04root\x12*\n" +
+	"\avolumes\x18# \x03(\v2\x10.sluice.v1.MountR\avolumes\x12\x16\n" +
+	"\x06kernel\x18$ \x01(\tR\x06kernel\x12\x18\n" +
+	"\arestart\x18% \x01(\bR\arestart\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb2\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"2\n" +
+	"\bTerminal\x12\x12\n" +
+	"\x04rows\x18\x01 \x01(\x05R\x04rows\x12\x12\n" +
+	"\x04cols\x18\x02 \x01(\x05R\x04cols\"E\n" +
+	"\x05Mount\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
+	"\x04path\x18\x02 \x01(\tR\x04path\x12\x14\n" +
+	"\x05write\x18\x03 \x01(\bR\x05write\"\xb2\x01\n" +
 	"\x04File\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x14\n" +
 	"\x04text\x18\x02 \x01(\tH\x00R\x04text\x12\x18\n" +
@@ -634,14 +858,15 @@ const file_sluice_v1_request_proto_rawDesc = "" +
 	"\x06object\x18\x04 \x01(\tH\x00R\x06object\x12\x18\n" +
 	"\x04mode\x18\x05 \x01(\rB\x04\xc8\xf3\x18\x01R\x04mode\x12'\n" +
 	"\fdefault_mode\x18\x06 \x01(\rB\x04\xc8\xf3\x18\x01R\vdefaultModeB\t\n" +
-	"\acontent\"\xa3\x01\n" +
+	"\acontent\"\xb7\x01\n" +
 	"\x04Repo\x12\x10\n" +
 	"\x03url\x18\x01 \x01(\tR\x03url\x12\x10\n" +
 	"\x03ref\x18\x02 \x01(\tR\x03ref\x12\x12\n" +
 	"\x04push\x18\x03 \x01(\tR\x04push\x12\x12\n" +
 	"\x04diff\x18\x04 \x01(\bR\x04diff\x129\n" +
 	"\fpull_request\x18\x05 \x01(\v2\x16.sluice.v1.PullRequestR\vpullRequest\x12\x14\n" +
-	"\x05depth\x18\x06 \x01(\x05R\x05depth\"a\n" +
+	"\x05depth\x18\x06 \x01(\x05R\x05depth\x12\x12\n" +
+	"\x04path\x18\a \x01(\tR\x04path\"a\n" +
 	"\vPullRequest\x12\x14\n" +
 	"\x05title\x18\x01 \x01(\tR\x05title\x12\x12\n" +
 	"\x04body\x18\x02 \x01(\tR\x04body\x12\x12\n" +
@@ -660,29 +885,33 @@ func file_sluice_v1_request_proto_rawDescGZIP() []byte {
 	return file_sluice_v1_request_proto_rawDescData
 }
 
-var file_sluice_v1_request_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_sluice_v1_request_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_sluice_v1_request_proto_goTypes = []any{
 	(*Request)(nil),             // 0: sluice.v1.Request
-	(*File)(nil),                // 1: sluice.v1.File
-	(*Repo)(nil),                // 2: sluice.v1.Repo
-	(*PullRequest)(nil),         // 3: sluice.v1.PullRequest
-	nil,                         // 4: sluice.v1.Request.EnvEntry
-	nil,                         // 5: sluice.v1.Request.LabelsEntry
-	(*durationpb.Duration)(nil), // 6: google.protobuf.Duration
+	(*Terminal)(nil),            // 1: sluice.v1.Terminal
+	(*Mount)(nil),               // 2: sluice.v1.Mount
+	(*File)(nil),                // 3: sluice.v1.File
+	(*Repo)(nil),                // 4: sluice.v1.Repo
+	(*PullRequest)(nil),         // 5: sluice.v1.PullRequest
+	nil,                         // 6: sluice.v1.Request.EnvEntry
+	nil,                         // 7: sluice.v1.Request.LabelsEntry
+	(*durationpb.Duration)(nil), // 8: google.protobuf.Duration
 }
 var file_sluice_v1_request_proto_depIdxs = []int32{
-	4, // 0: sluice.v1.Request.env:type_name -> sluice.v1.Request.EnvEntry
-	1, // 1: sluice.v1.Request.files:type_name -> sluice.v1.File
-	6, // 2: sluice.v1.Request.timeout:type_name -> google.protobuf.Duration
-	2, // 3: sluice.v1.Request.repo:type_name -> sluice.v1.Repo
-	5, // 4: sluice.v1.Request.labels:type_name -> sluice.v1.Request.LabelsEntry
-	6, // 5: sluice.v1.Request.extend:type_name -> google.protobuf.Duration
-	3, // 6: sluice.v1.Repo.pull_request:type_name -> sluice.v1.PullRequest
-	7, // [7:7] is the sub-list for method output_type
-	7, // [7:7] is the sub-list for method input_type
-	7, // [7:7] is the sub-list for extension type_name
-	7, // [7:7] is the sub-list for extension extendee
-	0, // [0:7] is the sub-list for field type_name
+	6, // 0: sluice.v1.Request.env:type_name -> sluice.v1.Request.EnvEntry
+	3, // 1: sluice.v1.Request.files:type_name -> sluice.v1.File
+	8, // 2: sluice.v1.Request.timeout:type_name -> google.protobuf.Duration
+	4, // 3: sluice.v1.Request.repo:type_name -> sluice.v1.Repo
+	7, // 4: sluice.v1.Request.labels:type_name -> sluice.v1.Request.LabelsEntry
+	8, // 5: sluice.v1.Request.extend:type_name -> google.protobuf.Duration
+	1, // 6: sluice.v1.Request.terminal:type_name -> sluice.v1.Terminal
+	2, // 7: sluice.v1.Request.volumes:type_name -> sluice.v1.Mount
+	5, // 8: sluice.v1.Repo.pull_request:type_name -> sluice.v1.PullRequest
+	9, // [9:9] is the sub-list for method output_type
+	9, // [9:9] is the sub-list for method input_type
+	9, // [9:9] is the sub-list for extension type_name
+	9, // [9:9] is the sub-list for extension extendee
+	0, // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_sluice_v1_request_proto_init() }
@@ -691,7 +920,7 @@ func file_sluice_v1_request_proto_init() {
 		return
 	}
 	file_sluice_v1_options_proto_init()
-	file_sluice_v1_request_proto_msgTypes[1].OneofWrappers = []any{
+	file_sluice_v1_request_proto_msgTypes[3].OneofWrappers = []any{
 		(*File_Text)(nil),
 		(*File_Base64)(nil),
 		(*File_Object)(nil),
@@ -702,7 +931,7 @@ func file_sluice_v1_request_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sluice_v1_request_proto_rawDesc), len(file_sluice_v1_request_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

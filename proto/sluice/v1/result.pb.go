@@ -1098,7 +1098,11 @@ type Grant struct {
 	// Set for a turn of a session.
 	Session *SessionGrant `protobuf:"bytes,20,opt,name=session,proto3" json:"session,omitempty"`
 	// Set for a turn whose session may have previews.
-	Previews      *PreviewGrant `protobuf:"bytes,16,opt,name=previews,proto3" json:"previews,omitempty"`
+	Previews *PreviewGrant `protobuf:"bytes,16,opt,name=previews,proto3" json:"previews,omitempty"`
+	// Standard input may stay open.
+	LiveInput bool `protobuf:"varint,21,opt,name=live_input,json=liveInput,proto3" json:"live_input,omitempty"`
+	// Programs may become root.
+	Root          bool `protobuf:"varint,22,opt,name=root,proto3" json:"root,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1250,6 +1254,20 @@ func (x *Grant) GetPreviews() *PreviewGrant {
 		return x.Previews
 	}
 	return nil
+}
+
+func (x *Grant) GetLiveInput() bool {
+	if x != nil {
+		return x.LiveInput
+	}
+	return false
+}
+
+func (x *Grant) GetRoot() bool {
+	if x != nil {
+		return x.Root
+	}
+	return false
 }
 
 // A PreviewGrant lets a session's ports be served.
@@ -2438,7 +2456,7 @@ const file_sluice_v1_result_proto_rawDesc = "" +
 	"\x06reason\x18\b \x01(\tR\x06reason\x12\x1e\n" +
 	"\n" +
 	"confidence\x18\t \x01(\tR\n" +
-	"confidence\"\x8b\x05\n" +
+	"confidence\"\xbe\x05\n" +
 	"\x05Grant\x123\n" +
 	"\atimeout\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x1b\n" +
 	"\tmemory_mb\x18\x02 \x01(\x05R\bmemoryMb\x12\x12\n" +
@@ -2458,7 +2476,10 @@ const file_sluice_v1_result_proto_rawDesc = "" +
 	"\bpackages\x18\x0e \x01(\bR\bpackages\x121\n" +
 	"\tanalyzers\x18\x0f \x03(\v2\x13.sluice.v1.AnalyzerR\tanalyzers\x121\n" +
 	"\asession\x18\x14 \x01(\v2\x17.sluice.v1.SessionGrantR\asession\x123\n" +
-	"\bpreviews\x18\x10 \x01(\v2\x17.sluice.v1.PreviewGrantR\bpreviews\"[\n" +
+	"\bpreviews\x18\x10 \x01(\v2\x17.sluice.v1.PreviewGrantR\bpreviews\x12\x1d\n" +
+	"\n" +
+	"live_input\x18\x15 \x01(\bR\tliveInput\x12\x12\n" +
+	"\x04root\x18\x16 \x01(\bR\x04root\"[\n" +
 	"\fPreviewGrant\x125\n" +
 	"\blifetime\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\blifetime\x12\x14\n" +
 	"\x05ports\x18\x02 \x03(\x05R\x05ports\"\xce\x01\n" +

@@ -50,6 +50,24 @@ class Repo(TypedDict, total=False):
     """Opened from the pushed branch when the program succeeds."""
     depth: int
     """How many commits of history to fetch. Zero means all."""
+    path: str
+    """The folder of the workspace to check out into. Empty means the workspace itself."""
+
+
+class Terminal(TypedDict, total=False):
+    """A Terminal is the size of a pseudo-terminal, in characters."""
+
+    rows: int
+    cols: int
+
+
+class Mount(TypedDict, total=False):
+    """A Mount attaches a volume: a named folder that outlives sandboxes. The first writer creates it."""
+
+    name: str
+    path: str
+    """Where it appears: absolute, or relative to the workspace."""
+    write: bool
 
 
 class Options(TypedDict, total=False):
@@ -96,6 +114,24 @@ class Options(TypedDict, total=False):
     """Open the session from this snapshot. Each session that does is a fork."""
     expose: Sequence[int]
     """Ports of the session's sandbox to serve as previews."""
+    cwd: str
+    """The working directory: absolute, or relative to the workspace."""
+    concurrent: bool
+    """The turn starts in order, but later turns do not wait for its end."""
+    stdin_open: bool
+    """Standard input stays open for `input`."""
+    terminal: Terminal
+    """Run on a pseudo-terminal. It implies stdin_open."""
+    shell: str
+    """Bash turns with the same name share one shell, with its directory, variables and functions."""
+    root: bool
+    """Passwordless sudo and a writable root file system. A session's first turn fixes it."""
+    volumes: Sequence[Mount]
+    """The tenant's volumes to attach."""
+    kernel: str
+    """Cells of one language with the same name share their variables. Empty names the session's default kernel."""
+    restart: bool
+    """Start the turn's kernel or shell afresh before its code, if any, runs."""
 
 
 Status = Literal[
@@ -256,6 +292,10 @@ class Grant(Message):
     """Set for a turn of a session."""
     previews: PreviewGrant | None = None
     """Set for a turn whose session may have previews."""
+    live_input: bool = False
+    """Standard input may stay open."""
+    root: bool = False
+    """Programs may become root."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -498,7 +538,7 @@ class Event(EventMethods):
     """Counts the execution's events from 1, across attempts."""
     attempt: int = 0
     type: str = ""
-    """"output", or "end" when the final result is ready."""
+    """"output", or "end" when the final result is ready. An execution that is concurrent or has open input begins with "start", once its process can be reached."""
     stream: str = ""
     """"stdout" or "stderr"."""
     offset: int = 0
@@ -506,6 +546,8 @@ class Event(EventMethods):
     data: bytes = b""
     status: Status = "unspecified"
     """The final status, on "end"."""
+    pid: int = 0
+    """The process's id in its sandbox, on "start"."""
 
 
 @dataclass(frozen=True, kw_only=True)
