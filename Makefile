@@ -1,7 +1,7 @@
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 export CGO_ENABLED := 0
 
-.PHONY: build dist demo tools test test-full lint lint-go lint-other generate chaos leaks fuzz bench clean
+.PHONY: build dist demo tools test test-full lint lint-go lint-other generate conformance chaos leaks fuzz bench clean
 
 # build puts sluice and its agent in bin/. Sandboxes are always Linux, so on
 # another system the agent is built for that.
@@ -57,6 +57,13 @@ generate:
 	go run ./cmd/sluice/internal/cli/reference >docs/cli.md
 	go test ./internal/policy -run Schemas -update
 	scripts/build-plugins
+
+# conformance is the long form of the back ends' tests, and needs root. It runs every case in every way that
+# a sandbox is started, and on every provider's stand-in.
+conformance:
+	scripts/install-tools $(full_tools)
+	SLUICE_TEST_EVERY_CASE=1 go test -vet=off -count=1 -timeout 1h $(addprefix ./sandboxes/,local gvisor docker)
+	go test -vet=off -count=1 -timeout 1h $(addprefix ./sandboxes/,e2b daytona modal vercel cloudflare) -full
 
 # chaos is the long form of the fault test, and needs root. SEED=N repeats a run's faults.
 chaos:

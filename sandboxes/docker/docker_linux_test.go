@@ -24,6 +24,7 @@ import (
 	"github.com/sluice-run/sluice/internal/testutil/testenv"
 	"github.com/sluice-run/sluice/sandboxes"
 	"github.com/sluice-run/sluice/sandboxes/docker"
+	"github.com/sluice-run/sluice/sandboxes/internal/launch/launchtest"
 	"github.com/sluice-run/sluice/sandboxes/sandboxtest"
 )
 
@@ -44,11 +45,11 @@ func TestDocker(t *testing.T) {
 		os.Setenv(engineVariable, e.host) // t.Setenv would forbid parallel cases.
 		defer os.Unsetenv(engineVariable)
 	}
-	t.Run("cold", func(t *testing.T) { sandboxtest.Run(t, e.open(t, docker.Config{})) })
+	t.Run("cold", func(t *testing.T) { sandboxtest.Run(t, e.open(t, docker.Config{}), launchtest.Variant("limits")) })
 	t.Run("warm", func(t *testing.T) { sandboxtest.Run(t, e.open(t, docker.Config{}), sandboxtest.Warm()) })
 	t.Run("runsc", e.testRunsc)
 	t.Run("leaks", func(t *testing.T) {
-		sandboxtest.Leaks(t, e.open(t, docker.Config{}), 42, func() []string { return e.Leftovers(t) })
+		sandboxtest.Leaks(t, e.open(t, docker.Config{}), 21, func() []string { return e.Leftovers(t) })
 	})
 	t.Run("crash", func(t *testing.T) {
 		sandboxtest.Crash(t,
@@ -123,7 +124,7 @@ func (e engine) testRunsc(t *testing.T) {
 	backend := e.open(t, docker.Config{Runtime: "runsc"})
 	e.describes(t, backend, "userspace-kernel", "runsc")
 	prints(t, start(t, backend, ""), "bash", "dmesg 2>/dev/null | grep -c 'Starting gVisor'", "1\n")
-	sandboxtest.Run(t, backend)
+	sandboxtest.Run(t, backend, launchtest.Variant("limits", "isolation", "egress"))
 }
 
 // testSweep leaves what a worker would that died between making and starting a container.

@@ -21,7 +21,7 @@ var backend = launchtest.Opener(func(tb testing.TB, dir string, templates sandbo
 var idleSessions = flag.Int("idle-sessions", 100, "how many sessions the benchmark of idle ones opens")
 
 func TestConformance(t *testing.T) { backend.Conformance(t) }
-func TestLeaks(t *testing.T)       { backend.Leaks(t, 140) }
+func TestLeaks(t *testing.T)       { backend.Leaks(t, 63) }
 func TestCrash(t *testing.T)       { backend.Crash(t) }
 func TestRootless(t *testing.T)    { launchtest.Rootless(t, "sluice-agent", "runsc") }
 func TestTemplate(t *testing.T)    { backend.Template(t) }

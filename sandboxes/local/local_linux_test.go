@@ -21,7 +21,7 @@ var backend = launchtest.Opener(func(tb testing.TB, dir string, templates sandbo
 })
 
 func TestConformance(t *testing.T) { backend.Conformance(t) }
-func TestLeaks(t *testing.T)       { backend.Leaks(t, 360) }
+func TestLeaks(t *testing.T)       { backend.Leaks(t, 189) }
 func TestCrash(t *testing.T)       { backend.Crash(t) }
 func TestRootless(t *testing.T)    { launchtest.Rootless(t, "sluice-agent") }
 func TestTemplate(t *testing.T)    { backend.Template(t) }

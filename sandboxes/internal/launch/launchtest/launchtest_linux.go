@@ -50,9 +50,15 @@ func (open Opener) Conformance(t *testing.T) {
 		if testing.Short() {
 			t.Skip("the warm run has every case")
 		}
-		sandboxtest.Run(t, backend, timeScale())
+		sandboxtest.Run(t, backend, timeScale(), Variant("languages", "limits"))
 	})
-	t.Run("warm", func(t *testing.T) { sandboxtest.Run(t, backend, sandboxtest.Warm(), timeScale()) })
+	t.Run("warm", func(t *testing.T) {
+		opts := []sandboxtest.Option{sandboxtest.Warm(), timeScale()}
+		if os.Getenv(toolsVariable) != "" { // Rootless runs it again.
+			opts = append(opts, Variant("limits", "files", "isolation", "egress", "lifecycle"))
+		}
+		sandboxtest.Run(t, backend, opts...)
+	})
 }
 
 // Leaks runs the leak test.
@@ -160,7 +166,11 @@ func Rootless(t *testing.T, tools ...string) {
 
 	cmd := exec.CommandContext(t.Context(), dir+"/rootless.test", "-test.v", "-test.short",
 		"-test.timeout="+flag.Lookup("test.timeout").Value.String(), "-test.run=^TestCrash$")
-	cmd.Dir, cmd.Env = dir, []string{toolsVariable + "=" + dir, "PATH=/usr/bin:/bin", scaleVariable + "=" + os.Getenv(scaleVariable)}
+	cmd.Dir = dir
+	cmd.Env = []string{toolsVariable + "=" + dir, "PATH=/usr/bin:/bin"}
+	for _, name := range []string{scaleVariable, everyCaseVariable} {
+		cmd.Env = append(cmd.Env, name+"="+os.Getenv(name))
+	}
 	if os.Geteuid() == 0 {
 		cmd.Args[len(cmd.Args)-1] = "-test.run=^Test(Checkpoints|Conformance|Crash|Leaks)$"
 		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 54321, Gid: 54321}}
