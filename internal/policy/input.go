@@ -74,6 +74,13 @@ type Request struct {
 	Secrets  []string `json:"secrets"`
 	Packages []string `json:"packages"`
 	Repo     Repo     `json:"repo"`
+
+	Cwd        string `json:"cwd"`
+	Concurrent bool   `json:"concurrent"`
+	// StdinOpen holds for a terminal too.
+	StdinOpen bool   `json:"stdin_open"`
+	Terminal  bool   `json:"terminal"`
+	Shell     string `json:"shell"`
 }
 
 // File is one of a request's files. Text is empty for binary content and for an object.
@@ -249,6 +256,7 @@ func admissionInput(origin Origin, r *sluicev1.Request, deployment Deployment) A
 		Timeout: r.Timeout.AsDuration().Seconds(), MemoryMB: r.MemoryMb, CPUs: r.Cpus,
 		Backend: r.Backend, Template: r.Template, Session: r.Session, Retry: r.Retry,
 		Extend: r.Extend.AsDuration().Seconds(), Snapshot: r.Snapshot, Resume: r.Resume, Expose: list(r.Expose),
+		Cwd: r.Cwd, Concurrent: r.Concurrent, StdinOpen: r.StdinOpen, Terminal: r.Terminal != nil, Shell: r.Shell,
 		Network: list(r.Network), Secrets: list(r.Secrets), Packages: list(r.Packages),
 		Repo: Repo{r.Repo.GetUrl(), r.Repo.GetRef(), r.Repo.GetPush(), r.Repo.GetDiff(), r.Repo.GetPullRequest() != nil},
 	}

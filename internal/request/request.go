@@ -71,7 +71,7 @@ func Normalize(r *sluicev1.Request, languages Languages) error {
 	if err := program(r, languages); err != nil {
 		return err
 	}
-	for _, check := range []func(*sluicev1.Request) error{turn, process, resources, files, artifacts, checkAccess, claims} {
+	for _, check := range []func(*sluicev1.Request) error{turn, process, running, resources, files, artifacts, checkAccess, claims} {
 		if err := check(r); err != nil {
 			return err
 		}
@@ -148,7 +148,9 @@ func process(r *sluicev1.Request) error {
 }
 
 func resources(r *sluicev1.Request) error {
-	if r.Timeout == nil {
+	if r.Timeout == nil && Lasts(r) {
+		r.Timeout = durationpb.New(time.Hour)
+	} else if r.Timeout == nil {
 		r.Timeout = durationpb.New(time.Minute)
 	}
 	r.MemoryMb, r.Cpus = cmp.Or(r.MemoryMb, 1024), cmp.Or(r.Cpus, 1)

@@ -45,11 +45,10 @@ type autosave struct {
 
 // A progress says how far a session's turns have come.
 type progress struct {
-	// state is a copy, which nothing changes.
-	state *innerv1.SessionState
-	// ended is the last turn that has ended, and begun counts those that have begun here.
-	ended, begun uint64
-	running      bool
+	// ended is the latest turn that has ended.
+	ended uint64
+	// begun counts the turns and loans that have begun here, and running those that have not ended.
+	begun, running int
 	// allowed says that the latest grant lets the session be saved.
 	allowed bool
 	// checkouts goes up before and after a repository is checked out. Half of one is worse than none.
@@ -95,13 +94,11 @@ func (a *autosave) exclude() (release func()) {
 	}
 }
 
-// advance tells the background saver of the session's state, and of a step in its turns. Only the session's
-// goroutine calls it.
+// advance tells the background saver of a step in the session's turns.
 func (h *liveSession) advance(step func(*progress)) {
-	a, state := &h.autosave, proto.CloneOf(h.state)
+	a := &h.autosave
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.progress.state = state
 	step(&a.progress)
 	select {
 	case a.wake <- struct{}{}:
@@ -109,14 +106,28 @@ func (h *liveSession) advance(step func(*progress)) {
 	}
 }
 
+// touch says that the files may be changing until untouch is called.
+func (h *liveSession) touch() (untouch func()) {
+	h.advance(func(p *progress) {
+		p.begun++
+		p.running++
+	})
+	return func() { h.advance(func(p *progress) { p.running-- }) }
+}
+
+func (h *liveSession) copyState() (state *innerv1.SessionState) {
+	h.withState(func(now *innerv1.SessionState) { state = proto.CloneOf(now) })
+	return state
+}
+
+// maySave reports whether the latest grant lets the session be saved in the background.
+func (h *liveSession) maySave() bool { return h.grant.Session.Pause && !h.manager.config.Ephemeral }
+
 // beginSaving comes before a turn changes any file. If the turn's grant forbids saving, it drops what was saved.
 func (r *run) beginSaving(ctx context.Context) error {
 	h := r.live
-	allowed := h.grant.Session.Pause && !h.manager.config.Ephemeral
-	h.advance(func(p *progress) {
-		p.running, p.allowed = true, allowed
-		p.begun++
-	})
+	allowed := h.maySave()
+	h.advance(func(p *progress) { p.allowed = allowed })
 	if allowed {
 		h.mayHaveImage = true
 		if failure := h.autosave.lastFailure(); failure != "" {
@@ -177,7 +188,7 @@ func (h *liveSession) saveInBackground() (done bool) {
 	case a.lock <- struct{}{}:
 		defer func() { <-a.lock }()
 	default: // It is being paused or snapshotted, or is frozen. Any of those saves it, and the next turn wakes this.
-		return !a.now().running && a.lastFailure() == ""
+		return a.now().running == 0 && a.lastFailure() == ""
 	}
 	select {
 	case <-a.wake:
@@ -215,7 +226,7 @@ func (h *liveSession) saveFiles(ctx context.Context, thorough bool) (done bool) 
 	}
 	h.manager.config.observeSave("saved", began)
 	h.saveSucceeded()
-	if !settled || before.running {
+	if !settled || before.running > 0 {
 		return false
 	}
 	h.active.Store(false)
@@ -233,6 +244,7 @@ func (h *liveSession) storeChanges(ctx context.Context, before progress, thoroug
 	if err != nil {
 		return false, fmt.Errorf("%w: %w", errStorage, err)
 	}
+	state := h.copyState()
 	s := h.newSave(ctx, h.manager.workVault, record.GetImage())
 	defer s.close()
 	if settled, err = s.files(thorough); err != nil {
@@ -242,14 +254,13 @@ func (h *liveSession) storeChanges(ctx context.Context, before progress, thoroug
 	if after.checkouts != before.checkouts {
 		return false, errSaveAborted
 	}
-	s.turn, s.inTurn = before.ended, before.running || after.begun != before.begun
+	s.turn, s.inTurn = before.ended, before.running > 0 || after.begun != before.begun
 	unchanged := !s.changed() && record.Session.SavedTurn == s.turn && record.SavedInTurn == s.inTurn
 	if unchanged && record.Session.SaveError == "" && record.Image.Memory == "" {
 		return settled, nil
 	}
 	// The files may hold a secret that a turn was given while they were read.
-	state := proto.CloneOf(before.state)
-	state.SecretValues = after.state.SecretValues
+	state.SecretValues = h.copyState().SecretValues
 	if err := s.state(state); err != nil {
 		return false, err
 	}

@@ -1,6 +1,8 @@
 package dispatch
 
 import (
+	"math"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -11,7 +13,9 @@ import (
 // checkout, for packages, and in a session's background.
 type meter struct {
 	source sandboxes.Meter
-	read   time.Duration
+	// read is how much of the sandbox's CPU time has been charged.
+	read time.Duration
+	mu   sync.Mutex
 	// scanning is the CPU time, in nanoseconds, of scans that belong to no running turn: those of a session's
 	// previews and background calls.
 	scanning atomic.Int64
@@ -33,7 +37,10 @@ func (m *meter) addScanning(cpu time.Duration) {
 }
 
 // take returns all the CPU time since the last call.
-func (m *meter) take() time.Duration { return m.takeSandbox() + m.takeScanning() }
+func (m *meter) take() time.Duration {
+	cpu, _ := m.takeSandbox(math.MaxInt64)
+	return cpu + m.takeScanning()
+}
 
 func (m *meter) takeScanning() time.Duration {
 	if m == nil {
@@ -42,14 +49,41 @@ func (m *meter) takeScanning() time.Duration {
 	return time.Duration(m.scanning.Swap(0))
 }
 
-// takeSandbox returns the sandbox's CPU time since the last call, or zero if that is not known.
-func (m *meter) takeSandbox() time.Duration {
+// takeSandbox returns the sandbox's CPU time that has not been taken yet, up to a limit, and whether that is known.
+func (m *meter) takeSandbox(most time.Duration) (cpu time.Duration, known bool) {
 	if m == nil || m.source == nil {
-		return 0
+		return 0, false
 	}
-	before := m.read
-	m.read = max(before, m.source.CPUTime())
-	return m.read - before
+	used := m.source.CPUTime()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	cpu = min(max(used-m.read, 0), most)
+	m.read += cpu
+	return cpu, used > 0
+}
+
+// takeHeld returns the time that the sandbox has been held since that was last charged. So each moment is charged once,
+// to the next turn that ends, however many are running.
+func (h *liveSession) takeHeld() time.Duration {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	before := h.paidUntil
+	h.paidUntil = time.Now()
+	return h.paidUntil.Sub(before)
+}
+
+// sandboxCPU returns the run's part of the sandbox's CPU time. While other turns are running, that is its program's
+// alone. The last to end pays for the rest.
+func (r *run) sandboxCPU(program time.Duration) time.Duration {
+	most := time.Duration(math.MaxInt64)
+	if h := r.live; h != nil && (h.concurrent.Load() > 0 || h.ordinary.Load() > 0) {
+		most = program
+	}
+	cpu, known := r.meter.takeSandbox(most)
+	if known && r.overlapped {
+		return cpu
+	}
+	return max(program, cpu)
 }
 
 // charge adds the attempt to the result's usage and cost. Program is the CPU time of the program alone.
@@ -59,5 +93,9 @@ func (r *run) charge(program time.Duration) {
 	result.CostUsd += result.Usage.ScanSeconds * r.Price.CPUSecond
 	scanning := r.dlp.Settle(r.meter.addScanning) + r.meter.takeScanning()
 	result.Usage.ScanSeconds += scanning.Seconds()
-	r.Price.Charge(result, time.Since(r.began), max(program, r.meter.takeSandbox())+scanning)
+	held := time.Since(r.began)
+	if r.live != nil {
+		held = r.live.takeHeld()
+	}
+	r.Price.Charge(result, held, r.sandboxCPU(program)+scanning)
 }

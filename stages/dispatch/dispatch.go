@@ -3,7 +3,7 @@
 // through the DLP stage. It imports no other stage.
 //
 // One run is told top to bottom in run.go. A session is opened in open.go and
-// kept in live_session.go, its turns are told in turn.go, and its files are saved in autosave.go.
+// kept in live_session.go, its turns are told in turn.go, its sandbox is shared in loans.go, and its files are saved in autosave.go.
 package dispatch
 
 import (

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
+	innerv1 "github.com/sluice-run/sluice/internal/proto/sluice/inner/v1"
 	"github.com/sluice-run/sluice/internal/refusal"
 	"github.com/sluice-run/sluice/internal/request"
 	"github.com/sluice-run/sluice/internal/scan"
@@ -130,7 +131,9 @@ func (r *run) putBack(ctx context.Context, path string, current, written []byte)
 	// Any other marker is only a mention, and is written as it is.
 	standsForValue := func(m marker.Marker) bool {
 		isMasked := func(f scan.Finding) bool { return f.Class == m.Class && f.Action != scan.Allow }
-		return slices.ContainsFunc(before.Findings, isMasked) || slices.Contains(r.state().GetMaskedLines(), lineHash(m))
+		wasRead := false
+		r.withState(func(state *innerv1.SessionState) { wasRead = slices.Contains(state.MaskedLines, lineHash(m)) })
+		return wasRead || slices.ContainsFunc(before.Findings, isMasked)
 	}
 	lost, found := marker.Replacing(restored.Unmatched, before.Findings, after.Findings)
 	if i := slices.IndexFunc(restored.Unmatched, standsForValue); i >= 0 {
@@ -189,16 +192,17 @@ func (r *run) readFile(ctx context.Context, path string) (text []byte, err error
 // rememberMasked notes the masked lines of a file that a session has released.
 // Their markers are then known to stand for values, even once those have moved or gone.
 func (r *run) rememberMasked(masked io.Reader) error {
-	state := r.state()
-	if state == nil {
+	if r.live == nil {
 		return nil
 	}
 	text, err := io.ReadAll(io.LimitReader(masked, maxRestored))
 	markers := marker.Find(text)
-	for _, m := range markers[:min(len(markers), maxMaskedLinesOfFile)] {
-		state.MaskedLines = append(state.MaskedLines, lineHash(m))
-	}
-	state.MaskedLines = slices.Delete(state.MaskedLines, 0, max(len(state.MaskedLines)-maxMaskedLines, 0))
+	r.withState(func(state *innerv1.SessionState) {
+		for _, m := range markers[:min(len(markers), maxMaskedLinesOfFile)] {
+			state.MaskedLines = append(state.MaskedLines, lineHash(m))
+		}
+		state.MaskedLines = slices.Delete(state.MaskedLines, 0, max(len(state.MaskedLines)-maxMaskedLines, 0))
+	})
 	return err
 }
 

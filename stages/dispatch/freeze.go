@@ -52,7 +52,7 @@ func (h *liveSession) thaw() bool {
 			return true
 		}
 		if errors.Is(err, sandboxes.ErrLost) || ctx.Err() != nil {
-			h.crash("its provider did not wake its sandbox", 0)
+			h.crash("its provider did not wake its sandbox")
 			return false
 		}
 		time.Sleep(time.Second)

@@ -62,6 +62,9 @@ func (h *liveSession) restore(ctx context.Context, spec sandboxes.Spec, image *i
 // pause saves the session and gives up its sandbox. Unless must is set, it does nothing if a turn arrives
 // meanwhile.
 func (h *liveSession) pause(why string, must bool) error {
+	if must {
+		h.stopAll(why)
+	}
 	if !must || h.manager.isDraining() { // Whoever needs the session's room is waiting, so that pause waits for no other.
 		if !h.awaitPausing(must) {
 			return nil
@@ -100,7 +103,7 @@ func (h *liveSession) awaitPausing(must bool) bool {
 	if !must {
 		watching.Go(func() {
 			defer cancel()
-			for ctx.Err() == nil && h.inbox.first() == nil && h.claim.Asked() == room.Nothing {
+			for ctx.Err() == nil && !h.isWanted() && h.claim.Asked() == room.Nothing {
 				select {
 				case <-h.inbox.arrived:
 				case <-h.claim.Asks:
@@ -112,6 +115,9 @@ func (h *liveSession) awaitPausing(must bool) bool {
 	return h.manager.pausing.Acquire(ctx, h.tenant) == nil
 }
 
+// isWanted reports whether a turn or a borrower is waiting for the sandbox.
+func (h *liveSession) isWanted() bool { return h.inbox.first() != nil || h.loans.first() != nil }
+
 func (h *liveSession) storePause(must bool) (paused bool, err error) {
 	record, _, err := h.Store.Sessions.Get(h.life, h.tenant, h.name)
 	if err != nil {
@@ -119,7 +125,7 @@ func (h *liveSession) storePause(must bool) (paused bool, err error) {
 	}
 	s := h.newSave(h.life, h.manager.vault, record.GetImage())
 	defer s.close()
-	if err := s.all(); err != nil || !must && h.inbox.first() != nil {
+	if err := s.all(true); err != nil || !must && h.isWanted() {
 		return false, err
 	}
 	h.holds.Store(false) // Or the session would take its own pause for a crash.
@@ -143,11 +149,21 @@ func (r *run) snapshot(ctx context.Context) error {
 			pipeline.Reason(stage, "snapshot", "snapshot %s was not saved, because the turn did not succeed", name))
 		return nil
 	}
+	// Saving memory cuts every connection to the sandbox, and so would end the turns that are running.
+	alone := h.concurrent.Load() == 0
+	if _, savesMemory := h.box.(sandboxes.Checkpointer); savesMemory && alone {
+		h.loans.recall(h.life, sessions.Refuse(sluicev1.Status_STATUS_INTERRUPTED, "snapshot",
+			"this was stopped, because session %s is being saved as a snapshot: send it again", h.name))
+		defer h.loans.grant()
+	} else if savesMemory {
+		result.Warnings = append(result.Warnings, pipeline.Reason(stage, "snapshot",
+			"snapshot %s holds the files, and no variables or processes, because concurrent turns are running", name))
+	}
 	defer h.autosave.exclude()()
 	// It builds on no earlier save, whose layers may hold files that have been deleted since.
 	s := h.newSave(ctx, h.manager.workVault, nil)
 	defer s.close()
-	err := s.all()
+	err := s.all(alone)
 	if errors.Is(err, sandboxes.ErrLost) || ctx.Err() != nil {
 		return cmp.Or(err, ctx.Err())
 	}

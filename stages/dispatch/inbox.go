@@ -10,12 +10,13 @@ import (
 
 // An inbox holds the turns that have reached a session, lowest number first.
 type inbox struct {
-	// arrived has a value after a put.
+	// arrived has a value after a put or a nudge.
 	arrived chan struct{}
 
-	mu      sync.Mutex
-	turns   []*pipeline.Execution
-	running string
+	mu    sync.Mutex
+	turns []*pipeline.Execution
+	// running counts the takes of each id.
+	running map[string]int
 	closed  bool
 }
 
@@ -29,11 +30,16 @@ func (b *inbox) put(x *pipeline.Execution) bool {
 	if !there && !b.closed {
 		b.turns = slices.Insert(b.turns, at, x)
 	}
+	b.nudge()
+	return !b.closed
+}
+
+// nudge has the session's goroutine look for something to do.
+func (b *inbox) nudge() {
 	select {
 	case b.arrived <- struct{}{}:
 	default:
 	}
-	return !b.closed
 }
 
 func (b *inbox) first() *pipeline.Execution {
@@ -50,18 +56,21 @@ func (b *inbox) take(x *pipeline.Execution) (done func()) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.turns = slices.DeleteFunc(b.turns, func(other *pipeline.Execution) bool { return other == x })
-	b.running = x.ID()
+	b.running[x.ID()]++
 	return func() {
 		b.mu.Lock()
 		defer b.mu.Unlock()
-		b.running = ""
+		b.running[x.ID()]--
+		if b.running[x.ID()] == 0 {
+			delete(b.running, x.ID())
+		}
 	}
 }
 
 func (b *inbox) isRunning(x *pipeline.Execution) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.running == x.ID()
+	return b.running[x.ID()] > 0
 }
 
 // close returns the turns that are left.

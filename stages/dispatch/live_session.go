@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -25,13 +26,21 @@ type sessionSandbox interface {
 	sandboxes.TreeSaver
 }
 
-// A liveSession is a session whose sandbox is on this worker. One goroutine, in serve,
-// runs its turns and pauses or ends it.
+// A liveSession is a session whose sandbox is on this worker. One goroutine, in serve, starts its turns in order, and
+// pauses or ends it. It waits while a turn is at the head of the line: an ordinary turn until its end, and a concurrent
+// one until its program has started. So a field with no lock belongs to those two, and all others use
+// [liveSession.borrow].
 type liveSession struct {
 	Config
 	manager                  *SessionManager
 	tenant, name, generation string
 	inbox                    inbox
+	loans                    loans
+	// turns counts the goroutines of turns, and concurrent those that later turns do not wait for.
+	turns      sync.WaitGroup
+	concurrent atomic.Int32
+	// ordinary is the number of the ordinary turn that is running, or zero.
+	ordinary atomic.Uint64
 	// life ends with the session. Its cause is then a [refusal.Error], unless it was paused.
 	life context.Context
 	stop context.CancelCauseFunc
@@ -41,6 +50,8 @@ type liveSession struct {
 
 	// active is set from the start of a turn until the session is known to be at rest.
 	active atomic.Bool
+	// working is what the room was last told: that the sandbox is lent.
+	working bool
 	// weight is the sandbox's among those that compete for CPUs.
 	weight float64
 
@@ -55,7 +66,13 @@ type liveSession struct {
 	previews previews
 	// known holds every secret that the worker has had for the session.
 	known *known.Set
+
+	// mu guards state and paidUntil, once the session is being served.
+	mu    sync.Mutex
 	state *innerv1.SessionState
+	// paidUntil is the time up to which holding the sandbox has been charged.
+	paidUntil time.Time
+
 	// limits and kind describe the sandbox, which its provider takes back soon after leaseEnds.
 	limits    sandboxes.Limits
 	kind      string
@@ -72,9 +89,7 @@ type liveSession struct {
 	grant   *sluicev1.Grant
 	lastID  string
 	// failures counts the turns in a row that could not be handled.
-	failures int
-	// paidUntil is the time up to which holding the sandbox has been charged.
-	paidUntil time.Time
+	failures atomic.Int32
 	// frozenAt is set while the provider has the sandbox paused.
 	frozenAt time.Time
 	// resumeSaving lets the background saver use the sandbox again, once that has been woken.
@@ -96,13 +111,15 @@ const (
 func newLiveSession(s *Stage, x *pipeline.Execution, record *innerv1.SessionRecord, claim *room.Claim) *liveSession {
 	h := &liveSession{
 		Config: s.config, manager: s.config.Sessions, tenant: x.Tenant, name: x.Result.Session, generation: record.Generation,
-		inbox: inbox{arrived: make(chan struct{}, 1)}, network: network{written: map[string][]byte{}},
+		loans: loans{out: map[*loan]bool{}},
+		inbox: inbox{arrived: make(chan struct{}, 1), running: map[string]int{}}, network: network{written: map[string][]byte{}},
 		known: known.NewSet(s.key), state: new(innerv1.SessionState), previews: previews{},
 		started: record.Started, grant: x.Result.Grant, lastID: x.ID(), paidUntil: time.Now(),
-		claim: claim, weight: 1, mayHaveImage: record.Image != nil,
+		claim: claim, weight: 1,
 	}
 	h.autosave.wake, h.autosave.lock = make(chan struct{}, 1), make(chan struct{}, 1)
-	h.autosave.progress.ended = record.Started
+	h.autosave.progress.ended, h.autosave.progress.allowed = record.Started, h.maySave()
+	h.mayHaveImage = record.Image != nil || h.maySave()
 	h.life, h.stop = context.WithCancelCause(context.Background())
 	return h
 }
@@ -111,6 +128,7 @@ func newLiveSession(s *Stage, x *pipeline.Execution, record *innerv1.SessionReco
 func (h *liveSession) serve() {
 	defer h.destroy()
 	defer h.chargeIdleTime()
+	defer h.turns.Wait()
 	defer h.crashOnPanic()
 	h.expiry = time.AfterFunc(time.Until(h.session.ExpiresAt.AsTime()), func() {
 		h.end(sluicev1.State_STATE_EXPIRED, sessions.CauseLifetime)
@@ -124,6 +142,13 @@ func (h *liveSession) serve() {
 
 	for idleSince := time.Now(); h.life.Err() == nil; {
 		wait := max(h.grant.Session.Idle.AsDuration()-time.Since(idleSince), h.previews.left())
+		if h.working && h.loans.inUse() {
+			wait = verifyEvery
+		} else if h.working { // It is idle from the moment that the last borrower leaves.
+			h.rest()
+			idleSince = time.Now()
+			continue
+		}
 		if !h.leaseEnds.IsZero() {
 			wait = min(wait, time.Until(h.leaseEnds))
 		}
@@ -133,25 +158,28 @@ func (h *liveSession) serve() {
 		} else if !firstTurn.IsZero() {
 			wait = min(wait, time.Until(firstTurn)+time.Millisecond)
 		}
-		switch x, asked := h.inbox.first(), h.claim.Asked(); {
+		switch x, asked, borrower := h.inbox.first(), h.claim.Asked(), h.loans.first(); {
 		case h.manager.isDraining():
+			h.turns.Wait() // Concurrent turns have as long to end as any other.
 			h.leave("its worker was shut down")
 		case !h.leaseEnds.IsZero() && time.Now().After(h.leaseEnds):
 			h.leave("its provider keeps a sandbox no longer")
 		case asked == room.Pause:
 			h.makeWay()
 		case x != nil && h.mayStart(x):
-			if h.takeBack(x, latest(x.Time, idleSince)) && h.thaw() {
-				h.weigh()
+			if h.takeBack(x, latest(x.Time, idleSince)) && h.wake() {
 				h.take(x)
 				h.rest()
 				idleSince, firstTurn = time.Now(), time.Time{}
 			}
+		case borrower != nil:
+			h.lend(borrower)
+			idleSince = time.Now()
 		case asked == room.Shrink:
 			h.shrink()
 		case x != nil:
 			h.sleep(orderPoll)
-		case wait > 0:
+		case wait > 0 || h.working:
 			h.sleep(wait)
 		default:
 			h.onIdle()
@@ -164,7 +192,7 @@ func (h *liveSession) serve() {
 func (h *liveSession) crashOnPanic() {
 	if cause := recover(); cause != nil { // Its value could hold raw output.
 		h.Log.Error("a session failed", "tenant", h.tenant, "session", h.name, "panic", fmt.Sprintf("%T", cause), "stack", string(debug.Stack()))
-		h.crash("Sluice failed, and the operator's log has the cause", 0)
+		h.crash("Sluice failed, and the operator's log has the cause")
 	}
 }
 
@@ -205,7 +233,7 @@ func (h *liveSession) onIdle() {
 	} else if h.freeze() {
 		return
 	} else if err := h.pause("it was idle", false); errors.Is(err, sandboxes.ErrLost) {
-		h.crash(causeSandbox, 0)
+		h.crash(causeSandbox)
 	}
 }
 
@@ -215,13 +243,13 @@ func (h *liveSession) leave(why string) {
 	case !h.grant.Session.Pause || h.manager.config.Ephemeral && h.manager.isDraining():
 		h.end(sluicev1.State_STATE_LOST, why)
 	case h.pause(why, true) != nil:
-		h.crash(why+" and it could not be saved", 0)
+		h.crash(why + " and it could not be saved")
 	}
 }
 
 // crash records that the sandbox is gone, and stops the session here. It goes on from its saved files if it has any.
-// A turn other than zero is the one that was running, and reports the crash.
-func (h *liveSession) crash(cause string, turn uint64) {
+// The ordinary turn that is running reports the crash, or else the next: nobody may be watching a concurrent one.
+func (h *liveSession) crash(cause string) {
 	if h.life.Err() != nil {
 		return
 	}
@@ -230,7 +258,8 @@ func (h *liveSession) crash(cause string, turn uint64) {
 		h.Store.Losses.Add("session", h.tenant, h.name)
 	}
 	crash := sessions.Crash{
-		Tenant: h.tenant, Name: h.name, Generation: h.generation, Holder: config.ID, Actor: config.Name, Cause: cause, Turn: turn,
+		Tenant: h.tenant, Name: h.name, Generation: h.generation, Holder: config.ID, Actor: config.Name, Cause: cause,
+		Turn: h.ordinary.Load(),
 	}
 	told, err := crash.Record(context.WithoutCancel(h.life), h.Store)
 	if errors.Is(err, sessions.ErrEnded) {

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-run/sluice/internal/access"
+	innerv1 "github.com/sluice-run/sluice/internal/proto/sluice/inner/v1"
 	"github.com/sluice-run/sluice/internal/scan"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 	"github.com/sluice-run/sluice/stages/dispatch/egress"
@@ -71,7 +72,7 @@ func (n *network) keeps(r *run, inherited int) bool {
 
 // follow puts the network under a turn's grant, and gives the turn its gateway.
 func (n *network) follow(life context.Context, r *run, inherited int) error {
-	exec, state := r.calls.execution(), r.state()
+	exec, state := r.calls.execution(), r.live.copyState()
 	if n.keeps(r, inherited) {
 		n.gateway.Load().Renew()
 	} else {
@@ -109,7 +110,8 @@ func (n *network) follow(life context.Context, r *run, inherited int) error {
 	n.gateway.Store(gateway)
 	r.gateway = gateway
 	n.terms = &sluicev1.Result{PolicyRevision: r.x.Result.PolicyRevision, Caller: r.x.Result.Caller, Grant: r.x.Result.Grant}
-	state.Authority, err = gateway.Authority()
+	authority, err := gateway.Authority()
+	r.live.withState(func(state *innerv1.SessionState) { state.Authority = authority })
 	return err
 }
 

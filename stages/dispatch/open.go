@@ -199,7 +199,7 @@ func (h *liveSession) register(ctx context.Context, x *pipeline.Execution, reque
 	}
 	note.Id = x.ID()
 	if err := h.Store.Journal.Note(ctx, note); err != nil {
-		h.crash("its opening could not be audited", 0)
+		h.crash("its opening could not be audited")
 	}
 	return nil
 }

@@ -132,9 +132,10 @@ func (h *liveSession) takeBack(x *pipeline.Execution, since time.Time) bool {
 	return !isFull
 }
 
-// rest offers the session's room to others, now that it runs no turn.
+// rest offers the session's room to others, now that no turn is at the head of its line.
 func (h *liveSession) rest() {
-	h.claim.Idle(room.Terms{Pausable: h.grant.Session.Pause, Watched: h.previews.left() > 0})
+	h.working = h.loans.inUse()
+	h.claim.Idle(room.Terms{Pausable: h.grant.Session.Pause, Watched: h.previews.left() > 0, Working: h.working})
 }
 
 // shrink gives back the memory that the session does not use, if it is at rest.
@@ -153,7 +154,7 @@ func (h *liveSession) shrink() {
 // makeWay pauses the session because its room is needed.
 func (h *liveSession) makeWay() {
 	if err := h.pause("its room was needed", true); errors.Is(err, sandboxes.ErrLost) {
-		h.crash(causeSandbox, 0)
+		h.crash(causeSandbox)
 	} else if err != nil {
 		h.claim.Stay()
 	}

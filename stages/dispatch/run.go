@@ -9,6 +9,8 @@ import (
 	"slices"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/sluice-run/sluice/internal/policy"
 	innerv1 "github.com/sluice-run/sluice/internal/proto/sluice/inner/v1"
 	"github.com/sluice-run/sluice/internal/request"
@@ -42,6 +44,10 @@ type run struct {
 	outcome sandboxes.Outcome
 	// live is the session that the run is a turn of, or nil.
 	live *liveSession
+	// letPass is set for a concurrent turn, and lets the next turn start.
+	letPass func()
+	// overlapped says that another turn may have run beside this one.
+	overlapped bool
 }
 
 // sideTimeout bounds the work before the program, and again the work after it.
@@ -206,10 +212,11 @@ func (r *run) prepare(ctx context.Context) error {
 
 // checkOut fetches the repository, unless an earlier turn has.
 func (r *run) checkOut(ctx context.Context) error {
-	repo, has := r.request.Repo, cmp.Or(r.state(), new(innerv1.SessionState))
+	repo, has := r.request.Repo, new(innerv1.SessionState)
 	if repo == nil {
 		return nil
 	}
+	r.withState(func(state *innerv1.SessionState) { has.Repository, has.Commit = state.Repository, state.Commit })
 	if has.Repository != repo.Url {
 		if r.live != nil {
 			mark := func(p *progress) { p.checkouts++ }
@@ -221,18 +228,28 @@ func (r *run) checkOut(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		has.Repository, has.Commit = repo.Url, commit
+		has.Commit = commit
+		r.withState(func(state *innerv1.SessionState) { state.Repository, state.Commit = repo.Url, commit })
 	}
 	r.x.Result.Repo = &sluicev1.RepoResult{Commit: has.Commit}
 	return nil
 }
 
-// state returns what earlier turns have left with the worker, or nil outside a session.
-func (r *run) state() *innerv1.SessionState {
-	if r.live == nil {
-		return nil
+// withState calls use with what earlier turns have left with the worker. Outside a session it does nothing.
+func (r *run) withState(use func(*innerv1.SessionState)) {
+	if r.live != nil {
+		r.live.withState(use)
 	}
-	return r.live.state
+}
+
+// streams returns where the session's output stands, if the run carries that on. A concurrent turn has streams of its own.
+func (r *run) streams() (at *innerv1.SessionState) {
+	if !r.request.Concurrent {
+		r.withState(func(state *innerv1.SessionState) {
+			at = proto.CloneOf(&innerv1.SessionState{Stdout: state.Stdout, Stderr: state.Stderr})
+		})
+	}
+	return at
 }
 
 func hasProgram(request *sluicev1.Request) bool {
@@ -246,11 +263,19 @@ func (r *run) program(ctx, worker context.Context) error {
 		r.exit = new(sandboxes.Exit)
 		return nil
 	}
-	output := r.dlp.NewOutput(worker, result.Grant.OutputBytes, r.state())
+	streams := r.streams()
+	if streams != nil {
+		defer r.withState(func(state *innerv1.SessionState) { state.Stdout, state.Stderr = streams.Stdout, streams.Stderr })
+	}
+	output := r.dlp.NewOutput(worker, result.Grant.OutputBytes, streams)
 	stored := &storedOutput{ctx: ctx, run: r}
 	command := sandboxes.Command{
 		Args: slices.Concat(r.request.Command, r.request.Args), Env: r.gateway.Env(),
 		Stdout: stored.to(output.Stdout()), Stderr: stored.to(output.Stderr()), Timeout: result.Grant.Timeout.AsDuration(),
+	}
+	command.Dir, command.Concurrent, command.Shell = r.request.Cwd, r.request.Concurrent, r.request.Shell
+	if r.letPass != nil {
+		command.Started = func(sandboxes.Process) { r.letPass() }
 	}
 	command.SkippedStdout, command.SkippedStderr = output.Skipped()
 	if r.request.Code != "" {

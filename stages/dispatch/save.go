@@ -92,20 +92,20 @@ func (s *save) state(state *innerv1.SessionState) (err error) {
 	return err
 }
 
-// all saves a sandbox between two turns. The files are saved even beside its memory, since only they can be restored
-// on every host.
-func (s *save) all() error {
+// all saves a sandbox, with its memory if nothing is using it. The files are saved even beside that, since only they can
+// be restored on every host.
+func (s *save) all(unused bool) error {
 	h := s.liveSession
-	s.turn = h.started
+	s.turn, s.inTurn = h.started, !unused
 	if _, err := s.files(true); err != nil {
 		return err
 	}
-	if err := s.state(h.state); err != nil {
+	if err := s.state(h.copyState()); err != nil {
 		return err
 	}
 	// If stateLost has not been reported yet, no memory is saved: resuming from it would hide the loss.
 	box, ok := h.box.(sandboxes.Checkpointer)
-	if !ok || h.stateLost {
+	if !ok || !unused || h.stateLost {
 		return nil
 	}
 	var err error

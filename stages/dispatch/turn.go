@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -20,25 +21,36 @@ import (
 	"github.com/sluice-run/sluice/stages/dispatch/internal/release"
 )
 
-// take runs a turn, or refuses it. After an error there will be a reminder.
+// take runs a turn, or refuses it, and returns when the next may start.
 func (h *liveSession) take(x *pipeline.Execution) {
-	defer h.inbox.take(x)()
+	passed := make(chan struct{})
+	letPass := sync.OnceFunc(func() { close(passed) })
+	h.turns.Go(func() {
+		defer letPass()
+		defer h.crashOnPanic()
+		defer h.inbox.take(x)()
+		h.attempt(x, letPass)
+	})
+	<-passed
+}
+
+// attempt handles a turn once. After an error there will be a reminder.
+func (h *liveSession) attempt(x *pipeline.Execution, letPass func()) {
 	began, config := time.Now(), h.manager.config
 	x.Actor = config.Name
-	err := h.handle(h.manager.work, x, began)
+	err := h.handle(h.manager.work, x, began, letPass)
 	outcome := x.Result.Status.Name()
 	if errors.Is(err, pipeline.ErrConflict) {
 		outcome = "stale"
 	} else if err != nil {
 		outcome = "retry"
 		h.Log.Error("handling a turn failed", "tenant", x.Tenant, "id", x.ID(), "error", err)
-		h.failures++
-		if h.failures >= maxFailures && h.giveUp(x) == nil {
+		if h.failures.Add(1) >= maxFailures && h.giveUp(x) == nil {
 			outcome = "dead-letter"
 		}
 	}
 	if outcome != "retry" {
-		h.failures = 0
+		h.failures.Store(0)
 	}
 	if config.Observe != nil {
 		config.Observe(x, outcome, began)
@@ -62,7 +74,7 @@ func (h *liveSession) giveUp(x *pipeline.Execution) error {
 	return err
 }
 
-func (h *liveSession) handle(worker context.Context, x *pipeline.Execution, began time.Time) error {
+func (h *liveSession) handle(worker context.Context, x *pipeline.Execution, began time.Time, letPass func()) error {
 	request, err := h.Store.Journal.Request(worker, x)
 	if errors.Is(err, store.ErrNotFound) {
 		x.Finish("result", sluicev1.Status_STATUS_ERROR, failover.Erased(stage))
@@ -71,7 +83,7 @@ func (h *liveSession) handle(worker context.Context, x *pipeline.Execution, bega
 	if err != nil {
 		return err
 	}
-	if refused := cmp.Or(checkShape(x, request, h.session), h.checkGrant(x)); refused != nil {
+	if refused := cmp.Or(checkShape(x, request, h.session), h.checkGrant(x), h.checkCount(request)); refused != nil {
 		x.Refuse(refused)
 		return h.Store.Journal.Commit(worker, x)
 	}
@@ -80,7 +92,18 @@ func (h *liveSession) handle(worker context.Context, x *pipeline.Execution, bega
 		return err
 	}
 	r := &run{Config: h.Config, x: x, request: request, policy: policy, began: began, box: h.box, meter: h.meter, live: h}
+	if request.Concurrent {
+		r.letPass = letPass
+	}
 	return r.turn(worker)
+}
+
+func (h *liveSession) checkCount(request *sluicev1.Request) *refusal.Error {
+	if !request.Concurrent || h.concurrent.Load() < sandboxes.MaxConcurrent {
+		return nil
+	}
+	return sessions.Refuse(sluicev1.Status_STATUS_DENIED, "too-many-processes",
+		"session %s is running %d concurrent turns, which is the limit: wait for one to end, or cancel one", h.name, sandboxes.MaxConcurrent)
 }
 
 // checkGrant says why the session, as it is now, is more than policy allowed a turn.
@@ -124,11 +147,10 @@ func (r *run) turn(worker context.Context) error {
 		return err
 	}
 	defer unwatch()
+	defer h.occupy(r, halt)()
 	h.started, h.grant, h.lastID = max(h.started, result.Turn), result.Grant, result.Id
 	result.StateLost, h.stateLost = h.stateLost, h.stateLost && !hasProgram(r.request)
-	idle := r.began.Sub(h.paidUntil)
-	result.Usage.WallSeconds = idle.Seconds()
-	result.CostUsd = r.Price.Holding(idle, 0, result.Grant)
+	untouch := h.touch()
 
 	if err = r.enter(ctx); err == nil {
 		err = r.beginSaving(ctx)
@@ -147,17 +169,42 @@ func (r *run) turn(worker context.Context) error {
 	}
 	if errors.Is(err, sandboxes.ErrLost) {
 		if r.exit != nil && r.exit.OutOfMemory {
-			h.crash("its sandbox ran out of memory", result.Turn)
+			h.crash("its sandbox ran out of memory")
 		}
-		h.crash(causeSandbox, result.Turn)
+		h.crash(causeSandbox)
 	}
-	h.advance(func(p *progress) { p.ended, p.running = h.started, false })
+	h.advance(func(p *progress) { p.ended = max(p.ended, result.Turn) })
+	untouch()
+	if r.request.Concurrent {
+		h.concurrent.Add(-1) // Whoever sees the result can start another.
+	} else {
+		h.ordinary.Store(0)
+	}
 	if err = cmp.Or(context.Cause(h.life), context.Cause(ctx), err); errors.Is(err, pipeline.ErrShutdown) {
 		err = sessions.Refuse(sluicev1.Status_STATUS_INTERRUPTED, "shutdown",
 			"the turn was stopped because its worker is shutting down, and may have had effects")
 	}
-	h.paidUntil = time.Now()
 	return r.finish(context.WithoutCancel(worker), err)
+}
+
+// occupy counts a turn as running. A concurrent one borrows the sandbox, since the line moves on without it.
+func (h *liveSession) occupy(r *run, halt func(error)) (release func()) {
+	r.overlapped = h.concurrent.Load() > 0 || r.request.Concurrent
+	if !r.request.Concurrent {
+		h.ordinary.Store(r.x.Result.Turn)
+		return func() {}
+	}
+	h.concurrent.Add(1)
+	lent, giveBack, err := h.borrow(h.life)
+	if err != nil {
+		halt(err)
+		return func() {}
+	}
+	unlink := context.AfterFunc(lent, func() { halt(context.Cause(lent)) })
+	return func() {
+		unlink()
+		giveBack()
+	}
 }
 
 // enter brings the session under the turn's grant: its network, its secrets and its end.
@@ -171,9 +218,11 @@ func (r *run) enter(ctx context.Context) error {
 		if !slices.Contains(secrets, name) {
 			secrets = append(secrets, name)
 		}
-		if !slices.Contains(h.state.SecretValues, value) {
-			h.state.SecretValues = append(h.state.SecretValues, value)
-		}
+		h.withState(func(state *innerv1.SessionState) {
+			if !slices.Contains(state.SecretValues, value) {
+				state.SecretValues = append(state.SecretValues, value)
+			}
+		})
 	}
 	expires := h.session.ExpiresAt.AsTime()
 	if until := time.Now().Add(r.request.Extend.AsDuration()); r.request.Extend != nil && until.After(expires) {

@@ -22,6 +22,9 @@ type Terms struct {
 	Pausable bool
 	// Watched marks a session that is in use between its turns, as by a preview. Its tenant's others go first.
 	Watched bool
+	// Working marks a session in which concurrent turns run. It keeps all its memory, and is paused only as a last
+	// resort, for another tenant that will still hold less.
+	Working bool
 }
 
 // A Claim is the room that one sandbox has. The room's lock guards it.
@@ -63,7 +66,7 @@ func (c *Claim) Asked() Ask {
 	return c.ask
 }
 
-// Idle says that the session runs no turn from now on.
+// Idle says that the session runs no ordinary turn from now on.
 func (c *Claim) Idle(terms Terms) {
 	c.room.update(func() { c.terms, c.idleSince = terms, time.Now() })
 }

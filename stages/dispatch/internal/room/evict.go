@@ -41,6 +41,10 @@ func (r *Room) makeRoom(w *waiter, now tally, promised amount) (hopeful bool) {
 	}
 	// Its own tenant's sessions make way, and those of tenants that hold more.
 	yields := func(other *Claim, t tally, kind resource) bool {
+		if other.terms.Working {
+			return other.tenant != c.tenant &&
+				t.held[other.tenant].minus(other.held).of(kind) >= t.held[c.tenant].minus(c.held).plus(c.whole).of(kind)
+		}
 		return other != c && (other.tenant == c.tenant || t.held[other.tenant].of(kind) > t.held[c.tenant].of(kind))
 	}
 	var victims []*Claim
@@ -87,7 +91,7 @@ func (r *Room) mayEvictFor(w *waiter) bool {
 // askToShrink asks each idle session that has not been asked since its last turn. It reports whether an answer is due.
 func (r *Room) askToShrink(except *Claim) (due bool) {
 	for c := range r.claims {
-		if c != except && !c.idleSince.IsZero() && c.held.memoryMB > 0 && c.ask == Nothing && !c.measured {
+		if c != except && !c.idleSince.IsZero() && c.held.memoryMB > 0 && c.ask == Nothing && !c.measured && !c.terms.Working {
 			c.request(Shrink)
 		}
 		due = due || c.ask == Shrink && time.Since(c.asked) < leastIdle
@@ -98,6 +102,9 @@ func (r *Room) askToShrink(except *Claim) (due bool) {
 // victim chooses the session to pause: of the tenant that holds the most, the one that has been idle for longest.
 func (r *Room) victim(t tally, kind resource, chosen []*Claim, eligible func(*Claim) bool) (best *Claim) {
 	before := func(a, b *Claim) bool {
+		if a.terms.Working != b.terms.Working {
+			return b.terms.Working
+		}
 		if a.tenant == b.tenant && a.terms.Watched != b.terms.Watched {
 			return b.terms.Watched
 		}
@@ -127,7 +134,8 @@ func (r *Room) refillReserve() {
 				most = max(most, held.of(kind))
 			}
 			victim := r.victim(after, kind, nil, func(c *Claim) bool {
-				return after.held[c.tenant].of(kind) == most && most > c.held.of(kind) && time.Since(c.idleSince) >= leastIdle
+				idle := !c.terms.Working && time.Since(c.idleSince) >= leastIdle
+				return idle && after.held[c.tenant].of(kind) == most && most > c.held.of(kind)
 			})
 			if victim == nil {
 				break
