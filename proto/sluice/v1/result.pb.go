@@ -178,8 +178,9 @@ type Result struct {
 	// Variables of earlier turns, or of this one, are gone. The files are still there.
 	StateLost bool `protobuf:"varint,45,opt,name=state_lost,json=stateLost,proto3" json:"state_lost,omitempty"`
 	// The snapshot that this turn saved.
-	Snapshot      string     `protobuf:"bytes,46,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
-	Previews      []*Preview `protobuf:"bytes,47,rep,name=previews,proto3" json:"previews,omitempty"`
+	Snapshot      string       `protobuf:"bytes,46,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
+	Previews      []*Preview   `protobuf:"bytes,47,rep,name=previews,proto3" json:"previews,omitempty"`
+	Volumes       []*VolumeUse `protobuf:"bytes,70,rep,name=volumes,proto3" json:"volumes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -518,6 +519,13 @@ func (x *Result) GetSnapshot() string {
 func (x *Result) GetPreviews() []*Preview {
 	if x != nil {
 		return x.Previews
+	}
+	return nil
+}
+
+func (x *Result) GetVolumes() []*VolumeUse {
+	if x != nil {
+		return x.Volumes
 	}
 	return nil
 }
@@ -1102,7 +1110,9 @@ type Grant struct {
 	// Standard input may stay open.
 	LiveInput bool `protobuf:"varint,21,opt,name=live_input,json=liveInput,proto3" json:"live_input,omitempty"`
 	// Programs may become root.
-	Root          bool `protobuf:"varint,22,opt,name=root,proto3" json:"root,omitempty"`
+	Root bool `protobuf:"varint,22,opt,name=root,proto3" json:"root,omitempty"`
+	// Set for a request that has volumes.
+	Volumes       *VolumeGrant `protobuf:"bytes,40,opt,name=volumes,proto3" json:"volumes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1270,6 +1280,165 @@ func (x *Grant) GetRoot() bool {
 	return false
 }
 
+func (x *Grant) GetVolumes() *VolumeGrant {
+	if x != nil {
+		return x.Volumes
+	}
+	return nil
+}
+
+// A VolumeGrant bounds what a writer may store.
+type VolumeGrant struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The size of one volume.
+	SizeMb int32 `protobuf:"varint,1,opt,name=size_mb,json=sizeMb,proto3" json:"size_mb,omitempty"`
+	// How many the tenant may have.
+	PerTenant     int32 `protobuf:"varint,2,opt,name=per_tenant,json=perTenant,proto3" json:"per_tenant,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *VolumeGrant) Reset() {
+	*x = VolumeGrant{}
+	mi := &file_sluice_v1_result_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *VolumeGrant) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*VolumeGrant) ProtoMessage() {}
+
+func (x *VolumeGrant) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_v1_result_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use VolumeGrant.ProtoReflect.Descriptor instead.
+func (*VolumeGrant) Descriptor() ([]byte, []int) {
+	return file_sluice_v1_result_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *VolumeGrant) GetSizeMb() int32 {
+	if x != nil {
+		return x.SizeMb
+	}
+	return 0
+}
+
+func (x *VolumeGrant) GetPerTenant() int32 {
+	if x != nil {
+		return x.PerTenant
+	}
+	return 0
+}
+
+// A VolumeUse says what an execution did with one volume.
+type VolumeUse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The version that it committed, or else the one that it had.
+	Version uint64 `protobuf:"varint,2,opt,name=version,proto3" json:"version,omitempty"`
+	// The bytes in the files of that version.
+	Size int64 `protobuf:"varint,3,opt,name=size,proto3" json:"size,omitempty"`
+	// It committed changes. With version 1, it created the volume.
+	Committed bool `protobuf:"varint,4,opt,name=committed,proto3" json:"committed,omitempty"`
+	// The bytes that it moved: from the store to the worker, from there into the sandbox, and to the store.
+	FetchedBytes  int64 `protobuf:"varint,5,opt,name=fetched_bytes,json=fetchedBytes,proto3" json:"fetched_bytes,omitempty"`
+	CopiedBytes   int64 `protobuf:"varint,6,opt,name=copied_bytes,json=copiedBytes,proto3" json:"copied_bytes,omitempty"`
+	StoredBytes   int64 `protobuf:"varint,7,opt,name=stored_bytes,json=storedBytes,proto3" json:"stored_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *VolumeUse) Reset() {
+	*x = VolumeUse{}
+	mi := &file_sluice_v1_result_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *VolumeUse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*VolumeUse) ProtoMessage() {}
+
+func (x *VolumeUse) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_v1_result_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use VolumeUse.ProtoReflect.Descriptor instead.
+func (*VolumeUse) Descriptor() ([]byte, []int) {
+	return file_sluice_v1_result_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *VolumeUse) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *VolumeUse) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *VolumeUse) GetSize() int64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *VolumeUse) GetCommitted() bool {
+	if x != nil {
+		return x.Committed
+	}
+	return false
+}
+
+func (x *VolumeUse) GetFetchedBytes() int64 {
+	if x != nil {
+		return x.FetchedBytes
+	}
+	return 0
+}
+
+func (x *VolumeUse) GetCopiedBytes() int64 {
+	if x != nil {
+		return x.CopiedBytes
+	}
+	return 0
+}
+
+func (x *VolumeUse) GetStoredBytes() int64 {
+	if x != nil {
+		return x.StoredBytes
+	}
+	return 0
+}
+
 // A PreviewGrant lets a session's ports be served.
 type PreviewGrant struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -1282,7 +1451,7 @@ type PreviewGrant struct {
 
 func (x *PreviewGrant) Reset() {
 	*x = PreviewGrant{}
-	mi := &file_sluice_v1_result_proto_msgTypes[9]
+	mi := &file_sluice_v1_result_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1294,7 +1463,7 @@ func (x *PreviewGrant) String() string {
 func (*PreviewGrant) ProtoMessage() {}
 
 func (x *PreviewGrant) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_result_proto_msgTypes[9]
+	mi := &file_sluice_v1_result_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1307,7 +1476,7 @@ func (x *PreviewGrant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PreviewGrant.ProtoReflect.Descriptor instead.
 func (*PreviewGrant) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_result_proto_rawDescGZIP(), []int{9}
+	return file_sluice_v1_result_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *PreviewGrant) GetLifetime() *durationpb.Duration {
@@ -1340,7 +1509,7 @@ type SessionGrant struct {
 
 func (x *SessionGrant) Reset() {
 	*x = SessionGrant{}
-	mi := &file_sluice_v1_result_proto_msgTypes[10]
+	mi := &file_sluice_v1_result_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1352,7 +1521,7 @@ func (x *SessionGrant) String() string {
 func (*SessionGrant) ProtoMessage() {}
 
 func (x *SessionGrant) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_result_proto_msgTypes[10]
+	mi := &file_sluice_v1_result_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1365,7 +1534,7 @@ func (x *SessionGrant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionGrant.ProtoReflect.Descriptor instead.
 func (*SessionGrant) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_result_proto_rawDescGZIP(), []int{10}
+	return file_sluice_v1_result_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *SessionGrant) GetIdle() *durationpb.Duration {
@@ -1408,7 +1577,7 @@ type HostGrant struct {
 
 func (x *HostGrant) Reset() {
 	*x = HostGrant{}
-	mi := &file_sluice_v1_result_proto_msgTypes[11]
+	mi := &file_sluice_v1_result_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1420,7 +1589,7 @@ func (x *HostGrant) String() string {
 func (*HostGrant) ProtoMessage() {}
 
 func (x *HostGrant) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_result_proto_msgTypes[11]
+	mi := &file_sluice_v1_result_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1433,7 +1602,7 @@ func (x *HostGrant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HostGrant.ProtoReflect.Descriptor instead.
 func (*HostGrant) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_result_proto_rawDescGZIP(), []int{11}
+	return file_sluice_v1_result_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *HostGrant) GetHost() string {
@@ -1463,7 +1632,7 @@ type RepoGrant struct {
 
 func (x *RepoGrant) Reset() {
 	*x = RepoGrant{}
-	mi := &file_sluice_v1_result_proto_msgTypes[12]
+	mi := &file_sluice_v1_result_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1475,7 +1644,7 @@ func (x *RepoGrant) String() string {
 func (*RepoGrant) ProtoMessage() {}
 
 func (x *RepoGrant) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_result_proto_msgTypes[12]
+	mi := &file_sluice_v1_result_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1488,7 +1657,7 @@ func (x *RepoGrant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RepoGrant.ProtoReflect.Descriptor instead.
 func (*RepoGrant) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_result_proto_rawDescGZIP(), []int{12}
+	return file_sluice_v1_result_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *RepoGrant) GetUrl() string {
@@ -1524,7 +1693,7 @@ type Analyzer struct {
 
 func (x *Analyzer) Reset() {
 	*x = Analyzer{}
-	mi := &file_sluice_v1_result_proto_msgTypes[13]
+	mi := &file_sluice_v1_result_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1536,7 +1705,7 @@ func (x *Analyzer) String() string {
 func (*Analyzer) ProtoMessage() {}
 
 func (x *Analyzer) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_result_proto_msgTypes[13]
+	mi := &file_sluice_v1_result_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1549,7 +1718,7 @@ func (x *Analyzer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Analyzer.ProtoReflect.Descriptor instead.
 func (*Analyzer) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_result_proto_rawDescGZIP(), []int{13}
+	return file_sluice_v1_result_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Analyzer) GetName() string {
@@ -1597,7 +1766,7 @@ type Artifact struct {
 
 func (x *Artifact) Reset() {
 	*x = Artifact{}
-	mi := &file_sluice_v1_result_proto_msgTypes[14]
+	mi := &file_sluice_v1_result_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1609,7 +1778,7 @@ func (x *Artifact) String() string {
 func (*Artifact) ProtoMessage() {}
 
 func (x *Artifact) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_result_proto_msgTypes[14]
+	mi := &file_sluice_v1_result_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1622,7 +1791,7 @@ func (x *Artifact) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Artifact.ProtoReflect.Descriptor instead.
 func (*Artifact) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_result_proto_rawDescGZIP(), []int{14}
+	return file_sluice_v1_result_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Artifact) GetPath() string {
@@ -1742,7 +1911,7 @@ type RepoResult struct {
 
 func (x *RepoResult) Reset() {
 	*x = RepoResult{}
-	mi := &file_sluice_v1_result_proto_msgTypes[15]
+	mi := &file_sluice_v1_result_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1754,7 +1923,7 @@ func (x *RepoResult) String() string {
 func (*RepoResult) ProtoMessage() {}
 
 func (x *RepoResult) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_result_proto_msgTypes[15]
+	mi := &file_sluice_v1_result_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1767,7 +1936,7 @@ func (x *RepoResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RepoResult.ProtoReflect.Descriptor instead.
 func (*RepoResult) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_result_proto_rawDescGZIP(), []int{15}
+	return file_sluice_v1_result_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *RepoResult) GetCommit() string {
@@ -1829,7 +1998,7 @@ type Call struct {
 
 func (x *Call) Reset() {
 	*x = Call{}
-	mi := &file_sluice_v1_result_proto_msgTypes[16]
+	mi := &file_sluice_v1_result_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1841,7 +2010,7 @@ func (x *Call) String() string {
 func (*Call) ProtoMessage() {}
 
 func (x *Call) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_result_proto_msgTypes[16]
+	mi := &file_sluice_v1_result_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1854,7 +2023,7 @@ func (x *Call) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call.ProtoReflect.Descriptor instead.
 func (*Call) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_result_proto_rawDescGZIP(), []int{16}
+	return file_sluice_v1_result_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Call) GetKind() string {
@@ -1963,7 +2132,7 @@ type Ref struct {
 
 func (x *Ref) Reset() {
 	*x = Ref{}
-	mi := &file_sluice_v1_result_proto_msgTypes[17]
+	mi := &file_sluice_v1_result_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1975,7 +2144,7 @@ func (x *Ref) String() string {
 func (*Ref) ProtoMessage() {}
 
 func (x *Ref) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_result_proto_msgTypes[17]
+	mi := &file_sluice_v1_result_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1988,7 +2157,7 @@ func (x *Ref) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ref.ProtoReflect.Descriptor instead.
 func (*Ref) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_result_proto_rawDescGZIP(), []int{17}
+	return file_sluice_v1_result_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Ref) GetName() string {
@@ -2047,7 +2216,7 @@ type Attempt struct {
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_sluice_v1_result_proto_msgTypes[18]
+	mi := &file_sluice_v1_result_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2059,7 +2228,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_result_proto_msgTypes[18]
+	mi := &file_sluice_v1_result_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2072,7 +2241,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_result_proto_rawDescGZIP(), []int{18}
+	return file_sluice_v1_result_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Attempt) GetBackend() string {
@@ -2114,7 +2283,7 @@ type Timings struct {
 
 func (x *Timings) Reset() {
 	*x = Timings{}
-	mi := &file_sluice_v1_result_proto_msgTypes[19]
+	mi := &file_sluice_v1_result_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2126,7 +2295,7 @@ func (x *Timings) String() string {
 func (*Timings) ProtoMessage() {}
 
 func (x *Timings) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_result_proto_msgTypes[19]
+	mi := &file_sluice_v1_result_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2139,7 +2308,7 @@ func (x *Timings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Timings.ProtoReflect.Descriptor instead.
 func (*Timings) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_result_proto_rawDescGZIP(), []int{19}
+	return file_sluice_v1_result_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Timings) GetAdmissionMs() float64 {
@@ -2200,7 +2369,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_sluice_v1_result_proto_msgTypes[20]
+	mi := &file_sluice_v1_result_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2212,7 +2381,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_result_proto_msgTypes[20]
+	mi := &file_sluice_v1_result_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2225,7 +2394,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_result_proto_rawDescGZIP(), []int{20}
+	return file_sluice_v1_result_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Usage) GetCpuSeconds() float64 {
@@ -2277,7 +2446,7 @@ type Hold struct {
 
 func (x *Hold) Reset() {
 	*x = Hold{}
-	mi := &file_sluice_v1_result_proto_msgTypes[21]
+	mi := &file_sluice_v1_result_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2289,7 +2458,7 @@ func (x *Hold) String() string {
 func (*Hold) ProtoMessage() {}
 
 func (x *Hold) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_result_proto_msgTypes[21]
+	mi := &file_sluice_v1_result_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2302,7 +2471,7 @@ func (x *Hold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hold.ProtoReflect.Descriptor instead.
 func (*Hold) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_result_proto_rawDescGZIP(), []int{21}
+	return file_sluice_v1_result_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Hold) GetReasons() []*Reason {
@@ -2344,7 +2513,7 @@ var File_sluice_v1_result_proto protoreflect.FileDescriptor
 
 const file_sluice_v1_result_proto_rawDesc = "" +
 	"\n" +
-	"\x16sluice/v1/result.proto\x12\tsluice.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17sluice/v1/options.proto\"\xc2\x0e\n" +
+	"\x16sluice/v1/result.proto\x12\tsluice.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17sluice/v1/options.proto\"\xf2\x0e\n" +
 	"\x06Result\x12\x14\n" +
 	"\x02id\x18\x01 \x01(\tB\x04\xc0\xf3\x18\x01R\x02id\x12/\n" +
 	"\x06status\x18\x02 \x01(\x0e2\x11.sluice.v1.StatusB\x04\xc0\xf3\x18\x01R\x06status\x12!\n" +
@@ -2399,7 +2568,8 @@ const file_sluice_v1_result_proto_rawDesc = "" +
 	"\n" +
 	"state_lost\x18- \x01(\bR\tstateLost\x12\x1a\n" +
 	"\bsnapshot\x18. \x01(\tR\bsnapshot\x12.\n" +
-	"\bpreviews\x18/ \x03(\v2\x12.sluice.v1.PreviewR\bpreviews\x1a9\n" +
+	"\bpreviews\x18/ \x03(\v2\x12.sluice.v1.PreviewR\bpreviews\x12.\n" +
+	"\avolumes\x18F \x03(\v2\x14.sluice.v1.VolumeUseR\avolumes\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa2\x03\n" +
@@ -2456,7 +2626,7 @@ const file_sluice_v1_result_proto_rawDesc = "" +
 	"\x06reason\x18\b \x01(\tR\x06reason\x12\x1e\n" +
 	"\n" +
 	"confidence\x18\t \x01(\tR\n" +
-	"confidence\"\xbe\x05\n" +
+	"confidence\"\xf0\x05\n" +
 	"\x05Grant\x123\n" +
 	"\atimeout\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x1b\n" +
 	"\tmemory_mb\x18\x02 \x01(\x05R\bmemoryMb\x12\x12\n" +
@@ -2479,7 +2649,20 @@ const file_sluice_v1_result_proto_rawDesc = "" +
 	"\bpreviews\x18\x10 \x01(\v2\x17.sluice.v1.PreviewGrantR\bpreviews\x12\x1d\n" +
 	"\n" +
 	"live_input\x18\x15 \x01(\bR\tliveInput\x12\x12\n" +
-	"\x04root\x18\x16 \x01(\bR\x04root\"[\n" +
+	"\x04root\x18\x16 \x01(\bR\x04root\x120\n" +
+	"\avolumes\x18( \x01(\v2\x16.sluice.v1.VolumeGrantR\avolumes\"Q\n" +
+	"\vVolumeGrant\x12\x1d\n" +
+	"\asize_mb\x18\x01 \x01(\x05B\x04\xc0\xf3\x18\x01R\x06sizeMb\x12#\n" +
+	"\n" +
+	"per_tenant\x18\x02 \x01(\x05B\x04\xc0\xf3\x18\x01R\tperTenant\"\xe8\x01\n" +
+	"\tVolumeUse\x12\x18\n" +
+	"\x04name\x18\x01 \x01(\tB\x04\xc0\xf3\x18\x01R\x04name\x12\x1e\n" +
+	"\aversion\x18\x02 \x01(\x04B\x04\xc0\xf3\x18\x01R\aversion\x12\x18\n" +
+	"\x04size\x18\x03 \x01(\x03B\x04\xc0\xf3\x18\x01R\x04size\x12\x1c\n" +
+	"\tcommitted\x18\x04 \x01(\bR\tcommitted\x12#\n" +
+	"\rfetched_bytes\x18\x05 \x01(\x03R\ffetchedBytes\x12!\n" +
+	"\fcopied_bytes\x18\x06 \x01(\x03R\vcopiedBytes\x12!\n" +
+	"\fstored_bytes\x18\a \x01(\x03R\vstoredBytes\"[\n" +
 	"\fPreviewGrant\x125\n" +
 	"\blifetime\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\blifetime\x12\x14\n" +
 	"\x05ports\x18\x02 \x03(\x05R\x05ports\"\xce\x01\n" +
@@ -2604,7 +2787,7 @@ func file_sluice_v1_result_proto_rawDescGZIP() []byte {
 }
 
 var file_sluice_v1_result_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_sluice_v1_result_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_sluice_v1_result_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_sluice_v1_result_proto_goTypes = []any{
 	(Status)(0),                   // 0: sluice.v1.Status
 	(*Result)(nil),                // 1: sluice.v1.Result
@@ -2616,25 +2799,27 @@ var file_sluice_v1_result_proto_goTypes = []any{
 	(*Finding)(nil),               // 7: sluice.v1.Finding
 	(*Detection)(nil),             // 8: sluice.v1.Detection
 	(*Grant)(nil),                 // 9: sluice.v1.Grant
-	(*PreviewGrant)(nil),          // 10: sluice.v1.PreviewGrant
-	(*SessionGrant)(nil),          // 11: sluice.v1.SessionGrant
-	(*HostGrant)(nil),             // 12: sluice.v1.HostGrant
-	(*RepoGrant)(nil),             // 13: sluice.v1.RepoGrant
-	(*Analyzer)(nil),              // 14: sluice.v1.Analyzer
-	(*Artifact)(nil),              // 15: sluice.v1.Artifact
-	(*RepoResult)(nil),            // 16: sluice.v1.RepoResult
-	(*Call)(nil),                  // 17: sluice.v1.Call
-	(*Ref)(nil),                   // 18: sluice.v1.Ref
-	(*Attempt)(nil),               // 19: sluice.v1.Attempt
-	(*Timings)(nil),               // 20: sluice.v1.Timings
-	(*Usage)(nil),                 // 21: sluice.v1.Usage
-	(*Hold)(nil),                  // 22: sluice.v1.Hold
-	nil,                           // 23: sluice.v1.Result.LabelsEntry
-	nil,                           // 24: sluice.v1.Display.DataEntry
-	nil,                           // 25: sluice.v1.Display.ObjectsEntry
-	nil,                           // 26: sluice.v1.Display.WithheldEntry
-	(*durationpb.Duration)(nil),   // 27: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 28: google.protobuf.Timestamp
+	(*VolumeGrant)(nil),           // 10: sluice.v1.VolumeGrant
+	(*VolumeUse)(nil),             // 11: sluice.v1.VolumeUse
+	(*PreviewGrant)(nil),          // 12: sluice.v1.PreviewGrant
+	(*SessionGrant)(nil),          // 13: sluice.v1.SessionGrant
+	(*HostGrant)(nil),             // 14: sluice.v1.HostGrant
+	(*RepoGrant)(nil),             // 15: sluice.v1.RepoGrant
+	(*Analyzer)(nil),              // 16: sluice.v1.Analyzer
+	(*Artifact)(nil),              // 17: sluice.v1.Artifact
+	(*RepoResult)(nil),            // 18: sluice.v1.RepoResult
+	(*Call)(nil),                  // 19: sluice.v1.Call
+	(*Ref)(nil),                   // 20: sluice.v1.Ref
+	(*Attempt)(nil),               // 21: sluice.v1.Attempt
+	(*Timings)(nil),               // 22: sluice.v1.Timings
+	(*Usage)(nil),                 // 23: sluice.v1.Usage
+	(*Hold)(nil),                  // 24: sluice.v1.Hold
+	nil,                           // 25: sluice.v1.Result.LabelsEntry
+	nil,                           // 26: sluice.v1.Display.DataEntry
+	nil,                           // 27: sluice.v1.Display.ObjectsEntry
+	nil,                           // 28: sluice.v1.Display.WithheldEntry
+	(*durationpb.Duration)(nil),   // 29: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 30: google.protobuf.Timestamp
 }
 var file_sluice_v1_result_proto_depIdxs = []int32{
 	0,  // 0: sluice.v1.Result.status:type_name -> sluice.v1.Status
@@ -2644,45 +2829,47 @@ var file_sluice_v1_result_proto_depIdxs = []int32{
 	8,  // 4: sluice.v1.Result.reported:type_name -> sluice.v1.Detection
 	6,  // 5: sluice.v1.Result.warnings:type_name -> sluice.v1.Reason
 	9,  // 6: sluice.v1.Result.grant:type_name -> sluice.v1.Grant
-	14, // 7: sluice.v1.Result.analyzers:type_name -> sluice.v1.Analyzer
-	15, // 8: sluice.v1.Result.artifacts:type_name -> sluice.v1.Artifact
-	16, // 9: sluice.v1.Result.repo:type_name -> sluice.v1.RepoResult
-	17, // 10: sluice.v1.Result.calls:type_name -> sluice.v1.Call
-	19, // 11: sluice.v1.Result.attempts:type_name -> sluice.v1.Attempt
-	20, // 12: sluice.v1.Result.timings:type_name -> sluice.v1.Timings
-	21, // 13: sluice.v1.Result.usage:type_name -> sluice.v1.Usage
-	22, // 14: sluice.v1.Result.hold:type_name -> sluice.v1.Hold
-	27, // 15: sluice.v1.Result.retry_after:type_name -> google.protobuf.Duration
-	23, // 16: sluice.v1.Result.labels:type_name -> sluice.v1.Result.LabelsEntry
-	28, // 17: sluice.v1.Result.accepted_at:type_name -> google.protobuf.Timestamp
-	28, // 18: sluice.v1.Result.finished_at:type_name -> google.protobuf.Timestamp
+	16, // 7: sluice.v1.Result.analyzers:type_name -> sluice.v1.Analyzer
+	17, // 8: sluice.v1.Result.artifacts:type_name -> sluice.v1.Artifact
+	18, // 9: sluice.v1.Result.repo:type_name -> sluice.v1.RepoResult
+	19, // 10: sluice.v1.Result.calls:type_name -> sluice.v1.Call
+	21, // 11: sluice.v1.Result.attempts:type_name -> sluice.v1.Attempt
+	22, // 12: sluice.v1.Result.timings:type_name -> sluice.v1.Timings
+	23, // 13: sluice.v1.Result.usage:type_name -> sluice.v1.Usage
+	24, // 14: sluice.v1.Result.hold:type_name -> sluice.v1.Hold
+	29, // 15: sluice.v1.Result.retry_after:type_name -> google.protobuf.Duration
+	25, // 16: sluice.v1.Result.labels:type_name -> sluice.v1.Result.LabelsEntry
+	30, // 17: sluice.v1.Result.accepted_at:type_name -> google.protobuf.Timestamp
+	30, // 18: sluice.v1.Result.finished_at:type_name -> google.protobuf.Timestamp
 	2,  // 19: sluice.v1.Result.displays:type_name -> sluice.v1.Display
 	3,  // 20: sluice.v1.Result.error:type_name -> sluice.v1.Exception
-	28, // 21: sluice.v1.Result.session_expires_at:type_name -> google.protobuf.Timestamp
+	30, // 21: sluice.v1.Result.session_expires_at:type_name -> google.protobuf.Timestamp
 	4,  // 22: sluice.v1.Result.previews:type_name -> sluice.v1.Preview
-	24, // 23: sluice.v1.Display.data:type_name -> sluice.v1.Display.DataEntry
-	25, // 24: sluice.v1.Display.objects:type_name -> sluice.v1.Display.ObjectsEntry
-	26, // 25: sluice.v1.Display.withheld:type_name -> sluice.v1.Display.WithheldEntry
-	28, // 26: sluice.v1.Preview.expires_at:type_name -> google.protobuf.Timestamp
-	0,  // 27: sluice.v1.Receipt.status:type_name -> sluice.v1.Status
-	27, // 28: sluice.v1.Grant.timeout:type_name -> google.protobuf.Duration
-	12, // 29: sluice.v1.Grant.hosts:type_name -> sluice.v1.HostGrant
-	13, // 30: sluice.v1.Grant.repositories:type_name -> sluice.v1.RepoGrant
-	14, // 31: sluice.v1.Grant.analyzers:type_name -> sluice.v1.Analyzer
-	11, // 32: sluice.v1.Grant.session:type_name -> sluice.v1.SessionGrant
-	10, // 33: sluice.v1.Grant.previews:type_name -> sluice.v1.PreviewGrant
-	27, // 34: sluice.v1.PreviewGrant.lifetime:type_name -> google.protobuf.Duration
-	27, // 35: sluice.v1.SessionGrant.idle:type_name -> google.protobuf.Duration
-	27, // 36: sluice.v1.SessionGrant.lifetime:type_name -> google.protobuf.Duration
-	27, // 37: sluice.v1.SessionGrant.max_lifetime:type_name -> google.protobuf.Duration
-	18, // 38: sluice.v1.Call.ref:type_name -> sluice.v1.Ref
-	6,  // 39: sluice.v1.Hold.reasons:type_name -> sluice.v1.Reason
-	28, // 40: sluice.v1.Hold.expires_at:type_name -> google.protobuf.Timestamp
-	41, // [41:41] is the sub-list for method output_type
-	41, // [41:41] is the sub-list for method input_type
-	41, // [41:41] is the sub-list for extension type_name
-	41, // [41:41] is the sub-list for extension extendee
-	0,  // [0:41] is the sub-list for field type_name
+	11, // 23: sluice.v1.Result.volumes:type_name -> sluice.v1.VolumeUse
+	26, // 24: sluice.v1.Display.data:type_name -> sluice.v1.Display.DataEntry
+	27, // 25: sluice.v1.Display.objects:type_name -> sluice.v1.Display.ObjectsEntry
+	28, // 26: sluice.v1.Display.withheld:type_name -> sluice.v1.Display.WithheldEntry
+	30, // 27: sluice.v1.Preview.expires_at:type_name -> google.protobuf.Timestamp
+	0,  // 28: sluice.v1.Receipt.status:type_name -> sluice.v1.Status
+	29, // 29: sluice.v1.Grant.timeout:type_name -> google.protobuf.Duration
+	14, // 30: sluice.v1.Grant.hosts:type_name -> sluice.v1.HostGrant
+	15, // 31: sluice.v1.Grant.repositories:type_name -> sluice.v1.RepoGrant
+	16, // 32: sluice.v1.Grant.analyzers:type_name -> sluice.v1.Analyzer
+	13, // 33: sluice.v1.Grant.session:type_name -> sluice.v1.SessionGrant
+	12, // 34: sluice.v1.Grant.previews:type_name -> sluice.v1.PreviewGrant
+	10, // 35: sluice.v1.Grant.volumes:type_name -> sluice.v1.VolumeGrant
+	29, // 36: sluice.v1.PreviewGrant.lifetime:type_name -> google.protobuf.Duration
+	29, // 37: sluice.v1.SessionGrant.idle:type_name -> google.protobuf.Duration
+	29, // 38: sluice.v1.SessionGrant.lifetime:type_name -> google.protobuf.Duration
+	29, // 39: sluice.v1.SessionGrant.max_lifetime:type_name -> google.protobuf.Duration
+	20, // 40: sluice.v1.Call.ref:type_name -> sluice.v1.Ref
+	6,  // 41: sluice.v1.Hold.reasons:type_name -> sluice.v1.Reason
+	30, // 42: sluice.v1.Hold.expires_at:type_name -> google.protobuf.Timestamp
+	43, // [43:43] is the sub-list for method output_type
+	43, // [43:43] is the sub-list for method input_type
+	43, // [43:43] is the sub-list for extension type_name
+	43, // [43:43] is the sub-list for extension extendee
+	0,  // [0:43] is the sub-list for field type_name
 }
 
 func init() { file_sluice_v1_result_proto_init() }
@@ -2691,7 +2878,7 @@ func file_sluice_v1_result_proto_init() {
 		return
 	}
 	file_sluice_v1_options_proto_init()
-	file_sluice_v1_result_proto_msgTypes[14].OneofWrappers = []any{
+	file_sluice_v1_result_proto_msgTypes[16].OneofWrappers = []any{
 		(*Artifact_Base64)(nil),
 		(*Artifact_Object)(nil),
 		(*Artifact_Withheld)(nil),
@@ -2702,7 +2889,7 @@ func file_sluice_v1_result_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sluice_v1_result_proto_rawDesc), len(file_sluice_v1_result_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   26,
+			NumMessages:   28,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

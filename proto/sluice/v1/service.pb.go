@@ -154,13 +154,13 @@ var File_sluice_v1_service_proto protoreflect.FileDescriptor
 
 const file_sluice_v1_service_proto_rawDesc = "" +
 	"\n" +
-	"\x17sluice/v1/service.proto\x12\tsluice.v1\x1a\x1asluice/v1/operations.proto\x1a\x17sluice/v1/request.proto\x1a\x16sluice/v1/result.proto\x1a\x17sluice/v1/session.proto\"\x1f\n" +
+	"\x17sluice/v1/service.proto\x12\tsluice.v1\x1a\x1asluice/v1/operations.proto\x1a\x17sluice/v1/request.proto\x1a\x16sluice/v1/result.proto\x1a\x17sluice/v1/session.proto\x1a\x16sluice/v1/volume.proto\"\x1f\n" +
 	"\rFollowRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\"i\n" +
 	"\x06Update\x12(\n" +
 	"\x05event\x18\x01 \x01(\v2\x10.sluice.v1.EventH\x00R\x05event\x12+\n" +
 	"\x06result\x18\x02 \x01(\v2\x11.sluice.v1.ResultH\x00R\x06resultB\b\n" +
-	"\x06update2\xd0\a\n" +
+	"\x06update2\xcb\b\n" +
 	"\rSluiceService\x12,\n" +
 	"\x03Run\x12\x12.sluice.v1.Request\x1a\x11.sluice.v1.Result\x12/\n" +
 	"\x06Submit\x12\x12.sluice.v1.Request\x1a\x11.sluice.v1.Result\x12/\n" +
@@ -175,7 +175,9 @@ const file_sluice_v1_service_proto_rawDesc = "" +
 	"\x05Close\x12\x17.sluice.v1.CloseRequest\x1a\x18.sluice.v1.CloseResponse\x12C\n" +
 	"\bSessions\x12\x1a.sluice.v1.SessionsRequest\x1a\x1b.sluice.v1.SessionsResponse\x12F\n" +
 	"\tSnapshots\x12\x1b.sluice.v1.SnapshotsRequest\x1a\x1c.sluice.v1.SnapshotsResponse\x12@\n" +
-	"\aDiscard\x12\x19.sluice.v1.DiscardRequest\x1a\x1a.sluice.v1.DiscardResponse\x121\n" +
+	"\aDiscard\x12\x19.sluice.v1.DiscardRequest\x1a\x1a.sluice.v1.DiscardResponse\x12@\n" +
+	"\aVolumes\x12\x19.sluice.v1.VolumesRequest\x1a\x1a.sluice.v1.VolumesResponse\x127\n" +
+	"\x04Drop\x12\x16.sluice.v1.DropRequest\x1a\x17.sluice.v1.DropResponse\x121\n" +
 	"\x06Stream\x12\x12.sluice.v1.Request\x1a\x11.sluice.v1.Update0\x01\x127\n" +
 	"\x06Follow\x12\x18.sluice.v1.FollowRequest\x1a\x11.sluice.v1.Update0\x01B7Z5github.com/sluice-run/sluice/proto/sluice/v1;sluicev1b\x06proto3"
 
@@ -210,16 +212,20 @@ var file_sluice_v1_service_proto_goTypes = []any{
 	(*SessionsRequest)(nil),   // 14: sluice.v1.SessionsRequest
 	(*SnapshotsRequest)(nil),  // 15: sluice.v1.SnapshotsRequest
 	(*DiscardRequest)(nil),    // 16: sluice.v1.DiscardRequest
-	(*ListResponse)(nil),      // 17: sluice.v1.ListResponse
-	(*ReplayResponse)(nil),    // 18: sluice.v1.ReplayResponse
-	(*UploadResponse)(nil),    // 19: sluice.v1.UploadResponse
-	(*DownloadResponse)(nil),  // 20: sluice.v1.DownloadResponse
-	(*InventoryResponse)(nil), // 21: sluice.v1.InventoryResponse
-	(*DeleteResponse)(nil),    // 22: sluice.v1.DeleteResponse
-	(*CloseResponse)(nil),     // 23: sluice.v1.CloseResponse
-	(*SessionsResponse)(nil),  // 24: sluice.v1.SessionsResponse
-	(*SnapshotsResponse)(nil), // 25: sluice.v1.SnapshotsResponse
-	(*DiscardResponse)(nil),   // 26: sluice.v1.DiscardResponse
+	(*VolumesRequest)(nil),    // 17: sluice.v1.VolumesRequest
+	(*DropRequest)(nil),       // 18: sluice.v1.DropRequest
+	(*ListResponse)(nil),      // 19: sluice.v1.ListResponse
+	(*ReplayResponse)(nil),    // 20: sluice.v1.ReplayResponse
+	(*UploadResponse)(nil),    // 21: sluice.v1.UploadResponse
+	(*DownloadResponse)(nil),  // 22: sluice.v1.DownloadResponse
+	(*InventoryResponse)(nil), // 23: sluice.v1.InventoryResponse
+	(*DeleteResponse)(nil),    // 24: sluice.v1.DeleteResponse
+	(*CloseResponse)(nil),     // 25: sluice.v1.CloseResponse
+	(*SessionsResponse)(nil),  // 26: sluice.v1.SessionsResponse
+	(*SnapshotsResponse)(nil), // 27: sluice.v1.SnapshotsResponse
+	(*DiscardResponse)(nil),   // 28: sluice.v1.DiscardResponse
+	(*VolumesResponse)(nil),   // 29: sluice.v1.VolumesResponse
+	(*DropResponse)(nil),      // 30: sluice.v1.DropResponse
 }
 var file_sluice_v1_service_proto_depIdxs = []int32{
 	2,  // 0: sluice.v1.Update.event:type_name -> sluice.v1.Event
@@ -238,26 +244,30 @@ var file_sluice_v1_service_proto_depIdxs = []int32{
 	14, // 13: sluice.v1.SluiceService.Sessions:input_type -> sluice.v1.SessionsRequest
 	15, // 14: sluice.v1.SluiceService.Snapshots:input_type -> sluice.v1.SnapshotsRequest
 	16, // 15: sluice.v1.SluiceService.Discard:input_type -> sluice.v1.DiscardRequest
-	4,  // 16: sluice.v1.SluiceService.Stream:input_type -> sluice.v1.Request
-	0,  // 17: sluice.v1.SluiceService.Follow:input_type -> sluice.v1.FollowRequest
-	3,  // 18: sluice.v1.SluiceService.Run:output_type -> sluice.v1.Result
-	3,  // 19: sluice.v1.SluiceService.Submit:output_type -> sluice.v1.Result
-	3,  // 20: sluice.v1.SluiceService.Get:output_type -> sluice.v1.Result
-	3,  // 21: sluice.v1.SluiceService.Cancel:output_type -> sluice.v1.Result
-	17, // 22: sluice.v1.SluiceService.List:output_type -> sluice.v1.ListResponse
-	18, // 23: sluice.v1.SluiceService.Replay:output_type -> sluice.v1.ReplayResponse
-	19, // 24: sluice.v1.SluiceService.Upload:output_type -> sluice.v1.UploadResponse
-	20, // 25: sluice.v1.SluiceService.Download:output_type -> sluice.v1.DownloadResponse
-	21, // 26: sluice.v1.SluiceService.Inventory:output_type -> sluice.v1.InventoryResponse
-	22, // 27: sluice.v1.SluiceService.Delete:output_type -> sluice.v1.DeleteResponse
-	23, // 28: sluice.v1.SluiceService.Close:output_type -> sluice.v1.CloseResponse
-	24, // 29: sluice.v1.SluiceService.Sessions:output_type -> sluice.v1.SessionsResponse
-	25, // 30: sluice.v1.SluiceService.Snapshots:output_type -> sluice.v1.SnapshotsResponse
-	26, // 31: sluice.v1.SluiceService.Discard:output_type -> sluice.v1.DiscardResponse
-	1,  // 32: sluice.v1.SluiceService.Stream:output_type -> sluice.v1.Update
-	1,  // 33: sluice.v1.SluiceService.Follow:output_type -> sluice.v1.Update
-	18, // [18:34] is the sub-list for method output_type
-	2,  // [2:18] is the sub-list for method input_type
+	17, // 16: sluice.v1.SluiceService.Volumes:input_type -> sluice.v1.VolumesRequest
+	18, // 17: sluice.v1.SluiceService.Drop:input_type -> sluice.v1.DropRequest
+	4,  // 18: sluice.v1.SluiceService.Stream:input_type -> sluice.v1.Request
+	0,  // 19: sluice.v1.SluiceService.Follow:input_type -> sluice.v1.FollowRequest
+	3,  // 20: sluice.v1.SluiceService.Run:output_type -> sluice.v1.Result
+	3,  // 21: sluice.v1.SluiceService.Submit:output_type -> sluice.v1.Result
+	3,  // 22: sluice.v1.SluiceService.Get:output_type -> sluice.v1.Result
+	3,  // 23: sluice.v1.SluiceService.Cancel:output_type -> sluice.v1.Result
+	19, // 24: sluice.v1.SluiceService.List:output_type -> sluice.v1.ListResponse
+	20, // 25: sluice.v1.SluiceService.Replay:output_type -> sluice.v1.ReplayResponse
+	21, // 26: sluice.v1.SluiceService.Upload:output_type -> sluice.v1.UploadResponse
+	22, // 27: sluice.v1.SluiceService.Download:output_type -> sluice.v1.DownloadResponse
+	23, // 28: sluice.v1.SluiceService.Inventory:output_type -> sluice.v1.InventoryResponse
+	24, // 29: sluice.v1.SluiceService.Delete:output_type -> sluice.v1.DeleteResponse
+	25, // 30: sluice.v1.SluiceService.Close:output_type -> sluice.v1.CloseResponse
+	26, // 31: sluice.v1.SluiceService.Sessions:output_type -> sluice.v1.SessionsResponse
+	27, // 32: sluice.v1.SluiceService.Snapshots:output_type -> sluice.v1.SnapshotsResponse
+	28, // 33: sluice.v1.SluiceService.Discard:output_type -> sluice.v1.DiscardResponse
+	29, // 34: sluice.v1.SluiceService.Volumes:output_type -> sluice.v1.VolumesResponse
+	30, // 35: sluice.v1.SluiceService.Drop:output_type -> sluice.v1.DropResponse
+	1,  // 36: sluice.v1.SluiceService.Stream:output_type -> sluice.v1.Update
+	1,  // 37: sluice.v1.SluiceService.Follow:output_type -> sluice.v1.Update
+	20, // [20:38] is the sub-list for method output_type
+	2,  // [2:20] is the sub-list for method input_type
 	2,  // [2:2] is the sub-list for extension type_name
 	2,  // [2:2] is the sub-list for extension extendee
 	0,  // [0:2] is the sub-list for field type_name
@@ -272,6 +282,7 @@ func file_sluice_v1_service_proto_init() {
 	file_sluice_v1_request_proto_init()
 	file_sluice_v1_result_proto_init()
 	file_sluice_v1_session_proto_init()
+	file_sluice_v1_volume_proto_init()
 	file_sluice_v1_service_proto_msgTypes[1].OneofWrappers = []any{
 		(*Update_Event)(nil),
 		(*Update_Result)(nil),

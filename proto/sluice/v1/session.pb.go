@@ -113,7 +113,9 @@ type Session struct {
 	SavedTurn uint64                 `protobuf:"varint,14,opt,name=saved_turn,json=savedTurn,proto3" json:"saved_turn,omitempty"`
 	SavedAt   *timestamppb.Timestamp `protobuf:"bytes,15,opt,name=saved_at,json=savedAt,proto3" json:"saved_at,omitempty"`
 	// Why the latest try to save its files failed, if it did.
-	SaveError     string `protobuf:"bytes,16,opt,name=save_error,json=saveError,proto3" json:"save_error,omitempty"`
+	SaveError string `protobuf:"bytes,16,opt,name=save_error,json=saveError,proto3" json:"save_error,omitempty"`
+	// The volumes that are attached whenever it has a sandbox.
+	Volumes       []*Mount `protobuf:"bytes,40,rep,name=volumes,proto3" json:"volumes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -258,6 +260,13 @@ func (x *Session) GetSaveError() string {
 		return x.SaveError
 	}
 	return ""
+}
+
+func (x *Session) GetVolumes() []*Mount {
+	if x != nil {
+		return x.Volumes
+	}
+	return nil
 }
 
 // A Snapshot is a saved session. No client can read its content.
@@ -838,7 +847,7 @@ var File_sluice_v1_session_proto protoreflect.FileDescriptor
 
 const file_sluice_v1_session_proto_rawDesc = "" +
 	"\n" +
-	"\x17sluice/v1/session.proto\x12\tsluice.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17sluice/v1/options.proto\x1a\x16sluice/v1/result.proto\"\xbe\x04\n" +
+	"\x17sluice/v1/session.proto\x12\tsluice.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17sluice/v1/options.proto\x1a\x17sluice/v1/request.proto\x1a\x16sluice/v1/result.proto\"\xea\x04\n" +
 	"\aSession\x12\x18\n" +
 	"\x04name\x18\x01 \x01(\tB\x04\xc0\xf3\x18\x01R\x04name\x12,\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x10.sluice.v1.StateB\x04\xc0\xf3\x18\x01R\x05state\x12\x14\n" +
@@ -859,7 +868,8 @@ const file_sluice_v1_session_proto_rawDesc = "" +
 	"saved_turn\x18\x0e \x01(\x04R\tsavedTurn\x125\n" +
 	"\bsaved_at\x18\x0f \x01(\v2\x1a.google.protobuf.TimestampR\asavedAt\x12\x1d\n" +
 	"\n" +
-	"save_error\x18\x10 \x01(\tR\tsaveError\"\xc8\x02\n" +
+	"save_error\x18\x10 \x01(\tR\tsaveError\x12*\n" +
+	"\avolumes\x18( \x03(\v2\x10.sluice.v1.MountR\avolumes\"\xc8\x02\n" +
 	"\bSnapshot\x12\x18\n" +
 	"\x04name\x18\x01 \x01(\tB\x04\xc0\xf3\x18\x01R\x04name\x12\x1e\n" +
 	"\asession\x18\x02 \x01(\tB\x04\xc0\xf3\x18\x01R\asession\x12\x18\n" +
@@ -938,8 +948,9 @@ var file_sluice_v1_session_proto_goTypes = []any{
 	(*DiscardRequest)(nil),        // 9: sluice.v1.DiscardRequest
 	(*DiscardResponse)(nil),       // 10: sluice.v1.DiscardResponse
 	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
-	(Status)(0),                   // 12: sluice.v1.Status
-	(*Reason)(nil),                // 13: sluice.v1.Reason
+	(*Mount)(nil),                 // 12: sluice.v1.Mount
+	(Status)(0),                   // 13: sluice.v1.Status
+	(*Reason)(nil),                // 14: sluice.v1.Reason
 }
 var file_sluice_v1_session_proto_depIdxs = []int32{
 	0,  // 0: sluice.v1.Session.state:type_name -> sluice.v1.State
@@ -947,25 +958,26 @@ var file_sluice_v1_session_proto_depIdxs = []int32{
 	11, // 2: sluice.v1.Session.used_at:type_name -> google.protobuf.Timestamp
 	11, // 3: sluice.v1.Session.expires_at:type_name -> google.protobuf.Timestamp
 	11, // 4: sluice.v1.Session.saved_at:type_name -> google.protobuf.Timestamp
-	11, // 5: sluice.v1.Snapshot.created_at:type_name -> google.protobuf.Timestamp
-	11, // 6: sluice.v1.Snapshot.expires_at:type_name -> google.protobuf.Timestamp
-	1,  // 7: sluice.v1.CloseResponse.session:type_name -> sluice.v1.Session
-	12, // 8: sluice.v1.CloseResponse.status:type_name -> sluice.v1.Status
-	13, // 9: sluice.v1.CloseResponse.reasons:type_name -> sluice.v1.Reason
-	1,  // 10: sluice.v1.SessionsResponse.sessions:type_name -> sluice.v1.Session
-	12, // 11: sluice.v1.SessionsResponse.status:type_name -> sluice.v1.Status
-	13, // 12: sluice.v1.SessionsResponse.reasons:type_name -> sluice.v1.Reason
-	2,  // 13: sluice.v1.SnapshotsResponse.snapshots:type_name -> sluice.v1.Snapshot
-	12, // 14: sluice.v1.SnapshotsResponse.status:type_name -> sluice.v1.Status
-	13, // 15: sluice.v1.SnapshotsResponse.reasons:type_name -> sluice.v1.Reason
-	2,  // 16: sluice.v1.DiscardResponse.snapshot:type_name -> sluice.v1.Snapshot
-	12, // 17: sluice.v1.DiscardResponse.status:type_name -> sluice.v1.Status
-	13, // 18: sluice.v1.DiscardResponse.reasons:type_name -> sluice.v1.Reason
-	19, // [19:19] is the sub-list for method output_type
-	19, // [19:19] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	12, // 5: sluice.v1.Session.volumes:type_name -> sluice.v1.Mount
+	11, // 6: sluice.v1.Snapshot.created_at:type_name -> google.protobuf.Timestamp
+	11, // 7: sluice.v1.Snapshot.expires_at:type_name -> google.protobuf.Timestamp
+	1,  // 8: sluice.v1.CloseResponse.session:type_name -> sluice.v1.Session
+	13, // 9: sluice.v1.CloseResponse.status:type_name -> sluice.v1.Status
+	14, // 10: sluice.v1.CloseResponse.reasons:type_name -> sluice.v1.Reason
+	1,  // 11: sluice.v1.SessionsResponse.sessions:type_name -> sluice.v1.Session
+	13, // 12: sluice.v1.SessionsResponse.status:type_name -> sluice.v1.Status
+	14, // 13: sluice.v1.SessionsResponse.reasons:type_name -> sluice.v1.Reason
+	2,  // 14: sluice.v1.SnapshotsResponse.snapshots:type_name -> sluice.v1.Snapshot
+	13, // 15: sluice.v1.SnapshotsResponse.status:type_name -> sluice.v1.Status
+	14, // 16: sluice.v1.SnapshotsResponse.reasons:type_name -> sluice.v1.Reason
+	2,  // 17: sluice.v1.DiscardResponse.snapshot:type_name -> sluice.v1.Snapshot
+	13, // 18: sluice.v1.DiscardResponse.status:type_name -> sluice.v1.Status
+	14, // 19: sluice.v1.DiscardResponse.reasons:type_name -> sluice.v1.Reason
+	20, // [20:20] is the sub-list for method output_type
+	20, // [20:20] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_sluice_v1_session_proto_init() }
@@ -974,6 +986,7 @@ func file_sluice_v1_session_proto_init() {
 		return
 	}
 	file_sluice_v1_options_proto_init()
+	file_sluice_v1_request_proto_init()
 	file_sluice_v1_result_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -268,6 +268,16 @@ class PreviewGrant(Message):
 
 
 @dataclass(frozen=True, kw_only=True)
+class VolumeGrant(Message):
+    """A VolumeGrant bounds what a writer may store."""
+
+    size_mb: int = 0
+    """The size of one volume."""
+    per_tenant: int = 0
+    """How many the tenant may have."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Grant(Message):
     """A Grant is all that admission allowed the execution."""
 
@@ -296,6 +306,8 @@ class Grant(Message):
     """Standard input may stay open."""
     root: bool = False
     """Programs may become root."""
+    volumes: VolumeGrant | None = None
+    """Set for a request that has volumes."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -449,6 +461,23 @@ class Preview(Message):
 
 
 @dataclass(frozen=True, kw_only=True)
+class VolumeUse(Message):
+    """A VolumeUse says what an execution did with one volume."""
+
+    name: str = ""
+    version: int = 0
+    """The version that it committed, or else the one that it had."""
+    size: int = 0
+    """The bytes in the files of that version."""
+    committed: bool = False
+    """It committed changes. With version 1, it created the volume."""
+    fetched_bytes: int = 0
+    """The bytes that it moved: from the store to the worker, from there into the sandbox, and to the store."""
+    copied_bytes: int = 0
+    stored_bytes: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
 class Result(ResultMethods):
     """A Result is what is known of an execution so far."""
 
@@ -517,6 +546,7 @@ class Result(ResultMethods):
     snapshot: str = ""
     """The snapshot that this turn saved."""
     previews: list[Preview] = field(default_factory=list)
+    volumes: list[VolumeUse] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -630,6 +660,8 @@ class SessionInfo(Message):
     saved_at: datetime | None = None
     save_error: str = ""
     """Why the latest try to save its files failed, if it did."""
+    volumes: list[Mount] = field(default_factory=list)
+    """The volumes that are attached whenever it has a sandbox."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -126,7 +126,9 @@ type Purged struct {
 	Sessions  []*PurgedSession `protobuf:"bytes,6,rep,name=sessions,proto3" json:"sessions,omitempty"`
 	Snapshots []string         `protobuf:"bytes,7,rep,name=snapshots,proto3" json:"snapshots,omitempty"`
 	// The user's name has left usage, search and the quotas.
-	Forgotten     bool `protobuf:"varint,8,opt,name=forgotten,proto3" json:"forgotten,omitempty"`
+	Forgotten bool `protobuf:"varint,8,opt,name=forgotten,proto3" json:"forgotten,omitempty"`
+	// The volumes that it deleted, because a purged execution or its session had changed them.
+	Volumes       []string `protobuf:"bytes,9,rep,name=volumes,proto3" json:"volumes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -215,6 +217,13 @@ func (x *Purged) GetForgotten() bool {
 		return x.Forgotten
 	}
 	return false
+}
+
+func (x *Purged) GetVolumes() []string {
+	if x != nil {
+		return x.Volumes
+	}
+	return nil
 }
 
 // A PurgedSession is a session that held purged content, or was forked from one that did.
@@ -344,7 +353,7 @@ const file_sluice_admin_v1_purge_proto_rawDesc = "" +
 	"\x04user\x18\x03 \x01(\tR\x04user\x12\x18\n" +
 	"\acomment\x18\x04 \x01(\tR\acomment\x12\x17\n" +
 	"\adry_run\x18\x05 \x01(\bR\x06dryRun\x12\x14\n" +
-	"\x05scrub\x18\x06 \x01(\x04R\x05scrub\"\x8a\x02\n" +
+	"\x05scrub\x18\x06 \x01(\x04R\x05scrub\"\xa4\x02\n" +
 	"\x06Purged\x12$\n" +
 	"\n" +
 	"executions\x18\x01 \x01(\x03B\x04\xc0\xf3\x18\x01R\n" +
@@ -357,7 +366,8 @@ const file_sluice_admin_v1_purge_proto_rawDesc = "" +
 	"\aobjects\x18\x05 \x01(\x03R\aobjects\x12:\n" +
 	"\bsessions\x18\x06 \x03(\v2\x1e.sluice.admin.v1.PurgedSessionR\bsessions\x12\x1c\n" +
 	"\tsnapshots\x18\a \x03(\tR\tsnapshots\x12\x1c\n" +
-	"\tforgotten\x18\b \x01(\bR\tforgotten\"\x89\x01\n" +
+	"\tforgotten\x18\b \x01(\bR\tforgotten\x12\x18\n" +
+	"\avolumes\x18\t \x03(\tR\avolumes\"\x89\x01\n" +
 	"\rPurgedSession\x12\x18\n" +
 	"\x04name\x18\x01 \x01(\tB\x04\xc0\xf3\x18\x01R\x04name\x12\x1f\n" +
 	"\vshared_with\x18\x02 \x03(\tR\n" +
