@@ -81,6 +81,8 @@ type Request struct {
 	StdinOpen bool   `json:"stdin_open"`
 	Terminal  bool   `json:"terminal"`
 	Shell     string `json:"shell"`
+	Kernel    string `json:"kernel"`
+	Restart   bool   `json:"restart"`
 }
 
 // File is one of a request's files. Text is empty for binary content and for an object.
@@ -99,6 +101,7 @@ type Repo struct {
 	Push        string `json:"push"`
 	Diff        bool   `json:"diff"`
 	PullRequest bool   `json:"pull_request"`
+	Path        string `json:"path"`
 }
 
 // Facts are what policy sees besides the request. They are stored with the
@@ -258,7 +261,8 @@ func admissionInput(origin Origin, r *sluicev1.Request, deployment Deployment) A
 		Extend: r.Extend.AsDuration().Seconds(), Snapshot: r.Snapshot, Resume: r.Resume, Expose: list(r.Expose),
 		Cwd: r.Cwd, Concurrent: r.Concurrent, StdinOpen: r.StdinOpen, Terminal: r.Terminal != nil, Shell: r.Shell,
 		Network: list(r.Network), Secrets: list(r.Secrets), Packages: list(r.Packages),
-		Repo: Repo{r.Repo.GetUrl(), r.Repo.GetRef(), r.Repo.GetPush(), r.Repo.GetDiff(), r.Repo.GetPullRequest() != nil},
+		Repo:   Repo{r.Repo.GetUrl(), r.Repo.GetRef(), r.Repo.GetPush(), r.Repo.GetDiff(), r.Repo.GetPullRequest() != nil, r.Repo.GetPath()},
+		Kernel: r.Kernel, Restart: r.Restart,
 	}
 	for _, file := range r.Files {
 		request.Files = append(request.Files, File{

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"path"
 	"strings"
 
 	"github.com/sluice-run/sluice/internal/access"
@@ -25,10 +26,8 @@ func checkAccess(r *sluicev1.Request) (err error) {
 			return fmt.Errorf("network[%d]: %w", i, err)
 		}
 	}
-	if len(r.Packages) > 0 {
-		if err := ValidatePackages(r.Language, r.Packages); err != nil {
-			return err
-		}
+	if err := packages(r); err != nil {
+		return err
 	}
 	if r.Repo == nil {
 		return nil
@@ -45,6 +44,9 @@ func repository(repo *sluicev1.Repo) (err error) {
 	}
 	if err := ValidateRepo(repo); err != nil {
 		return err
+	}
+	if repo.Path = path.Clean(repo.Path); repo.Path == "." {
+		repo.Path = ""
 	}
 	switch pr := repo.PullRequest; {
 	case pr == nil:
@@ -75,6 +77,11 @@ func ValidateRepo(r *sluicev1.Repo) error {
 	}
 	if r.Push == "HEAD" || strings.HasPrefix(r.Push, "refs/") {
 		return errors.New("repo.push: give the branch's short name, such as sluice/fix")
+	}
+	if path.Clean(r.Path) != "." {
+		if _, err := relative("repo.path", cmp.Or(strings.TrimRight(r.Path, "/"), "/")); err != nil {
+			return err
+		}
 	}
 	if r.Depth < 0 {
 		return errors.New("repo.depth: may not be negative")

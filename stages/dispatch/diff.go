@@ -29,7 +29,7 @@ const (
 func (r *run) diff(ctx context.Context) error {
 	repo := r.x.Result.Repo
 	raw, err := spoolFrom(func(w io.Writer) error {
-		return workspace.Diff(ctx, r.box, r.gateway.Env(), repo.Commit, &limited{w, r.x.Result.Grant.ArtifactBytes})
+		return workspace.Diff(ctx, r.box, r.gateway.Env(), r.request.Repo.Path, repo.Commit, &limited{w, r.x.Result.Grant.ArtifactBytes})
 	})
 	if step := (*workspace.Error)(nil); errors.As(err, &step) || errors.Is(err, errTooLarge) {
 		repo.DiffWithheld = r.dlp.Text(ctx, err.Error())

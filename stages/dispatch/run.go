@@ -13,7 +13,6 @@ import (
 
 	"github.com/sluice-run/sluice/internal/policy"
 	innerv1 "github.com/sluice-run/sluice/internal/proto/sluice/inner/v1"
-	"github.com/sluice-run/sluice/internal/request"
 	"github.com/sluice-run/sluice/internal/scan/known"
 	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/pipeline"
@@ -21,7 +20,6 @@ import (
 	"github.com/sluice-run/sluice/sandboxes"
 	"github.com/sluice-run/sluice/stages/dispatch/egress"
 	"github.com/sluice-run/sluice/stages/dispatch/internal/release"
-	"github.com/sluice-run/sluice/stages/dispatch/internal/workspace"
 )
 
 // A run is one attempt at one execution.
@@ -199,40 +197,10 @@ func (r *run) prepare(ctx context.Context) error {
 		return err
 	}
 	// Packages come before the files, which no installer can then read or change.
-	if packages := r.request.Packages; len(packages) > 0 {
-		if installer := request.Installer(r.request.Language); !r.gateway.HasIndex(installer) {
-			return deny("packages", "this server has no %s index: the operator sets packages.%[1]s.url in the configuration", installer)
-		}
-		if err := workspace.Install(ctx, r.box, r.gateway.Env(), r.request.Language, packages); err != nil {
-			return err
-		}
+	if err := r.install(ctx); err != nil {
+		return err
 	}
 	return r.writeFiles(ctx)
-}
-
-// checkOut fetches the repository, unless an earlier turn has.
-func (r *run) checkOut(ctx context.Context) error {
-	repo, has := r.request.Repo, new(innerv1.SessionState)
-	if repo == nil {
-		return nil
-	}
-	r.withState(func(state *innerv1.SessionState) { has.Repository, has.Commit = state.Repository, state.Commit })
-	if has.Repository != repo.Url {
-		if r.live != nil {
-			mark := func(p *progress) { p.checkouts++ }
-			r.live.advance(mark)
-			defer r.live.advance(mark)
-		}
-		commit, err := workspace.Checkout(ctx, r.box, r.gateway.Env(),
-			workspace.Repo{URL: repo.Url, Ref: repo.Ref, Push: repo.Push, Depth: int(repo.Depth)})
-		if err != nil {
-			return err
-		}
-		has.Commit = commit
-		r.withState(func(state *innerv1.SessionState) { state.Repository, state.Commit = repo.Url, commit })
-	}
-	r.x.Result.Repo = &sluicev1.RepoResult{Commit: has.Commit}
-	return nil
 }
 
 // withState calls use with what earlier turns have left with the worker. Outside a session it does nothing.
@@ -259,7 +227,7 @@ func hasProgram(request *sluicev1.Request) bool {
 // program runs the code, and streams its output through DLP.
 func (r *run) program(ctx, worker context.Context) error {
 	result := r.x.Result
-	if !hasProgram(r.request) {
+	if !hasProgram(r.request) && !r.request.Restart {
 		r.exit = new(sandboxes.Exit)
 		return nil
 	}
@@ -274,11 +242,12 @@ func (r *run) program(ctx, worker context.Context) error {
 		Stdout: stored.to(output.Stdout()), Stderr: stored.to(output.Stderr()), Timeout: result.Grant.Timeout.AsDuration(),
 	}
 	command.Dir, command.Concurrent, command.Shell = r.request.Cwd, r.request.Concurrent, r.request.Shell
+	command.Kernel, command.Restart = r.request.Kernel, r.request.Restart
 	if r.letPass != nil {
 		command.Started = func(sandboxes.Process) { r.letPass() }
 	}
 	command.SkippedStdout, command.SkippedStderr = output.Skipped()
-	if r.request.Code != "" {
+	if r.request.Code != "" || r.request.Restart {
 		command.Language, command.Code = r.request.Language, []byte(r.request.Code)
 	}
 	for name, value := range r.request.Env {

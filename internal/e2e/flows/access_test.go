@@ -65,6 +65,7 @@ packages:
 		"credentials stay outside": out.credentials, "a denied host": out.deniedHost, "a push with a secret": out.dirtyPush,
 		"a forced push": out.forcedPush, "a shallow clone": out.shallow, "a failed checkout": out.badRef, "pip": out.pip, "npm": out.npm,
 		"files that cannot be opened": out.unopenedFiles,
+		"packages for any program":    out.mixedPackages, "repositories in folders": out.inFolders,
 	})
 }
 

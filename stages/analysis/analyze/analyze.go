@@ -186,7 +186,7 @@ var startup = regexp.MustCompile(
 	`^(BASH_ENV|ENV|PS4|SHELLOPTS|PROMPT_COMMAND|BASH_FUNC_.*|PATH|HOME|NODE_OPTIONS|NODE_PATH|LD_.*|PERL5OPT|RUBYOPT|GIT_(CONFIG.*|SSH.*|EXEC_PATH)|PYTHON(STARTUP|PATH|HOME|USERBASE|INSPECT|WARNINGS|BREAKPOINT))$`)
 
 // packageName takes the name from "numpy>=2", "a[b]==1" or "@scope/name@1".
-var packageName = regexp.MustCompile(`^@?[A-Za-z0-9._/-]+`)
+var packageName = regexp.MustCompile(`^@?[A-Za-z0-9._/+-]+`)
 
 // addUnanalyzable lists what else can run.
 func (e *examination) addUnanalyzable() {
@@ -202,7 +202,8 @@ func (e *examination) addUnanalyzable() {
 	}
 	for _, wanted := range r.Packages {
 		add("packages", wanted, "installed packages are not analysed")
-		manager, name := request.Installer(r.Language), packageName.FindString(wanted)
+		manager, name := request.SplitPackage(r.Language, wanted)
+		name = packageName.FindString(name)
 		if manager == "pip" { // To pip, Foo_Bar and foo-bar are one package.
 			name = strings.NewReplacer("_", "-", ".", "-").Replace(strings.ToLower(name))
 		}

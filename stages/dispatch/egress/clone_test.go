@@ -209,7 +209,7 @@ func TestDiff(t *testing.T) {
 	r.sh(`echo committed >README; git commit -qam change; echo untracked >new; printf 'a\0b' >blob
 		mkdir __pycache__; echo x >__pycache__/a.pyc; git config diff.noprefix true; git config color.ui always`)
 	var diff bytes.Buffer
-	w.must(workspace.Diff(context.Background(), r.sandbox(), r.session.Env(), base, &diff))
+	w.must(workspace.Diff(context.Background(), r.sandbox(), r.session.Env(), "", base, &diff))
 	w.has(diff.String(), "--- a/README", "-first\n+committed\n", "+untracked\n", "Binary files /dev/null and b/blob differ")
 	w.lacks(diff.String(), "pycache")
 	w.has(r.sh("git -c color.ui=never status --short"), "?? new")

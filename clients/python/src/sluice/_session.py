@@ -72,10 +72,17 @@ class AsyncSession:
         """Keep the session for at least this long from now."""
         await self._must(extend=by)
 
+    async def restart(self, *, kernel: str = "", language: str = "") -> None:
+        """Start a kernel afresh. Its variables are gone, and files stay."""
+        language = language or self._defaults.get("language", "python")
+        await self._must(language=language, kernel=kernel or self._defaults.get("kernel", ""), restart=True)
+
     def _turn(self, code: str, options: Options) -> Options:
         defaults = self._defaults.copy()
         if not code and not options.get("command"):
             defaults.pop("env", None)  # Only a program can have one.
+        if not code or options.get("language", defaults.get("language", "python")) in ("bash", "sh", "shell"):
+            defaults.pop("kernel", None)
         return {**defaults, **options, "session": self.name}
 
     async def _must(self, files: Files | None = None, **options: Unpack[Options]) -> Result:

@@ -130,6 +130,10 @@ class Session:
         """Save the session under a name, to resume or fork."""
         self._loop.call(lambda: self._session.snapshot(name))
 
+    def restart(self, *, kernel: str = "", language: str = "") -> None:
+        """Start a kernel afresh. Its variables are gone, and files stay."""
+        self._loop.call(lambda: self._session.restart(kernel=kernel, language=language))
+
     def extend(self, by: timedelta | float | str) -> None:
         """Keep the session for at least this long from now."""
         self._loop.call(lambda: self._session.extend(by))

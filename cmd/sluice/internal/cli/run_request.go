@@ -53,8 +53,9 @@ func (f *requestFlags) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&r.Template, "template", "", "the environment's `NAME`")
 	flags.StringArrayVar(&r.Network, "network", nil, "ask to reach a `HOST`")
 	flags.StringArrayVar(&r.Secrets, "secret", nil, "ask for the secret of this `NAME`")
-	flags.StringArrayVar(&r.Packages, "package", nil, "install a `PACKAGE` first")
+	flags.StringArrayVar(&r.Packages, "package", nil, "install a `PACKAGE` first: a name, or pip:NAME, npm:NAME or apt:NAME")
 	flags.StringVar(&f.repo.Url, "repo", "", "check out the repository at `URL`")
+	flags.StringVar(&f.repo.Path, "repo-path", "", "the `FOLDER` of the workspace to check out into (default: the workspace)")
 	flags.StringVar(&f.repo.Ref, "ref", "", "the branch, tag or commit to check out")
 	flags.Int32Var(&f.repo.Depth, "depth", 0, "fetch only the last `N` commits")
 	flags.StringVar(&f.repo.Push, "push", "", "the `BRANCH` that the program may push")
@@ -118,7 +119,7 @@ func (f *requestFlags) request(cmd *cobra.Command, args []string, isCommand bool
 	if !utf8.ValidString(r.Code) {
 		return nil, &malformedError{errors.New("code is not UTF-8 text: save it as UTF-8")}
 	}
-	if r.Code != "" && f.file == "" {
+	if (r.Code != "" || r.Restart && r.Shell == "") && f.file == "" {
 		r.Language = cmp.Or(r.Language, "python")
 	}
 	if !f.noStdin && !usesStdin && f.file == "" && (r.Code != "" || len(r.Command) > 0) {

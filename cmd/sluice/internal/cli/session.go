@@ -22,6 +22,8 @@ func addSessionFlags(flags *pflag.FlagSet, r *sluice.Request) {
 	flags.StringVar(&r.Resume, "resume", "", "open the session from the snapshot of this `NAME`")
 	flags.StringVar(&r.Snapshot, "snapshot", "", "afterwards, save the session as a snapshot of this `NAME`")
 	flags.Int32SliceVar(&r.Expose, "expose", nil, "serve a `PORT` of the session as a preview")
+	flags.StringVar(&r.Kernel, "kernel", "", "run the cell in the session's kernel of this `NAME`, which has its own variables")
+	flags.BoolVar(&r.Restart, "restart", false, "start the kernel or shell afresh first")
 	flags.BoolVar(&r.Rich, "rich", false, "run the code as a notebook's cell, as a session does")
 }
 

@@ -1,7 +1,7 @@
 # shellcheck shell=sh
-# Arguments: URL REF BRANCH DEPTH. All but the URL may be empty.
+# Arguments: URL REF BRANCH DEPTH FOLDER. All but the URL may be empty.
 # Prints the commit, and nothing else, on standard output.
-url=$1 ref=$2 branch=$3 depth=$4
+url=$1 ref=$2 branch=$3 depth=$4 folder=$5
 exec 3>&1 1>&2
 export GIT_TERMINAL_PROMPT=0
 
@@ -11,6 +11,20 @@ fi
 # What running and installing leave behind is no part of a commit or a diff.
 mkdir -p "$HOME/.config/git"
 printf '__pycache__/\n/node_modules/\n' >>"$HOME/.config/git/ignore"
+
+if [ -n "$folder" ]; then
+	mkdir -p "./$folder"
+	cd "./$folder"
+	if [ -n "$(ls -A)" ]; then
+		echo "the folder $folder is not empty: name another in repo.path, or remove it"
+		exit 1
+	fi
+	# Half of a checkout would keep the next from using the folder.
+	trap '[ $? = 0 ] || rm -rf ./* ./.[!.]* ./..?*' EXIT
+elif [ -n "$(ls -A)" ]; then
+	echo "the workspace is not empty: name a folder for the repository in repo.path"
+	exit 1
+fi
 
 if [ -z "$ref" ]; then
 	git clone --quiet ${depth:+"--depth=$depth"} -- "$url" .

@@ -19,6 +19,8 @@ var checkoutScript string
 
 // diffScript stages into an index of its own, so the program's is left alone.
 const diffScript = `
+cd "./$2"
+export GIT_CEILING_DIRECTORIES="${PWD%/*}"
 index=$(mktemp -d)/index
 cp "$(git rev-parse --git-path index)" "$index" 2>/dev/null || true
 export GIT_INDEX_FILE="$index"
@@ -35,13 +37,16 @@ type Repo struct {
 	Push string
 	// Depth bounds the history that is fetched. Zero means all of it.
 	Depth int
+	// Path is a folder of the workspace. Empty means the workspace itself.
+	Path string
 }
 
-// Checkout clones a repository into the working directory, which must be empty,
+// Checkout clones a repository into its folder, which must be empty or missing,
 // with the submodules and LFS files that the grant reaches. It returns the
 // commit, which is empty for a repository that has none.
 func Checkout(ctx context.Context, box sandboxes.Sandbox, env []string, repo Repo) (commit string, err error) {
-	if err := request.ValidateRepo(&sluicev1.Repo{Url: repo.URL, Ref: repo.Ref, Push: repo.Push, Depth: int32(repo.Depth)}); err != nil {
+	fields := &sluicev1.Repo{Url: repo.URL, Ref: repo.Ref, Push: repo.Push, Depth: int32(repo.Depth), Path: repo.Path}
+	if err := request.ValidateRepo(fields); err != nil {
 		return "", err
 	}
 	parsed, _ := target.ParseRepository(repo.URL)
@@ -50,7 +55,7 @@ func Checkout(ctx context.Context, box sandboxes.Sandbox, env []string, repo Rep
 		depth = strconv.Itoa(repo.Depth)
 	}
 	stdout := &head{}
-	if err := run(ctx, box, "checkout", env, shell(checkoutScript, url, repo.Ref, repo.Push, depth), stdout); err != nil {
+	if err := run(ctx, box, "checkout", env, shell(checkoutScript, url, repo.Ref, repo.Push, depth, repo.Path), stdout); err != nil {
 		return "", err
 	}
 	commit = stdout.String()
@@ -60,16 +65,21 @@ func Checkout(ctx context.Context, box sandboxes.Sandbox, env []string, repo Rep
 	return commit, nil
 }
 
+// IsCheckedOut reports whether a folder of the workspace still holds a repository.
+func IsCheckedOut(ctx context.Context, box sandboxes.Sandbox, path string) bool {
+	return run(ctx, box, "checkout", nil, shell(`test -e "./$1/.git"`, path), nil) == nil
+}
+
 func isCommit(s string) bool {
 	return s == "" || (len(s) == 40 || len(s) == 64) && strings.Trim(s, "0123456789abcdef") == ""
 }
 
-// Diff writes all that has changed since the commit that [Checkout] returned,
+// Diff writes all that has changed in a folder since the commit that [Checkout] returned,
 // committed or not, with each whole file as context. A binary file is only named,
 // because no scanner can read git's encoding of it. The sandbox chooses every byte that w receives.
-func Diff(ctx context.Context, box sandboxes.Sandbox, env []string, base string, w io.Writer) error {
+func Diff(ctx context.Context, box sandboxes.Sandbox, env []string, path, base string, w io.Writer) error {
 	if !isCommit(base) {
 		return errors.New("the base of a diff must be a commit's id")
 	}
-	return run(ctx, box, "diff", env, shell(diffScript, base), w)
+	return run(ctx, box, "diff", env, shell(diffScript, base, path), w)
 }

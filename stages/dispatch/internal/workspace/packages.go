@@ -8,19 +8,40 @@ import (
 	"github.com/sluice-run/sluice/sandboxes"
 )
 
-// installCommands is keyed by [request.Installer].
-var installCommands = map[string][]string{
-	"pip": {"python3", "-m", "pip", "install", "--quiet", "--no-input", "--no-warn-script-location", "--"},
-	"npm": {"npm", "install", "--no-save", "--no-package-lock", "--loglevel=error", "--prefix", sandboxes.WorkDir, "--"},
+const aptScript = `export DEBIAN_FRONTEND=noninteractive
+apt-get update -qq
+exec apt-get install -qq -y --no-install-recommends -o APT::Cmd::Pattern-Only=true -- "$@" >/dev/null`
+
+// installers are in the order in which they run: a Python or Node package may need a system library to be built.
+var installers = []struct {
+	name    string
+	command []string
+}{
+	{"apt", slices.Concat([]string{"sudo", "-E", "--"}, shell(aptScript))},
+	{"pip", []string{"python3", "-m", "pip", "install", "--quiet", "--no-input", "--no-warn-script-location", "--"}},
+	{"npm", []string{"npm", "install", "--no-save", "--no-package-lock", "--loglevel=error", "--prefix", sandboxes.WorkDir, "--"}},
 }
 
-// Install installs packages where a program of the language finds them: in the
-// user's site for Python, and in the working directory's node_modules for Node.
+// Install installs packages where programs find them: in the user's site for Python, and in the workspace's
+// node_modules for Node. The language chooses the installer of those that name none.
 func Install(ctx context.Context, box sandboxes.Sandbox, env []string, language string, packages []string) error {
-	if err := request.ValidatePackages(language, packages); err != nil || len(packages) == 0 {
+	if err := request.ValidatePackages(language, packages); err != nil {
 		return err
 	}
-	args := slices.Concat(installCommands[request.Installer(language)], packages)
-	// From the home folder, so that no file of the request can stand in for pip.
-	return run(ctx, box, "install", env, shell(`cd; exec "$@"`, args...), nil)
+	wanted := map[string][]string{}
+	for _, text := range packages {
+		installer, name := request.SplitPackage(language, text)
+		wanted[installer] = append(wanted[installer], name)
+	}
+	for _, installer := range installers {
+		if len(wanted[installer.name]) == 0 {
+			continue
+		}
+		// From the home folder, so that no file of the request can stand in for pip.
+		args := shell(`cd; exec "$@"`, slices.Concat(installer.command, wanted[installer.name])...)
+		if err := run(ctx, box, "install", env, args, nil); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -23,7 +23,7 @@ func TestUsersTextNeverBecomesAnOption(t *testing.T) {
 			}
 		}
 	}
-	if err := Diff(context.Background(), nil, nil, "--output=x", nil); err == nil {
+	if err := Diff(context.Background(), nil, nil, "", "--output=x", nil); err == nil {
 		t.Error("an option was taken as the base of a diff")
 	}
 	for _, language := range []string{"python", "typescript"} {

@@ -525,7 +525,9 @@ type SessionState struct {
 	// The gateway's certificate authority, which running programs go on trusting.
 	Authority []byte `protobuf:"bytes,7,opt,name=authority,proto3" json:"authority,omitempty"`
 	// Hashes of the lines with markers in the files that were last read masked, oldest first.
-	MaskedLines   []uint64 `protobuf:"fixed64,8,rep,packed,name=masked_lines,json=maskedLines,proto3" json:"masked_lines,omitempty"`
+	MaskedLines []uint64 `protobuf:"fixed64,8,rep,packed,name=masked_lines,json=maskedLines,proto3" json:"masked_lines,omitempty"`
+	// The repositories that are checked out into folders of the workspace, by path.
+	Checkouts     map[string]*Checkout `protobuf:"bytes,20,rep,name=checkouts,proto3" json:"checkouts,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -616,6 +618,66 @@ func (x *SessionState) GetMaskedLines() []uint64 {
 	return nil
 }
 
+func (x *SessionState) GetCheckouts() map[string]*Checkout {
+	if x != nil {
+		return x.Checkouts
+	}
+	return nil
+}
+
+// A Checkout is a repository in a folder, and the commit that it started at.
+type Checkout struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Repository    string                 `protobuf:"bytes,1,opt,name=repository,proto3" json:"repository,omitempty"`
+	Commit        string                 `protobuf:"bytes,2,opt,name=commit,proto3" json:"commit,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Checkout) Reset() {
+	*x = Checkout{}
+	mi := &file_sluice_inner_v1_session_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Checkout) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Checkout) ProtoMessage() {}
+
+func (x *Checkout) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_inner_v1_session_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Checkout.ProtoReflect.Descriptor instead.
+func (*Checkout) Descriptor() ([]byte, []int) {
+	return file_sluice_inner_v1_session_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Checkout) GetRepository() string {
+	if x != nil {
+		return x.Repository
+	}
+	return ""
+}
+
+func (x *Checkout) GetCommit() string {
+	if x != nil {
+		return x.Commit
+	}
+	return ""
+}
+
 // A StreamPlace is where DLP stands in a stream between two turns.
 type StreamPlace struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -630,7 +692,7 @@ type StreamPlace struct {
 
 func (x *StreamPlace) Reset() {
 	*x = StreamPlace{}
-	mi := &file_sluice_inner_v1_session_proto_msgTypes[7]
+	mi := &file_sluice_inner_v1_session_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -642,7 +704,7 @@ func (x *StreamPlace) String() string {
 func (*StreamPlace) ProtoMessage() {}
 
 func (x *StreamPlace) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_inner_v1_session_proto_msgTypes[7]
+	mi := &file_sluice_inner_v1_session_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -655,7 +717,7 @@ func (x *StreamPlace) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamPlace.ProtoReflect.Descriptor instead.
 func (*StreamPlace) Descriptor() ([]byte, []int) {
-	return file_sluice_inner_v1_session_proto_rawDescGZIP(), []int{7}
+	return file_sluice_inner_v1_session_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *StreamPlace) GetKnown() *ScanPlace {
@@ -724,7 +786,7 @@ const file_sluice_inner_v1_session_proto_rawDesc = "" +
 	"\x06layers\x18\x05 \x03(\v2\x1a.sluice.inner.v1.ImagePartR\x06layers\"3\n" +
 	"\tImagePart\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
-	"\x04size\x18\x02 \x01(\x03R\x04size\"\xac\x02\n" +
+	"\x04size\x18\x02 \x01(\x03R\x04size\"\xd1\x03\n" +
 	"\fSessionState\x12#\n" +
 	"\rsecret_values\x18\x01 \x03(\tR\fsecretValues\x124\n" +
 	"\x06stdout\x18\x02 \x01(\v2\x1c.sluice.inner.v1.StreamPlaceR\x06stdout\x124\n" +
@@ -735,7 +797,16 @@ const file_sluice_inner_v1_session_proto_rawDesc = "" +
 	"\x06commit\x18\x05 \x01(\tR\x06commit\x12\x12\n" +
 	"\x04kind\x18\x06 \x01(\tR\x04kind\x12\x1c\n" +
 	"\tauthority\x18\a \x01(\fR\tauthority\x12!\n" +
-	"\fmasked_lines\x18\b \x03(\x06R\vmaskedLines\"\x90\x01\n" +
+	"\fmasked_lines\x18\b \x03(\x06R\vmaskedLines\x12J\n" +
+	"\tcheckouts\x18\x14 \x03(\v2,.sluice.inner.v1.SessionState.CheckoutsEntryR\tcheckouts\x1aW\n" +
+	"\x0eCheckoutsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12/\n" +
+	"\x05value\x18\x02 \x01(\v2\x19.sluice.inner.v1.CheckoutR\x05value:\x028\x01\"B\n" +
+	"\bCheckout\x12\x1e\n" +
+	"\n" +
+	"repository\x18\x01 \x01(\tR\n" +
+	"repository\x12\x16\n" +
+	"\x06commit\x18\x02 \x01(\tR\x06commit\"\x90\x01\n" +
 	"\vStreamPlace\x120\n" +
 	"\x05known\x18\x01 \x01(\v2\x1a.sluice.inner.v1.ScanPlaceR\x05known\x124\n" +
 	"\ascanned\x18\x02 \x01(\v2\x1a.sluice.inner.v1.ScanPlaceR\ascanned\x12\x19\n" +
@@ -753,7 +824,7 @@ func file_sluice_inner_v1_session_proto_rawDescGZIP() []byte {
 	return file_sluice_inner_v1_session_proto_rawDescData
 }
 
-var file_sluice_inner_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_sluice_inner_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_sluice_inner_v1_session_proto_goTypes = []any{
 	(*SessionRecord)(nil),         // 0: sluice.inner.v1.SessionRecord
 	(*Recovery)(nil),              // 1: sluice.inner.v1.Recovery
@@ -762,32 +833,36 @@ var file_sluice_inner_v1_session_proto_goTypes = []any{
 	(*Image)(nil),                 // 4: sluice.inner.v1.Image
 	(*ImagePart)(nil),             // 5: sluice.inner.v1.ImagePart
 	(*SessionState)(nil),          // 6: sluice.inner.v1.SessionState
-	(*StreamPlace)(nil),           // 7: sluice.inner.v1.StreamPlace
-	(*v1.Session)(nil),            // 8: sluice.v1.Session
-	(*timestamppb.Timestamp)(nil), // 9: google.protobuf.Timestamp
-	(*v1.Snapshot)(nil),           // 10: sluice.v1.Snapshot
-	(*ScanPlace)(nil),             // 11: sluice.inner.v1.ScanPlace
+	(*Checkout)(nil),              // 7: sluice.inner.v1.Checkout
+	(*StreamPlace)(nil),           // 8: sluice.inner.v1.StreamPlace
+	nil,                           // 9: sluice.inner.v1.SessionState.CheckoutsEntry
+	(*v1.Session)(nil),            // 10: sluice.v1.Session
+	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
+	(*v1.Snapshot)(nil),           // 12: sluice.v1.Snapshot
+	(*ScanPlace)(nil),             // 13: sluice.inner.v1.ScanPlace
 }
 var file_sluice_inner_v1_session_proto_depIdxs = []int32{
-	8,  // 0: sluice.inner.v1.SessionRecord.session:type_name -> sluice.v1.Session
+	10, // 0: sluice.inner.v1.SessionRecord.session:type_name -> sluice.v1.Session
 	2,  // 1: sluice.inner.v1.SessionRecord.tickets:type_name -> sluice.inner.v1.Ticket
 	4,  // 2: sluice.inner.v1.SessionRecord.image:type_name -> sluice.inner.v1.Image
-	9,  // 3: sluice.inner.v1.SessionRecord.ended_at:type_name -> google.protobuf.Timestamp
+	11, // 3: sluice.inner.v1.SessionRecord.ended_at:type_name -> google.protobuf.Timestamp
 	1,  // 4: sluice.inner.v1.SessionRecord.recovery:type_name -> sluice.inner.v1.Recovery
-	9,  // 5: sluice.inner.v1.Ticket.issued_at:type_name -> google.protobuf.Timestamp
-	10, // 6: sluice.inner.v1.SnapshotRecord.snapshot:type_name -> sluice.v1.Snapshot
+	11, // 5: sluice.inner.v1.Ticket.issued_at:type_name -> google.protobuf.Timestamp
+	12, // 6: sluice.inner.v1.SnapshotRecord.snapshot:type_name -> sluice.v1.Snapshot
 	4,  // 7: sluice.inner.v1.SnapshotRecord.image:type_name -> sluice.inner.v1.Image
 	5,  // 8: sluice.inner.v1.Image.listing:type_name -> sluice.inner.v1.ImagePart
 	5,  // 9: sluice.inner.v1.Image.layers:type_name -> sluice.inner.v1.ImagePart
-	7,  // 10: sluice.inner.v1.SessionState.stdout:type_name -> sluice.inner.v1.StreamPlace
-	7,  // 11: sluice.inner.v1.SessionState.stderr:type_name -> sluice.inner.v1.StreamPlace
-	11, // 12: sluice.inner.v1.StreamPlace.known:type_name -> sluice.inner.v1.ScanPlace
-	11, // 13: sluice.inner.v1.StreamPlace.scanned:type_name -> sluice.inner.v1.ScanPlace
-	14, // [14:14] is the sub-list for method output_type
-	14, // [14:14] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	8,  // 10: sluice.inner.v1.SessionState.stdout:type_name -> sluice.inner.v1.StreamPlace
+	8,  // 11: sluice.inner.v1.SessionState.stderr:type_name -> sluice.inner.v1.StreamPlace
+	9,  // 12: sluice.inner.v1.SessionState.checkouts:type_name -> sluice.inner.v1.SessionState.CheckoutsEntry
+	13, // 13: sluice.inner.v1.StreamPlace.known:type_name -> sluice.inner.v1.ScanPlace
+	13, // 14: sluice.inner.v1.StreamPlace.scanned:type_name -> sluice.inner.v1.ScanPlace
+	7,  // 15: sluice.inner.v1.SessionState.CheckoutsEntry.value:type_name -> sluice.inner.v1.Checkout
+	16, // [16:16] is the sub-list for method output_type
+	16, // [16:16] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_sluice_inner_v1_session_proto_init() }
@@ -802,7 +877,7 @@ func file_sluice_inner_v1_session_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sluice_inner_v1_session_proto_rawDesc), len(file_sluice_inner_v1_session_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
