@@ -54,7 +54,7 @@ func Run(t *testing.T, backend sandboxes.Backend, opts ...Option) {
 	groups := map[string]cases{
 		"streams": streamCases, "languages": languageCases, "limits": limitCases,
 		"files": fileCases, "isolation": isolationCases, "egress": egressCases, "lifecycle": lifecycleCases,
-		"sessions": sessionCases,
+		"sessions": sessionCases, "operations": operationCases,
 	}
 	if s.warm {
 		groups["warm"], groups["kernels"], groups["trees"] = warmCases, kernelCases, treeCases

@@ -84,6 +84,10 @@ func (a *agent) serve(stream *mux.Stream) {
 		_ = decode(request, func(r wire.Dial) error { a.dial(op, r); return nil }) // the host sees the stream end
 		return
 	}
+	if kind == wire.KindFiles && a.ready.Load() {
+		_ = decode(request, func(r wire.Files) error { a.serveFiles(op, r); return nil }) // the host sees the stream end
+		return
+	}
 	if kind != wire.KindSaveTree { // which goes on beside the others
 		a.mu.Lock()
 		defer a.mu.Unlock()

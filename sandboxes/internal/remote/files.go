@@ -32,17 +32,8 @@ func (s *Sandbox) WriteFile(ctx context.Context, name string, mode fs.FileMode, 
 	write := wire.Write{Dir: dir, Path: []byte(rel), Mode: uint32(mode.Perm()), KeepMode: mode&sandboxes.KeepMode != 0}
 	request := wire.Encode(wire.KindWrite, write)
 	err := s.call(ctx, request, func(r *reply) error {
-		var record []byte
-		send := func(chunk []byte) (int, error) {
-			record = wire.Append(record[:0], wire.KindData, chunk)
-			return r.Write(record)
-		}
-		// If a write fails the agent has given up, and its result says why.
-		readErr, writeErr := feed(content, send)
-		if readErr != nil {
-			return readErr
-		} else if writeErr == nil {
-			_, _ = send(nil)
+		if err := r.send(content); err != nil {
+			return err
 		}
 		return r.success()
 	})
@@ -54,6 +45,21 @@ func (s *Sandbox) WriteFile(ctx context.Context, name string, mode fs.FileMode, 
 		return fmt.Errorf("writing %.200q: %w", name, err)
 	}
 	return nil
+}
+
+// send passes on a file's content as Data records and an empty one. It fails only if reading does.
+func (r *reply) send(content io.Reader) error {
+	var record []byte
+	write := func(chunk []byte) (int, error) {
+		record = wire.Append(record[:0], wire.KindData, chunk)
+		return r.Write(record)
+	}
+	// If a write fails the agent has given up, and its result says why.
+	readErr, writeErr := feed(content, write)
+	if readErr == nil && writeErr == nil {
+		_, _ = write(nil)
+	}
+	return readErr
 }
 
 // Collect implements [sandboxes.Sandbox].

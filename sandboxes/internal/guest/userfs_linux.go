@@ -1,0 +1,27 @@
+package guest
+
+import (
+	"path"
+	"strings"
+
+	"github.com/sluice-run/sluice/sandboxes/internal/guest/userfs"
+	"github.com/sluice-run/sluice/sandboxes/internal/wire"
+)
+
+// serveFiles answers a file operation, beside whatever else the agent is doing.
+func (a *agent) serveFiles(op *operation, request wire.Files) {
+	if userfs.Changes(request) {
+		defer a.commands.Add(1) // The next save must look at the files again.
+		if (readAtStart(request.Path) || readAtStart(request.To)) && a.mu.TryLock() {
+			a.discard()
+			a.mu.Unlock()
+		}
+	}
+	userfs.Serve(request, op.Stream, false)
+}
+
+// readAtStart reports whether an interpreter that is already waiting may have looked at a path.
+func readAtStart(name []byte) bool {
+	isPlain := len(name) == 0 || strings.HasPrefix(string(name), wire.WorkDir+"/") || strings.HasPrefix(string(name), "/tmp/")
+	return !isPlain || path.Base(string(name)) == "package.json"
+}
