@@ -28,6 +28,10 @@ const admissionSlots = 64
 
 // startAdmission starts the admission stage, with the audit ledger and the admin API that run beside it.
 func (s *Server) startAdmission(ctx context.Context, st *store.Store, loadPolicy func() (loaded, error)) error {
+	keys, tokens, err := s.startTokens(st) // First, since NATS already takes logins.
+	if err != nil {
+		return err
+	}
 	first, err := loadPolicy()
 	if err != nil {
 		return err
@@ -45,6 +49,8 @@ func (s *Server) startAdmission(ctx context.Context, st *store.Store, loadPolicy
 		Store:       st,
 		Ledger:      ledger,
 		Policies:    s.policies,
+		Keys:        keys,
+		Tokens:      tokens,
 		Host:        s.host,
 		Log:         s.Log,
 		PolicyKeys:  s.Config.Signing.PolicyKeys,

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
@@ -69,7 +70,7 @@ func (s *Server) auditNATSEvents(st *store.Store) error {
 		subject, kind string
 		read          func(data []byte) (*sluicev1.Note, error)
 	}{
-		{broker.FailedLoginSubject, "login", failedLogin},
+		{broker.FailedLoginSubject, "login", failedLogins()},
 		{broker.SnapshotSubject, "backup", streamCopied},
 	} {
 		recorder := audit.NewRecorder(st, event.kind, "", s.Log)
@@ -78,7 +79,9 @@ func (s *Server) auditNATSEvents(st *store.Store) error {
 			if err != nil {
 				note = &sluicev1.Note{Outcome: "unreadable"}
 			}
-			recorder.Record(note)
+			if note != nil {
+				recorder.Record(note)
+			}
 		})
 		if err != nil {
 			return err
@@ -91,17 +94,31 @@ func (s *Server) auditNATSEvents(st *store.Store) error {
 	return nil
 }
 
+// failedLogins returns a reader of failed logins. A server announces twice each that the auth callout has refused, and
+// the second gives no note.
+func failedLogins() func(data []byte) (*sluicev1.Note, error) {
+	seen, _ := lru.New[string, struct{}](1024) // Only a size below one is an error.
+	return func(data []byte) (*sluicev1.Note, error) {
+		var event server.DisconnectEventMsg
+		if err := json.Unmarshal(data, &event); err != nil {
+			return nil, err
+		}
+		if repeated, _ := seen.ContainsOrAdd(fmt.Sprint(event.Server.ID, "/", event.Client.ID), struct{}{}); repeated {
+			return nil, nil
+		}
+		return failedLogin(event), nil
+	}
+}
+
 // failedLogin leaves the actor empty, since nothing proves the name.
-func failedLogin(data []byte) (*sluicev1.Note, error) {
-	var event server.DisconnectEventMsg
-	err := json.Unmarshal(data, &event)
+func failedLogin(event server.DisconnectEventMsg) *sluicev1.Note {
 	details := map[string]string{}
 	for key, value := range map[string]string{"name": event.Client.User, "address": event.Client.Host, "client": event.Client.Name} {
 		if value != "" {
 			details[key] = strings.ToValidUTF8(value, "?")
 		}
 	}
-	return &sluicev1.Note{Outcome: "failed", Details: details}, err
+	return &sluicev1.Note{Outcome: "failed", Details: details}
 }
 
 func streamCopied(data []byte) (*sluicev1.Note, error) {

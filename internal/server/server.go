@@ -183,7 +183,9 @@ func (s *Server) startBroker(ctx context.Context) (err error) {
 	if s.Remote.URL != "" {
 		return nil
 	}
-	s.embedded, err = broker.Start(broker.Options{Config: s.Config, Listen: s.Listen, DataDir: s.DataDir, Log: s.Log, Done: ctx.Done()})
+	s.embedded, err = broker.Start(broker.Options{
+		Config: s.Config, Listen: s.Listen, DataDir: s.DataDir, Tokens: s.serves(), Log: s.Log, Done: ctx.Done(),
+	})
 	if err != nil {
 		return err
 	}

@@ -89,6 +89,7 @@ func TestOnACluster(t *testing.T) {
 			t.Error(out)
 		}
 	})
+	t.Run("a key works on every node until it is revoked", func(t *testing.T) { testKeysOnACluster(t, c) })
 	t.Run("a tenant is added and revoked", func(t *testing.T) { testRevoke(t, c) })
 
 	// The stages have one replica each, so they must move off the node that is cut off.

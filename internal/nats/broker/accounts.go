@@ -68,14 +68,18 @@ type accounts map[string]*account
 
 // Accounts returns the part of a NATS server's configuration that admits the logins.
 func Accounts(logins []Login) (string, error) {
+	tokens, err := marshal(authorization())
+	if err != nil {
+		return "", err
+	}
 	text, err := marshal(layOut(logins))
-	return "system_account: " + systemAccount + "\naccounts: " + text, err
+	return "system_account: " + systemAccount + "\nauthorization: " + tokens + "accounts: " + text, err
 }
 
 // layOut builds the accounts. It gives each client and operator an account that imports only the subjects of its
 // tenant or role. Logins that shared one could read each other's requests and replies, and forge each other's
-// events by naming them as a reply subject.
-func layOut(logins []Login) accounts {
+// events by naming them as a reply subject. The tenants are further ones, which need have no login.
+func layOut(logins []Login, tenants ...string) accounts {
 	all := accounts{serviceAccount: {JetStream: true}, systemAccount: {}}
 	// Every node answers this with how much JetStream may store on it, and does.
 	all.fromSystem(export{Service: "$SYS.REQ.SERVER.PING.JSZ", ResponseType: "Stream", ResponseThreshold: "2s"}, store.NodesSubject)
@@ -85,9 +89,8 @@ func layOut(logins []Login) accounts {
 	for _, login := range logins {
 		switch own := serviceAccount; {
 		case login.Tenant != "":
-			// A client may send requests and nothing else, so it cannot forge an event or a reply.
-			requests := wire.Subject(login.Tenant, "*")
-			all.add("TENANT_"+login.Tenant, reach{requests, requests, wire.EventSubject(login.Tenant, "*")}, login)
+			all.add("TENANT_"+login.Tenant, reachOfTenant(login.Tenant), login)
+			tenants = append(tenants, login.Tenant)
 		case slices.Contains(adminapi.Roles, login.Role):
 			all.add("ROLE_"+login.Role, reachOf(login.Role), login)
 		default:
@@ -97,6 +100,7 @@ func layOut(logins []Login) accounts {
 			all[own].Users = append(all[own].Users, user{login.Name, login.Password, permissionsOf(login.Role)})
 		}
 	}
+	all.admitTokens(tenants)
 	return all
 }
 
@@ -116,11 +120,7 @@ func (all accounts) fromSystem(e export, to string) {
 func configuredLogins(c config.Config, anonymousPassword string) (logins []Login, err error) {
 	tenants := slices.Sorted(maps.Keys(c.Tenants))
 	if !c.HasUsers() {
-		// A client that does not log in can be in one account only.
-		if len(tenants) != 1 {
-			tenants = []string{DefaultTenant}
-		}
-		logins = append(logins, Login{Name: rpc.Anonymous, Tenant: tenants[0], Password: anonymousPassword})
+		logins = append(logins, Login{Name: rpc.Anonymous, Tenant: OpenTenant(c), Password: anonymousPassword})
 	}
 	admit := func(login config.Login, tenant, role string) {
 		if err == nil {
@@ -144,6 +144,12 @@ func configuredLogins(c config.Config, anonymousPassword string) (logins []Login
 // it can hear.
 type reach struct{ publish, service, stream string }
 
+// reachOfTenant lets a client send requests and nothing else, so it cannot forge an event or a reply.
+func reachOfTenant(tenant string) reach {
+	requests := wire.Subject(tenant, "*")
+	return reach{requests, requests, wire.EventSubject(tenant, "*")}
+}
+
 func reachOf(role string) reach {
 	operator := reach{publish: adminapi.Subject("*"), service: adminapi.Subject("*")}
 	if role != adminapi.Admin {
@@ -159,7 +165,12 @@ func reachOf(role string) reach {
 // reload that adds or removes one leaves the others' connections alone.
 func (all accounts) add(group string, r reach, login Login) {
 	name := fmt.Sprintf("%s_%.16x", group, sha256.Sum256([]byte(login.Name)))
-	added := &account{Users: []user{{login.Name, login.Password, &permissions{Publish: subjects{[]string{r.publish}}}}}}
+	all.open(name, r, []user{{login.Name, login.Password, &permissions{Publish: subjects{[]string{r.publish}}}}})
+}
+
+// open makes an account that imports what a reach names.
+func (all accounts) open(name string, r reach, users []user) {
+	added := &account{Users: users}
 	all[name] = added
 	source := func(subject string) map[string]string {
 		return map[string]string{"account": serviceAccount, "subject": subject}

@@ -18,6 +18,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"golang.org/x/sys/unix"
 
+	sluice "github.com/sluice-run/sluice/clients/go"
 	"github.com/sluice-run/sluice/internal/textfile"
 )
 
@@ -72,6 +73,8 @@ type Remote struct {
 	// DataDir, if set, supplies the credentials for a server on this machine.
 	DataDir string
 	CAFile  string
+	// Key, if set, is the API key with which a client logs in when there are no Credentials.
+	Key string
 	// InProcess, if set, takes the place of the network. Only tests set it.
 	InProcess nats.InProcessConnProvider
 }
@@ -96,6 +99,8 @@ func (r Remote) Connect(role string, options ...nats.Option) (*nats.Conn, error)
 	}
 	conn, err := nats.Connect(r.URL, append(options, nats.Timeout(5*time.Second))...)
 	switch {
+	case errors.Is(err, nats.ErrAuthorization) && r.Key != "" && r.Credentials == "":
+		return nil, fmt.Errorf("%s refused the API key: it is wrong, has expired or was revoked", r)
 	case errors.Is(err, nats.ErrAuthorization):
 		return nil, fmt.Errorf("%s refused the login: give --credentials FILE, or nats://NAME:PASSWORD@HOST", r)
 	case errors.As(err, new(x509.UnknownAuthorityError)):
@@ -135,6 +140,9 @@ func (r Remote) first() *url.URL {
 func (r Remote) String() string { return "the NATS server at " + r.first().Host }
 
 func (r Remote) login(role string) (nats.Option, error) {
+	if r.Key != "" && r.Credentials == "" {
+		return sluice.APIKey(r.Key), nil
+	}
 	path := r.Credentials
 	server := r.first()
 	if path == "" && r.DataDir != "" && server.User == nil && IsLoopback(server.Hostname()) && !strings.Contains(r.URL, ",") {

@@ -55,6 +55,12 @@ var subjectRights = []struct{ subject, send, hear string }{
 	{"sluice.nodes", "admission", ""},
 	{"sluice.scrub.folder", "admission", ""},
 	{"sluice.scrub.raft", "admission", ""},
+	{"sluice.tokens.accounts", "admission", ""},
+	{"sluice.tokens.servers", "admission", ""},
+	{"sluice.tokens.connections", "admission", ""},
+	{"sluice.tokens.kick.x", "admission", ""},
+	{"$SYS.REQ.USER.AUTH", "", "admission"},
+	{"$SYS._INBOX.x", "admission", ""},
 
 	{"$KV.SLUICE_REGISTRY.policy.live", "admission", ""},
 	{"$KV.SLUICE_QUOTAS.x", "admission", ""},

@@ -1,8 +1,10 @@
 package broker
 
 import (
+	"maps"
 	"slices"
 
+	"github.com/sluice-run/sluice/internal/nats/callout"
 	"github.com/sluice-run/sluice/internal/preview"
 	"github.com/sluice-run/sluice/internal/request"
 	"github.com/sluice-run/sluice/internal/server/adminapi"
@@ -99,7 +101,8 @@ func permissionsOf(role string) *permissions {
 		})
 		publish = append(publish, "$JS.API.INFO", store.DiskSubject, store.NodesSubject)
 		publish = append(publish, "$JS.API.STREAM.PEER.EVACUATE.*", scrub.FolderSubject, scrub.RaftSubject)
-		subscribe = append(subscribe, store.SpaceSubject)
+		publish = append(append(publish, callout.ReplySubjects), slices.Sorted(maps.Keys(callout.Imports))...)
+		subscribe = append(subscribe, store.SpaceSubject, callout.RequestSubject)
 		for _, followed := range append([]string{store.AuditStream}, store.TenantStreams...) {
 			publish = append(publish, "$JS.API.CONSUMER.CREATE."+followed+".*",
 				"$JS.API.CONSUMER.DELETE."+followed+".*", "$JS.API.CONSUMER.MSG.NEXT."+followed+".*")

@@ -8,10 +8,12 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net"
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -39,7 +41,9 @@ type Options struct {
 	Config  config.Config
 	Listen  string
 	DataDir string
-	Log     *slog.Logger
+	// Tokens has the server ask the admission stage about logins that it does not know.
+	Tokens bool
+	Log    *slog.Logger
 	// Done, if it closes, ends the wait for room on a disk that is full.
 	Done <-chan struct{}
 }
@@ -121,7 +125,11 @@ func (s *Server) settings(options Options) (*server.Options, error) {
 	for _, role := range append([]string{Owner}, BuiltinRoles...) {
 		logins = append(logins, Login{Name: LoginName(role), Role: role, Password: s.passwords[role]})
 	}
-	document := map[string]any{"accounts": layOut(logins), "system_account": systemAccount, "max_payload": MaxPayload}
+	all := layOut(logins, slices.Sorted(maps.Keys(options.Config.Tenants))...)
+	document := map[string]any{"accounts": all, "system_account": systemAccount, "max_payload": MaxPayload}
+	if options.Tokens {
+		document["authorization"] = authorization()
+	}
 	if !options.Config.HasUsers() {
 		document["no_auth_user"] = rpc.Anonymous
 	}

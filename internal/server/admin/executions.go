@@ -6,10 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/sluice-run/sluice/internal/apikeys"
 	"github.com/sluice-run/sluice/internal/audit"
 	"github.com/sluice-run/sluice/internal/execution/failover"
 	"github.com/sluice-run/sluice/internal/execution/lifecycle"
@@ -110,7 +112,7 @@ func (s *Server) review(ctx context.Context, _ string, target *adminv1.Target) (
 
 func (s *Server) approve(ctx context.Context, actor string, target *adminv1.Target) (*adminv1.Held, error) {
 	return s.decide(ctx, actor, target, func(x *pipeline.Execution) error {
-		if actor == x.Result.Caller || actor == x.Result.User {
+		if actor == strings.TrimPrefix(x.Result.Caller, apikeys.CallerPrefix) || actor == x.Result.User {
 			return fmt.Errorf("%s asked for this execution, so someone else must approve it", actor)
 		}
 		if time.Now().After(x.Result.Hold.ExpiresAt.AsTime()) {

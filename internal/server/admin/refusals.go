@@ -14,6 +14,7 @@ import (
 // changes lists the operations whose failures are audited. A call that its role may not make always is.
 var changes = []string{
 	"approve", "reject", "halt", "purge", "policy-push", "plugin-push", "template-push", "rollback", "remove", "blob-delete",
+	"key-create", "key-revoke",
 }
 
 // auditRefusal records a call that ended in an error. The request may be nil.

@@ -11,7 +11,9 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/sluice-run/sluice/internal/apikeys"
 	"github.com/sluice-run/sluice/internal/audit"
+	"github.com/sluice-run/sluice/internal/nats/callout"
 	"github.com/sluice-run/sluice/internal/nats/rpc"
 	"github.com/sluice-run/sluice/internal/policy"
 	"github.com/sluice-run/sluice/internal/server/adminapi"
@@ -29,6 +31,8 @@ type Server struct {
 	Store    *store.Store
 	Ledger   *audit.Ledger
 	Policies *policy.Cache
+	Keys     *apikeys.Keys
+	Tokens   *callout.Service
 	// Host tries each plugin that is pushed.
 	Host                   *plugins.Host
 	PolicyKeys, PluginKeys signing.Trusted

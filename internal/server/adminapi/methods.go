@@ -51,6 +51,21 @@ func (c Client) Purge(ctx context.Context, request *adminv1.PurgeRequest) (*admi
 	return call(ctx, c, "purge", request, new(adminv1.Purged))
 }
 
+// CreateKey makes an API key for a tenant's caller.
+func (c Client) CreateKey(ctx context.Context, request *adminv1.NewKey) (*adminv1.Key, error) {
+	return call(ctx, c, "key-create", request, new(adminv1.Key))
+}
+
+// ListKeys describes API keys.
+func (c Client) ListKeys(ctx context.Context, request *adminv1.KeyQuery) (*adminv1.KeyPage, error) {
+	return call(ctx, c, "key-list", request, new(adminv1.KeyPage))
+}
+
+// RevokeKey ends an API key, and closes its connections.
+func (c Client) RevokeKey(ctx context.Context, request *adminv1.KeyRef) (*adminv1.Key, error) {
+	return call(ctx, c, "key-revoke", request, new(adminv1.Key))
+}
+
 // GetUsage sums the usage and cost of finished executions.
 func (c Client) GetUsage(ctx context.Context, request *adminv1.UsageQuery) (*adminv1.Totals, error) {
 	return call(ctx, c, "usage", request, new(adminv1.Totals))

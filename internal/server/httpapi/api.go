@@ -39,15 +39,15 @@ func New(auth *httpauth.Authenticator, tenantOf func(name string) string) *API {
 // Mount adds the API's routes.
 func (a *API) Mount(routes *http.ServeMux) {
 	for path, handler := range connectHandlers() {
-		routes.Handle(path, a.serve(weigh(handler)))
+		routes.Handle(path, a.Serve(weigh(handler)))
 	}
-	routes.Handle("/v1/", a.serve(http.HandlerFunc(noRoute)))
-	routes.Handle("POST /v1/{operation}", a.serve(weigh(plain(call))))
-	routes.Handle("POST /v1/objects", a.serve(plain(upload)))
-	routes.Handle("PUT /v1/objects", a.serve(plain(upload)))
-	routes.Handle("GET /v1/objects/{object}", a.serve(plain(download)))
-	routes.Handle("GET /v1/objects", a.serve(plain(listObjects)))
-	routes.Handle("DELETE /v1/objects/{object}", a.serve(plain(deleteObject)))
+	routes.Handle("/v1/", a.Serve(http.HandlerFunc(noRoute)))
+	routes.Handle("POST /v1/{operation}", a.Serve(weigh(plain(call))))
+	routes.Handle("POST /v1/objects", a.Serve(plain(upload)))
+	routes.Handle("PUT /v1/objects", a.Serve(plain(upload)))
+	routes.Handle("GET /v1/objects/{object}", a.Serve(plain(download)))
+	routes.Handle("GET /v1/objects", a.Serve(plain(listObjects)))
+	routes.Handle("DELETE /v1/objects/{object}", a.Serve(plain(deleteObject)))
 }
 
 func noRoute(w http.ResponseWriter, r *http.Request) {
@@ -59,16 +59,43 @@ type loginKey struct{}
 
 func loginOf(ctx context.Context) *login { return ctx.Value(loginKey{}).(*login) }
 
-// serve logs the caller in before any of the body is read.
-func (a *API) serve(next http.Handler) http.Handler {
+// CallerOf returns the caller of a context from [API.Enter] or [API.Serve].
+func CallerOf(ctx context.Context) *Caller { return &loginOf(ctx).Caller }
+
+// Enter logs in with an API key or, if that is empty, with the request's name and password or none. The context is the
+// request's, with its [Caller], and also ends when the key is revoked or expires. If there is no error, call leave once
+// the request is answered. An error is a [connect.Error] that the caller may see.
+func (a *API) Enter(r *http.Request, key string) (_ context.Context, leave func(), err error) {
+	var l *login
+	var release func()
+	if key != "" {
+		l, release, err = a.enterWithToken(r, key)
+	} else {
+		l, release, err = a.enter(r)
+	}
+	if err == nil && !l.room.TryAcquire(callWeight) {
+		err = connect.NewError(connect.CodeResourceExhausted, errBusy)
+	}
+	if err != nil {
+		if release != nil {
+			release()
+		}
+		return nil, nil, err
+	}
+	ctx, cancel := context.WithTimeout(context.WithValue(r.Context(), loginKey{}, l), maxCall)
+	stop := context.AfterFunc(l.Connected, cancel)
+	return ctx, func() {
+		stop()
+		cancel()
+		l.room.Release(callWeight)
+		release()
+	}, nil
+}
+
+// Serve logs the caller in before any of the body is read, and keeps other sites' pages out.
+func (a *API) Serve(next http.Handler) http.Handler {
 	return httpauth.Protect(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		l, leave, err := a.enter(r)
-		if leave != nil {
-			defer leave()
-		}
-		if err == nil && !l.room.TryAcquire(callWeight) {
-			err = connect.NewError(connect.CodeResourceExhausted, errBusy)
-		}
+		ctx, leave, err := a.Enter(r, httpauth.TokenOf(r))
 		if err != nil {
 			// A browser gets no challenge, or it would prompt for the password on behalf of whichever page made
 			// the request.
@@ -78,11 +105,17 @@ func (a *API) serve(next http.Handler) http.Handler {
 			httpauth.Fail(w, r, err)
 			return
 		}
-		defer l.room.Release(callWeight)
-		ctx, cancel := context.WithTimeout(context.WithValue(r.Context(), loginKey{}, l), maxCall)
-		defer cancel()
+		defer leave()
 		next.ServeHTTP(w, r.WithContext(ctx))
 	}))
+}
+
+// explain is the function of that name for a call that may have lost its login.
+func (l *login) explain(err error) error {
+	if err != nil && l.Conn.IsClosed() {
+		return errLoginEnded
+	}
+	return explain(err)
 }
 
 // weigh counts a body that is read into memory against the login's allowance.

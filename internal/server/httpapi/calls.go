@@ -35,11 +35,11 @@ func (l *login) relay(ctx context.Context, operation string, m message) ([]byte,
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	reply, err := l.conn.RequestMsgWithContext(ctx, &nats.Msg{
-		Subject: wire.Subject(l.tenant, operation), Data: m.data, Header: nats.Header{"Content-Type": {string(m.format)}},
+	reply, err := l.Conn.RequestMsgWithContext(ctx, &nats.Msg{
+		Subject: wire.Subject(l.Tenant, operation), Data: m.data, Header: nats.Header{"Content-Type": {string(m.format)}},
 	})
 	if err != nil {
-		return nil, explain(err)
+		return nil, l.explain(err)
 	}
 	return reply.Data, nil
 }
@@ -51,9 +51,9 @@ func (l *login) call(ctx context.Context, operation string, m message) ([]byte, 
 		return l.relay(ctx, operation, m)
 	}
 	// The client asks again if the replica that it reached dies during the run.
-	result, err := l.client.Run(ctx, request)
+	result, err := l.Client.Run(ctx, request)
 	if err != nil {
-		return nil, explain(err)
+		return nil, l.explain(err)
 	}
 	return m.format.Marshal(result)
 }
@@ -65,14 +65,14 @@ var streams = map[string]func(*login, context.Context, message, func(*sluicev1.E
 		if m.format.Unmarshal(m.data, request) != nil {
 			return l.refusal(ctx, "run", m)
 		}
-		return l.client.Stream(ctx, request, each)
+		return l.Client.Stream(ctx, request, each)
 	},
 	"follow": func(l *login, ctx context.Context, m message, each func(*sluicev1.Event) error) (*sluicev1.Result, error) {
 		request := new(sluicev1.FollowRequest)
 		if m.format.Unmarshal(m.data, request) != nil {
 			return l.refusal(ctx, "get", m)
 		}
-		return l.client.Follow(ctx, request.Id, each)
+		return l.Client.Follow(ctx, request.Id, each)
 	},
 }
 
@@ -112,7 +112,7 @@ func (l *login) stream(ctx context.Context, operation string, m message, send fu
 	stop()
 	pinging.Wait()
 	if err != nil {
-		return explain(err)
+		return l.explain(err)
 	}
 	return send(&sluicev1.Update{Update: &sluicev1.Update_Result{Result: result}})
 }

@@ -47,7 +47,7 @@ func plain(serve func(*reply, *http.Request, *login) error) http.Handler {
 			if refused, ok := errors.AsType[*sluice.Refusal](err); ok && refused.RetryAfter > 0 {
 				w.Header().Set("Retry-After", strconv.Itoa(int(refused.RetryAfter.Seconds())))
 			}
-			httpauth.Fail(w, r, explain(err))
+			httpauth.Fail(w, r, loginOf(r.Context()).explain(err))
 		}
 	})
 }
@@ -170,7 +170,7 @@ func upload(w *reply, r *http.Request, l *login) error {
 		return httpauth.Errorf(connect.CodeInvalidArgument, "send the file itself as the body, as with curl -T FILE, and not a form")
 	}
 	hash, size := sha256.New(), counter(0)
-	object, err := l.client.Upload(r.Context(), io.TeeReader(clientBody{r.Body}, io.MultiWriter(hash, &size)))
+	object, err := l.Client.Upload(r.Context(), io.TeeReader(clientBody{r.Body}, io.MultiWriter(hash, &size)))
 	if err != nil {
 		return err
 	}
@@ -201,7 +201,7 @@ func deleteObject(w *reply, r *http.Request, l *login) error {
 	if err := request.CheckName("the object", r.PathValue("object")); err != nil {
 		return connect.NewError(connect.CodeInvalidArgument, err)
 	}
-	object, err := l.client.Delete(r.Context(), r.PathValue("object"))
+	object, err := l.Client.Delete(r.Context(), r.PathValue("object"))
 	if err != nil {
 		return err
 	}
@@ -212,5 +212,5 @@ func deleteObject(w *reply, r *http.Request, l *login) error {
 func download(w *reply, r *http.Request, l *login) error {
 	w.Header().Set("Content-Type", "application/octet-stream")
 	w.Header().Set("Content-Disposition", "attachment")
-	return l.client.Download(r.Context(), r.PathValue("object"), w)
+	return l.Client.Download(r.Context(), r.PathValue("object"), w)
 }

@@ -97,24 +97,34 @@ func (t *Attempt) Open(password string) (*nats.Conn, error) {
 	if err := t.charge(); err != nil {
 		return nil, err
 	}
-	// If the login fails, the connection's name tells the audit log where it came from.
-	conn, err := t.auth.Connect(t.name, password, nats.Name("sluice http from "+t.client.String()), nats.Timeout(stallTimeout),
-		nats.ReconnectBufSize(-1), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
+	conn, err := t.auth.Connect(t.name, password, optionsFor(t.client)...)
 	switch refused := errors.Is(err, nats.ErrAuthorization); {
 	case refused && t.name == "":
-		return nil, Errorf(connect.CodeUnauthenticated, "this server has users: give a name and password, as with curl -u NAME")
+		return nil, Errorf(connect.CodeUnauthenticated, "this server has users: give a name and password, as with curl -u NAME, or an API key")
 	case refused:
 		return nil, Errorf(connect.CodeUnauthenticated, "the name or password is wrong")
 	}
 	t.Passed()
-	switch {
-	case errors.Is(err, broker.ErrUnchecked):
-		return nil, Errorf(connect.CodeUnauthenticated, "%w", err)
-	case err != nil:
-		t.auth.Log.Warn("cannot connect to NATS for an HTTP caller", "error", err)
-		return nil, Errorf(connect.CodeUnavailable, "Sluice cannot reach NATS: try again")
+	if err != nil {
+		return nil, t.auth.unavailable(err)
 	}
 	return conn, nil
+}
+
+func optionsFor(client netip.Addr) []nats.Option {
+	return []nats.Option{
+		nats.Name("sluice http from " + client.String()), // If the login fails, this tells the audit log where it came from.
+		nats.Timeout(stallTimeout), nats.ReconnectBufSize(-1), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}),
+	}
+}
+
+// unavailable explains why a login could not be checked.
+func (a *Authenticator) unavailable(err error) error {
+	if errors.Is(err, broker.ErrUnchecked) {
+		return Errorf(connect.CodeUnauthenticated, "%w", err)
+	}
+	a.Log.Warn("cannot connect to NATS for an HTTP caller", "error", err)
+	return Errorf(connect.CodeUnavailable, "Sluice cannot reach NATS: try again")
 }
 
 // Probe sends an empty message, and returns [nats.ErrPermissionViolation] if the

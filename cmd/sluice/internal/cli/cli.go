@@ -67,7 +67,7 @@ func Root() *cobra.Command {
 		{
 			"Operate:",
 			[]*cobra.Command{
-				serveCommand(), doctorCommand(), compareCommand(), statusCommand(), deadLettersCommand(), clusterCommand(),
+				serveCommand(), doctorCommand(), compareCommand(), statusCommand(), deadLettersCommand(), clusterCommand(), keyCommand(),
 				backupCommand(), restoreCommand(), templateCommand(), firecrackerCommand(),
 			},
 		},

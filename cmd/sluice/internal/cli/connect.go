@@ -57,6 +57,8 @@ func (s *connection) connect(role string) (*nats.Conn, error) {
 	r.URL = cmp.Or(r.URL, defaultListen)
 	if role == adminapi.Admin {
 		r.DataDir = cmp.Or(r.DataDir, config.DefaultDataDir())
+	} else if role == "client" {
+		r.Key = os.Getenv("SLUICE_API_KEY")
 	}
 	// A shell or an MCP client runs for long, so it keeps reconnecting however long the server is away.
 	return r.Connect(role, nats.Name("sluice"), nats.MaxReconnects(-1), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))

@@ -211,7 +211,7 @@ var File_sluice_admin_v1_service_proto protoreflect.FileDescriptor
 
 const file_sluice_admin_v1_service_proto_rawDesc = "" +
 	"\n" +
-	"\x1dsluice/admin/v1/service.proto\x12\x0fsluice.admin.v1\x1a google/protobuf/descriptor.proto\x1a\x1bsluice/admin/v1/audit.proto\x1a sluice/admin/v1/executions.proto\x1a\x1csluice/admin/v1/policy.proto\x1a\x1bsluice/admin/v1/purge.proto\x1a\x1fsluice/admin/v1/revisions.proto\x1a\x1csluice/admin/v1/status.proto\x1a\x17sluice/v1/options.proto\"t\n" +
+	"\x1dsluice/admin/v1/service.proto\x12\x0fsluice.admin.v1\x1a google/protobuf/descriptor.proto\x1a\x1bsluice/admin/v1/audit.proto\x1a sluice/admin/v1/executions.proto\x1a\x1asluice/admin/v1/keys.proto\x1a\x1csluice/admin/v1/policy.proto\x1a\x1bsluice/admin/v1/purge.proto\x1a\x1fsluice/admin/v1/revisions.proto\x1a\x1csluice/admin/v1/status.proto\x1a\x17sluice/v1/options.proto\"t\n" +
 	"\x05Reply\x12\x1a\n" +
 	"\x05reply\x18\x01 \x01(\fB\x04\xe0\xf3\x18\x01R\x05reply\x12\x14\n" +
 	"\x05error\x18\x02 \x01(\tR\x05error\x12\x1b\n" +
@@ -219,7 +219,7 @@ const file_sluice_admin_v1_service_proto_rawDesc = "" +
 	"\tforbidden\x18\x04 \x01(\bR\tforbidden\"\x1a\n" +
 	"\x04Role\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\a\n" +
-	"\x05Empty2\x9b\x11\n" +
+	"\x05Empty2\x8d\x13\n" +
 	"\fAdminService\x12I\n" +
 	"\aGetRole\x12\x16.sluice.admin.v1.Empty\x1a\x15.sluice.admin.v1.Role\"\x0f\xe2\xf9\x18\x04role\xea\xf9\x18\x03any\x12^\n" +
 	"\rListApprovals\x12\x17.sluice.admin.v1.Target\x1a\x19.sluice.admin.v1.HeldList\"\x19\xe2\xf9\x18\tapprovals\xea\xf9\x18\bapprover\x12T\n" +
@@ -230,7 +230,12 @@ const file_sluice_admin_v1_service_proto_rawDesc = "" +
 	"executions\xea\xf9\x18\aauditor\x12K\n" +
 	"\aInspect\x12\x17.sluice.admin.v1.Target\x1a\x1a.sluice.admin.v1.Inspected\"\v\xe2\xf9\x18\ainspect\x12A\n" +
 	"\x04Halt\x12\x17.sluice.admin.v1.Target\x1a\x16.sluice.admin.v1.Count\"\b\xe2\xf9\x18\x04halt\x12J\n" +
-	"\x05Purge\x12\x1d.sluice.admin.v1.PurgeRequest\x1a\x17.sluice.admin.v1.Purged\"\t\xe2\xf9\x18\x05purge\x12V\n" +
+	"\x05Purge\x12\x1d.sluice.admin.v1.PurgeRequest\x1a\x17.sluice.admin.v1.Purged\"\t\xe2\xf9\x18\x05purge\x12J\n" +
+	"\tCreateKey\x12\x17.sluice.admin.v1.NewKey\x1a\x14.sluice.admin.v1.Key\"\x0e\xe2\xf9\x18\n" +
+	"key-create\x12X\n" +
+	"\bListKeys\x12\x19.sluice.admin.v1.KeyQuery\x1a\x18.sluice.admin.v1.KeyPage\"\x17\xe2\xf9\x18\bkey-list\xea\xf9\x18\aauditor\x12J\n" +
+	"\tRevokeKey\x12\x17.sluice.admin.v1.KeyRef\x1a\x14.sluice.admin.v1.Key\"\x0e\xe2\xf9\x18\n" +
+	"key-revoke\x12V\n" +
 	"\bGetUsage\x12\x1b.sluice.admin.v1.UsageQuery\x1a\x17.sluice.admin.v1.Totals\"\x14\xe2\xf9\x18\x05usage\xea\xf9\x18\aauditor\x12[\n" +
 	"\vSearchAudit\x12\x17.sluice.admin.v1.Search\x1a\x16.sluice.admin.v1.Found\"\x1b\xe2\xf9\x18\faudit-search\xea\xf9\x18\aauditor\x12^\n" +
 	"\vExportAudit\x12\x17.sluice.admin.v1.Export\x1a\x19.sluice.admin.v1.Exported\"\x1b\xe2\xf9\x18\faudit-export\xea\xf9\x18\aauditor\x12S\n" +
@@ -277,34 +282,39 @@ var file_sluice_admin_v1_service_proto_goTypes = []any{
 	(*Target)(nil),                     // 4: sluice.admin.v1.Target
 	(*ExecutionQuery)(nil),             // 5: sluice.admin.v1.ExecutionQuery
 	(*PurgeRequest)(nil),               // 6: sluice.admin.v1.PurgeRequest
-	(*UsageQuery)(nil),                 // 7: sluice.admin.v1.UsageQuery
-	(*Search)(nil),                     // 8: sluice.admin.v1.Search
-	(*Export)(nil),                     // 9: sluice.admin.v1.Export
-	(*Ref)(nil),                        // 10: sluice.admin.v1.Ref
-	(*Draft)(nil),                      // 11: sluice.admin.v1.Draft
-	(*Sample)(nil),                     // 12: sluice.admin.v1.Sample
-	(*Replay)(nil),                     // 13: sluice.admin.v1.Replay
-	(*PolicyPush)(nil),                 // 14: sluice.admin.v1.PolicyPush
-	(*PluginPush)(nil),                 // 15: sluice.admin.v1.PluginPush
-	(*NamedRevision)(nil),              // 16: sluice.admin.v1.NamedRevision
-	(*Chunk)(nil),                      // 17: sluice.admin.v1.Chunk
-	(*HeldList)(nil),                   // 18: sluice.admin.v1.HeldList
-	(*Reviewed)(nil),                   // 19: sluice.admin.v1.Reviewed
-	(*Held)(nil),                       // 20: sluice.admin.v1.Held
-	(*ExecutionPage)(nil),              // 21: sluice.admin.v1.ExecutionPage
-	(*Inspected)(nil),                  // 22: sluice.admin.v1.Inspected
-	(*Count)(nil),                      // 23: sluice.admin.v1.Count
-	(*Purged)(nil),                     // 24: sluice.admin.v1.Purged
-	(*Totals)(nil),                     // 25: sluice.admin.v1.Totals
-	(*Found)(nil),                      // 26: sluice.admin.v1.Found
-	(*Exported)(nil),                   // 27: sluice.admin.v1.Exported
-	(*Status)(nil),                     // 28: sluice.admin.v1.Status
-	(*PolicyFiles)(nil),                // 29: sluice.admin.v1.PolicyFiles
-	(*Checked)(nil),                    // 30: sluice.admin.v1.Checked
-	(*Outcome)(nil),                    // 31: sluice.admin.v1.Outcome
-	(*Replayed)(nil),                   // 32: sluice.admin.v1.Replayed
-	(*Revision)(nil),                   // 33: sluice.admin.v1.Revision
-	(*Histories)(nil),                  // 34: sluice.admin.v1.Histories
+	(*NewKey)(nil),                     // 7: sluice.admin.v1.NewKey
+	(*KeyQuery)(nil),                   // 8: sluice.admin.v1.KeyQuery
+	(*KeyRef)(nil),                     // 9: sluice.admin.v1.KeyRef
+	(*UsageQuery)(nil),                 // 10: sluice.admin.v1.UsageQuery
+	(*Search)(nil),                     // 11: sluice.admin.v1.Search
+	(*Export)(nil),                     // 12: sluice.admin.v1.Export
+	(*Ref)(nil),                        // 13: sluice.admin.v1.Ref
+	(*Draft)(nil),                      // 14: sluice.admin.v1.Draft
+	(*Sample)(nil),                     // 15: sluice.admin.v1.Sample
+	(*Replay)(nil),                     // 16: sluice.admin.v1.Replay
+	(*PolicyPush)(nil),                 // 17: sluice.admin.v1.PolicyPush
+	(*PluginPush)(nil),                 // 18: sluice.admin.v1.PluginPush
+	(*NamedRevision)(nil),              // 19: sluice.admin.v1.NamedRevision
+	(*Chunk)(nil),                      // 20: sluice.admin.v1.Chunk
+	(*HeldList)(nil),                   // 21: sluice.admin.v1.HeldList
+	(*Reviewed)(nil),                   // 22: sluice.admin.v1.Reviewed
+	(*Held)(nil),                       // 23: sluice.admin.v1.Held
+	(*ExecutionPage)(nil),              // 24: sluice.admin.v1.ExecutionPage
+	(*Inspected)(nil),                  // 25: sluice.admin.v1.Inspected
+	(*Count)(nil),                      // 26: sluice.admin.v1.Count
+	(*Purged)(nil),                     // 27: sluice.admin.v1.Purged
+	(*Key)(nil),                        // 28: sluice.admin.v1.Key
+	(*KeyPage)(nil),                    // 29: sluice.admin.v1.KeyPage
+	(*Totals)(nil),                     // 30: sluice.admin.v1.Totals
+	(*Found)(nil),                      // 31: sluice.admin.v1.Found
+	(*Exported)(nil),                   // 32: sluice.admin.v1.Exported
+	(*Status)(nil),                     // 33: sluice.admin.v1.Status
+	(*PolicyFiles)(nil),                // 34: sluice.admin.v1.PolicyFiles
+	(*Checked)(nil),                    // 35: sluice.admin.v1.Checked
+	(*Outcome)(nil),                    // 36: sluice.admin.v1.Outcome
+	(*Replayed)(nil),                   // 37: sluice.admin.v1.Replayed
+	(*Revision)(nil),                   // 38: sluice.admin.v1.Revision
+	(*Histories)(nil),                  // 39: sluice.admin.v1.Histories
 }
 var file_sluice_admin_v1_service_proto_depIdxs = []int32{
 	3,  // 0: sluice.admin.v1.operation:extendee -> google.protobuf.MethodOptions
@@ -318,51 +328,57 @@ var file_sluice_admin_v1_service_proto_depIdxs = []int32{
 	4,  // 8: sluice.admin.v1.AdminService.Inspect:input_type -> sluice.admin.v1.Target
 	4,  // 9: sluice.admin.v1.AdminService.Halt:input_type -> sluice.admin.v1.Target
 	6,  // 10: sluice.admin.v1.AdminService.Purge:input_type -> sluice.admin.v1.PurgeRequest
-	7,  // 11: sluice.admin.v1.AdminService.GetUsage:input_type -> sluice.admin.v1.UsageQuery
-	8,  // 12: sluice.admin.v1.AdminService.SearchAudit:input_type -> sluice.admin.v1.Search
-	9,  // 13: sluice.admin.v1.AdminService.ExportAudit:input_type -> sluice.admin.v1.Export
-	2,  // 14: sluice.admin.v1.AdminService.GetStatus:input_type -> sluice.admin.v1.Empty
-	10, // 15: sluice.admin.v1.AdminService.GetPolicy:input_type -> sluice.admin.v1.Ref
-	11, // 16: sluice.admin.v1.AdminService.CheckPolicy:input_type -> sluice.admin.v1.Draft
-	12, // 17: sluice.admin.v1.AdminService.EvaluatePolicy:input_type -> sluice.admin.v1.Sample
-	13, // 18: sluice.admin.v1.AdminService.ReplayPolicy:input_type -> sluice.admin.v1.Replay
-	14, // 19: sluice.admin.v1.AdminService.PushPolicy:input_type -> sluice.admin.v1.PolicyPush
-	15, // 20: sluice.admin.v1.AdminService.PushPlugin:input_type -> sluice.admin.v1.PluginPush
-	16, // 21: sluice.admin.v1.AdminService.PushTemplate:input_type -> sluice.admin.v1.NamedRevision
-	10, // 22: sluice.admin.v1.AdminService.ListRevisions:input_type -> sluice.admin.v1.Ref
-	10, // 23: sluice.admin.v1.AdminService.Rollback:input_type -> sluice.admin.v1.Ref
-	10, // 24: sluice.admin.v1.AdminService.Remove:input_type -> sluice.admin.v1.Ref
-	17, // 25: sluice.admin.v1.AdminService.PutBlob:input_type -> sluice.admin.v1.Chunk
-	17, // 26: sluice.admin.v1.AdminService.GetBlob:input_type -> sluice.admin.v1.Chunk
-	17, // 27: sluice.admin.v1.AdminService.DeleteBlob:input_type -> sluice.admin.v1.Chunk
-	1,  // 28: sluice.admin.v1.AdminService.GetRole:output_type -> sluice.admin.v1.Role
-	18, // 29: sluice.admin.v1.AdminService.ListApprovals:output_type -> sluice.admin.v1.HeldList
-	19, // 30: sluice.admin.v1.AdminService.Review:output_type -> sluice.admin.v1.Reviewed
-	20, // 31: sluice.admin.v1.AdminService.Approve:output_type -> sluice.admin.v1.Held
-	20, // 32: sluice.admin.v1.AdminService.Reject:output_type -> sluice.admin.v1.Held
-	21, // 33: sluice.admin.v1.AdminService.ListExecutions:output_type -> sluice.admin.v1.ExecutionPage
-	22, // 34: sluice.admin.v1.AdminService.Inspect:output_type -> sluice.admin.v1.Inspected
-	23, // 35: sluice.admin.v1.AdminService.Halt:output_type -> sluice.admin.v1.Count
-	24, // 36: sluice.admin.v1.AdminService.Purge:output_type -> sluice.admin.v1.Purged
-	25, // 37: sluice.admin.v1.AdminService.GetUsage:output_type -> sluice.admin.v1.Totals
-	26, // 38: sluice.admin.v1.AdminService.SearchAudit:output_type -> sluice.admin.v1.Found
-	27, // 39: sluice.admin.v1.AdminService.ExportAudit:output_type -> sluice.admin.v1.Exported
-	28, // 40: sluice.admin.v1.AdminService.GetStatus:output_type -> sluice.admin.v1.Status
-	29, // 41: sluice.admin.v1.AdminService.GetPolicy:output_type -> sluice.admin.v1.PolicyFiles
-	30, // 42: sluice.admin.v1.AdminService.CheckPolicy:output_type -> sluice.admin.v1.Checked
-	31, // 43: sluice.admin.v1.AdminService.EvaluatePolicy:output_type -> sluice.admin.v1.Outcome
-	32, // 44: sluice.admin.v1.AdminService.ReplayPolicy:output_type -> sluice.admin.v1.Replayed
-	33, // 45: sluice.admin.v1.AdminService.PushPolicy:output_type -> sluice.admin.v1.Revision
-	16, // 46: sluice.admin.v1.AdminService.PushPlugin:output_type -> sluice.admin.v1.NamedRevision
-	2,  // 47: sluice.admin.v1.AdminService.PushTemplate:output_type -> sluice.admin.v1.Empty
-	34, // 48: sluice.admin.v1.AdminService.ListRevisions:output_type -> sluice.admin.v1.Histories
-	33, // 49: sluice.admin.v1.AdminService.Rollback:output_type -> sluice.admin.v1.Revision
-	2,  // 50: sluice.admin.v1.AdminService.Remove:output_type -> sluice.admin.v1.Empty
-	2,  // 51: sluice.admin.v1.AdminService.PutBlob:output_type -> sluice.admin.v1.Empty
-	17, // 52: sluice.admin.v1.AdminService.GetBlob:output_type -> sluice.admin.v1.Chunk
-	2,  // 53: sluice.admin.v1.AdminService.DeleteBlob:output_type -> sluice.admin.v1.Empty
-	28, // [28:54] is the sub-list for method output_type
-	2,  // [2:28] is the sub-list for method input_type
+	7,  // 11: sluice.admin.v1.AdminService.CreateKey:input_type -> sluice.admin.v1.NewKey
+	8,  // 12: sluice.admin.v1.AdminService.ListKeys:input_type -> sluice.admin.v1.KeyQuery
+	9,  // 13: sluice.admin.v1.AdminService.RevokeKey:input_type -> sluice.admin.v1.KeyRef
+	10, // 14: sluice.admin.v1.AdminService.GetUsage:input_type -> sluice.admin.v1.UsageQuery
+	11, // 15: sluice.admin.v1.AdminService.SearchAudit:input_type -> sluice.admin.v1.Search
+	12, // 16: sluice.admin.v1.AdminService.ExportAudit:input_type -> sluice.admin.v1.Export
+	2,  // 17: sluice.admin.v1.AdminService.GetStatus:input_type -> sluice.admin.v1.Empty
+	13, // 18: sluice.admin.v1.AdminService.GetPolicy:input_type -> sluice.admin.v1.Ref
+	14, // 19: sluice.admin.v1.AdminService.CheckPolicy:input_type -> sluice.admin.v1.Draft
+	15, // 20: sluice.admin.v1.AdminService.EvaluatePolicy:input_type -> sluice.admin.v1.Sample
+	16, // 21: sluice.admin.v1.AdminService.ReplayPolicy:input_type -> sluice.admin.v1.Replay
+	17, // 22: sluice.admin.v1.AdminService.PushPolicy:input_type -> sluice.admin.v1.PolicyPush
+	18, // 23: sluice.admin.v1.AdminService.PushPlugin:input_type -> sluice.admin.v1.PluginPush
+	19, // 24: sluice.admin.v1.AdminService.PushTemplate:input_type -> sluice.admin.v1.NamedRevision
+	13, // 25: sluice.admin.v1.AdminService.ListRevisions:input_type -> sluice.admin.v1.Ref
+	13, // 26: sluice.admin.v1.AdminService.Rollback:input_type -> sluice.admin.v1.Ref
+	13, // 27: sluice.admin.v1.AdminService.Remove:input_type -> sluice.admin.v1.Ref
+	20, // 28: sluice.admin.v1.AdminService.PutBlob:input_type -> sluice.admin.v1.Chunk
+	20, // 29: sluice.admin.v1.AdminService.GetBlob:input_type -> sluice.admin.v1.Chunk
+	20, // 30: sluice.admin.v1.AdminService.DeleteBlob:input_type -> sluice.admin.v1.Chunk
+	1,  // 31: sluice.admin.v1.AdminService.GetRole:output_type -> sluice.admin.v1.Role
+	21, // 32: sluice.admin.v1.AdminService.ListApprovals:output_type -> sluice.admin.v1.HeldList
+	22, // 33: sluice.admin.v1.AdminService.Review:output_type -> sluice.admin.v1.Reviewed
+	23, // 34: sluice.admin.v1.AdminService.Approve:output_type -> sluice.admin.v1.Held
+	23, // 35: sluice.admin.v1.AdminService.Reject:output_type -> sluice.admin.v1.Held
+	24, // 36: sluice.admin.v1.AdminService.ListExecutions:output_type -> sluice.admin.v1.ExecutionPage
+	25, // 37: sluice.admin.v1.AdminService.Inspect:output_type -> sluice.admin.v1.Inspected
+	26, // 38: sluice.admin.v1.AdminService.Halt:output_type -> sluice.admin.v1.Count
+	27, // 39: sluice.admin.v1.AdminService.Purge:output_type -> sluice.admin.v1.Purged
+	28, // 40: sluice.admin.v1.AdminService.CreateKey:output_type -> sluice.admin.v1.Key
+	29, // 41: sluice.admin.v1.AdminService.ListKeys:output_type -> sluice.admin.v1.KeyPage
+	28, // 42: sluice.admin.v1.AdminService.RevokeKey:output_type -> sluice.admin.v1.Key
+	30, // 43: sluice.admin.v1.AdminService.GetUsage:output_type -> sluice.admin.v1.Totals
+	31, // 44: sluice.admin.v1.AdminService.SearchAudit:output_type -> sluice.admin.v1.Found
+	32, // 45: sluice.admin.v1.AdminService.ExportAudit:output_type -> sluice.admin.v1.Exported
+	33, // 46: sluice.admin.v1.AdminService.GetStatus:output_type -> sluice.admin.v1.Status
+	34, // 47: sluice.admin.v1.AdminService.GetPolicy:output_type -> sluice.admin.v1.PolicyFiles
+	35, // 48: sluice.admin.v1.AdminService.CheckPolicy:output_type -> sluice.admin.v1.Checked
+	36, // 49: sluice.admin.v1.AdminService.EvaluatePolicy:output_type -> sluice.admin.v1.Outcome
+	37, // 50: sluice.admin.v1.AdminService.ReplayPolicy:output_type -> sluice.admin.v1.Replayed
+	38, // 51: sluice.admin.v1.AdminService.PushPolicy:output_type -> sluice.admin.v1.Revision
+	19, // 52: sluice.admin.v1.AdminService.PushPlugin:output_type -> sluice.admin.v1.NamedRevision
+	2,  // 53: sluice.admin.v1.AdminService.PushTemplate:output_type -> sluice.admin.v1.Empty
+	39, // 54: sluice.admin.v1.AdminService.ListRevisions:output_type -> sluice.admin.v1.Histories
+	38, // 55: sluice.admin.v1.AdminService.Rollback:output_type -> sluice.admin.v1.Revision
+	2,  // 56: sluice.admin.v1.AdminService.Remove:output_type -> sluice.admin.v1.Empty
+	2,  // 57: sluice.admin.v1.AdminService.PutBlob:output_type -> sluice.admin.v1.Empty
+	20, // 58: sluice.admin.v1.AdminService.GetBlob:output_type -> sluice.admin.v1.Chunk
+	2,  // 59: sluice.admin.v1.AdminService.DeleteBlob:output_type -> sluice.admin.v1.Empty
+	31, // [31:60] is the sub-list for method output_type
+	2,  // [2:31] is the sub-list for method input_type
 	2,  // [2:2] is the sub-list for extension type_name
 	0,  // [0:2] is the sub-list for extension extendee
 	0,  // [0:0] is the sub-list for field type_name
@@ -375,6 +391,7 @@ func file_sluice_admin_v1_service_proto_init() {
 	}
 	file_sluice_admin_v1_audit_proto_init()
 	file_sluice_admin_v1_executions_proto_init()
+	file_sluice_admin_v1_keys_proto_init()
 	file_sluice_admin_v1_policy_proto_init()
 	file_sluice_admin_v1_purge_proto_init()
 	file_sluice_admin_v1_revisions_proto_init()
