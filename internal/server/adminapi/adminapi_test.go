@@ -16,7 +16,7 @@ func TestEachRoleHasItsDocumentedOperations(t *testing.T) {
 	for role, operations := range map[string]string{
 		Admin:    strings.Join(slices.Sorted(maps.Keys(Methods)), " "),
 		Approver: "approvals approve reject review role",
-		Auditor:  "audit-export audit-search executions list policy-get role status usage",
+		Auditor:  "audit-export audit-search executions key-list list policy-get role status usage",
 		"tenant": "",
 		"":       "",
 	} {
