@@ -46,6 +46,7 @@ var rules = []rule{
 	{folder: "internal/textfile", only: []string{}},
 	{folder: "internal/scan", never: []string{nats, rego, "stages"}},
 	{folder: "internal/config", never: []string{rego, "plugins/internal"}},
+	{folder: "internal/client", never: []string{"internal/server", "internal/store", "pipeline", "stages", natsServer, rego}},
 
 	{folder: "stages", never: []string{"internal/server", "internal/config", natsServer}},
 	{folder: "stages/admission", never: []string{"stages/analysis", "stages/dispatch", "stages/dlp"}},

@@ -17,8 +17,8 @@ import (
 	"github.com/sluice-run/sluice/cmd/sluice/internal/cli/colour"
 	"github.com/sluice-run/sluice/cmd/sluice/internal/cli/exit"
 	"github.com/sluice-run/sluice/cmd/sluice/internal/cli/progress"
-	"github.com/sluice-run/sluice/cmd/sluice/internal/filecopy"
-	"github.com/sluice-run/sluice/cmd/sluice/internal/foreground"
+	"github.com/sluice-run/sluice/internal/client/filecopy"
+	"github.com/sluice-run/sluice/internal/client/foreground"
 	"github.com/sluice-run/sluice/internal/request"
 	"github.com/sluice-run/sluice/internal/suggest"
 )

@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sluice-run/sluice/cmd/sluice/internal/cli/colour"
-	"github.com/sluice-run/sluice/cmd/sluice/internal/mcp"
+	"github.com/sluice-run/sluice/internal/client/mcp"
 )
 
 type mcpFlags struct {

@@ -14,7 +14,7 @@ import (
 
 	sluice "github.com/sluice-run/sluice/clients/go"
 	"github.com/sluice-run/sluice/cmd/sluice/internal/cli/exit"
-	"github.com/sluice-run/sluice/cmd/sluice/internal/foreground"
+	"github.com/sluice-run/sluice/internal/client/foreground"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 

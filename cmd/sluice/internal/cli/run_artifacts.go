@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	sluice "github.com/sluice-run/sluice/clients/go"
-	"github.com/sluice-run/sluice/cmd/sluice/internal/filecopy"
-	"github.com/sluice-run/sluice/cmd/sluice/internal/foreground"
+	"github.com/sluice-run/sluice/internal/client/filecopy"
+	"github.com/sluice-run/sluice/internal/client/foreground"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 	"github.com/sluice-run/sluice/sandboxes"
 )

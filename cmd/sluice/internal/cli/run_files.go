@@ -15,7 +15,7 @@ import (
 	"strings"
 
 	sluice "github.com/sluice-run/sluice/clients/go"
-	"github.com/sluice-run/sluice/cmd/sluice/internal/filecopy"
+	"github.com/sluice-run/sluice/internal/client/filecopy"
 	"github.com/sluice-run/sluice/internal/request"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )

@@ -19,7 +19,7 @@ import (
 	"github.com/sluice-run/sluice/cmd/sluice/internal/cli/colour"
 	"github.com/sluice-run/sluice/cmd/sluice/internal/cli/exit"
 	"github.com/sluice-run/sluice/cmd/sluice/internal/cli/prompt"
-	"github.com/sluice-run/sluice/cmd/sluice/internal/foreground"
+	"github.com/sluice-run/sluice/internal/client/foreground"
 	"github.com/sluice-run/sluice/internal/request"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 	"github.com/sluice-run/sluice/sandboxes"

@@ -12,7 +12,7 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/sluice-run/sluice/cmd/sluice/internal/filecopy"
+	"github.com/sluice-run/sluice/internal/client/filecopy"
 )
 
 // maxRead is the largest file that read_file takes into memory to show a part of.

@@ -15,7 +15,7 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/sluice-run/sluice/cmd/sluice/internal/filecopy"
+	"github.com/sluice-run/sluice/internal/client/filecopy"
 )
 
 type listInput struct {

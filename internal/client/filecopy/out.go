@@ -13,7 +13,7 @@ import (
 	"strings"
 
 	sluice "github.com/sluice-run/sluice/clients/go"
-	"github.com/sluice-run/sluice/cmd/sluice/internal/foreground"
+	"github.com/sluice-run/sluice/internal/client/foreground"
 	"github.com/sluice-run/sluice/internal/request"
 	"github.com/sluice-run/sluice/internal/scan/marker"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"

@@ -18,7 +18,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	sluice "github.com/sluice-run/sluice/clients/go"
-	"github.com/sluice-run/sluice/cmd/sluice/internal/foreground"
+	"github.com/sluice-run/sluice/internal/client/foreground"
 )
 
 const instructions = `Sluice runs code in a sandbox that is apart from the user's machine. Use it to calculate, analyse data, draw charts and test code.

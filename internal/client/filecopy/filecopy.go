@@ -11,7 +11,7 @@ import (
 	"strings"
 
 	sluice "github.com/sluice-run/sluice/clients/go"
-	"github.com/sluice-run/sluice/cmd/sluice/internal/foreground"
+	"github.com/sluice-run/sluice/internal/client/foreground"
 )
 
 // A Copy moves files in and out of the session that its caller names, and keeps an account of that.
