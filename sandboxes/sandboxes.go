@@ -85,6 +85,8 @@ type Info struct {
 	Pauses bool
 	// Root reports that [Spec.Root] can be given.
 	Root bool
+	// OwnDisk reports that a sandbox's files do not count as its memory, so that its disk can be the larger.
+	OwnDisk bool
 }
 
 // A Spec is all that is fixed for the life of a sandbox.
@@ -97,6 +99,9 @@ type Spec struct {
 	Limits   Limits
 	// Root gives programs passwordless sudo, and a writable root file system of the sandbox's own.
 	Root bool
+	// Login, if set, is the name of the programs' user in place of "sandbox". Their home folder is then
+	// /home/ and that name, and [HomeDir] is a link to it.
+	Login string
 	// Lifetime is the longest that the sandbox will be needed, pauses included.
 	// A hosted one is destroyed after it. Zero leaves that to the back end.
 	Lifetime time.Duration

@@ -8,11 +8,15 @@ package agent
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 )
 
 // Main runs the agent with the arguments after the program's name, and returns
 // its exit status.
 func Main(args []string) int {
+	if program, ok := programs[filepath.Base(os.Args[0])]; ok {
+		return program(args)
+	}
 	name := ""
 	if len(args) > 0 {
 		name, args = args[0], args[1:]

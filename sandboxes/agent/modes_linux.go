@@ -10,6 +10,7 @@ import (
 	"github.com/sluice-run/sluice/sandboxes/internal/guest"
 	"github.com/sluice-run/sluice/sandboxes/internal/link"
 	"github.com/sluice-run/sluice/sandboxes/internal/microvm"
+	"github.com/sluice-run/sluice/sandboxes/internal/sudo"
 	"github.com/sluice-run/sluice/sandboxes/internal/supervisor"
 )
 
@@ -20,7 +21,11 @@ var modes = map[string]func(args []string) error{
 	link.Mode:             supervisor.Relay,
 	supervisor.Mode:       supervisor.Run,
 	guest.SpawnHelperMode: guest.SpawnHelper,
+	sudo.MonitorMode:      sudo.Monitor,
 }
+
+// programs holds what it is when it is called by another name.
+var programs = map[string]func(args []string) int{"sudo": sudo.Main}
 
 func serveStdio([]string) error {
 	if os.Getpid() != 1 {

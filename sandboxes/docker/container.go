@@ -16,6 +16,7 @@ import (
 	"github.com/sluice-run/sluice/sandboxes"
 	"github.com/sluice-run/sluice/sandboxes/internal/remote"
 	"github.com/sluice-run/sluice/sandboxes/internal/tail"
+	"github.com/sluice-run/sluice/sandboxes/internal/wire"
 )
 
 func (b *backend) Start(ctx context.Context, spec sandboxes.Spec) (sandboxes.Sandbox, error) {
@@ -24,14 +25,14 @@ func (b *backend) Start(ctx context.Context, spec sandboxes.Spec) (sandboxes.San
 	if b.life.Err() != nil {
 		return nil, remote.ErrClosed
 	}
-	if err := remote.CheckLimits(spec.Limits); err != nil {
+	if err := remote.CheckSpec(b.Info(), spec); err != nil {
 		return nil, err
 	}
 	source, err := b.find(ctx, cmp.Or(spec.Template, b.config.DefaultTemplate))
 	if err != nil {
 		return nil, err
 	}
-	machine, err := b.launch(ctx, source, spec.Limits)
+	machine, err := b.launch(ctx, source, spec)
 	if err != nil {
 		return nil, unavailable(err)
 	}
@@ -46,12 +47,16 @@ func (b *backend) Start(ctx context.Context, spec sandboxes.Spec) (sandboxes.San
 }
 
 // launch starts a container with the agent's stream attached.
-func (b *backend) launch(ctx context.Context, source source, limits sandboxes.Limits) (remote.Machine, error) {
+func (b *backend) launch(ctx context.Context, source source, spec sandboxes.Spec) (remote.Machine, error) {
 	if err := ctx.Err(); err != nil {
 		return remote.Machine{}, err
 	}
 	name := "sluice-" + strings.ToLower(rand.Text())
-	config, host, setup := b.profile(source.image, limits)
+	config, host, setup := b.profile(source.image, spec.Limits)
+	if wire.Home(spec.Login) != wire.HomeDir { // The agent makes the home folder, and the link to it.
+		host.Tmpfs["/home"] = host.Tmpfs[wire.HomeDir]
+		delete(host.Tmpfs, wire.HomeDir)
+	}
 	// The engine finishes a call even if its client has given up. So create and start ignore the caller's
 	// context: the container has to exist before it can be removed.
 	patient, cancel := context.WithTimeout(context.WithoutCancel(ctx), engineTimeout)

@@ -33,17 +33,21 @@ const (
 	oldestMinor = 8
 	// testedMinor is the version 1.x that this package has run against.
 	testedMinor = 16
+	// overlayOptions have each change kept as a whole file at its own path, which is how it is saved.
+	overlayOptions = ",redirect_dir=off,metacopy=off,index=off"
 )
 
 type backend struct {
-	config    Config
-	dir       *state.Dir
-	cgroups   *cgroup.Parent
-	memoryMB  int
-	open      remote.Set
-	serial    atomic.Int64
-	roots     singleflight.Group
-	snapshots snapshots
+	config   Config
+	dir      *state.Dir
+	cgroups  *cgroup.Parent
+	memoryMB int
+	// hasOverlay reports that the prepared kernel can make a root writable.
+	hasOverlay bool
+	open       remote.Set
+	serial     atomic.Int64
+	roots      singleflight.Group
+	snapshots  snapshots
 
 	// life ends with Close. Each start and each background job holds working
 	// for reading, so that Close can wait them out.
@@ -91,6 +95,7 @@ func (b *backend) setUp() (err error) {
 	if err != nil {
 		return fmt.Errorf("%s holds no kernel: run `sluice firecracker prepare`", b.config.Dir)
 	}
+	b.hasOverlay = images.HasOverlay(modules)
 	var mount unix.Statfs_t
 	if unix.Statfs(b.config.Dir, &mount) == nil && mount.Flags&(unix.ST_NODEV|unix.ST_NOEXEC) != 0 {
 		return fmt.Errorf("%s is mounted with nodev or noexec, so a jail cannot work there: choose another folder", b.config.Dir)
@@ -120,7 +125,9 @@ func (b *backend) setUp() (err error) {
 }
 
 func (b *backend) Info() sandboxes.Info {
-	return sandboxes.Info{Name: "firecracker", Isolation: "microvm", Runtime: "firecracker", HostMemoryMB: b.memoryMB}
+	return sandboxes.Info{
+		Name: "firecracker", Isolation: "microvm", Runtime: "firecracker", HostMemoryMB: b.memoryMB, Root: b.hasOverlay, OwnDisk: true,
+	}
 }
 
 func (b *backend) Start(ctx context.Context, spec sandboxes.Spec) (sandboxes.Sandbox, error) {
@@ -133,7 +140,7 @@ func (b *backend) Start(ctx context.Context, spec sandboxes.Spec) (sandboxes.San
 	defer cancel()
 	defer context.AfterFunc(b.life, cancel)()
 
-	if err := remote.CheckLimits(spec.Limits); err != nil {
+	if err := remote.CheckSpec(b.Info(), spec); err != nil {
 		return nil, err
 	}
 	template, err := b.config.template(ctx, spec.Template)
@@ -156,8 +163,11 @@ func (b *backend) Start(ctx context.Context, spec sandboxes.Spec) (sandboxes.San
 		return nil, unavailable(vm.abandon(ctx, err))
 	}
 	sandbox, err := remote.Connect(ctx, remote.Machine{
-		Stream:  vm.conn,
-		Setup:   wire.Setup{Loopback: true, Processes: spec.Limits.Processes, Watch: wire.WatchKernel},
+		Stream: vm.conn,
+		Setup: wire.Setup{
+			DiskMounted: true, OverlayOptions: overlayOptions, Loopback: true, Processes: spec.Limits.Processes, Watch: wire.WatchKernel,
+		},
+		DiskUse: func() (sandboxes.DiskUse, bool) { return state.DiskUse(filepath.Join(vm.jail, scratchFile)) },
 		Stop:    vm.stop,
 		Weigh:   vm.group.Weigh,
 		Explain: vm.console.String,
@@ -212,6 +222,10 @@ func (b *backend) Warnings(ctx context.Context) (warnings []string) {
 		warnings = append(warnings,
 			fmt.Sprintf("Firecracker %d.%d may lack security fixes, and before 1.%d cannot boot the prepared kernel. Use 1.%d or later.",
 				major, minor, oldestMinor, testedMinor))
+	}
+	if !b.hasOverlay {
+		warnings = append(warnings, "The guests' kernel was prepared without the overlay file system, so microVMs cannot have root. "+
+			"Prepare it again, with `sluice firecracker prepare --suite bookworm`.")
 	}
 	if !b.cgroups.V2 && b.config.MaxSnapshots > 0 {
 		warnings = append(warnings, "Firecracker starts slowly under cgroup v1. Boot the host with cgroup v2.")

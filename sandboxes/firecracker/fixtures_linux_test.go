@@ -16,6 +16,7 @@ import (
 	"github.com/sluice-run/sluice/internal/testutil/templatetest"
 	"github.com/sluice-run/sluice/internal/testutil/testenv"
 	"github.com/sluice-run/sluice/sandboxes"
+	"github.com/sluice-run/sluice/sandboxes/firecracker/internal/images"
 	"github.com/sluice-run/sluice/sandboxes/internal/cgroup"
 	"github.com/sluice-run/sluice/sandboxes/internal/launch/launchtest"
 )
@@ -59,7 +60,11 @@ func prepared(tb testing.TB, dir string) Config {
 		bootTimeout: time.Duration(timeScale() * float64(15*time.Second)),
 	}
 	var log bytes.Buffer
-	if err := Prepare(tb.Context(), config, Kernel{}, []string{templatetest.Name}, &log); err != nil {
+	var kernel Kernel
+	if modules, err := os.ReadFile(filepath.Join(config.Dir, modulesFile)); err == nil && !images.HasOverlay(modules) {
+		kernel.Suite = "bookworm"
+	}
+	if err := Prepare(tb.Context(), config, kernel, []string{templatetest.Name}, &log); err != nil {
 		tb.Fatalf("%v\n%s", err, &log)
 	}
 	if _, err := os.Stat(filepath.Join(dir, kernelFile)); err != nil && exec.Command("cp", "-al", config.Dir+"/.", dir).Run() != nil {

@@ -31,7 +31,7 @@ const (
 // the one that is prepared, or else fetches Debian 12's.
 type Kernel struct {
 	// File is a vmlinux, vmlinuz or Image file, and Modules its folder of
-	// modules, which is not needed if virtio, vsock and ext4 are built in.
+	// modules, which is not needed if virtio, vsock, ext4 and overlay are built in.
 	File, Modules string
 	// Suite is the Debian release whose cloud kernel is fetched, from Mirrors or
 	// mmdebstrap's default.

@@ -23,6 +23,7 @@ import (
 	"github.com/sluice-run/sluice/sandboxes/internal/launch"
 	"github.com/sluice-run/sluice/sandboxes/internal/overhead"
 	"github.com/sluice-run/sluice/sandboxes/internal/remote"
+	"github.com/sluice-run/sluice/sandboxes/internal/state"
 	"github.com/sluice-run/sluice/sandboxes/internal/wire"
 )
 
@@ -35,7 +36,7 @@ func open(cfg Config) (sandboxes.Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	info := sandboxes.Info{Name: "gvisor", Isolation: "userspace-kernel", Runtime: "runsc"}
+	info := sandboxes.Info{Name: "gvisor", Isolation: "userspace-kernel", Runtime: "runsc", Root: true, OwnDisk: state.OnDisk(cfg.StateDir)}
 	r := &runsc{path: path, agent: agent}
 	if os.Geteuid() != 0 { // runsc restores memory only as root
 		return launch.New(info, r, cfg.StateDir, cfg.Templates)
@@ -54,13 +55,15 @@ type runsc struct {
 }
 
 func (r *runsc) Command(job launch.Job) (*exec.Cmd, wire.Setup, error) {
-	setup := wire.Setup{DiskMB: job.Limits.DiskMB, Processes: job.Limits.Processes, Watch: wire.WatchKernel, Throttle: job.Soft}
+	setup := wire.Setup{
+		DiskMounted: true, Binds: job.Root.Binds, Processes: job.Limits.Processes, Watch: wire.WatchKernel, Throttle: job.Soft,
+	}
 	agentDir, err := r.stageAgent(job.Shared)
 	if err != nil {
 		return nil, setup, err
 	}
 	config, err := json.Marshal(bundle(job, agentDir))
-	if err = errors.Join(err, os.Mkdir(job.Dir, 0o700), os.WriteFile(job.Dir+"/config.json", config, 0o600)); err != nil {
+	if err = errors.Join(err, os.MkdirAll(job.DiskDir(), 0o700), os.WriteFile(job.Dir+"/config.json", config, 0o600)); err != nil {
 		return nil, setup, err
 	}
 	verb := []string{"run"}
@@ -107,15 +110,20 @@ func (r *runsc) stageAgent(shared string) (string, error) {
 }
 
 func bundle(job launch.Job, agentDir string) specs.Spec {
-	// The agent is root in gVisor's kernel only. Programs are not, and have none of these.
+	// The agent is root in gVisor's kernel only. Programs have none of these, and under sudo only some.
 	capabilities := []string{
 		"CAP_SYS_ADMIN", "CAP_SYS_RESOURCE", "CAP_SETUID", "CAP_SETGID", "CAP_KILL",
 		"CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER",
 	}
+	if job.Sudo {
+		capabilities = append(capabilities,
+			"CAP_SETPCAP", "CAP_MKNOD", "CAP_FSETID", "CAP_SETFCAP", "CAP_NET_BIND_SERVICE", "CAP_AUDIT_WRITE")
+	}
 	readOnly := []string{"rbind", "ro", "nosuid", "nodev"}
 	mounts := []specs.Mount{
 		{Destination: "/proc", Type: "proc", Source: "proc"},
-		// The agent covers this with the real working folder.
+		{Destination: "/tmp", Type: "bind", Source: job.DiskDir(), Options: []string{"rbind", "rw"}},
+		// The agent leaves this behind when it enters its root.
 		{Destination: sandboxes.WorkDir, Type: "bind", Source: agentDir, Options: readOnly},
 	}
 	for _, path := range job.Root.Binds {
@@ -126,6 +134,14 @@ func bundle(job launch.Job, agentDir string) specs.Spec {
 		Hostname: "sandbox",
 		Root:     &specs.Root{Path: job.Root.Root, Readonly: true},
 		Mounts:   mounts,
+		// These make the disk a file system of gVisor's own, which it limits, and whose content it keeps in one file
+		// in that folder. No name, link or mode that a program chose reaches the host.
+		Annotations: map[string]string{
+			"dev.gvisor.spec.mount.disk.source":  job.DiskDir(),
+			"dev.gvisor.spec.mount.disk.type":    "tmpfs",
+			"dev.gvisor.spec.mount.disk.share":   "container",
+			"dev.gvisor.spec.mount.disk.options": fmt.Sprintf("rw,mode=755,size=%d", int64(job.Limits.DiskMB)<<20),
+		},
 		Process: &specs.Process{
 			Args: []string{sandboxes.WorkDir + "/sluice-agent"}, Env: []string{"GOMAXPROCS=1", "HOME=/"}, Cwd: "/",
 			NoNewPrivileges: true,

@@ -28,7 +28,7 @@ type Config struct {
 	Languages []string
 	// Template and Limits are those of the Min sandboxes, and should be what
 	// most requests ask for. Limits default to 1024 MB of memory, 1 CPU, 256
-	// processes and 512 MB of disk.
+	// processes and as much of [sandboxes.DefaultDiskMB] as the back end can give.
 	Template string
 	Limits   sandboxes.Limits
 	// IdleTimeout is how long demand is remembered. It defaults to a minute.
@@ -69,7 +69,8 @@ func New(backend sandboxes.Backend, cfg Config) (*Pool, error) {
 	cfg.IdleTimeout = cmp.Or(cfg.IdleTimeout, time.Minute)
 	l := &cfg.Limits
 	l.MemoryMB, l.CPUs = cmp.Or(l.MemoryMB, 1024), cmp.Or(l.CPUs, 1)
-	l.Processes, l.DiskMB = cmp.Or(l.Processes, 256), cmp.Or(l.DiskMB, 512)
+	usual := backend.Info().FitDisk(sandboxes.Limits{MemoryMB: l.MemoryMB, DiskMB: sandboxes.DefaultDiskMB})
+	l.Processes, l.DiskMB = cmp.Or(l.Processes, 256), cmp.Or(l.DiskMB, usual.DiskMB)
 	// Nothing runs until a claim, and that is checked against its own grant.
 	l.AllowSoft = true
 	if cfg.Min < 0 || cfg.IdleTimeout < 0 {

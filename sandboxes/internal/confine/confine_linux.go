@@ -12,25 +12,32 @@ import (
 	"github.com/sluice-run/sluice/sandboxes/internal/wire"
 )
 
-// Apply carries out the set-up. No program may run if it fails.
-func Apply(setup wire.Setup) error {
+// Apply carries out the set-up. No program may run if it fails. The changes are nil unless the root is writable.
+func Apply(setup wire.Setup) (changes *Changes, err error) {
 	unix.Umask(0o022)
 	local := setup.Root != nil
+	ownDisk := setup.DiskMB > 0 || setup.DiskMounted || setup.DiskFD > 0
 	steps := []struct {
 		wanted bool
 		name   string
 		do     func() error
 	}{
 		{true, "hiding inherited descriptors", hideDescriptors},
-		{local, "entering the root", func() error { return enter(*setup.Root) }},
-		{setup.DiskMB > 0, "mounting the disk", func() error { return mountDisk(setup.DiskMB) }},
+		{local, "mounting the template", func() error { return mountTemplate(*setup.Root) }},
+		{local || ownDisk, "entering the root", func() (err error) {
+			changes, err = enterDisk(setup)
+			return err
+		}},
+		{!ownDisk && setup.Login != "", "making the home folder", func() error { return makeHome("", setup.Login) }},
 		{setup.Loopback, "starting the loopback interface", loopback},
 		// An agent that is root needs them to run programs as another user.
 		{local && os.Getuid() != 0, "dropping capabilities", dropCapabilities},
-		{local, "applying Landlock", landlock},
+		{setup.Sudo, "bounding root", boundRoot},
+		{local && !setup.Sudo, "applying Landlock", landlock},
 		{local, "applying seccomp", func() error { return seccomp(allowList()) }},
 		{!local && setup.Processes > 0, "forbidding namespaces", func() error { return seccomp(noNamespaces()) }},
 		{true, "shielding the agent", shield},
+		{setup.Sudo, "shielding the agent from root", shieldFromRoot},
 		{true, "setting limits", func() error { return limit(setup.Processes) }},
 	}
 	for _, step := range steps {
@@ -38,10 +45,10 @@ func Apply(setup wire.Setup) error {
 			continue
 		}
 		if err := step.do(); err != nil {
-			return fmt.Errorf("%s: %w", step.name, err)
+			return nil, fmt.Errorf("%s: %w", step.name, err)
 		}
 	}
-	return nil
+	return changes, nil
 }
 
 // hideDescriptors keeps from programs whatever was left open by the shell or

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -15,8 +14,8 @@ import (
 
 const inert = unix.MS_NOSUID | unix.MS_NODEV
 
-// enter builds the root in a fresh mount namespace and makes it the only one.
-func enter(root wire.Root) error {
+// mountTemplate builds the template in a fresh mount namespace, and makes it the current folder.
+func mountTemplate(root wire.Root) error {
 	if err := mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return err
 	}
@@ -45,13 +44,7 @@ func enter(root wire.Root) error {
 			return fmt.Errorf("leaving the root user: %w", err)
 		}
 	}
-	if err := errors.Join(mountDev(), mountProc()); err != nil {
-		return err
-	}
-	if err := unix.PivotRoot(".", "."); err != nil {
-		return fmt.Errorf("pivot_root: %w", err)
-	}
-	return errors.Join(unix.Unmount(".", unix.MNT_DETACH), os.Chdir("/"), unix.Sethostname([]byte("sandbox")))
+	return errors.Join(mountDev(), mountProc(), unix.Sethostname([]byte("sandbox")))
 }
 
 func mountDev() error {
@@ -95,34 +88,6 @@ func mountProc() error {
 		}
 	}
 	return errors.Join(bind("proc/sys", "proc/sys"), readOnly("proc/sys"))
-}
-
-// mountDisk gives all the writable places one file system, and so one limit.
-func mountDisk(megabytes int) error {
-	// Empty files take no blocks, so they are limited as well. gVisor has no such option.
-	options := fmt.Sprintf("mode=755,size=%d", int64(megabytes)<<20)
-	if mount("tmpfs", "/tmp", "tmpfs", inert, fmt.Sprintf("%s,nr_inodes=%d", options, 1024+megabytes*512)) != nil {
-		if err := mount("tmpfs", "/tmp", "tmpfs", inert, options); err != nil {
-			return err
-		}
-	}
-	// /tmp comes last, and covers the rest.
-	for _, place := range []string{wire.WorkDir, wire.HomeDir, "/dev/shm", "/tmp"} {
-		dir := filepath.Join("/tmp", filepath.Base(place))
-		if err := os.Mkdir(dir, 0o755); err != nil {
-			return err
-		}
-		var err error
-		if place == wire.WorkDir || place == wire.HomeDir {
-			err = os.Chown(dir, wire.UserID, wire.GroupID)
-		} else {
-			err = os.Chmod(dir, 0o777|fs.ModeSticky)
-		}
-		if err = errors.Join(err, mount(dir, place, "", unix.MS_BIND, "")); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 func bind(source, target string) error {

@@ -49,6 +49,12 @@ func noNamespaces() code {
 	)
 }
 
+// noKillingInit refuses the two signals that the first process cannot ignore.
+func noKillingInit() code {
+	signals := slices.Concat(argument(1), ifOneOf(refuse(unix.EPERM), uint32(unix.SIGKILL), uint32(unix.SIGSTOP)), allow)
+	return slices.Concat(load(offsetNumber), ifOneOf(slices.Concat(argument(0), ifOneOf(signals, 1), allow), unix.SYS_KILL), allow)
+}
+
 // allowList is for the host's kernel. Anything else fails with ENOSYS, so that
 // libraries fall back as on an older kernel: from clone3, whose flags a filter
 // cannot read, to clone, and from io_uring to epoll.

@@ -1,6 +1,7 @@
 package confine
 
 import (
+	"errors"
 	"os"
 	"runtime"
 	"sync"
@@ -22,6 +23,10 @@ func shield() error {
 	ReserveThreads(wire.AgentThreads)
 	return ignoreSignals()
 }
+
+// shieldFromRoot keeps a slip such as "sudo kill 1" from ending the sandbox, which gVisor would allow. Root that is
+// determined to can still stop the agent, and the worker then destroys the sandbox.
+func shieldFromRoot() error { return errors.Join(ignoreSignals(), seccomp(noKillingInit())) }
 
 // doNothing is the address of a signal handler, from nothing_linux.s.
 var doNothing uint64
@@ -89,6 +94,17 @@ func dropCapabilities() error {
 	// Emptying the permitted set empties the ambient one too.
 	header, none := &unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &[2]unix.CapUserData{}
 	_, _, errno := syscall.AllThreadsSyscall(unix.SYS_CAPSET, uintptr(unsafe.Pointer(header)), uintptr(unsafe.Pointer(none)), 0)
+	return asError(errno)
+}
+
+// clearInheritable empties the one set through which a program could get what the bounding set lacks.
+func clearInheritable() error {
+	header, sets := &unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &[2]unix.CapUserData{}
+	if err := unix.Capget(header, &sets[0]); err != nil || sets[0].Inheritable|sets[1].Inheritable == 0 {
+		return err
+	}
+	sets[0].Inheritable, sets[1].Inheritable = 0, 0
+	_, _, errno := syscall.AllThreadsSyscall(unix.SYS_CAPSET, uintptr(unsafe.Pointer(header)), uintptr(unsafe.Pointer(sets)), 0)
 	return asError(errno)
 }
 

@@ -27,14 +27,20 @@ type packer struct {
 	left int64
 	// linked holds the first path of each file that has several.
 	linked map[uint64]string
+	// top is the folder that is being written.
+	top string
 }
 
 func (a *agent) save(op *operation, request wire.Save) error {
 	p := &packer{to: bufio.NewWriterSize(op.Stream, wire.MaxReply), buf: make([]byte, wire.MaxChunk), left: request.MaxBytes}
-	for _, name := range archived {
-		top, err := openTop(name)
+	tops := archived
+	if request.Root {
+		tops = []string{wire.RootDir}
+	}
+	for _, name := range tops {
+		top, err := openSaved(name)
 		if err == nil {
-			p.linked = map[uint64]string{}
+			p.top, p.linked = name, map[uint64]string{}
 			err = p.folder(top, "")
 		}
 		if err != nil {
@@ -49,16 +55,16 @@ func (p *packer) record(kind wire.Kind, payload []byte) error {
 	return err
 }
 
-func (p *packer) begin(name string, stat *unix.Stat_t, target []byte) error {
-	_, err := p.to.Write(wire.Encode(wire.KindEntry,
-		wire.Entry{Name: []byte(name), Mode: stat.Mode, Modified: stat.Mtim.Nano(), Target: target}))
+func (p *packer) begin(name string, stat *unix.Stat_t, entry wire.Entry) error {
+	entry.Name, entry.Mode, entry.Modified = []byte(name), stat.Mode, stat.Mtim.Nano()
+	_, err := p.to.Write(wire.Encode(wire.KindEntry, entry))
 	return err
 }
 
 // folder writes a folder's entries and its end, and closes it.
 func (p *packer) folder(dir *inode, prefix string) error {
 	defer dir.close()
-	err := dir.each(func(name string, stat *unix.Stat_t) error {
+	err := eachSaved(dir, p.top, prefix, func(name string, stat *unix.Stat_t) error {
 		full := path.Join(prefix, name)
 		if len(full) >= unix.PathMax {
 			return nil // no program could open it by that name either
@@ -69,7 +75,8 @@ func (p *packer) folder(dir *inode, prefix string) error {
 			if err != nil {
 				return err
 			}
-			return errors.Join(p.begin(name, &below.stat, nil), p.folder(below, full))
+			entry := wire.Entry{Opaque: p.top == wire.RootDir && changedRoot.Opaque(below.fd)}
+			return errors.Join(p.begin(name, &below.stat, entry), p.folder(below, full))
 		case unix.S_IFREG:
 			return p.file(dir, name, full)
 		case unix.S_IFLNK:
@@ -77,7 +84,10 @@ func (p *packer) folder(dir *inode, prefix string) error {
 			if err != nil {
 				return errBadPath
 			}
-			return p.begin(name, stat, p.buf[:n])
+			return p.begin(name, stat, wire.Entry{Target: p.buf[:n]})
+		}
+		if isRemoval(p.top, stat.Mode) {
+			return p.begin(name, stat, wire.Entry{})
 		}
 		return nil // a pipe or socket is of no use without its process
 	})
@@ -95,7 +105,7 @@ func (p *packer) file(dir *inode, name, full string) error {
 	defer f.close()
 	if f.stat.Nlink > 1 {
 		if first, ok := p.linked[f.stat.Ino]; ok {
-			return p.begin(name, &f.stat, []byte(first))
+			return p.begin(name, &f.stat, wire.Entry{Target: []byte(first)})
 		}
 		p.linked[f.stat.Ino] = full
 	}
@@ -104,7 +114,7 @@ func (p *packer) file(dir *inode, name, full string) error {
 	if p.left < 0 {
 		return unix.ENOSPC
 	}
-	err = p.begin(name, &f.stat, nil)
+	err = p.begin(name, &f.stat, wire.Entry{Size: f.stat.Size})
 	for content := io.LimitReader(f, f.stat.Size); err == nil; {
 		var n int
 		if n, err = content.Read(p.buf); n > 0 {

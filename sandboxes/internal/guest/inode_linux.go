@@ -28,10 +28,13 @@ type inode struct {
 
 const permissions = 0o777
 
-// openTop opens the working or the home folder, which no program can replace.
+// openTop opens the working or the home folder, which no program can replace, or a root that is writable.
 func openTop(dir string) (*inode, error) {
-	if dir != wire.WorkDir && dir != wire.HomeDir {
+	if !slices.Contains(savedTops(), dir) {
 		return nil, errBadPath
+	}
+	if dir == wire.HomeDir {
+		dir = realHome
 	}
 	return (&inode{fd: unix.AT_FDCWD}).open(dir, unix.S_IFDIR)
 }

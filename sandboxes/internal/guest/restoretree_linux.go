@@ -35,6 +35,9 @@ type entry struct {
 	above    *entry
 	mode     uint32
 	modified int64
+	// owned says that it gets a user and a group of its own.
+	owned       bool
+	user, group uint32
 }
 
 // A slot is the place of a block in a file.
@@ -108,6 +111,7 @@ func (b *builder) create(listing []byte) error {
 			return wire.ErrMalformed
 		}
 		e := &entry{name: node.Name, mode: node.Mode, modified: node.Modified}
+		e.owned, e.user, e.group = node.Owned && changedRoot != nil, node.User, node.Group
 		folders = folders[:node.Depth]
 		if node.Depth > 0 {
 			e.above = folders[node.Depth-1]
@@ -130,6 +134,12 @@ func (b *builder) add(e *entry, node wire.Node) error {
 	if err != nil {
 		return err
 	}
+	top, below := e.locate()
+	if top == wire.RootDir {
+		if err := makeWay(dir, below, node); err != nil || isRemoval(top, e.mode) {
+			return err
+		}
+	}
 	b.entries = append(b.entries, e)
 	switch kind := e.mode & unix.S_IFMT; {
 	case kind == unix.S_IFDIR:
@@ -143,8 +153,8 @@ func (b *builder) add(e *entry, node wire.Node) error {
 	case kind != unix.S_IFREG:
 		return wire.ErrMalformed
 	case node.Target != "":
-		top, _ := e.locate()
-		return hardLink(dir, e.name, top, node.Target)
+		first := linkedPlace(top, node.Target)
+		return hardLink(dir, e.name, first.top, first.below)
 	}
 	for i, hash := range node.Blocks {
 		offset := int64(i) * wire.BlockSize
@@ -215,7 +225,11 @@ func (b *builder) finish() error {
 		if err != nil {
 			return err
 		}
-		if kind := e.mode & unix.S_IFMT; kind == unix.S_IFDIR || kind == unix.S_IFREG && e.mode&ownerWrite == 0 {
+		if e.owned {
+			if err := restoreOwner(dir, e); err != nil {
+				return err
+			}
+		} else if kind := e.mode & unix.S_IFMT; kind == unix.S_IFDIR || kind == unix.S_IFREG && e.mode&ownerWrite == 0 {
 			f, err := dir.open(e.name, kind)
 			if err != nil {
 				return err

@@ -40,7 +40,9 @@ type walker struct {
 	// These start again with each walk. weight is the place that the walk has reached, for the recheck.
 	nodes        []byte
 	left, weight int64
-	linked       map[uint64]string
+	linked       map[fileID]place
+	// top is the folder of the listing that the walk is in.
+	top string
 }
 
 func (a *agent) saveTree(op *operation, request wire.SaveTree, result *wire.Result) error {
@@ -97,18 +99,19 @@ func (a *agent) quiet() bool {
 	return a.idle()
 }
 
-// all lists both folders, and sends the blocks that are new. What a program moves from ahead of the walk to
+// all lists the folders at the top, and sends the blocks that are new. What a program moves from ahead of the walk to
 // behind it is missed, so a walk that finds a file gone is repeated.
 func (w *walker) all(quiet bool) error {
 	for walks := 1; ; walks++ {
 		w.walk++
 		w.nodes, w.left, w.weight = w.nodes[:0], w.MaxBytes, 0
-		for _, name := range archived {
-			top, err := openTop(name)
+		w.linked = map[fileID]place{}
+		for _, name := range savedTops() {
+			top, err := openSaved(name)
 			if err != nil {
 				return err
 			}
-			w.linked = map[uint64]string{}
+			w.top = name
 			if err := w.folder(top, wire.Node{Name: name, Mode: unix.S_IFDIR}, ""); err != nil {
 				return err
 			}
@@ -156,18 +159,20 @@ func (w *walker) giveWay() error {
 func (w *walker) folder(dir *inode, self wire.Node, prefix string) error {
 	defer dir.close()
 	w.nodes = self.Append(w.nodes)
-	return dir.each(func(name string, stat *unix.Stat_t) error {
+	return eachSaved(dir, w.top, prefix, func(name string, stat *unix.Stat_t) error {
 		full := path.Join(prefix, name)
 		if len(full) >= unix.PathMax {
 			return nil // no program could open it by that name either
 		}
 		node := wire.Node{Depth: self.Depth + 1, Name: name, Mode: stat.Mode, Modified: stat.Mtim.Nano()}
+		describeOwner(&node, stat)
 		switch stat.Mode & unix.S_IFMT {
 		case unix.S_IFDIR:
 			below, err := existing(dir, name)
 			if err != nil {
 				return err
 			}
+			node.Opaque = w.top == wire.RootDir && changedRoot.Opaque(below.fd)
 			return w.folder(below, node, full)
 		case unix.S_IFREG:
 			if err := w.file(dir, &node, stat, full); err != nil {
@@ -180,7 +185,9 @@ func (w *walker) folder(dir *inode, self wire.Node, prefix string) error {
 			}
 			node.Target = string(w.buf[:n])
 		default:
-			return nil // a pipe or socket is of no use without its process
+			if !isRemoval(w.top, stat.Mode) {
+				return nil // a pipe or socket is of no use without its process
+			}
 		}
 		w.nodes = node.Append(w.nodes)
 		return w.giveWay()
@@ -189,8 +196,8 @@ func (w *walker) folder(dir *inode, self wire.Node, prefix string) error {
 
 // file fills in the node of a regular file. It opens the file only if there is a block to read.
 func (w *walker) file(dir *inode, node *wire.Node, stat *unix.Stat_t, full string) error {
-	if first, ok := w.linked[stat.Ino]; ok && stat.Nlink > 1 {
-		node.Target = first
+	if first, ok := w.linked[idOf(stat)]; ok && stat.Nlink > 1 {
+		node.Target = first.from(w.top)
 		return nil
 	}
 	known := w.trusted(stat)
@@ -217,7 +224,7 @@ func (w *walker) file(dir *inode, node *wire.Node, stat *unix.Stat_t, full strin
 		w.blocks[hash].walk = w.walk
 	}
 	if stat.Nlink > 1 {
-		w.linked[stat.Ino] = full
+		w.linked[idOf(stat)] = place{w.top, full}
 	}
 	w.weight += max(node.Size, leastWeight)
 	node.Mode, node.Modified, node.Blocks = stat.Mode, stat.Mtim.Nano(), known.blocks

@@ -170,8 +170,15 @@ func (a *agent) hello(hello wire.Hello) error {
 			wire.Version, hello.Version)
 	}
 	a.setup, a.env = hello.Setup, hello.Env
-	if err := confine.Apply(a.setup); err != nil {
+	changes, err := confine.Apply(a.setup)
+	if err != nil {
 		return err
+	}
+	changedRoot, realHome = changes, wire.Home(a.setup.Login)
+	if a.setup.Sudo {
+		if err := a.serveSudo(); err != nil {
+			return fmt.Errorf("opening sudo's socket: %w", err)
+		}
 	}
 	a.separate = os.Getuid() == 0
 	if hello.Need != "" {

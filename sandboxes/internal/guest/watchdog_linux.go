@@ -27,6 +27,7 @@ type watchdog struct {
 
 func (w *watchdog) start(setup wire.Setup) {
 	w.mode = setup.Watch
+	diskIsOutside = setup.DiskMounted || setup.DiskFD > 0
 	var candidates []string
 	switch w.mode {
 	case wire.WatchKernel:
@@ -75,15 +76,30 @@ func kernelMemory() int64 {
 		return (field(info, "MemTotal:") - field(info, "MemAvailable:")) << 10
 	}
 	// gVisor counts the template's mapped files as unavailable, though the
-	// host shares and reclaims them. Its AnonPages includes the files in tmpfs.
-	return field(info, "AnonPages:") << 10
+	// host shares and reclaims them. Its AnonPages includes the files in tmpfs,
+	// and after a checkpoint even those of a tmpfs that it keeps on the host's disk.
+	used := field(info, "AnonPages:") << 10
+	if shared := field(info, "Shmem:") << 10; shared > 0 && diskIsOutside {
+		used -= min(shared, diskUsed())
+	}
+	return used
+}
+
+// diskIsOutside reports that the sandbox's files are not in its memory. It is set before any program runs.
+var diskIsOutside bool
+
+func diskUsed() int64 {
+	var disk unix.Statfs_t
+	if unix.Statfs(wire.WorkDir, &disk) != nil {
+		return 0
+	}
+	return int64(disk.Blocks-disk.Bfree) * int64(disk.Bsize) //nolint:unconvert // narrower on 32-bit systems
 }
 
 func processMemory(exact bool) int64 {
 	var total int64
-	var disk unix.Statfs_t
-	if unix.Statfs(wire.WorkDir, &disk) == nil {
-		total = int64(disk.Blocks-disk.Bfree) * int64(disk.Bsize) //nolint:unconvert // narrower on 32-bit systems
+	if !diskIsOutside {
+		total = diskUsed()
 	}
 	for _, pid := range programs() {
 		if exact {

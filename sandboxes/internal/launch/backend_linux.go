@@ -43,11 +43,17 @@ type Job struct {
 	Shared string
 	Root   rootfs.Root
 	Limits sandboxes.Limits
+	// Sudo and Login are the spec's Root and Login.
+	Sudo  bool
+	Login string
 	// Soft reports that there is no cgroup.
 	Soft bool
 	// Image, if set, is the folder of a checkpoint to start from.
 	Image string
 }
+
+// DiskDir is the folder for the sandbox's files, if the runtime keeps them on the host's disk.
+func (j Job) DiskDir() string { return filepath.Join(j.Dir, "disk") }
 
 // A Backend is a [sandboxes.Backend] over a [Runtime].
 type Backend struct {
@@ -61,7 +67,8 @@ type Backend struct {
 	open      remote.Set
 
 	hosting sync.Mutex
-	host    *rootfs.Root
+	// hosts holds the host template, as it is without root and with it.
+	hosts map[bool]rootfs.Root
 
 	// life is held for reading by each start, so that Close can wait them out.
 	life   sync.RWMutex
@@ -74,7 +81,7 @@ func New(info sandboxes.Info, runtime Runtime, stateDir string, templates sandbo
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", sandboxes.ErrUnavailable, err)
 	}
-	b := &Backend{info: info, runtime: runtime, templates: templates, dir: dir}
+	b := &Backend{info: info, runtime: runtime, templates: templates, dir: dir, hosts: map[bool]rootfs.Root{}}
 	b.cgroups, b.noCgroups = cgroup.Find()
 	b.info.SoftLimits = b.cgroups == nil
 	b.info.HostMemoryMB = cgroup.MemoryMB(b.cgroups)
@@ -110,19 +117,19 @@ func (b *Backend) start(ctx context.Context, spec sandboxes.Spec, checkpoint io.
 	if b.closed {
 		return nil, remote.ErrClosed
 	}
-	if err := remote.CheckLimits(spec.Limits); err != nil {
+	if err := remote.CheckSpec(b.info, spec); err != nil {
 		return nil, err
 	}
 	if b.noCgroups != nil && !spec.Limits.AllowSoft {
 		return nil, fmt.Errorf("%w: the grant does not accept soft limits, and %w", sandboxes.ErrUnsupported, b.noCgroups)
 	}
-	root, err := b.root(ctx, spec.Template)
+	root, err := b.root(ctx, spec.Template, spec.Root)
 	if err != nil {
 		return nil, err
 	}
 	job := Job{
 		Dir:    filepath.Join(b.dir.Path, fmt.Sprint(prefix(b.dir.Path), b.serial.Add(1))),
-		Shared: b.dir.Path, Root: root, Limits: spec.Limits, Soft: b.cgroups == nil,
+		Shared: b.dir.Path, Root: root, Limits: spec.Limits, Soft: b.cgroups == nil, Sudo: spec.Root, Login: spec.Login,
 	}
 	connect := remote.Connect
 	if checkpoint != nil {
@@ -151,9 +158,9 @@ func (b *Backend) start(ctx context.Context, spec sandboxes.Spec, checkpoint io.
 	return s, nil
 }
 
-func (b *Backend) root(ctx context.Context, name string) (rootfs.Root, error) {
+func (b *Backend) root(ctx context.Context, name string, writable bool) (rootfs.Root, error) {
 	if name == "" || name == sandboxes.HostTemplate {
-		return b.hostRoot()
+		return b.hostRoot(writable)
 	}
 	if b.templates == nil {
 		return rootfs.Root{}, fmt.Errorf("%w: there is no template %q here, only %q",
@@ -164,18 +171,22 @@ func (b *Backend) root(ctx context.Context, name string) (rootfs.Root, error) {
 }
 
 // hostRoot makes the host template at its first use, or the next if that fails.
-func (b *Backend) hostRoot() (rootfs.Root, error) {
+func (b *Backend) hostRoot(writable bool) (rootfs.Root, error) {
 	b.hosting.Lock()
 	defer b.hosting.Unlock()
-	if b.host == nil {
-		dir := filepath.Join(b.dir.Path, "host")
-		root, err := rootfs.Host(dir)
-		if err != nil {
-			return root, fmt.Errorf("%w: %w", sandboxes.ErrUnavailable, errors.Join(err, os.RemoveAll(dir)))
-		}
-		b.host = &root
+	if root, ok := b.hosts[writable]; ok {
+		return root, nil
 	}
-	return *b.host, nil
+	dir := filepath.Join(b.dir.Path, "host")
+	if writable {
+		dir += "-with-root"
+	}
+	root, err := rootfs.Host(dir, writable)
+	if err != nil {
+		return root, fmt.Errorf("%w: %w", sandboxes.ErrUnavailable, errors.Join(err, os.RemoveAll(dir)))
+	}
+	b.hosts[writable] = root
+	return root, nil
 }
 
 // Sweep implements [sandboxes.Backend]. Sandboxes end themselves when their

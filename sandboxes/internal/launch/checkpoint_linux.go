@@ -26,7 +26,7 @@ type Freezer interface {
 func fingerprint(ctx context.Context, freezer Freezer, job Job) ([sha256.Size]byte, error) {
 	identity, err := freezer.Identity(ctx, job)
 	// The agent keeps these as they were at its start.
-	fixed := []any{identity, job.Root.Name, job.Root.Digest, job.Limits.DiskMB, job.Limits.Processes, job.Soft}
+	fixed := []any{identity, job.Root.Name, job.Root.Digest, job.Limits.DiskMB, job.Limits.Processes, job.Soft, job.Sudo, job.Login}
 	if job.Root.Name == sandboxes.HostTemplate {
 		fixed = append(fixed, hostPrograms())
 	}

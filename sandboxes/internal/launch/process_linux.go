@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-run/sluice/sandboxes"
 	"github.com/sluice-run/sluice/sandboxes/internal/cgroup"
 	"github.com/sluice-run/sluice/sandboxes/internal/remote"
+	"github.com/sluice-run/sluice/sandboxes/internal/state"
 )
 
 // exitGrace is how long a runtime has to end by itself once its stream is
@@ -44,6 +45,9 @@ func (b *Backend) launch(job Job) (m remote.Machine, err error) {
 	}
 	if c.cmd, m.Setup, err = b.runtime.Command(job); err != nil {
 		return m, err
+	}
+	if b.info.OwnDisk {
+		m.DiskUse = func() (sandboxes.DiskUse, bool) { return state.DiskUse(job.DiskDir()) }
 	}
 	if freezer, ok := b.runtime.(Freezer); ok {
 		m.Checkpoint = func(ctx context.Context, to io.Writer) error { return checkpoint(ctx, freezer, job, to) }

@@ -9,15 +9,10 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/sluice-run/sluice/sandboxes/internal/wire"
 )
 
-// Where the two disks are mounted in the initial RAM disk.
-const (
-	rootDir    = "/root"
-	scratchDir = "/scratch"
-)
+// rootDir is where the template is mounted in the initial RAM disk.
+const rootDir = "/root"
 
 const inert = unix.MS_NOSUID | unix.MS_NODEV
 
@@ -61,27 +56,10 @@ func mountRoot() (scratch string, err error) {
 	return "", errors.New("found no disks: the kernel needs virtio_mmio, virtio_blk and ACPI")
 }
 
-// mountScratch gives all the writable places one disk, and so one limit.
+// mountScratch leaves the disk where the agent expects it.
 func mountScratch(disk string) error {
 	// The disk is thrown away, so nothing need wait for it.
-	if err := mount(disk, scratchDir, "ext4", inert|unix.MS_NOATIME, "noinit_itable,nobarrier"); err != nil {
-		return err
-	}
-	for place, shared := range map[string]bool{
-		rootDir + wire.WorkDir: false, rootDir + wire.HomeDir: false, rootDir + "/tmp": true, "/dev/shm": true,
-	} {
-		dir := filepath.Join(scratchDir, filepath.Base(place))
-		var err error
-		if shared {
-			err = os.Mkdir(dir, 0o777|fs.ModeSticky)
-		} else {
-			err = errors.Join(os.Mkdir(dir, 0o755), os.Chown(dir, wire.UserID, wire.GroupID))
-		}
-		if err = errors.Join(err, mount(dir, place, "", unix.MS_BIND, "")); err != nil {
-			return err
-		}
-	}
-	return nil
+	return mount(disk, rootDir+"/tmp", "ext4", inert|unix.MS_NOATIME, "noinit_itable,nobarrier")
 }
 
 // enterRoot moves the root disk over the initial RAM disk, which cannot be unmounted.

@@ -90,7 +90,7 @@ func (b *backend) Warnings(context.Context) []string {
 func (b *backend) check(spec sandboxes.Spec) error {
 	info, limits := b.Info(), spec.Limits
 	var why string
-	switch err := remote.CheckLimits(limits); {
+	switch err := remote.CheckSpec(info, spec); {
 	case err != nil:
 		return err
 	case !limits.AllowSoft:

@@ -67,6 +67,18 @@ func (set *Set) Close() error {
 // ErrClosed is what a back end answers once it has been closed.
 var ErrClosed = fmt.Errorf("%w: it has been closed", sandboxes.ErrUnavailable)
 
+// CheckSpec refuses what a back end cannot give.
+func CheckSpec(info sandboxes.Info, spec sandboxes.Spec) error {
+	switch {
+	case spec.Root && !info.Root:
+		return fmt.Errorf("%w: %s cannot give root: leave `root` out, or use a back end that can, such as gvisor",
+			sandboxes.ErrUnsupported, info.Name)
+	case spec.Login != "" && !sandboxes.ValidLogin(spec.Login):
+		return fmt.Errorf("%w: %.40q cannot be the name of the programs' user", sandboxes.ErrUnsupported, spec.Login)
+	}
+	return CheckLimits(spec.Limits)
+}
+
 // CheckLimits refuses limits that no back end could enforce.
 func CheckLimits(l sandboxes.Limits) error {
 	for _, limit := range []struct {

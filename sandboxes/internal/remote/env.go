@@ -25,8 +25,11 @@ var defaultEnv = []string{
 	"NODE_PATH=" + sandboxes.HomeDir + "/node_modules",
 }
 
-func environment(template sandboxes.Template) []string {
+func environment(template sandboxes.Template, login string) []string {
 	env := wire.MergeEnv(defaultEnv, template.Env)
+	if login != "" {
+		env = wire.MergeEnv(env, []string{"HOME=" + wire.Home(login), "USER=" + login})
+	}
 	return wire.MergeEnv(env, []string{"PATH=" + ownPrograms + strings.TrimPrefix(wire.Getenv(env, "PATH"), ownPrograms)})
 }
 

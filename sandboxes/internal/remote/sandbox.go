@@ -37,6 +37,8 @@ type Machine struct {
 	Pace func(cpus float64) error
 	// Weigh, if set, changes the machine's weight among those that compete for CPUs.
 	Weigh func(weight float64) error
+	// DiskUse, if set, measures the machine's files on the host's disk.
+	DiskUse func() (sandboxes.DiskUse, bool)
 	// Explain, if set, says why the machine did not start. It is called after Stop.
 	Explain func() string
 	// Checkpoint, if set, writes the machine's state, and leaves it running.
@@ -85,6 +87,8 @@ var _ interface {
 	sandboxes.Rester
 	sandboxes.Weigher
 	sandboxes.Checkpointer
+	sandboxes.RootExporter
+	sandboxes.DiskUser
 } = (*Sandbox)(nil)
 
 // handshakeTimeout is how long an agent may take to answer for the first time, after a boot or a resume.
@@ -100,6 +104,10 @@ func Connect(ctx context.Context, m Machine, spec sandboxes.Spec, template sandb
 func connect(
 	ctx context.Context, m Machine, spec sandboxes.Spec, template sandboxes.Template, greet func(*Sandbox) error,
 ) (*Sandbox, error) {
+	m.Setup.Sudo, m.Setup.Login = spec.Root, spec.Login
+	if wire.Home(spec.Login) == wire.HomeDir {
+		m.Setup.Login = ""
+	}
 	m.Grace = cmp.Or(m.Grace, 10*time.Second)
 	s := &Sandbox{machine: m, template: template, limits: spec.Limits, egress: spec.Egress, dials: make(chan struct{}, wire.MaxDials)}
 	s.session = mux.New(m.Stream, mux.Host, s.accept)
@@ -128,7 +136,7 @@ func connect(
 }
 
 func (s *Sandbox) hello(ctx context.Context, language string) error {
-	hello := wire.Hello{Version: wire.Version, Setup: s.machine.Setup, Env: environment(s.template)}
+	hello := wire.Hello{Version: wire.Version, Setup: s.machine.Setup, Env: environment(s.template, s.machine.Setup.Login)}
 	if language != "" {
 		l, err := s.language(language)
 		if err != nil {
@@ -210,6 +218,16 @@ func (s *Sandbox) destroy() error {
 
 // CPUTime implements [sandboxes.Meter].
 func (s *Sandbox) CPUTime() time.Duration { return s.measure().CPUTime }
+
+// DiskUse implements [sandboxes.DiskUser].
+func (s *Sandbox) DiskUse() (sandboxes.DiskUse, bool) {
+	s.measuring.Lock()
+	defer s.measuring.Unlock()
+	if s.stopped || s.machine.DiskUse == nil {
+		return sandboxes.DiskUse{}, false
+	}
+	return s.machine.DiskUse()
+}
 
 // Weigh implements [sandboxes.Weigher].
 func (s *Sandbox) Weigh(weight float64) error {

@@ -15,9 +15,13 @@ type Root struct {
 	Binds []string
 }
 
-// Host builds the host template's skeleton in dir.
-func Host(dir string) (Root, error) {
-	binds, err := skeleton.Build(dir)
+// Host builds the host template's skeleton in dir. One that is to be writable also has what root's tools need.
+func Host(dir string, writable bool) (Root, error) {
+	build := skeleton.Build
+	if writable {
+		build = skeleton.BuildForRoot
+	}
+	binds, err := build(dir)
 	if err != nil {
 		return Root{}, fmt.Errorf("building the host template: %w", err)
 	}

@@ -31,7 +31,7 @@ type Dir struct {
 func Open(parent, backend string) (*Dir, error) {
 	shared := parent == ""
 	if shared {
-		parent = filepath.Join(os.TempDir(), "sluice-"+strconv.Itoa(os.Getuid()))
+		parent = defaultParent()
 	}
 	parent, err := filepath.Abs(parent)
 	if err == nil {
@@ -60,6 +60,17 @@ func Open(parent, backend string) (*Dir, error) {
 	}
 	return d, nil
 }
+
+// defaultParent avoids a /tmp that is in memory, since sandboxes' files are kept in the state folder.
+func defaultParent() string {
+	temporary := os.TempDir()
+	if os.Getenv("TMPDIR") == "" && inMemory(temporary) && syscall.Access("/var/tmp", canWrite) == nil {
+		temporary = "/var/tmp"
+	}
+	return filepath.Join(temporary, "sluice-"+strconv.Itoa(os.Getuid()))
+}
+
+const canWrite = 2
 
 const idLength = 10
 

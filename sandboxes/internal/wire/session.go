@@ -26,6 +26,8 @@ const MaxDials = 128
 type Save struct {
 	// MaxBytes bounds the content of all files together.
 	MaxBytes int64
+	// Root asks for what has changed of the root, in place of the two folders.
+	Root bool `json:",omitempty"`
 }
 
 // An Entry is a file, folder or link in an archive. A file's Data records follow
@@ -39,6 +41,9 @@ type Entry struct {
 	// Target is a symbolic link's. For a file it makes the entry a hard link to
 	// that earlier path, below the same top folder.
 	Target []byte `json:",omitempty"`
+	// Size is a file's, as its reading began. Opaque is as in a [Node].
+	Size   int64 `json:",omitempty"`
+	Opaque bool  `json:",omitempty"`
 }
 
 // Wake ends a pause.

@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"iter"
+	"math"
 )
 
 // MaxLayers repeats a constant of package sandboxes.
@@ -38,23 +39,46 @@ type SaveTree struct {
 }
 
 // A Node is a file, folder or link in a listing. It is in the nearest folder before it whose depth is one
-// less. The working and the home folder have depth zero, and their paths as names.
+// less. The working and the home folder have depth zero, and their paths as names. So has [RootDir], below which a
+// character device stands for something of the template's that has been removed.
 type Node struct {
 	Depth int
 	Name  string
 	// Mode is as stat gives it, with the type.
 	Mode     uint32
 	Modified int64
-	// Target is as in an [Entry].
+	// Target is as in an [Entry], but a hard link's is absolute if it leads into another top folder.
 	Target string
 	Size   int64
 	Blocks []Hash
+	// Owned says that User and Group are set. Otherwise it belongs to the programs' user.
+	Owned       bool
+	User, Group uint32
+	// Opaque marks a folder that hides all that the template has at its path.
+	Opaque bool
 }
+
+// These flags follow the sixteen bits of a node's mode. With the first, its user and group follow the other numbers.
+const (
+	flagOwned = 1 << (16 + iota)
+	flagOpaque
+	largestMode = flagOpaque<<1 - 1
+)
 
 // Append adds the node to a listing.
 func (n *Node) Append(listing []byte) []byte {
-	for _, number := range []int64{int64(n.Depth), int64(n.Mode), n.Modified, n.Size, int64(len(n.Name)), int64(len(n.Target))} {
+	mode := int64(n.Mode)
+	if n.Owned {
+		mode |= flagOwned
+	}
+	if n.Opaque {
+		mode |= flagOpaque
+	}
+	for _, number := range []int64{int64(n.Depth), mode, n.Modified, n.Size, int64(len(n.Name)), int64(len(n.Target))} {
 		listing = binary.AppendVarint(listing, number)
+	}
+	if n.Owned {
+		listing = binary.AppendVarint(binary.AppendVarint(listing, int64(n.User)), int64(n.Group))
 	}
 	listing = append(append(listing, n.Name...), n.Target...)
 	for _, hash := range n.Blocks {
@@ -78,22 +102,26 @@ func Nodes(listing []byte) iter.Seq2[Node, error] {
 }
 
 func cutNode(rest []byte) (Node, []byte, error) {
-	var depth, mode, modified, size, name, target int64
-	for _, number := range []*int64{&depth, &mode, &modified, &size, &name, &target} {
+	var depth, mode, modified, size, name, target, user, group int64
+	for _, number := range []*int64{&depth, &mode, &modified, &size, &name, &target, &user, &group} {
+		if number == &user && mode&flagOwned == 0 {
+			break
+		}
 		var n int
 		if *number, n = binary.Varint(rest); n <= 0 {
 			return Node{}, nil, ErrMalformed
 		}
 		rest = rest[n:]
 	}
-	const deepest, largestMode, largestFile = 2048, 1<<16 - 1, 1 << 50
+	const deepest, largestFile = 2048, 1 << 50
 	left := int64(len(rest))
-	if min(depth, mode, size, name, target) < 0 || depth > deepest || mode > largestMode || size > largestFile ||
-		max(name, target) > left || name+target+Blocks(size)*sha256.Size > left {
+	if min(depth, mode, size, name, target, user, group) < 0 || depth > deepest || mode > largestMode || size > largestFile ||
+		max(user, group) > math.MaxUint32 || max(name, target) > left || name+target+Blocks(size)*sha256.Size > left {
 		return Node{}, nil, ErrMalformed
 	}
 	node := Node{
-		Depth: int(depth), Mode: uint32(mode), Modified: modified, Size: size,
+		Depth: int(depth), Mode: uint32(uint16(mode)), Modified: modified, Size: size,
+		Owned: mode&flagOwned != 0, User: uint32(user), Group: uint32(group), Opaque: mode&flagOpaque != 0,
 		Name: string(rest[:name]), Target: string(rest[name : name+target]),
 	}
 	rest = rest[name+target:]

@@ -79,9 +79,19 @@ type Hello struct {
 type Setup struct {
 	// Root, if set, is entered first, and the agent then confines itself.
 	Root *Root
-	// DiskMB, if positive, is the size of one tmpfs that the agent mounts on the
-	// working folder, the home folder, /tmp and /dev/shm.
-	DiskMB int
+	// The agent makes the disk the root, and mounts the template's folders on it. The disk is one that is mounted at
+	// /tmp already, or a detached mount that the agent has inherited as DiskFD, or else a tmpfs of DiskMB. With
+	// none of these, the mounts stay as they are.
+	DiskMounted    bool `json:",omitempty"`
+	DiskFD, DiskMB int
+	// Sudo makes the root writable, and lets programs become root. The agent must be root, and have a disk.
+	Sudo bool `json:",omitempty"`
+	// Binds lists the mount points within the template, and OverlayOptions adds to the options of the mounts that
+	// make its folders writable.
+	Binds          []string `json:",omitempty"`
+	OverlayOptions string   `json:",omitempty"`
+	// Login, if set, renames the programs' user and their home folder.
+	Login string `json:",omitempty"`
 	// Loopback brings the loopback interface up.
 	Loopback bool
 	// Processes, if positive, is the programs' RLIMIT_NPROC.

@@ -12,10 +12,8 @@ import (
 	"strconv"
 )
 
-// A microVM's writable layer is a second disk and not an overlay on the root. Programs are unprivileged and
-// the root belongs to root, so an overlay would never be written. The disk holds the four writable folders,
-// and its size is the limit. Its unscanned files sit in the jail, on the host's disk, until the sandbox
-// closes.
+// All that a microVM writes goes to a second disk, whose size is the limit. Its unscanned files sit in the jail, on
+// the host's disk, until the sandbox closes.
 
 const blockSize = 4096
 

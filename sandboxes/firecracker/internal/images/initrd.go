@@ -13,11 +13,18 @@ import (
 	"github.com/sluice-run/sluice/sandboxes/internal/microvm"
 )
 
+// overlayMark is an empty file in each archive that was made with the overlay file system in mind.
+const overlayMark = "with-overlay"
+
+// HasOverlay reports whether an archive of [Modules] lets a root be writable. Those of earlier releases do not.
+func HasOverlay(modules []byte) bool { return bytes.Contains(modules, []byte(overlayMark+"\x00")) }
+
 // Modules returns an archive of the drivers that init needs, from a kernel's
 // folder of modules. One that is not there is taken to be built in, as all are
 // when dir is empty.
 func Modules(ctx context.Context, dir string) ([]byte, error) {
 	var archive cpio
+	archive.add(overlayMark, 0o100644, nil)
 	if dir == "" {
 		return archive.close(), nil
 	}
@@ -54,7 +61,7 @@ func Modules(ctx context.Context, dir string) ([]byte, error) {
 		}
 		return nil
 	}
-	if err := add("virtio_mmio,virtio_blk,vmw_vsock_virtio_transport,ext4"); err != nil {
+	if err := add("virtio_mmio,virtio_blk,vmw_vsock_virtio_transport,ext4,overlay"); err != nil {
 		return nil, err
 	}
 	return archive.close(), nil

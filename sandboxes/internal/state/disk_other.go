@@ -1,0 +1,5 @@
+//go:build unix && !linux
+
+package state
+
+func inMemory(string) bool { return false }

@@ -1,0 +1,18 @@
+package wire
+
+// Places in a sandbox that has [Setup.Sudo].
+const (
+	// AgentDir holds what the agent gives to programs.
+	AgentDir    = "/.sluice"
+	SudoProgram = AgentDir + "/sudo"
+	// RootDir names, in a listing, the folder that holds what has changed of the root.
+	RootDir = "/"
+)
+
+// Home returns the real path of the home folder, to which [HomeDir] leads.
+func Home(login string) string {
+	if login == "" {
+		return HomeDir
+	}
+	return "/home/" + login
+}
