@@ -30,7 +30,7 @@ func Schema(gate string) ([]byte, error) {
 var decisions = map[string][]string{
 	"admission": {
 		"deny", "warn", "hold", "hold_minutes", "limits", "quotas", "hosts", "repositories",
-		"secrets", "packages", "sessions", "previews", "analyzers", "accept_soft_limits", "require_cgroups",
+		"secrets", "packages", "root", "sessions", "previews", "analyzers", "accept_soft_limits", "require_cgroups",
 	},
 	"placement": {"deny", "warn", "hold", "backends", "exclude"},
 	"egress":    {"allow", "deny"},
@@ -39,7 +39,7 @@ var decisions = map[string][]string{
 
 var (
 	// switches are the decisions that are true or undefined. The others are sets.
-	switches = []string{"packages", "accept_soft_limits", "require_cgroups", "allow", "redact", "block"}
+	switches = []string{"packages", "root", "accept_soft_limits", "require_cgroups", "allow", "redact", "block"}
 	// restrictions are the decisions that forbid something. One that nothing reads would silently allow.
 	restrictions = []string{"deny", "hold", "exclude", "redact", "block", "quotas"}
 )

@@ -65,6 +65,7 @@ type admissionRules struct {
 	Repositories     []exact[repoRule]     `json:"repositories"`
 	Secrets          []string              `json:"secrets"`
 	Packages         bool                  `json:"packages"`
+	Root             bool                  `json:"root"`
 	Previews         []exact[previewRule]  `json:"previews"`
 	Analyzers        []exact[analyzerRule] `json:"analyzers"`
 	Sessions         []exact[sessionRule]  `json:"sessions"`
@@ -123,6 +124,7 @@ func (p *Policy) admit(ctx context.Context, origin Origin, request *sluicev1.Req
 	grant := decision.Grant
 	grant.SoftLimits = rules.AcceptSoftLimits && !rules.RequireCgroups
 	grant.Secrets, grant.Packages = rules.Secrets, rules.Packages
+	grant.Root = rules.Root && request.Root
 	overSession, err := grantSession(grant, values(rules.Sessions), request, deployment.Session)
 	unexposed, fault := grantPreviews(grant, values(rules.Previews), request)
 	err = errors.Join(
@@ -223,6 +225,9 @@ func ungranted(request *sluicev1.Request, grant *sluicev1.Grant) (deny []*sluice
 	}
 	if len(request.Packages) > 0 && !grant.Packages {
 		refuse("packages", "installing packages")
+	}
+	if request.Root && !grant.Root {
+		refuse("root", "root")
 	}
 	if repo := request.Repo; repo != nil && !slices.ContainsFunc(grant.Repositories, func(granted *sluicev1.RepoGrant) bool {
 		return granted.Url == repo.Url && (repo.Push == "" || repo.Push == granted.Push) && (repo.PullRequest == nil || granted.PullRequest)

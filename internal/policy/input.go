@@ -74,6 +74,8 @@ type Request struct {
 	Secrets  []string `json:"secrets"`
 	Packages []string `json:"packages"`
 	Repo     Repo     `json:"repo"`
+	Root     bool     `json:"root"`
+	Login    string   `json:"login"`
 
 	Cwd        string `json:"cwd"`
 	Concurrent bool   `json:"concurrent"`
@@ -260,7 +262,7 @@ func admissionInput(origin Origin, r *sluicev1.Request, deployment Deployment) A
 		Backend: r.Backend, Template: r.Template, Session: r.Session, Retry: r.Retry,
 		Extend: r.Extend.AsDuration().Seconds(), Snapshot: r.Snapshot, Resume: r.Resume, Expose: list(r.Expose),
 		Cwd: r.Cwd, Concurrent: r.Concurrent, StdinOpen: r.StdinOpen, Terminal: r.Terminal != nil, Shell: r.Shell,
-		Network: list(r.Network), Secrets: list(r.Secrets), Packages: list(r.Packages),
+		Network: list(r.Network), Secrets: list(r.Secrets), Packages: list(r.Packages), Root: r.Root, Login: r.Login,
 		Repo:   Repo{r.Repo.GetUrl(), r.Repo.GetRef(), r.Repo.GetPush(), r.Repo.GetDiff(), r.Repo.GetPullRequest() != nil, r.Repo.GetPath()},
 		Kernel: r.Kernel, Restart: r.Restart,
 	}

@@ -150,6 +150,8 @@ func unfit(b store.Backend, grant *sluicev1.Grant) string {
 	switch seconds := grant.Timeout.AsDuration().Seconds(); {
 	case b.SoftLimits && !grant.SoftLimits:
 		return "it has no cgroup for a sandbox, and policy does not accept rlimits and a watchdog in its place (settings.soft_limits)"
+	case grant.Root && !b.Root:
+		return "it cannot give root"
 	case b.MaxMemoryMB > 0 && int(grant.MemoryMb) > b.MaxMemoryMB:
 		return fmt.Sprintf("memory_mb is %d, and it has at most %d", grant.MemoryMb, b.MaxMemoryMB)
 	case b.MaxCPUs > 0 && grant.Cpus > b.MaxCPUs:

@@ -47,6 +47,7 @@ func (a *announcer) describe(taking bool) (described []store.Backend) {
 			SoftLimits:  info.SoftLimits,
 			Hosted:      info.Hosted,
 			Region:      a.region(info),
+			Root:        info.Root,
 			MaxMemoryMB: info.MaxMemoryMB,
 			MaxCPUs:     info.MaxCPUs,
 			MaxSeconds:  info.MaxLifetime.Seconds(),

@@ -74,17 +74,20 @@ type Shape struct {
 	Backend, Template, Resume string
 	MemoryMB                  int32
 	CPUs                      float64
+	Root                      bool
+	Login                     string
 }
 
 // ShapeOf returns the shape that a request asks for. Take it before defaults are filled in.
 func ShapeOf(r *sluicev1.Request) Shape {
-	return Shape{r.Backend, r.Template, r.Resume, r.MemoryMb, r.Cpus}
+	return Shape{r.Backend, r.Template, r.Resume, r.MemoryMb, r.Cpus, r.Root, r.Login}
 }
 
 // fill gives a request the parts of a shape that it did not ask for itself.
 func (s Shape) fill(r *sluicev1.Request, asked Shape) {
 	r.Backend, r.Template, r.Resume = cmp.Or(r.Backend, s.Backend), cmp.Or(r.Template, s.Template), cmp.Or(r.Resume, s.Resume)
 	r.MemoryMb, r.Cpus = cmp.Or(asked.MemoryMB, s.MemoryMB, r.MemoryMb), cmp.Or(asked.CPUs, s.CPUs, r.Cpus)
+	r.Root, r.Login = r.Root || s.Root, cmp.Or(r.Login, s.Login)
 }
 
 // Template returns the template that a turn will inherit, for checking its language.
@@ -174,7 +177,7 @@ func (m *Manager) next(
 			Turn: session.Turns, Id: r.Id, IssuedAt: now, Secrets: m.variables(x, record), Saves: r.Snapshot != "",
 		})
 	}
-	return record, Shape{session.Backend, session.Template, session.Resume, session.MemoryMb, session.Cpus}, nil
+	return record, Shape{session.Backend, session.Template, session.Resume, session.MemoryMb, session.Cpus, session.Root, session.Login}, nil
 }
 
 // prune drops the tickets that later turns need not wait for. To save reads, after the first ticket that
@@ -208,6 +211,7 @@ func (m *Manager) prune(ctx context.Context, tenant string, record *innerv1.Sess
 func (m *Manager) shape(ctx context.Context, x *pipeline.Execution, record *innerv1.SessionRecord, asked Shape) error {
 	r := &sluicev1.Request{
 		Backend: x.Request.Backend, Template: asked.Template, Resume: asked.Resume, MemoryMb: x.Request.MemoryMb, Cpus: x.Request.Cpus,
+		Root: asked.Root, Login: asked.Login,
 	}
 	from := new(innerv1.SnapshotRecord)
 	if r.Resume != "" {
@@ -220,6 +224,7 @@ func (m *Manager) shape(ctx context.Context, x *pipeline.Execution, record *inne
 				"resume: there is no snapshot %s; it may have expired, or the turn that saves it may not have ended", r.Resume)
 		}
 		saved := Shape{Template: from.Snapshot.Template, MemoryMB: from.MemoryMb, CPUs: from.Cpus}
+		saved.Root, saved.Login = from.Snapshot.Root, from.Snapshot.Login
 		if from.Snapshot.Memory {
 			saved.Backend = from.Snapshot.Backend
 		}
@@ -228,6 +233,7 @@ func (m *Manager) shape(ctx context.Context, x *pipeline.Execution, record *inne
 	record.Image, record.Secrets, record.Lineage = from.Image, from.Secrets, append(from.Lineage, record.Generation)
 	s := record.Session
 	s.Backend, s.Template, s.Resume, s.MemoryMb, s.Cpus, s.Caller = r.Backend, r.Template, r.Resume, r.MemoryMb, r.Cpus, x.Result.Caller
+	s.Root, s.Login = r.Root, r.Login
 	return nil
 }
 

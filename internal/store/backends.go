@@ -15,6 +15,8 @@ type Backend struct {
 	SoftLimits bool   `json:"soft_limits"`
 	Hosted     bool   `json:"hosted"`
 	Region     string `json:"region"`
+	// Root means that its sandboxes can have root.
+	Root bool `json:"root"`
 	// The largest grant that it can enforce. Zero means that no bound is known.
 	MaxMemoryMB int           `json:"max_memory_mb"`
 	MaxCPUs     float64       `json:"max_cpus"`
@@ -59,6 +61,7 @@ func (b *Backend) merge(other Backend) {
 		b.Trouble = other.Trouble
 	}
 	b.SoftLimits, b.Hosted = b.SoftLimits || other.SoftLimits, b.Hosted || other.Hosted
+	b.Root = b.Root && other.Root
 	b.MaxMemoryMB = tighter(b.MaxMemoryMB, other.MaxMemoryMB)
 	b.MaxCPUs = tighter(b.MaxCPUs, other.MaxCPUs)
 	b.MaxSeconds = tighter(b.MaxSeconds, other.MaxSeconds)

@@ -6,9 +6,6 @@ package sluice.admission
 
 limits contains data.settings.limits
 
-# Files are kept in memory, so a disk that could fill it would only get the program killed.
-limits contains {"disk_mb": max([512, floor(input.request.memory_mb / 2)])}
-
 quotas contains quota if some quota in data.settings.quotas
 
 hold_minutes contains data.settings.approval.expires_minutes

@@ -83,8 +83,3 @@ test_quotas_come_from_the_settings if {
 	quota := {"per": "user", "concurrency": 2}
 	quota in admission.quotas with input as asking({}) with data.settings.quotas as [quota]
 }
-
-test_disk_grows_with_memory if {
-	{"disk_mb": 512} in admission.limits with input as asking({"memory_mb": 128})
-	{"disk_mb": 2048} in admission.limits with input as asking({"memory_mb": 4096})
-}

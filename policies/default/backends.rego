@@ -65,6 +65,15 @@ exclude contains backend.name if {
 	not backend.name in route.order
 }
 
+# Root is one flaw away from a kernel that it shares.
+exclude contains backend.name if {
+	input.request.root
+	not data.settings.root.on_shared_kernel
+	some backend in input.backends
+	backend.root
+	not backend.isolation in {"userspace-kernel", "microvm"}
+}
+
 known[backend.name] := backend if some backend in input.backends
 
 available := [name |
@@ -103,5 +112,17 @@ deny contains {"rule": "backend", "message": message} if {
 	message := sprintf(
 		"back end %s is not available: leave `backend` out or use one of %v. It needs a worker, and a place in settings.backends.order or in the request's route",
 		[input.request.backend, available],
+	)
+}
+
+deny contains {"rule": "root", "message": message} if {
+	input.request.root
+	with_root := [name | some name in available; known[name].root]
+	every name in with_root {
+		not input.request.backend in {"", name}
+	}
+	message := sprintf(
+		"root needs a back end that does not share its host's kernel, such as gvisor or firecracker. Those available are %v: use one, or leave `root` out",
+		[with_root],
 	)
 }

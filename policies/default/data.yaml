@@ -7,8 +7,9 @@ settings:
     memory_mb: 8192
     cpus: 4
     processes: 256
-    # A sandbox's disk is half of its memory, at least 512 MB, and at most this.
-    disk_mb: 4096
+    # Where a back end keeps files in memory, a disk as large as the memory is
+    # cut to half of that, and at least 512 MB.
+    disk_mb: 10240
     output_mb: 16
     artifacts_mb: 1024
     egress_mb: 2048
@@ -33,6 +34,12 @@ settings:
     # From its opening, paused or not. `extend` can lengthen it to the second.
     lifetime_seconds: 28800
     max_lifetime_seconds: 604800
+
+  root:
+    # Lets a request ask for sudo and a writable root file system of its own.
+    enabled: true
+    # Also where only namespaces or a container lie between root and a host's kernel.
+    on_shared_kernel: false
 
   previews:
     # Lets a session serve a port to whoever has its URL. That is always allowed

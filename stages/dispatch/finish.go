@@ -116,7 +116,7 @@ func (r *run) ending(ctx context.Context, cause error) (sluicev1.Status, *sluice
 		return sluicev1.Status_STATUS_FAILED, pipeline.Reason(stage, step.Step, "%v: %s", step, r.dlp.Text(ctx, step.Output))
 	case errors.Is(cause, sandboxes.ErrDiskFull):
 		return sluicev1.Status_STATUS_FAILED, pipeline.Reason(stage, "disk",
-			"the files do not fit in the sandbox's %d MB of disk", grant.DiskMb)
+			"the files do not fit in the sandbox's %d MB of disk", limitsOf(grant, r.Backend.Info()).DiskMB)
 	case errors.Is(cause, fs.ErrInvalid):
 		return sluicev1.Status_STATUS_FAILED, pipeline.Reason(stage, "files", "%s", r.dlp.Text(ctx, cause.Error()))
 	case errors.Is(cause, context.DeadlineExceeded) && !errors.Is(cause, release.ErrUnavailable):

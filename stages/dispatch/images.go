@@ -177,7 +177,7 @@ func (r *run) snapshot(ctx context.Context) error {
 				Image: image, Secrets: h.secrets, Lineage: h.lineage, MemoryMb: h.session.MemoryMb, Cpus: h.session.Cpus,
 				Snapshot: &sluicev1.Snapshot{
 					Name: name, Session: h.name, Turn: result.Turn, Backend: h.session.Backend, Template: h.session.Template,
-					Memory: image.Memory != "", Size: image.Size, CreatedAt: timestamppb.Now(),
+					Memory: image.Memory != "", Size: image.Size, CreatedAt: timestamppb.Now(), Root: h.session.Root, Login: h.session.Login,
 				},
 			}, nil
 		})

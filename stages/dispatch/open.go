@@ -120,7 +120,7 @@ func (h *liveSession) start(ctx context.Context, request *sluicev1.Request, imag
 		h.leaseEnds = time.Now().Add(spec.Lifetime - spec.Lifetime/10)
 	}
 	h.limits = spec.Limits
-	h.kind = fmt.Sprintf("%s %q %v", info.Name, spec.Template, spec.Limits)
+	h.kind = fmt.Sprintf("%s %q %v %v %q", info.Name, spec.Template, spec.Limits, spec.Root, spec.Login)
 	defer func() { h.state.Kind = h.kind }()
 	if image == nil {
 		return h.startEmpty(ctx, spec)
@@ -133,7 +133,7 @@ func (h *liveSession) start(ctx context.Context, request *sluicev1.Request, imag
 		return sessions.Refuse(sluicev1.Status_STATUS_ERROR, "resume", "what was saved cannot be read: %v", vault.ErrUnreadable)
 	case errors.Is(err, sandboxes.ErrDiskFull):
 		return sessions.Refuse(sluicev1.Status_STATUS_DENIED, "disk",
-			"the saved files do not fit in the sandbox's %d MB of disk", h.grant.DiskMb)
+			"the saved files do not fit in the sandbox's %d MB of disk", h.limits.DiskMB)
 	default:
 		return err
 	}
@@ -169,6 +169,7 @@ func (h *liveSession) register(ctx context.Context, x *pipeline.Execution, reque
 			session.ExpiresAt = timestamppb.New(now.Add(h.grant.Session.Lifetime.AsDuration()))
 			session.Backend, session.Template = h.Backend.Info().Name, request.Template
 			session.MemoryMb, session.Cpus = request.MemoryMb, request.Cpus
+			session.Root, session.Login = request.Root, request.Login
 		}
 		if session.SavedAt == nil { // Format 1 did not say which turn a pause had saved.
 			session.SavedTurn = record.Started
@@ -222,6 +223,10 @@ func checkShape(x *pipeline.Execution, request *sluicev1.Request, session *sluic
 		return fixed("memory_mb", session.MemoryMb)
 	case request.Cpus != session.Cpus:
 		return fixed("cpus", session.Cpus)
+	case request.Root != session.Root:
+		return fixed("root", session.Root)
+	case request.Login != session.Login:
+		return fixed("login", cmp.Or(session.Login, "(the default)"))
 	case !slices.Contains(x.Backends, session.Backend):
 		return sessions.Refuse(sluicev1.Status_STATUS_DENIED, "backend",
 			"session %s is on %s, and policy allows this turn only on %v: use a new session", session.Name, session.Backend, x.Backends)

@@ -126,17 +126,21 @@ func specOf(
 	request *sluicev1.Request, grant *sluicev1.Grant, egress func(net.Conn), lifetime time.Duration, backend sandboxes.Info,
 ) sandboxes.Spec {
 	spec := sandboxes.Spec{Template: request.Template, Egress: egress, Lifetime: min(lifetime, cmp.Or(backend.MaxLifetime, lifetime))}
-	spec.Limits = sandboxes.Limits{
+	spec.Limits, spec.Root, spec.Login = limitsOf(grant, backend), grant.Root, request.Login
+	if request.Code != "" {
+		spec.Language = request.Language
+	}
+	return spec
+}
+
+func limitsOf(grant *sluicev1.Grant, backend sandboxes.Info) sandboxes.Limits {
+	return backend.FitDisk(sandboxes.Limits{
 		MemoryMB:  int(grant.MemoryMb),
 		CPUs:      grant.Cpus,
 		Processes: int(grant.Processes),
 		DiskMB:    int(grant.DiskMb),
 		AllowSoft: grant.SoftLimits,
-	}
-	if request.Code != "" {
-		spec.Language = request.Language
-	}
-	return spec
+	})
 }
 
 // claim makes this the only worker that may start the code. The entry is also

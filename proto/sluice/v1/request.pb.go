@@ -87,7 +87,9 @@ type Request struct {
 	// Cells of one language with the same name share their variables. Empty names the session's default kernel.
 	Kernel string `protobuf:"bytes,36,opt,name=kernel,proto3" json:"kernel,omitempty"`
 	// Start the turn's kernel or shell afresh before its code, if any, runs.
-	Restart       bool `protobuf:"varint,37,opt,name=restart,proto3" json:"restart,omitempty"`
+	Restart bool `protobuf:"varint,37,opt,name=restart,proto3" json:"restart,omitempty"`
+	// The name of the programs' user, whose home is then /home/ and that name. A session's first turn fixes it.
+	Login         string `protobuf:"bytes,45,opt,name=login,proto3" json:"login,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -379,6 +381,13 @@ func (x *Request) GetRestart() bool {
 		return x.Restart
 	}
 	return false
+}
+
+func (x *Request) GetLogin() string {
+	if x != nil {
+		return x.Login
+	}
+	return ""
 }
 
 // A Terminal is the size of a pseudo-terminal, in characters.
@@ -795,7 +804,7 @@ var File_sluice_v1_request_proto protoreflect.FileDescriptor
 
 const file_sluice_v1_request_proto_rawDesc = "" +
 	"\n" +
-	"\x17sluice/v1/request.proto\x12\tsluice.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x17sluice/v1/options.proto\"\xc1\t\n" +
+	"\x17sluice/v1/request.proto\x12\tsluice.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x17sluice/v1/options.proto\"\xd7\t\n" +
 	"\aRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
 	"\blanguage\x18\x02 \x01(\tR\blanguage\x12\x12\n" +
@@ -837,7 +846,8 @@ const file_sluice_v1_request_proto_rawDesc = "" +
 	"\x04root\x18\" \x01(\bR\x04root\x12*\n" +
 	"\avolumes\x18# \x03(\v2\x10.sluice.v1.MountR\avolumes\x12\x16\n" +
 	"\x06kernel\x18$ \x01(\tR\x06kernel\x12\x18\n" +
-	"\arestart\x18% \x01(\bR\arestart\x1a6\n" +
+	"\arestart\x18% \x01(\bR\arestart\x12\x14\n" +
+	"\x05login\x18- \x01(\tR\x05login\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +

@@ -114,6 +114,9 @@ type Session struct {
 	SavedAt   *timestamppb.Timestamp `protobuf:"bytes,15,opt,name=saved_at,json=savedAt,proto3" json:"saved_at,omitempty"`
 	// Why the latest try to save its files failed, if it did.
 	SaveError string `protobuf:"bytes,16,opt,name=save_error,json=saveError,proto3" json:"save_error,omitempty"`
+	// As its first turn asked.
+	Root  bool   `protobuf:"varint,30,opt,name=root,proto3" json:"root,omitempty"`
+	Login string `protobuf:"bytes,31,opt,name=login,proto3" json:"login,omitempty"`
 	// The volumes that are attached whenever it has a sandbox.
 	Volumes       []*Mount `protobuf:"bytes,40,rep,name=volumes,proto3" json:"volumes,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -262,6 +265,20 @@ func (x *Session) GetSaveError() string {
 	return ""
 }
 
+func (x *Session) GetRoot() bool {
+	if x != nil {
+		return x.Root
+	}
+	return false
+}
+
+func (x *Session) GetLogin() string {
+	if x != nil {
+		return x.Login
+	}
+	return ""
+}
+
 func (x *Session) GetVolumes() []*Mount {
 	if x != nil {
 		return x.Volumes
@@ -281,9 +298,12 @@ type Snapshot struct {
 	// It holds variables and processes, as well as files.
 	Memory bool `protobuf:"varint,6,opt,name=memory,proto3" json:"memory,omitempty"`
 	// Bytes stored.
-	Size          int64                  `protobuf:"varint,7,opt,name=size,proto3" json:"size,omitempty"`
-	CreatedAt     *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=created_at,json=createdAt,proto3" json:"created_at,omitempty"`
-	ExpiresAt     *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
+	Size      int64                  `protobuf:"varint,7,opt,name=size,proto3" json:"size,omitempty"`
+	CreatedAt *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=created_at,json=createdAt,proto3" json:"created_at,omitempty"`
+	ExpiresAt *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
+	// Its forks inherit these.
+	Root          bool   `protobuf:"varint,30,opt,name=root,proto3" json:"root,omitempty"`
+	Login         string `protobuf:"bytes,31,opt,name=login,proto3" json:"login,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -379,6 +399,20 @@ func (x *Snapshot) GetExpiresAt() *timestamppb.Timestamp {
 		return x.ExpiresAt
 	}
 	return nil
+}
+
+func (x *Snapshot) GetRoot() bool {
+	if x != nil {
+		return x.Root
+	}
+	return false
+}
+
+func (x *Snapshot) GetLogin() string {
+	if x != nil {
+		return x.Login
+	}
+	return ""
 }
 
 // A CloseRequest ends a session and frees its name. It is sent to `close`.
@@ -847,7 +881,7 @@ var File_sluice_v1_session_proto protoreflect.FileDescriptor
 
 const file_sluice_v1_session_proto_rawDesc = "" +
 	"\n" +
-	"\x17sluice/v1/session.proto\x12\tsluice.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17sluice/v1/options.proto\x1a\x17sluice/v1/request.proto\x1a\x16sluice/v1/result.proto\"\xea\x04\n" +
+	"\x17sluice/v1/session.proto\x12\tsluice.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17sluice/v1/options.proto\x1a\x17sluice/v1/request.proto\x1a\x16sluice/v1/result.proto\"\x94\x05\n" +
 	"\aSession\x12\x18\n" +
 	"\x04name\x18\x01 \x01(\tB\x04\xc0\xf3\x18\x01R\x04name\x12,\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x10.sluice.v1.StateB\x04\xc0\xf3\x18\x01R\x05state\x12\x14\n" +
@@ -868,8 +902,10 @@ const file_sluice_v1_session_proto_rawDesc = "" +
 	"saved_turn\x18\x0e \x01(\x04R\tsavedTurn\x125\n" +
 	"\bsaved_at\x18\x0f \x01(\v2\x1a.google.protobuf.TimestampR\asavedAt\x12\x1d\n" +
 	"\n" +
-	"save_error\x18\x10 \x01(\tR\tsaveError\x12*\n" +
-	"\avolumes\x18( \x03(\v2\x10.sluice.v1.MountR\avolumes\"\xc8\x02\n" +
+	"save_error\x18\x10 \x01(\tR\tsaveError\x12\x12\n" +
+	"\x04root\x18\x1e \x01(\bR\x04root\x12\x14\n" +
+	"\x05login\x18\x1f \x01(\tR\x05login\x12*\n" +
+	"\avolumes\x18( \x03(\v2\x10.sluice.v1.MountR\avolumes\"\xf2\x02\n" +
 	"\bSnapshot\x12\x18\n" +
 	"\x04name\x18\x01 \x01(\tB\x04\xc0\xf3\x18\x01R\x04name\x12\x1e\n" +
 	"\asession\x18\x02 \x01(\tB\x04\xc0\xf3\x18\x01R\asession\x12\x18\n" +
@@ -881,7 +917,9 @@ const file_sluice_v1_session_proto_rawDesc = "" +
 	"\n" +
 	"created_at\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\tcreatedAt\x129\n" +
 	"\n" +
-	"expires_at\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\"(\n" +
+	"expires_at\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\x12\x12\n" +
+	"\x04root\x18\x1e \x01(\bR\x04root\x12\x14\n" +
+	"\x05login\x18\x1f \x01(\tR\x05login\"(\n" +
 	"\fCloseRequest\x12\x18\n" +
 	"\asession\x18\x01 \x01(\tR\asession\"\x95\x01\n" +
 	"\rCloseResponse\x12,\n" +

@@ -74,7 +74,7 @@ func NewFleet(tb testing.TB) *Fleet {
 
 // furnish writes the image that every instance starts from, and its mounts.
 func (f *Fleet) furnish() error {
-	image, err := rootfs.Host(filepath.Join(f.dir, "image"))
+	image, err := rootfs.Host(filepath.Join(f.dir, "image"), false)
 	if err != nil {
 		return err
 	}

@@ -132,6 +132,8 @@ class Options(TypedDict, total=False):
     """Cells of one language with the same name share their variables. Empty names the session's default kernel."""
     restart: bool
     """Start the turn's kernel or shell afresh before its code, if any, runs."""
+    login: str
+    """The name of the programs' user, whose home is then /home/ and that name. A session's first turn fixes it."""
 
 
 Status = Literal[
@@ -660,6 +662,9 @@ class SessionInfo(Message):
     saved_at: datetime | None = None
     save_error: str = ""
     """Why the latest try to save its files failed, if it did."""
+    root: bool = False
+    """As its first turn asked."""
+    login: str = ""
     volumes: list[Mount] = field(default_factory=list)
     """The volumes that are attached whenever it has a sandbox."""
 
@@ -700,6 +705,9 @@ class Snapshot(Message):
     """Bytes stored."""
     created_at: datetime | None = None
     expires_at: datetime | None = None
+    root: bool = False
+    """Its forks inherit these."""
+    login: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -51,6 +51,8 @@ func (f *requestFlags) addFlags(flags *pflag.FlagSet) {
 	flags.Float64Var(&r.Cpus, "cpus", 0, "how many CPUs (default 1)")
 	flags.StringVar(&r.Backend, "backend", "", "local, gvisor, docker, firecracker or a hosted one (default: as policy routes it)")
 	flags.StringVar(&r.Template, "template", "", "the environment's `NAME`")
+	flags.BoolVar(&r.Root, "root", false, "allow sudo, and make the root file system writable")
+	flags.StringVar(&r.Login, "login", "", "the `NAME` of the programs' user and of their home folder (default sandbox)")
 	flags.StringArrayVar(&r.Network, "network", nil, "ask to reach a `HOST`")
 	flags.StringArrayVar(&r.Secrets, "secret", nil, "ask for the secret of this `NAME`")
 	flags.StringArrayVar(&r.Packages, "package", nil, "install a `PACKAGE` first: a name, or pip:NAME, npm:NAME or apt:NAME")
