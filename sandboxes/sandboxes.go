@@ -121,14 +121,14 @@ type Limits struct {
 	AllowSoft bool
 }
 
-// A Sandbox serves one execution and is then closed. Its methods are called one
-// at a time, except Close.
+// A Sandbox serves one execution and is then closed. WriteFile, Collect and Close may be
+// called at any time, beside each other and beside running commands. Calls of Run take turns.
 type Sandbox interface {
 	// WriteFile creates or replaces a file, and the folders above it. A
 	// relative path is taken from [WorkDir]; an absolute one must be in [HomeDir].
 	// If the write fails, a file that was there is still there.
 	WriteFile(ctx context.Context, path string, mode fs.FileMode, content io.Reader) error
-	// Run runs a command in [WorkDir] and returns when its first process has
+	// Run runs a command and returns when its first process has
 	// ended, all that it wrote has been delivered, and its descendants are dead.
 	// If the context ends or a writer fails, Run kills them all and returns that
 	// cause, with the resources used. A sandbox can run several commands in turn.
@@ -158,15 +158,18 @@ type Command struct {
 	// read, and the command does not wait for a Read that blocks.
 	Stdin io.Reader
 	// Terminal, if set, runs the command on a pseudo-terminal, all of whose output goes to Stdout.
+	// The end of Stdin is typed as Ctrl-D. Such a turn is a program of its own, and never a cell.
 	Terminal *WindowSize
-	// Started may be nil. It is called once the program is running, before any output is written.
+	// Started may be nil. It is called once the program is running, or is in line for a busy kernel or shell,
+	// and before any output is written. A program that cannot be started ends with 126 or 127 instead.
 	Started func(Process)
 
 	// Concurrent lets a turn go on beside later ones. See [Session.Turn].
 	Concurrent bool
 	// Shell names a lasting shell for a turn in Bash, and Kernel the interpreter of a turn that is a cell.
 	Shell, Kernel string
-	// Restart ends that shell or kernel first, so that the code starts in a new one.
+	// Restart ends that shell or kernel first, with all that it started and a turn that it is running,
+	// so that the code starts in a new one.
 	Restart bool
 
 	// Stdout and Stderr may be nil, and may be written to concurrently. A writer

@@ -32,6 +32,12 @@ type Session interface {
 	//
 	// What background processes wrote since the last turn comes first on this
 	// one's Stdout and Stderr. Only the last 256 KiB of each is kept.
+	//
+	// Ordinary turns and Run go one at a time. Beside them, [MaxConcurrent] turns that are
+	// [Command.Concurrent] may be called from other goroutines, and one more fails with [ErrTooMany].
+	// Such a turn, like one on a terminal, gets its own output alone, and what it leaves running
+	// writes to nowhere. Turns of one kernel or shell wait for each other, in the order of their
+	// [Command.Started]. Memory is shared: when it runs out, the largest process is killed.
 	Turn(ctx context.Context, cmd Command) (Outcome, error)
 }
 
@@ -86,7 +92,8 @@ type Weigher interface {
 // A Saver is a [Sandbox] whose files can move to another, on any back end.
 type Saver interface {
 	// Save writes [WorkDir] and [HomeDir] as a stream, which is unscanned, and
-	// for Restore alone. The disk limit bounds its size.
+	// for Restore alone. The disk limit bounds its size. It waits for an ordinary
+	// turn, and not for concurrent ones.
 	Save(ctx context.Context, to io.Writer) error
 	// Restore puts saved files into a sandbox that has run nothing.
 	Restore(ctx context.Context, from io.Reader) error
@@ -96,7 +103,8 @@ type Saver interface {
 type Checkpointer interface {
 	// Checkpoint writes the whole sandbox as a stream, which is unscanned, and
 	// for [Resumer.Resume] alone. The sandbox goes on, but its connections to
-	// the outside are closed. [ErrUnsupported] means that nothing was written.
+	// the outside are closed. [ErrUnsupported] means that nothing was written,
+	// as when a command is running, concurrent or not. No file operation may be in progress.
 	Checkpoint(ctx context.Context, to io.Writer) error
 }
 

@@ -71,7 +71,7 @@ func (b *backend) profile(image string, limits sandboxes.Limits) (*container.Con
 	// Under gVisor a program could kill a first process of its own user, so the
 	// agent is the root of that kernel. Programs get none of this.
 	config.User = "0:0"
-	host.CapAdd = []string{"CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETUID"}
+	host.CapAdd = []string{"CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETUID", "SYS_RESOURCE"}
 	return config, host, wire.Setup{Watch: wire.WatchKernel, Processes: limits.Processes}
 }
 

@@ -28,13 +28,13 @@ var (
 // under /tmp. Python, Node and bash are then started so that imports and the program's
 // idea of its own folder still lead to the working folder.
 func (a *agent) writeEntry(j *job) (remove func(), err error) {
-	if !j.Turn && unix.Access(wire.WorkDir+"/.git", unix.F_OK) != nil {
+	if !j.Turn && j.Dir == "" && unix.Access(wire.WorkDir+"/.git", unix.F_OK) != nil {
 		return func() {}, a.writeInWorkDir(j)
 	}
 	if !slices.ContainsFunc(j.Command, func(word string) bool { return replaceName(word, j.File, "") != word }) {
 		// A command that does not name the file, such as make, has to find it in the working folder.
-		name := wire.WorkDir + "/" + j.File
-		if _, err := os.Lstat(name); err == nil {
+		name := j.dir + "/" + j.File
+		if _, err := os.Lstat(name); err == nil || !strings.HasPrefix(name, wire.WorkDir+"/") {
 			return nil, errBadPath
 		}
 		return func() { _ = os.Remove(name) }, a.writeInWorkDir(j)
@@ -56,7 +56,8 @@ func (a *agent) writeEntry(j *job) (remove func(), err error) {
 }
 
 func (a *agent) writeInWorkDir(j *job) error {
-	return a.create(wire.Write{Dir: wire.WorkDir, Path: []byte(j.File), Mode: 0o644}, func(w io.Writer) error {
+	name := strings.TrimPrefix(j.dir+"/"+j.File, wire.WorkDir+"/")
+	return a.create(wire.Write{Dir: wire.WorkDir, Path: []byte(name), Mode: 0o644}, func(w io.Writer) error {
 		_, err := w.Write(j.code)
 		return err
 	})
@@ -74,12 +75,13 @@ func (j *job) moveEntry(dir string) map[string][]byte {
 		j.Command[last] = dir + "/entry.py"
 		return map[string][]byte{"entry.py": pythonLauncher, "_sluice_main.py": j.code}
 	case program == "node" && j.File == "main.js":
-		j.Command = append(j.Command[:last], "--require", dir+"/entry.cjs", wire.WorkDir+"/_sluice_main.js")
-		return map[string][]byte{"entry.cjs": nodeLauncher, "_sluice_main.js": j.code}
+		j.Command = append(j.Command[:last], "--require", dir+"/entry.cjs", j.dir+"/_sluice_main.js")
+		return map[string][]byte{"entry.cjs": nodeLauncher, "folder": []byte(j.dir), "_sluice_main.js": j.code}
 	case program == "bash":
 		// Bash opens "main.sh" in dir and leaves at once, so $0 and the line numbers are as usual.
+		leave := "cd " + quote(j.dir) + " || exit 126; unset OLDPWD; "
 		j.dir = dir
-		return map[string][]byte{j.File: append([]byte("cd "+wire.WorkDir+"; unset OLDPWD; "), j.code...)}
+		return map[string][]byte{j.File: append([]byte(leave), j.code...)}
 	}
 	name := path.Base(j.File)
 	for i, word := range j.Command {
@@ -102,4 +104,9 @@ func replaceName(text, name, with string) string {
 		}
 	}
 	return text
+}
+
+// quote makes any text one word for bash, on one line.
+func quote(text string) string {
+	return "'" + strings.NewReplacer("'", `'\''`, "\n", `'$'\n''`).Replace(text) + "'"
 }

@@ -24,10 +24,12 @@ var (
 )
 
 func (a *agent) write(op *operation, request wire.Write) error {
+	a.mu.Lock()
 	if request.Dir == wire.HomeDir || string(request.Path) == "package.json" && a.waiting != nil && a.waiting.command[0] == "node" {
 		// An interpreter looks for the user's packages as it starts, and Node for the project's.
-		a.discard()
+		a.discardLocked()
 	}
+	a.mu.Unlock()
 	return a.create(request, func(w io.Writer) error {
 		for {
 			kind, chunk, err := op.records.Next()

@@ -6,11 +6,11 @@ import (
 	_ "embed" // the kernels
 	"errors"
 	"io"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -23,7 +23,8 @@ import (
 // as in package wire.
 //
 // A cell's request holds fields that each end with a NUL, and then the code:
-// the cell's number, the file that holds its input or nothing, the number of
+// the cell's number, the named pipe of its input, the folder of its own "out" and
+// "err" pipes, the folder to change to (each of those three may be empty), the number of
 // arguments, the number of variables, the arguments, and the variables, of which
 // a bare name is to be unset. The answer is any bundles, then a Result that holds
 // the exit status in decimal, followed by " idle" if no thread, timer or server
@@ -34,7 +35,8 @@ type kernel struct {
 	records           wire.Reader
 	sending           sync.Mutex
 	cells             int
-	idle              bool
+	idle              atomic.Bool
+	agent             *agent
 	// env holds the variables of the last cell.
 	env []string
 }
@@ -76,12 +78,12 @@ var kernelKinds = map[string]struct {
 	},
 }
 
-func (a *agent) startKernel(j *job) (*kernel, error) {
+func (a *agent) startKernel(j *job) (resident, error) {
 	kind, ok := kernelKinds[j.Cell.Kernel]
 	if !ok {
 		return nil, wire.ErrMalformed
 	}
-	k := &kernel{}
+	k := &kernel{agent: a}
 	var source *pollFile
 	var fds [3]int
 	var errs [3]error
@@ -105,48 +107,34 @@ func (a *agent) startKernel(j *job) (*kernel, error) {
 	k.stdin.Close()
 	k.records = wire.Reader{From: bufio.NewReader(k.replies), Limit: wire.MaxReply}
 	a.output.tap(k.process)
-	a.kernels[j.Cell.Kernel] = k
 	return k, nil
 }
 
-// reapKernels forgets the kernels that have ended, and says so in the result.
-func (a *agent) reapKernels(result *wire.Result) {
-	for name, k := range a.kernels {
-		if k.ended() {
-			closePipes(k.requests, k.replies)
-			delete(a.kernels, name)
-			result.StateLost = true
-		}
-	}
-}
+func (k *kernel) first() *process { return k.process }
+func (k *kernel) waiting() bool   { return k.idle.Load() }
+func (k *kernel) release()        { closePipes(k.requests, k.replies) }
 
-// idle reports that nothing runs but kernels that only wait for their next cell.
-func (a *agent) idle() bool {
-	busy := programs()
-	for _, k := range a.kernels {
-		busy = slices.DeleteFunc(busy, func(pid int) bool { return pid == k.pid && k.idle })
-	}
-	return len(busy) == 0
-}
-
-func (a *agent) runCell(j *job) (err error) {
-	input := ""
-	if j.HasStdin {
-		if input, err = a.spool(j.op); err != nil {
+// run runs a cell. A concurrent one writes to pipes of its own, so that what it starts keeps out of other turns.
+func (k *kernel) run(j *job, begin func()) (err error) {
+	pipes := &turnFolder{}
+	if j.HasStdin || j.Concurrent {
+		if pipes, err = k.agent.newTurnFolder(j.HasStdin, j.Concurrent); err != nil {
 			return err
 		}
-		defer os.Remove(input)
+		defer pipes.remove()
 	}
-	k := a.kernels[j.Cell.Kernel]
-	j.result.Warm = k != nil
-	if k == nil {
-		if k, err = a.startKernel(j); err != nil {
-			return notStarted(j.op, j.Command[0], err, j.result)
+	request := k.request(j, pipes)
+	number := strconv.AppendInt(nil, int64(k.cells), 10)
+	ask := func() { _ = k.send(requestInterrupt, number) } // its death is noticed elsewhere
+	j.setControls(func(sig unix.Signal) {
+		j.signalTurn(k.process, sig)
+		if sig == unix.SIGINT {
+			time.AfterFunc(askDelay, ask)
 		}
-	}
-	j.scope.kernel, j.scope.session = k.pid, k.session
+	}, nil)
+	begin()
+	pipes.connect(j)
 
-	request := k.request(j, input, a.env)
 	answered := make(chan struct{})
 	var failed error
 	go func() {
@@ -156,23 +144,20 @@ func (a *agent) runCell(j *job) (err error) {
 			j.result.Code, failed = k.forward(j.op)
 		}
 	}()
-	stopped := k.await(j, answered)
+	stopped := k.await(j, answered, func() {
+		closePipes(pipes.stdin) // Node takes no signal while it waits for input.
+		ask()
+	})
 	if failed != nil {
-		// One that is exiting has closed its pipes, and should keep its own status.
-		select {
-		case <-k.done:
-		case <-time.After(j.Cell.Patience):
-			k.signal(unix.SIGKILL)
-			<-k.done
-		}
-		j.result.Code = k.code
+		j.result.Code = k.awaitExit(j.Cell.Patience)
 	}
 	if stopped {
 		j.scope.kill()
 	}
-	j.output.drain(k.process)
-	if j.Count {
-		j.result.PeakBytes = field(slurp(procFile(k.pid, "status")), "VmHWM:") << 10
+	if j.Concurrent {
+		pipes.drain(j)
+	} else {
+		j.output.drain(k.process)
 	}
 	return nil
 }
@@ -186,8 +171,8 @@ const (
 )
 
 // await returns once answered is closed, and reports whether it cut the cell short.
-func (k *kernel) await(j *job, answered <-chan struct{}) (stopped bool) {
-	interrupted, exceeded, died := j.op.Interrupted(), j.exceeded, k.done
+func (k *kernel) await(j *job, answered <-chan struct{}, askToStop func()) (stopped bool) {
+	interrupted, exceeded, died := j.op.Interrupted(), j.watched.exceeded, k.done
 	var nudge, ask, giveUp <-chan time.Time
 	for {
 		select {
@@ -209,8 +194,7 @@ func (k *kernel) await(j *job, answered <-chan struct{}) (stopped bool) {
 			interrupted, stopped = nil, true
 			nudge, giveUp = time.After(0), time.After(j.Cell.Patience)
 		case <-ask:
-			number := strconv.AppendInt(nil, int64(k.cells), 10)
-			go func() { _ = k.send(requestInterrupt, number) }() // its death is noticed above
+			go askToStop()
 		case <-nudge:
 			// The signal goes first, or the cell would carry on when its child died.
 			k.signal(unix.SIGINT)
@@ -220,20 +204,18 @@ func (k *kernel) await(j *job, answered <-chan struct{}) (stopped bool) {
 	}
 }
 
-func (k *kernel) request(j *job, input string, base []string) []byte {
-	// The last cell's variables go back to what they were, unless this one sets them too.
-	var undo []string
-	for _, pair := range k.env {
-		name, _, _ := strings.Cut(pair, "=")
-		if i := slices.IndexFunc(base, func(p string) bool { return strings.HasPrefix(p, name+"=") }); i >= 0 {
-			name = base[i]
-		}
-		undo = append(undo, name)
-	}
-	env := wire.MergeEnv(undo, j.Env)
+func (k *kernel) request(j *job, pipes *turnFolder) []byte {
+	env := changeEnv(k.agent.env, k.env, j.Env)
 	k.cells, k.env = k.cells+1, j.Env
-	counts := []string{strconv.Itoa(k.cells), input, strconv.Itoa(len(j.Args)), strconv.Itoa(len(env))}
-	return append([]byte(strings.Join(slices.Concat(counts, j.Args, env), "\x00")+"\x00"), j.code...)
+	var input, output string
+	if pipes.stdin != nil {
+		input = pipes.path + "/in"
+	}
+	if pipes.stdout != nil {
+		output = pipes.path
+	}
+	head := []string{strconv.Itoa(k.cells), input, output, j.Dir, strconv.Itoa(len(j.Args)), strconv.Itoa(len(env))}
+	return append([]byte(strings.Join(slices.Concat(head, j.Args, env), "\x00")+"\x00"), j.code...)
 }
 
 func (k *kernel) send(kind wire.Kind, payload []byte) error {
@@ -252,7 +234,8 @@ func (k *kernel) forward(host io.Writer) (int, error) {
 		}
 		switch kind {
 		case wire.KindResult:
-			payload, k.idle = bytes.CutSuffix(payload, []byte(" idle"))
+			payload, idle := bytes.CutSuffix(payload, []byte(" idle"))
+			k.idle.Store(idle)
 			return int(number(payload)), nil
 		case wire.KindDisplay, wire.KindValue, wire.KindException, wire.KindPart, wire.KindData:
 			_, _ = host.Write(wire.Append(nil, kind, payload)) // the kernel is read to the end even if the host has gone
@@ -260,27 +243,4 @@ func (k *kernel) forward(host io.Writer) (int, error) {
 			return 0, wire.ErrMalformed
 		}
 	}
-}
-
-// spool saves a cell's input as a file, which a running interpreter can open
-// where it could not be handed a pipe.
-func (a *agent) spool(op *operation) (string, error) {
-	f, err := os.CreateTemp("/tmp", ".sluice-stdin-")
-	if err != nil {
-		return "", err
-	}
-	copied := make(chan struct{})
-	go func() {
-		select {
-		case <-op.Interrupted():
-			_ = op.SetReadDeadline(time.Now())
-		case <-copied:
-		}
-	}()
-	_, err = io.Copy(f, op.Stream)
-	close(copied)
-	if err = errors.Join(err, a.give(int(f.Fd())), f.Close()); err != nil {
-		return "", errors.Join(err, os.Remove(f.Name()))
-	}
-	return f.Name(), nil
 }

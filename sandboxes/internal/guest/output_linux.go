@@ -22,6 +22,9 @@ const maxBacklog = 256 << 10
 // maxLeadIn is how much of the dropped output is kept for DLP alone. It is the longest secret that DLP reads whole.
 const maxLeadIn = 64 << 10
 
+// maxInTerminal is more than any kernel holds of a terminal's output.
+const maxInTerminal = 1 << 20
+
 // An output gathers the standard output and error of any number of processes.
 type output struct{ stdout, stderr outlet }
 
@@ -34,14 +37,32 @@ func newOutput() *output {
 
 // tap takes what a process writes, until all that share its pipes have ended.
 func (o *output) tap(p *process) {
+	if p.terminal != nil {
+		go o.stdout.pump(p.terminal.master)
+		return
+	}
 	go o.stdout.pump(p.stdout)
 	go o.stderr.pump(p.stderr)
 }
 
 // drain returns once all that the process has written so far has been passed on.
 func (o *output) drain(p *process) {
-	o.stdout.drain(p.stdout)
-	o.stderr.drain(p.stderr)
+	if p.terminal != nil {
+		// A terminal does not count what is still on its way through it.
+		o.stdout.drain(p.terminal.master, func(uintptr) int { return maxInTerminal })
+		return
+	}
+	o.stdout.drain(p.stdout, unread)
+	o.stderr.drain(p.stderr, unread)
+}
+
+// mute drops all that comes from now on. The pipes are still read, so that their writers go on.
+func (o *output) mute() {
+	for _, stream := range []*outlet{&o.stdout, &o.stderr} {
+		stream.mu.Lock()
+		stream.host, stream.muted = io.Discard, true
+		stream.mu.Unlock()
+	}
 }
 
 // attach sends the backlog to the host, and then all that comes. Nil detaches.
@@ -68,6 +89,7 @@ type outlet struct {
 	buf, record []byte
 	backlog     []byte
 	dropped     int
+	muted       bool
 	// firstLine and leadIn are the start and the end of what was dropped.
 	firstLine, leadIn []byte
 }
@@ -82,7 +104,7 @@ func (o *outlet) pump(pipe *pollFile) {
 			defer o.mu.Unlock()
 			var errno unix.Errno
 			n, errno = o.move(fd)
-			flooded = o.dropped > 0
+			flooded = o.dropped > 0 || o.muted
 			return errno != unix.EAGAIN
 		})
 		if err != nil || n == 0 {
@@ -94,13 +116,13 @@ func (o *outlet) pump(pipe *pollFile) {
 	}
 }
 
-func (o *outlet) drain(pipe *pollFile) {
+func (o *outlet) drain(pipe *pollFile, held func(fd uintptr) int) {
 	// This fails only if the pump has reached the end, and closed the pipe.
 	_ = pipe.raw.Control(func(fd uintptr) {
 		o.mu.Lock()
 		defer o.mu.Unlock()
 		// A background process may never let the pipe run dry.
-		for left := unread(fd); left > 0; {
+		for left := held(fd); left > 0; {
 			n, _ := o.move(fd)
 			left -= n
 			if n == 0 {

@@ -19,8 +19,12 @@ func (a *agent) wake(request wire.Wake) error {
 	if request.Copy {
 		// A waiting interpreter has drawn its seeds already.
 		a.discard()
-		for _, k := range a.kernels {
-			_ = k.send(requestReseed, nil) // the next turn finds it dead
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		for _, s := range a.seats {
+			if k, ok := s.resident.(*kernel); ok {
+				_ = k.send(requestReseed, nil) // the next turn finds it dead
+			}
 		}
 	}
 	return nil

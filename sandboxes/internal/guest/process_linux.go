@@ -2,6 +2,7 @@ package guest
 
 import (
 	"errors"
+	"io"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -17,8 +18,11 @@ var errNotFound = errors.New("command not found")
 
 // A process is a command's first process.
 type process struct {
-	pid, session          int
+	pid, session int
+	family       family
+	// It has either three pipes or a terminal.
 	stdin, stdout, stderr *pollFile
+	terminal              *terminal
 
 	// done is closed when it has ended, and guards code.
 	done chan struct{}
@@ -28,7 +32,7 @@ type process struct {
 // spawn starts a command in a folder. Extra descriptors become its number 3 and up, and
 // are closed.
 func (a *agent) spawn(dir string, args, env []string, extra ...int) (*process, error) {
-	p := &process{done: make(chan struct{})}
+	p := &process{}
 	fds := append([]int{-1, -1, -1}, extra...)
 	defer func() { closeAll(fds...) }()
 
@@ -36,31 +40,45 @@ func (a *agent) spawn(dir string, args, env []string, extra ...int) (*process, e
 	p.stdin, fds[0], errs[0] = a.pipe(toProgram)
 	p.stdout, fds[1], errs[1] = a.pipe(fromProgram)
 	p.stderr, fds[2], errs[2] = a.pipe(fromProgram)
-	err := errors.Join(errs[:]...)
-	if err == nil {
-		err = a.children.adopt(p, func() (err error) {
-			p.pid, p.session, err = a.forkExec(command{dir: dir, args: args, env: env, fds: fds})
-			return err
-		})
-	}
-	if err != nil {
+	if err := errors.Join(errs[:]...); err != nil {
 		p.close()
 		return nil, err
+	}
+	if err := a.start(p, command{dir: dir, args: args, env: env, fds: fds}); err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+// start makes p a running process, or closes it. In a session it founds a family.
+func (a *agent) start(p *process, c command) error {
+	p.done = make(chan struct{})
+	if a.lasting.Load() {
+		p.family = a.children.found()
+	}
+	err := a.children.adopt(p, func() (err error) {
+		p.pid, p.session, err = a.forkExec(c)
+		return err
+	})
+	if err != nil {
+		a.children.closeAccount(p.family)
+		p.close()
+		return err
 	}
 	// Under memory pressure the kernel should take the program, not the agent.
 	// Not every kernel has the file, and the host copes with losing the agent.
 	_ = os.WriteFile("/proc/"+strconv.Itoa(p.pid)+"/oom_score_adj", []byte("1000"), 0)
-	return p, nil
+	return nil
 }
 
 func (a *agent) forkExec(c command) (pid, session int, err error) {
-	if c.path, err = lookPath(c.args[0], c.env); err != nil {
+	if c.path, err = lookPath(c.args[0], c.dir, c.env); err != nil {
 		return 0, 0, err
 	}
-	if a.setup.Throttle && onGVisor() {
+	if a.setup.Throttle && onGVisor() && !c.onTerminal {
 		return spawnThroughHelper(c)
 	}
-	pid, err = c.start(syscall.SysProcAttr{Setsid: true, Credential: programUser()})
+	pid, err = c.start(syscall.SysProcAttr{Setsid: true, Setctty: c.onTerminal, Credential: programUser()})
 	return pid, pid, err
 }
 
@@ -69,6 +87,8 @@ type command struct {
 	path, dir string
 	args, env []string
 	fds       []int
+	// onTerminal makes its standard input its controlling terminal.
+	onTerminal bool
 }
 
 func (c command) start(sys syscall.SysProcAttr) (pid int, err error) {
@@ -109,7 +129,31 @@ func (p *process) signal(sig unix.Signal) {
 	}
 }
 
-func (p *process) close() { closePipes(p.stdin, p.stdout, p.stderr) }
+// signalGroup is signal for the process group that it was started in.
+func (p *process) signalGroup(sig unix.Signal) {
+	if p.ended() {
+		return
+	}
+	// A program may have moved itself to another group.
+	if group, err := unix.Getpgid(p.pid); err == nil && group != p.pid {
+		p.signal(sig)
+	}
+	_ = unix.Kill(-p.pid, sig) // it may just have ended
+}
+
+func (p *process) input() io.WriteCloser {
+	if p.terminal != nil {
+		return p.terminal
+	}
+	return p.stdin
+}
+
+func (p *process) close() {
+	closePipes(p.stdin, p.stdout, p.stderr)
+	if p.terminal != nil {
+		p.terminal.hangUp()
+	}
+}
 
 func closePipes(pipes ...*pollFile) {
 	for _, pipe := range pipes {
@@ -160,13 +204,13 @@ func closeAll(fds ...int) {
 }
 
 // lookPath searches the program's PATH, which is not the agent's.
-func lookPath(name string, env []string) (string, error) {
+func lookPath(name, workDir string, env []string) (string, error) {
 	if strings.Contains(name, "/") {
 		return name, nil
 	}
 	for _, dir := range filepath.SplitList(wire.Getenv(env, "PATH")) {
 		if !filepath.IsAbs(dir) {
-			dir = filepath.Join(wire.WorkDir, dir)
+			dir = filepath.Join(workDir, dir)
 		}
 		path := filepath.Join(dir, name)
 		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 {

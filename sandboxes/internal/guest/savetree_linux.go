@@ -90,14 +90,8 @@ func (a *agent) saveTree(op *operation, request wire.SaveTree, result *wire.Resu
 	return nil
 }
 
-// quiet reports that no other operation is in progress, and that no program can change a file.
-func (a *agent) quiet() bool {
-	if !a.mu.TryLock() {
-		return false
-	}
-	defer a.mu.Unlock()
-	return a.idle()
-}
+// quiet reports that no operation and no program can change a file.
+func (a *agent) quiet() bool { return a.changing.Load() == 0 && a.idle() }
 
 // all lists the folders at the top, and sends the blocks that are new. What a program moves from ahead of the walk to
 // behind it is missed, so a walk that finds a file gone is repeated.

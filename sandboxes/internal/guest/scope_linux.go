@@ -2,6 +2,7 @@ package guest
 
 import (
 	"bytes"
+	"maps"
 	"slices"
 	"strconv"
 	"time"
@@ -10,19 +11,16 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A scope tells the processes that one command of a session started from those
-// of earlier ones. It is housekeeping: a program that hides from it gains only
-// what any background process has.
-//
-// It reads /proc, because the agent has no cgroup to divide under gVisor or Docker. It lists the processes
-// before a turn, and at an interrupt kills the new ones that do not descend from an earlier one.
+// A scope tells the processes that one command of a session started from all others. It is
+// housekeeping: a program that hides from it gains only what any background process has.
 type scope struct {
-	// earlier holds the processes that were there before.
-	earlier []int
-	// kernel is the interpreter that runs the command, or zero. It is not killed.
-	kernel int
-	// session is that interpreter's.
+	// family and session are those of the command's first process, or of the resident that runs it.
+	family  family
 	session int
+	// resident is that kernel or shell, or zero. It is not killed, nor is what it started for earlier
+	// turns: the processes in earlier, and those that descend from them.
+	resident int
+	earlier  []int
 }
 
 // kill ends the command's processes, and returns when they are dead.
@@ -49,22 +47,53 @@ func (s scope) kill() {
 	}
 }
 
-func (s scope) members() (members []int) {
-	type kin struct{ parent, session int }
-	recent := map[int]kin{}
-	// An orphan in one of these sessions is the work of an earlier process.
-	sessions := map[int]bool{}
+// kin is where a process belongs.
+type kin struct {
+	parent, session int
+	family          family
+}
+
+// relatives returns the live processes of the scope's family.
+func (s scope) relatives() map[int]kin {
+	found := map[int]kin{}
 	for _, pid := range programs() {
+		mark := familyOf(pid)
+		if mark != 0 && mark != s.family {
+			continue
+		}
 		fields := stat(pid)
 		// A first thread that has exited shows as a zombie while the others run on.
 		if len(fields) < 18 || string(fields[0]) == "Z" && number(fields[17]) <= 1 {
 			continue
 		}
-		k := kin{parent: int(number(fields[1])), session: int(number(fields[3]))}
-		if !slices.Contains(s.earlier, pid) && pid != s.kernel {
-			recent[pid] = k
-		} else if k.session != s.session {
-			sessions[k.session] = true
+		found[pid] = kin{parent: int(number(fields[1])), session: int(number(fields[3])), family: mark}
+	}
+	// One that has changed its limits is known by its session, or by an ancestor.
+	related := map[int]kin{}
+	for pid, own := range found {
+		k, ok := own, true
+		for step := 0; ok && step <= len(found); step++ {
+			if k.family != 0 || k.session == s.session {
+				related[pid] = own
+				break
+			}
+			k, ok = found[k.parent]
+		}
+	}
+	return related
+}
+
+func (s scope) members() (members []int) {
+	recent := s.relatives()
+	if s.resident == 0 {
+		return slices.Collect(maps.Keys(recent))
+	}
+	// An orphan in one of these sessions is the work of an earlier process.
+	sessions := map[int]bool{}
+	for pid, k := range recent {
+		if pid == s.resident || slices.Contains(s.earlier, pid) {
+			delete(recent, pid)
+			sessions[k.session] = k.session != s.session
 		}
 	}
 	for pid, eldest := range recent {
@@ -75,7 +104,7 @@ func (s scope) members() (members []int) {
 			}
 			eldest = above
 		}
-		if eldest.parent == s.kernel || !slices.Contains(s.earlier, eldest.parent) && !sessions[eldest.session] {
+		if eldest.parent == s.resident || !slices.Contains(s.earlier, eldest.parent) && !sessions[eldest.session] {
 			members = append(members, pid)
 		}
 	}
@@ -85,13 +114,11 @@ func (s scope) members() (members []int) {
 // programs lists the ids of all processes but the agent. Each turn calls it, so
 // it keeps from the scheduler as a [pollFile] does.
 func programs() (pids []int) {
-	path := []byte("/proc\x00")
-	// The folder to start from does not matter for an absolute path.
-	fd, _, errno := unix.RawSyscall(unix.SYS_OPENAT, 0, uintptr(unsafe.Pointer(&path[0])), unix.O_RDONLY|unix.O_CLOEXEC)
-	if errno != 0 {
+	fd, ok := rawOpen("/proc")
+	if !ok {
 		return nil
 	}
-	defer unix.RawSyscall(unix.SYS_CLOSE, fd, 0, 0) //nolint:errcheck // nothing was written
+	defer rawClose(fd)
 	for buf := make([]byte, 4096); ; {
 		n, _ := rawCall(unix.SYS_GETDENTS64, fd, buf) // a partial list is still of use
 		if n == 0 {
@@ -113,7 +140,26 @@ func procFile(pid int, name string) string { return "/proc/" + strconv.Itoa(pid)
 
 // stat returns a process's status fields from the third on, or none if it has ended.
 func stat(pid int) [][]byte {
-	text := slurp(procFile(pid, "stat"))
+	fd, ok := rawOpen(procFile(pid, "stat"))
+	if !ok {
+		return nil
+	}
+	defer rawClose(fd)
+	text := make([]byte, 1024)
+	n, _ := rawCall(unix.SYS_READ, fd, text)
+	text = text[:n]
 	// The name in brackets may hold anything.
 	return bytes.Fields(text[bytes.LastIndexByte(text, ')')+1:])
+}
+
+// rawOpen opens a file of /proc for [rawCall].
+func rawOpen(path string) (fd uintptr, ok bool) {
+	name := []byte(path + "\x00")
+	// The folder to start from does not matter for an absolute path.
+	fd, _, errno := unix.RawSyscall(unix.SYS_OPENAT, 0, uintptr(unsafe.Pointer(&name[0])), unix.O_RDONLY|unix.O_CLOEXEC)
+	return fd, errno == 0
+}
+
+func rawClose(fd uintptr) {
+	_, _, _ = unix.RawSyscall(unix.SYS_CLOSE, fd, 0, 0) // nothing was written
 }

@@ -21,7 +21,8 @@ import (
 var ErrNotInit = errors.New("this program runs only as the first process of a sandbox, where Sluice starts it")
 
 type agent struct {
-	mu      sync.Mutex // operations take turns
+	// serial is held by the operations that take turns. All others run beside them.
+	serial  sync.Mutex
 	session *mux.Session
 	setup   wire.Setup
 	env     []string
@@ -31,22 +32,25 @@ type agent struct {
 	ready    atomic.Bool
 	children reaper
 	limiter  limiter
-	waiting  *interpreter
 
+	// mu guards waiting, jobs and seats, and is held to set lasting.
+	mu      sync.Mutex
+	waiting *interpreter
+	jobs    map[uint64]*job
+	seats   map[seatName]*seat
 	// lasting is set by the first turn. From then on programs run between operations.
-	lasting bool
-	// output takes what turns, and the processes that they leave, write.
-	output  *output
-	kernels map[string]*kernel
+	lasting atomic.Bool
+	// output takes what ordinary turns, and the processes that they leave, write.
+	output *output
 
 	// opening is held for reading to open a stream, and for writing while paused.
 	opening sync.RWMutex
 	paused  bool
 	dialed  atomic.Int32
 
-	// commands counts the commands that have begun.
-	commands atomic.Int64
-	tracker  tracker
+	// commands counts the commands that have begun, and changing the operations in progress that could change a file.
+	commands, changing atomic.Int64
+	tracker            tracker
 }
 
 // Serve answers the host until the stream ends.
@@ -56,10 +60,10 @@ func Serve(stream io.ReadWriteCloser) error {
 	}
 	// It only relays bytes: more threads would spend their time waking each other.
 	runtime.GOMAXPROCS(1)
-	a := &agent{output: newOutput(), kernels: map[string]*kernel{}}
-	a.mu.Lock()
+	a := &agent{output: newOutput(), jobs: map[uint64]*job{}, seats: map[seatName]*seat{}}
+	a.serial.Lock()
 	a.session = mux.New(stream, mux.Guest, a.serve)
-	a.mu.Unlock()
+	a.serial.Unlock()
 	<-a.session.Done()
 	if err := a.session.Err(); !errors.Is(err, mux.ErrClosed) {
 		return err
@@ -88,9 +92,15 @@ func (a *agent) serve(stream *mux.Stream) {
 		_ = decode(request, func(r wire.Files) error { a.serveFiles(op, r); return nil }) // the host sees the stream end
 		return
 	}
-	if kind != wire.KindSaveTree { // which goes on beside the others
-		a.mu.Lock()
-		defer a.mu.Unlock()
+	switch kind {
+	case wire.KindHello, wire.KindWarm, wire.KindSave, wire.KindRestore, wire.KindRestoreTree, wire.KindPause, wire.KindWake:
+		a.serial.Lock()
+		defer a.serial.Unlock()
+	}
+	switch kind {
+	case wire.KindWrite, wire.KindRestore, wire.KindRestoreTree:
+		a.changing.Add(1)
+		defer a.changing.Add(-1)
 	}
 
 	var result wire.Result
@@ -105,6 +115,8 @@ func (a *agent) serve(stream *mux.Stream) {
 		err = decode(request, func(r wire.Write) error { return a.write(op, r) })
 	case kind == wire.KindRun:
 		err = decode(request, func(r wire.Run) error { return a.run(op, r, &result) })
+	case kind == wire.KindControl:
+		err = decode(request, a.control)
 	case kind == wire.KindList:
 		err = decode(request, func(r wire.List) error { return a.list(op, r) })
 	case kind == wire.KindRead:
@@ -158,6 +170,10 @@ func fault(err error) wire.Fault {
 		return wire.FaultBadPath
 	case errors.Is(err, errNotFound):
 		return wire.FaultMissingProgram
+	case errors.Is(err, errNoFolder):
+		return wire.FaultNoFolder
+	case errors.Is(err, errEnded):
+		return wire.FaultEnded
 	case errors.Is(err, errTooManyFiles):
 		return wire.FaultTooManyFiles
 	}
@@ -182,7 +198,7 @@ func (a *agent) hello(hello wire.Hello) error {
 	}
 	a.separate = os.Getuid() == 0
 	if hello.Need != "" {
-		if _, err := lookPath(hello.Need, a.env); err != nil {
+		if _, err := lookPath(hello.Need, wire.WorkDir, a.env); err != nil {
 			return err
 		}
 	}

@@ -59,12 +59,14 @@ func hook(program string, env []string) (file string, source []byte, variable st
 }
 
 func (a *agent) warm(op *operation, request wire.Warm) error {
-	a.discard()
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.discardLocked()
 	if len(request.Args) == 0 {
 		return wire.ErrMalformed
 	}
 	file, source, variable := hook(request.Args[0], a.env)
-	if source == nil || a.lasting {
+	if source == nil || a.lasting.Load() {
 		return nil
 	}
 	if err := os.MkdirAll(hookDir, 0o755); err != nil {
@@ -111,7 +113,7 @@ func (a *agent) warm(op *operation, request wire.Warm) error {
 	}
 	if err != nil {
 		// An interpreter that ignores the hook will serve cold.
-		a.discard()
+		a.discardLocked()
 	}
 	a.prewarm()
 	return nil
@@ -137,14 +139,16 @@ func (a *agent) prewarm() {
 // release lets the waiting interpreter go on, if it suits the run. Otherwise it
 // ends it: what the run installs must not be missed by one that started earlier.
 func (a *agent) release(run wire.Run) *process {
+	a.mu.Lock()
+	defer a.mu.Unlock()
 	w := a.waiting
 	if w == nil || !run.AllowWarm || !slices.Equal(run.Command, w.command) {
-		a.discard()
+		a.discardLocked()
 		return nil
 	}
 	fields := slices.Concat([]string{strconv.Itoa(len(run.Args))}, run.Args, run.Env)
 	if _, err := io.WriteString(w.control, strings.Join(fields, "\x00")); err != nil {
-		a.discard() // it died while waiting
+		a.discardLocked() // it died while waiting
 		return nil
 	}
 	w.control.Close()
@@ -152,7 +156,14 @@ func (a *agent) release(run wire.Run) *process {
 	return w.process
 }
 
+// discard ends the waiting interpreter, if there is one.
 func (a *agent) discard() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.discardLocked()
+}
+
+func (a *agent) discardLocked() {
 	if w := a.waiting; w != nil {
 		a.waiting = nil
 		a.children.endAll()

@@ -187,13 +187,30 @@ func cpuTime() time.Duration {
 	_ = unix.Getrusage(unix.RUSAGE_CHILDREN, &orphans) // cannot fail with these arguments
 	total := time.Duration(orphans.Utime.Nano() + orphans.Stime.Nano())
 	for _, pid := range programs() {
-		if fields := stat(pid); len(fields) >= 15 { // fields 14 to 17 are times
-			for _, ticks := range fields[11:15] {
-				total += time.Duration(number(ticks)) * 10 * time.Millisecond
-			}
+		total += processTime(pid)
+	}
+	return total
+}
+
+// processTime is the CPU time of a process, and of the children that it has waited for.
+func processTime(pid int) (total time.Duration) {
+	if fields := stat(pid); len(fields) >= 15 { // fields 14 to 17 are times
+		for _, ticks := range fields[11:15] {
+			total += time.Duration(number(ticks)) * 10 * time.Millisecond
 		}
 	}
 	return total
+}
+
+// largestProcess returns the process that holds the most memory, or zero.
+func largestProcess() (largest int) {
+	var most int64
+	for _, pid := range programs() {
+		if kB := field(slurp(procFile(pid, "status")), "VmRSS:"); kB > most {
+			largest, most = pid, kB
+		}
+	}
+	return largest
 }
 
 // slurp returns nothing for the file of a process that has just ended.

@@ -28,8 +28,11 @@ const (
 	window = 256 << 10
 )
 
-// MaxStreams is how many streams opened by the peer may be in use at once.
+// MaxStreams is how many streams opened by a guest may be in use at once.
 const MaxStreams = 256
+
+// maxHostStreams is the same for a host, which has turns, ports and file operations open together.
+const maxHostStreams = 4 * MaxStreams
 
 // Errors that end a session. Neither holds anything that the peer chose.
 var (
@@ -191,7 +194,7 @@ func (s *Session) opened(id uint32, first []byte) error {
 		s.mu.Unlock()
 		return ErrProtocol
 	}
-	if s.accepted >= MaxStreams {
+	if s.side == Host && s.accepted >= MaxStreams || s.accepted >= maxHostStreams {
 		s.mu.Unlock()
 		return s.send(frameClose, id, nil)
 	}

@@ -101,6 +101,10 @@ func faultError(fault wire.Fault) error {
 		return sandboxes.ErrDiskFull
 	case wire.FaultRefused:
 		return sandboxes.ErrRefused
+	case wire.FaultNoFolder:
+		return fmt.Errorf("%w: the working directory is not a folder in the sandbox", fs.ErrNotExist)
+	case wire.FaultEnded:
+		return sandboxes.ErrEnded
 	case wire.FaultBadPath:
 		return fmt.Errorf("%w: the name is too long, or a file, folder or link is in its way", fs.ErrInvalid)
 	case wire.FaultTooManyFiles:

@@ -18,6 +18,10 @@ func (s *Sandbox) Checkpoint(ctx context.Context, to io.Writer) error {
 	defer s.unthrottle()()
 	s.dialing.Lock()
 	defer s.dialing.Unlock()
+	if s.commands.any() {
+		// A copy would have nobody to give its output to.
+		return fmt.Errorf("%w: saving memory while a command is running", sandboxes.ErrUnsupported)
+	}
 	// A copy will talk to another host, so no frame may be half-way. The second
 	// pause follows any that crossed with the first.
 	err := s.pause(ctx)

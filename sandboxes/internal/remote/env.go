@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/sluice-run/sluice/sandboxes"
 	"github.com/sluice-run/sluice/sandboxes/internal/wire"
@@ -65,6 +66,14 @@ const (
 func checkCommand(cmd sandboxes.Command) error {
 	if cmd.Language == "" && len(cmd.Args) == 0 {
 		return fmt.Errorf("%w: a command needs a language or arguments", fs.ErrInvalid)
+	}
+	if cmd.Terminal != nil {
+		if err := checkSize(*cmd.Terminal); err != nil {
+			return err
+		}
+	}
+	if strings.ContainsRune(cmd.Dir, 0) || !utf8.ValidString(cmd.Dir) || len(cmd.Dir) > maxPath {
+		return fmt.Errorf("%w: the working directory must be text of at most %d bytes, with no NUL", fs.ErrInvalid, maxPath)
 	}
 	total := 0
 	for _, s := range slices.Concat(cmd.Args, cmd.Env) {

@@ -37,7 +37,15 @@ func (s *Sandbox) execute(ctx context.Context, cmd sandboxes.Command, t *turn) (
 	}
 
 	var exit sandboxes.Exit
-	request, err := s.request(ctx, cmd, t != nil)
+	run := &running{end: end, turn: t, concurrent: cmd.Concurrent}
+	s.dialing.RLock() // a checkpoint needs silence
+	err := s.commands.add(run)
+	s.dialing.RUnlock()
+	if err != nil {
+		return exit, err
+	}
+	defer s.commands.remove(run)
+	request, err := s.request(ctx, cmd, run)
 	var rejected *typescript.Error
 	switch {
 	case ctx.Err() != nil:
@@ -48,10 +56,10 @@ func (s *Sandbox) execute(ctx context.Context, cmd sandboxes.Command, t *turn) (
 		t.reject(rejected)
 		_, err = io.WriteString(cmp.Or(cmd.Stderr, io.Discard), rejected.Text)
 	case err == nil:
-		exit, err = s.run(ctx, &running{end: end, turn: t}, request, cmd)
+		exit, err = s.run(ctx, run, request, cmd)
 	}
 	if errors.Is(err, errTimedOut) || errors.Is(err, errOutOfMemory) {
-		exit.Code = 137
+		exit.Code = wire.CodeKilled
 		exit.TimedOut = errors.Is(err, errTimedOut)
 		exit.OutOfMemory = errors.Is(err, errOutOfMemory)
 		err = nil
@@ -59,7 +67,8 @@ func (s *Sandbox) execute(ctx context.Context, cmd sandboxes.Command, t *turn) (
 	return exit, err
 }
 
-func (s *Sandbox) request(ctx context.Context, cmd sandboxes.Command, isTurn bool) ([]byte, error) {
+func (s *Sandbox) request(ctx context.Context, cmd sandboxes.Command, r *running) ([]byte, error) {
+	isTurn := r.turn != nil
 	if err := checkCommand(cmd); err != nil {
 		return nil, err
 	}
@@ -67,6 +76,10 @@ func (s *Sandbox) request(ctx context.Context, cmd sandboxes.Command, isTurn boo
 		Command: cmd.Args, Env: cmd.Env, HasStdin: cmd.Stdin != nil,
 		MemoryMB: s.limits.MemoryMB, CPUs: s.limits.CPUs,
 		Turn: isTurn, Count: s.machine.Measure == nil,
+		ID: r.id, Concurrent: cmd.Concurrent, Dir: cmd.Dir, Announce: cmd.Started != nil,
+	}
+	if cmd.Terminal != nil {
+		run.Terminal = wireSize(*cmd.Terminal)
 	}
 	code := cmd.Code
 	if cmd.Language != "" {
@@ -75,11 +88,11 @@ func (s *Sandbox) request(ctx context.Context, cmd sandboxes.Command, isTurn boo
 			return nil, err
 		}
 		run.Command, run.Args, run.File = l.Run, cmd.Args, l.File
-		run.AllowWarm = !readAtStart(l.Run[0], cmd.Env)
+		run.AllowWarm = cmd.Dir == "" && cmd.Terminal == nil && !readAtStart(l.Run[0], cmd.Env)
 		transpile := typescript.Transpile
-		if kernel := kernelFor(l); isTurn && kernel != "" {
+		if kernel := kernelFor(l, cmd.Shell != ""); isTurn && kernel != "" && cmd.Terminal == nil {
 			run.Command, run.File = l.Run[:len(l.Run)-1], ""
-			run.Cell = &wire.Cell{Kernel: kernel, Patience: s.machine.Grace * 3 / 10}
+			run.Cell = &wire.Cell{Kernel: kernel, Name: cmd.Shell + cmd.Kernel, Restart: cmd.Restart, Patience: s.machine.Grace * 3 / 10}
 			transpile = typescript.TranspileCell
 		}
 		// A template that runs TypeScript itself names a .ts file.
@@ -88,6 +101,9 @@ func (s *Sandbox) request(ctx context.Context, cmd sandboxes.Command, isTurn boo
 				return nil, err
 			}
 		}
+	}
+	if err := checkTurn(cmd, run); err != nil {
+		return nil, err
 	}
 	request := wire.Append(wire.Encode(wire.KindRun, run), wire.KindData, code)
 	if len(request) > wire.MaxRequest {
@@ -98,8 +114,12 @@ func (s *Sandbox) request(ctx context.Context, cmd sandboxes.Command, isTurn boo
 
 // A running holds what a run shares with its supervisor.
 type running struct {
-	before Usage
-	turn   *turn
+	id         uint64
+	before     Usage
+	turn       *turn
+	concurrent bool
+	// shared says that it is concurrent, or has run beside another, so that not all that is measured is its doing.
+	shared atomic.Bool
 	// end stops the run. The first cause wins.
 	end   context.CancelCauseFunc
 	reply atomic.Pointer[reply]
@@ -116,7 +136,7 @@ func (s *Sandbox) run(ctx context.Context, run *running, request []byte, cmd san
 	close(run.finished)
 
 	if run.turn != nil {
-		run.turn.stateLost = result.StateLost || err != nil
+		run.turn.stateLost = result.StateLost || err != nil && s.session.Err() != nil
 	}
 	after := s.measure()
 	exit := sandboxes.Exit{
@@ -125,10 +145,15 @@ func (s *Sandbox) run(ctx context.Context, run *running, request []byte, cmd san
 		CPUTime:         max(cmp.Or(after.CPUTime-run.before.CPUTime, time.Duration(result.CPUNanos)), 0),
 		PeakMemoryBytes: max(cmp.Or(after.PeakMemoryBytes, result.PeakBytes), 0),
 	}
+	killed := after.OOMKills > run.before.OOMKills
+	if run.shared.Load() {
+		exit.CPUTime = min(exit.CPUTime, max(time.Duration(result.CPUNanos), 0))
+		killed = killed && exit.Code == wire.CodeKilled
+	}
 	switch {
 	case ctx.Err() != nil:
 		return exit, context.Cause(ctx)
-	case result.OutOfMemory || after.OOMKills > run.before.OOMKills:
+	case result.OutOfMemory || killed:
 		return exit, errOutOfMemory
 	case err != nil:
 		return exit, err
@@ -161,8 +186,19 @@ func (s *Sandbox) exchange(run *running, request []byte, cmd sandboxes.Command) 
 		wire.KindSkippedStdout: cmp.Or(cmd.SkippedStdout, io.Discard),
 		wire.KindSkippedStderr: cmp.Or(cmd.SkippedStderr, io.Discard),
 	}
-	failed := false
+	failed, started := false, cmd.Started
 	return r.until(func(kind wire.Kind, data []byte) error {
+		if announce := started; kind == wire.KindStarted && announce != nil {
+			started = nil
+			var said wire.Started
+			if err := wire.Decode(data, &said); err != nil {
+				return lost(err)
+			}
+			run.delivering.Store(true)
+			defer run.delivering.Store(false)
+			announce(&process{sandbox: s, run: run, pid: min(max(said.PID, 0), maxPID), terminal: cmd.Terminal != nil})
+			return nil
+		}
 		w := writers[kind]
 		if w == nil && run.turn != nil {
 			return run.turn.add(kind, data)
@@ -188,14 +224,18 @@ func (s *Sandbox) exchange(run *running, request []byte, cmd sandboxes.Command) 
 func (s *Sandbox) supervise(ctx context.Context, run *running) {
 	ticker := time.NewTicker(pollInterval)
 	defer ticker.Stop()
+	polls := ticker.C
+	if run.concurrent {
+		polls = nil // It may run for hours, and no kill is known to be its own until it ends.
+	}
 	for ctx.Err() == nil {
 		select {
 		case <-run.finished:
 			return
 		case <-ctx.Done():
-		case <-ticker.C:
+		case <-polls:
 			// The kernel kills one process, but the whole run has failed.
-			if s.measure().OOMKills > run.before.OOMKills {
+			if !run.shared.Load() && s.measure().OOMKills > run.before.OOMKills {
 				run.end(errOutOfMemory)
 			}
 		}
@@ -217,6 +257,10 @@ func (s *Sandbox) supervise(ctx context.Context, run *running) {
 				waited += pollInterval
 			}
 		}
+	}
+	if r := run.reply.Load(); r != nil && run.shared.Load() && run.delivering.Load() {
+		r.Close() // The caller's writer is at fault, which is no reason to end the other commands.
+		return
 	}
 	_ = s.Close() // the caller's own Close returns the same error
 }

@@ -71,7 +71,8 @@ type Sandbox struct {
 	dials   chan struct{}
 	dialing sync.RWMutex
 
-	rest rest
+	rest     rest
+	commands commands
 
 	measuring sync.Mutex
 	stopped   bool

@@ -3,6 +3,8 @@ package remote
 import (
 	"context"
 	"errors"
+	"fmt"
+	"io/fs"
 	"path"
 	"regexp"
 	"strings"
@@ -43,18 +45,36 @@ func (s *Sandbox) Turn(ctx context.Context, cmd sandboxes.Command) (sandboxes.Ou
 	return outcome, err
 }
 
-// kernelFor names the kernel that can stand in for a language's command, if there is one.
-func kernelFor(l sandboxes.Language) string {
+// kernelFor names the kernel that can stand in for a language's command, if there is one. Bash has one only on request.
+func kernelFor(l sandboxes.Language, shell bool) string {
 	if len(l.Run) < 2 || l.Run[len(l.Run)-1] != l.File {
 		return ""
 	}
 	switch program := path.Base(l.Run[0]); {
+	case l.Name == "bash" && program == "bash" && shell:
+		return wire.Bash
 	case l.Name == "python" && strings.HasPrefix(program, "python"):
 		return wire.Python
 	case (l.Name == "javascript" || l.Name == "typescript") && l.File == "main.js" && program == "node":
 		return wire.JavaScript
 	}
 	return ""
+}
+
+// checkTurn refuses what a command asks of a session and its request cannot give.
+func checkTurn(cmd sandboxes.Command, run wire.Run) error {
+	inShell := run.Cell != nil && run.Cell.Kernel == wire.Bash
+	switch {
+	case cmd.Concurrent && !run.Turn:
+		return fmt.Errorf("%w: only a turn can be concurrent", fs.ErrInvalid)
+	case cmd.Shell != "" && !inShell:
+		return fmt.Errorf("%w: a named shell takes turns in Bash, with no terminal", fs.ErrInvalid)
+	case cmd.Kernel != "" && (run.Cell == nil || inShell):
+		return fmt.Errorf("%w: a named kernel takes turns in Python, JavaScript or TypeScript, with no terminal", fs.ErrInvalid)
+	case cmd.Restart && run.Cell == nil:
+		return fmt.Errorf("%w: only a kernel or a named shell can be restarted", fs.ErrInvalid)
+	}
+	return nil
 }
 
 // A turn gathers bundles. The kernels keep to the limits and tell the program

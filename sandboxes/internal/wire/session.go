@@ -2,18 +2,39 @@ package wire
 
 import "time"
 
-// The kernels.
+// The interpreters that last from turn to turn.
 const (
 	Python     = "python"
 	JavaScript = "javascript"
+	Bash       = "bash"
 )
 
-// Cell says how a kernel runs a turn's code.
+// Cell says how a kernel or a shell runs a turn's code.
 type Cell struct {
-	// Kernel is [Python] or [JavaScript].
+	// Kernel is [Python], [JavaScript] or [Bash], and Name tells several of one kind apart.
 	Kernel string
+	Name   string `json:",omitempty"`
+	// Restart ends the one of that name first, with all that it started.
+	Restart bool `json:",omitempty"`
 	// Patience is how long an interrupted kernel may take to answer before it is killed.
 	Patience time.Duration
+}
+
+// CodeKilled is the exit status after SIGKILL.
+const CodeKilled = 128 + 9
+
+// A WindowSize is the size of a terminal, in characters.
+type WindowSize struct{ Rows, Cols uint16 }
+
+// Started says that a command can be sent a [Control].
+type Started struct{ PID int }
+
+// A Control resizes the terminal of a running command, if Size is set, or else signals it.
+// It has a stream of its own, so that it does not wait behind unread input.
+type Control struct {
+	ID     uint64
+	Signal int         `json:",omitempty"`
+	Size   *WindowSize `json:",omitempty"`
 }
 
 // Dial asks for a connection to a port on the loopback interface.

@@ -7,7 +7,7 @@
 package wire
 
 // Version changes whenever a host and an older agent would misunderstand each other.
-const Version = 4
+const Version = 5
 
 // These repeat constants of package sandboxes, which the agent cannot import.
 const (
@@ -45,6 +45,7 @@ const (
 	KindSaveTree                    // answered by a layer as Data, a listing as Listing records, and a Result
 	KindRestoreTree                 // a [Tree], followed by its listing and each layer as Data and an End; answered by a Result
 	KindRest                        // answered as Idle is, with the memory in use as PeakBytes
+	KindControl                     // answered by a Result
 )
 
 // Other records.
@@ -63,6 +64,7 @@ const (
 	KindSkippedStdout // the last of the output that was dropped between turns
 	KindSkippedStderr
 	KindListing
+	KindStarted // comes before a command's output, if [Run.Announce] is set
 )
 
 // Hello is the first request.
@@ -139,6 +141,8 @@ type Write struct {
 
 // Run starts a command. An interrupt on its stream kills what it started.
 type Run struct {
+	// ID is what a [Control] names it by.
+	ID uint64
 	// Command is the program, and Args the caller's own additions to it.
 	Command, Args []string
 	Env           []string
@@ -155,6 +159,14 @@ type Run struct {
 	Cell *Cell `json:",omitempty"`
 	// Count asks for the CPU time of a turn, which the host cannot measure.
 	Count bool `json:",omitempty"`
+	// Concurrent lets a turn run beside other commands, with output of its own.
+	Concurrent bool `json:",omitempty"`
+	// Dir, if set, is the working directory: absolute, or relative to [WorkDir].
+	Dir string `json:",omitempty"`
+	// Terminal, if set, puts it on a pseudo-terminal. It cannot go with Cell.
+	Terminal *WindowSize `json:",omitempty"`
+	// Announce asks for a [Started].
+	Announce bool `json:",omitempty"`
 }
 
 // List asks for the files that match any of the globs, in path order.
@@ -199,4 +211,6 @@ const (
 	FaultMissingProgram
 	FaultTooManyFiles
 	FaultRefused
+	FaultNoFolder
+	FaultEnded
 )

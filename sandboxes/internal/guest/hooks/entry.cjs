@@ -5,14 +5,15 @@ const Module = require('module');
 const vm = require('vm');
 
 const real = `${__dirname}/_sluice_main.js`;
-const seen = '/workspace/_sluice_main.js';
-const url = `file://${seen}`;
+const folder = fs.readFileSync(`${__dirname}/folder`, 'utf8');
+const seen = require('path').join(folder, '_sluice_main.js');
+const url = require('url').pathToFileURL(seen).href;
 
 // Node takes a file for an ES module if its package says so, or else if it does not compile as a function's body.
 function isModule(source) {
   let type;
   try {
-    type = JSON.parse(fs.readFileSync('/workspace/package.json', 'utf8')).type;
+    type = JSON.parse(fs.readFileSync(`${folder}/package.json`, 'utf8')).type;
   } catch {
     // There is no package, or Node will report what is wrong with it.
   }
@@ -27,9 +28,9 @@ function isModule(source) {
 
 const moduleHooks = `
 import { readFileSync } from 'node:fs';
-export const resolve = (name, context, next) => name === '${url}' ? { url: name, shortCircuit: true } : next(name, context);
+export const resolve = (name, context, next) => name === ${JSON.stringify(url)} ? { url: name, shortCircuit: true } : next(name, context);
 export const load = (name, context, next) =>
-  name === '${url}' ? { format: 'module', source: readFileSync('${real}'), shortCircuit: true } : next(name, context);`;
+  name === ${JSON.stringify(url)} ? { format: 'module', source: readFileSync('${real}'), shortCircuit: true } : next(name, context);`;
 
 const resolve = Module._resolveFilename;
 Module._resolveFilename = function (request, ...rest) {

@@ -189,13 +189,43 @@ function interruptibly(step) {
 }
 
 /**
+ * Stands in for dup2, which Node lacks: a new file takes the lowest number that is free.
+ * @type {(fd: number, path: string, flags: string | number) => void}
+ */
+function reopen(fd, path, flags) {
+  fs.closeSync(fd);
+  fs.openSync(path, flags);
+}
+
+/** The kernel's own pipes, while a concurrent cell's have their numbers. @type {Map<number, number>} */
+const ownOutput = new Map();
+
+/**
+ * Writes to the pipes in a folder from now on, or with none to the kernel's own again.
+ * @param {string} folder
+ */
+function redirectOutput(folder) {
+  for (const fd of [1, 2]) {
+    const own = ownOutput.get(fd);
+    if (folder) {
+      if (own === undefined) ownOutput.set(fd, fs.openSync(`/proc/self/fd/${fd}`, fs.constants.O_WRONLY));
+      reopen(fd, `${folder}/${fd === 1 ? 'out' : 'err'}`, fs.constants.O_WRONLY);
+    } else if (own !== undefined) {
+      reopen(fd, `/proc/self/fd/${own}`, fs.constants.O_WRONLY);
+      fs.closeSync(own);
+      ownOutput.delete(fd);
+    }
+  }
+}
+
+/**
  * Gives the process the turn's input, arguments and variables.
  * @type {(request: Buffer) => {number: string, source: string}}
  */
 function prepare(request) {
   let at = 0;
   const field = () => request.toString('utf8', at, (at = request.indexOf(0, at) + 1) - 1);
-  const [number, input, argCount, envCount] = [field(), field(), field(), field()];
+  const [number, input, output, folder, argCount, envCount] = Array.from({ length: 6 }, field);
   self.argv = [self.execPath, ENTRY, ...Array.from({ length: +argCount }, field)];
   for (const pair of Array.from({ length: +envCount }, field)) {
     const split = pair.indexOf('=');
@@ -204,9 +234,16 @@ function prepare(request) {
   }
   if (input || hadInput) {
     hadInput = Boolean(input);
-    // Node has no dup2, but a new file takes the lowest number that is free.
-    fs.closeSync(0);
-    fs.openSync(input || '/dev/null', 'r');
+    // Opening a pipe waits for a writer, and this one may have lost its own already.
+    const writer = fs.openSync(input || '/dev/null', 'r+');
+    reopen(0, input || '/dev/null', 'r');
+    fs.closeSync(writer);
+  }
+  redirectOutput(output);
+  if (folder) {
+    self.chdir(folder);
+    loadNearby = modules.createRequire(`${self.cwd()}/main.js`);
+    nearby = require('url').pathToFileURL(`${self.cwd()}/`);
   }
   /** @type {unknown} */
   let stdin;
@@ -268,6 +305,10 @@ async function turn(request) {
 }
 
 const load = modules.createRequire(ENTRY);
+/** Modules are found from the folder that a turn last named. */
+let loadNearby = load;
+/** @type {URL | undefined} */
+let nearby;
 
 /**
  * Fails for a package that is not installed. Node would remember that it had no
@@ -278,7 +319,7 @@ function checkInstalled(specifier, code) {
   const name = /^(@[^/]+\/)?[\w][^/:]*(?=\/|$)/.exec(specifier)?.[0];
   if (!name || modules.isBuiltin(specifier)) return;
   const found = (/** @type {string} */ dir) => ['', '.js', '.json', '.node'].some((ending) => fs.existsSync(`${dir}/${name}${ending}`));
-  if (!load.resolve.paths(specifier)?.some(found)) throw Object.assign(new Error(`Cannot find module '${specifier}'`), { code });
+  if (!loadNearby.resolve.paths(specifier)?.some(found)) throw Object.assign(new Error(`Cannot find module '${specifier}'`), { code });
 }
 
 /** What rewritten cells call. */
@@ -293,7 +334,12 @@ const helpers = {
   /** @type {(specifier: string, options?: any) => Promise<unknown>} */
   load: async (specifier, options) => {
     checkInstalled(String(specifier), 'ERR_MODULE_NOT_FOUND');
-    return import(specifier, options);
+    if (!nearby) return import(specifier, options);
+    if (/^\.\.?\//.test(specifier)) return import(new URL(specifier, nearby).href, options);
+    return import(specifier, options).catch((error) => {
+      if (error.code !== 'ERR_MODULE_NOT_FOUND') throw error;
+      return import(loadNearby.resolve(specifier), options); // The package may be installed in that folder.
+    });
   },
 };
 
@@ -338,7 +384,7 @@ function setUp() {
     exports: main.exports,
     __filename: ENTRY,
     __dirname: self.cwd(),
-    require: Object.assign((/** @type {string} */ id) => (checkInstalled(id, 'MODULE_NOT_FOUND'), load(id)), load, { main }),
+    require: Object.assign((/** @type {string} */ id) => (checkInstalled(id, 'MODULE_NOT_FOUND'), loadNearby(id)), load, { main }),
     /** @type {(value: any, options?: {raw?: boolean}) => void} */
     display: (value, options) => reply.show(DISPLAY, options?.raw ? value : forms(value)),
   });

@@ -243,6 +243,10 @@ class Kernel:
         self.reply = Reply()
         self.running = False
         self.had_input = False
+        # The kernel's own pipes, while a concurrent cell's have their numbers.
+        self.own_output: dict[int, int] = {}
+        # The folder that a turn last named, from which modules are imported.
+        self.folder = WORK_DIR
         self.loop: Any = None
         # A wrapper of standard output closes it when collected, so each is kept.
         self.wrappers: set[object] = set()
@@ -307,7 +311,7 @@ class Kernel:
 
     def prepare(self, request: bytes) -> tuple[str, bytes]:
         """Gives the process the turn's input, arguments and variables."""
-        number, stdin, arg_count, env_count, rest = request.split(b"\0", 4)
+        number, stdin, output, folder, arg_count, env_count, rest = request.split(b"\0", 6)
         *fields, code = rest.split(b"\0", int(arg_count) + int(env_count))
         name = f"<cell {int(number)}>"
         sys.argv = [name, *map(os.fsdecode, fields[: int(arg_count)])]
@@ -319,16 +323,32 @@ class Kernel:
                 os.environb.pop(variable, None)
         if stdin or self.had_input or getattr(sys.stdin, "closed", True):
             self.had_input = bool(stdin)
-            if fd := os.open(stdin or os.devnull, os.O_RDONLY):
-                os.dup2(fd, 0)
-                os.close(fd)
+            # The pipe may have lost its writer already.
+            move_descriptor(os.open(stdin or os.devnull, os.O_RDONLY | os.O_NONBLOCK), 0)
+            os.set_blocking(0, True)
             sys.stdin = open(0, encoding="utf-8", errors="surrogateescape", closefd=False)
+        self.redirect_output(output)
         self.mend_output("stdout", 1)
         self.mend_output("stderr", 2)
         # The last cell may have set a handler of its own, or written a module.
         signal.signal(signal.SIGINT, self.interrupt)
         sys.path_importer_cache.pop(WORK_DIR, None)
+        if folder:
+            os.chdir(folder)
+            sys.path[:] = [os.getcwd(), *(entry for entry in sys.path if entry != self.folder)]
+            self.folder = os.getcwd()
+        sys.path_importer_cache.pop(self.folder, None)
         return name, code
+
+    def redirect_output(self, folder: bytes) -> None:
+        """Writes to the pipes in a folder from now on, or with none to the kernel's own again."""
+        for fd, pipe in (1, b"/out"), (2, b"/err"):
+            if folder:
+                if fd not in self.own_output:
+                    self.own_output[fd] = os.dup(fd)
+                move_descriptor(os.open(folder + pipe, os.O_WRONLY), fd)
+            elif fd in self.own_output:
+                move_descriptor(self.own_output.pop(fd), fd)
 
     def mend_output(self, name: str, fd: int) -> None:
         stream = getattr(sys, name, None)
@@ -381,6 +401,13 @@ class Kernel:
             if task.cancel():
                 self.loop.run_until_complete(asyncio.wait([task]))
             raise
+
+
+def move_descriptor(fd: int, to: int) -> None:
+    if fd != to:
+        os.dup2(fd, to)
+        os.close(fd)
+    os.set_inheritable(to, True)
 
 
 def silenced(source: str, statement: Any) -> bool:
