@@ -47,6 +47,8 @@ func running(r *sluicev1.Request) error {
 		return errors.New("cwd, concurrent, stdin_open and terminal need code or a command")
 	case r.Shell != "" && (len(r.Command) > 0 || r.Code != "" && r.Language != "bash" || !hasProgram && !r.Restart):
 		return errors.New(`shell needs code whose language is "bash"`)
+	case r.Terminal != nil && (r.Shell != "" || r.Kernel != ""):
+		return errors.New("a terminal runs a program of its own, so it cannot be used with shell or kernel: leave one out")
 	case r.Concurrent && r.Snapshot != "":
 		return errors.New("a concurrent turn cannot save a snapshot, since later turns change the session: ask for it in a turn of its own")
 	case r.StdinOpen && r.Retry:

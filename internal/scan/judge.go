@@ -86,10 +86,11 @@ func (st *stream) judge(p *plan, h hit, cut bool) error {
 	switch found.Action {
 	case Block:
 		st.release(from)
-		st.blocked = true
+		st.blocked, st.blockedAt = true, st.masked
 	case Redact:
 		if from >= st.masked || st.masked == st.flushed {
 			st.release(from)
+			st.hide(to, rule.Class)
 			st.editor.Mask(st.take(to), p.markers[h.rule])
 		}
 		st.extendMask(to)

@@ -6,6 +6,7 @@
 //   - index finds where a rule could match,
 //   - match tries the rule there,
 //   - decode sees through escapes and encodings,
+//   - screen reads a terminal's output as text,
 //   - table finds the values under a column's name,
 //   - mask writes the markers, and keeps a document's structure.
 package scan

@@ -78,6 +78,10 @@ type stream struct {
 	mac      hash.Hash
 	sum      [sha256.Size]byte
 	findings []Finding
+	// On a terminal, hidden lists what this step has masked, and blockedAt is where it was blocked.
+	onTerminal bool
+	hidden     []hidden
+	blockedAt  int64
 
 	text []byte // the context, then the pending input
 	base int64  // the position of text[0]
@@ -266,6 +270,7 @@ func (st *stream) release(pos int64) {
 // extendMask hides the text before pos behind the last marker.
 func (st *stream) extendMask(pos int64) {
 	if pos > st.masked {
+		st.hide(pos, "")
 		st.editor.Extend(st.take(pos))
 	}
 }

@@ -168,14 +168,17 @@ func (r *Reconciler) rescue(ctx context.Context, run audit.Run) error {
 	case gone == nil: // The crash has not been recorded yet.
 		return nil
 	case x.Attempt > 0:
-		if _, err := Report(ctx, r.Store, x, record); err != nil {
-			return err
-		}
 		if over != nil {
 			gone = Lost(name, CauseWorker)
 		}
+		// Nobody may be watching a concurrent turn, so another reports the crash. Others have paid for its time, too.
+		if !x.Turn.Concurrent {
+			if _, err := Report(ctx, r.Store, x, record); err != nil {
+				return err
+			}
+			r.Store.Workers.Price(x.Result.Backend).ChargeLost(x)
+		}
 		x.Refuse(gone)
-		r.Store.Workers.Price(x.Result.Backend).ChargeLost(x)
 		err = r.Store.Events.FillOutput(ctx, x.Tenant, x.Attempt, x.Result)
 	case over != nil:
 		x.Refuse(over)

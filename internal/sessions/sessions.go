@@ -11,6 +11,7 @@ package sessions
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	innerv1 "github.com/sluice-run/sluice/internal/proto/sluice/inner/v1"
@@ -115,7 +116,7 @@ func Requeue(x *pipeline.Execution) {
 const unstoredTicketTTL = 30 * time.Second
 
 // inLine reports whether later turns must wait for a ticket's turn. They do not wait for one that is held
-// for approval, which runs whenever it is approved.
+// for approval, which runs whenever it is approved, or for a concurrent one that has started.
 func inLine(
 	ctx context.Context, journal *pipeline.Journal, tenant string, record *innerv1.SessionRecord, ticket *innerv1.Ticket,
 ) (bool, error) {
@@ -126,7 +127,10 @@ func inLine(
 	if err != nil {
 		return false, err
 	}
-	return x.Turn.GetGeneration() == record.Generation && x.Result.Turn == ticket.Turn && !x.Done() && x.Step != pipeline.StepHeld, nil
+	// Until its secrets are in the record, later turns inherit them from its ticket.
+	unrecorded := func(secret string) bool { return !slices.Contains(record.Secrets, secret) }
+	aside := x.Step == pipeline.StepHeld || x.Turn.GetConcurrent() && x.Attempt > 0 && !slices.ContainsFunc(ticket.Secrets, unrecorded)
+	return x.Turn.GetGeneration() == record.Generation && x.Result.Turn == ticket.Turn && !x.Done() && !aside, nil
 }
 
 // Waits reports whether a turn must wait for an earlier one. Turns numbered up to started have already

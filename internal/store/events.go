@@ -30,8 +30,29 @@ func (*Events) Of(tenant string) string { return eventSubject(tenant, "*") }
 func (e *Events) Append(
 	ctx context.Context, tenant, id, stream string, at *innerv1.EventPosition, data []byte,
 ) (*innerv1.EventPosition, error) {
-	next := &innerv1.EventPosition{Attempt: at.Attempt, Offset: at.Offset + int64(len(data)), LastSeq: at.LastSeq + 1}
-	event := &sluicev1.Event{Seq: next.LastSeq, Attempt: at.Attempt, Type: "output", Stream: stream, Offset: at.Offset, Data: data}
+	return e.append(ctx, tenant, id, at, &sluicev1.Event{Type: "output", Stream: stream, Data: data})
+}
+
+// AppendStart is [Events.Append] for the event that says that the program is running.
+func (e *Events) AppendStart(ctx context.Context, tenant, id string, at *innerv1.EventPosition, pid int32) (*innerv1.EventPosition, error) {
+	return e.append(ctx, tenant, id, at, &sluicev1.Event{Type: "start", Pid: pid})
+}
+
+// InputOf returns the id whose events are the record of an execution's live input. No execution can have it.
+func InputOf(id string) string { return id + ":input" }
+
+// AppendInput is [Events.Append] for the record of live input, which has positions of its own.
+func (e *Events) AppendInput(
+	ctx context.Context, tenant, id string, at *innerv1.EventPosition, data []byte,
+) (*innerv1.EventPosition, error) {
+	return e.append(ctx, tenant, InputOf(id), at, &sluicev1.Event{Type: "input", Stream: "stdin", Data: data})
+}
+
+func (e *Events) append(
+	ctx context.Context, tenant, id string, at *innerv1.EventPosition, event *sluicev1.Event,
+) (*innerv1.EventPosition, error) {
+	next := &innerv1.EventPosition{Attempt: at.Attempt, Offset: at.Offset + int64(len(event.Data)), LastSeq: at.LastSeq + 1}
+	event.Seq, event.Attempt, event.Offset = next.LastSeq, at.Attempt, at.Offset
 	body, err := wire.JSON.Marshal(event)
 	if err != nil {
 		return nil, err
@@ -51,10 +72,10 @@ func (e *Events) Append(
 	case stored == at.LastStored:
 		return nil, fmt.Errorf("storing an event: %w", err)
 	case last.GetAttempt() < at.Attempt: // Continue the numbering of the previous attempt.
-		return e.Append(ctx, tenant, id, stream, &innerv1.EventPosition{
+		return e.append(ctx, tenant, id, &innerv1.EventPosition{
 			Attempt: at.Attempt, Offset: at.Offset, LastSeq: last.GetSeq(), LastStored: stored,
-		}, data)
-	case last.Attempt == at.Attempt && last.Stream == stream && last.Offset == at.Offset:
+		}, event)
+	case last.Attempt == at.Attempt && last.Stream == event.Stream && last.Offset == at.Offset:
 		next.LastSeq, next.LastStored = last.Seq, stored
 		return next, nil
 	}
@@ -100,9 +121,9 @@ func (e *Events) seek(ctx context.Context, tenant, id string, from uint64) (uint
 	return low, err
 }
 
-// Remove erases an execution's events.
+// Remove erases an execution's events, and the record of its input.
 func (e *Events) Remove(ctx context.Context, tenant, id string) error {
-	return e.Erase(ctx, eventSubject(tenant, id), 0)
+	return errors.Join(e.Erase(ctx, eventSubject(tenant, id), 0), e.Erase(ctx, eventSubject(tenant, InputOf(id)), 0))
 }
 
 // FillOutput sets a result's stdout and stderr from the events of one attempt.

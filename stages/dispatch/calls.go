@@ -40,10 +40,10 @@ type calls struct {
 	claims  policy.Claims
 	grant   *sluicev1.Grant
 	worker  string
-	// cut closes a session's network, which halting its turn leaves open.
-	cut func()
 
-	mu                sync.Mutex
+	mu sync.Mutex
+	// cutRoute closes a session's route, which halting its turn leaves open.
+	cutRoute          func()
 	listed            []*sluicev1.Call
 	reasons, warnings []*sluicev1.Reason
 	uninspected       bool
@@ -61,7 +61,20 @@ func newCalls(ctx context.Context, r *run, halt func(error)) *calls {
 		origin:  policy.OriginOf(r.x.Entry),
 		claims:  policy.NewClaims(result.Id, result.User, result.Labels),
 		grant:   result.Grant,
-		cut:     func() {},
+	}
+}
+
+func (c *calls) cutWith(cut func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.cutRoute = cut
+}
+
+func (c *calls) cut() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.cutRoute != nil {
+		c.cutRoute()
 	}
 }
 
@@ -219,7 +232,7 @@ func (c *calls) list(call *sluicev1.Call, record egress.Record) {
 
 // addReason lists a message once, however often a tool retries.
 func addReason(list []*sluicev1.Reason, rule, message string) []*sluicev1.Reason {
-	if message == "" || len(list) == maxListedReasons ||
+	if message == "" || len(list) >= maxListedReasons ||
 		slices.ContainsFunc(list, func(r *sluicev1.Reason) bool { return r.Message == message }) {
 		return list
 	}
@@ -242,10 +255,12 @@ func (c *calls) inherit(before *calls) {
 	}
 	late := new(sluicev1.Result)
 	before.report(late)
-	c.listed = late.Calls
-	c.reasons = late.Reasons
-	c.warnings = late.Warnings
-	c.uninspected = late.UninspectedEgress
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.listed = append(late.Calls, c.listed...)
+	c.reasons = append(late.Reasons, c.reasons...)
+	c.warnings = append(late.Warnings, c.warnings...)
+	c.uninspected = c.uninspected || late.UninspectedEgress
 }
 
 // noteTunnel reports a tunnel that is still open, and so has no record yet.

@@ -67,11 +67,13 @@ type liveSession struct {
 	// known holds every secret that the worker has had for the session.
 	known *known.Set
 
-	// mu guards state and paidUntil, once the session is being served.
+	// mu guards these, once the session is being served.
 	mu    sync.Mutex
 	state *innerv1.SessionState
 	// paidUntil is the time up to which holding the sandbox has been charged.
 	paidUntil time.Time
+	// processes holds the programs that are running.
+	processes map[*process]bool
 
 	// limits and kind describe the sandbox, which its provider takes back soon after leaseEnds.
 	limits    sandboxes.Limits
@@ -111,7 +113,7 @@ const (
 func newLiveSession(s *Stage, x *pipeline.Execution, record *innerv1.SessionRecord, claim *room.Claim) *liveSession {
 	h := &liveSession{
 		Config: s.config, manager: s.config.Sessions, tenant: x.Tenant, name: x.Result.Session, generation: record.Generation,
-		loans: loans{out: map[*loan]bool{}},
+		loans: loans{out: map[*loan]bool{}}, processes: map[*process]bool{},
 		inbox: inbox{arrived: make(chan struct{}, 1), running: map[string]int{}}, network: network{written: map[string][]byte{}},
 		known: known.NewSet(s.key), state: new(innerv1.SessionState), previews: previews{},
 		started: record.Started, grant: x.Result.Grant, lastID: x.ID(), paidUntil: time.Now(),

@@ -9,6 +9,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/sluice-run/sluice/internal/execution/control"
 	"github.com/sluice-run/sluice/internal/fair"
 	"github.com/sluice-run/sluice/internal/sessions"
 	"github.com/sluice-run/sluice/internal/store"
@@ -88,6 +89,7 @@ func NewSessionManager(config SessionManagerConfig) (*SessionManager, error) {
 		pipeline.SeenSubject(pipeline.StepTurn, "*", "*"): m.onTurn,
 		sessions.TurnSubject(config.ID):                   m.onReminder,
 		sessions.EndSubject(config.ID):                    m.onEnd,
+		control.ListSubject(config.ID):                    m.onList,
 	} {
 		sub, err := config.Store.Conn.Subscribe(subject, handler)
 		if err != nil {

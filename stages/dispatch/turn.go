@@ -83,7 +83,7 @@ func (h *liveSession) handle(worker context.Context, x *pipeline.Execution, bega
 	if err != nil {
 		return err
 	}
-	if refused := cmp.Or(checkShape(x, request, h.session), h.checkGrant(x), h.checkCount(request)); refused != nil {
+	if refused := cmp.Or(checkShape(x, request, h.session), h.checkGrant(x), h.checkRunning(x, request)); refused != nil {
 		x.Refuse(refused)
 		return h.Store.Journal.Commit(worker, x)
 	}
@@ -98,9 +98,13 @@ func (h *liveSession) handle(worker context.Context, x *pipeline.Execution, bega
 	return r.turn(worker)
 }
 
-func (h *liveSession) checkCount(request *sluicev1.Request) *refusal.Error {
-	if !request.Concurrent || h.concurrent.Load() < sandboxes.MaxConcurrent {
+// checkRunning says why a turn cannot start beside those that are running.
+func (h *liveSession) checkRunning(x *pipeline.Execution, request *sluicev1.Request) *refusal.Error {
+	if asksNothing(request, len(h.secrets)) && !request.Restart {
 		return nil
+	}
+	if !request.Concurrent || h.concurrent.Load() < sandboxes.MaxConcurrent {
+		return h.network.checkSharing(x.Result)
 	}
 	return sessions.Refuse(sluicev1.Status_STATUS_DENIED, "too-many-processes",
 		"session %s is running %d concurrent turns, which is the limit: wait for one to end, or cancel one", h.name, sandboxes.MaxConcurrent)
@@ -152,7 +156,14 @@ func (r *run) turn(worker context.Context) error {
 	result.StateLost, h.stateLost = h.stateLost, h.stateLost && !hasProgram(r.request)
 	untouch := h.touch()
 
-	if err = r.enter(ctx); err == nil {
+	leave, err := h.network.follow(h.life, r, len(h.secrets))
+	if err != nil {
+		err = sessions.Refuse(sluicev1.Status_STATUS_ERROR, "unavailable", "the code did not start: %.1000v", err)
+	}
+	if err == nil {
+		err = r.enter(ctx)
+	}
+	if err == nil {
 		err = r.beginSaving(ctx)
 	}
 	if err == nil {
@@ -164,9 +175,7 @@ func (r *run) turn(worker context.Context) error {
 	if err == nil && r.request.Snapshot != "" {
 		err = r.snapshot(ctx)
 	}
-	if r.gateway != nil && r.gateway.Settle(settleWait) {
-		r.calls.noteTunnel()
-	}
+	leave()
 	if errors.Is(err, sandboxes.ErrLost) {
 		if r.exit != nil && r.exit.OutOfMemory {
 			h.crash("its sandbox ran out of memory")
@@ -207,12 +216,9 @@ func (h *liveSession) occupy(r *run, halt func(error)) (release func()) {
 	}
 }
 
-// enter brings the session under the turn's grant: its network, its secrets and its end.
+// enter brings the session under the turn's grant: its secrets and its end.
 func (r *run) enter(ctx context.Context) error {
 	h := r.live
-	if err := h.network.follow(h.life, r, len(h.secrets)); err != nil {
-		return sessions.Refuse(sluicev1.Status_STATUS_ERROR, "unavailable", "the code did not start: %.1000v", err)
-	}
 	secrets, given := slices.Clone(h.secrets), r.gateway.Variables()
 	for name, value := range given {
 		if !slices.Contains(secrets, name) {

@@ -92,6 +92,9 @@ func (s *stage) release(ctx context.Context, request *innerv1.ScanRequest) (resp
 			err = fmt.Errorf("the scanner failed with a %T", cause)
 		}
 	}()
+	if request.Start != nil {
+		return s.publish(ctx, request, new(innerv1.ScanResponse))
+	}
 	compiled, err := s.Policies.Get(ctx, request.PolicyRevision)
 	if err != nil {
 		return nil, temporary{err}
@@ -104,11 +107,27 @@ func (s *stage) release(ctx context.Context, request *innerv1.ScanRequest) (resp
 		return nil, err
 	}
 	response.CpuNanos = cpu.Nanoseconds()
-	if request.Event != nil && len(response.Released) > 0 {
-		response.Event, err = s.Store.Events.Append(ctx, request.Tenant, request.Id, request.Destination, request.Event, response.Released)
-		if err != nil && !errors.Is(err, store.ErrSuperseded) {
-			err = temporary{err}
-		}
+	if request.Event == nil || len(response.Released) == 0 {
+		return response, nil
+	}
+	return s.publish(ctx, request, response)
+}
+
+// publish stores the event of a request, and notes in the response where the next goes.
+func (s *stage) publish(
+	ctx context.Context, request *innerv1.ScanRequest, response *innerv1.ScanResponse,
+) (_ *innerv1.ScanResponse, err error) {
+	events, tenant, id := s.Store.Events, request.Tenant, request.Id
+	switch {
+	case request.Start != nil:
+		response.Event, err = events.AppendStart(ctx, tenant, id, request.Event, request.Start.Pid)
+	case request.Transcript:
+		response.Event, err = events.AppendInput(ctx, tenant, id, request.Event, response.Released)
+	default:
+		response.Event, err = events.Append(ctx, tenant, id, request.Destination, request.Event, response.Released)
+	}
+	if err != nil && !errors.Is(err, store.ErrSuperseded) {
+		err = temporary{err}
 	}
 	return response, err
 }
@@ -123,6 +142,9 @@ func (s *stage) examine(
 		Time:   time.Unix(0, request.AcceptedUnixNano),
 	}
 	decide := compiled.Release(ctx, origin, policy.NewClaims(request.Id, request.User, request.Labels), request.Destination, request.Place)
+	if request.Transcript {
+		decide = withoutBlocks(decide)
+	}
 	options := scan.Options{Key: s.key, Decide: decide, Whole: request.Whole, YAML: mask.YAML(request.Yaml)}
 	if !request.Whole {
 		options.Harmless = compiled.Harmless(ctx, request.Tenant, request.Destination)

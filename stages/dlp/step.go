@@ -31,13 +31,7 @@ func releaseSafe(scanner *scan.Scanner, request *innerv1.ScanRequest, options sc
 // survey answers with where the findings are. It goes on past one that policy blocks.
 func survey(scanner *scan.Scanner, request *innerv1.ScanRequest, options scan.Options) (*innerv1.ScanResponse, error) {
 	decide := options.Decide
-	options.Decide = func(finding scan.Finding) (scan.Action, error) {
-		action, err := decide(finding)
-		if action == scan.Block {
-			action = scan.Redact
-		}
-		return action, err
-	}
+	options.Decide = withoutBlocks(decide)
 	step, err := scanner.Step(request.Cursor, request.Data, request.Final, options)
 	if err != nil {
 		return nil, err
@@ -62,6 +56,17 @@ func survey(scanner *scan.Scanner, request *innerv1.ScanRequest, options scan.Op
 	return response, nil
 }
 
+// withoutBlocks masks what decide would block.
+func withoutBlocks(decide func(scan.Finding) (scan.Action, error)) func(scan.Finding) (scan.Action, error) {
+	return func(finding scan.Finding) (scan.Action, error) {
+		action, err := decide(finding)
+		if action == scan.Block {
+			action = scan.Redact
+		}
+		return action, err
+	}
+}
+
 // sift answers with which of some texts have a finding. No policy is asked.
 func sift(scanner *scan.Scanner, texts [][]byte) (*innerv1.ScanResponse, error) {
 	response := new(innerv1.ScanResponse)
@@ -83,7 +88,12 @@ func sift(scanner *scan.Scanner, texts [][]byte) (*innerv1.ScanResponse, error) 
 func advance(
 	scanner *scan.Scanner, request *innerv1.ScanRequest, options scan.Options,
 ) (step scan.Step, afresh *innerv1.ScanPlace, err error) {
-	switch {
+	switch hints := request.Terminal; {
+	case hints != nil:
+		step, err = scanner.StepTerminal(request.Cursor, request.Data, scan.Terminal{
+			Cols: int(hints.Cols), Echoed: int(hints.Echoed), Burst: int(hints.Burst), Keyed: hints.Keyed,
+			Final: request.Final, Stopped: request.Stopped,
+		}, options)
 	case request.Stopped:
 		step, err = scanner.Stop(request.Cursor, request.Data, options)
 	case request.Final && request.Lasting:

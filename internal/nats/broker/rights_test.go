@@ -42,6 +42,8 @@ var subjectRights = []struct{ subject, send, hear string }{
 	{"sluice.note.credential", "admission dispatch", ""},
 	{"sluice.note.session", "admission dispatch", ""},
 	{"sluice.note.snapshot", "admission dispatch", ""},
+	{"sluice.note.input", "admission dispatch", ""},
+	{"sluice.note.signal", "admission dispatch", ""},
 	{"sluice.note.preview", "admission dispatch", ""},
 
 	{"sluice.scan", "dispatch", "dlp"},
@@ -78,6 +80,9 @@ var subjectRights = []struct{ subject, send, hear string }{
 	{"sluice.holder.beat.x", "dispatch", "admission"},
 	{"sluice.holder.turn.x", "admission", "dispatch"},
 	{"sluice.holder.end.x", "admission", "dispatch"},
+	{"sluice.holder.processes.x", "admission", "dispatch"},
+	{"sluice.process.acme.x.input", "admission", "dispatch"},
+	{"sluice.answer.x", "dispatch", "admission"},
 	{"sluice.preview.base", "dispatch", "admission"},
 	{"sluice.preview.worker.open.x", "admission", "dispatch"},
 	{"sluice.preview.front.tunnel.x", "dispatch", "admission"},

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/sluice-run/sluice/internal/execution/control"
 	"github.com/sluice-run/sluice/internal/nats/callout"
 	"github.com/sluice-run/sluice/internal/preview"
 	"github.com/sluice-run/sluice/internal/request"
@@ -111,6 +112,8 @@ func permissionsOf(role string) *permissions {
 			pipeline.SeenSubject("*", "*", "*"), store.ChangeSubject(store.SessionBucket), sessions.BeatSubject("*"))
 		subscribe = append(subscribe, preview.ToFront, preview.BaseSubject, store.BackupSubject, sessions.NumberedSubject)
 		subscribe = append(subscribe, adminapi.RoleSubject("*", "*"), FailedLoginSubject, SnapshotSubject)
+		publish = append(publish, control.Subject("*", "*", "*"), control.ListSubject("*"))
+		subscribe = append(subscribe, control.AnswerSubject("*"))
 	case Analysis:
 		publish = slices.Concat(publish, takes(pipeline.StepAnalysis), reads(pipeline.JournalStream, store.ObjectStream),
 			writes(append(queues, pipeline.StepHeld, pipeline.StepTurn, pipeline.StepDone)...),
@@ -130,6 +133,8 @@ func permissionsOf(role string) *permissions {
 			})
 		subscribe = append(subscribe, pipeline.SeenSubject("*", "*", "*"),
 			sessions.TurnSubject("*"), sessions.EndSubject("*"), preview.ToWorker)
+		publish = append(publish, pipeline.NoteSubject(control.Input), pipeline.NoteSubject(control.Signal), control.AnswerSubject("*"))
+		subscribe = append(subscribe, control.Subject("*", "*", "*"), control.ListSubject("*"))
 	case DLP:
 		publish = slices.Concat(publish, reads(store.EventStream, kv(store.KeyBucket)), []string{"sluice.event.>", inbox(Dispatch) + ".>"})
 		subscribe = append(subscribe, pipeline.ScanSubject)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/sluice-run/sluice/internal/execution/results"
 	"github.com/sluice-run/sluice/internal/store"
+	"github.com/sluice-run/sluice/pipeline"
 	adminv1 "github.com/sluice-run/sluice/proto/sluice/admin/v1"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
@@ -67,6 +68,11 @@ func (s *Server) inspect(ctx context.Context, actor string, target *adminv1.Targ
 	room := int(s.Store.Conn.MaxPayload() - store.Headroom)
 	results.Fit(x.Result, func() bool { return len(encode(x.Result)) < room/2 })
 	inspected := &adminv1.Inspected{Result: x.Result}
+	if x.Result.Grant.GetLiveInput() {
+		if inspected.Input, err = s.inputOf(ctx, x); err != nil {
+			return nil, err
+		}
+	}
 	inspected.Request, err = s.Store.Journal.Request(ctx, x)
 	switch {
 	case errors.Is(err, store.ErrNotFound):
@@ -78,6 +84,16 @@ func (s *Server) inspect(ctx context.Context, actor string, target *adminv1.Targ
 		inspected.Missing = "The request is too large for one NATS message."
 	}
 	return inspected, nil
+}
+
+func (s *Server) inputOf(ctx context.Context, x *pipeline.Execution) (string, error) {
+	record := &sluicev1.Result{Id: store.InputOf(x.ID())}
+	err := s.Store.Events.FillOutput(ctx, x.Tenant, x.Attempt, record)
+	results.Fit(record, func() bool { return int64(len(encode(record))) < s.Store.Conn.MaxPayload()/4 })
+	if record.StdoutTail != "" {
+		return record.Stdout + "\n…\n" + record.StdoutTail, err
+	}
+	return record.Stdout, err
 }
 
 // An inspection is one person's reading of one execution.

@@ -223,8 +223,10 @@ type Turn struct {
 	// Unset if the session had not opened yet.
 	OpenedAt *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=opened_at,json=openedAt,proto3" json:"opened_at,omitempty"`
 	// The tenant's other sessions if this one is opening, and its snapshots if the turn saves one.
-	Sessions      int32 `protobuf:"varint,4,opt,name=sessions,proto3" json:"sessions,omitempty"`
-	Snapshots     int32 `protobuf:"varint,5,opt,name=snapshots,proto3" json:"snapshots,omitempty"`
+	Sessions  int32 `protobuf:"varint,4,opt,name=sessions,proto3" json:"sessions,omitempty"`
+	Snapshots int32 `protobuf:"varint,5,opt,name=snapshots,proto3" json:"snapshots,omitempty"`
+	// Later turns do not wait for its end.
+	Concurrent    bool `protobuf:"varint,10,opt,name=concurrent,proto3" json:"concurrent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -292,6 +294,13 @@ func (x *Turn) GetSnapshots() int32 {
 		return x.Snapshots
 	}
 	return 0
+}
+
+func (x *Turn) GetConcurrent() bool {
+	if x != nil {
+		return x.Concurrent
+	}
+	return false
 }
 
 // A Note is a fact for the audit log that is not a step of an execution.
@@ -447,7 +456,7 @@ const file_sluice_v1_journal_proto_rawDesc = "" +
 	"\x04turn\x18\x14 \x01(\v2\x0f.sluice.v1.TurnR\x04turn\x1aC\n" +
 	"\x15AnalyzerSettingsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\xb1\x01\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\xd1\x01\n" +
 	"\x04Turn\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\tR\n" +
@@ -455,7 +464,11 @@ const file_sluice_v1_journal_proto_rawDesc = "" +
 	"\x06holder\x18\x02 \x01(\tR\x06holder\x127\n" +
 	"\topened_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\bopenedAt\x12\x1a\n" +
 	"\bsessions\x18\x04 \x01(\x05R\bsessions\x12\x1c\n" +
-	"\tsnapshots\x18\x05 \x01(\x05R\tsnapshots\"\x92\x03\n" +
+	"\tsnapshots\x18\x05 \x01(\x05R\tsnapshots\x12\x1e\n" +
+	"\n" +
+	"concurrent\x18\n" +
+	" \x01(\bR\n" +
+	"concurrent\"\x92\x03\n" +
 	"\x04Note\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x0e\n" +

@@ -1111,6 +1111,8 @@ type Grant struct {
 	LiveInput bool `protobuf:"varint,21,opt,name=live_input,json=liveInput,proto3" json:"live_input,omitempty"`
 	// Programs may become root.
 	Root bool `protobuf:"varint,22,opt,name=root,proto3" json:"root,omitempty"`
+	// The turn may run beside turns that have other network access, although each could then use the other's.
+	SharedNetwork bool `protobuf:"varint,25,opt,name=shared_network,json=sharedNetwork,proto3" json:"shared_network,omitempty"`
 	// Set for a request that has volumes.
 	Volumes       *VolumeGrant `protobuf:"bytes,40,opt,name=volumes,proto3" json:"volumes,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1276,6 +1278,13 @@ func (x *Grant) GetLiveInput() bool {
 func (x *Grant) GetRoot() bool {
 	if x != nil {
 		return x.Root
+	}
+	return false
+}
+
+func (x *Grant) GetSharedNetwork() bool {
+	if x != nil {
+		return x.SharedNetwork
 	}
 	return false
 }
@@ -2626,7 +2635,7 @@ const file_sluice_v1_result_proto_rawDesc = "" +
 	"\x06reason\x18\b \x01(\tR\x06reason\x12\x1e\n" +
 	"\n" +
 	"confidence\x18\t \x01(\tR\n" +
-	"confidence\"\xf0\x05\n" +
+	"confidence\"\x97\x06\n" +
 	"\x05Grant\x123\n" +
 	"\atimeout\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x1b\n" +
 	"\tmemory_mb\x18\x02 \x01(\x05R\bmemoryMb\x12\x12\n" +
@@ -2649,7 +2658,8 @@ const file_sluice_v1_result_proto_rawDesc = "" +
 	"\bpreviews\x18\x10 \x01(\v2\x17.sluice.v1.PreviewGrantR\bpreviews\x12\x1d\n" +
 	"\n" +
 	"live_input\x18\x15 \x01(\bR\tliveInput\x12\x12\n" +
-	"\x04root\x18\x16 \x01(\bR\x04root\x120\n" +
+	"\x04root\x18\x16 \x01(\bR\x04root\x12%\n" +
+	"\x0eshared_network\x18\x19 \x01(\bR\rsharedNetwork\x120\n" +
 	"\avolumes\x18( \x01(\v2\x16.sluice.v1.VolumeGrantR\avolumes\"Q\n" +
 	"\vVolumeGrant\x12\x1d\n" +
 	"\asize_mb\x18\x01 \x01(\x05B\x04\xc0\xf3\x18\x01R\x06sizeMb\x12#\n" +

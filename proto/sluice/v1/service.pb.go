@@ -154,13 +154,14 @@ var File_sluice_v1_service_proto protoreflect.FileDescriptor
 
 const file_sluice_v1_service_proto_rawDesc = "" +
 	"\n" +
-	"\x17sluice/v1/service.proto\x12\tsluice.v1\x1a\x1asluice/v1/operations.proto\x1a\x17sluice/v1/request.proto\x1a\x16sluice/v1/result.proto\x1a\x17sluice/v1/session.proto\x1a\x16sluice/v1/volume.proto\"\x1f\n" +
+	"\x17sluice/v1/service.proto\x12\tsluice.v1\x1a\x1asluice/v1/operations.proto\x1a\x17sluice/v1/process.proto\x1a\x17sluice/v1/request.proto\x1a\x16sluice/v1/result.proto\x1a\x17sluice/v1/session.proto\x1a\x16sluice/v1/volume.proto\"\x1f\n" +
 	"\rFollowRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\"i\n" +
 	"\x06Update\x12(\n" +
 	"\x05event\x18\x01 \x01(\v2\x10.sluice.v1.EventH\x00R\x05event\x12+\n" +
 	"\x06result\x18\x02 \x01(\v2\x11.sluice.v1.ResultH\x00R\x06resultB\b\n" +
-	"\x06update2\xcb\b\n" +
+	"\x06update2\xd1\n" +
+	"\n" +
 	"\rSluiceService\x12,\n" +
 	"\x03Run\x12\x12.sluice.v1.Request\x1a\x11.sluice.v1.Result\x12/\n" +
 	"\x06Submit\x12\x12.sluice.v1.Request\x1a\x11.sluice.v1.Result\x12/\n" +
@@ -175,7 +176,11 @@ const file_sluice_v1_service_proto_rawDesc = "" +
 	"\x05Close\x12\x17.sluice.v1.CloseRequest\x1a\x18.sluice.v1.CloseResponse\x12C\n" +
 	"\bSessions\x12\x1a.sluice.v1.SessionsRequest\x1a\x1b.sluice.v1.SessionsResponse\x12F\n" +
 	"\tSnapshots\x12\x1b.sluice.v1.SnapshotsRequest\x1a\x1c.sluice.v1.SnapshotsResponse\x12@\n" +
-	"\aDiscard\x12\x19.sluice.v1.DiscardRequest\x1a\x1a.sluice.v1.DiscardResponse\x12@\n" +
+	"\aDiscard\x12\x19.sluice.v1.DiscardRequest\x1a\x1a.sluice.v1.DiscardResponse\x12<\n" +
+	"\x05Input\x12\x17.sluice.v1.InputRequest\x1a\x1a.sluice.v1.ControlResponse\x12>\n" +
+	"\x06Signal\x12\x18.sluice.v1.SignalRequest\x1a\x1a.sluice.v1.ControlResponse\x12>\n" +
+	"\x06Resize\x12\x18.sluice.v1.ResizeRequest\x1a\x1a.sluice.v1.ControlResponse\x12F\n" +
+	"\tProcesses\x12\x1b.sluice.v1.ProcessesRequest\x1a\x1c.sluice.v1.ProcessesResponse\x12@\n" +
 	"\aVolumes\x12\x19.sluice.v1.VolumesRequest\x1a\x1a.sluice.v1.VolumesResponse\x127\n" +
 	"\x04Drop\x12\x16.sluice.v1.DropRequest\x1a\x17.sluice.v1.DropResponse\x121\n" +
 	"\x06Stream\x12\x12.sluice.v1.Request\x1a\x11.sluice.v1.Update0\x01\x127\n" +
@@ -212,20 +217,26 @@ var file_sluice_v1_service_proto_goTypes = []any{
 	(*SessionsRequest)(nil),   // 14: sluice.v1.SessionsRequest
 	(*SnapshotsRequest)(nil),  // 15: sluice.v1.SnapshotsRequest
 	(*DiscardRequest)(nil),    // 16: sluice.v1.DiscardRequest
-	(*VolumesRequest)(nil),    // 17: sluice.v1.VolumesRequest
-	(*DropRequest)(nil),       // 18: sluice.v1.DropRequest
-	(*ListResponse)(nil),      // 19: sluice.v1.ListResponse
-	(*ReplayResponse)(nil),    // 20: sluice.v1.ReplayResponse
-	(*UploadResponse)(nil),    // 21: sluice.v1.UploadResponse
-	(*DownloadResponse)(nil),  // 22: sluice.v1.DownloadResponse
-	(*InventoryResponse)(nil), // 23: sluice.v1.InventoryResponse
-	(*DeleteResponse)(nil),    // 24: sluice.v1.DeleteResponse
-	(*CloseResponse)(nil),     // 25: sluice.v1.CloseResponse
-	(*SessionsResponse)(nil),  // 26: sluice.v1.SessionsResponse
-	(*SnapshotsResponse)(nil), // 27: sluice.v1.SnapshotsResponse
-	(*DiscardResponse)(nil),   // 28: sluice.v1.DiscardResponse
-	(*VolumesResponse)(nil),   // 29: sluice.v1.VolumesResponse
-	(*DropResponse)(nil),      // 30: sluice.v1.DropResponse
+	(*InputRequest)(nil),      // 17: sluice.v1.InputRequest
+	(*SignalRequest)(nil),     // 18: sluice.v1.SignalRequest
+	(*ResizeRequest)(nil),     // 19: sluice.v1.ResizeRequest
+	(*ProcessesRequest)(nil),  // 20: sluice.v1.ProcessesRequest
+	(*VolumesRequest)(nil),    // 21: sluice.v1.VolumesRequest
+	(*DropRequest)(nil),       // 22: sluice.v1.DropRequest
+	(*ListResponse)(nil),      // 23: sluice.v1.ListResponse
+	(*ReplayResponse)(nil),    // 24: sluice.v1.ReplayResponse
+	(*UploadResponse)(nil),    // 25: sluice.v1.UploadResponse
+	(*DownloadResponse)(nil),  // 26: sluice.v1.DownloadResponse
+	(*InventoryResponse)(nil), // 27: sluice.v1.InventoryResponse
+	(*DeleteResponse)(nil),    // 28: sluice.v1.DeleteResponse
+	(*CloseResponse)(nil),     // 29: sluice.v1.CloseResponse
+	(*SessionsResponse)(nil),  // 30: sluice.v1.SessionsResponse
+	(*SnapshotsResponse)(nil), // 31: sluice.v1.SnapshotsResponse
+	(*DiscardResponse)(nil),   // 32: sluice.v1.DiscardResponse
+	(*ControlResponse)(nil),   // 33: sluice.v1.ControlResponse
+	(*ProcessesResponse)(nil), // 34: sluice.v1.ProcessesResponse
+	(*VolumesResponse)(nil),   // 35: sluice.v1.VolumesResponse
+	(*DropResponse)(nil),      // 36: sluice.v1.DropResponse
 }
 var file_sluice_v1_service_proto_depIdxs = []int32{
 	2,  // 0: sluice.v1.Update.event:type_name -> sluice.v1.Event
@@ -244,30 +255,38 @@ var file_sluice_v1_service_proto_depIdxs = []int32{
 	14, // 13: sluice.v1.SluiceService.Sessions:input_type -> sluice.v1.SessionsRequest
 	15, // 14: sluice.v1.SluiceService.Snapshots:input_type -> sluice.v1.SnapshotsRequest
 	16, // 15: sluice.v1.SluiceService.Discard:input_type -> sluice.v1.DiscardRequest
-	17, // 16: sluice.v1.SluiceService.Volumes:input_type -> sluice.v1.VolumesRequest
-	18, // 17: sluice.v1.SluiceService.Drop:input_type -> sluice.v1.DropRequest
-	4,  // 18: sluice.v1.SluiceService.Stream:input_type -> sluice.v1.Request
-	0,  // 19: sluice.v1.SluiceService.Follow:input_type -> sluice.v1.FollowRequest
-	3,  // 20: sluice.v1.SluiceService.Run:output_type -> sluice.v1.Result
-	3,  // 21: sluice.v1.SluiceService.Submit:output_type -> sluice.v1.Result
-	3,  // 22: sluice.v1.SluiceService.Get:output_type -> sluice.v1.Result
-	3,  // 23: sluice.v1.SluiceService.Cancel:output_type -> sluice.v1.Result
-	19, // 24: sluice.v1.SluiceService.List:output_type -> sluice.v1.ListResponse
-	20, // 25: sluice.v1.SluiceService.Replay:output_type -> sluice.v1.ReplayResponse
-	21, // 26: sluice.v1.SluiceService.Upload:output_type -> sluice.v1.UploadResponse
-	22, // 27: sluice.v1.SluiceService.Download:output_type -> sluice.v1.DownloadResponse
-	23, // 28: sluice.v1.SluiceService.Inventory:output_type -> sluice.v1.InventoryResponse
-	24, // 29: sluice.v1.SluiceService.Delete:output_type -> sluice.v1.DeleteResponse
-	25, // 30: sluice.v1.SluiceService.Close:output_type -> sluice.v1.CloseResponse
-	26, // 31: sluice.v1.SluiceService.Sessions:output_type -> sluice.v1.SessionsResponse
-	27, // 32: sluice.v1.SluiceService.Snapshots:output_type -> sluice.v1.SnapshotsResponse
-	28, // 33: sluice.v1.SluiceService.Discard:output_type -> sluice.v1.DiscardResponse
-	29, // 34: sluice.v1.SluiceService.Volumes:output_type -> sluice.v1.VolumesResponse
-	30, // 35: sluice.v1.SluiceService.Drop:output_type -> sluice.v1.DropResponse
-	1,  // 36: sluice.v1.SluiceService.Stream:output_type -> sluice.v1.Update
-	1,  // 37: sluice.v1.SluiceService.Follow:output_type -> sluice.v1.Update
-	20, // [20:38] is the sub-list for method output_type
-	2,  // [2:20] is the sub-list for method input_type
+	17, // 16: sluice.v1.SluiceService.Input:input_type -> sluice.v1.InputRequest
+	18, // 17: sluice.v1.SluiceService.Signal:input_type -> sluice.v1.SignalRequest
+	19, // 18: sluice.v1.SluiceService.Resize:input_type -> sluice.v1.ResizeRequest
+	20, // 19: sluice.v1.SluiceService.Processes:input_type -> sluice.v1.ProcessesRequest
+	21, // 20: sluice.v1.SluiceService.Volumes:input_type -> sluice.v1.VolumesRequest
+	22, // 21: sluice.v1.SluiceService.Drop:input_type -> sluice.v1.DropRequest
+	4,  // 22: sluice.v1.SluiceService.Stream:input_type -> sluice.v1.Request
+	0,  // 23: sluice.v1.SluiceService.Follow:input_type -> sluice.v1.FollowRequest
+	3,  // 24: sluice.v1.SluiceService.Run:output_type -> sluice.v1.Result
+	3,  // 25: sluice.v1.SluiceService.Submit:output_type -> sluice.v1.Result
+	3,  // 26: sluice.v1.SluiceService.Get:output_type -> sluice.v1.Result
+	3,  // 27: sluice.v1.SluiceService.Cancel:output_type -> sluice.v1.Result
+	23, // 28: sluice.v1.SluiceService.List:output_type -> sluice.v1.ListResponse
+	24, // 29: sluice.v1.SluiceService.Replay:output_type -> sluice.v1.ReplayResponse
+	25, // 30: sluice.v1.SluiceService.Upload:output_type -> sluice.v1.UploadResponse
+	26, // 31: sluice.v1.SluiceService.Download:output_type -> sluice.v1.DownloadResponse
+	27, // 32: sluice.v1.SluiceService.Inventory:output_type -> sluice.v1.InventoryResponse
+	28, // 33: sluice.v1.SluiceService.Delete:output_type -> sluice.v1.DeleteResponse
+	29, // 34: sluice.v1.SluiceService.Close:output_type -> sluice.v1.CloseResponse
+	30, // 35: sluice.v1.SluiceService.Sessions:output_type -> sluice.v1.SessionsResponse
+	31, // 36: sluice.v1.SluiceService.Snapshots:output_type -> sluice.v1.SnapshotsResponse
+	32, // 37: sluice.v1.SluiceService.Discard:output_type -> sluice.v1.DiscardResponse
+	33, // 38: sluice.v1.SluiceService.Input:output_type -> sluice.v1.ControlResponse
+	33, // 39: sluice.v1.SluiceService.Signal:output_type -> sluice.v1.ControlResponse
+	33, // 40: sluice.v1.SluiceService.Resize:output_type -> sluice.v1.ControlResponse
+	34, // 41: sluice.v1.SluiceService.Processes:output_type -> sluice.v1.ProcessesResponse
+	35, // 42: sluice.v1.SluiceService.Volumes:output_type -> sluice.v1.VolumesResponse
+	36, // 43: sluice.v1.SluiceService.Drop:output_type -> sluice.v1.DropResponse
+	1,  // 44: sluice.v1.SluiceService.Stream:output_type -> sluice.v1.Update
+	1,  // 45: sluice.v1.SluiceService.Follow:output_type -> sluice.v1.Update
+	24, // [24:46] is the sub-list for method output_type
+	2,  // [2:24] is the sub-list for method input_type
 	2,  // [2:2] is the sub-list for extension type_name
 	2,  // [2:2] is the sub-list for extension extendee
 	0,  // [0:2] is the sub-list for field type_name
@@ -279,6 +298,7 @@ func file_sluice_v1_service_proto_init() {
 		return
 	}
 	file_sluice_v1_operations_proto_init()
+	file_sluice_v1_process_proto_init()
 	file_sluice_v1_request_proto_init()
 	file_sluice_v1_result_proto_init()
 	file_sluice_v1_session_proto_init()

@@ -217,6 +217,9 @@ func (e *examination) addUnanalyzable() {
 	if len(r.Command) > 0 && len(r.Stdin)+len(r.StdinBase64) > 0 {
 		add("stdin", "<stdin>", "the command may run its standard input, which is not analysed")
 	}
+	if r.StdinOpen {
+		add("live-input", "<stdin>", "the program may run what it is sent while it runs, which is not analysed")
+	}
 }
 
 func (e *examination) finish() *policy.Analysis {

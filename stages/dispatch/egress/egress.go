@@ -54,6 +54,10 @@ type Execution struct {
 	Lasting bool
 	// Authority is [Session.Authority] of the session that the sandbox had before, which its programs trust.
 	Authority []byte
+	// Name, if set, is how the execution's programs tell their calls from others in the sandbox. See [NameOf].
+	Name string
+	// Beside is another session of the same sandbox, or nil. They share their limits on connections and memory.
+	Beside *Session
 }
 
 // A Grant is the outer bound of an execution's calls. Its zero value reaches nothing.

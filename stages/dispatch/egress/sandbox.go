@@ -39,9 +39,10 @@ type File struct {
 // the value of each secret that was granted as a variable, so never record it.
 func (s *Session) Env() []string {
 	direct := strings.Join(s.ownLoopback(), ",")
+	proxy, naming := s.proxyEnv()
 	env := []string{
-		"HTTP_PROXY=" + proxyURL, "HTTPS_PROXY=" + proxyURL, "NO_PROXY=" + direct,
-		"http_proxy=" + proxyURL, "https_proxy=" + proxyURL, "no_proxy=" + direct,
+		"HTTP_PROXY=" + proxy, "HTTPS_PROXY=" + proxy, "NO_PROXY=" + direct,
+		"http_proxy=" + proxy, "https_proxy=" + proxy, "no_proxy=" + direct,
 		// The system's Python is read-only here, so pip installs for the user.
 		"PIP_BREAK_SYSTEM_PACKAGES=1", "PIP_DISABLE_PIP_VERSION_CHECK=1", "npm_config_update_notifier=false",
 	}
@@ -61,7 +62,7 @@ func (s *Session) Env() []string {
 	for _, index := range s.indexes {
 		env = append(env, index.env()...)
 	}
-	return append(env, s.variables...)
+	return slices.Concat(env, naming, s.variables)
 }
 
 func (x *index) env() []string {

@@ -11,8 +11,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/sluice-run/sluice/internal/access"
 	"github.com/sluice-run/sluice/internal/access/target"
 	"github.com/sluice-run/sluice/stages/dispatch/egress/intercept"
@@ -39,16 +37,14 @@ type Session struct {
 	indexes             []*index
 	authority           *intercept.Authority
 
-	bytes, connections, calls atomic.Int64
+	*budget
+	bytes, calls atomic.Int64
 	// underWay counts the calls that are not recorded yet, and recent those of them since Renew.
 	underWay atomic.Int64
 	recent   atomic.Pointer[atomic.Int64]
 	// recording is shared by the calls that have ended and are being recorded.
 	recording sync.RWMutex
-	// bodies bounds the memory that request bodies take.
-	bodies  *semaphore.Weighted
-	pushing *semaphore.Weighted
-	values  secretValues
+	values    secretValues
 
 	mu         sync.Mutex
 	closed     bool
@@ -69,10 +65,8 @@ func (g *Gateway) Open(ctx context.Context, exec Execution) (*Session, error) {
 	exec.Grant.MaxBytes = cmp.Or(exec.Grant.MaxBytes, 8<<30)
 	exec.Grant.MaxConnections = cmp.Or(exec.Grant.MaxConnections, 128)
 	exec.Grant.MaxCalls = cmp.Or(exec.Grant.MaxCalls, 10_000)
-	s := &Session{
-		gateway: g, exec: exec, values: secretValues{announce: exec.OnSecret},
-		bodies: semaphore.NewWeighted(bodiesAtOnce * g.maxBody), pushing: semaphore.NewWeighted(1),
-	}
+	s := &Session{gateway: g, exec: exec, values: secretValues{announce: exec.OnSecret}, budget: g.budgetBeside(exec.Beside)}
+	s.exec.Beside = nil // Or each session would keep all those before it in memory.
 	for _, step := range []func() error{s.grantHosts, s.grantRepositories, s.grantSecrets, s.grantPackages} {
 		if err := step(); err != nil {
 			return nil, err

@@ -308,6 +308,8 @@ class Grant(Message):
     """Standard input may stay open."""
     root: bool = False
     """Programs may become root."""
+    shared_network: bool = False
+    """The turn may run beside turns that have other network access, although each could then use the other's."""
     volumes: VolumeGrant | None = None
     """Set for a request that has volumes."""
 

@@ -577,7 +577,9 @@ type Inspected struct {
 	Result  *v1.Result             `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
 	Request *v1.Request            `protobuf:"bytes,2,opt,name=request,proto3" json:"request,omitempty"`
 	// Why there is no request.
-	Missing       string `protobuf:"bytes,3,opt,name=missing,proto3" json:"missing,omitempty"`
+	Missing string `protobuf:"bytes,3,opt,name=missing,proto3" json:"missing,omitempty"`
+	// The record of its live input, masked. Of a long one, the start and the end.
+	Input         string `protobuf:"bytes,4,opt,name=input,proto3" json:"input,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -633,6 +635,13 @@ func (x *Inspected) GetMissing() string {
 	return ""
 }
 
+func (x *Inspected) GetInput() string {
+	if x != nil {
+		return x.Input
+	}
+	return ""
+}
+
 var File_sluice_admin_v1_executions_proto protoreflect.FileDescriptor
 
 const file_sluice_admin_v1_executions_proto_rawDesc = "" +
@@ -684,11 +693,12 @@ const file_sluice_admin_v1_executions_proto_rawDesc = "" +
 	"\x04used\x18\v \x01(\v2\x15.sluice.admin.v1.UsedB\x04\xc0\xf3\x18\x01R\x04used\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"~\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x94\x01\n" +
 	"\tInspected\x12)\n" +
 	"\x06result\x18\x01 \x01(\v2\x11.sluice.v1.ResultR\x06result\x12,\n" +
 	"\arequest\x18\x02 \x01(\v2\x12.sluice.v1.RequestR\arequest\x12\x18\n" +
-	"\amissing\x18\x03 \x01(\tR\amissingB<Z:github.com/sluice-run/sluice/proto/sluice/admin/v1;adminv1b\x06proto3"
+	"\amissing\x18\x03 \x01(\tR\amissing\x12\x14\n" +
+	"\x05input\x18\x04 \x01(\tR\x05inputB<Z:github.com/sluice-run/sluice/proto/sluice/admin/v1;adminv1b\x06proto3"
 
 var (
 	file_sluice_admin_v1_executions_proto_rawDescOnce sync.Once

@@ -84,9 +84,9 @@ func Start(config Config) (f *Server, err error) {
 	return f, err
 }
 
-// Stop takes no new requests. The work in hand can still be awaited, read and canceled.
+// Stop takes no new requests. The work in hand can still be awaited, read, reached and canceled.
 func (f *Server) Stop() {
-	for _, operation := range []string{"get", "replay", "download", "cancel"} {
+	for _, operation := range []string{"get", "replay", "download", "cancel", "input", "signal", "resize"} {
 		if !f.Store.Conn.IsConnected() {
 			break
 		}
@@ -117,7 +117,7 @@ type call struct {
 	share          *share
 	format         wire.Format
 	msg            *nats.Msg
-	// place is nil unless the call names a session.
+	// place is nil unless the call names a session or a running execution.
 	place *place
 	// release lets go of the call's body, its share of memory and its place in a session's line.
 	release func()
@@ -150,6 +150,7 @@ var operations = map[string]operation{
 	"list": (*Server).list, "replay": (*Server).replay, "upload": (*Server).upload, "download": (*Server).download,
 	"close": (*Server).closeSession, "sessions": (*Server).listSessions, "snapshots": (*Server).listSnapshots, "discard": (*Server).discard,
 	"inventory": (*Server).listObjects, "delete": (*Server).deleteObject,
+	"input": (*Server).input, "signal": (*Server).signal, "resize": (*Server).resize, "processes": (*Server).listProcesses,
 }
 
 // begin gives a call its place among the turns of its session, if it names one.

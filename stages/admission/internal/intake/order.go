@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"fmt"
 	"hash/crc32"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -13,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/tidwall/gjson"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/sluice-run/sluice/internal/nats/rpc"
 	"github.com/sluice-run/sluice/internal/sessions"
@@ -23,13 +23,32 @@ import (
 // The turns that one connection sends to a session must be numbered in that order, but the queue group gives each
 // to any replica, and there to a goroutine of its own. So every replica also overhears all of them, in the order
 // sent, and keeps a line for each connection and session. A call is served when it is first in its line. Its
-// replica then tells the others that the line may move.
+// replica then tells the others that the line may move. What one connection sends to a running program is kept in order
+// in the same way.
 
 // orderTimeout is how long a line waits for another replica, which may have died.
 const orderTimeout = 5 * time.Second
 
-// orderedOperations are those that name a session and change it.
-var orderedOperations = []string{"run", "submit", "close"}
+// An ordering says which line an operation's calls join.
+type ordering struct {
+	// kind and the value of a field of the body name the line.
+	kind  string
+	body  proto.Message
+	field protoreflect.Name
+	// longest is how long a call may be at the head of its line, besides orderTimeout.
+	longest time.Duration
+}
+
+// orderings has the operations that change a session, or reach a program. A signal does not wait behind input that the
+// program is not reading.
+var orderings = map[string]ordering{
+	"run":    {"session", (*sluicev1.Request)(nil), "session", 0},
+	"submit": {"session", (*sluicev1.Request)(nil), "session", 0},
+	"close":  {"session", (*sluicev1.CloseRequest)(nil), "session", 0},
+	"input":  {"input", (*sluicev1.InputRequest)(nil), "id", startWait + workerWait},
+	"resize": {"input", (*sluicev1.ResizeRequest)(nil), "id", startWait + workerWait},
+	"signal": {"signal", (*sluicev1.SignalRequest)(nil), "id", startWait + workerWait},
+}
 
 type order struct {
 	conn *nats.Conn
@@ -52,7 +71,8 @@ type place struct {
 	// element is nil once the call has left the line.
 	element *list.Element
 	// here says that this replica serves the call.
-	here bool
+	here    bool
+	longest time.Duration
 	// first is closed when the call may be served.
 	first chan struct{}
 }
@@ -67,37 +87,33 @@ func (o *order) close() { _ = o.notices.Unsubscribe() }
 
 // orderedSubjects returns the subjects whose calls every replica must overhear.
 func orderedSubjects() (subjects []string) {
-	for _, operation := range orderedOperations {
+	for operation := range orderings {
 		subjects = append(subjects, wire.Subject("*", operation))
 	}
 	return subjects
 }
 
-// sessionOf returns the session that a call names, or "". It is quick, since all tenants' calls pass it in turn.
-func sessionOf(msg *nats.Msg) string {
-	operation := msg.Subject[strings.LastIndexByte(msg.Subject, '.')+1:]
-	if !slices.Contains(orderedOperations, operation) {
-		return ""
+// lineOf returns the session or execution that a call names, or "". It is quick, since all tenants' calls pass it in turn.
+func lineOf(msg *nats.Msg) (how ordering, name string) {
+	how, ordered := orderings[msg.Subject[strings.LastIndexByte(msg.Subject, '.')+1:]]
+	switch {
+	case !ordered:
+		return how, ""
+	case wire.FormatOf(contentType(msg.Header)) == wire.JSON:
+		return how, gjson.GetBytes(msg.Data, string(how.field)).Str
 	}
-	if wire.FormatOf(contentType(msg.Header)) == wire.JSON {
-		return gjson.GetBytes(msg.Data, "session").Str
-	}
-	var body proto.Message = (*sluicev1.Request)(nil)
-	if operation == "close" {
-		body = (*sluicev1.CloseRequest)(nil)
-	}
-	return wire.PeekString(msg.Data, body.ProtoReflect().Descriptor().Fields().ByName("session").Number())
+	return how, wire.PeekString(msg.Data, how.body.ProtoReflect().Descriptor().Fields().ByName(how.field).Number())
 }
 
 // join puts a call at the end of its line, and returns nil if it has none. A call that this replica serves joins
 // twice, first as overheard, and keeps that place. It must then leave, once it has its number or is refused.
 func (o *order) join(msg *nats.Msg, here bool) *place {
-	session := sessionOf(msg)
-	if session == "" {
+	how, name := lineOf(msg)
+	if name == "" {
 		return nil
 	}
 	n := notice{
-		Line: fmt.Sprintf("%s %s %.256q", strings.Split(msg.Subject, ".")[2], rpc.Connection(msg), session),
+		Line: fmt.Sprintf("%s %s %s %.256q", strings.Split(msg.Subject, ".")[2], rpc.Connection(msg), how.kind, name),
 		Call: fmt.Sprintf("%s %.256q %x", msg.Subject, msg.Reply, crc32.ChecksumIEEE(msg.Data)),
 	}
 	o.mu.Lock()
@@ -113,7 +129,7 @@ func (o *order) join(msg *nats.Msg, here bool) *place {
 		last.here = true
 		return last
 	}
-	p := &place{notice: n, here: here, first: make(chan struct{})}
+	p := &place{notice: n, here: here, longest: how.longest, first: make(chan struct{})}
 	p.element = line.PushBack(p)
 	if line.Len() == 1 {
 		o.admit(p)
@@ -180,7 +196,7 @@ func (o *order) takeEarly(n notice) bool {
 // admit lets the first of a line go on. If it is another replica's, that has a limited time.
 func (o *order) admit(p *place) {
 	close(p.first)
-	time.AfterFunc(orderTimeout, func() {
+	time.AfterFunc(p.longest+orderTimeout, func() {
 		o.mu.Lock()
 		defer o.mu.Unlock()
 		if !p.here && p.element != nil {

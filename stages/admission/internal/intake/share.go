@@ -72,7 +72,7 @@ func (s *share) enter(operation string, size int) (leave func(), ok bool) {
 	limit := smallCallBytes
 	if size > callBytes {
 		limit = largeCallBytes
-	} else if operation == "cancel" || operation == "close" {
+	} else if operation == "cancel" || operation == "close" || operation == "signal" {
 		limit = stopCallBytes
 	}
 	size += callBytes

@@ -118,7 +118,7 @@ func (c *Client) ask(ctx context.Context, request *innerv1.ScanRequest) (*innerv
 	}
 	for _, found := range response.Detections {
 		found.Destination, found.Place = request.Destination, request.Place
-		if !request.Survey {
+		if !request.Survey && !request.Transcript {
 			c.found = detections.Add(c.found, found)
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"sync"
+	"time"
 
 	"github.com/sluice-run/sluice/internal/execution/results"
 	innerv1 "github.com/sluice-run/sluice/internal/proto/sluice/inner/v1"
@@ -24,6 +25,9 @@ type Output struct {
 	streams [2]*stream
 	kept    results.Output
 	done    chan struct{}
+	// terminal and transcript may be nil.
+	terminal   *terminal
+	transcript *Transcript
 
 	mu      sync.Mutex
 	changed sync.Cond
@@ -32,6 +36,8 @@ type Output struct {
 	room    int64
 	written int64
 	closed  bool
+	// start is the event that is to come before any output.
+	start *innerv1.ProcessStart
 	// cut means that the program was stopped.
 	cut bool
 	// full means that the program wrote more than its limit.
@@ -67,6 +73,14 @@ func (c *Client) NewOutput(ctx context.Context, limit int64, session *innerv1.Se
 	return o
 }
 
+// Start publishes the event that says that the program is running. Call it before anything is written.
+func (o *Output) Start(pid int32) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.start = &innerv1.ProcessStart{Pid: pid}
+	o.changed.Broadcast()
+}
+
 // Stdout returns the writer of standard output.
 func (o *Output) Stdout() io.Writer { return writer{o, 0} }
 
@@ -97,6 +111,9 @@ type writer struct {
 }
 
 func (w writer) Write(p []byte) (int, error) {
+	if w.transcript != nil {
+		w.transcript.saw(p)
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	fits := int(min(int64(len(p)), w.room))
@@ -141,27 +158,63 @@ func (o *Output) carry(ctx context.Context) {
 	defer close(o.done)
 	var err error
 	var cut bool
-	for closed := false; !closed && err == nil; {
+	for closed, inBurst := false, false; !closed && err == nil; {
 		o.mu.Lock()
-		for len(o.queue) == 0 && !o.closed {
-			o.changed.Wait()
-		}
-		pieces := o.queue
-		o.queue, o.queued, closed, cut = nil, 0, o.closed, o.cut
+		silent := o.await(inBurst)
+		pieces, start := o.queue, o.start
+		o.queue, o.queued, o.start, closed, cut = nil, 0, nil, o.closed, o.cut
 		o.changed.Broadcast()
 		o.mu.Unlock()
 
+		if start != nil {
+			err = o.announce(ctx, start)
+		} else if silent {
+			err = o.fellSilent(ctx)
+		}
 		for _, p := range join(pieces) {
 			if err == nil {
 				err = o.send(ctx, p, open)
 			}
 		}
+		inBurst = o.terminal != nil && o.terminal.burst > 0
 	}
 	err = o.end(ctx, cut, err)
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.err = err
 	o.changed.Broadcast()
+}
+
+// await returns when there is something to send. In a burst of a terminal's output it also returns after a silence, and
+// reports that. It is called with the lock.
+func (o *Output) await(inBurst bool) (silent bool) {
+	late := false
+	if inBurst {
+		defer time.AfterFunc(silence, func() {
+			o.mu.Lock()
+			defer o.mu.Unlock()
+			late = true
+			o.changed.Broadcast()
+		}).Stop()
+	}
+	for len(o.queue) == 0 && o.start == nil && !o.closed {
+		if late {
+			return true
+		}
+		o.changed.Wait()
+	}
+	return false
+}
+
+func (o *Output) announce(ctx context.Context, start *innerv1.ProcessStart) error {
+	response, err := o.client.ask(ctx, &innerv1.ScanRequest{Start: start, Event: o.streams[0].event})
+	if err != nil {
+		return err
+	}
+	for _, s := range o.streams {
+		s.event.LastSeq, s.event.LastStored = response.Event.LastSeq, response.Event.LastStored
+	}
+	return nil
 }
 
 // end releases what the streams hold back. It is given the error so far.

@@ -29,6 +29,8 @@ type use struct {
 	yaml  mask.YAML
 	// survey says that only the findings and edits are wanted.
 	survey bool
+	// transcript says that the text is live input, which is recorded and leaves nothing.
+	transcript bool
 }
 
 var (
@@ -37,6 +39,8 @@ var (
 	asMessage = use{whole: true, yaml: mask.NoYAML}
 	asFile    = use{whole: true}
 	asSurvey  = use{whole: true, survey: true}
+
+	asTranscript = use{yaml: mask.NoYAML, transcript: true}
 )
 
 // An ending says whether bytes are the last of their stream.
@@ -61,10 +65,11 @@ type stream struct {
 	client             *Client
 	destination, place string
 	use                use
-	// masker writes to pending, which holds what the stage has not consumed.
-	masker  *known.Writer
-	pending bytes.Buffer
-	cursor  []byte
+	// masker writes to pending, which holds what the stage has not consumed. A terminal has a masker of its own.
+	masker   *known.Writer
+	terminal *terminal
+	pending  bytes.Buffer
+	cursor   []byte
 	// reported counts the known secrets that policy has been told of, by fingerprint.
 	reported map[string]int
 	found    []*sluicev1.Detection
@@ -130,7 +135,14 @@ func (s *stream) step(ctx context.Context, raw []byte, end ending) ([]byte, erro
 		}
 		defer func() { s.at.Scanned = &innerv1.ScanPlace{Cursor: s.cursor, Pending: s.pending.Bytes()} }()
 	}
-	if err := s.mask(raw, end); err != nil {
+	var hints *innerv1.TerminalHints
+	var err error
+	if s.terminal != nil {
+		hints, err = s.maskScreen(raw, end)
+	} else {
+		err = s.mask(raw, end)
+	}
+	if err != nil {
 		return nil, err
 	}
 	found := s.newlyMasked()
@@ -142,7 +154,7 @@ func (s *stream) step(ctx context.Context, raw []byte, end ending) ([]byte, erro
 	response, err := s.client.ask(ctx, &innerv1.ScanRequest{
 		Destination: s.destination, Place: s.place, Cursor: s.cursor, Data: s.pending.Bytes(), Found: found, Event: s.event,
 		Final: end != open, Stopped: end == stopped, Lasting: s.at != nil, Afresh: s.afresh,
-		Whole: s.use.whole, Yaml: int32(s.use.yaml), Survey: s.use.survey,
+		Whole: s.use.whole, Yaml: int32(s.use.yaml), Survey: s.use.survey, Transcript: s.use.transcript, Terminal: hints,
 	})
 	if err != nil {
 		return nil, err
@@ -175,7 +187,11 @@ func (s *stream) note(response *innerv1.ScanResponse) {
 }
 
 func (s *stream) newlyMasked() (found []*sluicev1.Detection) {
-	for _, masked := range s.masker.Masked() {
+	all := s.masker.Masked()
+	if s.terminal != nil {
+		all = s.terminal.masker.Masked()
+	}
+	for _, masked := range all {
 		if more := masked.Count - s.reported[masked.Fingerprint]; more > 0 {
 			s.reported[masked.Fingerprint] = masked.Count
 			detection := detections.Of(scan.Finding{

@@ -57,7 +57,13 @@ type ScanRequest struct {
 	// In place of data: small texts to scan one by one, only to tell which have findings.
 	Sift [][]byte `protobuf:"bytes,20,rep,name=sift,proto3" json:"sift,omitempty"`
 	// Where text that reads like YAML is taken for it: a mask.YAML.
-	Yaml          int32 `protobuf:"varint,21,opt,name=yaml,proto3" json:"yaml,omitempty"`
+	Yaml int32 `protobuf:"varint,21,opt,name=yaml,proto3" json:"yaml,omitempty"`
+	// In place of data: publish the event that says that the program is running.
+	Start *ProcessStart `protobuf:"bytes,30,opt,name=start,proto3" json:"start,omitempty"`
+	// Set if the data is a terminal's output.
+	Terminal *TerminalHints `protobuf:"bytes,31,opt,name=terminal,proto3" json:"terminal,omitempty"`
+	// The data is live input. What policy would block is masked, and what is released is stored as the record of it.
+	Transcript    bool `protobuf:"varint,32,opt,name=transcript,proto3" json:"transcript,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -239,6 +245,141 @@ func (x *ScanRequest) GetYaml() int32 {
 	return 0
 }
 
+func (x *ScanRequest) GetStart() *ProcessStart {
+	if x != nil {
+		return x.Start
+	}
+	return nil
+}
+
+func (x *ScanRequest) GetTerminal() *TerminalHints {
+	if x != nil {
+		return x.Terminal
+	}
+	return nil
+}
+
+func (x *ScanRequest) GetTranscript() bool {
+	if x != nil {
+		return x.Transcript
+	}
+	return false
+}
+
+// A ProcessStart is the content of a "start" event.
+type ProcessStart struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Pid           int32                  `protobuf:"varint,1,opt,name=pid,proto3" json:"pid,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ProcessStart) Reset() {
+	*x = ProcessStart{}
+	mi := &file_sluice_inner_v1_scan_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ProcessStart) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ProcessStart) ProtoMessage() {}
+
+func (x *ProcessStart) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_inner_v1_scan_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ProcessStart.ProtoReflect.Descriptor instead.
+func (*ProcessStart) Descriptor() ([]byte, []int) {
+	return file_sluice_inner_v1_scan_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *ProcessStart) GetPid() int32 {
+	if x != nil {
+		return x.Pid
+	}
+	return 0
+}
+
+// TerminalHints are the fields of a scan.Terminal.
+type TerminalHints struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Cols          int32                  `protobuf:"varint,1,opt,name=cols,proto3" json:"cols,omitempty"`
+	Echoed        int64                  `protobuf:"varint,2,opt,name=echoed,proto3" json:"echoed,omitempty"`
+	Burst         int64                  `protobuf:"varint,3,opt,name=burst,proto3" json:"burst,omitempty"`
+	Keyed         bool                   `protobuf:"varint,4,opt,name=keyed,proto3" json:"keyed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TerminalHints) Reset() {
+	*x = TerminalHints{}
+	mi := &file_sluice_inner_v1_scan_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TerminalHints) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TerminalHints) ProtoMessage() {}
+
+func (x *TerminalHints) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_inner_v1_scan_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TerminalHints.ProtoReflect.Descriptor instead.
+func (*TerminalHints) Descriptor() ([]byte, []int) {
+	return file_sluice_inner_v1_scan_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *TerminalHints) GetCols() int32 {
+	if x != nil {
+		return x.Cols
+	}
+	return 0
+}
+
+func (x *TerminalHints) GetEchoed() int64 {
+	if x != nil {
+		return x.Echoed
+	}
+	return 0
+}
+
+func (x *TerminalHints) GetBurst() int64 {
+	if x != nil {
+		return x.Burst
+	}
+	return 0
+}
+
+func (x *TerminalHints) GetKeyed() bool {
+	if x != nil {
+		return x.Keyed
+	}
+	return false
+}
+
 // An EventPosition says where the next event of an execution goes.
 type EventPosition struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -253,7 +394,7 @@ type EventPosition struct {
 
 func (x *EventPosition) Reset() {
 	*x = EventPosition{}
-	mi := &file_sluice_inner_v1_scan_proto_msgTypes[1]
+	mi := &file_sluice_inner_v1_scan_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -265,7 +406,7 @@ func (x *EventPosition) String() string {
 func (*EventPosition) ProtoMessage() {}
 
 func (x *EventPosition) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_inner_v1_scan_proto_msgTypes[1]
+	mi := &file_sluice_inner_v1_scan_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -278,7 +419,7 @@ func (x *EventPosition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EventPosition.ProtoReflect.Descriptor instead.
 func (*EventPosition) Descriptor() ([]byte, []int) {
-	return file_sluice_inner_v1_scan_proto_rawDescGZIP(), []int{1}
+	return file_sluice_inner_v1_scan_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *EventPosition) GetAttempt() uint32 {
@@ -336,7 +477,7 @@ type ScanResponse struct {
 
 func (x *ScanResponse) Reset() {
 	*x = ScanResponse{}
-	mi := &file_sluice_inner_v1_scan_proto_msgTypes[2]
+	mi := &file_sluice_inner_v1_scan_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -348,7 +489,7 @@ func (x *ScanResponse) String() string {
 func (*ScanResponse) ProtoMessage() {}
 
 func (x *ScanResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_inner_v1_scan_proto_msgTypes[2]
+	mi := &file_sluice_inner_v1_scan_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -361,7 +502,7 @@ func (x *ScanResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScanResponse.ProtoReflect.Descriptor instead.
 func (*ScanResponse) Descriptor() ([]byte, []int) {
-	return file_sluice_inner_v1_scan_proto_rawDescGZIP(), []int{2}
+	return file_sluice_inner_v1_scan_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *ScanResponse) GetReleased() []byte {
@@ -471,7 +612,7 @@ type ScanFinding struct {
 
 func (x *ScanFinding) Reset() {
 	*x = ScanFinding{}
-	mi := &file_sluice_inner_v1_scan_proto_msgTypes[3]
+	mi := &file_sluice_inner_v1_scan_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -483,7 +624,7 @@ func (x *ScanFinding) String() string {
 func (*ScanFinding) ProtoMessage() {}
 
 func (x *ScanFinding) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_inner_v1_scan_proto_msgTypes[3]
+	mi := &file_sluice_inner_v1_scan_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -496,7 +637,7 @@ func (x *ScanFinding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScanFinding.ProtoReflect.Descriptor instead.
 func (*ScanFinding) Descriptor() ([]byte, []int) {
-	return file_sluice_inner_v1_scan_proto_rawDescGZIP(), []int{3}
+	return file_sluice_inner_v1_scan_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ScanFinding) GetClass() string {
@@ -560,7 +701,7 @@ type ScanEdit struct {
 
 func (x *ScanEdit) Reset() {
 	*x = ScanEdit{}
-	mi := &file_sluice_inner_v1_scan_proto_msgTypes[4]
+	mi := &file_sluice_inner_v1_scan_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -572,7 +713,7 @@ func (x *ScanEdit) String() string {
 func (*ScanEdit) ProtoMessage() {}
 
 func (x *ScanEdit) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_inner_v1_scan_proto_msgTypes[4]
+	mi := &file_sluice_inner_v1_scan_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -585,7 +726,7 @@ func (x *ScanEdit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScanEdit.ProtoReflect.Descriptor instead.
 func (*ScanEdit) Descriptor() ([]byte, []int) {
-	return file_sluice_inner_v1_scan_proto_rawDescGZIP(), []int{4}
+	return file_sluice_inner_v1_scan_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ScanEdit) GetFrom() int64 {
@@ -620,7 +761,7 @@ type ScanPlace struct {
 
 func (x *ScanPlace) Reset() {
 	*x = ScanPlace{}
-	mi := &file_sluice_inner_v1_scan_proto_msgTypes[5]
+	mi := &file_sluice_inner_v1_scan_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -632,7 +773,7 @@ func (x *ScanPlace) String() string {
 func (*ScanPlace) ProtoMessage() {}
 
 func (x *ScanPlace) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_inner_v1_scan_proto_msgTypes[5]
+	mi := &file_sluice_inner_v1_scan_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -645,7 +786,7 @@ func (x *ScanPlace) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScanPlace.ProtoReflect.Descriptor instead.
 func (*ScanPlace) Descriptor() ([]byte, []int) {
-	return file_sluice_inner_v1_scan_proto_rawDescGZIP(), []int{5}
+	return file_sluice_inner_v1_scan_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ScanPlace) GetCursor() []byte {
@@ -666,7 +807,7 @@ var File_sluice_inner_v1_scan_proto protoreflect.FileDescriptor
 
 const file_sluice_inner_v1_scan_proto_rawDesc = "" +
 	"\n" +
-	"\x1asluice/inner/v1/scan.proto\x12\x0fsluice.inner.v1\x1a\x16sluice/v1/result.proto\"\xcf\x05\n" +
+	"\x1asluice/inner/v1/scan.proto\x12\x0fsluice.inner.v1\x1a\x16sluice/v1/result.proto\"\xe0\x06\n" +
 	"\vScanRequest\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12'\n" +
@@ -689,10 +830,22 @@ const file_sluice_inner_v1_scan_proto_rawDesc = "" +
 	"\x05whole\x18\x12 \x01(\bR\x05whole\x12\x16\n" +
 	"\x06survey\x18\x13 \x01(\bR\x06survey\x12\x12\n" +
 	"\x04sift\x18\x14 \x03(\fR\x04sift\x12\x12\n" +
-	"\x04yaml\x18\x15 \x01(\x05R\x04yaml\x1a9\n" +
+	"\x04yaml\x18\x15 \x01(\x05R\x04yaml\x123\n" +
+	"\x05start\x18\x1e \x01(\v2\x1d.sluice.inner.v1.ProcessStartR\x05start\x12:\n" +
+	"\bterminal\x18\x1f \x01(\v2\x1e.sluice.inner.v1.TerminalHintsR\bterminal\x12\x1e\n" +
+	"\n" +
+	"transcript\x18  \x01(\bR\n" +
+	"transcript\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"}\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\" \n" +
+	"\fProcessStart\x12\x10\n" +
+	"\x03pid\x18\x01 \x01(\x05R\x03pid\"g\n" +
+	"\rTerminalHints\x12\x12\n" +
+	"\x04cols\x18\x01 \x01(\x05R\x04cols\x12\x16\n" +
+	"\x06echoed\x18\x02 \x01(\x03R\x06echoed\x12\x14\n" +
+	"\x05burst\x18\x03 \x01(\x03R\x05burst\x12\x14\n" +
+	"\x05keyed\x18\x04 \x01(\bR\x05keyed\"}\n" +
 	"\rEventPosition\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\rR\aattempt\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\x12\x19\n" +
@@ -746,32 +899,36 @@ func file_sluice_inner_v1_scan_proto_rawDescGZIP() []byte {
 	return file_sluice_inner_v1_scan_proto_rawDescData
 }
 
-var file_sluice_inner_v1_scan_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_sluice_inner_v1_scan_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_sluice_inner_v1_scan_proto_goTypes = []any{
 	(*ScanRequest)(nil),   // 0: sluice.inner.v1.ScanRequest
-	(*EventPosition)(nil), // 1: sluice.inner.v1.EventPosition
-	(*ScanResponse)(nil),  // 2: sluice.inner.v1.ScanResponse
-	(*ScanFinding)(nil),   // 3: sluice.inner.v1.ScanFinding
-	(*ScanEdit)(nil),      // 4: sluice.inner.v1.ScanEdit
-	(*ScanPlace)(nil),     // 5: sluice.inner.v1.ScanPlace
-	nil,                   // 6: sluice.inner.v1.ScanRequest.LabelsEntry
-	(*v1.Detection)(nil),  // 7: sluice.v1.Detection
+	(*ProcessStart)(nil),  // 1: sluice.inner.v1.ProcessStart
+	(*TerminalHints)(nil), // 2: sluice.inner.v1.TerminalHints
+	(*EventPosition)(nil), // 3: sluice.inner.v1.EventPosition
+	(*ScanResponse)(nil),  // 4: sluice.inner.v1.ScanResponse
+	(*ScanFinding)(nil),   // 5: sluice.inner.v1.ScanFinding
+	(*ScanEdit)(nil),      // 6: sluice.inner.v1.ScanEdit
+	(*ScanPlace)(nil),     // 7: sluice.inner.v1.ScanPlace
+	nil,                   // 8: sluice.inner.v1.ScanRequest.LabelsEntry
+	(*v1.Detection)(nil),  // 9: sluice.v1.Detection
 }
 var file_sluice_inner_v1_scan_proto_depIdxs = []int32{
-	6, // 0: sluice.inner.v1.ScanRequest.labels:type_name -> sluice.inner.v1.ScanRequest.LabelsEntry
-	7, // 1: sluice.inner.v1.ScanRequest.found:type_name -> sluice.v1.Detection
-	1, // 2: sluice.inner.v1.ScanRequest.event:type_name -> sluice.inner.v1.EventPosition
-	5, // 3: sluice.inner.v1.ScanRequest.afresh:type_name -> sluice.inner.v1.ScanPlace
-	7, // 4: sluice.inner.v1.ScanResponse.detections:type_name -> sluice.v1.Detection
-	1, // 5: sluice.inner.v1.ScanResponse.event:type_name -> sluice.inner.v1.EventPosition
-	5, // 6: sluice.inner.v1.ScanResponse.afresh:type_name -> sluice.inner.v1.ScanPlace
-	3, // 7: sluice.inner.v1.ScanResponse.findings:type_name -> sluice.inner.v1.ScanFinding
-	4, // 8: sluice.inner.v1.ScanResponse.edits:type_name -> sluice.inner.v1.ScanEdit
-	9, // [9:9] is the sub-list for method output_type
-	9, // [9:9] is the sub-list for method input_type
-	9, // [9:9] is the sub-list for extension type_name
-	9, // [9:9] is the sub-list for extension extendee
-	0, // [0:9] is the sub-list for field type_name
+	8,  // 0: sluice.inner.v1.ScanRequest.labels:type_name -> sluice.inner.v1.ScanRequest.LabelsEntry
+	9,  // 1: sluice.inner.v1.ScanRequest.found:type_name -> sluice.v1.Detection
+	3,  // 2: sluice.inner.v1.ScanRequest.event:type_name -> sluice.inner.v1.EventPosition
+	7,  // 3: sluice.inner.v1.ScanRequest.afresh:type_name -> sluice.inner.v1.ScanPlace
+	1,  // 4: sluice.inner.v1.ScanRequest.start:type_name -> sluice.inner.v1.ProcessStart
+	2,  // 5: sluice.inner.v1.ScanRequest.terminal:type_name -> sluice.inner.v1.TerminalHints
+	9,  // 6: sluice.inner.v1.ScanResponse.detections:type_name -> sluice.v1.Detection
+	3,  // 7: sluice.inner.v1.ScanResponse.event:type_name -> sluice.inner.v1.EventPosition
+	7,  // 8: sluice.inner.v1.ScanResponse.afresh:type_name -> sluice.inner.v1.ScanPlace
+	5,  // 9: sluice.inner.v1.ScanResponse.findings:type_name -> sluice.inner.v1.ScanFinding
+	6,  // 10: sluice.inner.v1.ScanResponse.edits:type_name -> sluice.inner.v1.ScanEdit
+	11, // [11:11] is the sub-list for method output_type
+	11, // [11:11] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_sluice_inner_v1_scan_proto_init() }
@@ -785,7 +942,7 @@ func file_sluice_inner_v1_scan_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sluice_inner_v1_scan_proto_rawDesc), len(file_sluice_inner_v1_scan_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
