@@ -12,9 +12,10 @@ import (
 func (a *agent) serveFiles(op *operation, request wire.Files) {
 	if userfs.Changes(request) {
 		defer a.commands.Add(1) // The next save must look at the files again.
-		if (readAtStart(request.Path) || readAtStart(request.To)) && a.mu.TryLock() {
+		a.changing.Add(1)
+		defer a.changing.Add(-1)
+		if readAtStart(request.Path) || readAtStart(request.To) {
 			a.discard()
-			a.mu.Unlock()
 		}
 	}
 	userfs.Serve(request, op.Stream, false)
