@@ -87,6 +87,8 @@ type Info struct {
 	Root bool
 	// OwnDisk reports that a sandbox's files do not count as its memory, so that its disk can be the larger.
 	OwnDisk bool
+	// SharesFolders reports that a [Mount] can have a source.
+	SharesFolders bool
 }
 
 // A Spec is all that is fixed for the life of a sandbox.
@@ -102,6 +104,8 @@ type Spec struct {
 	// Login, if set, is the name of the programs' user in place of "sandbox". Their home folder is then
 	// /home/ and that name, and [HomeDir] is a link to it.
 	Login string
+	// Mounts are the folders of volumes that have to be there from the start. None is within another.
+	Mounts []Mount
 	// Lifetime is the longest that the sandbox will be needed, pauses included.
 	// A hosted one is destroyed after it. Zero leaves that to the back end.
 	Lifetime time.Duration

@@ -57,6 +57,7 @@ func (b *backend) launch(ctx context.Context, source source, spec sandboxes.Spec
 		host.Tmpfs["/home"] = host.Tmpfs[wire.HomeDir]
 		delete(host.Tmpfs, wire.HomeDir)
 	}
+	b.addVolumes(host, spec)
 	// The engine finishes a call even if its client has given up. So create and start ignore the caller's
 	// context: the container has to exist before it can be removed.
 	patient, cancel := context.WithTimeout(context.WithoutCancel(ctx), engineTimeout)

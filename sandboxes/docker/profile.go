@@ -13,6 +13,7 @@ import (
 // The disk limit is split between four mounts. One file system behind all four would need CAP_SYS_ADMIN in
 // the container, and four of the full size would let a program write four times its grant. The working
 // folder gets 9/16 of the limit, and the home folder, where packages go, 4/16.
+const workSixteenths = 9
 
 // agentMemoryMB is what a container gets beyond its limit, for the agent.
 const agentMemoryMB = 16
@@ -35,14 +36,7 @@ func (b *backend) profile(image string, limits sandboxes.Limits) (*container.Con
 	// The four writable folders divide the disk limit between them, since sharing one file system would
 	// need a capability.
 	sixteenth := int64(limits.DiskMB) << 20 / 16
-	tmpfs := func(sixteenths int64, mode string) string {
-		size := sixteenths * sixteenth
-		options := fmt.Sprintf("exec,nosuid,nodev,size=%d,mode=%s,uid=%d,gid=%d", size, mode, sandboxes.UserID, sandboxes.GroupID)
-		if !b.gvisor { // It has no such option.
-			options += fmt.Sprintf(",nr_inodes=%d", 256+size/2048)
-		}
-		return options
-	}
+	tmpfs := func(sixteenths int64, mode string) string { return b.tmpfs(sixteenths*sixteenth, mode) }
 	host := &container.HostConfig{
 		Runtime:        b.config.Runtime,
 		NetworkMode:    "none",
@@ -52,7 +46,7 @@ func (b *backend) profile(image string, limits sandboxes.Limits) (*container.Con
 		SecurityOpt:    []string{"no-new-privileges"},
 		ReadonlyRootfs: true,
 		Tmpfs: map[string]string{
-			sandboxes.WorkDir: tmpfs(9, "755"),
+			sandboxes.WorkDir: tmpfs(workSixteenths, "755"),
 			sandboxes.HomeDir: tmpfs(4, "755"),
 			"/tmp":            tmpfs(2, "1777"),
 			"/dev/shm":        tmpfs(1, "1777"),
@@ -73,6 +67,15 @@ func (b *backend) profile(image string, limits sandboxes.Limits) (*container.Con
 	config.User = "0:0"
 	host.CapAdd = []string{"CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETUID", "SYS_RESOURCE"}
 	return config, host, wire.Setup{Watch: wire.WatchKernel, Processes: limits.Processes}
+}
+
+// tmpfs returns the options of a writable folder.
+func (b *backend) tmpfs(size int64, mode string) string {
+	options := fmt.Sprintf("exec,nosuid,nodev,size=%d,mode=%s,uid=%d,gid=%d", size, mode, sandboxes.UserID, sandboxes.GroupID)
+	if !b.gvisor { // It has no such option.
+		options += fmt.Sprintf(",nr_inodes=%d", 256+size/2048)
+	}
+	return options
 }
 
 func (b *backend) resources(limits sandboxes.Limits) container.Resources {

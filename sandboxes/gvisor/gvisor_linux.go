@@ -58,6 +58,12 @@ func (r *runsc) Command(job launch.Job) (*exec.Cmd, wire.Setup, error) {
 	setup := wire.Setup{
 		DiskMounted: true, Binds: job.Root.Binds, Processes: job.Limits.Processes, Watch: wire.WatchKernel, Throttle: job.Soft,
 	}
+	for i, mount := range job.Mounts {
+		if mount.Source != "" {
+			mount.Source = sandboxes.WorkDir + stagedVolume(i)
+		}
+		setup.Mounts = append(setup.Mounts, mount)
+	}
 	agentDir, err := r.stageAgent(job.Shared)
 	if err != nil {
 		return nil, setup, err
@@ -105,9 +111,17 @@ func (r *runsc) stageAgent(shared string) (string, error) {
 	if err := errors.Join(os.MkdirAll(dir, 0o755), os.WriteFile(dir+"/sluice-agent", program, 0o755)); err != nil {
 		return "", err
 	}
+	for i := range sandboxes.MaxVolumes {
+		if err := os.MkdirAll(dir+stagedVolume(i), 0o755); err != nil {
+			return "", err
+		}
+	}
 	r.agentDir, r.agentSum = dir, sha256.Sum256(program)
 	return dir, nil
 }
+
+// stagedVolume is where, in the agent's folder, a volume waits for the agent to mount it in its place.
+func stagedVolume(i int) string { return fmt.Sprintf("/volume-%d", i) }
 
 func bundle(job launch.Job, agentDir string) specs.Spec {
 	// The agent is root in gVisor's kernel only. Programs have none of these, and under sudo only some.
@@ -125,6 +139,12 @@ func bundle(job launch.Job, agentDir string) specs.Spec {
 		{Destination: "/tmp", Type: "bind", Source: job.DiskDir(), Options: []string{"rbind", "rw"}},
 		// The agent leaves this behind when it enters its root.
 		{Destination: sandboxes.WorkDir, Type: "bind", Source: agentDir, Options: readOnly},
+	}
+	for i, mount := range job.Mounts {
+		if mount.Source != "" {
+			staged := sandboxes.WorkDir + stagedVolume(i)
+			mounts = append(mounts, specs.Mount{Destination: staged, Type: "bind", Source: mount.Source, Options: readOnly})
+		}
 	}
 	for _, path := range job.Root.Binds {
 		mounts = append(mounts, specs.Mount{Destination: path, Type: "bind", Source: path, Options: readOnly})

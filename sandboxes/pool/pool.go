@@ -104,6 +104,9 @@ func (p *Pool) Start(ctx context.Context, spec sandboxes.Spec) (sandboxes.Sandbo
 	if p.soft && !spec.Limits.AllowSoft {
 		return p.backend.Start(ctx, spec) // which says why it cannot
 	}
+	if len(spec.Mounts) > 0 { // A sandbox that waits can be given none.
+		return p.backend.Start(ctx, spec)
+	}
 	if p.cfg.Once && p.stocks(spec) {
 		select {
 		case <-p.tended:

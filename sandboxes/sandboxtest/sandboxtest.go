@@ -55,7 +55,8 @@ func Run(t *testing.T, backend sandboxes.Backend, opts ...Option) {
 		"streams": streamCases, "languages": languageCases, "limits": limitCases,
 		"files": fileCases, "isolation": isolationCases, "egress": egressCases, "lifecycle": lifecycleCases,
 		"sessions": sessionCases, "operations": operationCases,
-		"root": rootCases,
+		"root":    rootCases,
+		"volumes": volumeCases,
 	}
 	if s.warm {
 		groups["warm"], groups["kernels"], groups["trees"] = warmCases, kernelCases, treeCases

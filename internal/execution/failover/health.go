@@ -106,6 +106,9 @@ func (h *Health) Start(ctx context.Context, backend sandboxes.Backend, spec sand
 	box, err := backend.Start(ctx, spec)
 	if !errors.Is(ctx.Err(), context.Canceled) {
 		outcome, pause := classify(err)
+		if outcome == Unavailable && len(spec.Mounts) > 0 { // The path that one tenant chose must not close the back end to all.
+			outcome = Unsupported
+		}
 		h.breaker.record(time.Now(), outcome, pause)
 	}
 	return box, err

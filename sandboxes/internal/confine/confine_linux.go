@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"syscall"
 
@@ -15,6 +16,14 @@ import (
 // Apply carries out the set-up. No program may run if it fails. The changes are nil unless the root is writable.
 func Apply(setup wire.Setup) (changes *Changes, err error) {
 	unix.Umask(0o022)
+	setup.Mounts = slices.Clone(setup.Mounts)
+	sources, err := openSources(setup.Mounts)
+	for _, source := range sources {
+		defer source.Close()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("opening a volume: %w", err)
+	}
 	local := setup.Root != nil
 	ownDisk := setup.DiskMB > 0 || setup.DiskMounted || setup.DiskFD > 0
 	steps := []struct {
@@ -33,7 +42,7 @@ func Apply(setup wire.Setup) (changes *Changes, err error) {
 		// An agent that is root needs them to run programs as another user.
 		{local && os.Getuid() != 0, "dropping capabilities", dropCapabilities},
 		{setup.Sudo, "bounding root", boundRoot},
-		{local && !setup.Sudo, "applying Landlock", landlock},
+		{local && !setup.Sudo, "applying Landlock", func() error { return landlock(writableVolumes(setup.Mounts)) }},
 		{local, "applying seccomp", func() error { return seccomp(allowList()) }},
 		{!local && setup.Processes > 0, "forbidding namespaces", func() error { return seccomp(noNamespaces()) }},
 		{true, "shielding the agent", shield},

@@ -49,6 +49,9 @@ func enterDisk(setup wire.Setup) (*Changes, error) {
 	if err == nil {
 		err = l.makeOwnFolders()
 	}
+	if err == nil {
+		err = l.placeVolumes()
+	}
 	if err == nil && setup.Login != "" {
 		err = l.nameUser()
 	}
@@ -96,7 +99,7 @@ func ownFolders(login string) []string {
 func (l *layout) placeAll(dir string) error {
 	entries, err := os.ReadDir("." + dir)
 	for _, entry := range entries {
-		if name := path.Join(dir, entry.Name()); err == nil && !slices.Contains(ownFolders(l.Login), name) {
+		if name := path.Join(dir, entry.Name()); err == nil && !slices.Contains(ownFolders(l.Login), name) && !l.isVolume(name) {
 			l.made = append(l.made, name)
 			err = l.place(name)
 		}
@@ -126,7 +129,7 @@ func (l *layout) place(name string) error {
 	// An overlay does not show what is mounted below its lower folder.
 	holdsMount := slices.ContainsFunc(l.Binds, func(bind string) bool { return strings.HasPrefix(bind, name+"/") })
 	switch {
-	case name == "/home", writable && holdsMount:
+	case name == "/home", writable && holdsMount, l.holdsVolume(name):
 		return l.placeAll(name)
 	case writable:
 		return l.overlay(name)

@@ -20,7 +20,7 @@ func LandlockVersion() int {
 
 // landlock repeats what the mounts already say, so that a mistake in them, or a
 // descriptor that leads outside them, gives nothing away.
-func landlock() error {
+func landlock(volumes []string) error {
 	version := LandlockVersion()
 	if version == 0 {
 		return nil
@@ -42,10 +42,14 @@ func landlock() error {
 	defer unix.Close(int(ruleset))
 
 	own := all &^ devices
-	for path, access := range map[string]uint64{
+	rules := map[string]uint64{
 		"/": read, "/dev": write, "/proc": write,
 		wire.WorkDir: own, wire.HomeDir: own, "/tmp": own, "/dev/shm": own,
-	} {
+	}
+	for _, path := range volumes {
+		rules[path] = own
+	}
+	for path, access := range rules {
 		fd, err := unix.Open(path, unix.O_PATH|unix.O_CLOEXEC, 0)
 		if err != nil {
 			return err

@@ -28,8 +28,11 @@ type inode struct {
 
 const permissions = 0o777
 
-// openTop opens the working or the home folder, which no program can replace, or a root that is writable.
+// openTop opens the working or the home folder, which no program can replace, a root that is writable, or a volume.
 func openTop(dir string) (*inode, error) {
+	if volumeAt(dir) != nil {
+		return openPath(dir, existing)
+	}
 	if !slices.Contains(savedTops(), dir) {
 		return nil, errBadPath
 	}

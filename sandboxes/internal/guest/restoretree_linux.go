@@ -2,8 +2,6 @@ package guest
 
 import (
 	"crypto/sha256"
-	"encoding/binary"
-	"errors"
 	"io"
 	"os"
 	"path"
@@ -18,6 +16,11 @@ import (
 // fills the files in the order in which their blocks come, and last sets the modes and times.
 type builder struct {
 	*agent
+	tracker *tracker
+	// volume, if set, is the path of the volume that the tree is. adjust, if set, changes each mode.
+	volume string
+	adjust func(mode uint32) uint32
+
 	entries []*entry
 	// wanted holds the places of each block that has not come yet.
 	wanted map[wire.Hash][]slot
@@ -56,11 +59,15 @@ func (e *entry) locate() (top, below string) {
 
 func (a *agent) restoreTree(op *operation, tree wire.Tree) error {
 	a.discard() // an interpreter looks for the user's packages as it starts
-	t := &a.tracker
+	return (&builder{agent: a, tracker: &a.tracker}).restore(op, tree)
+}
+
+func (b *builder) restore(op *operation, tree wire.Tree) error {
+	t := b.tracker
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.reset()
-	b := &builder{agent: a, wanted: map[wire.Hash][]slot{}}
+	b.wanted = map[wire.Hash][]slot{}
 	defer b.leave()
 
 	listing, err := io.ReadAll(&partReader{records: &op.records})
@@ -111,7 +118,13 @@ func (b *builder) create(listing []byte) error {
 			return wire.ErrMalformed
 		}
 		e := &entry{name: node.Name, mode: node.Mode, modified: node.Modified}
-		e.owned, e.user, e.group = node.Owned && changedRoot != nil, node.User, node.Group
+		e.owned, e.user, e.group = node.Owned && changedRoot != nil && b.volume == "", node.User, node.Group
+		if b.volume != "" && node.Depth == 0 {
+			e.name = b.volume
+		}
+		if b.adjust != nil {
+			e.mode = b.adjust(e.mode)
+		}
 		folders = folders[:node.Depth]
 		if node.Depth > 0 {
 			e.above = folders[node.Depth-1]
@@ -165,34 +178,21 @@ func (b *builder) add(e *entry, node wire.Node) error {
 
 // fill writes the blocks of a layer that are wanted, and tells the tracker where they are stored.
 func (b *builder) fill(from io.Reader, l *layer) error {
-	buf := make([]byte, wire.BlockSize)
-	for {
-		var header [sha256.Size + 4]byte
-		if _, err := io.ReadFull(from, header[:]); errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			return wire.ErrMalformed
-		}
-		hash, size := wire.Hash(header[:]), binary.BigEndian.Uint32(header[sha256.Size:])
-		if size > wire.BlockSize {
-			return wire.ErrMalformed
-		}
-		if _, err := io.ReadFull(from, buf[:size]); err != nil {
-			return wire.ErrMalformed
-		}
-		l.size += int64(size)
+	return wire.EachBlock(from, func(hash wire.Hash, content []byte) error {
+		l.size += int64(len(content))
 		if b.wanted[hash] == nil {
-			continue
+			return nil
 		}
 		for _, at := range b.wanted[hash] {
-			if err := b.write(at, buf[:size]); err != nil {
+			if err := b.write(at, content); err != nil {
 				return err
 			}
 		}
 		delete(b.wanted, hash)
-		l.used += int64(size)
-		b.tracker.blocks[hash] = &block{layer: l, size: int(size)}
-	}
+		l.used += int64(len(content))
+		b.tracker.blocks[hash] = &block{layer: l, size: len(content)}
+		return nil
+	})
 }
 
 func (b *builder) write(at slot, content []byte) error {

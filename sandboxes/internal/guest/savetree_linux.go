@@ -47,6 +47,11 @@ type walker struct {
 
 func (a *agent) saveTree(op *operation, request wire.SaveTree, result *wire.Result) error {
 	t := &a.tracker
+	if request.Volume != "" {
+		if t = volumeAt(request.Volume); t == nil {
+			return errBadPath
+		}
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.files == nil {
@@ -100,12 +105,19 @@ func (w *walker) all(quiet bool) error {
 		w.walk++
 		w.nodes, w.left, w.weight = w.nodes[:0], w.MaxBytes, 0
 		w.linked = map[fileID]place{}
-		for _, name := range savedTops() {
+		tops := savedTops()
+		if w.Volume != "" {
+			tops = []string{w.Volume}
+		}
+		for _, name := range tops {
 			top, err := openSaved(name)
 			if err != nil {
 				return err
 			}
 			w.top = name
+			if w.Volume != "" {
+				name = wire.VolumeTop
+			}
 			if err := w.folder(top, wire.Node{Name: name, Mode: unix.S_IFDIR}, ""); err != nil {
 				return err
 			}
@@ -158,8 +170,13 @@ func (w *walker) folder(dir *inode, self wire.Node, prefix string) error {
 		if len(full) >= unix.PathMax {
 			return nil // no program could open it by that name either
 		}
+		if isVolume(dir, w.top, full, stat) {
+			return nil
+		}
 		node := wire.Node{Depth: self.Depth + 1, Name: name, Mode: stat.Mode, Modified: stat.Mtim.Nano()}
-		describeOwner(&node, stat)
+		if w.Volume == "" { // A volume has no owners, since it goes to sandboxes that have no root.
+			describeOwner(&node, stat)
+		}
 		switch stat.Mode & unix.S_IFMT {
 		case unix.S_IFDIR:
 			below, err := existing(dir, name)

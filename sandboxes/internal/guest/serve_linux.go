@@ -131,6 +131,8 @@ func (a *agent) serve(stream *mux.Stream) {
 		err = decode(request, func(r wire.SaveTree) error { return a.saveTree(op, r, &result) })
 	case kind == wire.KindRestoreTree:
 		err = decode(request, func(r wire.Tree) error { return a.restoreTree(op, r) })
+	case kind == wire.KindAttachVolume:
+		err = decode(request, func(r wire.AttachVolume) error { return a.attachVolume(op, r) })
 	case kind == wire.KindIdle:
 		result.Idle = a.idle()
 	case kind == wire.KindRest:
@@ -166,6 +168,8 @@ func fault(err error) wire.Fault {
 	switch {
 	case errors.Is(err, unix.ENOSPC), errors.Is(err, unix.EDQUOT):
 		return wire.FaultDiskFull
+	case errors.Is(err, errDamaged):
+		return wire.FaultDamaged
 	case errors.Is(err, errBadPath):
 		return wire.FaultBadPath
 	case errors.Is(err, errNotFound):

@@ -46,6 +46,8 @@ type Job struct {
 	// Sudo and Login are the spec's Root and Login.
 	Sudo  bool
 	Login string
+	// Mounts name their sources as this host does.
+	Mounts []wire.Mount
 	// Soft reports that there is no cgroup.
 	Soft bool
 	// Image, if set, is the folder of a checkpoint to start from.
@@ -75,7 +77,7 @@ type Backend struct {
 	closed bool
 }
 
-// New returns a back end. It sets the SoftLimits and HostMemoryMB of its info itself.
+// New returns a back end. It sets the SoftLimits, SharesFolders and HostMemoryMB of its info itself.
 func New(info sandboxes.Info, runtime Runtime, stateDir string, templates sandboxes.Templates) (sandboxes.Backend, error) {
 	dir, err := state.Open(stateDir, info.Name)
 	if err != nil {
@@ -83,7 +85,7 @@ func New(info sandboxes.Info, runtime Runtime, stateDir string, templates sandbo
 	}
 	b := &Backend{info: info, runtime: runtime, templates: templates, dir: dir, hosts: map[bool]rootfs.Root{}}
 	b.cgroups, b.noCgroups = cgroup.Find()
-	b.info.SoftLimits = b.cgroups == nil
+	b.info.SoftLimits, b.info.SharesFolders = b.cgroups == nil, true
 	b.info.HostMemoryMB = cgroup.MemoryMB(b.cgroups)
 	if b.cgroups != nil {
 		if err := b.cgroups.Record(dir.Path); err != nil {
@@ -130,6 +132,7 @@ func (b *Backend) start(ctx context.Context, spec sandboxes.Spec, checkpoint io.
 	job := Job{
 		Dir:    filepath.Join(b.dir.Path, fmt.Sprint(prefix(b.dir.Path), b.serial.Add(1))),
 		Shared: b.dir.Path, Root: root, Limits: spec.Limits, Soft: b.cgroups == nil, Sudo: spec.Root, Login: spec.Login,
+		Mounts: remote.Mounts(spec),
 	}
 	connect := remote.Connect
 	if checkpoint != nil {

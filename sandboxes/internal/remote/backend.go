@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"sync"
 
 	"github.com/sluice-run/sluice/sandboxes"
@@ -73,6 +74,8 @@ func CheckSpec(info sandboxes.Info, spec sandboxes.Spec) error {
 	case spec.Root && !info.Root:
 		return fmt.Errorf("%w: %s cannot give root: leave `root` out, or use a back end that can, such as gvisor",
 			sandboxes.ErrUnsupported, info.Name)
+	case !info.SharesFolders && slices.ContainsFunc(spec.Mounts, func(m sandboxes.Mount) bool { return m.Source != "" }):
+		return fmt.Errorf("%w: %s cannot mount a folder of the worker", sandboxes.ErrUnsupported, info.Name)
 	case spec.Login != "" && !sandboxes.ValidLogin(spec.Login):
 		return fmt.Errorf("%w: %.40q cannot be the name of the programs' user", sandboxes.ErrUnsupported, spec.Login)
 	}

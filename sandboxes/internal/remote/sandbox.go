@@ -109,6 +109,9 @@ func connect(
 	if wire.Home(spec.Login) == wire.HomeDir {
 		m.Setup.Login = ""
 	}
+	if m.Setup.Mounts == nil {
+		m.Setup.Mounts = Mounts(spec)
+	}
 	m.Grace = cmp.Or(m.Grace, 10*time.Second)
 	s := &Sandbox{machine: m, template: template, limits: spec.Limits, egress: spec.Egress, dials: make(chan struct{}, wire.MaxDials)}
 	s.session = mux.New(m.Stream, mux.Host, s.accept)

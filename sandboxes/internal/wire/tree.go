@@ -36,6 +36,8 @@ type SaveTree struct {
 	// Layer and Listing are the names under which the host will store what it is sent.
 	Layer, Listing string
 	Thorough       bool
+	// Volume, if set, is the path of the one folder to save, in place of the sandbox's own.
+	Volume string `json:",omitempty"`
 }
 
 // A Node is a file, folder or link in a listing. It is in the nearest folder before it whose depth is one

@@ -94,6 +94,8 @@ type Setup struct {
 	OverlayOptions string   `json:",omitempty"`
 	// Login, if set, renames the programs' user and their home folder.
 	Login string `json:",omitempty"`
+	// Mounts are made on the disk, if the agent makes that the root.
+	Mounts []Mount `json:",omitempty"`
 	// Loopback brings the loopback interface up.
 	Loopback bool
 	// Processes, if positive, is the programs' RLIMIT_NPROC.
