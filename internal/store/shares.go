@@ -109,7 +109,7 @@ func (r Report) judge(tenant string, extra int64, purpose Purpose, size int64) e
 		return noRoom(RuleShare, 5*time.Second, "Sluice's store is nearly full, and is still counting what each tenant holds: try again later")
 	case held > size:
 		return noRoom(RuleShare, time.Minute,
-			"tenant %s holds %s, which is its share of the store: delete objects or snapshots, close sessions, or wait for results to expire",
+			"tenant %s holds %s, which is its share of the store: delete objects, snapshots or volumes, close sessions, or wait for results to expire",
 			tenant, humanize.IBytes(uint64(held)))
 	}
 	return noRoom(RuleFull, 5*time.Second, "Sluice's store is full: try again later, or ask the operator to make room")

@@ -49,6 +49,9 @@ type Store struct {
 	Snapshots Table[*innerv1.SnapshotRecord]
 	// Images holds saved sandboxes, each tenant's in a space of its own.
 	Images *Chunks
+	// Volumes holds their records, and VolumeFiles their objects, each tenant's in a space of its own.
+	Volumes     Table[*innerv1.VolumeRecord]
+	VolumeFiles *Chunks
 	// Space says whether a tenant may store more.
 	Space  *Space
 	Losses Losses
@@ -68,6 +71,7 @@ func Open(ctx context.Context, conn *nats.Conn) (*Store, error) {
 	s.Objects = &Chunks{Stream: lazy(js, ObjectStream), prefix: "sluice.object", room: s.Space, purpose: ForWork}
 	s.Blobs = &Chunks{Stream: lazy(js, BlobStream), prefix: "sluice.blob"}
 	s.openSessions()
+	s.openVolumes()
 	registry, err := openMirror(ctx, js, RegistryBucket)
 	if err != nil {
 		return nil, err

@@ -1,4 +1,4 @@
-// Package vault keeps saved sandboxes, which nothing has scanned, compressed and
+// Package vault keeps saved sandboxes and volumes, which nothing has scanned, compressed and
 // encrypted. Each object has a key of its own, which depends on its tenant and
 // name, so one cannot be passed off as another.
 package vault
@@ -20,9 +20,15 @@ import (
 // ErrUnreadable means that an object has been altered, or was written under another key.
 var ErrUnreadable = errors.New("it is damaged, or this worker's sessions.key_file differs from that of the one that saved it")
 
+// Chunks is where the encrypted objects are kept, as in [store.Chunks]. What Read returns is closed, if it can be.
+type Chunks interface {
+	Write(ctx context.Context, tenant, name string, content io.Reader) (store.Seal, error)
+	Read(ctx context.Context, tenant, name string) (io.Reader, error)
+}
+
 // A Vault is safe for concurrent use.
 type Vault struct {
-	Chunks *store.Chunks
+	Chunks Chunks
 	// Secret is what every key is derived from.
 	Secret []byte
 }
@@ -75,6 +81,9 @@ func (v Vault) Read(ctx context.Context, tenant, name string, use func(io.Reader
 	sealed, err := v.Chunks.Read(ctx, tenant, name)
 	if err != nil {
 		return err
+	}
+	if closer, ok := sealed.(io.Closer); ok {
+		defer closer.Close()
 	}
 	compressed, err := sio.DecryptReader(sealed, config)
 	if err != nil {
