@@ -20,6 +20,9 @@ type (
 	FileResponse = sluicev1.FileResponse
 )
 
+// filePatience is a little more than the server gives an operation, as on a file of a gigabyte.
+const filePatience = 12 * time.Minute
+
 // Files works on the files of one session, without waiting for its turns. A path is absolute, or relative to the
 // workspace. A missing file, like any other refusal, is a [Refusal].
 type Files struct {
@@ -39,9 +42,9 @@ func (c *Client) Files(session string) Files { return Files{client: c, session: 
 func (f Files) Do(ctx context.Context, operation string, request *FileRequest) (*FileResponse, error) {
 	request.Session, request.Root, request.User, request.Labels = f.session, f.Root, f.User, f.Labels
 	reply := new(FileResponse)
-	err := f.client.ask(ctx, "fs."+operation, request, reply)
-	if refused, ok := err.(*Refusal); ok { //nolint:errorlint // It is never wrapped.
-		refused.RetryAfter = reply.RetryAfter.AsDuration()
+	err := f.client.call(ctx, "fs."+operation, filePatience, request, reply)
+	if err == nil && len(reply.Reasons) > 0 {
+		err = &Refusal{Status: reply.Status, Reasons: reply.Reasons, RetryAfter: reply.RetryAfter.AsDuration()}
 	}
 	return reply, err
 }

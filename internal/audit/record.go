@@ -21,6 +21,9 @@ import (
 const (
 	KindAccepted = "accepted"
 	KindPurge    = "purge"
+	// A file operation has a record of its end, and of its start too if it can change anything.
+	KindFile      = "file"
+	KindFileStart = "file-start"
 )
 
 // A Record is one line of the log. It holds no code, output or secret.
@@ -88,6 +91,11 @@ func fromNote(note *sluicev1.Note, mask Mask) Record {
 		Tenant:  note.Tenant,
 		ID:      note.Id,
 		Details: mask.values(note.Details),
+	}
+	if about := note.About; about != nil {
+		record.Caller, record.User, record.Labels = note.Actor, about.User, mask.values(about.Labels)
+		record.Session, record.Generation = mask.short(about.Session), about.Generation
+		record.PolicyRevision, record.Uploads = about.PolicyRevision, about.Objects
 	}
 	if note.Kind == "session" && note.HeldSeconds > 0 { // Only the stages that hold sessions may write that kind.
 		record.Used = &Used{

@@ -133,7 +133,9 @@ func (w *writer) gather(ctx context.Context) {
 
 func (w *writer) take(f *fact) {
 	w.pending = append(w.pending, f)
-	if f.note != nil {
+	if about := f.note.GetAbout(); about != nil {
+		f.about = &subject{about.User, about.PolicyRevision}
+	} else if f.note != nil {
 		f.about, _ = w.subjects.Get(runKey{f.note.Tenant, f.note.Id})
 	}
 	if x := f.entry; x != nil {

@@ -164,6 +164,8 @@ type Analysis struct {
 	Unanalyzed   []Unanalyzed    `json:"unanalyzed"`
 	Classes      []Class         `json:"classes"`
 	Backends     []store.Backend `json:"backends"`
+	// Written has the findings of all that file operations have put in the session, whether the turn names them or not.
+	Written []Finding `json:"written"`
 }
 
 // Finding is one finding of an analyzer.

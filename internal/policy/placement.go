@@ -59,6 +59,7 @@ func (p *Policy) place(
 	a.Packages = list(a.Packages)
 	a.Unanalyzed = list(a.Unanalyzed)
 	a.Classes = list(a.Classes)
+	a.Written = list(a.Written)
 	a.Backends = list(a.Backends)
 	var rules placementRules
 	input := PlacementInput{admissionInput(origin, request, facts.Deployment), granted(grant), map[string]string{}, a}

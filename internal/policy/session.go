@@ -23,6 +23,8 @@ type Session struct {
 	Others int `json:"others"`
 	// Snapshots counts the tenant's snapshots, if the turn saves one.
 	Snapshots int `json:"snapshots"`
+	// FileOperation is set, as to "read", if the request only stands for that operation on the session's files.
+	FileOperation string `json:"file_operation"`
 }
 
 // SessionOf returns what a journal entry says of its session.

@@ -24,7 +24,11 @@ import (
 func (s *Server) startAnalysis(_ context.Context, st *store.Store) error {
 	stage := analysis.New(analysis.Config{Store: st, Policies: s.policies, Host: s.host, TrustedKeys: s.Config.Signing.PluginKeys})
 	s.background(func(ctx context.Context) { s.runner(ctx, st, pipeline.StepAnalysis, stage, analysisSlots()) })
-	return nil
+	stop, err := stage.ServeFiles(s.Log)
+	if err == nil {
+		s.onClose(stop)
+	}
+	return err
 }
 
 func (s *Server) openAnalyzers(ctx context.Context) (err error) {

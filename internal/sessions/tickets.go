@@ -83,6 +83,10 @@ func ShapeOf(r *sluicev1.Request) Shape {
 	return Shape{r.Backend, r.Template, r.Resume, r.MemoryMb, r.Cpus, r.Root, r.Login}
 }
 
+func shapeIn(session *sluicev1.Session) Shape {
+	return Shape{session.Backend, session.Template, session.Resume, session.MemoryMb, session.Cpus, session.Root, session.Login}
+}
+
 // fill gives a request the parts of a shape that it did not ask for itself.
 func (s Shape) fill(r *sluicev1.Request, asked Shape) {
 	r.Backend, r.Template, r.Resume = cmp.Or(r.Backend, s.Backend), cmp.Or(r.Template, s.Template), cmp.Or(r.Resume, s.Resume)
@@ -177,7 +181,7 @@ func (m *Manager) next(
 			Turn: session.Turns, Id: r.Id, IssuedAt: now, Secrets: m.variables(x, record), Saves: r.Snapshot != "",
 		})
 	}
-	return record, Shape{session.Backend, session.Template, session.Resume, session.MemoryMb, session.Cpus, session.Root, session.Login}, nil
+	return record, shapeIn(session), nil
 }
 
 // prune drops the tickets that later turns need not wait for. To save reads, after the first ticket that

@@ -32,23 +32,23 @@ type opener func(name string) (io.ReadCloser, error)
 func platform() v1.Platform { return v1.Platform{OS: "linux", Architecture: runtime.GOARCH} }
 
 // pullImage logs in as the docker command would.
-func pullImage(ctx context.Context, tree *rootfs.Tree, source string) (v1.Config, error) {
+func pullImage(ctx context.Context, tree *rootfs.Tree, source string) ([]string, error) {
 	ref, err := name.ParseReference(source)
 	if err != nil {
-		return v1.Config{}, errors.New("that is not the name of an image")
+		return nil, errors.New("neither a file, a folder nor the name of an image")
 	}
 	image, err := remote.Image(ref, remote.WithContext(ctx),
 		remote.WithPlatform(platform()), remote.WithAuthFromKeychain(authn.DefaultKeychain))
 	if err != nil {
-		return v1.Config{}, err
+		return nil, fmt.Errorf("no such file or folder, and as an image: %w", err)
 	}
 	config, err := image.ConfigFile()
 	if err != nil {
-		return v1.Config{}, err
+		return nil, err
 	}
 	layers, err := image.Layers()
 	if err != nil {
-		return v1.Config{}, err
+		return nil, err
 	}
 	return applyImage(ctx, tree, config, len(layers), func(i int) (io.ReadCloser, error) { return layers[i].Compressed() })
 }
@@ -56,12 +56,12 @@ func pullImage(ctx context.Context, tree *rootfs.Tree, source string) (v1.Config
 // applyImage lays each layer over the last, checking it against its digest.
 func applyImage(
 	ctx context.Context, tree *rootfs.Tree, config *v1.ConfigFile, layers int, open func(int) (io.ReadCloser, error),
-) (v1.Config, error) {
+) ([]string, error) {
 	if config.OS != "" && config.OS != "linux" {
-		return v1.Config{}, fmt.Errorf("the image is for %q, not Linux", config.OS)
+		return nil, fmt.Errorf("the image is for %q, not Linux", config.OS)
 	}
 	if layers != len(config.RootFS.DiffIDs) {
-		return v1.Config{}, fmt.Errorf("the image has %d layers and its configuration lists %d", layers, len(config.RootFS.DiffIDs))
+		return nil, fmt.Errorf("the image has %d layers and its configuration lists %d", layers, len(config.RootFS.DiffIDs))
 	}
 	apply := func(i int) error {
 		stored, err := open(i)
@@ -69,7 +69,7 @@ func applyImage(
 			return err
 		}
 		defer stored.Close()
-		plain, err := rootfs.Decompress(stored)
+		plain, err := decompress(stored)
 		if err != nil {
 			return err
 		}
@@ -85,10 +85,10 @@ func applyImage(
 	}
 	for i := range layers {
 		if err := apply(i); err != nil {
-			return v1.Config{}, fmt.Errorf("layer %d: %w", i+1, err)
+			return nil, fmt.Errorf("layer %d: %w", i+1, err)
 		}
 	}
-	return config.Config, nil
+	return config.Config.Env, nil
 }
 
 func isSavedImage(tree *rootfs.Tree) bool {
@@ -102,22 +102,22 @@ type savedImage struct {
 }
 
 // readSavedImage reads the output of `docker save`, or an OCI layout.
-func readSavedImage(ctx context.Context, tree *rootfs.Tree, open opener) (v1.Config, error) {
+func readSavedImage(ctx context.Context, tree *rootfs.Tree, open opener) ([]string, error) {
 	var images []savedImage
 	err := open.decode("manifest.json", &images)
 	if errors.Is(err, fs.ErrNotExist) {
 		images, err = layoutImages(open, "index.json", maxIndexDepth, map[v1.Hash]bool{})
 	}
 	if err != nil {
-		return v1.Config{}, err
+		return nil, err
 	}
 	images = slices.CompactFunc(images, func(a, b savedImage) bool { return a.Config == b.Config })
 	if len(images) != 1 {
-		return v1.Config{}, fmt.Errorf("it holds %d images for %s: save exactly one", len(images), platform())
+		return nil, fmt.Errorf("it holds %d images for %s: save exactly one", len(images), platform())
 	}
 	var config v1.ConfigFile
 	if err := open.decode(images[0].Config, &config); err != nil {
-		return v1.Config{}, err
+		return nil, err
 	}
 	layers := images[0].Layers
 	return applyImage(ctx, tree, &config, len(layers), func(i int) (io.ReadCloser, error) { return open(layers[i]) })

@@ -95,6 +95,9 @@ func PeekString(data []byte, field protowire.Number) (text string) {
 // Subject returns the subject of a tenant's operation, such as "run".
 func Subject(tenant, operation string) string { return "sluice.v1." + tenant + "." + operation }
 
+// FileSubject returns the subject of a tenant's file operation, such as "read".
+func FileSubject(tenant, operation string) string { return Subject(tenant, "fs."+operation) }
+
 // EventSubject returns the subject of an execution's live events.
 func EventSubject(tenant, id string) string { return Subject(tenant, "events."+id) }
 

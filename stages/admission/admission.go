@@ -34,9 +34,21 @@ type stage struct {
 }
 
 // New returns the stage.
-func New(ctx context.Context, config Config) (pipeline.Stage, error) {
+func New(ctx context.Context, config Config) (pipeline.Stage, error) { return newStage(ctx, config) }
+
+func newStage(ctx context.Context, config Config) (*stage, error) {
 	quotas, err := quota.New(ctx, config.Store.JS, config.Ledger)
 	return &stage{config, quotas}, err
+}
+
+func (s *stage) deployment(entry *sluicev1.Entry, now time.Time) policy.Deployment {
+	return policy.Deployment{
+		Server:      policy.Server{Development: s.Development},
+		Usage:       s.Ledger.Spent(entry.Tenant, entry.Result.Caller, entry.Result.User, now),
+		Session:     policy.SessionOf(entry),
+		Plugins:     policy.Plugins(s.Store.Registry.Current(store.KindPlugin)),
+		Credentials: policy.Credentials(s.Store.Workers.All(), entry.Tenant),
+	}
 }
 
 func (s *stage) Handle(ctx context.Context, x *pipeline.Execution) error {
@@ -52,13 +64,7 @@ func (s *stage) Handle(ctx context.Context, x *pipeline.Execution) error {
 		return err
 	}
 	x.Result.PolicyRevision = compiled.Revision
-	deployment := policy.Deployment{
-		Server:      policy.Server{Development: s.Development},
-		Usage:       s.Ledger.Spent(x.Tenant, x.Result.Caller, request.User, began),
-		Session:     policy.SessionOf(x.Entry),
-		Plugins:     policy.Plugins(s.Store.Registry.Current(store.KindPlugin)),
-		Credentials: policy.Credentials(s.Store.Workers.All(), x.Tenant),
-	}
+	deployment := s.deployment(x.Entry, began)
 	if x.Facts, err = json.Marshal(policy.Facts{Deployment: deployment}); err != nil {
 		return err
 	}

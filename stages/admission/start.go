@@ -48,7 +48,7 @@ type Service struct {
 
 // Start returns once clients' requests are being accepted. The context bounds the start only.
 func Start(ctx context.Context, o Options) (*Service, error) {
-	stage, err := New(ctx, o.Config)
+	stage, err := newStage(ctx, o.Config)
 	if err != nil {
 		return nil, err
 	}
@@ -59,7 +59,7 @@ func Start(ctx context.Context, o Options) (*Service, error) {
 	clients, err := intake.Start(intake.Config{
 		Store: o.Store, Ledger: o.Ledger, Sessions: o.Sessions, Languages: o.Languages,
 		MaxBacklog: o.MaxBacklog, MaxUploadMB: o.MaxUploadMB, Kept: max(o.KeepRequests, o.KeepOutput),
-		Observer: o.Observer, Log: o.Log,
+		AdmitFileOperation: stage.admitFileOperation, Observer: o.Observer, Log: o.Log,
 	})
 	if err != nil {
 		stopMeasuring()

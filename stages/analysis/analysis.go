@@ -35,7 +35,8 @@ type Config struct {
 	TrustedKeys []string
 }
 
-type stage struct {
+// A Stage is a [pipeline.Stage] that can also analyse the files of sessions.
+type Stage struct {
 	Config
 	cache *analyze.PluginCache
 	cores *fair.Slots
@@ -45,13 +46,14 @@ type stage struct {
 const leastCharged = 100 * time.Millisecond
 
 // New returns the stage.
-func New(config Config) pipeline.Stage {
-	s := &stage{Config: config, cores: fair.Cores()}
+func New(config Config) *Stage {
+	s := &Stage{Config: config, cores: fair.Cores()}
 	s.cache = &analyze.PluginCache{Host: config.Host, Fetch: s.fetch}
 	return s
 }
 
-func (s *stage) Handle(ctx context.Context, x *pipeline.Execution) error {
+// Handle analyses an execution, and denies, holds or queues it.
+func (s *Stage) Handle(ctx context.Context, x *pipeline.Execution) error {
 	began := time.Now()
 	if s.Store.Workers.Awaited(x.Time) {
 		return pipeline.Later(store.WorkerPoll)
@@ -83,7 +85,7 @@ func (s *stage) Handle(ctx context.Context, x *pipeline.Execution) error {
 	return ctx.Err() // A decision cut short by a shutdown is not a denial.
 }
 
-func (s *stage) decide(ctx context.Context, x *pipeline.Execution) (none policy.Placement, err error) {
+func (s *Stage) decide(ctx context.Context, x *pipeline.Execution) (none policy.Placement, err error) {
 	request, err := s.Store.Journal.Request(ctx, x)
 	if err != nil {
 		return none, err
@@ -112,7 +114,7 @@ func (s *stage) decide(ctx context.Context, x *pipeline.Execution) (none policy.
 	decision := compiled.Place(ctx, policy.OriginOf(x.Entry), request, x.Result.Grant, facts)
 
 	analyze.Trim(facts.Analysis)
-	x.Result.Findings = analyze.Findings(facts.Analysis)
+	x.Result.Findings = policy.Findings(facts.Analysis.Findings)
 	x.Result.Capabilities = facts.Analysis.Capabilities
 	x.Facts, err = json.Marshal(facts)
 	return decision, err
@@ -120,7 +122,7 @@ func (s *stage) decide(ctx context.Context, x *pipeline.Execution) (none policy.
 
 // fetch returns a pushed module. Its signature is checked here as well as at the
 // push, since the store is not this worker's to trust.
-func (s *stage) fetch(ctx context.Context, name, digest string) ([]byte, error) {
+func (s *Stage) fetch(ctx context.Context, name, digest string) ([]byte, error) {
 	revision, err := s.Store.Registry.Find(ctx, store.KindPlugin, name, digest)
 	if errors.Is(err, store.ErrNotFound) {
 		return nil, analyze.Unusable(fmt.Sprintf("analyzer %s has never been pushed with the digest %s", name, digest))

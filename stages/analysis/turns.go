@@ -19,14 +19,18 @@ const (
 
 var errNoCore = errors.New("the tenant's other jobs have every core")
 
-// analyze runs a job, and stops it with [pipeline.ErrConflict] if the execution is canceled. A job that turns
-// out to be long, while its tenant has every core, is stopped too, and starts again when its turn comes.
-func (s *stage) analyze(ctx context.Context, x *pipeline.Execution, job analyze.Job) (analyze.Report, error) {
+// analyze runs a job, and stops it with [pipeline.ErrConflict] if the execution is canceled.
+func (s *Stage) analyze(ctx context.Context, x *pipeline.Execution, job analyze.Job) (analyze.Report, error) {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	tenant, id, seq := x.Tenant, x.ID(), x.Seq
 	defer time.AfterFunc(cancelPoll, func() { s.stopIfMovedOn(ctx, stop, tenant, id, seq) }).Stop()
+	return s.inTurn(ctx, tenant, job)
+}
 
+// inTurn runs a job. One that turns out to be long, while its tenant has every core, is stopped, and starts again when
+// its turn comes.
+func (s *Stage) inTurn(ctx context.Context, tenant string, job analyze.Job) (analyze.Report, error) {
 	report, err := s.tryQuickly(ctx, tenant, job)
 	if errors.Is(err, errNoCore) {
 		if err := s.cores.Acquire(ctx, tenant); err != nil {
@@ -41,7 +45,7 @@ func (s *stage) analyze(ctx context.Context, x *pipeline.Execution, job analyze.
 	return report, err
 }
 
-func (s *stage) tryQuickly(ctx context.Context, tenant string, job analyze.Job) (analyze.Report, error) {
+func (s *Stage) tryQuickly(ctx context.Context, tenant string, job analyze.Job) (analyze.Report, error) {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	gotCore := make(chan bool, 1)
@@ -64,7 +68,7 @@ func (s *stage) tryQuickly(ctx context.Context, tenant string, job analyze.Job) 
 	return report, err
 }
 
-func (s *stage) stopIfMovedOn(ctx context.Context, stop context.CancelCauseFunc, tenant, id string, seq uint64) {
+func (s *Stage) stopIfMovedOn(ctx context.Context, stop context.CancelCauseFunc, tenant, id string, seq uint64) {
 	for tick := time.Tick(cancelPoll); ; {
 		if head, err := s.Store.Journal.Head(ctx, tenant, id); err == nil && head.Seq > seq {
 			stop(pipeline.ErrConflict)

@@ -108,6 +108,18 @@ func (r *run) scanAndStore(ctx context.Context, destination string, artifact *sl
 		return err
 	}
 	defer file.Close()
+	return r.screen(ctx, destination, artifact, file, func(released *spool.Spool) error {
+		if released == nil {
+			return nil
+		}
+		return r.store(ctx, destination, artifact, released, inline)
+	})
+}
+
+// screen calls use with a file as it can be released, or with nil if it is withheld. The artifact says which, and why.
+func (r *run) screen(
+	ctx context.Context, destination string, artifact *sluicev1.Artifact, file *spool.Spool, use func(*spool.Spool) error,
+) error {
 	verdict, err := r.dlp.Inspect(ctx, destination, artifact.Path, file)
 	if err != nil {
 		return err
@@ -115,7 +127,7 @@ func (r *run) scanAndStore(ctx context.Context, destination string, artifact *sl
 	if objections := verdict.Objections(); len(objections) > 0 {
 		if !verdict.Plain || ctx.Err() != nil {
 			withhold(artifact, verdict.Why())
-			return nil
+			return use(nil)
 		}
 		raw := file.Reader()
 		if file, err = spoolFrom(func(w io.Writer) error { return r.dlp.Mask(ctx, destination, artifact.Path, w, raw) }); err != nil {
@@ -130,6 +142,11 @@ func (r *run) scanAndStore(ctx context.Context, destination string, artifact *sl
 		}
 	}
 	artifact.Size, artifact.Uninspected = file.Size(), verdict.Uninspected
+	return use(file)
+}
+
+// store puts a released file in the result, or if it is large in an object.
+func (r *run) store(ctx context.Context, destination string, artifact *sluicev1.Artifact, file *spool.Spool, inline int64) error {
 	if file.Size() > inline {
 		object := store.NewObjectName(destination, r.x.ID(), r.x.RequestSeq)
 		seal, err := r.Store.Objects.Write(ctx, r.x.Tenant, object, file.Reader())

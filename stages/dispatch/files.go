@@ -36,7 +36,7 @@ const (
 func (r *run) writeFiles(ctx context.Context) error {
 	restored := map[string]*spool.Spool{}
 	for _, file := range r.request.Files {
-		text, err := r.restore(ctx, file)
+		text, err := r.restore(ctx, file, func() ([]byte, error) { return r.readFile(ctx, file.Path) })
 		if err != nil {
 			return err
 		}
@@ -76,8 +76,8 @@ func (r *run) content(ctx context.Context, file *sluicev1.File) (io.Reader, erro
 }
 
 // restore returns a file with the real values in place of the markers that a
-// read gave, or nil if it is to be written as it was sent.
-func (r *run) restore(ctx context.Context, file *sluicev1.File) ([]byte, error) {
+// read gave, or nil if it is to be written as it was sent. readCurrent gives the text that it replaces.
+func (r *run) restore(ctx context.Context, file *sluicev1.File, readCurrent func() ([]byte, error)) ([]byte, error) {
 	if r.live == nil && r.request.Repo == nil {
 		return nil, nil // The working directory is empty.
 	}
@@ -96,7 +96,7 @@ func (r *run) restore(ctx context.Context, file *sluicev1.File) ([]byte, error) 
 	if err != nil || !hasMarker {
 		return nil, err
 	}
-	current, err := r.readFile(ctx, file.Path)
+	current, err := readCurrent()
 	if err != nil {
 		return nil, err
 	}

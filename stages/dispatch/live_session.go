@@ -36,6 +36,8 @@ type liveSession struct {
 	tenant, name, generation string
 	inbox                    inbox
 	loans                    loans
+	// fileState is used through [liveSession.filing].
+	fileState sessionFiles
 	// turns counts the goroutines of turns, and concurrent those that later turns do not wait for.
 	turns      sync.WaitGroup
 	concurrent atomic.Int32

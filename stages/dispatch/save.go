@@ -29,6 +29,8 @@ type save struct {
 	// base is the image that it builds on, or nil.
 	base  *innerv1.Image
 	began time.Time
+	// written holds the written files at its start. One that is removed meanwhile may be in the image all the same.
+	written []*innerv1.WrittenFile
 
 	tree                sandboxes.Tree
 	stateName, memoryAt string
@@ -41,7 +43,7 @@ type save struct {
 
 // newSave begins a save. Close it.
 func (h *liveSession) newSave(ctx context.Context, to vault.Vault, base *innerv1.Image) *save {
-	s := &save{liveSession: h, base: base, began: time.Now()}
+	s := &save{liveSession: h, base: base, began: time.Now(), written: h.filing().written.All()}
 	s.ctx, s.cancel = context.WithTimeout(ctx, sessions.SaveTimeout)
 	s.batch = to.Batch(s.ctx, h.tenant, func() string { return sessions.ImageName(h.generation) })
 	return s
@@ -85,6 +87,7 @@ func (s *save) write(content func(io.Writer) error) (name string, err error) {
 }
 
 func (s *save) state(state *innerv1.SessionState) (err error) {
+	state.Written = s.filing().written.With(s.written)
 	s.stateName, err = s.write(func(w io.Writer) error {
 		_, err := protodelim.MarshalTo(w, state)
 		return err

@@ -68,6 +68,7 @@ type SessionManager struct {
 	room     *room.Room
 	// pausing bounds how many idle sessions are saved at once, and saves how many in the background.
 	pausing, saves *fair.Slots
+	fileSlots      *fair.Slots
 	subs           []*nats.Subscription
 	busy           sync.WaitGroup
 
@@ -82,12 +83,14 @@ func NewSessionManager(config SessionManagerConfig) (*SessionManager, error) {
 		config: config, vault: vault.Vault{Chunks: config.Store.Images, Secret: config.Secret},
 		room: room.New(config.Room), pausing: fair.New(8, 4), saves: fair.New(maxSaves, reservedSaves), live: map[string]*liveSession{},
 	}
+	m.fileSlots = fair.New(maxFileOperations, reservedFileOperations)
 	m.workVault = vault.Vault{Chunks: config.Store.Images.For(store.ForWork), Secret: config.Secret}
 	m.draining, m.drain = context.WithCancel(context.Background())
 	m.work, m.abort = context.WithCancelCause(context.Background())
 	for subject, handler := range map[string]nats.MsgHandler{
 		pipeline.SeenSubject(pipeline.StepTurn, "*", "*"): m.onTurn,
 		sessions.TurnSubject(config.ID):                   m.onReminder,
+		sessions.FileSubject(config.ID):                   m.onFileCall,
 		sessions.EndSubject(config.ID):                    m.onEnd,
 		control.ListSubject(config.ID):                    m.onList,
 	} {

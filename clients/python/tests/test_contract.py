@@ -24,6 +24,7 @@ def test_every_operation_of_the_server_is_used(client: sluice.Client) -> None:
     refusal = client._loop.call(lambda: client._client._link.result("zzzzzzzz", {}))
     operations = set(refusal.reasons[0].message.split("use one of: ")[1].split(", "))
     source = "".join(path.read_text() for path in SOURCE.glob("*.py"))
+    operations -= {"fs." + name for name in re.findall(r'_do\("(\w+)"', source)}
     assert set(re.findall(r'link\.(?:ask|once|pages|result)\("(\w+)"', source)) == operations
 
 
@@ -49,7 +50,7 @@ def test_what_json_cannot_hold_is_refused() -> None:
         encode({"args": {"a"}})
 
 
-@pytest.mark.parametrize("name", ["Client", "Session"])
+@pytest.mark.parametrize("name", ["Client", "FileSystem", "Watcher", "Session"])
 def test_blocking_and_asyncio_have_the_same_methods(name: str) -> None:
     def methods(cls: type) -> dict:
         public = [(name, method) for name, method in vars(cls).items() if not name.startswith("_")]

@@ -86,12 +86,16 @@ func (c *Copy) collect(ctx context.Context, globs []string) (*sluice.Result, err
 	c.Meter.Begin("scanning", 0)
 	result, err := c.Must(ctx, &sluice.Request{Artifacts: globs})
 	c.noteWarnings(result)
-	for _, detection := range result.GetRedactions() {
+	c.noteMasked(result.GetRedactions())
+	return result, err
+}
+
+func (c *Copy) noteMasked(redactions []*sluicev1.Detection) {
+	for _, detection := range redactions {
 		if !slices.Contains(c.Masked, detection.Class) {
 			c.Masked = append(c.Masked, detection.Class)
 		}
 	}
-	return result, err
 }
 
 // theRest gets the files of a folder that has more than one result holds, by name.

@@ -1,6 +1,7 @@
 package lifecycle
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -91,12 +92,24 @@ func (p *Purge) Delete(ctx context.Context) (*adminv1.Purged, error) {
 
 func (p *Purge) eraser() Eraser { return Eraser{Store: p.Store, Ledger: p.Ledger, Actor: p.Actor} }
 
-// accepted returns the records of acceptance that match a filter in the tenant, and follow a record.
+// accepted returns the records of acceptance and of file operations that match a filter in the tenant, and follow a record.
 func (p *Purge) accepted(ctx context.Context, filter audit.Filter, after uint64) (records []audit.Record, err error) {
-	filter.Tenant, filter.Kind = p.Tenant, audit.KindAccepted
 	if err := p.Ledger.Sync(ctx); err != nil {
 		return nil, err
 	}
+	for _, kind := range []string{audit.KindAccepted, audit.KindFileStart, audit.KindFile} {
+		filter.Tenant, filter.Kind = p.Tenant, kind
+		found, err := p.search(ctx, filter, after)
+		if err != nil {
+			return nil, err
+		}
+		records = append(records, found...)
+	}
+	slices.SortFunc(records, func(a, b audit.Record) int { return cmp.Compare(a.Seq, b.Seq) })
+	return records, nil
+}
+
+func (p *Purge) search(ctx context.Context, filter audit.Filter, after uint64) (records []audit.Record, err error) {
 	for {
 		found, err := p.Ledger.Search(ctx, audit.Search{Filter: filter, Forward: true, After: after, Limit: 1000})
 		if err != nil {
@@ -154,6 +167,12 @@ func (p *Purge) find(ctx context.Context) (err error) {
 
 // examine notes what the journal has of one execution, and returns the objects that it names there.
 func (p *Purge) examine(ctx context.Context, target audit.Record) (objects []string, finished bool, err error) {
+	if target.Kind != audit.KindAccepted { // A file operation has nothing in the journal.
+		if target.Kind == audit.KindFileStart {
+			p.generations[target.Generation] = true
+		}
+		return nil, true, nil
+	}
 	x, err := p.Store.Journal.Head(ctx, p.Tenant, target.ID)
 	switch {
 	case errors.Is(err, store.ErrNotFound), err == nil && x.RequestSeq != target.Journal:

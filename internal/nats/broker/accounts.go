@@ -142,12 +142,16 @@ func configuredLogins(c config.Config, anonymousPassword string) (logins []Login
 
 // A reach has the subjects on which a login sends requests, those on which they arrive, and the one stream that
 // it can hear.
-type reach struct{ publish, service, stream string }
+type reach struct {
+	publish, service, stream string
+	// files is a second subject for requests, the same at both ends, or is empty.
+	files string
+}
 
 // reachOfTenant lets a client send requests and nothing else, so it cannot forge an event or a reply.
 func reachOfTenant(tenant string) reach {
 	requests := wire.Subject(tenant, "*")
-	return reach{requests, requests, wire.EventSubject(tenant, "*")}
+	return reach{requests, requests, wire.EventSubject(tenant, "*"), wire.FileSubject(tenant, "*")}
 }
 
 func reachOf(role string) reach {
@@ -165,7 +169,8 @@ func reachOf(role string) reach {
 // reload that adds or removes one leaves the others' connections alone.
 func (all accounts) add(group string, r reach, login Login) {
 	name := fmt.Sprintf("%s_%.16x", group, sha256.Sum256([]byte(login.Name)))
-	all.open(name, r, []user{{login.Name, login.Password, &permissions{Publish: subjects{[]string{r.publish}}}}})
+	allowed := slices.DeleteFunc([]string{r.publish, r.files}, func(subject string) bool { return subject == "" })
+	all.open(name, r, []user{{login.Name, login.Password, &permissions{Publish: subjects{allowed}}}})
 }
 
 // open makes an account that imports what a reach names.
@@ -175,9 +180,15 @@ func (all accounts) open(name string, r reach, users []user) {
 	source := func(subject string) map[string]string {
 		return map[string]string{"account": serviceAccount, "subject": subject}
 	}
-	all.export(export{Service: r.service, ResponseThreshold: "168h"}, name)
-	// With the share option, the server adds a header that says who sent each request.
-	added.Imports = append(added.Imports, map[string]any{"service": source(r.service), "to": r.publish, "share": true})
+	serve := func(service, publish string) {
+		all.export(export{Service: service, ResponseThreshold: "168h"}, name)
+		// With the share option, the server adds a header that says who sent each request.
+		added.Imports = append(added.Imports, map[string]any{"service": source(service), "to": publish, "share": true})
+	}
+	serve(r.service, r.publish)
+	if r.files != "" {
+		serve(r.files, r.files)
+	}
 	if r.stream != "" {
 		all.export(export{Stream: r.stream}, name)
 		added.Imports = append(added.Imports, map[string]any{"stream": source(r.stream)})

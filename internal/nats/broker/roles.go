@@ -114,11 +114,13 @@ func permissionsOf(role string) *permissions {
 		subscribe = append(subscribe, adminapi.RoleSubject("*", "*"), FailedLoginSubject, SnapshotSubject)
 		publish = append(publish, control.Subject("*", "*", "*"), control.ListSubject("*"))
 		subscribe = append(subscribe, control.AnswerSubject("*"))
+		publish = append(publish, sessions.FileSubject("*"))
+		subscribe = append(subscribe, wire.FileSubject("*", "*"))
 	case Analysis:
 		publish = slices.Concat(publish, takes(pipeline.StepAnalysis), reads(pipeline.JournalStream, store.ObjectStream),
 			writes(append(queues, pipeline.StepHeld, pipeline.StepTurn, pipeline.StepDone)...),
-			[]string{pipeline.NoteSubject("dead-letter")})
-		subscribe = append(subscribe, pipeline.SeenSubject(pipeline.StepAnalysis, "*", "*"))
+			[]string{pipeline.NoteSubject("dead-letter"), inbox(Dispatch) + ".>"})
+		subscribe = append(subscribe, pipeline.SeenSubject(pipeline.StepAnalysis, "*", "*"), sessions.AnalysisSubject)
 	case Dispatch:
 		publish = slices.Concat(publish, takes(queues...), reads(pipeline.JournalStream, store.ObjectStream,
 			store.EventStream, kv(store.KeyBucket), kv(store.SessionBucket), store.ImageStream),
@@ -135,6 +137,9 @@ func permissionsOf(role string) *permissions {
 			sessions.TurnSubject("*"), sessions.EndSubject("*"), preview.ToWorker)
 		publish = append(publish, pipeline.NoteSubject(control.Input), pipeline.NoteSubject(control.Signal), control.AnswerSubject("*"))
 		subscribe = append(subscribe, control.Subject("*", "*", "*"), control.ListSubject("*"))
+		// For file operations, and for the turns that may run what those have written.
+		publish = append(publish, sessions.AnalysisSubject, inbox(Admission)+".>", pipeline.EntrySubject(pipeline.StepHeld, "*", "*"))
+		subscribe = append(subscribe, sessions.FileSubject("*"))
 	case DLP:
 		publish = slices.Concat(publish, reads(store.EventStream, kv(store.KeyBucket)), []string{"sluice.event.>", inbox(Dispatch) + ".>"})
 		subscribe = append(subscribe, pipeline.ScanSubject)

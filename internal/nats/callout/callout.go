@@ -136,7 +136,7 @@ func userOf(identity Identity, token, userKey string) *jwt.UserClaims {
 	if !identity.Expires.IsZero() {
 		user.Expires = identity.Expires.Unix()
 	}
-	user.Pub.Allow.Add(wire.Subject(identity.Tenant, "*"), whoSubject)
+	user.Pub.Allow.Add(wire.Subject(identity.Tenant, "*"), wire.FileSubject(identity.Tenant, "*"), whoSubject)
 	user.Sub.Allow.Add(wire.EventSubject(identity.Tenant, "*"), wire.TokenInbox(token)+".>", nats.InboxPrefix+">")
 	return user
 }

@@ -28,6 +28,9 @@ func connectHandlers() map[string]http.Handler {
 		method := service.Methods().Get(i)
 		path := fmt.Sprintf("/%s/%s", service.FullName(), method.Name())
 		operation := strings.ToLower(string(method.Name()))
+		if name, ok := strings.CutPrefix(string(method.Name()), "Fs"); ok {
+			operation = "fs." + strings.ToLower(name)
+		}
 		if !method.IsStreamingServer() {
 			handlers[path] = connect.NewUnaryHandler(path,
 				func(ctx context.Context, r *connect.Request[[]byte]) (*connect.Response[[]byte], error) {

@@ -55,7 +55,7 @@ func plain(serve func(*reply, *http.Request, *login) error) http.Handler {
 // call takes JSON whatever the Content-Type says, unless that is protobuf, so `curl -d` is enough.
 func call(w *reply, r *http.Request, l *login) error {
 	operation := r.PathValue("operation")
-	if err := request.CheckName("the operation", operation); err != nil {
+	if err := request.CheckName("the operation", strings.TrimPrefix(operation, "fs.")); err != nil {
 		return connect.NewError(connect.CodeNotFound, err)
 	}
 	data, err := io.ReadAll(clientBody{r.Body})

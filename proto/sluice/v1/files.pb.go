@@ -37,7 +37,7 @@ type FileRequest struct {
 	Labels map[string]string `protobuf:"bytes,5,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// list: how many levels to descend. Zero means 1.
 	Depth int32 `protobuf:"varint,6,opt,name=depth,proto3" json:"depth,omitempty"`
-	// list, watch: the cursor of the reply before.
+	// list, watch: the cursor of the reply before. Without one, a watch goes on from what it last sent.
 	Cursor string `protobuf:"bytes,7,opt,name=cursor,proto3" json:"cursor,omitempty"`
 	// read: a range of the file as it is released, with its masks. A length of zero means up to the end.
 	Offset int64 `protobuf:"varint,8,opt,name=offset,proto3" json:"offset,omitempty"`
@@ -68,7 +68,9 @@ type FileRequest struct {
 	// watch: how long to wait for a change, up to a minute.
 	Wait *durationpb.Duration `protobuf:"bytes,21,opt,name=wait,proto3" json:"wait,omitempty"`
 	// watch: end it.
-	Close         bool `protobuf:"varint,22,opt,name=close,proto3" json:"close,omitempty"`
+	Close bool `protobuf:"varint,22,opt,name=close,proto3" json:"close,omitempty"`
+	// write: the file's extended attributes in the namespace "user", in place of any that it had.
+	Attributes    map[string]string `protobuf:"bytes,23,rep,name=attributes,proto3" json:"attributes,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -268,6 +270,13 @@ func (x *FileRequest) GetClose() bool {
 		return x.Close
 	}
 	return false
+}
+
+func (x *FileRequest) GetAttributes() map[string]string {
+	if x != nil {
+		return x.Attributes
+	}
+	return nil
 }
 
 type isFileRequest_Content interface {
@@ -559,8 +568,10 @@ type FileEntry struct {
 	Group      string                 `protobuf:"bytes,7,opt,name=group,proto3" json:"group,omitempty"`
 	ModifiedAt *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=modified_at,json=modifiedAt,proto3" json:"modified_at,omitempty"`
 	// What a link holds, and the type of what it leads to, which is empty if it leads nowhere.
-	LinkTarget    string `protobuf:"bytes,9,opt,name=link_target,json=linkTarget,proto3" json:"link_target,omitempty"`
-	TargetType    string `protobuf:"bytes,10,opt,name=target_type,json=targetType,proto3" json:"target_type,omitempty"`
+	LinkTarget string `protobuf:"bytes,9,opt,name=link_target,json=linkTarget,proto3" json:"link_target,omitempty"`
+	TargetType string `protobuf:"bytes,10,opt,name=target_type,json=targetType,proto3" json:"target_type,omitempty"`
+	// A file's extended attributes in the namespace "user".
+	Attributes    map[string]string `protobuf:"bytes,11,rep,name=attributes,proto3" json:"attributes,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -665,6 +676,13 @@ func (x *FileEntry) GetTargetType() string {
 	return ""
 }
 
+func (x *FileEntry) GetAttributes() map[string]string {
+	if x != nil {
+		return x.Attributes
+	}
+	return nil
+}
+
 // A FileChange is one event of a watch.
 type FileChange struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -734,7 +752,7 @@ var File_sluice_v1_files_proto protoreflect.FileDescriptor
 
 const file_sluice_v1_files_proto_rawDesc = "" +
 	"\n" +
-	"\x15sluice/v1/files.proto\x12\tsluice.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17sluice/v1/options.proto\x1a\x16sluice/v1/result.proto\"\xa1\x05\n" +
+	"\x15sluice/v1/files.proto\x12\tsluice.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17sluice/v1/options.proto\x1a\x16sluice/v1/result.proto\"\xa8\x06\n" +
 	"\vFileRequest\x12\x18\n" +
 	"\asession\x18\x01 \x01(\tR\asession\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12\x12\n" +
@@ -758,8 +776,14 @@ const file_sluice_v1_files_proto_rawDesc = "" +
 	"\trecursive\x18\x13 \x01(\bR\trecursive\x12\x14\n" +
 	"\x05watch\x18\x14 \x01(\tR\x05watch\x12-\n" +
 	"\x04wait\x18\x15 \x01(\v2\x19.google.protobuf.DurationR\x04wait\x12\x14\n" +
-	"\x05close\x18\x16 \x01(\bR\x05close\x1a9\n" +
+	"\x05close\x18\x16 \x01(\bR\x05close\x12F\n" +
+	"\n" +
+	"attributes\x18\x17 \x03(\v2&.sluice.v1.FileRequest.AttributesEntryR\n" +
+	"attributes\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a=\n" +
+	"\x0fAttributesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\t\n" +
 	"\acontent\"\xfd\x05\n" +
@@ -788,7 +812,7 @@ const file_sluice_v1_files_proto_rawDesc = "" +
 	"redactions\x120\n" +
 	"\breported\x18\x13 \x03(\v2\x14.sluice.v1.DetectionR\breported\x12-\n" +
 	"\bwarnings\x18\x14 \x03(\v2\x11.sluice.v1.ReasonR\bwarningsB\t\n" +
-	"\acontent\"\xc8\x02\n" +
+	"\acontent\"\xcd\x03\n" +
 	"\tFileEntry\x12\x18\n" +
 	"\x04path\x18\x01 \x01(\tB\x04\xc0\xf3\x18\x01R\x04path\x12\x18\n" +
 	"\x04name\x18\x02 \x01(\tB\x04\xc0\xf3\x18\x01R\x04name\x12\x18\n" +
@@ -803,7 +827,13 @@ const file_sluice_v1_files_proto_rawDesc = "" +
 	"linkTarget\x12\x1f\n" +
 	"\vtarget_type\x18\n" +
 	" \x01(\tR\n" +
-	"targetType\"l\n" +
+	"targetType\x12D\n" +
+	"\n" +
+	"attributes\x18\v \x03(\v2$.sluice.v1.FileEntry.AttributesEntryR\n" +
+	"attributes\x1a=\n" +
+	"\x0fAttributesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"l\n" +
 	"\n" +
 	"FileChange\x12\x18\n" +
 	"\x04type\x18\x01 \x01(\tB\x04\xc0\xf3\x18\x01R\x04type\x12\x18\n" +
@@ -822,40 +852,44 @@ func file_sluice_v1_files_proto_rawDescGZIP() []byte {
 	return file_sluice_v1_files_proto_rawDescData
 }
 
-var file_sluice_v1_files_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_sluice_v1_files_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_sluice_v1_files_proto_goTypes = []any{
 	(*FileRequest)(nil),           // 0: sluice.v1.FileRequest
 	(*FileResponse)(nil),          // 1: sluice.v1.FileResponse
 	(*FileEntry)(nil),             // 2: sluice.v1.FileEntry
 	(*FileChange)(nil),            // 3: sluice.v1.FileChange
 	nil,                           // 4: sluice.v1.FileRequest.LabelsEntry
-	(*durationpb.Duration)(nil),   // 5: google.protobuf.Duration
-	(Status)(0),                   // 6: sluice.v1.Status
-	(*Reason)(nil),                // 7: sluice.v1.Reason
-	(*Finding)(nil),               // 8: sluice.v1.Finding
-	(*Detection)(nil),             // 9: sluice.v1.Detection
-	(*timestamppb.Timestamp)(nil), // 10: google.protobuf.Timestamp
+	nil,                           // 5: sluice.v1.FileRequest.AttributesEntry
+	nil,                           // 6: sluice.v1.FileEntry.AttributesEntry
+	(*durationpb.Duration)(nil),   // 7: google.protobuf.Duration
+	(Status)(0),                   // 8: sluice.v1.Status
+	(*Reason)(nil),                // 9: sluice.v1.Reason
+	(*Finding)(nil),               // 10: sluice.v1.Finding
+	(*Detection)(nil),             // 11: sluice.v1.Detection
+	(*timestamppb.Timestamp)(nil), // 12: google.protobuf.Timestamp
 }
 var file_sluice_v1_files_proto_depIdxs = []int32{
 	4,  // 0: sluice.v1.FileRequest.labels:type_name -> sluice.v1.FileRequest.LabelsEntry
-	5,  // 1: sluice.v1.FileRequest.wait:type_name -> google.protobuf.Duration
-	2,  // 2: sluice.v1.FileResponse.entry:type_name -> sluice.v1.FileEntry
-	6,  // 3: sluice.v1.FileResponse.status:type_name -> sluice.v1.Status
-	2,  // 4: sluice.v1.FileResponse.entries:type_name -> sluice.v1.FileEntry
-	7,  // 5: sluice.v1.FileResponse.reasons:type_name -> sluice.v1.Reason
-	5,  // 6: sluice.v1.FileResponse.retry_after:type_name -> google.protobuf.Duration
-	8,  // 7: sluice.v1.FileResponse.findings:type_name -> sluice.v1.Finding
-	3,  // 8: sluice.v1.FileResponse.changes:type_name -> sluice.v1.FileChange
-	9,  // 9: sluice.v1.FileResponse.redactions:type_name -> sluice.v1.Detection
-	9,  // 10: sluice.v1.FileResponse.reported:type_name -> sluice.v1.Detection
-	7,  // 11: sluice.v1.FileResponse.warnings:type_name -> sluice.v1.Reason
-	10, // 12: sluice.v1.FileEntry.modified_at:type_name -> google.protobuf.Timestamp
-	2,  // 13: sluice.v1.FileChange.entry:type_name -> sluice.v1.FileEntry
-	14, // [14:14] is the sub-list for method output_type
-	14, // [14:14] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	7,  // 1: sluice.v1.FileRequest.wait:type_name -> google.protobuf.Duration
+	5,  // 2: sluice.v1.FileRequest.attributes:type_name -> sluice.v1.FileRequest.AttributesEntry
+	2,  // 3: sluice.v1.FileResponse.entry:type_name -> sluice.v1.FileEntry
+	8,  // 4: sluice.v1.FileResponse.status:type_name -> sluice.v1.Status
+	2,  // 5: sluice.v1.FileResponse.entries:type_name -> sluice.v1.FileEntry
+	9,  // 6: sluice.v1.FileResponse.reasons:type_name -> sluice.v1.Reason
+	7,  // 7: sluice.v1.FileResponse.retry_after:type_name -> google.protobuf.Duration
+	10, // 8: sluice.v1.FileResponse.findings:type_name -> sluice.v1.Finding
+	3,  // 9: sluice.v1.FileResponse.changes:type_name -> sluice.v1.FileChange
+	11, // 10: sluice.v1.FileResponse.redactions:type_name -> sluice.v1.Detection
+	11, // 11: sluice.v1.FileResponse.reported:type_name -> sluice.v1.Detection
+	9,  // 12: sluice.v1.FileResponse.warnings:type_name -> sluice.v1.Reason
+	12, // 13: sluice.v1.FileEntry.modified_at:type_name -> google.protobuf.Timestamp
+	6,  // 14: sluice.v1.FileEntry.attributes:type_name -> sluice.v1.FileEntry.AttributesEntry
+	2,  // 15: sluice.v1.FileChange.entry:type_name -> sluice.v1.FileEntry
+	16, // [16:16] is the sub-list for method output_type
+	16, // [16:16] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_sluice_v1_files_proto_init() }
@@ -881,7 +915,7 @@ func file_sluice_v1_files_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sluice_v1_files_proto_rawDesc), len(file_sluice_v1_files_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   5,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

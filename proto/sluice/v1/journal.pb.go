@@ -314,10 +314,12 @@ type Note struct {
 	Details map[string]string      `protobuf:"bytes,6,rep,name=details,proto3" json:"details,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	Time    *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=time,proto3" json:"time,omitempty"`
 	// What the execution is charged, after its end, for a sandbox that its session held.
-	HeldSeconds   float64 `protobuf:"fixed64,8,opt,name=held_seconds,json=heldSeconds,proto3" json:"held_seconds,omitempty"`
-	MemoryMb      int32   `protobuf:"varint,9,opt,name=memory_mb,json=memoryMb,proto3" json:"memory_mb,omitempty"`
-	CostUsd       float64 `protobuf:"fixed64,10,opt,name=cost_usd,json=costUsd,proto3" json:"cost_usd,omitempty"`
-	CpuSeconds    float64 `protobuf:"fixed64,11,opt,name=cpu_seconds,json=cpuSeconds,proto3" json:"cpu_seconds,omitempty"`
+	HeldSeconds float64 `protobuf:"fixed64,8,opt,name=held_seconds,json=heldSeconds,proto3" json:"held_seconds,omitempty"`
+	MemoryMb    int32   `protobuf:"varint,9,opt,name=memory_mb,json=memoryMb,proto3" json:"memory_mb,omitempty"`
+	CostUsd     float64 `protobuf:"fixed64,10,opt,name=cost_usd,json=costUsd,proto3" json:"cost_usd,omitempty"`
+	CpuSeconds  float64 `protobuf:"fixed64,11,opt,name=cpu_seconds,json=cpuSeconds,proto3" json:"cpu_seconds,omitempty"`
+	// Set for work that is not an execution.
+	About         *About `protobuf:"bytes,70,opt,name=about,proto3" json:"about,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -429,6 +431,99 @@ func (x *Note) GetCpuSeconds() float64 {
 	return 0
 }
 
+func (x *Note) GetAbout() *About {
+	if x != nil {
+		return x.About
+	}
+	return nil
+}
+
+// An About says of a note what the entries of an execution would.
+type About struct {
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	User           string                 `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
+	Labels         map[string]string      `protobuf:"bytes,2,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Session        string                 `protobuf:"bytes,3,opt,name=session,proto3" json:"session,omitempty"`
+	Generation     string                 `protobuf:"bytes,4,opt,name=generation,proto3" json:"generation,omitempty"`
+	PolicyRevision string                 `protobuf:"bytes,5,opt,name=policy_revision,json=policyRevision,proto3" json:"policy_revision,omitempty"`
+	// The objects that the work read or stored.
+	Objects       []string `protobuf:"bytes,6,rep,name=objects,proto3" json:"objects,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *About) Reset() {
+	*x = About{}
+	mi := &file_sluice_v1_journal_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *About) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*About) ProtoMessage() {}
+
+func (x *About) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_v1_journal_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use About.ProtoReflect.Descriptor instead.
+func (*About) Descriptor() ([]byte, []int) {
+	return file_sluice_v1_journal_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *About) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *About) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *About) GetSession() string {
+	if x != nil {
+		return x.Session
+	}
+	return ""
+}
+
+func (x *About) GetGeneration() string {
+	if x != nil {
+		return x.Generation
+	}
+	return ""
+}
+
+func (x *About) GetPolicyRevision() string {
+	if x != nil {
+		return x.PolicyRevision
+	}
+	return ""
+}
+
+func (x *About) GetObjects() []string {
+	if x != nil {
+		return x.Objects
+	}
+	return nil
+}
+
 var File_sluice_v1_journal_proto protoreflect.FileDescriptor
 
 const file_sluice_v1_journal_proto_rawDesc = "" +
@@ -468,7 +563,7 @@ const file_sluice_v1_journal_proto_rawDesc = "" +
 	"\n" +
 	"concurrent\x18\n" +
 	" \x01(\bR\n" +
-	"concurrent\"\x92\x03\n" +
+	"concurrent\"\xba\x03\n" +
 	"\x04Note\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x0e\n" +
@@ -482,8 +577,21 @@ const file_sluice_v1_journal_proto_rawDesc = "" +
 	"\bcost_usd\x18\n" +
 	" \x01(\x01R\acostUsd\x12\x1f\n" +
 	"\vcpu_seconds\x18\v \x01(\x01R\n" +
-	"cpuSeconds\x1a:\n" +
+	"cpuSeconds\x12&\n" +
+	"\x05about\x18F \x01(\v2\x10.sluice.v1.AboutR\x05about\x1a:\n" +
 	"\fDetailsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x89\x02\n" +
+	"\x05About\x12\x12\n" +
+	"\x04user\x18\x01 \x01(\tR\x04user\x124\n" +
+	"\x06labels\x18\x02 \x03(\v2\x1c.sluice.v1.About.LabelsEntryR\x06labels\x12\x18\n" +
+	"\asession\x18\x03 \x01(\tR\asession\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x04 \x01(\tR\n" +
+	"generation\x12'\n" +
+	"\x0fpolicy_revision\x18\x05 \x01(\tR\x0epolicyRevision\x12\x18\n" +
+	"\aobjects\x18\x06 \x03(\tR\aobjects\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B7Z5github.com/sluice-run/sluice/proto/sluice/v1;sluicev1b\x06proto3"
 
@@ -499,34 +607,38 @@ func file_sluice_v1_journal_proto_rawDescGZIP() []byte {
 	return file_sluice_v1_journal_proto_rawDescData
 }
 
-var file_sluice_v1_journal_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_sluice_v1_journal_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_sluice_v1_journal_proto_goTypes = []any{
 	(*Entry)(nil),                 // 0: sluice.v1.Entry
 	(*Turn)(nil),                  // 1: sluice.v1.Turn
 	(*Note)(nil),                  // 2: sluice.v1.Note
-	nil,                           // 3: sluice.v1.Entry.AnalyzerSettingsEntry
-	nil,                           // 4: sluice.v1.Note.DetailsEntry
-	(*Request)(nil),               // 5: sluice.v1.Request
-	(*Result)(nil),                // 6: sluice.v1.Result
-	(*Reason)(nil),                // 7: sluice.v1.Reason
-	(*durationpb.Duration)(nil),   // 8: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 9: google.protobuf.Timestamp
+	(*About)(nil),                 // 3: sluice.v1.About
+	nil,                           // 4: sluice.v1.Entry.AnalyzerSettingsEntry
+	nil,                           // 5: sluice.v1.Note.DetailsEntry
+	nil,                           // 6: sluice.v1.About.LabelsEntry
+	(*Request)(nil),               // 7: sluice.v1.Request
+	(*Result)(nil),                // 8: sluice.v1.Result
+	(*Reason)(nil),                // 9: sluice.v1.Reason
+	(*durationpb.Duration)(nil),   // 10: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
 }
 var file_sluice_v1_journal_proto_depIdxs = []int32{
-	5, // 0: sluice.v1.Entry.request:type_name -> sluice.v1.Request
-	6, // 1: sluice.v1.Entry.result:type_name -> sluice.v1.Result
-	3, // 2: sluice.v1.Entry.analyzer_settings:type_name -> sluice.v1.Entry.AnalyzerSettingsEntry
-	7, // 3: sluice.v1.Entry.hold_reasons:type_name -> sluice.v1.Reason
-	8, // 4: sluice.v1.Entry.hold_for:type_name -> google.protobuf.Duration
-	1, // 5: sluice.v1.Entry.turn:type_name -> sluice.v1.Turn
-	9, // 6: sluice.v1.Turn.opened_at:type_name -> google.protobuf.Timestamp
-	4, // 7: sluice.v1.Note.details:type_name -> sluice.v1.Note.DetailsEntry
-	9, // 8: sluice.v1.Note.time:type_name -> google.protobuf.Timestamp
-	9, // [9:9] is the sub-list for method output_type
-	9, // [9:9] is the sub-list for method input_type
-	9, // [9:9] is the sub-list for extension type_name
-	9, // [9:9] is the sub-list for extension extendee
-	0, // [0:9] is the sub-list for field type_name
+	7,  // 0: sluice.v1.Entry.request:type_name -> sluice.v1.Request
+	8,  // 1: sluice.v1.Entry.result:type_name -> sluice.v1.Result
+	4,  // 2: sluice.v1.Entry.analyzer_settings:type_name -> sluice.v1.Entry.AnalyzerSettingsEntry
+	9,  // 3: sluice.v1.Entry.hold_reasons:type_name -> sluice.v1.Reason
+	10, // 4: sluice.v1.Entry.hold_for:type_name -> google.protobuf.Duration
+	1,  // 5: sluice.v1.Entry.turn:type_name -> sluice.v1.Turn
+	11, // 6: sluice.v1.Turn.opened_at:type_name -> google.protobuf.Timestamp
+	5,  // 7: sluice.v1.Note.details:type_name -> sluice.v1.Note.DetailsEntry
+	11, // 8: sluice.v1.Note.time:type_name -> google.protobuf.Timestamp
+	3,  // 9: sluice.v1.Note.about:type_name -> sluice.v1.About
+	6,  // 10: sluice.v1.About.labels:type_name -> sluice.v1.About.LabelsEntry
+	11, // [11:11] is the sub-list for method output_type
+	11, // [11:11] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_sluice_v1_journal_proto_init() }
@@ -542,7 +654,7 @@ func file_sluice_v1_journal_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sluice_v1_journal_proto_rawDesc), len(file_sluice_v1_journal_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   5,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

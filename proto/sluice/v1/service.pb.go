@@ -154,14 +154,13 @@ var File_sluice_v1_service_proto protoreflect.FileDescriptor
 
 const file_sluice_v1_service_proto_rawDesc = "" +
 	"\n" +
-	"\x17sluice/v1/service.proto\x12\tsluice.v1\x1a\x1asluice/v1/operations.proto\x1a\x17sluice/v1/process.proto\x1a\x17sluice/v1/request.proto\x1a\x16sluice/v1/result.proto\x1a\x17sluice/v1/session.proto\x1a\x16sluice/v1/volume.proto\"\x1f\n" +
+	"\x17sluice/v1/service.proto\x12\tsluice.v1\x1a\x15sluice/v1/files.proto\x1a\x1asluice/v1/operations.proto\x1a\x17sluice/v1/process.proto\x1a\x17sluice/v1/request.proto\x1a\x16sluice/v1/result.proto\x1a\x17sluice/v1/session.proto\x1a\x16sluice/v1/volume.proto\"\x1f\n" +
 	"\rFollowRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\"i\n" +
 	"\x06Update\x12(\n" +
 	"\x05event\x18\x01 \x01(\v2\x10.sluice.v1.EventH\x00R\x05event\x12+\n" +
 	"\x06result\x18\x02 \x01(\v2\x11.sluice.v1.ResultH\x00R\x06resultB\b\n" +
-	"\x06update2\xd1\n" +
-	"\n" +
+	"\x06update2\xe9\x0e\n" +
 	"\rSluiceService\x12,\n" +
 	"\x03Run\x12\x12.sluice.v1.Request\x1a\x11.sluice.v1.Result\x12/\n" +
 	"\x06Submit\x12\x12.sluice.v1.Request\x1a\x11.sluice.v1.Result\x12/\n" +
@@ -182,7 +181,16 @@ const file_sluice_v1_service_proto_rawDesc = "" +
 	"\x06Resize\x12\x18.sluice.v1.ResizeRequest\x1a\x1a.sluice.v1.ControlResponse\x12F\n" +
 	"\tProcesses\x12\x1b.sluice.v1.ProcessesRequest\x1a\x1c.sluice.v1.ProcessesResponse\x12@\n" +
 	"\aVolumes\x12\x19.sluice.v1.VolumesRequest\x1a\x1a.sluice.v1.VolumesResponse\x127\n" +
-	"\x04Drop\x12\x16.sluice.v1.DropRequest\x1a\x17.sluice.v1.DropResponse\x121\n" +
+	"\x04Drop\x12\x16.sluice.v1.DropRequest\x1a\x17.sluice.v1.DropResponse\x129\n" +
+	"\x06FsList\x12\x16.sluice.v1.FileRequest\x1a\x17.sluice.v1.FileResponse\x129\n" +
+	"\x06FsStat\x12\x16.sluice.v1.FileRequest\x1a\x17.sluice.v1.FileResponse\x129\n" +
+	"\x06FsRead\x12\x16.sluice.v1.FileRequest\x1a\x17.sluice.v1.FileResponse\x12:\n" +
+	"\aFsWrite\x12\x16.sluice.v1.FileRequest\x1a\x17.sluice.v1.FileResponse\x129\n" +
+	"\x06FsEdit\x12\x16.sluice.v1.FileRequest\x1a\x17.sluice.v1.FileResponse\x12:\n" +
+	"\aFsMkdir\x12\x16.sluice.v1.FileRequest\x1a\x17.sluice.v1.FileResponse\x129\n" +
+	"\x06FsMove\x12\x16.sluice.v1.FileRequest\x1a\x17.sluice.v1.FileResponse\x12;\n" +
+	"\bFsRemove\x12\x16.sluice.v1.FileRequest\x1a\x17.sluice.v1.FileResponse\x12:\n" +
+	"\aFsWatch\x12\x16.sluice.v1.FileRequest\x1a\x17.sluice.v1.FileResponse\x121\n" +
 	"\x06Stream\x12\x12.sluice.v1.Request\x1a\x11.sluice.v1.Update0\x01\x127\n" +
 	"\x06Follow\x12\x18.sluice.v1.FollowRequest\x1a\x11.sluice.v1.Update0\x01B7Z5github.com/sluice-run/sluice/proto/sluice/v1;sluicev1b\x06proto3"
 
@@ -223,20 +231,22 @@ var file_sluice_v1_service_proto_goTypes = []any{
 	(*ProcessesRequest)(nil),  // 20: sluice.v1.ProcessesRequest
 	(*VolumesRequest)(nil),    // 21: sluice.v1.VolumesRequest
 	(*DropRequest)(nil),       // 22: sluice.v1.DropRequest
-	(*ListResponse)(nil),      // 23: sluice.v1.ListResponse
-	(*ReplayResponse)(nil),    // 24: sluice.v1.ReplayResponse
-	(*UploadResponse)(nil),    // 25: sluice.v1.UploadResponse
-	(*DownloadResponse)(nil),  // 26: sluice.v1.DownloadResponse
-	(*InventoryResponse)(nil), // 27: sluice.v1.InventoryResponse
-	(*DeleteResponse)(nil),    // 28: sluice.v1.DeleteResponse
-	(*CloseResponse)(nil),     // 29: sluice.v1.CloseResponse
-	(*SessionsResponse)(nil),  // 30: sluice.v1.SessionsResponse
-	(*SnapshotsResponse)(nil), // 31: sluice.v1.SnapshotsResponse
-	(*DiscardResponse)(nil),   // 32: sluice.v1.DiscardResponse
-	(*ControlResponse)(nil),   // 33: sluice.v1.ControlResponse
-	(*ProcessesResponse)(nil), // 34: sluice.v1.ProcessesResponse
-	(*VolumesResponse)(nil),   // 35: sluice.v1.VolumesResponse
-	(*DropResponse)(nil),      // 36: sluice.v1.DropResponse
+	(*FileRequest)(nil),       // 23: sluice.v1.FileRequest
+	(*ListResponse)(nil),      // 24: sluice.v1.ListResponse
+	(*ReplayResponse)(nil),    // 25: sluice.v1.ReplayResponse
+	(*UploadResponse)(nil),    // 26: sluice.v1.UploadResponse
+	(*DownloadResponse)(nil),  // 27: sluice.v1.DownloadResponse
+	(*InventoryResponse)(nil), // 28: sluice.v1.InventoryResponse
+	(*DeleteResponse)(nil),    // 29: sluice.v1.DeleteResponse
+	(*CloseResponse)(nil),     // 30: sluice.v1.CloseResponse
+	(*SessionsResponse)(nil),  // 31: sluice.v1.SessionsResponse
+	(*SnapshotsResponse)(nil), // 32: sluice.v1.SnapshotsResponse
+	(*DiscardResponse)(nil),   // 33: sluice.v1.DiscardResponse
+	(*ControlResponse)(nil),   // 34: sluice.v1.ControlResponse
+	(*ProcessesResponse)(nil), // 35: sluice.v1.ProcessesResponse
+	(*VolumesResponse)(nil),   // 36: sluice.v1.VolumesResponse
+	(*DropResponse)(nil),      // 37: sluice.v1.DropResponse
+	(*FileResponse)(nil),      // 38: sluice.v1.FileResponse
 }
 var file_sluice_v1_service_proto_depIdxs = []int32{
 	2,  // 0: sluice.v1.Update.event:type_name -> sluice.v1.Event
@@ -261,32 +271,50 @@ var file_sluice_v1_service_proto_depIdxs = []int32{
 	20, // 19: sluice.v1.SluiceService.Processes:input_type -> sluice.v1.ProcessesRequest
 	21, // 20: sluice.v1.SluiceService.Volumes:input_type -> sluice.v1.VolumesRequest
 	22, // 21: sluice.v1.SluiceService.Drop:input_type -> sluice.v1.DropRequest
-	4,  // 22: sluice.v1.SluiceService.Stream:input_type -> sluice.v1.Request
-	0,  // 23: sluice.v1.SluiceService.Follow:input_type -> sluice.v1.FollowRequest
-	3,  // 24: sluice.v1.SluiceService.Run:output_type -> sluice.v1.Result
-	3,  // 25: sluice.v1.SluiceService.Submit:output_type -> sluice.v1.Result
-	3,  // 26: sluice.v1.SluiceService.Get:output_type -> sluice.v1.Result
-	3,  // 27: sluice.v1.SluiceService.Cancel:output_type -> sluice.v1.Result
-	23, // 28: sluice.v1.SluiceService.List:output_type -> sluice.v1.ListResponse
-	24, // 29: sluice.v1.SluiceService.Replay:output_type -> sluice.v1.ReplayResponse
-	25, // 30: sluice.v1.SluiceService.Upload:output_type -> sluice.v1.UploadResponse
-	26, // 31: sluice.v1.SluiceService.Download:output_type -> sluice.v1.DownloadResponse
-	27, // 32: sluice.v1.SluiceService.Inventory:output_type -> sluice.v1.InventoryResponse
-	28, // 33: sluice.v1.SluiceService.Delete:output_type -> sluice.v1.DeleteResponse
-	29, // 34: sluice.v1.SluiceService.Close:output_type -> sluice.v1.CloseResponse
-	30, // 35: sluice.v1.SluiceService.Sessions:output_type -> sluice.v1.SessionsResponse
-	31, // 36: sluice.v1.SluiceService.Snapshots:output_type -> sluice.v1.SnapshotsResponse
-	32, // 37: sluice.v1.SluiceService.Discard:output_type -> sluice.v1.DiscardResponse
-	33, // 38: sluice.v1.SluiceService.Input:output_type -> sluice.v1.ControlResponse
-	33, // 39: sluice.v1.SluiceService.Signal:output_type -> sluice.v1.ControlResponse
-	33, // 40: sluice.v1.SluiceService.Resize:output_type -> sluice.v1.ControlResponse
-	34, // 41: sluice.v1.SluiceService.Processes:output_type -> sluice.v1.ProcessesResponse
-	35, // 42: sluice.v1.SluiceService.Volumes:output_type -> sluice.v1.VolumesResponse
-	36, // 43: sluice.v1.SluiceService.Drop:output_type -> sluice.v1.DropResponse
-	1,  // 44: sluice.v1.SluiceService.Stream:output_type -> sluice.v1.Update
-	1,  // 45: sluice.v1.SluiceService.Follow:output_type -> sluice.v1.Update
-	24, // [24:46] is the sub-list for method output_type
-	2,  // [2:24] is the sub-list for method input_type
+	23, // 22: sluice.v1.SluiceService.FsList:input_type -> sluice.v1.FileRequest
+	23, // 23: sluice.v1.SluiceService.FsStat:input_type -> sluice.v1.FileRequest
+	23, // 24: sluice.v1.SluiceService.FsRead:input_type -> sluice.v1.FileRequest
+	23, // 25: sluice.v1.SluiceService.FsWrite:input_type -> sluice.v1.FileRequest
+	23, // 26: sluice.v1.SluiceService.FsEdit:input_type -> sluice.v1.FileRequest
+	23, // 27: sluice.v1.SluiceService.FsMkdir:input_type -> sluice.v1.FileRequest
+	23, // 28: sluice.v1.SluiceService.FsMove:input_type -> sluice.v1.FileRequest
+	23, // 29: sluice.v1.SluiceService.FsRemove:input_type -> sluice.v1.FileRequest
+	23, // 30: sluice.v1.SluiceService.FsWatch:input_type -> sluice.v1.FileRequest
+	4,  // 31: sluice.v1.SluiceService.Stream:input_type -> sluice.v1.Request
+	0,  // 32: sluice.v1.SluiceService.Follow:input_type -> sluice.v1.FollowRequest
+	3,  // 33: sluice.v1.SluiceService.Run:output_type -> sluice.v1.Result
+	3,  // 34: sluice.v1.SluiceService.Submit:output_type -> sluice.v1.Result
+	3,  // 35: sluice.v1.SluiceService.Get:output_type -> sluice.v1.Result
+	3,  // 36: sluice.v1.SluiceService.Cancel:output_type -> sluice.v1.Result
+	24, // 37: sluice.v1.SluiceService.List:output_type -> sluice.v1.ListResponse
+	25, // 38: sluice.v1.SluiceService.Replay:output_type -> sluice.v1.ReplayResponse
+	26, // 39: sluice.v1.SluiceService.Upload:output_type -> sluice.v1.UploadResponse
+	27, // 40: sluice.v1.SluiceService.Download:output_type -> sluice.v1.DownloadResponse
+	28, // 41: sluice.v1.SluiceService.Inventory:output_type -> sluice.v1.InventoryResponse
+	29, // 42: sluice.v1.SluiceService.Delete:output_type -> sluice.v1.DeleteResponse
+	30, // 43: sluice.v1.SluiceService.Close:output_type -> sluice.v1.CloseResponse
+	31, // 44: sluice.v1.SluiceService.Sessions:output_type -> sluice.v1.SessionsResponse
+	32, // 45: sluice.v1.SluiceService.Snapshots:output_type -> sluice.v1.SnapshotsResponse
+	33, // 46: sluice.v1.SluiceService.Discard:output_type -> sluice.v1.DiscardResponse
+	34, // 47: sluice.v1.SluiceService.Input:output_type -> sluice.v1.ControlResponse
+	34, // 48: sluice.v1.SluiceService.Signal:output_type -> sluice.v1.ControlResponse
+	34, // 49: sluice.v1.SluiceService.Resize:output_type -> sluice.v1.ControlResponse
+	35, // 50: sluice.v1.SluiceService.Processes:output_type -> sluice.v1.ProcessesResponse
+	36, // 51: sluice.v1.SluiceService.Volumes:output_type -> sluice.v1.VolumesResponse
+	37, // 52: sluice.v1.SluiceService.Drop:output_type -> sluice.v1.DropResponse
+	38, // 53: sluice.v1.SluiceService.FsList:output_type -> sluice.v1.FileResponse
+	38, // 54: sluice.v1.SluiceService.FsStat:output_type -> sluice.v1.FileResponse
+	38, // 55: sluice.v1.SluiceService.FsRead:output_type -> sluice.v1.FileResponse
+	38, // 56: sluice.v1.SluiceService.FsWrite:output_type -> sluice.v1.FileResponse
+	38, // 57: sluice.v1.SluiceService.FsEdit:output_type -> sluice.v1.FileResponse
+	38, // 58: sluice.v1.SluiceService.FsMkdir:output_type -> sluice.v1.FileResponse
+	38, // 59: sluice.v1.SluiceService.FsMove:output_type -> sluice.v1.FileResponse
+	38, // 60: sluice.v1.SluiceService.FsRemove:output_type -> sluice.v1.FileResponse
+	38, // 61: sluice.v1.SluiceService.FsWatch:output_type -> sluice.v1.FileResponse
+	1,  // 62: sluice.v1.SluiceService.Stream:output_type -> sluice.v1.Update
+	1,  // 63: sluice.v1.SluiceService.Follow:output_type -> sluice.v1.Update
+	33, // [33:64] is the sub-list for method output_type
+	2,  // [2:33] is the sub-list for method input_type
 	2,  // [2:2] is the sub-list for extension type_name
 	2,  // [2:2] is the sub-list for extension extendee
 	0,  // [0:2] is the sub-list for field type_name
@@ -297,6 +325,7 @@ func file_sluice_v1_service_proto_init() {
 	if File_sluice_v1_service_proto != nil {
 		return
 	}
+	file_sluice_v1_files_proto_init()
 	file_sluice_v1_operations_proto_init()
 	file_sluice_v1_process_proto_init()
 	file_sluice_v1_request_proto_init()

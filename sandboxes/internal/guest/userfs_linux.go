@@ -18,7 +18,7 @@ func (a *agent) serveFiles(op *operation, request wire.Files) {
 			a.discard()
 		}
 	}
-	userfs.Serve(request, op.Stream, false)
+	userfs.Serve(request, op.Stream, a.setup.Sudo)
 }
 
 // readAtStart reports whether an interpreter that is already waiting may have looked at a path.

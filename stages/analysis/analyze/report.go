@@ -41,14 +41,3 @@ func Trim(a *policy.Analysis) {
 		a.Unanalyzed = a.Unanalyzed[:min(len(a.Unanalyzed), maxNames)]
 	}
 }
-
-// Findings returns an analysis's findings as a result holds them.
-func Findings(a *policy.Analysis) (all []*sluicev1.Finding) {
-	for _, f := range a.Findings {
-		all = append(all, &sluicev1.Finding{
-			Rule: f.Rule, Severity: f.Severity, Path: f.Path, Line: int32(f.Line), Column: int32(f.Column),
-			Message: f.Message, Analyzer: f.Analyzer, Advisory: f.Advisory,
-		})
-	}
-	return all
-}

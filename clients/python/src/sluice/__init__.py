@@ -11,6 +11,8 @@ from . import messages
 from ._async import AsyncClient
 from ._errors import Error, FileWarning, Refused, Unavailable
 from ._files import Content, Files
+from ._fs import AsyncFileSystem, AsyncWatcher, NoSuchFile
+from ._fs_sync import FileSystem, Watcher
 from ._session import AsyncSession
 from ._stream import AsyncStream
 from ._sync import Client, Session, Stream
@@ -18,19 +20,24 @@ from .messages import Event, Options, Result
 
 __all__ = [
     "AsyncClient",
+    "AsyncFileSystem",
     "AsyncSession",
     "AsyncStream",
+    "AsyncWatcher",
     "Client",
     "Content",
     "Error",
     "Event",
+    "FileSystem",
     "FileWarning",
     "Files",
+    "NoSuchFile",
     "Options",
     "Refused",
     "Result",
     "Session",
     "Stream",
     "Unavailable",
+    "Watcher",
     "messages",
 ]

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Self, Unpack
 from ._connect import StrPath
 from ._errors import FileWarning, Refused
 from ._files import Content, Files
+from ._fs import AsyncFileSystem
 from ._stream import AsyncStream
 from .messages import Options, Result
 
@@ -30,6 +31,9 @@ class AsyncSession:
         self.name = name
         self._client = client
         self._defaults = defaults
+        claims = {"session": name, "user": defaults.get("user", ""), "labels": defaults.get("labels", {})}
+        self.fs = AsyncFileSystem(client._link, claims, self._must)
+        """Its files, on any path and without waiting for a turn."""
 
     async def __aenter__(self) -> Self:
         return self
@@ -40,6 +44,7 @@ class AsyncSession:
     async def close(self) -> None:
         """Cancel the unfinished turns, end the session and free its name. It need not be open."""
         await self._client._close_session(self.name)
+        self.fs._is_open = False
 
     async def run(self, code: str = "", *, files: Files | None = None, **options: Unpack[Options]) -> Result:
         """Take a turn."""

@@ -11,6 +11,7 @@ from ._async import AsyncClient
 from ._connect import StrPath
 from ._errors import Unavailable
 from ._files import Content, Files
+from ._fs_sync import FileSystem
 from ._session import AsyncSession
 from ._stream import AsyncStream
 from .messages import Artifact, Event, Filters, Options, Result, SessionInfo, Snapshot, StoredObject
@@ -95,6 +96,8 @@ class Session:
         self.name = session.name
         self._loop = loop
         self._session = session
+        self.fs = FileSystem(loop, session.fs)
+        """Its files, on any path and without waiting for a turn."""
 
     def __enter__(self) -> Self:
         return self

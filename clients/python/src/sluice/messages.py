@@ -763,3 +763,77 @@ class DeleteResponse(Message):
     object: StoredObject | None = None
     status: Status = "unspecified"
     reasons: list[Reason] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileEntry(Message):
+    """A FileEntry describes a file, folder or link."""
+
+    path: str = ""
+    """Absolute."""
+    name: str = ""
+    type: str = ""
+    """file, directory, symlink or other."""
+    size: int = 0
+    mode: int = 0
+    """Permission bits, with the set-id and sticky bits."""
+    owner: str = ""
+    """Names, or numbers where the sandbox has no name for them."""
+    group: str = ""
+    modified_at: datetime | None = None
+    link_target: str = ""
+    """What a link holds, and the type of what it leads to, which is empty if it leads nowhere."""
+    target_type: str = ""
+    attributes: dict[str, str] = field(default_factory=dict)
+    """A file's extended attributes in the namespace "user"."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileChange(Message):
+    """A FileChange is one event of a watch."""
+
+    type: str = ""
+    """create, write, remove, rename or chmod. A rename has the old path, and is followed by a create if the new one is watched. An overflow says that changes were missed, and has no path."""
+    path: str = ""
+    """Relative to the folder that is watched."""
+    entry: FileEntry | None = None
+    """What was at the path just after the change, if anything."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileResponse(Message):
+    """A FileResponse answers a file operation. It has a status and reasons only if the operation was refused."""
+
+    entry: FileEntry | None = None
+    """The file or folder, as it is after the operation."""
+    status: Status = "unspecified"
+    entries: list[FileEntry] = field(default_factory=list)
+    """list: each folder is followed by what it holds, by name."""
+    cursor: str = ""
+    """list: empty on the last page. watch: where the next call goes on."""
+    text: str | None = None
+    base64: bytes | None = None
+    object: str | None = None
+    """The name to give to `download`, and then to `delete`."""
+    reasons: list[Reason] = field(default_factory=list)
+    retry_after: timedelta | None = None
+    """If the operation was refused, when it is worth asking again."""
+    size: int = 0
+    """read: the size of the whole file as it is released."""
+    masked: list[str] = field(default_factory=list)
+    """read: the classes of the values that are masked in the file. Writing it back to the same path restores them."""
+    uninspected: bool = False
+    """read: DLP could not read all of it, and policy released it all the same."""
+    created: bool = False
+    """write, mkdir: nothing was there before."""
+    replaced: int = 0
+    """edit: how many matches were replaced."""
+    findings: list[Finding] = field(default_factory=list)
+    """write, edit, move: what static analysis found in the file. Policy sees it at the turns that may run the file."""
+    watch: str = ""
+    """watch: its id, and what has changed since the cursor."""
+    changes: list[FileChange] = field(default_factory=list)
+    redactions: list[Detection] = field(default_factory=list)
+    """What DLP masked or blocked, in content and in names, and what it found and policy let through."""
+    reported: list[Detection] = field(default_factory=list)
+    warnings: list[Reason] = field(default_factory=list)

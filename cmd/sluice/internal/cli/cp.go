@@ -21,6 +21,7 @@ import (
 	"github.com/sluice-run/sluice/internal/client/foreground"
 	"github.com/sluice-run/sluice/internal/request"
 	"github.com/sluice-run/sluice/internal/suggest"
+	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
 func cpCommand() *cobra.Command {
@@ -28,7 +29,8 @@ func cpCommand() *cobra.Command {
 		Use:   "cp SOURCE... DESTINATION",
 		Short: "Copy files and folders into or out of a session",
 		Long: `Copy files and folders into or out of a session on a server. Write the session's
-side as SESSION:PATH, from its working directory. Copying in opens the session.
+side as SESSION:PATH, absolute or from its working directory. Copying in opens the
+session. One file, or a path outside the working directory, waits for no turn.
 
 The sources go inside DESTINATION if there are several, if it ends with "/" or ":",
 or if it is a folder on this machine. Otherwise it is their new name. A session's
@@ -161,9 +163,13 @@ func copyIn(ctx context.Context, c *filecopy.Copy, source, destination string, w
 		if within {
 			return errors.New("standard input needs a name in the session, as in `sluice cp - analysis:data.csv`")
 		}
+		if filecopy.Outside(destination) {
+			return c.PutStream(ctx, os.Stdin, destination)
+		}
 		return c.Stream(ctx, os.Stdin, destination)
 	}
-	if _, err := os.Stat(source); err != nil {
+	info, err := os.Stat(source)
+	if err != nil {
 		return err
 	}
 	absolute, err := filepath.Abs(source)
@@ -173,10 +179,28 @@ func copyIn(ctx context.Context, c *filecopy.Copy, source, destination string, w
 	if within && filepath.Base(source) != "." { // As with cp, "folder/." is what is in the folder.
 		destination = path.Join(destination, filepath.Base(absolute))
 	}
-	return c.In(ctx, os.DirFS(filepath.Dir(absolute)), filepath.Base(absolute), destination)
+	from, name := os.DirFS(filepath.Dir(absolute)), filepath.Base(absolute)
+	if filecopy.Outside(destination) {
+		return c.Put(ctx, from, name, destination)
+	}
+	if info.Mode().IsRegular() && c.IsOpen(ctx) {
+		if err := c.Put(ctx, from, name, destination); !filecopy.HasRule(err, "needs-approval") {
+			return err
+		}
+	}
+	return c.In(ctx, from, name, destination)
 }
 
 func copyOut(ctx context.Context, c *filecopy.Copy, source, destination string, within bool) error {
+	direct := !filecopy.IsGlob(source) && (filecopy.Outside(source) || c.IsFile(ctx, source))
+	if destination == "-" && direct {
+		return c.Fetch(ctx, source, func(artifact *sluicev1.Artifact) error {
+			if why := artifact.GetWithheld(); why != "" {
+				return fmt.Errorf("%s was withheld: %s", artifact.Path, why)
+			}
+			return c.Read(ctx, artifact, os.Stdout)
+		})
+	}
 	if destination == "-" {
 		artifact, err := c.One(ctx, source)
 		if err != nil {
@@ -195,6 +219,9 @@ func copyOut(ctx context.Context, c *filecopy.Copy, source, destination string, 
 		return err
 	}
 	defer root.Close()
+	if direct {
+		return c.Get(ctx, source, root, name)
+	}
 	return c.Out(ctx, source, root, name)
 }
 

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"golang.org/x/sync/singleflight"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
@@ -40,6 +41,8 @@ type Config struct {
 	Sessions *sessions.Manager
 	// Languages returns the languages of a template.
 	Languages func(ctx context.Context, template string) ([]sandboxes.Language, error)
+	// AdmitFileOperation has policy judge a file operation as a turn. It fills in the entry, or says why it is denied.
+	AdmitFileOperation func(ctx context.Context, operation string, entry *sluicev1.Entry, turn *sluicev1.Request) ([]*sluicev1.Reason, error)
 	// MaxBacklog bounds each tenant's executions that have no final result.
 	MaxBacklog int
 	// MaxUploadMB bounds what each tenant uploads through this replica in a day.
@@ -61,10 +64,13 @@ type Observer interface {
 type Server struct {
 	Config
 	requests, endings *rpc.Service
-	draining          []*rpc.Service
-	shares            shares
-	named             namedObjects
-	order             *order
+	fileRequests      *rpc.Service
+	// waking shares the turn that wakes a session between the file operations that need it.
+	waking   singleflight.Group
+	draining []*rpc.Service
+	shares   shares
+	named    namedObjects
+	order    *order
 	// open ends when those who wait for a result must be answered with what there is.
 	open  context.Context
 	close context.CancelFunc
@@ -78,6 +84,9 @@ func Start(config Config) (f *Server, err error) {
 		return nil, err
 	}
 	if f.order, err = startOrder(f.Store.Conn); err != nil {
+		return nil, err
+	}
+	if f.fileRequests, err = rpc.ServeInOrder(f.Store.Conn, wire.FileSubject("*", "*"), "front", nil, f.begin); err != nil {
 		return nil, err
 	}
 	f.requests, err = rpc.ServeInOrder(f.Store.Conn, wire.Subject("*", "*"), "front", orderedSubjects(), f.begin)
@@ -95,13 +104,14 @@ func (f *Server) Stop() {
 		}
 	}
 	f.requests.Stop()
+	f.fileRequests.Stop()
 }
 
 // Close answers everyone who is still waiting.
 func (f *Server) Close() {
 	f.close()
 	var waiting sync.WaitGroup
-	for _, service := range append(f.draining, f.requests, f.endings) {
+	for _, service := range append(f.draining, f.requests, f.fileRequests, f.endings) {
 		waiting.Go(service.Wait)
 	}
 	waiting.Wait()
@@ -191,7 +201,7 @@ func (f *Server) answer(msg *nats.Msg, p *place) {
 func (f *Server) serve(c call) (reply proto.Message, err error) {
 	defer rpc.Recover(&err)
 	defer f.order.leave(c.place)
-	tokens := strings.Split(c.msg.Subject, ".")
+	tokens := strings.SplitN(c.msg.Subject, ".", 4)
 	c.tenant = tokens[2]
 	serve := operations[tokens[3]]
 	if serve == nil {

@@ -3,6 +3,7 @@ package intake
 import (
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
@@ -35,6 +36,7 @@ type share struct {
 	// refusals audits the requests that were never accepted.
 	refusals *audit.Recorder
 	uploads  *rate.Limiter
+	files    *rate.Limiter
 }
 
 type shares struct {
@@ -51,6 +53,7 @@ func (s *shares) of(tenant string) *share {
 		known, _ = s.byTenant.LoadOrStore(tenant, &share{
 			waits:    waits{limit: maxWaits},
 			refusals: audit.NewRecorder(s.store, "refused", tenant, s.log),
+			files:    rate.NewLimiter(fileRate, fileBurst),
 			uploads:  rate.NewLimiter(rate.Limit(float64(s.uploadBytes)/day.Seconds()), s.uploadBytes),
 		})
 	}
@@ -66,7 +69,7 @@ func (s *shares) flush() {
 
 // enter takes room for a call, if there is any.
 func (s *share) enter(operation string, size int) (leave func(), ok bool) {
-	if operation == "download" || operation == "replay" { // It is their replies that are large.
+	if slices.Contains([]string{"download", "replay", "fs.read", "fs.list"}, operation) { // It is their replies that are large.
 		size += 2 * store.ChunkSize
 	}
 	limit := smallCallBytes

@@ -176,23 +176,11 @@ func (l *Limiter) take(ctx context.Context, c *counts, claim Claim, quotas []pol
 	if slices.Contains(c.Recent, claim.Journal) {
 		return nil
 	}
-	c.Minute.roll(claim.Now, claim.Now.Add(time.Minute))
-	c.Day.roll(claim.Now, claim.dayEnd())
-	c.Month.roll(claim.Now, claim.monthEnd())
+	c.roll(claim)
 	needsSlot := false
 	for _, q := range quotas {
-		for _, count := range []struct {
-			rule  string
-			limit *int
-			window
-		}{
-			{"executions_per_month", q.ExecutionsPerMonth, c.Month},
-			{"executions_per_day", q.ExecutionsPerDay, c.Day},
-			{"rate_per_minute", q.RatePerMinute, c.Minute},
-		} {
-			if count.limit != nil && count.Count >= *count.limit {
-				return claim.refuse(q.Per, count.rule, *count.limit, count.End)
-			}
+		if err := c.check(claim, q); err != nil {
+			return err
 		}
 		if q.Concurrency == nil {
 			continue

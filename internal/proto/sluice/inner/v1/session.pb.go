@@ -527,7 +527,9 @@ type SessionState struct {
 	// Hashes of the lines with markers in the files that were last read masked, oldest first.
 	MaskedLines []uint64 `protobuf:"fixed64,8,rep,packed,name=masked_lines,json=maskedLines,proto3" json:"masked_lines,omitempty"`
 	// The repositories that are checked out into folders of the workspace, by path.
-	Checkouts     map[string]*Checkout `protobuf:"bytes,20,rep,name=checkouts,proto3" json:"checkouts,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Checkouts map[string]*Checkout `protobuf:"bytes,20,rep,name=checkouts,proto3" json:"checkouts,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The files that came in through file operations.
+	Written       []*WrittenFile `protobuf:"bytes,70,rep,name=written,proto3" json:"written,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -621,6 +623,13 @@ func (x *SessionState) GetMaskedLines() []uint64 {
 func (x *SessionState) GetCheckouts() map[string]*Checkout {
 	if x != nil {
 		return x.Checkouts
+	}
+	return nil
+}
+
+func (x *SessionState) GetWritten() []*WrittenFile {
+	if x != nil {
+		return x.Written
 	}
 	return nil
 }
@@ -745,7 +754,7 @@ var File_sluice_inner_v1_session_proto protoreflect.FileDescriptor
 
 const file_sluice_inner_v1_session_proto_rawDesc = "" +
 	"\n" +
-	"\x1dsluice/inner/v1/session.proto\x12\x0fsluice.inner.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1asluice/inner/v1/scan.proto\x1a\x17sluice/v1/session.proto\"\xd4\x03\n" +
+	"\x1dsluice/inner/v1/session.proto\x12\x0fsluice.inner.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1bsluice/inner/v1/files.proto\x1a\x1asluice/inner/v1/scan.proto\x1a\x17sluice/v1/session.proto\"\xd4\x03\n" +
 	"\rSessionRecord\x12,\n" +
 	"\asession\x18\x01 \x01(\v2\x12.sluice.v1.SessionR\asession\x12\x1e\n" +
 	"\n" +
@@ -786,7 +795,7 @@ const file_sluice_inner_v1_session_proto_rawDesc = "" +
 	"\x06layers\x18\x05 \x03(\v2\x1a.sluice.inner.v1.ImagePartR\x06layers\"3\n" +
 	"\tImagePart\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
-	"\x04size\x18\x02 \x01(\x03R\x04size\"\xd1\x03\n" +
+	"\x04size\x18\x02 \x01(\x03R\x04size\"\x89\x04\n" +
 	"\fSessionState\x12#\n" +
 	"\rsecret_values\x18\x01 \x03(\tR\fsecretValues\x124\n" +
 	"\x06stdout\x18\x02 \x01(\v2\x1c.sluice.inner.v1.StreamPlaceR\x06stdout\x124\n" +
@@ -798,7 +807,8 @@ const file_sluice_inner_v1_session_proto_rawDesc = "" +
 	"\x04kind\x18\x06 \x01(\tR\x04kind\x12\x1c\n" +
 	"\tauthority\x18\a \x01(\fR\tauthority\x12!\n" +
 	"\fmasked_lines\x18\b \x03(\x06R\vmaskedLines\x12J\n" +
-	"\tcheckouts\x18\x14 \x03(\v2,.sluice.inner.v1.SessionState.CheckoutsEntryR\tcheckouts\x1aW\n" +
+	"\tcheckouts\x18\x14 \x03(\v2,.sluice.inner.v1.SessionState.CheckoutsEntryR\tcheckouts\x126\n" +
+	"\awritten\x18F \x03(\v2\x1c.sluice.inner.v1.WrittenFileR\awritten\x1aW\n" +
 	"\x0eCheckoutsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12/\n" +
 	"\x05value\x18\x02 \x01(\v2\x19.sluice.inner.v1.CheckoutR\x05value:\x028\x01\"B\n" +
@@ -839,7 +849,8 @@ var file_sluice_inner_v1_session_proto_goTypes = []any{
 	(*v1.Session)(nil),            // 10: sluice.v1.Session
 	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
 	(*v1.Snapshot)(nil),           // 12: sluice.v1.Snapshot
-	(*ScanPlace)(nil),             // 13: sluice.inner.v1.ScanPlace
+	(*WrittenFile)(nil),           // 13: sluice.inner.v1.WrittenFile
+	(*ScanPlace)(nil),             // 14: sluice.inner.v1.ScanPlace
 }
 var file_sluice_inner_v1_session_proto_depIdxs = []int32{
 	10, // 0: sluice.inner.v1.SessionRecord.session:type_name -> sluice.v1.Session
@@ -855,14 +866,15 @@ var file_sluice_inner_v1_session_proto_depIdxs = []int32{
 	8,  // 10: sluice.inner.v1.SessionState.stdout:type_name -> sluice.inner.v1.StreamPlace
 	8,  // 11: sluice.inner.v1.SessionState.stderr:type_name -> sluice.inner.v1.StreamPlace
 	9,  // 12: sluice.inner.v1.SessionState.checkouts:type_name -> sluice.inner.v1.SessionState.CheckoutsEntry
-	13, // 13: sluice.inner.v1.StreamPlace.known:type_name -> sluice.inner.v1.ScanPlace
-	13, // 14: sluice.inner.v1.StreamPlace.scanned:type_name -> sluice.inner.v1.ScanPlace
-	7,  // 15: sluice.inner.v1.SessionState.CheckoutsEntry.value:type_name -> sluice.inner.v1.Checkout
-	16, // [16:16] is the sub-list for method output_type
-	16, // [16:16] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	13, // 13: sluice.inner.v1.SessionState.written:type_name -> sluice.inner.v1.WrittenFile
+	14, // 14: sluice.inner.v1.StreamPlace.known:type_name -> sluice.inner.v1.ScanPlace
+	14, // 15: sluice.inner.v1.StreamPlace.scanned:type_name -> sluice.inner.v1.ScanPlace
+	7,  // 16: sluice.inner.v1.SessionState.CheckoutsEntry.value:type_name -> sluice.inner.v1.Checkout
+	17, // [17:17] is the sub-list for method output_type
+	17, // [17:17] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_sluice_inner_v1_session_proto_init() }
@@ -870,6 +882,7 @@ func file_sluice_inner_v1_session_proto_init() {
 	if File_sluice_inner_v1_session_proto != nil {
 		return
 	}
+	file_sluice_inner_v1_files_proto_init()
 	file_sluice_inner_v1_scan_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
