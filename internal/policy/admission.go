@@ -70,6 +70,8 @@ type admissionRules struct {
 	Analyzers        []exact[analyzerRule] `json:"analyzers"`
 	Sessions         []exact[sessionRule]  `json:"sessions"`
 	AcceptSoftLimits bool                  `json:"accept_soft_limits"`
+	LiveInput        bool                  `json:"live_input"`
+	SharedNetwork    bool                  `json:"shared_network"`
 	RequireCgroups   bool                  `json:"require_cgroups"`
 }
 
@@ -125,6 +127,7 @@ func (p *Policy) admit(ctx context.Context, origin Origin, request *sluicev1.Req
 	grant.SoftLimits = rules.AcceptSoftLimits && !rules.RequireCgroups
 	grant.Secrets, grant.Packages = rules.Secrets, rules.Packages
 	grant.Root = rules.Root && request.Root
+	grant.LiveInput, grant.SharedNetwork = rules.LiveInput && request.StdinOpen, rules.SharedNetwork && request.Session != ""
 	overSession, err := grantSession(grant, values(rules.Sessions), request, deployment.Session)
 	unexposed, fault := grantPreviews(grant, values(rules.Previews), request)
 	err = errors.Join(
@@ -228,6 +231,9 @@ func ungranted(request *sluicev1.Request, grant *sluicev1.Grant) (deny []*sluice
 	}
 	if request.Root && !grant.Root {
 		refuse("root", "root")
+	}
+	if request.StdinOpen && !grant.LiveInput {
+		refuse("live_input", "open standard input, or a terminal,")
 	}
 	if repo := request.Repo; repo != nil && !slices.ContainsFunc(grant.Repositories, func(granted *sluicev1.RepoGrant) bool {
 		return granted.Url == repo.Url && (repo.Push == "" || repo.Push == granted.Push) && (repo.PullRequest == nil || granted.PullRequest)

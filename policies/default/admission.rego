@@ -4,7 +4,7 @@
 # request, and the lowest of each limit applies.
 package sluice.admission
 
-limits contains data.settings.limits
+limits contains ceilings
 
 quotas contains quota if some quota in data.settings.quotas
 
@@ -16,15 +16,15 @@ accept_soft_limits if data.settings.soft_limits
 
 deny contains {"rule": "ceiling", "message": message} if {
 	some ceiling in [
-		["timeout", input.request.timeout, "timeout_seconds"],
-		["memory_mb", input.request.memory_mb, "memory_mb"],
-		["cpus", input.request.cpus, "cpus"],
+		["timeout", input.request.timeout, "timeout_seconds", timeout_setting],
+		["memory_mb", input.request.memory_mb, "memory_mb", "limits.memory_mb"],
+		["cpus", input.request.cpus, "cpus", "limits.cpus"],
 	]
-	[field, asked, setting] := ceiling
-	asked > data.settings.limits[setting]
+	[field, asked, limit, setting] := ceiling
+	asked > ceilings[limit]
 	message := sprintf(
-		"%s is %v and the ceiling is %v: ask for less, or have settings.limits.%s raised",
-		[field, asked, data.settings.limits[setting], setting],
+		"%s is %v and the ceiling is %v: ask for less, or have settings.%s raised",
+		[field, asked, ceilings[limit], setting],
 	)
 }
 

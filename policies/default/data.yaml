@@ -41,6 +41,16 @@ settings:
     # Also where only namespaces or a container lie between root and a host's kernel.
     on_shared_kernel: false
 
+  processes:
+    # Lets a program be sent input while it runs, as on a terminal. That input
+    # is recorded, and cannot be analysed.
+    live_input: true
+    # Lets turns with different network access run at once in a session. A
+    # hostile program in one could then use the other's.
+    shared_network: true
+    # In place of limits.timeout_seconds, for a concurrent turn or a terminal in a session.
+    timeout_seconds: 604800
+
   previews:
     # Lets a session serve a port to whoever has its URL. That is always allowed
     # by a loopback server with no users.

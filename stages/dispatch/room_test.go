@@ -15,12 +15,17 @@ import (
 	"github.com/sluice-run/sluice/internal/testutil/simulation"
 )
 
-// withTenants runs a test on a deployment that has a client for each of two tenants.
-func withTenants(t *testing.T, test func(t *testing.T, greedy, newcomer *simulation.Deployment)) {
+func passwordFile(t *testing.T) string {
 	password := filepath.Join(t.TempDir(), "password")
 	if err := os.WriteFile(password, []byte("secret"), 0o600); err != nil {
 		t.Fatal(err)
 	}
+	return password
+}
+
+// withTenants runs a test on a deployment that has a client for each of two tenants.
+func withTenants(t *testing.T, test func(t *testing.T, greedy, newcomer *simulation.Deployment)) {
+	password := passwordFile(t)
 	simulation.Run(t, func(t *testing.T, d *simulation.Deployment) {
 		other := *d
 		d.Client, other.Client = d.Login("a", nats.UserInfo("a", "secret")), d.Login("b", nats.UserInfo("b", "secret"))

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io/fs"
 	"net"
 	"slices"
 	"time"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/sluice-run/sluice/internal/policy"
 	innerv1 "github.com/sluice-run/sluice/internal/proto/sluice/inner/v1"
+	"github.com/sluice-run/sluice/internal/refusal"
 	"github.com/sluice-run/sluice/internal/scan/known"
 	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/pipeline"
@@ -186,7 +188,11 @@ func (r *run) claim(ctx context.Context, halt func(error)) (unwatch func(), err 
 func (r *run) prepare(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, sideTimeout)
 	defer cancel()
-	for _, file := range r.gateway.Files() {
+	files := r.gateway.Files()
+	if r.live != nil {
+		files = r.live.network.files(r.gateway)
+	}
+	for _, file := range files {
 		if r.live != nil && bytes.Equal(r.live.network.written[file.Path], file.Content) {
 			continue
 		}
@@ -245,11 +251,7 @@ func (r *run) program(ctx, worker context.Context) error {
 		Args: slices.Concat(r.request.Command, r.request.Args), Env: r.gateway.Env(),
 		Stdout: stored.to(output.Stdout()), Stderr: stored.to(output.Stderr()), Timeout: result.Grant.Timeout.AsDuration(),
 	}
-	command.Dir, command.Concurrent, command.Shell = r.request.Cwd, r.request.Concurrent, r.request.Shell
 	command.Kernel, command.Restart = r.request.Kernel, r.request.Restart
-	if r.letPass != nil {
-		command.Started = func(sandboxes.Process) { r.letPass() }
-	}
 	command.SkippedStdout, command.SkippedStderr = output.Skipped()
 	if r.request.Code != "" || r.request.Restart {
 		command.Language, command.Code = r.request.Language, []byte(r.request.Code)
@@ -264,9 +266,14 @@ func (r *run) program(ctx, worker context.Context) error {
 	if r.live != nil || r.request.Rich {
 		launch = r.cell
 	}
+	process := r.attach(ctx, worker, &command, output)
 	exit, err := launch(ctx, command)
+	if errors.Is(err, fs.ErrNotExist) && r.request.Cwd != "" {
+		err = refusal.New(sluicev1.Status_STATUS_FAILED, stage, "cwd", "the code did not start, because cwd names no folder in the sandbox")
+	}
 	r.exit, result.Timings.RunMs = &exit, pipeline.Milliseconds(time.Since(began))
-	return cmp.Or(output.Close(err == nil && !exit.TimedOut && !exit.OutOfMemory, result), err)
+	unrecorded := process.close()
+	return cmp.Or(output.Close(err == nil && !exit.TimedOut && !exit.OutOfMemory, result), err, unrecorded)
 }
 
 func (r *run) clear() {

@@ -93,7 +93,7 @@ func (h *liveSession) handle(worker context.Context, x *pipeline.Execution, bega
 	}
 	r := &run{Config: h.Config, x: x, request: request, policy: policy, began: began, box: h.box, meter: h.meter, live: h}
 	if request.Concurrent {
-		r.letPass = letPass
+		r.letPass, x.Turn.Concurrent = letPass, true
 	}
 	return r.turn(worker)
 }

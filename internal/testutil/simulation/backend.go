@@ -22,6 +22,7 @@ import (
 //	append TEXT  add a line to the sandbox's one file, which is saved with a session
 //	cat          print that file
 //	later N TEXT leave a process that appends after N seconds
+//	read         print standard input, up to its end
 //	crash        lose the sandbox
 //
 // A program that reaches its end has used one second of CPU time. While the last line of the file is "unsavable",
@@ -133,6 +134,10 @@ type sandbox struct {
 func (s *sandbox) Run(ctx context.Context, cmd sandboxes.Command) (sandboxes.Exit, error) {
 	s.backend.add(&s.backend.counts.Runs, 1)
 	timeout := time.After(cmd.Timeout)
+	signals := make(process, 1)
+	if cmd.Started != nil {
+		cmd.Started(signals)
+	}
 	for command := range strings.SplitSeq(string(cmd.Code), ";") {
 		verb, text, _ := strings.Cut(strings.TrimSpace(command), " ")
 		number, _ := strconv.Atoi(text)
@@ -147,6 +152,8 @@ func (s *sandbox) Run(ctx context.Context, cmd sandboxes.Command) (sandboxes.Exi
 		case "cat":
 			file, _, _ := s.look()
 			_, err = io.WriteString(cmd.Stdout, file)
+		case "read":
+			_, err = io.Copy(cmd.Stdout, cmd.Stdin)
 		case "exit":
 			return sandboxes.Exit{Code: number}, nil
 		case "crash":
@@ -154,6 +161,8 @@ func (s *sandbox) Run(ctx context.Context, cmd sandboxes.Command) (sandboxes.Exi
 		case "sleep":
 			select {
 			case <-time.After(time.Duration(number) * time.Second):
+			case number := <-signals:
+				return sandboxes.Exit{Code: 128 + number}, nil
 			case <-timeout:
 				return sandboxes.Exit{TimedOut: true}, nil
 			case <-s.crashed:
@@ -170,6 +179,21 @@ func (s *sandbox) Run(ctx context.Context, cmd sandboxes.Command) (sandboxes.Exi
 	}
 	return sandboxes.Exit{CPUTime: time.Second}, nil
 }
+
+// A process is ended by any signal that comes during a sleep.
+type process chan int
+
+func (process) PID() int { return 7 }
+
+func (p process) Signal(_ context.Context, number int) error {
+	select {
+	case p <- number:
+	default:
+	}
+	return nil
+}
+
+func (process) Resize(context.Context, sandboxes.WindowSize) error { return nil }
 
 func (s *sandbox) Turn(ctx context.Context, cmd sandboxes.Command) (sandboxes.Outcome, error) {
 	exit, err := s.Run(ctx, cmd)

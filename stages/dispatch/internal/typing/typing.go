@@ -38,9 +38,8 @@ type Log struct {
 	// shown is the latest text of the output, which begins at base. The echo of the lines so far ends at echoed.
 	shown        []byte
 	base, echoed int
-	// asked says that the output up to promptAt ends in a prompt for a secret.
-	promptAt int
-	asked    bool
+	// answered is where the output stood at the last line's first key. A prompt has one answer.
+	answered int
 
 	line *line
 	// sequence is what has come of a key that sends several bytes, such as an arrow.
@@ -83,10 +82,9 @@ func (l *Log) Input(input []byte) {
 // current returns the line that is being typed.
 func (l *Log) current() *line {
 	if l.line == nil {
-		if l.promptAt != l.position() {
-			l.promptAt, l.asked = l.position(), asksForSecret.Match(l.shown[max(len(l.shown)-promptBytes, 0):])
-		}
-		l.line = &line{from: l.position(), secret: l.asked}
+		l.line = &line{from: l.position()}
+		l.line.secret = l.answered != l.position() && asksForSecret.Match(l.shown[max(len(l.shown)-promptBytes, 0):])
+		l.answered = l.position()
 	}
 	return l.line
 }
