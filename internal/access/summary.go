@@ -26,7 +26,7 @@ type SecretSummary struct {
 	Variable bool     `json:"variable"`
 }
 
-// An IndexSummary is a package index. Its Kind is "pip" or "npm".
+// An IndexSummary is a package index. Its Kind is "pip", "npm" or "apt".
 type IndexSummary struct {
 	Kind    string   `json:"kind"`
 	URL     string   `json:"url"`

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # gVisor's runsc, from Debian 13: it is one static file, so it runs on any
 # release. apt works in a folder of its own, and the system's state is untouched.
-apt_install python3 bash ca-certificates
+apt_install python3 bash ca-certificates gpg gpg-agent
 have node || apt_install nodejs
 [ -x "$TOOLS/bin/runsc" ] && exit
 

@@ -1,6 +1,7 @@
-description: Python, JavaScript, TypeScript and Bash, with git, curl, pip and npm
+description: Python, JavaScript, TypeScript and Bash, with git, curl, pip, npm and apt
 suite: trixie
 packages:
+  - apt
   - ca-certificates
   - curl
   - git
@@ -12,5 +13,5 @@ packages:
   - python3-pip
   - python3-venv
 env:
-  # The system's own packages are read-only, so pip cannot harm them.
+  # The system's own packages are read-only, or the sandbox's own copy, so pip cannot harm them.
   PIP_BREAK_SYSTEM_PACKAGES: "1"

@@ -41,7 +41,7 @@ func Store(tb testing.TB) *templates.Store {
 	recipe, err := templates.ParseRecipe(text)
 	must(err)
 	recipe.Packages = slices.DeleteFunc(recipe.Packages, func(name string) bool {
-		return slices.Contains([]string{"npm", "python3-pip", "python3-venv", "jq"}, name)
+		return slices.Contains([]string{"apt", "npm", "python3-pip", "python3-venv", "jq"}, name)
 	})
 	recipe.Description = fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, recipe)))
 

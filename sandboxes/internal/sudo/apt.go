@@ -9,8 +9,8 @@ import (
 	"github.com/sluice-run/sluice/sandboxes/internal/wire"
 )
 
-// aptSourcesVariable holds the lines of the operator's Debian index, which the gateway sets. It cannot finish them,
-// since only the sandbox knows the release that its template is of.
+// aptSourcesVariable holds the lines of the operator's Debian index, with ";" between them. The gateway cannot finish
+// them, since only the sandbox knows the release that its template is of.
 const aptSourcesVariable = "SLUICE_APT_SOURCES"
 
 // aptSourcesFile is where the gateway's APT_CONFIG has apt look for them.
@@ -22,7 +22,7 @@ func pointAptAtIndex(env []string) error {
 	if sources == "" {
 		return nil
 	}
-	sources = strings.ReplaceAll(sources, "{release}", release())
+	sources = strings.NewReplacer("{release}", release(), ";", "\n").Replace(sources) + "\n"
 	if old, _ := os.ReadFile(aptSourcesFile); string(old) == sources {
 		return nil
 	}

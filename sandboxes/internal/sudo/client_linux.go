@@ -51,6 +51,9 @@ func ask(args []string, o options) (unix.WaitStatus, error) {
 	}
 	dir, _ := os.Getwd() // It may have been removed.
 	r := request{Args: join(args), Env: join(os.Environ()), Dir: []byte(dir), User: os.Getuid(), Umask: unix.Umask(0o022)}
+	if err := unix.Getrlimit(unix.RLIMIT_RSS, &r.Mark); err != nil {
+		return 0, err
+	}
 	streams := []int{0, 1, 2}
 	var term *terminal
 	if !o.background && isInteractive() {

@@ -30,7 +30,7 @@ func Monitor(base []string) error {
 		return err
 	}
 	o, err := parse(split(r.Args))
-	if err != nil {
+	if err = errors.Join(err, unix.Setrlimit(unix.RLIMIT_RSS, &r.Mark)); err != nil {
 		return err
 	}
 	pid, err := start(o, r, streams, base)

@@ -26,6 +26,8 @@ type request struct {
 	// Args and Env hold strings that each end with a NUL.
 	Args, Env, Dir []byte
 	User, Umask    int
+	// Mark is the limit on resident memory, by which the agent knows the turn that a process belongs to.
+	Mark unix.Rlimit
 	// Terminal makes standard input the command's controlling terminal.
 	Terminal bool
 }

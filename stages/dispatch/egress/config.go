@@ -69,6 +69,7 @@ type SecretConfig struct {
 type PackagesConfig struct {
 	Pip *IndexConfig `yaml:"pip"`
 	NPM *IndexConfig `yaml:"npm"`
+	Apt *AptConfig   `yaml:"apt"`
 }
 
 // An IndexConfig is one package index, which programs may only read.

@@ -176,6 +176,11 @@ func New(config Config, options Options) (*Gateway, error) {
 			return nil, fmt.Errorf("egress.ca_file: %w", err)
 		}
 	}
+	for _, x := range set.indexes {
+		if x.aptKey, err = x.apt.readKey(); err != nil {
+			return nil, err
+		}
+	}
 	// Tokens are revoked after a session's connections are cut, so the API has its own.
 	apiClient := credentials.HTTPClient(g.dialer.Transport(true))
 	for _, host := range set.gitHosts {

@@ -66,6 +66,9 @@ func (s *Session) Env() []string {
 }
 
 func (x *index) env() []string {
+	if x.apt != nil {
+		return x.aptEnv()
+	}
 	if x.kind == "npm" {
 		return []string{
 			"npm_config_registry=" + x.url, "npm_config_prefix=" + sandboxes.HomeDir + "/.local",
@@ -111,7 +114,7 @@ func (s *Session) Files() []File {
 	if s.HasIndex("pip") {
 		files = append(files, File{pythonDir + "/usercustomize.py", []byte(userCustomize)})
 	}
-	return files
+	return append(files, s.aptFiles()...)
 }
 
 // gitConfig points every spelling of a granted host's URLs at the gateway.

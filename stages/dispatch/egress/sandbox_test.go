@@ -37,7 +37,8 @@ func (w *world) start(name string, egress func(net.Conn)) sandboxes.Sandbox {
 	w.must(err)
 	w.Cleanup(func() { backend.Close() })
 	box, err := backend.Start(context.Background(), sandboxes.Spec{
-		Egress: egress, Limits: sandboxes.Limits{MemoryMB: 1536, CPUs: 2, Processes: 256, DiskMB: 1024, AllowSoft: true},
+		Egress: egress, Root: w.root,
+		Limits: sandboxes.Limits{MemoryMB: 1536, CPUs: 2, Processes: 256, DiskMB: 1024, AllowSoft: true},
 	})
 	w.must(err)
 	return box

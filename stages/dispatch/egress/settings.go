@@ -51,6 +51,9 @@ type index struct {
 	username   string
 	token      credentials.Location
 	extraHosts target.Patterns
+	// These are nil unless it is a Debian index, and has a key of its own.
+	apt    *AptConfig
+	aptKey aptKey
 }
 
 const valueMark = "{value}"
@@ -101,6 +104,13 @@ func (c Config) compile() (*settings, error) {
 			}
 			set.indexes = append(set.indexes, x)
 		}
+	}
+	if c.Packages.Apt != nil {
+		x, err := c.Packages.Apt.compile()
+		if err != nil {
+			return nil, fmt.Errorf("packages.apt.%w", err)
+		}
+		set.indexes = append(set.indexes, x)
 	}
 	// On one host, the index with the longer path is meant.
 	slices.SortStableFunc(set.indexes, func(a, b *index) int { return len(b.root) - len(a.root) })

@@ -52,6 +52,8 @@ func locatePlanted(text []byte) (all []scan.Finding) {
 // A world is a made-up internet. Its names resolve to documentation addresses,
 // and its dialer takes those to the test's own loopback servers and nowhere else.
 type world struct {
+	// root gives its sandboxes root.
+	root bool
 	testing.TB
 	config egress.Config
 	ca     *intercept.Authority
