@@ -32,9 +32,12 @@ type DiskUse struct {
 const DefaultDiskMB = 10240
 
 // FitDisk returns limits that the back end can keep. Where files count as memory, a disk that is no smaller than
-// the memory could never be filled: the program would be killed first. It is cut to half of the memory.
+// the memory could never be filled: the program would be killed first. It is cut to half of the memory. Elsewhere,
+// one sandbox gets at most half of the host's disk.
 func (i Info) FitDisk(l Limits) Limits {
-	if !i.OwnDisk && l.DiskMB >= l.MemoryMB {
+	if i.HostDiskMB > 0 {
+		l.DiskMB = min(l.DiskMB, (i.HostDiskMB+1)/2)
+	} else if l.DiskMB >= l.MemoryMB {
 		l.DiskMB = min(l.DiskMB, max(512, l.MemoryMB/2))
 	}
 	return l

@@ -85,8 +85,9 @@ type Info struct {
 	Pauses bool
 	// Root reports that [Spec.Root] can be given.
 	Root bool
-	// OwnDisk reports that a sandbox's files do not count as its memory, so that its disk can be the larger.
-	OwnDisk bool
+	// HostDiskMB is the size of the worker's disk that holds its sandboxes' files. Zero means that a sandbox's files
+	// are in its memory, and count towards that limit too.
+	HostDiskMB int
 	// SharesFolders reports that a [Mount] can have a source.
 	SharesFolders bool
 }

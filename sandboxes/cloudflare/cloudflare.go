@@ -49,6 +49,8 @@ func New(cfg Config) (sandboxes.Backend, error) {
 	return provider.New(provider.Provider{
 		Driver: &driver{api: api}, Image: deployed, Dir: workspace, NoStdin: true, NameIsID: true, Warnings: warnings,
 		// The bounds are those of the largest instance type.
-		Info: sandboxes.Info{Name: "cloudflare", Isolation: "microvm", Runtime: "cloudflare-containers", MaxCPUs: 4, MaxMemoryMB: 12 << 10},
+		Info: sandboxes.Info{
+			Name: "cloudflare", Isolation: "microvm", Runtime: "cloudflare-containers", MaxCPUs: 4, MaxMemoryMB: 12 << 10, Root: true,
+		},
 	}, cfg.Config)
 }

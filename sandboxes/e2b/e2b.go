@@ -44,7 +44,7 @@ func New(config Config) (sandboxes.Backend, error) {
 	return provider.New(provider.Provider{
 		Driver: d, Extends: true,
 		// An hour is the smallest plan's limit.
-		Info: sandboxes.Info{Name: "e2b", Isolation: "microvm", Runtime: "firecracker", Pauses: true, MaxLifetime: time.Hour},
+		Info: sandboxes.Info{Name: "e2b", Isolation: "microvm", Runtime: "firecracker", Pauses: true, Root: true, MaxLifetime: time.Hour},
 		// E2B's own default, "base", has half the memory of a default grant.
 		Image: "code-interpreter-v1",
 	}, config.Config)

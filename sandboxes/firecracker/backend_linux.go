@@ -33,15 +33,13 @@ const (
 	oldestMinor = 8
 	// testedMinor is the version 1.x that this package has run against.
 	testedMinor = 16
-	// overlayOptions have each change kept as a whole file at its own path, which is how it is saved.
-	overlayOptions = ",redirect_dir=off,metacopy=off,index=off"
 )
 
 type backend struct {
-	config   Config
-	dir      *state.Dir
-	cgroups  *cgroup.Parent
-	memoryMB int
+	config           Config
+	dir              *state.Dir
+	cgroups          *cgroup.Parent
+	memoryMB, diskMB int
 	// hasOverlay reports that the prepared kernel can make a root writable.
 	hasOverlay bool
 	open       remote.Set
@@ -95,7 +93,7 @@ func (b *backend) setUp() (err error) {
 	if err != nil {
 		return fmt.Errorf("%s holds no kernel: run `sluice firecracker prepare`", b.config.Dir)
 	}
-	b.hasOverlay = images.HasOverlay(modules)
+	b.hasOverlay, b.diskMB = images.HasOverlay(modules), state.DiskMB(b.config.Dir)
 	var mount unix.Statfs_t
 	if unix.Statfs(b.config.Dir, &mount) == nil && mount.Flags&(unix.ST_NODEV|unix.ST_NOEXEC) != 0 {
 		return fmt.Errorf("%s is mounted with nodev or noexec, so a jail cannot work there: choose another folder", b.config.Dir)
@@ -126,7 +124,8 @@ func (b *backend) setUp() (err error) {
 
 func (b *backend) Info() sandboxes.Info {
 	return sandboxes.Info{
-		Name: "firecracker", Isolation: "microvm", Runtime: "firecracker", HostMemoryMB: b.memoryMB, Root: b.hasOverlay, OwnDisk: true,
+		Name: "firecracker", Isolation: "microvm", Runtime: "firecracker", HostMemoryMB: b.memoryMB, HostDiskMB: b.diskMB,
+		Root: b.hasOverlay,
 	}
 }
 
@@ -165,7 +164,7 @@ func (b *backend) Start(ctx context.Context, spec sandboxes.Spec) (sandboxes.San
 	sandbox, err := remote.Connect(ctx, remote.Machine{
 		Stream: vm.conn,
 		Setup: wire.Setup{
-			DiskMounted: true, OverlayOptions: overlayOptions, Loopback: true, Processes: spec.Limits.Processes, Watch: wire.WatchKernel,
+			DiskMounted: true, OverlayOptions: wire.PlainOverlay, Loopback: true, Processes: spec.Limits.Processes, Watch: wire.WatchKernel,
 		},
 		DiskUse: func() (sandboxes.DiskUse, bool) { return state.DiskUse(filepath.Join(vm.jail, scratchFile)) },
 		Stop:    vm.stop,

@@ -32,7 +32,7 @@ func TestTheGuest(t *testing.T) {
 		},
 		{
 			"bash",
-			`grep -cE '^/dev/vd. / ext4 ro,nosuid' /proc/mounts; cat /sys/block/vd?/ro | sort; cat /dev/vda /dev/vdb 2>&1 | grep -c denied`,
+			`grep -cE '^/dev/vd. /usr ext4 ro,nosuid' /proc/mounts; cat /sys/block/vd?/ro | sort; cat /dev/vda /dev/vdb 2>&1 | grep -c denied`,
 			"1\n0\n1\n2\n",
 		},
 		{"bash", `head -c 10M /dev/zero >a && ! head -c 10M /dev/zero >/tmp/b && rm a /tmp/b && echo one disk`, "one disk\n"},

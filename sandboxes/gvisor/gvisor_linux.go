@@ -36,7 +36,7 @@ func open(cfg Config) (sandboxes.Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	info := sandboxes.Info{Name: "gvisor", Isolation: "userspace-kernel", Runtime: "runsc", Root: true, OwnDisk: state.OnDisk(cfg.StateDir)}
+	info := sandboxes.Info{Name: "gvisor", Isolation: "userspace-kernel", Runtime: "runsc", Root: true, HostDiskMB: state.DiskMB(cfg.StateDir)}
 	r := &runsc{path: path, agent: agent}
 	if os.Geteuid() != 0 { // runsc restores memory only as root
 		return launch.New(info, r, cfg.StateDir, cfg.Templates)

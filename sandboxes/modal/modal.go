@@ -61,8 +61,10 @@ func New(cfg Config) (sandboxes.Backend, error) {
 	}
 	backend, err := provider.New(provider.Provider{
 		Driver: &driver{client: client, secret: secret, appName: cmp.Or(cfg.App, "sluice"), region: cfg.Region, runtime: runtime},
-		Info:   sandboxes.Info{Name: "modal", Isolation: isolation, Runtime: "modal-" + string(runtime), MaxLifetime: 24 * time.Hour},
-		Image:  "node:24-bookworm", // which also has Python, bash and git
+		Info: sandboxes.Info{
+			Name: "modal", Isolation: isolation, Runtime: "modal-" + string(runtime), MaxLifetime: 24 * time.Hour, Root: true,
+		},
+		Image: "node:24-bookworm", // which also has Python, bash and git
 	}, cfg.Config)
 	if err != nil {
 		client.Close()

@@ -7,7 +7,6 @@ import (
 	"io"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/sluice-run/sluice/sandboxes"
 )
@@ -139,11 +138,7 @@ for name in "/usr/large", "/large":
 		b.prints(bash("sudo python3 probe.py"), "0\n[]\n")
 
 		b.gives(bash("sudo -b sleep 9001"), "")
-		slow := bash("sudo sh -c 'setsid sleep 9002 & echo started; sleep 9003'")
-		slow.Timeout = c.scaled(time.Second)
-		if got := b.turn(slow); !got.TimedOut {
-			c.Errorf("got %v", got)
-		}
+		b.cancels(bash(`sudo setsid -f sleep 9002; sudo sh -c 'sleep 9003 & echo started; wait'`))
 		b.sleepers("9001")
 	},
 	"what root has changed is saved": func(c check) {
@@ -197,7 +192,7 @@ for old, new in zip(places, places[1:]):
 print(os.listdir("/tmp/again"))`), "['inner']\n")
 	},
 	"files need not fit in memory": func(c check) {
-		if !c.backend.Info().OwnDisk {
+		if c.backend.Info().HostDiskMB == 0 {
 			c.Skip("files are kept in memory")
 		}
 		b := c.start("bash", func(s *sandboxes.Spec) { s.Limits.MemoryMB, s.Limits.DiskMB = 48, 128 })

@@ -48,7 +48,7 @@ func New(cfg Config) (sandboxes.Backend, error) {
 		// The default bounds are those of the Hobby plan.
 		Info: sandboxes.Info{
 			Name: "vercel", Isolation: "microvm", Runtime: "firecracker", Region: d.region,
-			MaxCPUs: 4, MaxMemoryMB: 4 * memoryPerCPU, MaxLifetime: d.longest,
+			MaxCPUs: 4, MaxMemoryMB: 4 * memoryPerCPU, MaxLifetime: d.longest, Root: true,
 		},
 	}, cfg.Config)
 }

@@ -93,6 +93,7 @@ func (s *Stage) open(
 	started := err == nil
 	if started {
 		if err = h.register(ctx, x, request, record); err == nil {
+			h.guardDisk()
 			go h.serve()
 			sessions.Pass(x, "handover", h.manager.config.ID)
 			return nil

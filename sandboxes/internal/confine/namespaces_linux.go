@@ -34,3 +34,11 @@ func NamespacesAsRoot(uid, gid int) *syscall.SysProcAttr {
 	attr.UidMappings, attr.GidMappings, attr.AmbientCaps = append(attr.UidMappings, root), append(attr.GidMappings, root), nil
 	return attr
 }
+
+// NamespacesWithRoot is for an instance's root, and a sandbox that has root too. Its users are the instance's own, since
+// the files of the image belong to those. What root may do is bounded by its capabilities and by seccomp.
+func NamespacesWithRoot() *syscall.SysProcAttr {
+	return &syscall.SysProcAttr{
+		Cloneflags: unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS,
+	}
+}

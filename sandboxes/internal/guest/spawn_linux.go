@@ -33,7 +33,7 @@ func spawnThroughHelper(c command) (pid, session int, err error) {
 	defer answer.Close()
 	head := []string{"sluice-agent", SpawnHelperMode, strconv.Itoa(len(c.fds)), strconv.Itoa(len(c.args)), c.path}
 	session, err = command{
-		path: "/proc/self/exe", dir: c.dir, args: slices.Concat(head, c.args, c.env), env: []string{"GOMAXPROCS=1"},
+		path: ownProgram(), dir: c.dir, args: slices.Concat(head, c.args, c.env), env: []string{"GOMAXPROCS=1"},
 		fds: slices.Concat(c.fds, []int{int(theirs.Fd())}),
 	}.start(syscall.SysProcAttr{Setsid: true})
 	theirs.Close()

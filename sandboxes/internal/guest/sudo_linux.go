@@ -10,10 +10,20 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice-run/sluice/sandboxes/internal/sudo"
+	"github.com/sluice-run/sluice/sandboxes/internal/wire"
 )
 
 // maxMonitors bounds the commands that run under sudo at once. Further ones wait in the listener's backlog.
 const maxMonitors = 256
+
+// ownProgram returns the path by which the agent starts itself. Root can open the program of such a process through
+// /proc, so there it is a mount that cannot be written.
+func ownProgram() string {
+	if changedRoot != nil {
+		return wire.SudoProgram
+	}
+	return "/proc/self/exe"
+}
 
 // serveSudo starts a monitor for each sudo that connects. The agent itself reads nothing that a program sends.
 func (a *agent) serveSudo() error {
@@ -52,7 +62,7 @@ func (a *agent) serveSudo() error {
 // monitor returns when the connection's monitor has ended. If none starts, sudo says that its command was lost.
 func (a *agent) monitor(conn int) {
 	c := command{
-		path: "/proc/self/exe", dir: "/", args: slices.Concat([]string{"sluice-agent", sudo.MonitorMode}, a.env),
+		path: ownProgram(), dir: "/", args: slices.Concat([]string{"sluice-agent", sudo.MonitorMode}, a.env),
 		env: []string{"GOMAXPROCS=1"}, fds: []int{conn},
 	}
 	p := &process{done: make(chan struct{})}

@@ -46,7 +46,7 @@ func (b *Backend) launch(job Job) (m remote.Machine, err error) {
 	if c.cmd, m.Setup, err = b.runtime.Command(job); err != nil {
 		return m, err
 	}
-	if b.info.OwnDisk {
+	if b.info.HostDiskMB > 0 {
 		m.DiskUse = func() (sandboxes.DiskUse, bool) { return state.DiskUse(job.DiskDir()) }
 	}
 	if freezer, ok := b.runtime.(Freezer); ok {

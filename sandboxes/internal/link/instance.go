@@ -22,6 +22,9 @@ func Spooled(spool string, n int) string { return spool + "-" + strconv.Itoa(n) 
 // SpoolEnd ends each file of input, which may be seen before it is whole.
 const SpoolEnd = "\n.\n"
 
+// WithRoot, among the folders that the host first asks for, asks for a sandbox that has root.
+const WithRoot = "+root"
+
 // A Greeting is the first record from an instance. All that follows is the agent's.
 type Greeting struct {
 	// Problem says why there is no agent.
@@ -31,6 +34,8 @@ type Greeting struct {
 	Binds []string
 	// Privileged reports that the agent starts as the instance's root.
 	Privileged bool
+	// OverlayOptions are those that its kernel needs for a writable root.
+	OverlayOptions string `json:",omitempty"`
 	// Watch is the way to measure memory that its kernel allows.
 	Watch string
 	// Path is the image's own PATH.

@@ -57,12 +57,12 @@ func TestAnInstanceUnderGVisor(t *testing.T) {
 	driver := gVisor{testenv.Tool(t, "runsc"), t.TempDir()}
 	backend := providertest.Opener(func(config hosted.Config) (sandboxes.Backend, error) {
 		config.Templates = map[string]hosted.Template{hosted.DefaultTemplate: {Agent: config.Agent}}
-		return provider.New(provider.Provider{Driver: driver, Info: sandboxes.Info{Name: "runsc"}, Dir: "/var/tmp"}, config)
+		return provider.New(provider.Provider{Driver: driver, Info: sandboxes.Info{Name: "runsc", Root: true}, Dir: "/var/tmp"}, config)
 	}).Backend(t, hosted.Config{})
 
 	groups := []string{"isolation"}
 	if flag.Lookup("full").Value.String() == "true" {
-		groups = append(groups, "streams", "languages", "files", "egress", "lifecycle")
+		groups = append(groups, "streams", "languages", "files", "egress", "lifecycle", "root")
 	}
 	sandboxtest.Run(t, backend, sandboxtest.Only(groups...))
 

@@ -34,7 +34,7 @@ func (b *backend) Start(ctx context.Context, spec sandboxes.Spec) (sandboxes.San
 	if err != nil {
 		return nil, unavailable(ctx, err)
 	}
-	greeting, err := r.greet(ctx, image)
+	greeting, err := r.greet(ctx, image, spec.Root)
 	// A kernel keeps some memory for itself.
 	if err == nil && greeting.MemoryMB > 0 && greeting.MemoryMB < spec.Limits.MemoryMB*7/8 {
 		err = fmt.Errorf("%w: template %q has %d MB of memory, and the grant is %d: "+
@@ -52,6 +52,7 @@ func (b *backend) Start(ctx context.Context, spec sandboxes.Spec) (sandboxes.San
 		Setup: wire.Setup{
 			Root:   &wire.Root{Dir: greeting.Root, Binds: greeting.Binds, SwitchUser: greeting.Privileged},
 			DiskMB: spec.Limits.DiskMB, Processes: spec.Limits.Processes, Loopback: true, Watch: greeting.Watch, Throttle: true,
+			Binds: greeting.Binds, OverlayOptions: greeting.OverlayOptions,
 		},
 	}, spec, template)
 	if err == nil {
@@ -98,7 +99,7 @@ func (b *backend) template(spec sandboxes.Spec) (hosted.Template, sandboxes.Temp
 
 // greet starts the agent, and returns the instance's description of itself. No program has run yet, so
 // that text is safe to show.
-func (r *instance) greet(ctx context.Context, image hosted.Template) (greeting link.Greeting, err error) {
+func (r *instance) greet(ctx context.Context, image hosted.Template, withRoot bool) (greeting link.Greeting, err error) {
 	b := r.backend
 	ctx, cancel := context.WithTimeoutCause(ctx, startTimeout, fmt.Errorf("the agent did not start within %s", startTimeout))
 	defer cancel()
@@ -108,7 +109,11 @@ func (r *instance) greet(ctx context.Context, image hosted.Template) (greeting l
 			return greeting, cmp.Or(context.Cause(ctx), err)
 		}
 	}
-	if _, err := r.conn.Write(wire.Encode(wire.KindHello, slices.Concat([]string{"/opt"}, b.Folders, image.Folders))); err != nil {
+	folders := slices.Concat([]string{"/opt"}, b.Folders, image.Folders)
+	if withRoot {
+		folders = append(folders, link.WithRoot)
+	}
+	if _, err := r.conn.Write(wire.Encode(wire.KindHello, folders)); err != nil {
 		return greeting, err
 	}
 	r.attach()
@@ -117,6 +122,9 @@ func (r *instance) greet(ctx context.Context, image hosted.Template) (greeting l
 	if err != nil || wire.Decode(record, &greeting) != nil {
 		r.detach()
 		return greeting, cmp.Or(context.Cause(ctx), r.failure, errors.New("the agent did not answer"))
+	}
+	if greeting.Problem != "" && withRoot { // The back end may well serve other requests.
+		return greeting, fmt.Errorf("%w: %.500q", sandboxes.ErrUnsupported, greeting.Problem)
 	}
 	if greeting.Problem != "" {
 		return greeting, fmt.Errorf("%.500q", greeting.Problem)

@@ -73,6 +73,9 @@ func (m *Machine) boot() (err error) {
 	if _, err := bufio.NewReader(stdout).ReadString('\n'); err != nil {
 		return errors.Join(m.destroy(), errors.New(stderr.String()))
 	}
+	if err := m.ownUsr(); err != nil {
+		return errors.Join(m.destroy(), err)
+	}
 	return nil
 }
 

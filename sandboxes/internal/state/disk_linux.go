@@ -11,16 +11,24 @@ import (
 	"github.com/sluice-run/sluice/sandboxes"
 )
 
-// OnDisk reports whether what [Open] makes below parent is on a disk, and not in memory.
-func OnDisk(parent string) bool { return !inMemory(cmp.Or(parent, defaultParent())) }
+// DiskMB returns the size of the disk that holds what [Open] makes below parent, or zero if that is in memory.
+func DiskMB(parent string) int {
+	dir := cmp.Or(parent, defaultParent())
+	if inMemory(dir) {
+		return 0
+	}
+	mount := nearest(dir)
+	return int(mount.Blocks * uint64(mount.Bsize) >> 20)
+}
 
-// inMemory goes by the nearest folder that exists.
-func inMemory(dir string) bool {
-	var mount unix.Statfs_t
+func inMemory(dir string) bool { return nearest(dir).Type == unix.TMPFS_MAGIC }
+
+// nearest describes the file system of a folder, or of the nearest one above it that exists.
+func nearest(dir string) (mount unix.Statfs_t) {
 	for unix.Statfs(dir, &mount) != nil && dir != filepath.Dir(dir) {
 		dir = filepath.Dir(dir)
 	}
-	return mount.Type == unix.TMPFS_MAGIC
+	return mount
 }
 
 // DiskUse measures a file, or those in a folder, by the blocks that they really take.

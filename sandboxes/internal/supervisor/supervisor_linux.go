@@ -8,6 +8,8 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"slices"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -47,8 +49,13 @@ func Run(args []string) error {
 		Root: args[0] + "/root", Privileged: os.Geteuid() == 0, Path: os.Getenv("PATH"), MemoryMB: memoryMB(), Watch: watch(),
 	}
 	var agent *os.File
-	if greeting.Binds, err = skeleton.Build(greeting.Root, folders...); err == nil {
-		agent, err = startAgent()
+	build, withRoot := skeleton.Build, slices.Contains(folders, link.WithRoot)
+	if withRoot {
+		folders = slices.DeleteFunc(folders, func(folder string) bool { return folder == link.WithRoot })
+		build, greeting.OverlayOptions = skeleton.BuildForRoot, overlayOptions()
+	}
+	if greeting.Binds, err = build(greeting.Root, folders...); err == nil {
+		agent, err = startAgent(withRoot)
 	}
 	if err != nil {
 		greeting.Problem = err.Error()
@@ -63,7 +70,7 @@ func Run(args []string) error {
 	return <-ended
 }
 
-func startAgent() (*os.File, error) {
+func startAgent(withRoot bool) (*os.File, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, err
@@ -77,8 +84,12 @@ func startAgent() (*os.File, error) {
 	cmd := exec.Command(self)
 	cmd.Args, cmd.Env = []string{"sluice-agent"}, []string{"GOMAXPROCS=1"}
 	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = theirs, theirs, io.Discard, namespaces()
+	lack := "the instance allows no user namespaces, without which nothing is run"
+	if withRoot {
+		cmd.SysProcAttr, lack = confine.NamespacesWithRoot(), "the instance's user may not make namespaces, so it cannot give root"
+	}
 	if err := cmd.Start(); err != nil {
-		return nil, fmt.Errorf("the instance allows no user namespaces, without which nothing is run: %w", err)
+		return nil, fmt.Errorf("%s: %w", lack, err)
 	}
 	return os.NewFile(uintptr(fds[0]), "agent"), nil
 }
@@ -91,6 +102,17 @@ func namespaces() *syscall.SysProcAttr {
 		return confine.NamespacesAsRoot(nobody, nobody)
 	}
 	return confine.Namespaces(nobody, nobody)
+}
+
+// overlayOptions have each change kept as a whole file at its own path. gVisor has no other way, and no options.
+func overlayOptions() string {
+	if watch() == wire.WatchKernel {
+		return ""
+	}
+	if ids, _ := os.ReadFile("/proc/self/uid_map"); strings.Join(strings.Fields(string(ids)), " ") != "0 0 4294967295" {
+		return ",userxattr" // The instance is itself in a user namespace.
+	}
+	return wire.PlainOverlay
 }
 
 // watch picks a way to measure memory. gVisor does not count it by process, and

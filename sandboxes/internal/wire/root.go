@@ -9,6 +9,9 @@ const (
 	RootDir = "/"
 )
 
+// PlainOverlay is the [Setup.OverlayOptions] with which Linux keeps each change as a whole file at its own path.
+const PlainOverlay = ",redirect_dir=off,metacopy=off,index=off"
+
 // Home returns the real path of the home folder, to which [HomeDir] leads.
 func Home(login string) string {
 	if login == "" {
