@@ -73,9 +73,17 @@ type Request struct {
 	Network  []string `json:"network"`
 	Secrets  []string `json:"secrets"`
 	Packages []string `json:"packages"`
-	Repo     Repo     `json:"repo"`
-	Root     bool     `json:"root"`
-	Login    string   `json:"login"`
+	// Internet asks for every host that policy is willing to grant.
+	Internet bool `json:"internet"`
+	// Deadline is in seconds. OnDeadline is empty if the turn sets none.
+	Deadline    float64           `json:"deadline"`
+	OnDeadline  string            `json:"on_deadline"`
+	Keep        []string          `json:"keep"`
+	Annotations map[string]string `json:"annotations"`
+	Measure     bool              `json:"measure"`
+	Repo        Repo              `json:"repo"`
+	Root        bool              `json:"root"`
+	Login       string            `json:"login"`
 
 	Cwd        string `json:"cwd"`
 	Concurrent bool   `json:"concurrent"`
@@ -263,6 +271,8 @@ func admissionInput(origin Origin, r *sluicev1.Request, deployment Deployment) A
 		Timeout: r.Timeout.AsDuration().Seconds(), MemoryMB: r.MemoryMb, CPUs: r.Cpus,
 		Backend: r.Backend, Template: r.Template, Session: r.Session, Retry: r.Retry,
 		Extend: r.Extend.AsDuration().Seconds(), Snapshot: r.Snapshot, Resume: r.Resume, Expose: list(r.Expose),
+		Internet: r.Internet, Deadline: r.Deadline.AsDuration().Seconds(), OnDeadline: r.OnDeadline,
+		Keep: list(r.Keep), Annotations: object(r.Annotations), Measure: r.Measure,
 		Cwd: r.Cwd, Concurrent: r.Concurrent, StdinOpen: r.StdinOpen, Terminal: r.Terminal != nil, Shell: r.Shell,
 		Network: list(r.Network), Secrets: list(r.Secrets), Packages: list(r.Packages), Root: r.Root, Login: r.Login,
 		Repo:   Repo{r.Repo.GetUrl(), r.Repo.GetRef(), r.Repo.GetPush(), r.Repo.GetDiff(), r.Repo.GetPullRequest() != nil, r.Repo.GetPath()},

@@ -100,6 +100,9 @@ func grantSession(
 		refuse("snapshots", "the tenant has %d snapshots and may have %v: "+
 			"discard one, or have settings.sessions.snapshots_per_tenant raised", session.Snapshots, snapshots)
 	}
+	if sluicev1.Pauses(request.OnDeadline) && !grant.Session.Pause {
+		refuse("pause", "policy does not let a session be paused: let it end at its deadline, or have settings.sessions.pause set")
+	}
 	if left := longest - session.AgeSeconds; request.Extend != nil && request.Extend.AsDuration().Seconds() > left {
 		refuse("ceiling",
 			"extend is %s and the session may last for %s more: ask for less, or have settings.sessions.max_lifetime_seconds raised",

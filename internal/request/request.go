@@ -71,7 +71,7 @@ func Normalize(r *sluicev1.Request, languages Languages) error {
 	if err := program(r, languages); err != nil {
 		return err
 	}
-	for _, check := range []func(*sluicev1.Request) error{turn, process, running, kernel, login, resources, files, artifacts, checkAccess, claims} {
+	for _, check := range []func(*sluicev1.Request) error{turn, terms, process, running, kernel, login, resources, files, artifacts, checkAccess, claims} {
 		if err := check(r); err != nil {
 			return err
 		}

@@ -32,12 +32,12 @@ func turn(r *sluicev1.Request) error {
 		}
 	}
 	r.Expose = slices.Compact(slices.Sorted(slices.Values(r.Expose)))
-	switch {
+	switch keepsEnv := slices.Contains(r.Keep, "env"); {
 	case r.Retry:
 		return errors.New("retry cannot be used in a session, whose state is lost with its worker: leave it out")
 	case r.Extend != nil && r.Extend.AsDuration() < time.Second:
 		return fmt.Errorf("extend is %s, and the least is 1s", r.Extend.AsDuration())
-	case r.Code == "" && len(r.Command) == 0 && len(r.Args)+len(r.Stdin)+len(r.StdinBase64)+len(r.Env) > 0:
+	case r.Code == "" && len(r.Command) == 0 && (len(r.Args)+len(r.Stdin)+len(r.StdinBase64) > 0 || len(r.Env) > 0 && !keepsEnv):
 		return errors.New("args, stdin and env need code or a command")
 	}
 	return count("expose", len(r.Expose), maxPorts)

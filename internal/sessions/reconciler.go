@@ -123,9 +123,9 @@ func (r *Reconciler) reconcile(ctx context.Context) error {
 		case dead(s.Record.Holder):
 			err = r.crash(ctx, s)
 		case session.State == sluicev1.State_STATE_PAUSED && time.Now().After(session.ExpiresAt.AsTime()):
-			if err = End(ctx, r.Store, s.Tenant, s.Name, s.Record.Generation, "", sluicev1.State_STATE_EXPIRED, CauseLifetime); err == nil {
-				err = r.Store.Journal.Note(ctx, Note(s.Tenant, s.Name, r.Name, "expired", CauseLifetime))
-			}
+			err = r.expire(ctx, s, CauseLifetime)
+		case session.State == sluicev1.State_STATE_PAUSED && PastDeadline(session) && !sluicev1.Pauses(session.OnDeadline):
+			err = r.expire(ctx, s, CauseDeadline)
 		default:
 			continue
 		}
@@ -139,6 +139,14 @@ func (r *Reconciler) reconcile(ctx context.Context) error {
 		}
 	}
 	return errors.Join(faults...)
+}
+
+// expire ends a session that is paused.
+func (r *Reconciler) expire(ctx context.Context, s store.Row[*innerv1.SessionRecord], cause string) error {
+	if err := End(ctx, r.Store, s.Tenant, s.Name, s.Record.Generation, "", sluicev1.State_STATE_EXPIRED, cause); err != nil {
+		return err
+	}
+	return r.Store.Journal.Note(ctx, Note(s.Tenant, s.Name, r.Name, "expired", cause))
 }
 
 // crash takes a session from a silent worker, and tells the worker in case that is still connected.

@@ -118,5 +118,6 @@ func Gone(record *innerv1.SessionRecord, name, generation, holder string) *refus
 func end(record *innerv1.SessionRecord, state sluicev1.State, cause string) {
 	record.Session.State, record.Session.Cause, record.EndedAt = state, cause, timestamppb.Now()
 	record.Holder, record.Tickets, record.Recovery = "", nil, nil
+	record.Kept, record.Session.Labels, record.Session.Annotations = nil, nil, nil
 	DropImage(record)
 }

@@ -9,6 +9,7 @@ import (
 
 	innerv1 "github.com/sluice-run/sluice/internal/proto/sluice/inner/v1"
 	"github.com/sluice-run/sluice/internal/store"
+	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
 // SaveTimeout bounds the saving of a sandbox. An image that no record refers to after that long is
@@ -77,10 +78,11 @@ func (r *Reconciler) removeRemnants(ctx context.Context) error {
 	return err
 }
 
-// forget deletes the record of a session that ended long ago, or that never opened.
+// forget deletes the record of a session that ended long ago, that its deadline was to close, or that never opened.
 func (r *Reconciler) forget(ctx context.Context, s store.Row[*innerv1.SessionRecord]) error {
 	record := s.Record
-	if record.EndedAt != nil && time.Since(record.EndedAt.AsTime()) < r.Keep {
+	closes := record.Session.OnDeadline == sluicev1.DeadlineClose && record.Session.Cause == CauseDeadline
+	if record.EndedAt != nil && time.Since(record.EndedAt.AsTime()) < r.Keep && !closes {
 		return nil
 	}
 	if record.EndedAt == nil {

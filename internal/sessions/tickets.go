@@ -128,6 +128,8 @@ func (m *Manager) Issue(ctx context.Context, x *pipeline.Execution, asked Shape)
 		return err
 	}
 	shape.fill(r, asked)
+	inherit(r, record)
+	x.Result.Labels = r.Labels
 	ticket := record.Tickets[slices.IndexFunc(record.Tickets, func(t *innerv1.Ticket) bool { return t.Id == r.Id })]
 	x.Result.Session, x.Result.Turn = r.Session, ticket.Turn
 	x.Turn = &sluicev1.Turn{Generation: record.Generation, Holder: record.Holder, OpenedAt: record.Session.OpenedAt}
@@ -153,6 +155,9 @@ func (m *Manager) next(
 	ctx context.Context, x *pipeline.Execution, record *innerv1.SessionRecord, asked Shape,
 ) (*innerv1.SessionRecord, Shape, error) {
 	r, now := x.Request, timestamppb.Now()
+	if r.Existing && record.GetSession().GetOpenedAt() == nil && len(record.GetTickets()) == 0 {
+		return nil, Shape{}, Refuse(sluicev1.Status_STATUS_INVALID, "no-session", "the tenant has no session %s", r.Session)
+	}
 	if record == nil {
 		record = &innerv1.SessionRecord{
 			Generation: rand.Text(), Session: &sluicev1.Session{Name: r.Session, State: sluicev1.State_STATE_OPENING},
@@ -236,6 +241,7 @@ func (m *Manager) shape(ctx context.Context, x *pipeline.Execution, record *inne
 	}
 	record.Image, record.Secrets, record.Lineage = from.Image, from.Secrets, append(from.Lineage, record.Generation)
 	s := record.Session
+	record.Kept, s.Labels, s.Annotations = from.Kept, from.Snapshot.GetLabels(), from.Snapshot.GetAnnotations()
 	s.Backend, s.Template, s.Resume, s.MemoryMb, s.Cpus, s.Caller = r.Backend, r.Template, r.Resume, r.MemoryMb, r.Cpus, x.Result.Caller
 	s.Root, s.Login = r.Root, r.Login
 	return nil

@@ -12,6 +12,22 @@ hosts contains {"host": host, "inspect": false} if {
 	listed(host, data.settings.network.uninspected_hosts)
 }
 
+# A request for the internet gets all that it could have named, but for repositories that need a credential.
+hosts contains {"host": host, "inspect": true} if {
+	input.request.internet
+	some host in data.settings.network.hosts
+}
+
+hosts contains {"host": host, "inspect": false} if {
+	input.request.internet
+	some host in data.settings.network.uninspected_hosts
+}
+
+repositories contains {"url": folder(prefix)} if {
+	input.request.internet
+	some prefix in data.settings.git.public
+}
+
 deny contains {"rule": "network", "message": message} if {
 	some host in input.request.network
 	not listed(host, array.concat(data.settings.network.hosts, data.settings.network.uninspected_hosts))

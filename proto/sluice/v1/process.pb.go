@@ -405,15 +405,17 @@ type Process struct {
 	Pid      int32  `protobuf:"varint,3,opt,name=pid,proto3" json:"pid,omitempty"`
 	Language string `protobuf:"bytes,4,opt,name=language,proto3" json:"language,omitempty"`
 	// The argument list, as the request gave it but for what DLP masks.
-	Command       []string               `protobuf:"bytes,5,rep,name=command,proto3" json:"command,omitempty"`
-	Cwd           string                 `protobuf:"bytes,6,opt,name=cwd,proto3" json:"cwd,omitempty"`
-	Shell         string                 `protobuf:"bytes,7,opt,name=shell,proto3" json:"shell,omitempty"`
-	Concurrent    bool                   `protobuf:"varint,8,opt,name=concurrent,proto3" json:"concurrent,omitempty"`
-	StdinOpen     bool                   `protobuf:"varint,9,opt,name=stdin_open,json=stdinOpen,proto3" json:"stdin_open,omitempty"`
-	Terminal      *Terminal              `protobuf:"bytes,10,opt,name=terminal,proto3" json:"terminal,omitempty"`
-	Caller        string                 `protobuf:"bytes,11,opt,name=caller,proto3" json:"caller,omitempty"`
-	Labels        map[string]string      `protobuf:"bytes,12,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	StartedAt     *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
+	Command    []string               `protobuf:"bytes,5,rep,name=command,proto3" json:"command,omitempty"`
+	Cwd        string                 `protobuf:"bytes,6,opt,name=cwd,proto3" json:"cwd,omitempty"`
+	Shell      string                 `protobuf:"bytes,7,opt,name=shell,proto3" json:"shell,omitempty"`
+	Concurrent bool                   `protobuf:"varint,8,opt,name=concurrent,proto3" json:"concurrent,omitempty"`
+	StdinOpen  bool                   `protobuf:"varint,9,opt,name=stdin_open,json=stdinOpen,proto3" json:"stdin_open,omitempty"`
+	Terminal   *Terminal              `protobuf:"bytes,10,opt,name=terminal,proto3" json:"terminal,omitempty"`
+	Caller     string                 `protobuf:"bytes,11,opt,name=caller,proto3" json:"caller,omitempty"`
+	Labels     map[string]string      `protobuf:"bytes,12,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	StartedAt  *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
+	// The start of its code, as the request gave it but for what DLP masks.
+	Code          string `protobuf:"bytes,30,opt,name=code,proto3" json:"code,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -539,6 +541,13 @@ func (x *Process) GetStartedAt() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Process) GetCode() string {
+	if x != nil {
+		return x.Code
+	}
+	return ""
+}
+
 var File_sluice_v1_process_proto protoreflect.FileDescriptor
 
 const file_sluice_v1_process_proto_rawDesc = "" +
@@ -565,7 +574,7 @@ const file_sluice_v1_process_proto_rawDesc = "" +
 	"\x11ProcessesResponse\x126\n" +
 	"\tprocesses\x18\x01 \x03(\v2\x12.sluice.v1.ProcessB\x04\xc0\xf3\x18\x01R\tprocesses\x12)\n" +
 	"\x06status\x18\x02 \x01(\x0e2\x11.sluice.v1.StatusR\x06status\x12+\n" +
-	"\areasons\x18\b \x03(\v2\x11.sluice.v1.ReasonR\areasons\"\xe5\x03\n" +
+	"\areasons\x18\b \x03(\v2\x11.sluice.v1.ReasonR\areasons\"\xf9\x03\n" +
 	"\aProcess\x12\x14\n" +
 	"\x02id\x18\x01 \x01(\tB\x04\xc0\xf3\x18\x01R\x02id\x12\x18\n" +
 	"\x04turn\x18\x02 \x01(\x04B\x04\xc0\xf3\x18\x01R\x04turn\x12\x16\n" +
@@ -584,7 +593,8 @@ const file_sluice_v1_process_proto_rawDesc = "" +
 	"\x06caller\x18\v \x01(\tR\x06caller\x126\n" +
 	"\x06labels\x18\f \x03(\v2\x1e.sluice.v1.Process.LabelsEntryR\x06labels\x129\n" +
 	"\n" +
-	"started_at\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\tstartedAt\x1a9\n" +
+	"started_at\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\tstartedAt\x12\x12\n" +
+	"\x04code\x18\x1e \x01(\tR\x04code\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B7Z5github.com/sluice-run/sluice/proto/sluice/v1;sluicev1b\x06proto3"

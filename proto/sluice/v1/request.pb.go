@@ -89,7 +89,21 @@ type Request struct {
 	// Start the turn's kernel or shell afresh before its code, if any, runs.
 	Restart bool `protobuf:"varint,37,opt,name=restart,proto3" json:"restart,omitempty"`
 	// The name of the programs' user, whose home is then /home/ and that name. A session's first turn fixes it.
-	Login         string `protobuf:"bytes,45,opt,name=login,proto3" json:"login,omitempty"`
+	Login string `protobuf:"bytes,45,opt,name=login,proto3" json:"login,omitempty"`
+	// Stop the session this long from now, in place of any earlier deadline. It does not lengthen the session's lifetime.
+	Deadline *durationpb.Duration `protobuf:"bytes,50,opt,name=deadline,proto3" json:"deadline,omitempty"`
+	// What happens then: "expire", which is the default, "close", "pause" or "pause-files".
+	OnDeadline string `protobuf:"bytes,51,opt,name=on_deadline,json=onDeadline,proto3" json:"on_deadline,omitempty"`
+	// Which of this turn's "env", "labels" and "network" later turns inherit, in place of what was kept before.
+	Keep []string `protobuf:"bytes,52,rep,name=keep,proto3" json:"keep,omitempty"`
+	// Text of the caller's own to store with the session. An empty value removes one.
+	Annotations map[string]string `protobuf:"bytes,53,rep,name=annotations,proto3" json:"annotations,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Put in the result what the session's sandbox is using.
+	Measure bool `protobuf:"varint,54,opt,name=measure,proto3" json:"measure,omitempty"`
+	// Ask for every host that policy is willing to grant, beside those in network.
+	Internet bool `protobuf:"varint,55,opt,name=internet,proto3" json:"internet,omitempty"`
+	// Refuse the turn, in place of opening a session, if there is none of that name.
+	Existing      bool `protobuf:"varint,56,opt,name=existing,proto3" json:"existing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -390,6 +404,55 @@ func (x *Request) GetLogin() string {
 	return ""
 }
 
+func (x *Request) GetDeadline() *durationpb.Duration {
+	if x != nil {
+		return x.Deadline
+	}
+	return nil
+}
+
+func (x *Request) GetOnDeadline() string {
+	if x != nil {
+		return x.OnDeadline
+	}
+	return ""
+}
+
+func (x *Request) GetKeep() []string {
+	if x != nil {
+		return x.Keep
+	}
+	return nil
+}
+
+func (x *Request) GetAnnotations() map[string]string {
+	if x != nil {
+		return x.Annotations
+	}
+	return nil
+}
+
+func (x *Request) GetMeasure() bool {
+	if x != nil {
+		return x.Measure
+	}
+	return false
+}
+
+func (x *Request) GetInternet() bool {
+	if x != nil {
+		return x.Internet
+	}
+	return false
+}
+
+func (x *Request) GetExisting() bool {
+	if x != nil {
+		return x.Existing
+	}
+	return false
+}
+
 // A Terminal is the size of a pseudo-terminal, in characters.
 type Terminal struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -646,7 +709,9 @@ type Repo struct {
 	// How many commits of history to fetch. Zero means all.
 	Depth int32 `protobuf:"varint,6,opt,name=depth,proto3" json:"depth,omitempty"`
 	// The folder of the workspace to check out into. Empty means the workspace itself.
-	Path          string `protobuf:"bytes,7,opt,name=path,proto3" json:"path,omitempty"`
+	Path string `protobuf:"bytes,7,opt,name=path,proto3" json:"path,omitempty"`
+	// Only let the program reach the repository, with git commands of its own.
+	NoCheckout    bool `protobuf:"varint,20,opt,name=no_checkout,json=noCheckout,proto3" json:"no_checkout,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -730,6 +795,13 @@ func (x *Repo) GetPath() string {
 	return ""
 }
 
+func (x *Repo) GetNoCheckout() bool {
+	if x != nil {
+		return x.NoCheckout
+	}
+	return false
+}
+
 // A PullRequest describes the pull request to open.
 type PullRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -804,7 +876,7 @@ var File_sluice_v1_request_proto protoreflect.FileDescriptor
 
 const file_sluice_v1_request_proto_rawDesc = "" +
 	"\n" +
-	"\x17sluice/v1/request.proto\x12\tsluice.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x17sluice/v1/options.proto\"\xd7\t\n" +
+	"\x17sluice/v1/request.proto\x12\tsluice.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x17sluice/v1/options.proto\"\x9c\f\n" +
 	"\aRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
 	"\blanguage\x18\x02 \x01(\tR\blanguage\x12\x12\n" +
@@ -847,11 +919,22 @@ const file_sluice_v1_request_proto_rawDesc = "" +
 	"\avolumes\x18# \x03(\v2\x10.sluice.v1.MountR\avolumes\x12\x16\n" +
 	"\x06kernel\x18$ \x01(\tR\x06kernel\x12\x18\n" +
 	"\arestart\x18% \x01(\bR\arestart\x12\x14\n" +
-	"\x05login\x18- \x01(\tR\x05login\x1a6\n" +
+	"\x05login\x18- \x01(\tR\x05login\x125\n" +
+	"\bdeadline\x182 \x01(\v2\x19.google.protobuf.DurationR\bdeadline\x12\x1f\n" +
+	"\von_deadline\x183 \x01(\tR\n" +
+	"onDeadline\x12\x12\n" +
+	"\x04keep\x184 \x03(\tR\x04keep\x12E\n" +
+	"\vannotations\x185 \x03(\v2#.sluice.v1.Request.AnnotationsEntryR\vannotations\x12\x18\n" +
+	"\ameasure\x186 \x01(\bR\ameasure\x12\x1a\n" +
+	"\binternet\x187 \x01(\bR\binternet\x12\x1a\n" +
+	"\bexisting\x188 \x01(\bR\bexisting\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a>\n" +
+	"\x10AnnotationsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"2\n" +
 	"\bTerminal\x12\x12\n" +
@@ -868,7 +951,7 @@ const file_sluice_v1_request_proto_rawDesc = "" +
 	"\x06object\x18\x04 \x01(\tH\x00R\x06object\x12\x18\n" +
 	"\x04mode\x18\x05 \x01(\rB\x04\xc8\xf3\x18\x01R\x04mode\x12'\n" +
 	"\fdefault_mode\x18\x06 \x01(\rB\x04\xc8\xf3\x18\x01R\vdefaultModeB\t\n" +
-	"\acontent\"\xb7\x01\n" +
+	"\acontent\"\xd8\x01\n" +
 	"\x04Repo\x12\x10\n" +
 	"\x03url\x18\x01 \x01(\tR\x03url\x12\x10\n" +
 	"\x03ref\x18\x02 \x01(\tR\x03ref\x12\x12\n" +
@@ -876,7 +959,9 @@ const file_sluice_v1_request_proto_rawDesc = "" +
 	"\x04diff\x18\x04 \x01(\bR\x04diff\x129\n" +
 	"\fpull_request\x18\x05 \x01(\v2\x16.sluice.v1.PullRequestR\vpullRequest\x12\x14\n" +
 	"\x05depth\x18\x06 \x01(\x05R\x05depth\x12\x12\n" +
-	"\x04path\x18\a \x01(\tR\x04path\"a\n" +
+	"\x04path\x18\a \x01(\tR\x04path\x12\x1f\n" +
+	"\vno_checkout\x18\x14 \x01(\bR\n" +
+	"noCheckout\"a\n" +
 	"\vPullRequest\x12\x14\n" +
 	"\x05title\x18\x01 \x01(\tR\x05title\x12\x12\n" +
 	"\x04body\x18\x02 \x01(\tR\x04body\x12\x12\n" +
@@ -895,7 +980,7 @@ func file_sluice_v1_request_proto_rawDescGZIP() []byte {
 	return file_sluice_v1_request_proto_rawDescData
 }
 
-var file_sluice_v1_request_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_sluice_v1_request_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_sluice_v1_request_proto_goTypes = []any{
 	(*Request)(nil),             // 0: sluice.v1.Request
 	(*Terminal)(nil),            // 1: sluice.v1.Terminal
@@ -905,23 +990,26 @@ var file_sluice_v1_request_proto_goTypes = []any{
 	(*PullRequest)(nil),         // 5: sluice.v1.PullRequest
 	nil,                         // 6: sluice.v1.Request.EnvEntry
 	nil,                         // 7: sluice.v1.Request.LabelsEntry
-	(*durationpb.Duration)(nil), // 8: google.protobuf.Duration
+	nil,                         // 8: sluice.v1.Request.AnnotationsEntry
+	(*durationpb.Duration)(nil), // 9: google.protobuf.Duration
 }
 var file_sluice_v1_request_proto_depIdxs = []int32{
-	6, // 0: sluice.v1.Request.env:type_name -> sluice.v1.Request.EnvEntry
-	3, // 1: sluice.v1.Request.files:type_name -> sluice.v1.File
-	8, // 2: sluice.v1.Request.timeout:type_name -> google.protobuf.Duration
-	4, // 3: sluice.v1.Request.repo:type_name -> sluice.v1.Repo
-	7, // 4: sluice.v1.Request.labels:type_name -> sluice.v1.Request.LabelsEntry
-	8, // 5: sluice.v1.Request.extend:type_name -> google.protobuf.Duration
-	1, // 6: sluice.v1.Request.terminal:type_name -> sluice.v1.Terminal
-	2, // 7: sluice.v1.Request.volumes:type_name -> sluice.v1.Mount
-	5, // 8: sluice.v1.Repo.pull_request:type_name -> sluice.v1.PullRequest
-	9, // [9:9] is the sub-list for method output_type
-	9, // [9:9] is the sub-list for method input_type
-	9, // [9:9] is the sub-list for extension type_name
-	9, // [9:9] is the sub-list for extension extendee
-	0, // [0:9] is the sub-list for field type_name
+	6,  // 0: sluice.v1.Request.env:type_name -> sluice.v1.Request.EnvEntry
+	3,  // 1: sluice.v1.Request.files:type_name -> sluice.v1.File
+	9,  // 2: sluice.v1.Request.timeout:type_name -> google.protobuf.Duration
+	4,  // 3: sluice.v1.Request.repo:type_name -> sluice.v1.Repo
+	7,  // 4: sluice.v1.Request.labels:type_name -> sluice.v1.Request.LabelsEntry
+	9,  // 5: sluice.v1.Request.extend:type_name -> google.protobuf.Duration
+	1,  // 6: sluice.v1.Request.terminal:type_name -> sluice.v1.Terminal
+	2,  // 7: sluice.v1.Request.volumes:type_name -> sluice.v1.Mount
+	9,  // 8: sluice.v1.Request.deadline:type_name -> google.protobuf.Duration
+	8,  // 9: sluice.v1.Request.annotations:type_name -> sluice.v1.Request.AnnotationsEntry
+	5,  // 10: sluice.v1.Repo.pull_request:type_name -> sluice.v1.PullRequest
+	11, // [11:11] is the sub-list for method output_type
+	11, // [11:11] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_sluice_v1_request_proto_init() }
@@ -941,7 +1029,7 @@ func file_sluice_v1_request_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sluice_v1_request_proto_rawDesc), len(file_sluice_v1_request_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

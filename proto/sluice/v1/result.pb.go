@@ -178,9 +178,11 @@ type Result struct {
 	// Variables of earlier turns, or of this one, are gone. The files are still there.
 	StateLost bool `protobuf:"varint,45,opt,name=state_lost,json=stateLost,proto3" json:"state_lost,omitempty"`
 	// The snapshot that this turn saved.
-	Snapshot      string       `protobuf:"bytes,46,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
-	Previews      []*Preview   `protobuf:"bytes,47,rep,name=previews,proto3" json:"previews,omitempty"`
-	Volumes       []*VolumeUse `protobuf:"bytes,70,rep,name=volumes,proto3" json:"volumes,omitempty"`
+	Snapshot string       `protobuf:"bytes,46,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
+	Previews []*Preview   `protobuf:"bytes,47,rep,name=previews,proto3" json:"previews,omitempty"`
+	Volumes  []*VolumeUse `protobuf:"bytes,70,rep,name=volumes,proto3" json:"volumes,omitempty"`
+	// Set if the turn asked to measure.
+	Metrics       *Metrics `protobuf:"bytes,60,opt,name=metrics,proto3" json:"metrics,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -526,6 +528,13 @@ func (x *Result) GetPreviews() []*Preview {
 func (x *Result) GetVolumes() []*VolumeUse {
 	if x != nil {
 		return x.Volumes
+	}
+	return nil
+}
+
+func (x *Result) GetMetrics() *Metrics {
+	if x != nil {
+		return x.Metrics
 	}
 	return nil
 }
@@ -1510,8 +1519,10 @@ type SessionGrant struct {
 	// An idle session is paused. Otherwise it expires.
 	Pause bool `protobuf:"varint,2,opt,name=pause,proto3" json:"pause,omitempty"`
 	// How long it lasts from its opening, and how long if it is extended.
-	Lifetime      *durationpb.Duration `protobuf:"bytes,3,opt,name=lifetime,proto3" json:"lifetime,omitempty"`
-	MaxLifetime   *durationpb.Duration `protobuf:"bytes,4,opt,name=max_lifetime,json=maxLifetime,proto3" json:"max_lifetime,omitempty"`
+	Lifetime    *durationpb.Duration `protobuf:"bytes,3,opt,name=lifetime,proto3" json:"lifetime,omitempty"`
+	MaxLifetime *durationpb.Duration `protobuf:"bytes,4,opt,name=max_lifetime,json=maxLifetime,proto3" json:"max_lifetime,omitempty"`
+	// The longest timeout that a turn may ask for.
+	MaxTimeout    *durationpb.Duration `protobuf:"bytes,30,opt,name=max_timeout,json=maxTimeout,proto3" json:"max_timeout,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1570,6 +1581,13 @@ func (x *SessionGrant) GetLifetime() *durationpb.Duration {
 func (x *SessionGrant) GetMaxLifetime() *durationpb.Duration {
 	if x != nil {
 		return x.MaxLifetime
+	}
+	return nil
+}
+
+func (x *SessionGrant) GetMaxTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.MaxTimeout
 	}
 	return nil
 }
@@ -2518,11 +2536,98 @@ func (x *Hold) GetComment() string {
 	return ""
 }
 
+// Metrics say what a whole sandbox is using. Memory and disk are the sandbox's own word.
+type Metrics struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	MeasuredAt *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=measured_at,json=measuredAt,proto3" json:"measured_at,omitempty"`
+	// How many CPUs were busy over a fifth of a second, or zero if the back end cannot tell.
+	Cpus             float64 `protobuf:"fixed64,2,opt,name=cpus,proto3" json:"cpus,omitempty"`
+	MemoryBytes      int64   `protobuf:"varint,3,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
+	MemoryLimitBytes int64   `protobuf:"varint,4,opt,name=memory_limit_bytes,json=memoryLimitBytes,proto3" json:"memory_limit_bytes,omitempty"`
+	// In the workspace, the home folder and /tmp.
+	DiskBytes      int64 `protobuf:"varint,5,opt,name=disk_bytes,json=diskBytes,proto3" json:"disk_bytes,omitempty"`
+	DiskLimitBytes int64 `protobuf:"varint,6,opt,name=disk_limit_bytes,json=diskLimitBytes,proto3" json:"disk_limit_bytes,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *Metrics) Reset() {
+	*x = Metrics{}
+	mi := &file_sluice_v1_result_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Metrics) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Metrics) ProtoMessage() {}
+
+func (x *Metrics) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_v1_result_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Metrics.ProtoReflect.Descriptor instead.
+func (*Metrics) Descriptor() ([]byte, []int) {
+	return file_sluice_v1_result_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *Metrics) GetMeasuredAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.MeasuredAt
+	}
+	return nil
+}
+
+func (x *Metrics) GetCpus() float64 {
+	if x != nil {
+		return x.Cpus
+	}
+	return 0
+}
+
+func (x *Metrics) GetMemoryBytes() int64 {
+	if x != nil {
+		return x.MemoryBytes
+	}
+	return 0
+}
+
+func (x *Metrics) GetMemoryLimitBytes() int64 {
+	if x != nil {
+		return x.MemoryLimitBytes
+	}
+	return 0
+}
+
+func (x *Metrics) GetDiskBytes() int64 {
+	if x != nil {
+		return x.DiskBytes
+	}
+	return 0
+}
+
+func (x *Metrics) GetDiskLimitBytes() int64 {
+	if x != nil {
+		return x.DiskLimitBytes
+	}
+	return 0
+}
+
 var File_sluice_v1_result_proto protoreflect.FileDescriptor
 
 const file_sluice_v1_result_proto_rawDesc = "" +
 	"\n" +
-	"\x16sluice/v1/result.proto\x12\tsluice.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17sluice/v1/options.proto\"\xf2\x0e\n" +
+	"\x16sluice/v1/result.proto\x12\tsluice.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17sluice/v1/options.proto\"\xa0\x0f\n" +
 	"\x06Result\x12\x14\n" +
 	"\x02id\x18\x01 \x01(\tB\x04\xc0\xf3\x18\x01R\x02id\x12/\n" +
 	"\x06status\x18\x02 \x01(\x0e2\x11.sluice.v1.StatusB\x04\xc0\xf3\x18\x01R\x06status\x12!\n" +
@@ -2578,7 +2683,8 @@ const file_sluice_v1_result_proto_rawDesc = "" +
 	"state_lost\x18- \x01(\bR\tstateLost\x12\x1a\n" +
 	"\bsnapshot\x18. \x01(\tR\bsnapshot\x12.\n" +
 	"\bpreviews\x18/ \x03(\v2\x12.sluice.v1.PreviewR\bpreviews\x12.\n" +
-	"\avolumes\x18F \x03(\v2\x14.sluice.v1.VolumeUseR\avolumes\x1a9\n" +
+	"\avolumes\x18F \x03(\v2\x14.sluice.v1.VolumeUseR\avolumes\x12,\n" +
+	"\ametrics\x18< \x01(\v2\x12.sluice.v1.MetricsR\ametrics\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa2\x03\n" +
@@ -2675,12 +2781,14 @@ const file_sluice_v1_result_proto_rawDesc = "" +
 	"\fstored_bytes\x18\a \x01(\x03R\vstoredBytes\"[\n" +
 	"\fPreviewGrant\x125\n" +
 	"\blifetime\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\blifetime\x12\x14\n" +
-	"\x05ports\x18\x02 \x03(\x05R\x05ports\"\xce\x01\n" +
+	"\x05ports\x18\x02 \x03(\x05R\x05ports\"\x8a\x02\n" +
 	"\fSessionGrant\x12-\n" +
 	"\x04idle\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x04idle\x12\x1a\n" +
 	"\x05pause\x18\x02 \x01(\bB\x04\xc0\xf3\x18\x01R\x05pause\x125\n" +
 	"\blifetime\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\blifetime\x12<\n" +
-	"\fmax_lifetime\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\vmaxLifetime\"?\n" +
+	"\fmax_lifetime\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\vmaxLifetime\x12:\n" +
+	"\vmax_timeout\x18\x1e \x01(\v2\x19.google.protobuf.DurationR\n" +
+	"maxTimeout\"?\n" +
 	"\tHostGrant\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x1e\n" +
 	"\ainspect\x18\x02 \x01(\bB\x04\xc0\xf3\x18\x01R\ainspect\"T\n" +
@@ -2764,7 +2872,16 @@ const file_sluice_v1_result_proto_rawDesc = "" +
 	"approvedBy\x12\x1f\n" +
 	"\vrejected_by\x18\x04 \x01(\tR\n" +
 	"rejectedBy\x12\x18\n" +
-	"\acomment\x18\x05 \x01(\tR\acomment*\xda\x02\n" +
+	"\acomment\x18\x05 \x01(\tR\acomment\"\x92\x02\n" +
+	"\aMetrics\x12;\n" +
+	"\vmeasured_at\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"measuredAt\x12\x18\n" +
+	"\x04cpus\x18\x02 \x01(\x01B\x04\xc0\xf3\x18\x01R\x04cpus\x12'\n" +
+	"\fmemory_bytes\x18\x03 \x01(\x03B\x04\xc0\xf3\x18\x01R\vmemoryBytes\x122\n" +
+	"\x12memory_limit_bytes\x18\x04 \x01(\x03B\x04\xc0\xf3\x18\x01R\x10memoryLimitBytes\x12#\n" +
+	"\n" +
+	"disk_bytes\x18\x05 \x01(\x03B\x04\xc0\xf3\x18\x01R\tdiskBytes\x12.\n" +
+	"\x10disk_limit_bytes\x18\x06 \x01(\x03B\x04\xc0\xf3\x18\x01R\x0ediskLimitBytes*\xda\x02\n" +
 	"\x06Status\x12\x16\n" +
 	"\x12STATUS_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10STATUS_NOT_FOUND\x10\x01\x12\x13\n" +
@@ -2797,7 +2914,7 @@ func file_sluice_v1_result_proto_rawDescGZIP() []byte {
 }
 
 var file_sluice_v1_result_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_sluice_v1_result_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
+var file_sluice_v1_result_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
 var file_sluice_v1_result_proto_goTypes = []any{
 	(Status)(0),                   // 0: sluice.v1.Status
 	(*Result)(nil),                // 1: sluice.v1.Result
@@ -2824,12 +2941,13 @@ var file_sluice_v1_result_proto_goTypes = []any{
 	(*Timings)(nil),               // 22: sluice.v1.Timings
 	(*Usage)(nil),                 // 23: sluice.v1.Usage
 	(*Hold)(nil),                  // 24: sluice.v1.Hold
-	nil,                           // 25: sluice.v1.Result.LabelsEntry
-	nil,                           // 26: sluice.v1.Display.DataEntry
-	nil,                           // 27: sluice.v1.Display.ObjectsEntry
-	nil,                           // 28: sluice.v1.Display.WithheldEntry
-	(*durationpb.Duration)(nil),   // 29: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 30: google.protobuf.Timestamp
+	(*Metrics)(nil),               // 25: sluice.v1.Metrics
+	nil,                           // 26: sluice.v1.Result.LabelsEntry
+	nil,                           // 27: sluice.v1.Display.DataEntry
+	nil,                           // 28: sluice.v1.Display.ObjectsEntry
+	nil,                           // 29: sluice.v1.Display.WithheldEntry
+	(*durationpb.Duration)(nil),   // 30: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 31: google.protobuf.Timestamp
 }
 var file_sluice_v1_result_proto_depIdxs = []int32{
 	0,  // 0: sluice.v1.Result.status:type_name -> sluice.v1.Status
@@ -2847,39 +2965,42 @@ var file_sluice_v1_result_proto_depIdxs = []int32{
 	22, // 12: sluice.v1.Result.timings:type_name -> sluice.v1.Timings
 	23, // 13: sluice.v1.Result.usage:type_name -> sluice.v1.Usage
 	24, // 14: sluice.v1.Result.hold:type_name -> sluice.v1.Hold
-	29, // 15: sluice.v1.Result.retry_after:type_name -> google.protobuf.Duration
-	25, // 16: sluice.v1.Result.labels:type_name -> sluice.v1.Result.LabelsEntry
-	30, // 17: sluice.v1.Result.accepted_at:type_name -> google.protobuf.Timestamp
-	30, // 18: sluice.v1.Result.finished_at:type_name -> google.protobuf.Timestamp
+	30, // 15: sluice.v1.Result.retry_after:type_name -> google.protobuf.Duration
+	26, // 16: sluice.v1.Result.labels:type_name -> sluice.v1.Result.LabelsEntry
+	31, // 17: sluice.v1.Result.accepted_at:type_name -> google.protobuf.Timestamp
+	31, // 18: sluice.v1.Result.finished_at:type_name -> google.protobuf.Timestamp
 	2,  // 19: sluice.v1.Result.displays:type_name -> sluice.v1.Display
 	3,  // 20: sluice.v1.Result.error:type_name -> sluice.v1.Exception
-	30, // 21: sluice.v1.Result.session_expires_at:type_name -> google.protobuf.Timestamp
+	31, // 21: sluice.v1.Result.session_expires_at:type_name -> google.protobuf.Timestamp
 	4,  // 22: sluice.v1.Result.previews:type_name -> sluice.v1.Preview
 	11, // 23: sluice.v1.Result.volumes:type_name -> sluice.v1.VolumeUse
-	26, // 24: sluice.v1.Display.data:type_name -> sluice.v1.Display.DataEntry
-	27, // 25: sluice.v1.Display.objects:type_name -> sluice.v1.Display.ObjectsEntry
-	28, // 26: sluice.v1.Display.withheld:type_name -> sluice.v1.Display.WithheldEntry
-	30, // 27: sluice.v1.Preview.expires_at:type_name -> google.protobuf.Timestamp
-	0,  // 28: sluice.v1.Receipt.status:type_name -> sluice.v1.Status
-	29, // 29: sluice.v1.Grant.timeout:type_name -> google.protobuf.Duration
-	14, // 30: sluice.v1.Grant.hosts:type_name -> sluice.v1.HostGrant
-	15, // 31: sluice.v1.Grant.repositories:type_name -> sluice.v1.RepoGrant
-	16, // 32: sluice.v1.Grant.analyzers:type_name -> sluice.v1.Analyzer
-	13, // 33: sluice.v1.Grant.session:type_name -> sluice.v1.SessionGrant
-	12, // 34: sluice.v1.Grant.previews:type_name -> sluice.v1.PreviewGrant
-	10, // 35: sluice.v1.Grant.volumes:type_name -> sluice.v1.VolumeGrant
-	29, // 36: sluice.v1.PreviewGrant.lifetime:type_name -> google.protobuf.Duration
-	29, // 37: sluice.v1.SessionGrant.idle:type_name -> google.protobuf.Duration
-	29, // 38: sluice.v1.SessionGrant.lifetime:type_name -> google.protobuf.Duration
-	29, // 39: sluice.v1.SessionGrant.max_lifetime:type_name -> google.protobuf.Duration
-	20, // 40: sluice.v1.Call.ref:type_name -> sluice.v1.Ref
-	6,  // 41: sluice.v1.Hold.reasons:type_name -> sluice.v1.Reason
-	30, // 42: sluice.v1.Hold.expires_at:type_name -> google.protobuf.Timestamp
-	43, // [43:43] is the sub-list for method output_type
-	43, // [43:43] is the sub-list for method input_type
-	43, // [43:43] is the sub-list for extension type_name
-	43, // [43:43] is the sub-list for extension extendee
-	0,  // [0:43] is the sub-list for field type_name
+	25, // 24: sluice.v1.Result.metrics:type_name -> sluice.v1.Metrics
+	27, // 25: sluice.v1.Display.data:type_name -> sluice.v1.Display.DataEntry
+	28, // 26: sluice.v1.Display.objects:type_name -> sluice.v1.Display.ObjectsEntry
+	29, // 27: sluice.v1.Display.withheld:type_name -> sluice.v1.Display.WithheldEntry
+	31, // 28: sluice.v1.Preview.expires_at:type_name -> google.protobuf.Timestamp
+	0,  // 29: sluice.v1.Receipt.status:type_name -> sluice.v1.Status
+	30, // 30: sluice.v1.Grant.timeout:type_name -> google.protobuf.Duration
+	14, // 31: sluice.v1.Grant.hosts:type_name -> sluice.v1.HostGrant
+	15, // 32: sluice.v1.Grant.repositories:type_name -> sluice.v1.RepoGrant
+	16, // 33: sluice.v1.Grant.analyzers:type_name -> sluice.v1.Analyzer
+	13, // 34: sluice.v1.Grant.session:type_name -> sluice.v1.SessionGrant
+	12, // 35: sluice.v1.Grant.previews:type_name -> sluice.v1.PreviewGrant
+	10, // 36: sluice.v1.Grant.volumes:type_name -> sluice.v1.VolumeGrant
+	30, // 37: sluice.v1.PreviewGrant.lifetime:type_name -> google.protobuf.Duration
+	30, // 38: sluice.v1.SessionGrant.idle:type_name -> google.protobuf.Duration
+	30, // 39: sluice.v1.SessionGrant.lifetime:type_name -> google.protobuf.Duration
+	30, // 40: sluice.v1.SessionGrant.max_lifetime:type_name -> google.protobuf.Duration
+	30, // 41: sluice.v1.SessionGrant.max_timeout:type_name -> google.protobuf.Duration
+	20, // 42: sluice.v1.Call.ref:type_name -> sluice.v1.Ref
+	6,  // 43: sluice.v1.Hold.reasons:type_name -> sluice.v1.Reason
+	31, // 44: sluice.v1.Hold.expires_at:type_name -> google.protobuf.Timestamp
+	31, // 45: sluice.v1.Metrics.measured_at:type_name -> google.protobuf.Timestamp
+	46, // [46:46] is the sub-list for method output_type
+	46, // [46:46] is the sub-list for method input_type
+	46, // [46:46] is the sub-list for extension type_name
+	46, // [46:46] is the sub-list for extension extendee
+	0,  // [0:46] is the sub-list for field type_name
 }
 
 func init() { file_sluice_v1_result_proto_init() }
@@ -2899,7 +3020,7 @@ func file_sluice_v1_result_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sluice_v1_result_proto_rawDesc), len(file_sluice_v1_result_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   28,
+			NumMessages:   29,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -9,6 +9,7 @@ package sluicev1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
@@ -118,7 +119,17 @@ type Session struct {
 	Root  bool   `protobuf:"varint,30,opt,name=root,proto3" json:"root,omitempty"`
 	Login string `protobuf:"bytes,31,opt,name=login,proto3" json:"login,omitempty"`
 	// The volumes that are attached whenever it has a sandbox.
-	Volumes       []*Mount `protobuf:"bytes,40,rep,name=volumes,proto3" json:"volumes,omitempty"`
+	Volumes []*Mount `protobuf:"bytes,40,rep,name=volumes,proto3" json:"volumes,omitempty"`
+	// When it is to be stopped, and how. A deadline that has paused it is cleared when it resumes.
+	Deadline   *timestamppb.Timestamp `protobuf:"bytes,50,opt,name=deadline,proto3" json:"deadline,omitempty"`
+	OnDeadline string                 `protobuf:"bytes,51,opt,name=on_deadline,json=onDeadline,proto3" json:"on_deadline,omitempty"`
+	// The labels that its turns inherit.
+	Labels      map[string]string `protobuf:"bytes,52,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Annotations map[string]string `protobuf:"bytes,53,rep,name=annotations,proto3" json:"annotations,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The most that policy allowed its latest turn: as a timeout, and as an end to extend it to.
+	MaxTimeout    *durationpb.Duration   `protobuf:"bytes,54,opt,name=max_timeout,json=maxTimeout,proto3" json:"max_timeout,omitempty"`
+	MaxExpiresAt  *timestamppb.Timestamp `protobuf:"bytes,55,opt,name=max_expires_at,json=maxExpiresAt,proto3" json:"max_expires_at,omitempty"`
+	DiskMb        int32                  `protobuf:"varint,56,opt,name=disk_mb,json=diskMb,proto3" json:"disk_mb,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -286,6 +297,55 @@ func (x *Session) GetVolumes() []*Mount {
 	return nil
 }
 
+func (x *Session) GetDeadline() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Deadline
+	}
+	return nil
+}
+
+func (x *Session) GetOnDeadline() string {
+	if x != nil {
+		return x.OnDeadline
+	}
+	return ""
+}
+
+func (x *Session) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *Session) GetAnnotations() map[string]string {
+	if x != nil {
+		return x.Annotations
+	}
+	return nil
+}
+
+func (x *Session) GetMaxTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.MaxTimeout
+	}
+	return nil
+}
+
+func (x *Session) GetMaxExpiresAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.MaxExpiresAt
+	}
+	return nil
+}
+
+func (x *Session) GetDiskMb() int32 {
+	if x != nil {
+		return x.DiskMb
+	}
+	return 0
+}
+
 // A Snapshot is a saved session. No client can read its content.
 type Snapshot struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -302,8 +362,11 @@ type Snapshot struct {
 	CreatedAt *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=created_at,json=createdAt,proto3" json:"created_at,omitempty"`
 	ExpiresAt *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
 	// Its forks inherit these.
-	Root          bool   `protobuf:"varint,30,opt,name=root,proto3" json:"root,omitempty"`
-	Login         string `protobuf:"bytes,31,opt,name=login,proto3" json:"login,omitempty"`
+	Root  bool   `protobuf:"varint,30,opt,name=root,proto3" json:"root,omitempty"`
+	Login string `protobuf:"bytes,31,opt,name=login,proto3" json:"login,omitempty"`
+	// Those of its session, with which each fork begins.
+	Labels        map[string]string `protobuf:"bytes,50,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Annotations   map[string]string `protobuf:"bytes,51,rep,name=annotations,proto3" json:"annotations,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -413,6 +476,20 @@ func (x *Snapshot) GetLogin() string {
 		return x.Login
 	}
 	return ""
+}
+
+func (x *Snapshot) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *Snapshot) GetAnnotations() map[string]string {
+	if x != nil {
+		return x.Annotations
+	}
+	return nil
 }
 
 // A CloseRequest ends a session and frees its name. It is sent to `close`.
@@ -881,7 +958,7 @@ var File_sluice_v1_session_proto protoreflect.FileDescriptor
 
 const file_sluice_v1_session_proto_rawDesc = "" +
 	"\n" +
-	"\x17sluice/v1/session.proto\x12\tsluice.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17sluice/v1/options.proto\x1a\x17sluice/v1/request.proto\x1a\x16sluice/v1/result.proto\"\x94\x05\n" +
+	"\x17sluice/v1/session.proto\x12\tsluice.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17sluice/v1/options.proto\x1a\x17sluice/v1/request.proto\x1a\x16sluice/v1/result.proto\"\xfe\b\n" +
 	"\aSession\x12\x18\n" +
 	"\x04name\x18\x01 \x01(\tB\x04\xc0\xf3\x18\x01R\x04name\x12,\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x10.sluice.v1.StateB\x04\xc0\xf3\x18\x01R\x05state\x12\x14\n" +
@@ -905,7 +982,22 @@ const file_sluice_v1_session_proto_rawDesc = "" +
 	"save_error\x18\x10 \x01(\tR\tsaveError\x12\x12\n" +
 	"\x04root\x18\x1e \x01(\bR\x04root\x12\x14\n" +
 	"\x05login\x18\x1f \x01(\tR\x05login\x12*\n" +
-	"\avolumes\x18( \x03(\v2\x10.sluice.v1.MountR\avolumes\"\xf2\x02\n" +
+	"\avolumes\x18( \x03(\v2\x10.sluice.v1.MountR\avolumes\x126\n" +
+	"\bdeadline\x182 \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\x12\x1f\n" +
+	"\von_deadline\x183 \x01(\tR\n" +
+	"onDeadline\x126\n" +
+	"\x06labels\x184 \x03(\v2\x1e.sluice.v1.Session.LabelsEntryR\x06labels\x12E\n" +
+	"\vannotations\x185 \x03(\v2#.sluice.v1.Session.AnnotationsEntryR\vannotations\x12:\n" +
+	"\vmax_timeout\x186 \x01(\v2\x19.google.protobuf.DurationR\n" +
+	"maxTimeout\x12@\n" +
+	"\x0emax_expires_at\x187 \x01(\v2\x1a.google.protobuf.TimestampR\fmaxExpiresAt\x12\x17\n" +
+	"\adisk_mb\x188 \x01(\x05R\x06diskMb\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a>\n" +
+	"\x10AnnotationsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xee\x04\n" +
 	"\bSnapshot\x12\x18\n" +
 	"\x04name\x18\x01 \x01(\tB\x04\xc0\xf3\x18\x01R\x04name\x12\x1e\n" +
 	"\asession\x18\x02 \x01(\tB\x04\xc0\xf3\x18\x01R\asession\x12\x18\n" +
@@ -919,7 +1011,15 @@ const file_sluice_v1_session_proto_rawDesc = "" +
 	"\n" +
 	"expires_at\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\x12\x12\n" +
 	"\x04root\x18\x1e \x01(\bR\x04root\x12\x14\n" +
-	"\x05login\x18\x1f \x01(\tR\x05login\"(\n" +
+	"\x05login\x18\x1f \x01(\tR\x05login\x127\n" +
+	"\x06labels\x182 \x03(\v2\x1f.sluice.v1.Snapshot.LabelsEntryR\x06labels\x12F\n" +
+	"\vannotations\x183 \x03(\v2$.sluice.v1.Snapshot.AnnotationsEntryR\vannotations\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a>\n" +
+	"\x10AnnotationsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"(\n" +
 	"\fCloseRequest\x12\x18\n" +
 	"\asession\x18\x01 \x01(\tR\asession\"\x95\x01\n" +
 	"\rCloseResponse\x12,\n" +
@@ -972,7 +1072,7 @@ func file_sluice_v1_session_proto_rawDescGZIP() []byte {
 }
 
 var file_sluice_v1_session_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_sluice_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_sluice_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_sluice_v1_session_proto_goTypes = []any{
 	(State)(0),                    // 0: sluice.v1.State
 	(*Session)(nil),               // 1: sluice.v1.Session
@@ -985,37 +1085,49 @@ var file_sluice_v1_session_proto_goTypes = []any{
 	(*SnapshotsResponse)(nil),     // 8: sluice.v1.SnapshotsResponse
 	(*DiscardRequest)(nil),        // 9: sluice.v1.DiscardRequest
 	(*DiscardResponse)(nil),       // 10: sluice.v1.DiscardResponse
-	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
-	(*Mount)(nil),                 // 12: sluice.v1.Mount
-	(Status)(0),                   // 13: sluice.v1.Status
-	(*Reason)(nil),                // 14: sluice.v1.Reason
+	nil,                           // 11: sluice.v1.Session.LabelsEntry
+	nil,                           // 12: sluice.v1.Session.AnnotationsEntry
+	nil,                           // 13: sluice.v1.Snapshot.LabelsEntry
+	nil,                           // 14: sluice.v1.Snapshot.AnnotationsEntry
+	(*timestamppb.Timestamp)(nil), // 15: google.protobuf.Timestamp
+	(*Mount)(nil),                 // 16: sluice.v1.Mount
+	(*durationpb.Duration)(nil),   // 17: google.protobuf.Duration
+	(Status)(0),                   // 18: sluice.v1.Status
+	(*Reason)(nil),                // 19: sluice.v1.Reason
 }
 var file_sluice_v1_session_proto_depIdxs = []int32{
 	0,  // 0: sluice.v1.Session.state:type_name -> sluice.v1.State
-	11, // 1: sluice.v1.Session.opened_at:type_name -> google.protobuf.Timestamp
-	11, // 2: sluice.v1.Session.used_at:type_name -> google.protobuf.Timestamp
-	11, // 3: sluice.v1.Session.expires_at:type_name -> google.protobuf.Timestamp
-	11, // 4: sluice.v1.Session.saved_at:type_name -> google.protobuf.Timestamp
-	12, // 5: sluice.v1.Session.volumes:type_name -> sluice.v1.Mount
-	11, // 6: sluice.v1.Snapshot.created_at:type_name -> google.protobuf.Timestamp
-	11, // 7: sluice.v1.Snapshot.expires_at:type_name -> google.protobuf.Timestamp
-	1,  // 8: sluice.v1.CloseResponse.session:type_name -> sluice.v1.Session
-	13, // 9: sluice.v1.CloseResponse.status:type_name -> sluice.v1.Status
-	14, // 10: sluice.v1.CloseResponse.reasons:type_name -> sluice.v1.Reason
-	1,  // 11: sluice.v1.SessionsResponse.sessions:type_name -> sluice.v1.Session
-	13, // 12: sluice.v1.SessionsResponse.status:type_name -> sluice.v1.Status
-	14, // 13: sluice.v1.SessionsResponse.reasons:type_name -> sluice.v1.Reason
-	2,  // 14: sluice.v1.SnapshotsResponse.snapshots:type_name -> sluice.v1.Snapshot
-	13, // 15: sluice.v1.SnapshotsResponse.status:type_name -> sluice.v1.Status
-	14, // 16: sluice.v1.SnapshotsResponse.reasons:type_name -> sluice.v1.Reason
-	2,  // 17: sluice.v1.DiscardResponse.snapshot:type_name -> sluice.v1.Snapshot
-	13, // 18: sluice.v1.DiscardResponse.status:type_name -> sluice.v1.Status
-	14, // 19: sluice.v1.DiscardResponse.reasons:type_name -> sluice.v1.Reason
-	20, // [20:20] is the sub-list for method output_type
-	20, // [20:20] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	15, // 1: sluice.v1.Session.opened_at:type_name -> google.protobuf.Timestamp
+	15, // 2: sluice.v1.Session.used_at:type_name -> google.protobuf.Timestamp
+	15, // 3: sluice.v1.Session.expires_at:type_name -> google.protobuf.Timestamp
+	15, // 4: sluice.v1.Session.saved_at:type_name -> google.protobuf.Timestamp
+	16, // 5: sluice.v1.Session.volumes:type_name -> sluice.v1.Mount
+	15, // 6: sluice.v1.Session.deadline:type_name -> google.protobuf.Timestamp
+	11, // 7: sluice.v1.Session.labels:type_name -> sluice.v1.Session.LabelsEntry
+	12, // 8: sluice.v1.Session.annotations:type_name -> sluice.v1.Session.AnnotationsEntry
+	17, // 9: sluice.v1.Session.max_timeout:type_name -> google.protobuf.Duration
+	15, // 10: sluice.v1.Session.max_expires_at:type_name -> google.protobuf.Timestamp
+	15, // 11: sluice.v1.Snapshot.created_at:type_name -> google.protobuf.Timestamp
+	15, // 12: sluice.v1.Snapshot.expires_at:type_name -> google.protobuf.Timestamp
+	13, // 13: sluice.v1.Snapshot.labels:type_name -> sluice.v1.Snapshot.LabelsEntry
+	14, // 14: sluice.v1.Snapshot.annotations:type_name -> sluice.v1.Snapshot.AnnotationsEntry
+	1,  // 15: sluice.v1.CloseResponse.session:type_name -> sluice.v1.Session
+	18, // 16: sluice.v1.CloseResponse.status:type_name -> sluice.v1.Status
+	19, // 17: sluice.v1.CloseResponse.reasons:type_name -> sluice.v1.Reason
+	1,  // 18: sluice.v1.SessionsResponse.sessions:type_name -> sluice.v1.Session
+	18, // 19: sluice.v1.SessionsResponse.status:type_name -> sluice.v1.Status
+	19, // 20: sluice.v1.SessionsResponse.reasons:type_name -> sluice.v1.Reason
+	2,  // 21: sluice.v1.SnapshotsResponse.snapshots:type_name -> sluice.v1.Snapshot
+	18, // 22: sluice.v1.SnapshotsResponse.status:type_name -> sluice.v1.Status
+	19, // 23: sluice.v1.SnapshotsResponse.reasons:type_name -> sluice.v1.Reason
+	2,  // 24: sluice.v1.DiscardResponse.snapshot:type_name -> sluice.v1.Snapshot
+	18, // 25: sluice.v1.DiscardResponse.status:type_name -> sluice.v1.Status
+	19, // 26: sluice.v1.DiscardResponse.reasons:type_name -> sluice.v1.Reason
+	27, // [27:27] is the sub-list for method output_type
+	27, // [27:27] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_sluice_v1_session_proto_init() }
@@ -1032,7 +1144,7 @@ func file_sluice_v1_session_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sluice_v1_session_proto_rawDesc), len(file_sluice_v1_session_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   10,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

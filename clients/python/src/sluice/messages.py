@@ -52,6 +52,8 @@ class Repo(TypedDict, total=False):
     """How many commits of history to fetch. Zero means all."""
     path: str
     """The folder of the workspace to check out into. Empty means the workspace itself."""
+    no_checkout: bool
+    """Only let the program reach the repository, with git commands of its own."""
 
 
 class Terminal(TypedDict, total=False):
@@ -134,6 +136,20 @@ class Options(TypedDict, total=False):
     """Start the turn's kernel or shell afresh before its code, if any, runs."""
     login: str
     """The name of the programs' user, whose home is then /home/ and that name. A session's first turn fixes it."""
+    deadline: timedelta | float | str
+    """Stop the session this long from now, in place of any earlier deadline. It does not lengthen the session's lifetime."""
+    on_deadline: str
+    """What happens then: "expire", which is the default, "close", "pause" or "pause-files"."""
+    keep: Sequence[str]
+    """Which of this turn's "env", "labels" and "network" later turns inherit, in place of what was kept before."""
+    annotations: Mapping[str, str]
+    """Text of the caller's own to store with the session. An empty value removes one."""
+    measure: bool
+    """Put in the result what the session's sandbox is using."""
+    internet: bool
+    """Ask for every host that policy is willing to grant, beside those in network."""
+    existing: bool
+    """Refuse the turn, in place of opening a session, if there is none of that name."""
 
 
 Status = Literal[
@@ -258,6 +274,8 @@ class SessionGrant(Message):
     lifetime: timedelta | None = None
     """How long it lasts from its opening, and how long if it is extended."""
     max_lifetime: timedelta | None = None
+    max_timeout: timedelta | None = None
+    """The longest timeout that a turn may ask for."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -482,6 +500,20 @@ class VolumeUse(Message):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Metrics(Message):
+    """Metrics say what a whole sandbox is using. Memory and disk are the sandbox's own word."""
+
+    measured_at: datetime | None = None
+    cpus: float = 0.0
+    """How many CPUs were busy over a fifth of a second, or zero if the back end cannot tell."""
+    memory_bytes: int = 0
+    memory_limit_bytes: int = 0
+    disk_bytes: int = 0
+    """In the workspace, the home folder and /tmp."""
+    disk_limit_bytes: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
 class Result(ResultMethods):
     """A Result is what is known of an execution so far."""
 
@@ -551,6 +583,8 @@ class Result(ResultMethods):
     """The snapshot that this turn saved."""
     previews: list[Preview] = field(default_factory=list)
     volumes: list[VolumeUse] = field(default_factory=list)
+    metrics: Metrics | None = None
+    """Set if the turn asked to measure."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -669,6 +703,16 @@ class SessionInfo(Message):
     login: str = ""
     volumes: list[Mount] = field(default_factory=list)
     """The volumes that are attached whenever it has a sandbox."""
+    deadline: datetime | None = None
+    """When it is to be stopped, and how. A deadline that has paused it is cleared when it resumes."""
+    on_deadline: str = ""
+    labels: dict[str, str] = field(default_factory=dict)
+    """The labels that its turns inherit."""
+    annotations: dict[str, str] = field(default_factory=dict)
+    max_timeout: timedelta | None = None
+    """The most that policy allowed its latest turn: as a timeout, and as an end to extend it to."""
+    max_expires_at: datetime | None = None
+    disk_mb: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -710,6 +754,9 @@ class Snapshot(Message):
     root: bool = False
     """Its forks inherit these."""
     login: str = ""
+    labels: dict[str, str] = field(default_factory=dict)
+    """Those of its session, with which each fork begins."""
+    annotations: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)

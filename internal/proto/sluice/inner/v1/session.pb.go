@@ -48,6 +48,7 @@ type SessionRecord struct {
 	SavedInTurn bool `protobuf:"varint,11,opt,name=saved_in_turn,json=savedInTurn,proto3" json:"saved_in_turn,omitempty"`
 	// The latest objects that it wrote or used, and needs no longer.
 	Discarded     []string `protobuf:"bytes,12,rep,name=discarded,proto3" json:"discarded,omitempty"`
+	Kept          *Kept    `protobuf:"bytes,30,opt,name=kept,proto3" json:"kept,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -162,6 +163,13 @@ func (x *SessionRecord) GetSavedInTurn() bool {
 func (x *SessionRecord) GetDiscarded() []string {
 	if x != nil {
 		return x.Discarded
+	}
+	return nil
+}
+
+func (x *SessionRecord) GetKept() *Kept {
+	if x != nil {
+		return x.Kept
 	}
 	return nil
 }
@@ -299,6 +307,7 @@ type SnapshotRecord struct {
 	Lineage       []string               `protobuf:"bytes,4,rep,name=lineage,proto3" json:"lineage,omitempty"`
 	MemoryMb      int32                  `protobuf:"varint,5,opt,name=memory_mb,json=memoryMb,proto3" json:"memory_mb,omitempty"`
 	Cpus          float64                `protobuf:"fixed64,6,opt,name=cpus,proto3" json:"cpus,omitempty"`
+	Kept          *Kept                  `protobuf:"bytes,30,opt,name=kept,proto3" json:"kept,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -373,6 +382,13 @@ func (x *SnapshotRecord) GetCpus() float64 {
 		return x.Cpus
 	}
 	return 0
+}
+
+func (x *SnapshotRecord) GetKept() *Kept {
+	if x != nil {
+		return x.Kept
+	}
+	return nil
 }
 
 // An Image is a saved sandbox: encrypted objects in the stream of snapshots.
@@ -750,11 +766,72 @@ func (x *StreamPlace) GetMidLine() bool {
 	return false
 }
 
+// Kept is what a session's turns inherit, and no client is shown.
+type Kept struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Env           map[string]string      `protobuf:"bytes,1,rep,name=env,proto3" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Network       []string               `protobuf:"bytes,2,rep,name=network,proto3" json:"network,omitempty"`
+	Internet      bool                   `protobuf:"varint,3,opt,name=internet,proto3" json:"internet,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Kept) Reset() {
+	*x = Kept{}
+	mi := &file_sluice_inner_v1_session_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Kept) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Kept) ProtoMessage() {}
+
+func (x *Kept) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_inner_v1_session_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Kept.ProtoReflect.Descriptor instead.
+func (*Kept) Descriptor() ([]byte, []int) {
+	return file_sluice_inner_v1_session_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Kept) GetEnv() map[string]string {
+	if x != nil {
+		return x.Env
+	}
+	return nil
+}
+
+func (x *Kept) GetNetwork() []string {
+	if x != nil {
+		return x.Network
+	}
+	return nil
+}
+
+func (x *Kept) GetInternet() bool {
+	if x != nil {
+		return x.Internet
+	}
+	return false
+}
+
 var File_sluice_inner_v1_session_proto protoreflect.FileDescriptor
 
 const file_sluice_inner_v1_session_proto_rawDesc = "" +
 	"\n" +
-	"\x1dsluice/inner/v1/session.proto\x12\x0fsluice.inner.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1bsluice/inner/v1/files.proto\x1a\x1asluice/inner/v1/scan.proto\x1a\x17sluice/v1/session.proto\"\xd4\x03\n" +
+	"\x1dsluice/inner/v1/session.proto\x12\x0fsluice.inner.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1bsluice/inner/v1/files.proto\x1a\x1asluice/inner/v1/scan.proto\x1a\x17sluice/v1/session.proto\"\xff\x03\n" +
 	"\rSessionRecord\x12,\n" +
 	"\asession\x18\x01 \x01(\v2\x12.sluice.v1.SessionR\asession\x12\x1e\n" +
 	"\n" +
@@ -770,7 +847,8 @@ const file_sluice_inner_v1_session_proto_rawDesc = "" +
 	"\brecovery\x18\n" +
 	" \x01(\v2\x19.sluice.inner.v1.RecoveryR\brecovery\x12\"\n" +
 	"\rsaved_in_turn\x18\v \x01(\bR\vsavedInTurn\x12\x1c\n" +
-	"\tdiscarded\x18\f \x03(\tR\tdiscarded\"+\n" +
+	"\tdiscarded\x18\f \x03(\tR\tdiscarded\x12)\n" +
+	"\x04kept\x18\x1e \x01(\v2\x15.sluice.inner.v1.KeptR\x04kept\"+\n" +
 	"\bRecovery\x12\x1f\n" +
 	"\vreported_by\x18\x01 \x01(\x04R\n" +
 	"reportedBy\"\x95\x01\n" +
@@ -779,14 +857,15 @@ const file_sluice_inner_v1_session_proto_rawDesc = "" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x127\n" +
 	"\tissued_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\bissuedAt\x12\x18\n" +
 	"\asecrets\x18\x04 \x03(\tR\asecrets\x12\x14\n" +
-	"\x05saves\x18\x05 \x01(\bR\x05saves\"\xd4\x01\n" +
+	"\x05saves\x18\x05 \x01(\bR\x05saves\"\xff\x01\n" +
 	"\x0eSnapshotRecord\x12/\n" +
 	"\bsnapshot\x18\x01 \x01(\v2\x13.sluice.v1.SnapshotR\bsnapshot\x12,\n" +
 	"\x05image\x18\x02 \x01(\v2\x16.sluice.inner.v1.ImageR\x05image\x12\x18\n" +
 	"\asecrets\x18\x03 \x03(\tR\asecrets\x12\x18\n" +
 	"\alineage\x18\x04 \x03(\tR\alineage\x12\x1b\n" +
 	"\tmemory_mb\x18\x05 \x01(\x05R\bmemoryMb\x12\x12\n" +
-	"\x04cpus\x18\x06 \x01(\x01R\x04cpus\"\xb3\x01\n" +
+	"\x04cpus\x18\x06 \x01(\x01R\x04cpus\x12)\n" +
+	"\x04kept\x18\x1e \x01(\v2\x15.sluice.inner.v1.KeptR\x04kept\"\xb3\x01\n" +
 	"\x05Image\x12\x14\n" +
 	"\x05files\x18\x01 \x01(\tR\x05files\x12\x16\n" +
 	"\x06memory\x18\x02 \x01(\tR\x06memory\x12\x12\n" +
@@ -820,7 +899,14 @@ const file_sluice_inner_v1_session_proto_rawDesc = "" +
 	"\vStreamPlace\x120\n" +
 	"\x05known\x18\x01 \x01(\v2\x1a.sluice.inner.v1.ScanPlaceR\x05known\x124\n" +
 	"\ascanned\x18\x02 \x01(\v2\x1a.sluice.inner.v1.ScanPlaceR\ascanned\x12\x19\n" +
-	"\bmid_line\x18\x03 \x01(\bR\amidLineBEZCgithub.com/sluice-run/sluice/internal/proto/sluice/inner/v1;innerv1b\x06proto3"
+	"\bmid_line\x18\x03 \x01(\bR\amidLine\"\xa6\x01\n" +
+	"\x04Kept\x120\n" +
+	"\x03env\x18\x01 \x03(\v2\x1e.sluice.inner.v1.Kept.EnvEntryR\x03env\x12\x18\n" +
+	"\anetwork\x18\x02 \x03(\tR\anetwork\x12\x1a\n" +
+	"\binternet\x18\x03 \x01(\bR\binternet\x1a6\n" +
+	"\bEnvEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01BEZCgithub.com/sluice-run/sluice/internal/proto/sluice/inner/v1;innerv1b\x06proto3"
 
 var (
 	file_sluice_inner_v1_session_proto_rawDescOnce sync.Once
@@ -834,7 +920,7 @@ func file_sluice_inner_v1_session_proto_rawDescGZIP() []byte {
 	return file_sluice_inner_v1_session_proto_rawDescData
 }
 
-var file_sluice_inner_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_sluice_inner_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_sluice_inner_v1_session_proto_goTypes = []any{
 	(*SessionRecord)(nil),         // 0: sluice.inner.v1.SessionRecord
 	(*Recovery)(nil),              // 1: sluice.inner.v1.Recovery
@@ -845,36 +931,41 @@ var file_sluice_inner_v1_session_proto_goTypes = []any{
 	(*SessionState)(nil),          // 6: sluice.inner.v1.SessionState
 	(*Checkout)(nil),              // 7: sluice.inner.v1.Checkout
 	(*StreamPlace)(nil),           // 8: sluice.inner.v1.StreamPlace
-	nil,                           // 9: sluice.inner.v1.SessionState.CheckoutsEntry
-	(*v1.Session)(nil),            // 10: sluice.v1.Session
-	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
-	(*v1.Snapshot)(nil),           // 12: sluice.v1.Snapshot
-	(*WrittenFile)(nil),           // 13: sluice.inner.v1.WrittenFile
-	(*ScanPlace)(nil),             // 14: sluice.inner.v1.ScanPlace
+	(*Kept)(nil),                  // 9: sluice.inner.v1.Kept
+	nil,                           // 10: sluice.inner.v1.SessionState.CheckoutsEntry
+	nil,                           // 11: sluice.inner.v1.Kept.EnvEntry
+	(*v1.Session)(nil),            // 12: sluice.v1.Session
+	(*timestamppb.Timestamp)(nil), // 13: google.protobuf.Timestamp
+	(*v1.Snapshot)(nil),           // 14: sluice.v1.Snapshot
+	(*WrittenFile)(nil),           // 15: sluice.inner.v1.WrittenFile
+	(*ScanPlace)(nil),             // 16: sluice.inner.v1.ScanPlace
 }
 var file_sluice_inner_v1_session_proto_depIdxs = []int32{
-	10, // 0: sluice.inner.v1.SessionRecord.session:type_name -> sluice.v1.Session
+	12, // 0: sluice.inner.v1.SessionRecord.session:type_name -> sluice.v1.Session
 	2,  // 1: sluice.inner.v1.SessionRecord.tickets:type_name -> sluice.inner.v1.Ticket
 	4,  // 2: sluice.inner.v1.SessionRecord.image:type_name -> sluice.inner.v1.Image
-	11, // 3: sluice.inner.v1.SessionRecord.ended_at:type_name -> google.protobuf.Timestamp
+	13, // 3: sluice.inner.v1.SessionRecord.ended_at:type_name -> google.protobuf.Timestamp
 	1,  // 4: sluice.inner.v1.SessionRecord.recovery:type_name -> sluice.inner.v1.Recovery
-	11, // 5: sluice.inner.v1.Ticket.issued_at:type_name -> google.protobuf.Timestamp
-	12, // 6: sluice.inner.v1.SnapshotRecord.snapshot:type_name -> sluice.v1.Snapshot
-	4,  // 7: sluice.inner.v1.SnapshotRecord.image:type_name -> sluice.inner.v1.Image
-	5,  // 8: sluice.inner.v1.Image.listing:type_name -> sluice.inner.v1.ImagePart
-	5,  // 9: sluice.inner.v1.Image.layers:type_name -> sluice.inner.v1.ImagePart
-	8,  // 10: sluice.inner.v1.SessionState.stdout:type_name -> sluice.inner.v1.StreamPlace
-	8,  // 11: sluice.inner.v1.SessionState.stderr:type_name -> sluice.inner.v1.StreamPlace
-	9,  // 12: sluice.inner.v1.SessionState.checkouts:type_name -> sluice.inner.v1.SessionState.CheckoutsEntry
-	13, // 13: sluice.inner.v1.SessionState.written:type_name -> sluice.inner.v1.WrittenFile
-	14, // 14: sluice.inner.v1.StreamPlace.known:type_name -> sluice.inner.v1.ScanPlace
-	14, // 15: sluice.inner.v1.StreamPlace.scanned:type_name -> sluice.inner.v1.ScanPlace
-	7,  // 16: sluice.inner.v1.SessionState.CheckoutsEntry.value:type_name -> sluice.inner.v1.Checkout
-	17, // [17:17] is the sub-list for method output_type
-	17, // [17:17] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	9,  // 5: sluice.inner.v1.SessionRecord.kept:type_name -> sluice.inner.v1.Kept
+	13, // 6: sluice.inner.v1.Ticket.issued_at:type_name -> google.protobuf.Timestamp
+	14, // 7: sluice.inner.v1.SnapshotRecord.snapshot:type_name -> sluice.v1.Snapshot
+	4,  // 8: sluice.inner.v1.SnapshotRecord.image:type_name -> sluice.inner.v1.Image
+	9,  // 9: sluice.inner.v1.SnapshotRecord.kept:type_name -> sluice.inner.v1.Kept
+	5,  // 10: sluice.inner.v1.Image.listing:type_name -> sluice.inner.v1.ImagePart
+	5,  // 11: sluice.inner.v1.Image.layers:type_name -> sluice.inner.v1.ImagePart
+	8,  // 12: sluice.inner.v1.SessionState.stdout:type_name -> sluice.inner.v1.StreamPlace
+	8,  // 13: sluice.inner.v1.SessionState.stderr:type_name -> sluice.inner.v1.StreamPlace
+	10, // 14: sluice.inner.v1.SessionState.checkouts:type_name -> sluice.inner.v1.SessionState.CheckoutsEntry
+	15, // 15: sluice.inner.v1.SessionState.written:type_name -> sluice.inner.v1.WrittenFile
+	16, // 16: sluice.inner.v1.StreamPlace.known:type_name -> sluice.inner.v1.ScanPlace
+	16, // 17: sluice.inner.v1.StreamPlace.scanned:type_name -> sluice.inner.v1.ScanPlace
+	11, // 18: sluice.inner.v1.Kept.env:type_name -> sluice.inner.v1.Kept.EnvEntry
+	7,  // 19: sluice.inner.v1.SessionState.CheckoutsEntry.value:type_name -> sluice.inner.v1.Checkout
+	20, // [20:20] is the sub-list for method output_type
+	20, // [20:20] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_sluice_inner_v1_session_proto_init() }
@@ -890,7 +981,7 @@ func file_sluice_inner_v1_session_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sluice_inner_v1_session_proto_rawDesc), len(file_sluice_inner_v1_session_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   10,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
