@@ -71,14 +71,19 @@ func (f *Front) Close() { f.stop() }
 // ServeHTTP answers a request to a host that the base claims.
 func (f *Front) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	host := strings.TrimSuffix(strings.ToLower((&url.URL{Host: r.Host}).Hostname()), ".")
-	token := strings.TrimSuffix(host, f.base.suffix())
-	if !tokenForm.MatchString(token) {
+	if !f.Forward(w, r, strings.TrimSuffix(host, f.base.suffix())) {
 		refuse(w, r, errGone)
-		return
+	}
+}
+
+// Forward answers a request from the preview of a token. If there is none, it writes nothing and reports false.
+func (f *Front) Forward(w http.ResponseWriter, r *http.Request, token string) (found bool) {
+	if !tokenForm.MatchString(token) {
+		return false
 	}
 	if !f.enter(token) {
 		refuse(w, r, errBusy)
-		return
+		return true
 	}
 	defer f.leave(token)
 	scheme, _, _ := strings.Cut(string(f.base), ":")
@@ -91,8 +96,15 @@ func (f *Front) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if r.ContentLength != 0 {
 		_ = control.SetReadDeadline(time.Now().Add(stallTimeout))
 	}
+	found = true
 	proxy := httputil.ReverseProxy{
-		Transport: f.transport, ErrorHandler: refuse, ErrorLog: log.New(io.Discard, "", 0),
+		Transport: f.transport, ErrorLog: log.New(io.Discard, "", 0),
+		ErrorHandler: func(w http.ResponseWriter, r *http.Request, err error) {
+			found = !errors.Is(err, errGone)
+			if found {
+				refuse(w, r, err)
+			}
+		},
 		Rewrite: func(p *httputil.ProxyRequest) {
 			p.Out.URL.Scheme, p.Out.URL.Host, p.Out.Host = "http", ID(token), ""
 			p.Out.URL.RawQuery = p.In.URL.RawQuery // Pass the query on unchanged, for the program to parse.
@@ -107,6 +119,7 @@ func (f *Front) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		},
 	}
 	proxy.ServeHTTP(deadlineWriter{w, control}, r)
+	return found
 }
 
 // enter counts a request as open, unless its preview already has too many.

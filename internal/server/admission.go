@@ -76,6 +76,7 @@ func (s *Server) startAdmission(ctx context.Context, st *store.Store, loadPolicy
 		}
 	}
 	s.startPreviews(st.Conn)
+	s.prepareE2B(st, key)
 	keep := s.Config.Retention
 	service, err := admission.Start(ctx, admission.Options{
 		Config:       admission.Config{Store: st, Policies: s.policies, Ledger: ledger, Development: s.development()},

@@ -18,16 +18,24 @@ func (s *Server) startPreviews(conn *nats.Conn) {
 	s.onClose(s.previews.Close)
 }
 
-// offerPreviews lets workers open previews, if browsers can reach the listener by such a name.
-func (s *Server) offerPreviews() error {
+// previewBase returns where browsers can reach previews through the listener, or "".
+func (s *Server) previewBase() preview.Base {
 	own, err := url.Parse(s.HTTPURL())
 	switch {
 	case s.previews == nil || s.HTTPAddr() == nil:
-		return nil
+		return ""
 	case s.Config.Previews.URL != "":
-		return s.previews.Offer(s.Config.Previews.URL)
+		return s.Config.Previews.URL
 	case err == nil && broker.IsLoopback(own.Hostname()):
-		return s.previews.Offer(preview.Base(own.Scheme + "://*.localhost:" + own.Port()))
+		return preview.Base(own.Scheme + "://*.localhost:" + own.Port())
+	}
+	return ""
+}
+
+// offerPreviews lets workers open previews, if browsers can reach them.
+func (s *Server) offerPreviews() error {
+	if base := s.previewBase(); base != "" {
+		return s.previews.Offer(base)
 	}
 	return nil
 }

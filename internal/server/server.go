@@ -14,6 +14,7 @@ import (
 	"github.com/sluice-run/sluice/internal/nats/broker"
 	"github.com/sluice-run/sluice/internal/policy"
 	"github.com/sluice-run/sluice/internal/preview"
+	"github.com/sluice-run/sluice/internal/server/e2bapi"
 	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/internal/templates"
 	"github.com/sluice-run/sluice/pipeline"
@@ -57,6 +58,8 @@ type Server struct {
 	monitor   *monitor
 	web       web
 	previews  *preview.Front
+	// e2b is nil in a process without the admission stage.
+	e2b *e2bapi.Config
 	// stopIntake stops the intake of requests, and undo is run in reverse to close.
 	stopIntake func()
 	undo       []func()

@@ -157,3 +157,6 @@ func explain(err error) error {
 	}
 	return httpauth.Errorf(connect.CodeUnavailable, "Sluice is not answering: send the same request again, with the same id (%w)", err)
 }
+
+// Weigh counts a body that is read into memory against the allowance of the login from [API.Enter], and bounds its size.
+func Weigh(next http.Handler) http.Handler { return weigh(next) }
