@@ -80,6 +80,7 @@ func (r *run) execute(worker context.Context, key []byte) error {
 		return err
 	}
 	defer unwatch()
+	r.guardDisk(ctx, halt)
 
 	err = r.work(ctx, worker)
 	_ = r.gateway.Close() // It records its own failures, and every call has been recorded once it returns.
