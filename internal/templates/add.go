@@ -14,16 +14,17 @@ import (
 	"syscall"
 	"time"
 
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/sluice-run/sluice/internal/templates/internal/rootfs"
 )
 
-// A filler puts a source's files in a tree, and returns the source's own environment.
-type filler func(*rootfs.Tree) (env []string, err error)
+// A filler puts a source's files in a tree, and returns the source's own configuration.
+type filler func(*rootfs.Tree) (v1.Config, error)
 
-// add makes a template, in place of any that has its name.
-func (s *Store) add(ctx context.Context, name, source string, settings Settings, fill filler) (Manifest, error) {
+// add makes a template, in place of any that has its name. The filler may add to the settings.
+func (s *Store) add(ctx context.Context, name, source string, settings *Settings, fill filler) (Manifest, error) {
 	if err := errors.Join(CheckName(name), settings.check()); err != nil {
 		return Manifest{}, err
 	}
@@ -35,13 +36,13 @@ func (s *Store) add(ctx context.Context, name, source string, settings Settings,
 		return Manifest{}, err
 	}
 	defer tree.Close()
-	env, err := fill(tree)
+	config, err := fill(tree)
 	if err != nil {
 		return Manifest{}, fmt.Errorf("%s: %w", source, err)
 	}
 	m := Manifest{
 		Name: name, Description: settings.Description, Source: source, Created: time.Now().UTC().Truncate(time.Second),
-		Env: mergeEnv(env, settings.Env), Languages: settings.Languages,
+		Env: mergeEnv(config.Env, settings.Env), Languages: settings.Languages,
 	}
 	if err := errors.Join(furnish(tree), survey(tree, &m)); err != nil {
 		return Manifest{}, fmt.Errorf("%s: %w", source, err)

@@ -7,6 +7,8 @@ import (
 	"io"
 	"strings"
 
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
 	"github.com/sluice-run/sluice/internal/debian"
 	"github.com/sluice-run/sluice/internal/templates/internal/rootfs"
 )
@@ -17,13 +19,13 @@ func (s *Store) Build(ctx context.Context, name string, recipe Recipe, log io.Wr
 	if err := recipe.check(); err != nil {
 		return Manifest{}, err
 	}
-	return s.add(ctx, name, "recipe for Debian "+recipe.Suite, recipe.Settings, func(tree *rootfs.Tree) ([]string, error) {
+	return s.add(ctx, name, "recipe for Debian "+recipe.Suite, &recipe.Settings, func(tree *rootfs.Tree) (v1.Config, error) {
 		root := debian.Root{Suite: recipe.Suite, Mirrors: recipe.Mirrors, Options: bootstrapOptions(recipe)}
 		err := debian.Bootstrap(ctx, root, log, func(archive io.Reader) error { return tree.AddLayer(ctx, archive) })
 		if errors.Is(err, debian.ErrNoTool) {
 			err = fmt.Errorf("%w; without it, use `sluice template import` with an image", err)
 		}
-		return nil, err
+		return v1.Config{}, err
 	})
 }
 

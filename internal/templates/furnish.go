@@ -23,19 +23,14 @@ func mountPoints() []string {
 // furnish adds to a root file system what every back end expects of it, and takes out what belongs to the machine
 // that built it.
 func furnish(tree *rootfs.Tree) error {
-	for _, dir := range mountPoints() {
-		tree.MountPoint(dir)
-	}
 	// Every file of a template is readable, so password hashes must go.
 	for _, name := range []string{"shadow", "shadow-", "gshadow", "gshadow-"} {
 		tree.Remove("/etc/" + name)
 	}
 	errs := []error{
+		furnishHost(tree),
 		addAccount(tree, "/etc/passwd", sandboxes.UserID, fmt.Sprintf("%d::%s:/bin/sh", sandboxes.GroupID, sandboxes.HomeDir)),
 		addAccount(tree, "/etc/group", sandboxes.GroupID, ""),
-		tree.WriteFile("/etc/hostname", []byte("sandbox\n")),
-		tree.WriteFile("/etc/hosts", []byte("127.0.0.1 localhost sandbox\n::1 localhost\n")),
-		tree.WriteFile("/etc/resolv.conf", nil),
 	}
 	// Node looks for ES modules only in the folders above the importing file.
 	if !tree.Exists("/node_modules") {
@@ -47,6 +42,18 @@ func furnish(tree *rootfs.Tree) error {
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// furnishHost makes the folders that a back end mounts, and the files that name the machine.
+func furnishHost(tree *rootfs.Tree) error {
+	for _, dir := range mountPoints() {
+		tree.MountPoint(dir)
+	}
+	return errors.Join(
+		tree.WriteFile("/etc/hostname", []byte("sandbox\n")),
+		tree.WriteFile("/etc/hosts", []byte("127.0.0.1 localhost sandbox\n::1 localhost\n")),
+		tree.WriteFile("/etc/resolv.conf", nil),
+	)
 }
 
 // addAccount gives an id the name "sandbox" in a list of users or groups.

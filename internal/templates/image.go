@@ -32,23 +32,23 @@ type opener func(name string) (io.ReadCloser, error)
 func platform() v1.Platform { return v1.Platform{OS: "linux", Architecture: runtime.GOARCH} }
 
 // pullImage logs in as the docker command would.
-func pullImage(ctx context.Context, tree *rootfs.Tree, source string) ([]string, error) {
+func pullImage(ctx context.Context, tree *rootfs.Tree, source string) (v1.Config, error) {
 	ref, err := name.ParseReference(source)
 	if err != nil {
-		return nil, errors.New("neither a file, a folder nor the name of an image")
+		return v1.Config{}, errors.New("that is not the name of an image")
 	}
 	image, err := remote.Image(ref, remote.WithContext(ctx),
 		remote.WithPlatform(platform()), remote.WithAuthFromKeychain(authn.DefaultKeychain))
 	if err != nil {
-		return nil, fmt.Errorf("no such file or folder, and as an image: %w", err)
+		return v1.Config{}, err
 	}
 	config, err := image.ConfigFile()
 	if err != nil {
-		return nil, err
+		return v1.Config{}, err
 	}
 	layers, err := image.Layers()
 	if err != nil {
-		return nil, err
+		return v1.Config{}, err
 	}
 	return applyImage(ctx, tree, config, len(layers), func(i int) (io.ReadCloser, error) { return layers[i].Compressed() })
 }
@@ -56,12 +56,12 @@ func pullImage(ctx context.Context, tree *rootfs.Tree, source string) ([]string,
 // applyImage lays each layer over the last, checking it against its digest.
 func applyImage(
 	ctx context.Context, tree *rootfs.Tree, config *v1.ConfigFile, layers int, open func(int) (io.ReadCloser, error),
-) ([]string, error) {
+) (v1.Config, error) {
 	if config.OS != "" && config.OS != "linux" {
-		return nil, fmt.Errorf("the image is for %q, not Linux", config.OS)
+		return v1.Config{}, fmt.Errorf("the image is for %q, not Linux", config.OS)
 	}
 	if layers != len(config.RootFS.DiffIDs) {
-		return nil, fmt.Errorf("the image has %d layers and its configuration lists %d", layers, len(config.RootFS.DiffIDs))
+		return v1.Config{}, fmt.Errorf("the image has %d layers and its configuration lists %d", layers, len(config.RootFS.DiffIDs))
 	}
 	apply := func(i int) error {
 		stored, err := open(i)
@@ -69,7 +69,7 @@ func applyImage(
 			return err
 		}
 		defer stored.Close()
-		plain, err := decompress(stored)
+		plain, err := rootfs.Decompress(stored)
 		if err != nil {
 			return err
 		}
@@ -85,10 +85,10 @@ func applyImage(
 	}
 	for i := range layers {
 		if err := apply(i); err != nil {
-			return nil, fmt.Errorf("layer %d: %w", i+1, err)
+			return v1.Config{}, fmt.Errorf("layer %d: %w", i+1, err)
 		}
 	}
-	return config.Config.Env, nil
+	return config.Config, nil
 }
 
 func isSavedImage(tree *rootfs.Tree) bool {
@@ -102,22 +102,22 @@ type savedImage struct {
 }
 
 // readSavedImage reads the output of `docker save`, or an OCI layout.
-func readSavedImage(ctx context.Context, tree *rootfs.Tree, open opener) ([]string, error) {
+func readSavedImage(ctx context.Context, tree *rootfs.Tree, open opener) (v1.Config, error) {
 	var images []savedImage
 	err := open.decode("manifest.json", &images)
 	if errors.Is(err, fs.ErrNotExist) {
 		images, err = layoutImages(open, "index.json", maxIndexDepth, map[v1.Hash]bool{})
 	}
 	if err != nil {
-		return nil, err
+		return v1.Config{}, err
 	}
 	images = slices.CompactFunc(images, func(a, b savedImage) bool { return a.Config == b.Config })
 	if len(images) != 1 {
-		return nil, fmt.Errorf("it holds %d images for %s: save exactly one", len(images), platform())
+		return v1.Config{}, fmt.Errorf("it holds %d images for %s: save exactly one", len(images), platform())
 	}
 	var config v1.ConfigFile
 	if err := open.decode(images[0].Config, &config); err != nil {
-		return nil, err
+		return v1.Config{}, err
 	}
 	layers := images[0].Layers
 	return applyImage(ctx, tree, &config, len(layers), func(i int) (io.ReadCloser, error) { return open(layers[i]) })

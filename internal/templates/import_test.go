@@ -189,7 +189,7 @@ func TestBadArchivesAreRefusedAndLeaveNothing(t *testing.T) {
 		"no root file system":    archive(t, "rootfs/"+shell),
 		"unexpected EOF":         whole[:3000],
 		"not a whole tar":        bytes.Repeat([]byte("text\n"), 200),
-		"xz -dc":                 []byte("\xfd7zXZ\x00rest"),
+		"xz: ":                   []byte("\xfd7zXZ\x00 and the rest"),
 		"holds 2 images":         archive(t, `manifest.json: [{"Config":"a"},{"Config":"b"}]`),
 		"file does not exist":    archive(t, `manifest.json: [{"Config":"/etc/passwd"}]`),
 	} {

@@ -126,11 +126,17 @@ func (r *Recipe) inherit(parent Recipe) {
 	maps.Copy(env, parent.Env)
 	maps.Copy(env, r.Env)
 	r.Env = env
-	for _, l := range parent.Languages {
-		if !slices.ContainsFunc(r.Languages, func(own sandboxes.Language) bool { return own.Name == l.Name }) {
-			r.Languages = append(r.Languages, l)
+	r.Languages = withLanguages(r.Languages, parent.Languages)
+}
+
+// withLanguages adds the inherited languages whose names are not taken.
+func withLanguages(own, inherited []sandboxes.Language) []sandboxes.Language {
+	for _, l := range inherited {
+		if !slices.ContainsFunc(own, func(mine sandboxes.Language) bool { return mine.Name == l.Name }) {
+			own = append(own, l)
 		}
 	}
+	return own
 }
 
 func (r Recipe) check() error {

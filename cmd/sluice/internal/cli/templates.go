@@ -47,7 +47,7 @@ func templateCommand() *cobra.Command {
 	cmd := template.Command(func(*cobra.Command) (*templates.Store, error) {
 		_, shared, err := source.open()
 		return shared, err
-	})
+	}, func() (config.Config, error) { return config.Load(source.config) })
 	source.addFlags(cmd.PersistentFlags())
 	return cmd
 }

@@ -27,9 +27,10 @@ const (
 // A Tree is a root file system under construction. Its structure is in memory
 // and the content of its files in one temporary file.
 type Tree struct {
-	top     *node
-	spool   *os.File
-	size    int64
+	top   *node
+	spool *os.File
+	// size is the spool's, which forks share.
+	size    *int64
 	entries int
 	layer   int
 }
@@ -63,7 +64,7 @@ func New(dir string) (*Tree, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Tree{top: folder(), spool: spool}, os.Remove(spool.Name())
+	return &Tree{top: folder(), spool: spool, size: new(int64)}, os.Remove(spool.Name())
 }
 
 // Close frees the tree's disk space.
@@ -159,7 +160,7 @@ func (t *Tree) entry(name string) *node {
 }
 
 func (t *Tree) putFile(name string, r io.Reader, info fs.FileInfo) error {
-	if info.Size() > MaxBytes-t.size {
+	if info.Size() > MaxBytes-*t.size {
 		return fmt.Errorf("more than %d GiB of files", MaxBytes>>30)
 	}
 	return t.store(name, r, content{size: info.Size(), modified: max(0, info.ModTime().Unix()), executable: info.Mode()&0o111 != 0})
@@ -167,12 +168,12 @@ func (t *Tree) putFile(name string, r io.Reader, info fs.FileInfo) error {
 
 func (t *Tree) store(name string, r io.Reader, file content) error {
 	hash := sha256.New()
-	if _, err := io.CopyN(io.MultiWriter(io.NewOffsetWriter(t.spool, t.size), hash), r, file.size); err != nil {
+	if _, err := io.CopyN(io.MultiWriter(io.NewOffsetWriter(t.spool, *t.size), hash), r, file.size); err != nil {
 		return fmt.Errorf("reading %q: %w", name, err)
 	}
 	hash.Sum(file.sum[:0])
-	n := &node{file: file, offset: t.size}
-	t.size += file.size
+	n := &node{file: file, offset: *t.size}
+	*t.size += file.size
 	return t.put(name, n)
 }
 

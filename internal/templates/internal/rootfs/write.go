@@ -2,6 +2,7 @@ package rootfs
 
 import (
 	"archive/tar"
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -71,6 +72,20 @@ func mode(executable bool) int64 {
 		return 0o755
 	}
 	return 0o644
+}
+
+// Unpack writes the tree into an empty folder.
+func (t *Tree) Unpack(ctx context.Context, dir string) error {
+	r, w := io.Pipe()
+	written := make(chan struct{})
+	go func() {
+		defer close(written)
+		w.CloseWithError(t.WriteTar(ctx, w))
+	}()
+	err := Unpack(ctx, bufio.NewReaderSize(r, 1<<20), dir)
+	r.Close()
+	<-written
+	return err
 }
 
 // Unpack writes a canonical stream into an empty folder. It does not trust the

@@ -7,13 +7,13 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"strings"
 	"text/tabwriter"
 	"unicode"
 
 	"github.com/spf13/cobra"
 
+	"github.com/sluice-run/sluice/internal/config"
 	"github.com/sluice-run/sluice/internal/templates"
 )
 
@@ -21,8 +21,8 @@ import (
 // command runs, and the command closes the store.
 type Opener func(cmd *cobra.Command) (*templates.Store, error)
 
-// Command returns `sluice template` and its subcommands.
-func Command(open Opener) *cobra.Command {
+// Command returns `sluice template` and its subcommands. A build of a Dockerfile loads the configuration.
+func Command(open Opener, load func() (config.Config, error)) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "template",
 		Aliases: []string{"templates"},
@@ -31,7 +31,7 @@ func Command(open Opener) *cobra.Command {
 		Args:    cobra.NoArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(open.build(), open.importing(), open.list(), open.remove(), recipe())
+	cmd.AddCommand(open.build(load), open.importing(), open.list(), open.remove(), recipe())
 	return cmd
 }
 
@@ -45,55 +45,12 @@ func (open Opener) with(cmd *cobra.Command, run func(*templates.Store) error) er
 	return run(store)
 }
 
-func (open Opener) build() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "build RECIPE",
-		Short: "Build a template from Debian's packages",
-		Long: "Build a template from a recipe file, or from a shipped recipe: " + strings.Join(templates.ShippedRecipes(), ", ") + ".\n" +
-			"It needs mmdebstrap. A recipe's commands run with your rights, so read it first.",
-		Example: "  sluice template build base\n  sluice template build ./reports.yaml\n" +
-			"  sluice template build data-science --name analytics",
-		Args:      cobra.ExactArgs(1),
-		ValidArgs: templates.ShippedRecipes(),
-	}
-	name := cmd.Flags().String("name", "", "the template's name (default: the recipe's)")
-	asJSON := cmd.Flags().Bool("json", false, "print the manifest as JSON")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		read := templates.ShippedRecipe
-		if strings.ContainsAny(args[0], "./") {
-			read = readFile
-		}
-		text, err := read(args[0])
-		if err != nil {
-			return err
-		}
-		recipe, err := templates.ParseRecipe(text)
-		if err != nil {
-			return fmt.Errorf("%s: %w", args[0], err)
-		}
-		if *name == "" {
-			*name = strings.TrimSuffix(filepath.Base(args[0]), filepath.Ext(args[0]))
-			if err := templates.CheckName(*name); err != nil {
-				return fmt.Errorf("%w; choose one with --name", err)
-			}
-		}
-		return open.with(cmd, func(store *templates.Store) error {
-			m, err := store.Build(cmd.Context(), *name, recipe, cmd.ErrOrStderr())
-			if err != nil {
-				return err
-			}
-			return report(cmd.OutOrStdout(), m, *asJSON)
-		})
-	}
-	return cmd
-}
-
 func (open Opener) importing() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "import NAME SOURCE",
 		Short: "Make a template from an image, an archive or a folder",
 		Long: "SOURCE is an image in a registry, an OCI layout, the output of `docker save`, or a root file\n" +
-			"system as a folder or a tar archive (plain, gzip or zstd). \"-\" reads an archive from standard input.",
+			"system as a folder or a tar archive (plain, gzip, zstd, xz or bzip2). \"-\" reads standard input.",
 		Example: "  sluice template import py python:3.13-slim\n  docker save my-image | sluice template import mine -\n" +
 			"  sluice template import go golang:1.26 --settings go.yaml",
 		Args: cobra.ExactArgs(2),
@@ -101,15 +58,9 @@ func (open Opener) importing() *cobra.Command {
 	file := cmd.Flags().String("settings", "", "a YAML `file` with the template's description, env and languages")
 	asJSON := cmd.Flags().Bool("json", false, "print the manifest as JSON")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		var settings templates.Settings
-		if *file != "" {
-			text, err := readFile(*file)
-			if err != nil {
-				return err
-			}
-			if settings, err = templates.ParseSettings(text); err != nil {
-				return fmt.Errorf("%s: %w", *file, err)
-			}
+		settings, err := readSettings(*file)
+		if err != nil {
+			return err
 		}
 		return open.with(cmd, func(store *templates.Store) (err error) {
 			var m templates.Manifest
@@ -204,6 +155,21 @@ func readFile(name string) ([]byte, error) {
 	}
 	defer file.Close()
 	return io.ReadAll(io.LimitReader(file, templates.MaxRecipeBytes+1))
+}
+
+// readSettings returns none if no file is named.
+func readSettings(file string) (settings templates.Settings, err error) {
+	if file == "" {
+		return settings, nil
+	}
+	text, err := readFile(file)
+	if err != nil {
+		return settings, err
+	}
+	if settings, err = templates.ParseSettings(text); err != nil {
+		return settings, fmt.Errorf("%s: %w", file, err)
+	}
+	return settings, nil
 }
 
 func report(w io.Writer, m templates.Manifest, asJSON bool) error {

@@ -31,7 +31,7 @@ func TestFromImportToRemoval(t *testing.T) {
 	run := func(want string, args ...string) []byte {
 		t.Helper()
 		var out bytes.Buffer
-		cmd := template.Command(func(*cobra.Command) (*templates.Store, error) { return templates.Open(store, nil) })
+		cmd := template.Command(func(*cobra.Command) (*templates.Store, error) { return templates.Open(store, nil) }, nil)
 		cmd.SetArgs(args)
 		cmd.SetOut(&out)
 		cmd.SetErr(&out)
@@ -58,5 +58,7 @@ func TestFromImportToRemoval(t *testing.T) {
 	run(`Error: no recipe named "rust"`, "build", "rust")
 	run(`Error: "My Recipe" is no template name`, "build", "My Recipe.yaml")
 	run("Error: lua.yaml: a recipe needs", "build", "lua.yaml")
+	run("Error: --target is for a Dockerfile", "build", "base", "--target", "x")
+	run("Error: ./Dockerfile is no recipe", "build", "./Dockerfile")
 	run(`Error: unknown command "lsit"`, "lsit")
 }
