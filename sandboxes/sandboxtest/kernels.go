@@ -70,6 +70,8 @@ func (b box) floods(cmd sandboxes.Command) {
 }
 
 var kernelCases = cases{
+	"notebook lines for the shell":     shellLines,
+	"notebook lines that time or fail": timedAndFailingLines,
 	"Python's state": func(c check) {
 		b := c.start("python")
 		b.write("traceback.py", "raise ImportError('this hides a module that the kernel needs')")

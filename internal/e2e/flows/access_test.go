@@ -66,6 +66,7 @@ packages:
 		"a forced push": out.forcedPush, "a shallow clone": out.shallow, "a failed checkout": out.badRef, "pip": out.pip, "npm": out.npm,
 		"files that cannot be opened": out.unopenedFiles,
 		"packages for any program":    out.mixedPackages, "repositories in folders": out.inFolders,
+		"notebook lines": out.notebookLines,
 	})
 }
 

@@ -83,6 +83,7 @@ secrets: [{name: DB_PASSWORD, tenants: [default], value_file: %q, variable: true
 		"split secrets": splitSecrets, "closing": closing,
 		"cost in the background": costInTheBackground,
 		"forks":                  forks, "snapshots keep secrets": snapshotsKeepSecrets, "purge": purgeReachesForks, "bad input": badTurns,
+		"named kernels": namedKernels, "chart data": chartData,
 		"a held fork": heldFork,
 		"network":     func(k talk) { narrowing(k, host.URL, address, hungUp) },
 		"repository":  func(k talk) { repositoryStays(k, git.URL+"/acme/app") },

@@ -53,6 +53,10 @@ const (
 var (
 	//go:embed kernels/kernel.py
 	pythonKernel string
+	//go:embed kernels/lines.py
+	pythonLines string
+	//go:embed kernels/charts.py
+	pythonCharts string
 	//go:embed kernels/rewrite.cjs
 	nodeRewriter string
 	//go:embed kernels/kernel.cjs
@@ -68,9 +72,10 @@ var kernelKinds = map[string]struct {
 	wire.Python: {
 		[]string{
 			"-c",
-			`with open(5,"rb") as _:_=_.read()` + "\n" + `exec(compile(globals().pop("_"),"<kernel>","exec"),{"__name__":"sluice"})`,
+			`with open(5,"rb") as _:_=_.read().split(b"\0")` + "\n" +
+				`exec(compile(_.pop(0),"<kernel>","exec"),{"__name__":"sluice","MODULES":globals().pop("_")})`,
 		},
-		[]string{pythonKernel},
+		[]string{pythonKernel, "\x00", pythonLines, "\x00", pythonCharts},
 	},
 	wire.JavaScript: {
 		[]string{"-e", `eval(require("fs").readFileSync(5,"utf8")+"\n//# sourceURL=<kernel>")`},

@@ -95,6 +95,11 @@ func (s *Sandbox) request(ctx context.Context, cmd sandboxes.Command, r *running
 			run.Cell = &wire.Cell{Kernel: kernel, Name: cmd.Shell + cmd.Kernel, Restart: cmd.Restart, Patience: s.machine.Grace * 3 / 10}
 			transpile = typescript.TranspileCell
 		}
+		if isTurn && l.Name == "python" && cmd.Terminal == nil {
+			if code, err = pythonCell(code, run.Cell != nil); err != nil {
+				return nil, err
+			}
+		}
 		// A template that runs TypeScript itself names a .ts file.
 		if l.Name == "typescript" && l.File == "main.js" {
 			if code, err = transpile(ctx, code); err != nil {

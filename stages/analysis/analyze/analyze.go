@@ -22,6 +22,7 @@ import (
 	"github.com/sluice-run/sluice/plugins"
 	"github.com/sluice-run/sluice/plugins/scripts"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+	"github.com/sluice-run/sluice/sandboxes/notebook"
 )
 
 // Limits on what is passed on, so that an entry fits in a message. The gravest findings are kept.
@@ -68,7 +69,7 @@ func Run(ctx context.Context, job Job) (none Report, err error) {
 		command = slices.Concat(r.Command, r.Args)
 	}
 	if r.Code != "" {
-		e.files = append(e.files, plugins.File{Path: entryName(r.Language), Language: r.Language, Content: []byte(r.Code), Entry: true})
+		e.addCode()
 	}
 	for _, file := range programsFirst(r.Files, command) {
 		if err := e.addFile(ctx, file); err != nil {
@@ -87,6 +88,7 @@ func Run(ctx context.Context, job Job) (none Report, err error) {
 	if err != nil {
 		return none, err
 	}
+	e.restoreColumns(report.Files)
 	for _, file := range report.Files {
 		e.addReport(file)
 		for _, cause := range file.AdvisoryFailures {
@@ -106,7 +108,9 @@ func Run(ctx context.Context, job Job) (none Report, err error) {
 type examination struct {
 	Job
 	policy.Analysis
-	files   []plugins.File
+	files []plugins.File
+	// cell is set if the first of the files stands for a cell with notebook lines.
+	cell    *notebook.Cell
 	classes *classifier
 	budget  int
 	// unread holds the paths of uploaded files that are too large to analyse.

@@ -28,12 +28,15 @@ if TYPE_CHECKING:
     from types import CodeType, ModuleType
     from typing import Any
 
-WORK_DIR = os.getcwd()
+# The sources of the modules that few cells need, after the kernel's own: see kernel_linux.go.
+SOURCES = dict(zip(("sluice_lines", "sluice_charts"), globals().pop("MODULES")))
 REQUESTS, REPLIES = 3, 4
 CELL, RESEED = 1, 3
 DATA, RESULT, DISPLAY, VALUE, EXCEPTION, PART = 64, 68, 69, 70, 71, 72
 CHUNK = 60 << 10
-MAX_RESULTS, MAX_RESULT_BYTES, MAX_TEXT, MAX_ROWS = 64, 16 << 20, 64 << 10, 1000
+MAX_RESULTS, MAX_RESULT_BYTES, MAX_TEXT = 64, 16 << 20, 64 << 10
+MAX_ROWS, MAX_TABLE_ROWS, MAX_TABLE_CELLS = 1000, 100_000, 500_000
+TABLE, CHART = "application/vnd.sluice.table+json", "application/vnd.sluice.chart+json"
 ONLY_AST, TOP_LEVEL_AWAIT, COROUTINE = 0x400, 0x2000, 0x80
 
 REPR_METHODS = {
@@ -59,6 +62,14 @@ def say(text: str) -> None:
         pass
 
 
+def own_module(name: str) -> Any:
+    if name not in sys.modules:
+        module = type(sys)(name)
+        exec(compile(SOURCES[name], "<kernel>", "exec", dont_inherit=True), vars(module))
+        sys.modules[name] = module
+    return sys.modules[name]
+
+
 def clip(text: str) -> str:
     """Keeps both ends of a long text, cutting between words."""
     if len(text) <= MAX_TEXT:
@@ -74,7 +85,7 @@ def encode(media: str, content: object) -> bytes:
         import json
 
         # JSON has no NaN or infinity.
-        finite = json.loads(json.dumps(content, default=str), parse_constant=lambda _: None)
+        finite = json.loads(json.dumps(content, default=plain_value), parse_constant=lambda _: None)
         content = json.dumps(finite, separators=(",", ":"))
     elif media in BINARY:
         import binascii
@@ -100,15 +111,33 @@ def call_repr(value: object, name: str, **arguments: None) -> Any:
     return content[0] if isinstance(content, tuple) and content else content
 
 
-def table_of(frame: Any) -> object:
+def is_wanted(form: str) -> bool:
+    """Tells whether the cell has asked for one of the forms that most clients have no use for."""
+    return form in os.environ.get("SLUICE_DISPLAY_FORMS", "").replace(",", " ").split()
+
+
+def plain_value(value: Any) -> object:
+    """Gives JSON what it has no form for. NumPy's arrays and numbers have tolist."""
+    return value.tolist() if hasattr(type(value), "tolist") else str(value)
+
+
+def table_of(frame: Any, rows: int) -> object:
     import json
 
-    head = frame.head(MAX_ROWS)
+    head = frame.head(rows)
     table = json.loads(head.to_json(orient="split", date_format="iso", default_handler=str, double_precision=15))
     # pandas rounds to a number of decimal places, which turns a small number into zero.
     for row, cells in zip(table["data"], head.itertuples(index=False, name=None)):
         row[:] = [cell if isinstance(cell, float) else written for written, cell in zip(row, cells)]
     return {**table, "total_rows": len(frame)}
+
+
+def chart_of(figure: object) -> object:
+    try:
+        return own_module("sluice_charts").describe(figure)
+    except Exception as error:  # The picture is still worth having.
+        say(f"sluice: the figure has no chart data: {error!r}\n")
+        return None
 
 
 def forms(value: Any) -> dict[str, object]:
@@ -118,15 +147,25 @@ def forms(value: Any) -> dict[str, object]:
         png = io.BytesIO()
         try:
             value.savefig(png, format="png", bbox_inches="tight")
+            if is_wanted("chart"):
+                found[CHART] = chart_of(value)
         finally:
             if pyplot := sys.modules.get("matplotlib.pyplot"):
                 pyplot.close(value)
         return {**found, "image/png": png.getvalue()}
+    if isinstance(value, (dict, list)) and is_wanted("json"):
+        try:
+            found["application/json"] = encode("", value)
+        except (TypeError, ValueError, RecursionError):  # It holds itself, or has keys that JSON cannot.
+            pass
     if is_a(value, "pandas", "Series"):
         value = value.to_frame()
     if is_a(value, "pandas", "DataFrame"):
         try:
-            found["application/json"] = table_of(value)
+            if is_wanted("table"):
+                found[TABLE] = table_of(value, min(MAX_TABLE_ROWS, MAX_TABLE_CELLS // max(len(value.columns), 1)))
+            else:
+                found["application/json"] = table_of(value, MAX_ROWS)
         except (ValueError, OverflowError) as error:
             say(f"sluice: the table has no JSON form: {error}\n")
     for media, method in REPR_METHODS.items():
@@ -245,16 +284,16 @@ class Kernel:
         self.had_input = False
         # The kernel's own pipes, while a concurrent cell's have their numbers.
         self.own_output: dict[int, int] = {}
-        # The folder that a turn last named, from which modules are imported.
-        self.folder = WORK_DIR
         self.loop: Any = None
+        # The folder from which modules are imported, and the one before it.
+        self.folder = self.last_folder = os.getcwd()
         # A wrapper of standard output closes it when collected, so each is kept.
         self.wrappers: set[object] = set()
 
     def serve(self) -> None:
         os.set_inheritable(REQUESTS, False)
         os.set_inheritable(REPLIES, False)
-        sys.path.insert(0, WORK_DIR)
+        sys.path.insert(0, self.folder)
         sys.meta_path.insert(0, Imports(self))
         vars(builtins)["display"] = self.display
         with open(REQUESTS, "rb") as requests:
@@ -264,6 +303,13 @@ class Kernel:
                     self.turn(payload)
                 elif header[0] == RESEED:
                     reseed()
+
+    def move(self, path: str | bytes) -> None:
+        """Changes the working directory, which is also where imports are looked for first."""
+        os.chdir(path)
+        if os.getcwd() != self.folder:
+            self.last_folder, self.folder = self.folder, os.getcwd()
+            sys.path[:] = [self.folder, *(entry for entry in sys.path if entry != self.last_folder)]
 
     def interrupt(self, *_: object) -> None:
         if self.running or os.getpid() != self.pid:
@@ -332,11 +378,8 @@ class Kernel:
         self.mend_output("stderr", 2)
         # The last cell may have set a handler of its own, or written a module.
         signal.signal(signal.SIGINT, self.interrupt)
-        sys.path_importer_cache.pop(WORK_DIR, None)
         if folder:
-            os.chdir(folder)
-            sys.path[:] = [os.getcwd(), *(entry for entry in sys.path if entry != self.folder)]
-            self.folder = os.getcwd()
+            self.move(folder)
         sys.path_importer_cache.pop(self.folder, None)
         return name, code
 
@@ -364,12 +407,20 @@ class Kernel:
             pass
 
     def execute(self, name: str, code: bytes) -> None:
+        lines = written = None
+        if code.startswith(b"\0"):
+            lines = own_module("sluice_lines")
+            lines.kernel = self
+            written, code = lines.begin(code, name)
         source = code.decode("utf-8-sig", "replace")
-        linecache.cache[name] = (len(source), None, io.StringIO(source, None).readlines(), name)
+        linecache.cache[name] = (len(source), None, io.StringIO(written or source, None).readlines(), name)
         flags = TOP_LEVEL_AWAIT
         tree: Any = compile(code, name, "exec", flags | ONLY_AST, dont_inherit=True)
         last = None
-        if tree.body and isinstance(tree.body[-1], _ast.Expr) and not silenced(source, tree.body[-1]):
+        has_value = bool(tree.body) and isinstance(tree.body[-1], _ast.Expr) and not silenced(source, tree.body[-1])
+        if lines:
+            has_value = lines.adapt(tree, has_value)
+        if has_value:
             last = compile(_ast.Expression(tree.body.pop().value), name, "eval", flags, dont_inherit=True)
         try:
             if tree.body:
