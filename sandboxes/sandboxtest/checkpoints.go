@@ -44,6 +44,11 @@ func Checkpoints(t *testing.T, from, to sandboxes.Backend, opts ...Option) {
 	original.gives(python(`import random; x = 1; held = socket.create_connection(("127.0.0.1", 3128)); passwd = open("/etc/passwd"); held.recv(1)`), "b'a'")
 	original.gives(javascript("let y = 2; void [Math.random(), crypto.randomUUID(), require('crypto').randomBytes(8)]"), "")
 	original.gives(bash("echo kept >/tmp/file; sleep 9001 &"), "")
+	original.gives(inShell("main", "z=5; : $RANDOM"), "")
+	server := original.begin(concurrent(bash("exec sleep 9002")))
+	c.wantError("beside a turn", as[sandboxes.Checkpointer](original).Checkpoint(c.ctx, io.Discard), sandboxes.ErrUnsupported)
+	original.sleepers("9001 9002")
+	server.stop(sandboxes.ErrDetached)
 	open := original.dial(8000)
 	image := save(original)
 	if n, err := open.Read(make([]byte, 1)); err == nil {
@@ -58,7 +63,8 @@ func Checkpoints(t *testing.T, from, to sandboxes.Backend, opts ...Option) {
 			"2 b'' root b'"+name+"'\n")
 		b.gives(javascript("++y"), "3")
 		b.gives(bash("cat /tmp/file; echo changed >/tmp/file"), "kept\n")
-		b.sleepers("9001")
+		b.gives(inShell("main", "echo $((++z))"), "6\n")
+		b.sleepers("9001 9002")
 		c.echoes(b.dial(8000))
 		values := strings.Fields(b.turn(python("import os; print(random.random(), os.urandom(8).hex())")).stdout +
 			b.turn(javascript("console.log(Math.random(), crypto.randomUUID(), require('crypto').randomBytes(8).toString('hex'))")).stdout)

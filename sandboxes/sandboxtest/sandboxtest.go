@@ -24,7 +24,7 @@ func TimeScale(factor float64) Option { return func(s *suite) { s.scale = factor
 
 // Warm prepares each sandbox as a pool would, with its interpreter waiting and
 // its limits assigned late, and adds the cases that compare warm with cold.
-// It adds those of the kernels and of saved trees too, which one run is enough for.
+// It adds those of the kernels, of named shells and of saved trees too, which one run is enough for.
 func Warm() Option { return func(s *suite) { s.warm = true } }
 
 // Only runs the groups of these names, such as "streams" and "files", and no others.
@@ -54,12 +54,13 @@ func Run(t *testing.T, backend sandboxes.Backend, opts ...Option) {
 	groups := map[string]cases{
 		"streams": streamCases, "languages": languageCases, "limits": limitCases,
 		"files": fileCases, "isolation": isolationCases, "egress": egressCases, "lifecycle": lifecycleCases,
-		"sessions": sessionCases, "operations": operationCases,
+		"sessions": sessionCases, "processes": processCases, "operations": operationCases,
 		"root":    rootCases,
 		"volumes": volumeCases,
 	}
 	if s.warm {
 		groups["warm"], groups["kernels"], groups["trees"] = warmCases, kernelCases, treeCases
+		groups["residents"] = residentCases
 	}
 	for _, name := range s.only {
 		if groups[name] == nil {

@@ -45,6 +45,7 @@ func Apply(setup wire.Setup) (changes *Changes, err error) {
 		{local && !setup.Sudo, "applying Landlock", func() error { return landlock(writableVolumes(setup.Mounts)) }},
 		{local, "applying seccomp", func() error { return seccomp(allowList()) }},
 		{!local && setup.Processes > 0, "forbidding namespaces", func() error { return seccomp(noNamespaces()) }},
+		{!local && setup.Processes <= 0, "guarding terminals", func() error { return seccomp(onlyNoTyping()) }},
 		{true, "shielding the agent", shield},
 		{setup.Sudo, "shielding the agent from root", shieldFromRoot},
 		{true, "setting limits", func() error { return limit(setup.Processes) }},

@@ -38,6 +38,14 @@ func unlessNamespace() code {
 	return slices.Concat(argument(0), jump(unix.BPF_JSET, newNamespace, 0, 1), refuse(unix.EPERM), allow)
 }
 
+// noTyping refuses the ioctls that put input into a terminal, for whoever reads it next.
+func noTyping() code {
+	return ifOneOf(slices.Concat(argument(1), ifOneOf(refuse(unix.EPERM), unix.TIOCSTI, unix.TIOCLINUX), allow), unix.SYS_IOCTL)
+}
+
+// onlyNoTyping is for a container, whose engine has filtered the rest.
+func onlyNoTyping() code { return slices.Concat(load(offsetNumber), noTyping(), allow) }
+
 // noNamespaces is for a kernel that is the sandbox's own. gVisor exempts from
 // RLIMIT_NPROC whoever has made a user namespace.
 func noNamespaces() code {
@@ -45,6 +53,7 @@ func noNamespaces() code {
 		load(offsetNumber),
 		ifOneOf(unlessNamespace(), unix.SYS_CLONE, unix.SYS_UNSHARE),
 		ifOneOf(refuse(unix.ENOSYS), unix.SYS_CLONE3),
+		noTyping(),
 		allow,
 	)
 }
@@ -76,6 +85,7 @@ func allowList() code {
 		ifOneOf(unlessNamespace(), unix.SYS_CLONE),
 		ifOneOf(sockets, unix.SYS_SOCKET, unix.SYS_SOCKETPAIR),
 		ifOneOf(limits, unix.SYS_PRLIMIT64),
+		noTyping(),
 		ifOneOf(allow, allowedHere...),
 		ifOneOf(allow, allowed...),
 		refuse(unix.ENOSYS),

@@ -117,6 +117,7 @@ func (a *agent) startKernel(j *job) (resident, error) {
 
 func (k *kernel) first() *process { return k.process }
 func (k *kernel) waiting() bool   { return k.idle.Load() }
+func (k *kernel) reseed()         { _ = k.send(requestReseed, nil) } // the next turn finds it dead
 func (k *kernel) release()        { closePipes(k.requests, k.replies) }
 
 // run runs a cell. A concurrent one writes to pipes of its own, so that what it starts keeps out of other turns.
@@ -132,7 +133,7 @@ func (k *kernel) run(j *job, begin func()) (err error) {
 	number := strconv.AppendInt(nil, int64(k.cells), 10)
 	ask := func() { _ = k.send(requestInterrupt, number) } // its death is noticed elsewhere
 	j.setControls(func(sig unix.Signal) {
-		j.signalTurn(k.process, sig)
+		j.signalTurn(k.process, sig, sig)
 		if sig == unix.SIGINT {
 			time.AfterFunc(askDelay, ask)
 		}

@@ -16,6 +16,8 @@ const (
 	// these if they are all that keeps the limits, and else to the second.
 	softIdleInterval = 320 * time.Millisecond
 	idleInterval     = 2560 * time.Millisecond
+	// respiteChecks is how long a kill is given to show, unless memory goes on rising.
+	respiteChecks = 100
 )
 
 // A limiter enforces the agent's share of the limits: during each command,
@@ -37,6 +39,8 @@ type limiter struct {
 	used  int64
 	// strikes counts the checks that found memory over the limit and not falling.
 	strikes int
+	// respite counts down the checks for which the memory of a killed process may take to be freed.
+	respite int
 }
 
 // A watched is a command that is running. The limiter's mu guards it until its end.
@@ -121,6 +125,7 @@ func (g *limiter) stopLargest() {
 	if pid == 0 {
 		return
 	}
+	g.respite = respiteChecks
 	owner := familyOf(pid)
 	if i := slices.IndexFunc(g.running, func(w *watched) bool { return w.family == owner }); i >= 0 {
 		g.running[i].stop()
@@ -136,6 +141,8 @@ func (g *limiter) check() {
 	}
 	used := g.watch.used(g.limit)
 	busy := len(g.running) > 0 || used > g.limit || used > g.used+1<<20
+	g.respite = max(g.respite-1, 0)
+	pressing := used > g.limit && used >= g.used && (g.respite == 0 || used > g.used+1<<20)
 	switch {
 	case len(g.running) == 0:
 	case !g.running[0].shared:
@@ -143,12 +150,12 @@ func (g *limiter) check() {
 		if w := g.running[0]; used > g.limit || g.kills > w.kills {
 			w.stop()
 		}
-	case used > g.limit && used >= g.used:
+	case pressing:
 		g.stopLargest()
 	}
 	if used <= g.limit {
-		g.strikes = 0
-	} else if used >= g.used {
+		g.strikes, g.respite = 0, 0
+	} else if pressing {
 		g.strikes++
 	}
 	if g.strikes >= 3 && len(programs()) > 0 {

@@ -22,8 +22,8 @@ func (a *agent) wake(request wire.Wake) error {
 		a.mu.Lock()
 		defer a.mu.Unlock()
 		for _, s := range a.seats {
-			if k, ok := s.resident.(*kernel); ok {
-				_ = k.send(requestReseed, nil) // the next turn finds it dead
+			if s.resident != nil {
+				s.resident.reseed()
 			}
 		}
 	}

@@ -75,6 +75,9 @@ func (a *agent) forkExec(c command) (pid, session int, err error) {
 	if c.path, err = lookPath(c.args[0], c.dir, c.env); err != nil {
 		return 0, 0, err
 	}
+	if c.onTerminal && ttyIsLink() && unix.Dup3(c.fds[0], ttyDescriptor, 0) == nil {
+		defer closeAll(ttyDescriptor)
+	}
 	if a.setup.Throttle && onGVisor() && !c.onTerminal {
 		return spawnThroughHelper(c)
 	}

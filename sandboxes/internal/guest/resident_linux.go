@@ -19,6 +19,8 @@ type resident interface {
 	run(j *job, begin func()) error
 	// waiting reports that it does nothing until its next turn.
 	waiting() bool
+	// reseed keeps the copies of a checkpoint from drawing the same numbers.
+	reseed()
 	// release closes what the agent holds of it, once it has ended.
 	release()
 }
@@ -211,9 +213,9 @@ func (a *agent) idle() bool {
 
 // signalTurn signals the resident that runs the job, and the processes that the job has started. Its process
 // group would hold those of earlier turns too.
-func (j *job) signalTurn(p *process, sig unix.Signal) {
+func (j *job) signalTurn(p *process, forResident, sig unix.Signal) {
 	members := j.scope.members()
-	p.signal(sig)
+	p.signal(forResident)
 	for _, pid := range members {
 		_ = unix.Kill(pid, sig) // it may just have ended
 	}

@@ -9,6 +9,7 @@ import (
 	"path"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -33,6 +34,8 @@ type job struct {
 	// watched is nil until its program is running.
 	watched   *watched
 	announced bool
+	// detached says that an interrupt leaves its program as it is.
+	detached atomic.Bool
 
 	// mu guards the means of control, which are nil when there is nothing to control.
 	mu       sync.Mutex
@@ -77,6 +80,8 @@ func (a *agent) run(op *operation, run wire.Run, result *wire.Result) error {
 	}
 	defer func() { a.limiter.end(j.watched, result) }()
 	switch {
+	case run.Cell != nil && run.Cell.Kernel == wire.Bash:
+		return a.runResident(j, a.startShell)
 	case run.Cell != nil:
 		return a.runResident(j, a.startKernel)
 	}
@@ -127,6 +132,9 @@ func (a *agent) control(request wire.Control) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	switch {
+	case request.Detach:
+		j.detached.Store(j.Turn && j.Cell == nil)
+		return nil
 	case j.onSignal == nil:
 		return errEnded
 	case request.Size == nil:
@@ -168,7 +176,9 @@ func (j *job) feed(to io.WriteCloser) {
 	}
 	go func() {
 		_, _ = io.Copy(to, j.op.Stream) // a program need not read its input
-		to.Close()
+		if !j.detached.Load() {
+			to.Close()
+		}
 	}()
 }
 
@@ -209,6 +219,11 @@ func (a *agent) runProcess(j *job) (err error) {
 	case <-p.done:
 		keep = j.Turn
 	case <-j.op.Interrupted():
+		if j.detached.Load() {
+			j.letGo(p)
+			j.result.CPUNanos = a.children.usageOf(p.family).cpuNanos
+			return nil
+		}
 	case <-j.watched.exceeded:
 	}
 	j.setControls(nil, nil)
@@ -218,15 +233,27 @@ func (a *agent) runProcess(j *job) (err error) {
 	}
 	<-p.done
 	j.output.drain(p)
-	// Closing waits until the host has its answer.
-	if j.Turn && p.terminal == nil {
-		go p.stdin.Close()
-	} else {
-		go p.close()
-	}
+	go j.closeAfter(p) // Closing waits until the host has its answer.
 	used := a.children.usageOf(p.family)
 	j.result.Code, j.result.CPUNanos, j.result.PeakBytes = p.code, used.cpuNanos, used.maxRSS
 	return nil
+}
+
+// letGo ends the job, and leaves its first process running.
+func (j *job) letGo(p *process) {
+	j.setControls(nil, nil)
+	j.output.drain(p)
+	go j.closeAfter(p)
+}
+
+// closeAfter closes what no process needs once the first has ended. What a turn has left running keeps its output pipes.
+func (j *job) closeAfter(p *process) {
+	<-p.done
+	if j.Turn && p.terminal == nil {
+		p.stdin.Close()
+	} else {
+		p.close()
+	}
 }
 
 // endAllIfSingle kills every process, unless the sandbox is a session.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -68,6 +69,18 @@ func (a *agent) openTerminal(size wire.WindowSize) (t *terminal, theirs int, err
 	}
 	return t, theirs, nil
 }
+
+// ttyDescriptor is the last that a program may have.
+const ttyDescriptor = 16383
+
+// ttyIsLink mends /dev/tty on the releases of gVisor that answer every open with EIO. It becomes a link to a
+// descriptor that only the programs on a terminal inherit.
+var ttyIsLink = sync.OnceValue(func() bool {
+	fd, err := unix.Open("/dev/tty", unix.O_RDONLY|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
+	closeAll(fd)
+	return errors.Is(err, unix.EIO) && onGVisor() &&
+		unix.Unlink("/dev/tty") == nil && unix.Symlink("/proc/self/fd/"+strconv.Itoa(ttyDescriptor), "/dev/tty") == nil
+})
 
 // useUTF8 has the erase key take back a whole character.
 func useUTF8(fd int) error {

@@ -252,7 +252,7 @@ func (s *Sandbox) supervise(ctx context.Context, run *running) {
 	for waited := time.Duration(0); waited < s.machine.Grace && time.Now().Before(deadline); {
 		if r := run.reply.Load(); r != nil && !interrupted {
 			interrupted = true
-			go func() { _ = r.Interrupt() }() // blocks if the agent has stopped reading
+			go s.interrupt(ctx, run, r) // blocks if the agent has stopped reading
 		}
 		select {
 		case <-run.finished:
@@ -268,6 +268,14 @@ func (s *Sandbox) supervise(ctx context.Context, run *running) {
 		return
 	}
 	_ = s.Close() // the caller's own Close returns the same error
+}
+
+func (s *Sandbox) interrupt(ctx context.Context, run *running, r *reply) {
+	if errors.Is(context.Cause(ctx), sandboxes.ErrDetached) {
+		// If this fails, the program is killed.
+		_ = (&process{sandbox: s, run: run}).control(context.WithoutCancel(ctx), wire.Control{ID: run.id, Detach: true})
+	}
+	_ = r.Interrupt() // If the sandbox is lost, the run has ended too.
 }
 
 // feed passes all of src to write, and tells a failure of either side apart.

@@ -29,12 +29,14 @@ type WindowSize struct{ Rows, Cols uint16 }
 // Started says that a command can be sent a [Control].
 type Started struct{ PID int }
 
-// A Control resizes the terminal of a running command, if Size is set, or else signals it.
+// A Control does one thing to a running command: it signals it, resizes its terminal, or has the
+// next interrupt leave its program running.
 // It has a stream of its own, so that it does not wait behind unread input.
 type Control struct {
 	ID     uint64
 	Signal int         `json:",omitempty"`
 	Size   *WindowSize `json:",omitempty"`
+	Detach bool        `json:",omitempty"`
 }
 
 // Dial asks for a connection to a port on the loopback interface.
