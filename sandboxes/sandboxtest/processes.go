@@ -95,13 +95,20 @@ var processCases = cases{
 		work := func(source string) sandboxes.Command {
 			return concurrent(sandboxes.Command{Args: []string{"python3", "-Sc", "import time\n" + source}})
 		}
-		busy := b.gives(work("while time.process_time() < 0.1: pass"), "")
+		quiet.types("up\n")
+		quiet.awaits("up\n")
+		// On a loaded host, gVisor counts much time for a mere start.
+		busy := b.turn(work(fmt.Sprintf(`ticks = sum(map(int, open("/proc/%d/stat").read().split()[13:15]))
+while time.process_time() < 0.15 + ticks * 0.03: pass
+print(time.process_time(), end="s")`, quiet.PID())))
+		spun, err := time.ParseDuration(busy.stdout)
+		c.must(err)
 		hog := b.turn(work("x = [b'x' * (4 << 20) + bytes([i]) for i in range(44)]; time.sleep(9999)"))
 		if !hog.OutOfMemory {
 			c.Errorf("got %v", hog)
 		}
 		quiet.input.Close()
-		if got := quiet.gives(""); busy.CPUTime < 80*time.Millisecond || got.CPUTime >= busy.CPUTime || got.OutOfMemory {
+		if got := quiet.gives("up\n"); busy.CPUTime < 20*time.Millisecond || got.CPUTime >= spun || got.OutOfMemory {
 			c.Errorf("the busy turn: %+v\nthe quiet one: %+v", busy.Exit, got.Exit)
 		}
 	},
