@@ -30,7 +30,7 @@ func Schema(gate string) ([]byte, error) {
 var decisions = map[string][]string{
 	"admission": {
 		"deny", "warn", "hold", "hold_minutes", "limits", "quotas", "hosts", "repositories",
-		"secrets", "packages", "root", "sessions", "previews", "analyzers", "accept_soft_limits", "require_cgroups",
+		"secrets", "packages", "root", "sessions", "volumes", "previews", "analyzers", "accept_soft_limits", "require_cgroups",
 	},
 	"placement": {"deny", "warn", "hold", "backends", "exclude"},
 	"egress":    {"allow", "deny"},

@@ -93,7 +93,9 @@ type Dispatch struct {
 	Firecracker firecracker.Config `yaml:"firecracker"`
 	Providers   `yaml:",inline"`
 	// ReservedSlots of the slots are kept for tenants that have nothing running. Nil leaves the number to Sluice.
-	ReservedSlots *int     `yaml:"reserved_slots"`
+	ReservedSlots *int `yaml:"reserved_slots"`
+	// VolumeCacheMB bounds the cache of volumes. Zero turns it off, and nil leaves the number to Sluice.
+	VolumeCacheMB *int     `yaml:"volume_cache_mb"`
 	Drain         Duration `yaml:"drain"`
 	Lease         Duration `yaml:"lease"`
 	DLPWait       Duration `yaml:"dlp_wait"`

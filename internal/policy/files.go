@@ -18,6 +18,7 @@ func (p *Policy) AdmitFileOperation(ctx context.Context, origin Origin, turn *sl
 	}
 	analysis := *facts.Analysis
 	analysis.Unanalyzed = []Unanalyzed{{Kind: "session", Path: turn.Session, Message: "what earlier turns left is not analysed again"}}
+	analysis.Unanalyzed = append(analysis.Unanalyzed, UnanalyzedVolumes(turn)...)
 	facts.Analysis = &analysis
 	placed := p.Place(ctx, origin, turn, decision.Grant, facts)
 	decision.Deny, decision.Warn = placed.Deny, append(decision.Warn, placed.Warn...)

@@ -38,10 +38,14 @@ func (s *Server) newSessionManager(ctx context.Context, st *store.Store, worker 
 	if s.lasts() {
 		s.auditKeys(ctx, st, "session", secretID(secret))
 	}
+	cache, err := s.openVolumeCache()
+	if err != nil {
+		return nil, err
+	}
 	return dispatch.NewSessionManager(dispatch.SessionManagerConfig{
 		Store: st, ID: worker.ID, Name: worker.Name, Room: s.Config.Sessions.PerWorker, Secret: secret, MemoryMB: s.Config.Dispatch.MemoryMB,
 		Lease: time.Duration(s.Config.Dispatch.Lease), Drain: time.Duration(s.Config.Dispatch.Drain),
-		Ephemeral: s.Only != nil || s.Private, Shared: s.sharesHost(), Observe: s.monitor.Turned,
+		Ephemeral: s.Only != nil || s.Private, Shared: s.sharesHost(), Cache: cache, Observe: s.monitor.Turned,
 		ObserveSave: func(outcome string, took time.Duration) { s.monitor.Handled("save", outcome, took) },
 	})
 }

@@ -19,7 +19,7 @@ const AnalysisSubject = "sluice.analyze"
 // Inherit gives a request that asks for nothing all that a turn of an open session inherits.
 func Inherit(r *sluicev1.Request, record *innerv1.SessionRecord) {
 	shapeIn(record.Session).fill(r, Shape{})
-	r.Secrets = slices.Clone(record.Secrets)
+	r.Secrets, r.Volumes = slices.Clone(record.Secrets), record.Session.Volumes
 }
 
 // WatchEnded is the answer to a call that names a watch which is no more.

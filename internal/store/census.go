@@ -14,7 +14,7 @@ import (
 )
 
 // TenantStreams are the streams that a tenant can make grow, and whose subjects name it.
-var TenantStreams = []string{pipeline.JournalStream, EventStream, ObjectStream, ImageStream}
+var TenantStreams = []string{pipeline.JournalStream, EventStream, ObjectStream, ImageStream, VolumeStream}
 
 // tenantOf returns the tenant of a message in one of [TenantStreams], or "" for a note.
 func tenantOf(subject string) string {

@@ -32,6 +32,7 @@ func Streams() []jetstream.StreamConfig {
 		{Name: ObjectStream, Subjects: []string{"sluice.object.>"}},
 		mirroredBucket(SessionBucket, 0),
 		{Name: ImageStream, Subjects: []string{ImagePrefix + ".>"}},
+		{Name: VolumeStream, Subjects: []string{VolumePrefix + ".>"}},
 		mirroredBucket(RegistryBucket, 0),
 		{Name: BlobStream, Subjects: []string{"sluice.blob.>"}},
 		mirroredBucket(WorkerBucket, workerMemory),

@@ -26,7 +26,7 @@ func TestAnEngineThatNeverAnswersIsGivenUp(t *testing.T) {
 			return err
 		},
 		"create": func(ctx context.Context, b *backend) error {
-			_, err := b.launch(ctx, source{}, sandboxes.Limits{})
+			_, err := b.launch(ctx, source{}, sandboxes.Spec{})
 			return err
 		},
 	} {

@@ -59,7 +59,7 @@ func Start(ctx context.Context, o Options) (*Service, error) {
 	clients, err := intake.Start(intake.Config{
 		Store: o.Store, Ledger: o.Ledger, Sessions: o.Sessions, Languages: o.Languages,
 		MaxBacklog: o.MaxBacklog, MaxUploadMB: o.MaxUploadMB, Kept: max(o.KeepRequests, o.KeepOutput),
-		AdmitFileOperation: stage.admitFileOperation, Observer: o.Observer, Log: o.Log,
+		AdmitFileOperation: stage.admitFileOperation, Admit: stage.admit, Observer: o.Observer, Log: o.Log,
 	})
 	if err != nil {
 		stopMeasuring()

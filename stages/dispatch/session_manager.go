@@ -16,6 +16,8 @@ import (
 	"github.com/sluice-run/sluice/pipeline"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 	"github.com/sluice-run/sluice/sandboxes"
+	"github.com/sluice-run/sluice/sandboxes/volumecache"
+	"github.com/sluice-run/sluice/stages/dispatch/internal/attach"
 	"github.com/sluice-run/sluice/stages/dispatch/internal/room"
 	"github.com/sluice-run/sluice/stages/dispatch/internal/vault"
 )
@@ -33,6 +35,8 @@ type SessionManagerConfig struct {
 	Shared bool
 	// Secret is what the keys of saved sandboxes are derived from. Every worker needs the same.
 	Secret []byte
+	// Cache, if set, keeps what the worker has of volumes.
+	Cache *volumecache.Cache
 	// Lease is how long a silent worker keeps its sessions.
 	Lease time.Duration
 	// Drain is how long turns may go on once the context of [SessionManager.Run] ends.
@@ -59,6 +63,7 @@ type SessionManager struct {
 	config SessionManagerConfig
 	// workVault is for the saves that can be refused with no loss, and so leaves room in the store for pauses.
 	vault, workVault vault.Vault
+	volumes          *attach.Manager
 	// work ends when draining has taken too long.
 	work  context.Context
 	abort context.CancelCauseFunc
@@ -85,6 +90,7 @@ func NewSessionManager(config SessionManagerConfig) (*SessionManager, error) {
 	}
 	m.fileSlots = fair.New(maxFileOperations, reservedFileOperations)
 	m.workVault = vault.Vault{Chunks: config.Store.Images.For(store.ForWork), Secret: config.Secret}
+	m.volumes = &attach.Manager{Store: config.Store, ID: config.ID, Name: config.Name, Secret: config.Secret, Cache: config.Cache}
 	m.draining, m.drain = context.WithCancel(context.Background())
 	m.work, m.abort = context.WithCancelCause(context.Background())
 	for subject, handler := range map[string]nats.MsgHandler{
@@ -106,6 +112,7 @@ func NewSessionManager(config SessionManagerConfig) (*SessionManager, error) {
 // Run keeps the sessions until ctx ends, and returns when each has finished its
 // turn and been paused, so that another worker can resume it.
 func (m *SessionManager) Run(ctx context.Context) {
+	go m.volumes.Run(ctx)
 	drained := make(chan struct{})
 	context.AfterFunc(ctx, func() {
 		defer close(drained)

@@ -17,6 +17,7 @@ import (
 	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/pipeline"
 	adminv1 "github.com/sluice-run/sluice/proto/sluice/admin/v1"
+	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
 // eraseTime is how long one call of [Purge.Delete] goes on erasing executions before it says that there are more.
@@ -39,6 +40,9 @@ type Purge struct {
 	// generations are those of the sessions that they ran in.
 	generations map[string]bool
 	objects     []string
+	// marks are those of the executions, and volumes those that they have changed.
+	marks   map[string]bool
+	volumes []*sluicev1.Volume
 }
 
 // DryRun reports what [Purge.Delete] would remove now, and changes nothing.
@@ -51,7 +55,7 @@ func (p *Purge) DryRun(ctx context.Context) (*adminv1.Purged, error) {
 		return nil, err
 	}
 	report := &adminv1.Purged{
-		Executions: int64(len(p.intact)), Unfinished: p.unfinished, Objects: int64(len(p.objects)),
+		Executions: int64(len(p.intact)), Unfinished: p.unfinished, Objects: int64(len(p.objects)), Volumes: p.volumeNames(),
 		Forgotten: p.User != "" && len(p.targets) > 0 && p.unfinished == 0,
 	}
 	return report, p.describe(ctx, report, held, p.Ledger.Unfinished())
@@ -67,6 +71,9 @@ func (p *Purge) Delete(ctx context.Context) (*adminv1.Purged, error) {
 	open := p.Ledger.Unfinished()
 	ended, err := (&sessions.Manager{Store: p.Store}).Purge(ctx, p.Tenant, p.generations, p.Actor)
 	if err := errors.Join(err, p.describe(ctx, report, ended, open)); err != nil {
+		return report, err
+	}
+	if err := p.deleteVolumes(ctx, report); err != nil {
 		return report, err
 	}
 	for _, object := range p.objects {
@@ -159,6 +166,10 @@ func (p *Purge) find(ctx context.Context) (err error) {
 	}
 	if p.ID != "" && p.unfinished > 0 {
 		return ErrUnfinished
+	}
+	p.marks = marks
+	if err := p.findVolumes(ctx); err != nil {
+		return err
 	}
 	stored, err := p.Store.Objects.Traces(ctx, p.Tenant)
 	p.objects = slices.DeleteFunc(stored, func(object string) bool { return !named[object] && !marks[store.MarkOf(object)] })

@@ -12,6 +12,7 @@ import (
 	"github.com/sluice-run/sluice/internal/sessions"
 	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/internal/store/scrub"
+	"github.com/sluice-run/sluice/internal/volumes"
 	"github.com/sluice-run/sluice/pipeline"
 	"github.com/sluice-run/sluice/proto/wire"
 )
@@ -123,7 +124,7 @@ func permissionsOf(role string) *permissions {
 		subscribe = append(subscribe, pipeline.SeenSubject(pipeline.StepAnalysis, "*", "*"), sessions.AnalysisSubject)
 	case Dispatch:
 		publish = slices.Concat(publish, takes(queues...), reads(pipeline.JournalStream, store.ObjectStream,
-			store.EventStream, kv(store.KeyBucket), kv(store.SessionBucket), store.ImageStream),
+			store.EventStream, kv(store.KeyBucket), kv(store.SessionBucket), store.ImageStream, store.VolumeStream),
 			writes(append(queues, pipeline.StepTurn, pipeline.StepRunning, pipeline.StepDone)...), []string{
 				pipeline.NoteSubject("dead-letter"), pipeline.NoteSubject("credential"),
 				pipeline.NoteSubject("call-start"), pipeline.NoteSubject("call"),
@@ -131,6 +132,7 @@ func permissionsOf(role string) *permissions {
 				pipeline.ScanSubject, store.SpaceSubject, "sluice.object.>", "$KV." + store.WorkerBucket + ".>",
 				"$KV." + store.SessionBucket + ".>", store.ImagePrefix + ".>", sessions.BeatSubject("*"),
 				pipeline.NoteSubject(sessions.NoteSession), pipeline.NoteSubject(sessions.NoteSnapshot),
+				store.VolumePrefix + ".>", pipeline.NoteSubject(volumes.NoteKind),
 				pipeline.NoteSubject(preview.NoteKind), preview.ToFront, preview.BaseSubject,
 			})
 		subscribe = append(subscribe, pipeline.SeenSubject("*", "*", "*"),

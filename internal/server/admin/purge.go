@@ -48,7 +48,7 @@ func (s *Server) purge(ctx context.Context, actor string, r *adminv1.PurgeReques
 		err = s.scrub(ctx, actor, r, report)
 	}
 	// An error would hide what has ended, so the caller gets the report first. An error that lasts comes at its next call.
-	if err != nil && len(report.Sessions)+len(report.Snapshots) > 0 {
+	if err != nil && len(report.Sessions)+len(report.Snapshots)+len(report.Volumes) > 0 {
 		report.More, err = true, nil
 	}
 	return report, err

@@ -201,6 +201,7 @@ func (e *examination) addUnanalyzable() {
 	if e.Entry.Result.Turn > 1 || r.Resume != "" {
 		add("session", r.Session, "the files, packages, variables and processes that earlier turns left are not analysed again")
 	}
+	e.Unanalyzed = append(e.Unanalyzed, policy.UnanalyzedVolumes(r)...)
 	if r.Repo != nil {
 		add("repository", r.Repo.Url, "the repository's files are not analysed")
 	}

@@ -22,6 +22,7 @@ from .messages import (
     CloseResponse,
     DeleteResponse,
     DiscardResponse,
+    DropResponse,
     Filters,
     InventoryResponse,
     ListResponse,
@@ -32,12 +33,15 @@ from .messages import (
     Snapshot,
     SnapshotsResponse,
     StoredObject,
+    Volume,
+    VolumesResponse,
 )
 
 _Objects = list[StoredObject]
 _Paths = list[Path]
 _Sessions = list[SessionInfo]
 _Snapshots = list[Snapshot]
+_Volumes = list[Volume]
 
 
 class AsyncClient:
@@ -180,6 +184,15 @@ class AsyncClient:
     async def discard(self, snapshot: str) -> None:
         """Delete a snapshot. Sessions that were opened from it go on."""
         await self._link.ask("discard", {"snapshot": snapshot}, DiscardResponse)
+
+    async def volumes(self, name: str = "") -> _Volumes:
+        """Return the tenant's volumes, or the one with a name. Attach one with the option `volumes`, as its first writer creates it."""
+        pages = self._link.pages("volumes", {"volume": name}, VolumesResponse)
+        return [volume async for page in pages for volume in page.volumes]
+
+    async def delete_volume(self, name: str) -> None:
+        """Delete a volume and its files. That is refused while it has a writer."""
+        await self._link.ask("drop", {"volume": name}, DropResponse)
 
     async def _close_session(self, name: str) -> None:
         try:

@@ -14,13 +14,14 @@ from ._files import Content, Files
 from ._fs_sync import FileSystem
 from ._session import AsyncSession
 from ._stream import AsyncStream
-from .messages import Artifact, Event, Filters, Options, Result, SessionInfo, Snapshot, StoredObject
+from .messages import Artifact, Event, Filters, Options, Result, SessionInfo, Snapshot, StoredObject, Volume
 
 T = TypeVar("T")
 _Objects = list[StoredObject]
 _Paths = list[Path]
 _Sessions = list[SessionInfo]
 _Snapshots = list[Snapshot]
+_Volumes = list[Volume]
 
 
 class _Loop:
@@ -253,3 +254,11 @@ class Client:
     def discard(self, snapshot: str) -> None:
         """Delete a snapshot. Sessions that were opened from it go on."""
         self._loop.call(lambda: self._client.discard(snapshot))
+
+    def volumes(self, name: str = "") -> _Volumes:
+        """Return the tenant's volumes, or the one with a name. Attach one with the option `volumes`, as its first writer creates it."""
+        return self._loop.call(lambda: self._client.volumes(name))
+
+    def delete_volume(self, name: str) -> None:
+        """Delete a volume and its files. That is refused while it has a writer."""
+        self._loop.call(lambda: self._client.delete_volume(name))

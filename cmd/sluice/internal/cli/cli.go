@@ -57,7 +57,7 @@ func Root() *cobra.Command {
 			"Run code:",
 			[]*cobra.Command{
 				runCommand(), shellCommand(), cpCommand(), fsCommand(), sessionCommand(), mcpCommand(), getCommand(), listCommand(),
-				cancelCommand(), objectCommand(), analyze.Command(), scanCommand(),
+				cancelCommand(), objectCommand(), volumeCommand(), analyze.Command(), scanCommand(),
 			},
 		},
 		{"Govern:", []*cobra.Command{

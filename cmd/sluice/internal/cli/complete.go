@@ -96,6 +96,8 @@ func choices(cmd *cobra.Command, name string) func(*cobra.Command) []string {
 		return templateNames
 	case "ID":
 		return fromServer(recentIDs)
+	case "VOLUME", "--volume":
+		return fromServer(volumeNames)
 	case "SESSION", "--session":
 		return fromServer(sessionNames)
 	case "SNAPSHOT", "--resume":

@@ -63,6 +63,7 @@ func purgeAll(ctx context.Context, admin adminapi.Client, request *adminv1.Purge
 		total.Objects += part.Objects
 		total.Sessions = append(total.Sessions, part.Sessions...)
 		total.Snapshots = append(total.Snapshots, part.Snapshots...)
+		total.Volumes = append(total.Volumes, part.Volumes...)
 		total.More = part.More
 		if request.Scrub == 0 {
 			total.Unfinished, total.Forgotten = part.Unfinished, total.Forgotten || part.Forgotten
@@ -109,6 +110,9 @@ func printPurged(out *printer, request *adminv1.PurgeRequest, purged *adminv1.Pu
 	}
 	for _, snapshot := range purged.Snapshots {
 		say("discarded", "discard", "snapshot "+snapshot)
+	}
+	for _, volume := range purged.Volumes {
+		say("deleted", "delete", "volume "+volume)
 	}
 	switch {
 	case purged.Forgotten:

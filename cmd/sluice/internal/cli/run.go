@@ -67,7 +67,7 @@ func (r *runner) run(cmd *cobra.Command, args []string) error {
 	} else if err != nil {
 		return err
 	}
-	if request.Session != "" && !r.hasServer() { // It has to outlast this process.
+	if (request.Session != "" || len(request.Volumes) > 0) && !r.hasServer() { // It has to outlast this process.
 		r.URL = defaultListen
 	}
 	everything := r.outDir != "" && len(request.Artifacts) == 0

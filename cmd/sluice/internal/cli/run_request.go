@@ -32,6 +32,7 @@ type requestFlags struct {
 	repo                  sluicev1.Repo
 	file, timeout, memory string
 	files, env, labels    []string
+	volumes               []string
 	noStdin               bool
 	// sources says where each file of --file was read, by its path in the sandbox.
 	sources map[string]string
@@ -43,6 +44,7 @@ func (f *requestFlags) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&f.file, "request", "", "a `FILE` with the request as JSON, or - for standard input")
 	flags.StringVarP(&r.Language, "lang", "l", "", "python, javascript, typescript or bash (default: from FILE, or python)")
 	flags.StringArrayVarP(&f.files, "file", "f", nil, "send a file or folder: `PATH`, or NAME=PATH to rename it")
+	flags.StringArrayVar(&f.volumes, "volume", nil, "attach a volume: `NAME[:PATH][:rw]` (default: read-only, under its name)")
 	flags.StringArrayVar(&r.Artifacts, "artifact", nil, "bring back the files that match a `GLOB`")
 	flags.StringArrayVarP(&f.env, "env", "e", nil, "set a variable: `NAME=VALUE`")
 	flags.BoolVarP(&f.noStdin, "no-stdin", "n", false, "do not read standard input")
@@ -147,6 +149,9 @@ func (f *requestFlags) complete() (err error) {
 	}
 	if proto.Size(&f.repo) > 0 {
 		r.Repo = &f.repo
+	}
+	if r.Volumes, err = parseMounts(f.volumes); err != nil {
+		return err
 	}
 	if r.Env, err = pairs("--env", f.env); err != nil {
 		return err

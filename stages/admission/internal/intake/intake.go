@@ -23,6 +23,7 @@ import (
 	"github.com/sluice-run/sluice/internal/audit"
 	"github.com/sluice-run/sluice/internal/execution/results"
 	"github.com/sluice-run/sluice/internal/nats/rpc"
+	"github.com/sluice-run/sluice/internal/policy"
 	"github.com/sluice-run/sluice/internal/refusal"
 	"github.com/sluice-run/sluice/internal/request"
 	"github.com/sluice-run/sluice/internal/sessions"
@@ -43,6 +44,8 @@ type Config struct {
 	Languages func(ctx context.Context, template string) ([]sandboxes.Language, error)
 	// AdmitFileOperation has policy judge a file operation as a turn. It fills in the entry, or says why it is denied.
 	AdmitFileOperation func(ctx context.Context, operation string, entry *sluicev1.Entry, turn *sluicev1.Request) ([]*sluicev1.Reason, error)
+	// Admit asks the live policy about a request that will not run.
+	Admit func(context.Context, *sluicev1.Entry, *sluicev1.Request) (policy.Admission, error)
 	// MaxBacklog bounds each tenant's executions that have no final result.
 	MaxBacklog int
 	// MaxUploadMB bounds what each tenant uploads through this replica in a day.
@@ -160,6 +163,7 @@ var operations = map[string]operation{
 	"list": (*Server).list, "replay": (*Server).replay, "upload": (*Server).upload, "download": (*Server).download,
 	"close": (*Server).closeSession, "sessions": (*Server).listSessions, "snapshots": (*Server).listSnapshots, "discard": (*Server).discard,
 	"inventory": (*Server).listObjects, "delete": (*Server).deleteObject,
+	"volumes": (*Server).listVolumes, "drop": (*Server).dropVolume,
 	"input": (*Server).input, "signal": (*Server).signal, "resize": (*Server).resize, "processes": (*Server).listProcesses,
 }
 

@@ -51,6 +51,8 @@ func (f *Server) closeSession(c call) (proto.Message, error) {
 		return nil, err
 	}
 	session, err := f.Sessions.Close(c, c.tenant, r.Session, c.caller)
+	c.release()
+	f.awaitVolumes(c, session)
 	return &sluicev1.CloseResponse{Session: session}, missing(err, "session")
 }
 
