@@ -145,6 +145,13 @@ func asksNothing(request *sluicev1.Request, inherited int) bool {
 	return !hasProgram(request) && request.Repo == nil && len(request.Network)+len(request.Packages) == 0 && len(request.Secrets) == inherited
 }
 
+// isJudgedAs reports whether the latest route is open, and under the same rules as a turn.
+func (n *network) isJudgedAs(turn *sluicev1.Result) bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.latest != nil && n.latest.open.Err() == nil && sameJudge(n.latest.terms, turn)
+}
+
 // checkSharing refuses a turn whose access differs from that of one that is running, unless policy has let both share.
 // Nothing inside a sandbox keeps one's processes from the other's route.
 func (n *network) checkSharing(turn *sluicev1.Result) *refusal.Error {
@@ -169,7 +176,7 @@ func (n *network) follow(life context.Context, r *run, inherited int) (leave fun
 	n.mu.Unlock()
 	result, exec := r.x.Result, r.calls.execution()
 	idle := asksNothing(r.request, inherited)
-	kept := before != nil && before.open.Err() == nil && sameJudge(before.terms, result) && (idle || sameTerms(before.terms, result))
+	kept := n.isJudgedAs(result) && (idle || sameTerms(before.terms, result))
 	if kept && isTaken && idle {
 		r.gateway = before.gateway
 		return func() {}, nil
@@ -201,6 +208,9 @@ func (n *network) follow(life context.Context, r *run, inherited int) (leave fun
 // open makes a new route the latest. If it cannot, there is none.
 func (n *network) open(life context.Context, r *run, exec egress.Execution, before *route) (*route, error) {
 	result := r.x.Result
+	if refused := n.checkSharing(result); refused != nil { // The route that the turn would have kept has been cut since it was checked.
+		return nil, refused
+	}
 	way := &route{terms: &sluicev1.Result{
 		Id: result.Id, Turn: result.Turn, PolicyRevision: result.PolicyRevision, Caller: result.Caller, Grant: result.Grant,
 	}}

@@ -17,6 +17,8 @@ import (
 	"github.com/sluice-run/sluice/internal/execution/pricing"
 	"github.com/sluice-run/sluice/internal/testutil/natstest"
 	"github.com/sluice-run/sluice/internal/testutil/simulation"
+	"github.com/sluice-run/sluice/internal/testutil/storetest"
+	"github.com/sluice-run/sluice/policies"
 	"github.com/sluice-run/sluice/sandboxes"
 )
 
@@ -145,6 +147,41 @@ func TestRunningTurnsCannotKeepOtherTenantsOut(t *testing.T) {
 		wantRefusal(t, newcomer.Client.Signal(t.Context(), servers[2], "KILL"), "not-found")
 		_, err := newcomer.Client.Processes(t.Context(), "s2")
 		wantRefusal(t, err, "not-found")
+	})
+}
+
+func TestTurnsWithOtherAccessRunAtOnceOnlyIfBothMayShare(t *testing.T) {
+	simulation.Run(t, func(t *testing.T, d *simulation.Deployment) {
+		// This bundle grants no live input, and sharing only by a label.
+		bundle := policies.Default()
+		delete(bundle, "processes_test.rego")
+		bundle["processes.rego"] = []byte(`package sluice.admission
+ceilings := data.settings.limits
+timeout_setting := "limits.timeout_seconds"
+hosts contains {"host": input.request.labels.host}
+shared_network if input.request.labels.share
+`)
+		storetest.SetBundle(t, d.Store, bundle)
+		d.StartAll(simulation.NewBackend("gvisor"))
+		start := func(s session, labels ...string) string {
+			request := s.turn("sleep 600", labels...)
+			request.Concurrent = true
+			return d.Submit(request)
+		}
+		private, open := session{t, d, "private"}, session{t, d, "open"}
+		server := start(private, "host", "a.example")
+		private.prints("", "exit 0", "host", "a.example")
+		d.Run(&sluice.Request{Session: private.name}, "succeeded")
+		wantReason(t, d.Run(private.turn("exit 0"), "denied"), server)
+		wantReason(t, d.Run(private.turn("exit 0", "host", "b.example", "share", "1"), "denied"), "shared_network")
+
+		start(open, "host", "a.example", "share", "1")
+		open.prints("", "exit 0", "host", "b.example", "share", "1")
+		wantReason(t, d.Run(open.turn("exit 0", "host", "b.example"), "denied"), "shared_network")
+
+		typing := simulation.Program("read")
+		typing.StdinOpen = true
+		wantReason(t, d.Run(typing, "denied"), "live_input")
 	})
 }
 

@@ -100,7 +100,7 @@ func (h *liveSession) handle(worker context.Context, x *pipeline.Execution, bega
 
 // checkRunning says why a turn cannot start beside those that are running.
 func (h *liveSession) checkRunning(x *pipeline.Execution, request *sluicev1.Request) *refusal.Error {
-	if asksNothing(request, len(h.secrets)) && !request.Restart {
+	if asksNothing(request, len(h.secrets)) && !request.Restart && h.network.isJudgedAs(x.Result) { // It leaves the network as it is.
 		return nil
 	}
 	if !request.Concurrent || h.concurrent.Load() < sandboxes.MaxConcurrent {

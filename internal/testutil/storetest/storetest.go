@@ -73,6 +73,12 @@ func SetPolicy(tb testing.TB, st *store.Store, rules string) string {
 	tb.Helper()
 	bundle := policies.Default()
 	bundle["test.rego"] = []byte("package sluice.admission\n\n" + strings.TrimSpace(rules) + "\n")
+	return SetBundle(tb, st, bundle)
+}
+
+// SetBundle is [SetPolicy] for a bundle that is made from the default one.
+func SetBundle(tb testing.TB, st *store.Store, bundle policies.Bundle) string {
+	tb.Helper()
 	bundle["data.yaml"] = []byte(strings.NewReplacer(
 		"disabled: []", "disabled: ["+strings.Join(plugins.BuiltinNames(), ", ")+"]",
 		"unanalyzed_languages: []", "unanalyzed_languages: [bash]",

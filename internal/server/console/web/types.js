@@ -36,7 +36,7 @@
  *   warm?: boolean, soft_limits?: boolean, uninspected_egress?: boolean}} Result
  * @typedef {{path: string, text?: string, base64?: string, object?: string, mode?: string}} RequestFile
  * @typedef {{language?: string, code?: string, files?: RequestFile[]} & Record<string, unknown>} Request
- * @typedef {{result: Result, request?: Request, missing?: string}} Inspected
+ * @typedef {{result: Result, request?: Request, missing?: string, input?: string}} Inspected
  * @typedef {{tenant: string, id: string, caller: string, user?: string, reasons: string[] | null, expires: string}} Held
  * @typedef {Held & {request: Request, result: Result}} Reviewed
  */

@@ -54,11 +54,14 @@ function releaseCard({ redactions = [], reported = [] }) {
   return rows.length > 0 && card("Found by DLP", "", table(["Action", "What and where", ">Count"], rows));
 }
 
-/** @param {Result} result */
-function outputCards(result) {
+/**
+ * @param {Result} result
+ * @param {string} [input]
+ */
+function outputCards(result, input) {
   const aside = result.truncated ? "As released by DLP, and cut short" : "As released by DLP";
   const texts = [
-    ["Output", result.stdout], ["End of the output", result.stdout_tail],
+    ["Live input", input], ["Output", result.stdout], ["End of the output", result.stdout_tail],
       ["Errors", result.stderr], ["End of the errors", result.stderr_tail],
     ["Diff", result.repo?.diff], ["Withheld from the diff", result.repo?.diff_withheld],
     ...(result.displays ?? []).map(({ data = {}, objects = {} }) =>
@@ -129,7 +132,7 @@ function draw({ session }, { execution, content, records, more }) {
       h("div", { class: "stack" },
         content?.request ? sourceCards(content.request, findings)
           : card("Findings", "", padded(muted(why), findings.map((finding) => findingRow(finding)))),
-        outputCards(result), callsCard(records, more), content?.request && settingsCard(content.request)),
+        outputCards(result, content?.input), callsCard(records, more), content?.request && settingsCard(content.request)),
       h("div", { class: "stack" }, sideCards(execution, result, records))),
   ];
 }
