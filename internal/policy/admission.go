@@ -129,6 +129,9 @@ func (p *Policy) admit(ctx context.Context, origin Origin, request *sluicev1.Req
 	grant.Root = rules.Root && request.Root
 	grant.LiveInput, grant.SharedNetwork = rules.LiveInput && request.StdinOpen, rules.SharedNetwork && request.Session != ""
 	overSession, err := grantSession(grant, values(rules.Sessions), request, deployment.Session)
+	if grant.Session != nil {
+		grant.Session.MaxTimeout = durationpb.New(time.Duration(limits["timeout_seconds"] * float64(time.Second)).Truncate(time.Millisecond))
+	}
 	unexposed, fault := grantPreviews(grant, values(rules.Previews), request)
 	err = errors.Join(
 		err, fault,

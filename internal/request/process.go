@@ -43,8 +43,8 @@ func running(r *sluicev1.Request) error {
 		return errors.New("concurrent needs a session: name one")
 	case r.Session == "" && r.Shell != "":
 		return errors.New("shell needs a session: name one")
-	case !hasProgram && (r.Concurrent || r.StdinOpen || r.Cwd != "" && !r.Restart):
-		return errors.New("cwd, concurrent, stdin_open and terminal need code or a command")
+	case !hasProgram && (r.StdinOpen || r.Cwd != "" && !r.Restart):
+		return errors.New("cwd, stdin_open and terminal need code or a command")
 	case r.Shell != "" && (len(r.Command) > 0 || r.Code != "" && r.Language != "bash" || !hasProgram && !r.Restart):
 		return errors.New(`shell needs code whose language is "bash"`)
 	case r.Terminal != nil && (r.Shell != "" || r.Kernel != ""):

@@ -168,6 +168,10 @@ func (r *run) snapshot(ctx context.Context) error {
 		return cmp.Or(err, ctx.Err())
 	}
 	image := s.image()
+	var record *innerv1.SessionRecord
+	if err == nil {
+		record, _, err = r.Store.Sessions.Get(ctx, h.tenant, h.name)
+	}
 	if err == nil {
 		_, err = r.Store.Snapshots.Update(ctx, h.tenant, name, func(other *innerv1.SnapshotRecord) (*innerv1.SnapshotRecord, error) {
 			if other != nil && other.Image.Files != image.Files {
@@ -175,7 +179,9 @@ func (r *run) snapshot(ctx context.Context) error {
 			}
 			return &innerv1.SnapshotRecord{
 				Image: image, Secrets: h.secrets, Lineage: h.lineage, MemoryMb: h.session.MemoryMb, Cpus: h.session.Cpus,
+				Kept: record.GetKept(),
 				Snapshot: &sluicev1.Snapshot{
+					Labels: record.GetSession().GetLabels(), Annotations: record.GetSession().GetAnnotations(),
 					Name: name, Session: h.name, Turn: result.Turn, Backend: h.session.Backend, Template: h.session.Template,
 					Memory: image.Memory != "", Size: image.Size, CreatedAt: timestamppb.Now(), Root: h.session.Root, Login: h.session.Login,
 				},

@@ -87,6 +87,11 @@ type liveSession struct {
 	session          *sluicev1.Session
 	secrets, lineage []string
 	expiry           *time.Timer
+	// deadline is the timer of the session's deadline, and pauseAt when that is to pause it, if it is.
+	deadline *time.Timer
+	pauseAt  time.Time
+	// filesOnly is set during a pause that is to save no memory.
+	filesOnly bool
 
 	// started, grant and lastID are those of the latest turn.
 	started uint64
@@ -138,6 +143,8 @@ func (h *liveSession) serve() {
 		h.end(sluicev1.State_STATE_EXPIRED, sessions.CauseLifetime)
 	})
 	defer h.expiry.Stop()
+	h.watchDeadline()
+	defer h.stopDeadline()
 	go h.keepVerifying()
 	go h.keepSaving()
 	h.meter = newMeter(h.box)
@@ -168,6 +175,8 @@ func (h *liveSession) serve() {
 			h.leave("its worker was shut down")
 		case !h.leaseEnds.IsZero() && time.Now().After(h.leaseEnds):
 			h.leave("its provider keeps a sandbox no longer")
+		case h.pauseIsDue():
+			h.pauseAtDeadline()
 		case asked == room.Pause:
 			h.makeWay()
 		case x != nil && h.mayStart(x):

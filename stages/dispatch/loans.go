@@ -11,6 +11,7 @@ import (
 	innerv1 "github.com/sluice-run/sluice/internal/proto/sluice/inner/v1"
 	"github.com/sluice-run/sluice/internal/sessions"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+	"github.com/sluice-run/sluice/sandboxes"
 	"github.com/sluice-run/sluice/stages/dispatch/internal/room"
 )
 
@@ -175,6 +176,12 @@ func (h *liveSession) wake() bool {
 
 // stopAll ends all that uses the sandbox, before the session is paused.
 func (h *liveSession) stopAll(why string) {
-	h.loans.recall(h.life, sessions.Refuse(sluicev1.Status_STATUS_INTERRUPTED, "session-paused",
-		"this was stopped, and may have had effects: session %s is being paused, because %s", h.name, why))
+	var cause error = sessions.Refuse(sluicev1.Status_STATUS_INTERRUPTED, "session-paused",
+		"this was stopped, and may have had effects: session %s is being paused, because %s", h.name, why)
+	if h.detaches() {
+		cause = errors.Join(sessions.Refuse(sluicev1.Status_STATUS_INTERRUPTED, "session-paused",
+			"session %s is being paused, because %s: a program goes on when it resumes, as a background process", h.name, why),
+			sandboxes.ErrDetached)
+	}
+	h.loans.recall(h.life, cause)
 }

@@ -175,6 +175,11 @@ func (h *liveSession) register(ctx context.Context, x *pipeline.Execution, reque
 		if session.SavedAt == nil { // Format 1 did not say which turn a pause had saved.
 			session.SavedTurn = record.Started
 		}
+		if sessions.PastDeadline(session) && sluicev1.Pauses(session.OnDeadline) {
+			session.Deadline, session.OnDeadline = nil, ""
+		}
+		setBounds(session, h.grant.Session, request)
+		session.DiskMb = h.grant.DiskMb
 		// The image stays until a newer one is safe.
 		session.State, session.Cause = sluicev1.State_STATE_OPEN, ""
 		record.Holder, record.Recovery = id, nil

@@ -45,7 +45,7 @@ type process struct {
 	// program has started.
 	shown *sluicev1.Process
 	// scanned returns the rest.
-	scanned func() (command []string, cwd string)
+	scanned func() *sluicev1.Process
 
 	// These are set once the program has started.
 	handle sandboxes.Process
@@ -62,9 +62,12 @@ func (r *run) attach(ctx, worker context.Context, command *sandboxes.Command, ou
 		StdinOpen: asked.StdinOpen, Caller: result.Caller, Labels: result.Labels,
 	}}
 	p.ctx, p.end = context.WithCancel(ctx)
-	p.scanned = sync.OnceValues(func() ([]string, string) {
-		return r.dlp.Arguments(p.ctx, slices.Concat(asked.Command, asked.Args), maxListedCommand),
-			strings.Join(r.dlp.Arguments(p.ctx, []string{asked.Cwd}, maxListedCommand), "")
+	p.scanned = sync.OnceValue(func() *sluicev1.Process {
+		scan := func(texts ...string) []string { return r.dlp.Arguments(p.ctx, texts, maxListedCommand) }
+		return &sluicev1.Process{
+			Command: scan(slices.Concat(asked.Command, asked.Args)...),
+			Cwd:     strings.Join(scan(asked.Cwd), ""), Code: strings.Join(scan(asked.Code), ""),
+		}
 	})
 	command.Dir, command.Concurrent, command.Shell, command.Started = asked.Cwd, asked.Concurrent, asked.Shell, p.started
 	if size := asked.Terminal; size != nil {
@@ -239,7 +242,7 @@ func (h *liveSession) list() (list []*sluicev1.Process) {
 	h.mu.Unlock()
 	for _, p := range running {
 		shown := proto.CloneOf(p.shown)
-		shown.Command, shown.Cwd = p.scanned()
+		proto.Merge(shown, p.scanned())
 		shown.Terminal = p.window.Load()
 		if p.ctx.Err() == nil {
 			list = append(list, shown)

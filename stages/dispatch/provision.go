@@ -18,6 +18,10 @@ func (r *run) checkOut(ctx context.Context) error {
 	if repo == nil {
 		return nil
 	}
+	if repo.NoCheckout {
+		r.x.Result.Repo = new(sluicev1.RepoResult)
+		return nil
+	}
 	var has *innerv1.Checkout
 	full := false
 	r.withState(func(state *innerv1.SessionState) {

@@ -90,6 +90,9 @@ func (r *run) execute(worker context.Context, key []byte) error {
 // work is all that happens in the sandbox.
 func (r *run) work(ctx, worker context.Context) error {
 	err := r.Store.Space.Await(ctx, r.x.Tenant, store.ForWork, 0) // A turn of an open session has been in no queue.
+	if err == nil && r.live != nil {
+		err = r.setTerms(ctx)
+	}
 	if err == nil {
 		err = r.prepare(ctx)
 	}
@@ -102,6 +105,9 @@ func (r *run) work(ctx, worker context.Context) error {
 	}
 	if err == nil && !r.exit.OutOfMemory {
 		err = r.collect(ctx)
+	}
+	if err == nil && r.request.Measure {
+		err = r.measure(ctx)
 	}
 	return err
 }
@@ -130,7 +136,7 @@ func specOf(
 ) sandboxes.Spec {
 	spec := sandboxes.Spec{Template: request.Template, Egress: egress, Lifetime: min(lifetime, cmp.Or(backend.MaxLifetime, lifetime))}
 	spec.Limits, spec.Root, spec.Login = limitsOf(grant, backend), grant.Root, request.Login
-	if request.Code != "" {
+	if len(request.Command) == 0 { // A turn with no code can name the language that will follow.
 		spec.Language = request.Language
 	}
 	return spec

@@ -108,7 +108,7 @@ func (s *save) all(unused bool) error {
 	}
 	// If stateLost has not been reported yet, no memory is saved: resuming from it would hide the loss.
 	box, ok := h.box.(sandboxes.Checkpointer)
-	if !ok || !unused || h.stateLost {
+	if !ok || !unused || h.filesOnly || h.stateLost {
 		return nil
 	}
 	var err error

@@ -180,6 +180,7 @@ func (c *caller) open(ctx context.Context, first *sluice.Request, chosen setting
 	name, sealed := c.keyRecord(first.Session)
 	first.Annotations[name], first.Annotations[settingsAnnotation] = sealed, asJSON(chosen)
 	first.Id, first.Login = first.Session, defaultUser
+	first.Concurrent = true // The session then shows how long policy lets its commands run.
 
 	var result *sluice.Result
 	var err error

@@ -6,6 +6,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"time"
 
 	"mvdan.cc/sh/v3/syntax"
 
@@ -172,7 +173,7 @@ func (s *sandbox) prepareGit(ctx context.Context, script, cwd string) (clean str
 			name = ""
 		}
 		result, err := s.Client.Run(ctx, s.turn(&sluice.Request{
-			Concurrent: true, Language: "bash", Code: remoteScript, Args: []string{name}, Cwd: cwd,
+			Concurrent: true, Language: "bash", Code: remoteScript, Args: []string{name}, Cwd: cwd, Timeout: s.timeoutOf(time.Minute),
 		}))
 		if err != nil {
 			return "", nil, err

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"maps"
 	"net/http"
 	"slices"
 	"strconv"
@@ -109,27 +110,12 @@ func (s *sandbox) endContext(r *http.Request, prefixes ...string) error {
 		return err
 	}
 	turn := c.cell()
-	turn.Restart, turn.Annotations = true, map[string]string{}
+	turn.Restart, turn.Annotations, turn.Timeout = true, map[string]string{}, s.timeoutOf(time.Minute)
 	for _, prefix := range prefixes {
 		turn.Annotations[prefix+c.ID] = ""
 	}
 	_, err = s.run(r.Context(), s.turn(turn))
 	return err
-}
-
-// dedent removes the indent of a cell's first line from all of its lines, as IPython does.
-func dedent(code string) string {
-	body := strings.TrimLeft(code, " \t\r\n")
-	before := code[:len(code)-len(body)]
-	indent := before[strings.LastIndexAny(before, "\r\n")+1:]
-	if indent == "" {
-		return code
-	}
-	var plain strings.Builder
-	for line := range strings.Lines(code) {
-		plain.WriteString(strings.TrimPrefix(line, indent))
-	}
-	return plain.String()
 }
 
 func (s *sandbox) execute(w http.ResponseWriter, r *http.Request) error {
@@ -175,12 +161,7 @@ func (s *sandbox) execute(w http.ResponseWriter, r *http.Request) error {
 func (s *sandbox) cellTurn(c codeContext, code string, env map[string]string) (turn *sluice.Request, count int) {
 	turn = c.cell()
 	turn.Code, turn.Env, turn.Timeout = code, map[string]string{}, s.timeoutOf(0)
-	for name, value := range env {
-		turn.Env[name] = value
-	}
-	if c.Language == "python" {
-		turn.Code = dedent(code)
-	}
+	maps.Copy(turn.Env, env)
 	if c.Language != "bash" {
 		turn.Env[formsVariable] = wantedForms
 	}
@@ -238,7 +219,7 @@ func errorOf(result *sluice.Result) *sluicev1.Exception {
 		return nil
 	case result.Status == sluicev1.Status_STATUS_FAILED && result.Error != nil:
 		return result.Error
-	case result.Status == sluicev1.Status_STATUS_FAILED:
+	case result.Status == sluicev1.Status_STATUS_FAILED && !hasRule(refused, "cwd"):
 		name, message = "ExitError", "exit status "+strconv.Itoa(int(result.ExitCode))
 	case doesNotParse(result):
 		name, message = "SyntaxError", sentences(result.Reasons)

@@ -25,8 +25,6 @@ const (
 	contextLabel = "e2b.context"
 
 	maxInputMessage = 1 << 20
-	// inputPiece is the most that one `input` carries.
-	inputPiece = 64 << 10
 	// killWait is how long the reply to a SIGKILL waits for the process to be gone.
 	killWait = 5 * time.Second
 )
@@ -219,6 +217,8 @@ func (r *relay) end(result *sluice.Result) error {
 		if err := r.event(&sluice.Event{Type: "output", Stream: "stderr", Data: []byte(sentences(result.Reasons) + "\n")}); err != nil {
 			return err
 		}
+	case hasRule(refused, "cwd"):
+		return invalid("%s", sentences(result.Reasons))
 	case result.Status == sluicev1.Status_STATUS_OUT_OF_MEMORY:
 		end.ExitCode, end.Exited = -1, false
 	case refused != nil && result.Status != sluicev1.Status_STATUS_FAILED:
@@ -283,7 +283,7 @@ func control(ctx context.Context, selector *process.ProcessSelector, do func(cli
 		return err
 	}
 	err = do(s.Client, p.Id)
-	if hasRule(err, "not-running") {
+	if hasRule(err, "ended") {
 		return notFound("%v", err)
 	}
 	return explain(err)
@@ -307,10 +307,8 @@ func (processes) List(ctx context.Context, _ *process.ListRequest) (*process.Lis
 }
 
 func write(ctx context.Context, client *sluice.Client, id string, input *process.ProcessInput) error {
-	for piece := range slices.Chunk(append(input.GetStdin(), input.GetPty()...), inputPiece) {
-		if err := client.Input(ctx, id, piece); err != nil {
-			return err
-		}
+	if data := append(input.GetStdin(), input.GetPty()...); len(data) > 0 {
+		return client.Input(ctx, id, data)
 	}
 	return nil
 }

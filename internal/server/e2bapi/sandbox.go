@@ -110,7 +110,7 @@ func (s *sandbox) paused() bool {
 func (s *sandbox) turn(r *sluice.Request) *sluice.Request {
 	r.Session, r.Existing = s.id(), true
 	if r.Timeout == nil {
-		r.Timeout = s.timeoutOf(time.Minute)
+		r.Timeout = durationpb.New(time.Second) // It has no program, and any policy allows that long.
 	}
 	return r
 }
