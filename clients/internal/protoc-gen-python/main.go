@@ -33,14 +33,15 @@ var (
 	received = []string{
 		"Result", "ListResponse", "ReplayResponse", "UploadResponse", "DownloadResponse",
 		"CloseResponse", "SessionsResponse", "SnapshotsResponse", "DiscardResponse", "InventoryResponse", "DeleteResponse",
-		"FileResponse",
+		"FileResponse", "ProcessesResponse",
 	}
 )
 
 var (
 	// renamed holds the names that Python or the client has another use for, or that would mislead.
 	renamed = map[string]string{
-		"Exception": "ExceptionInfo", "Session": "SessionInfo", "Request": "Options", "ListRequest": "Filters", "class": "class_", "from": "from_",
+		"Exception": "ExceptionInfo", "Session": "SessionInfo", "Request": "Options", "ListRequest": "Filters", "class": "class_",
+		"Process": "ProcessInfo", "from": "from_",
 	}
 	// parameters are the fields that the client's methods take as arguments of their own.
 	parameters  = []protoreflect.FullName{"sluice.v1.Request.code", "sluice.v1.Request.files"}

@@ -25,7 +25,7 @@ def test_every_operation_of_the_server_is_used(client: sluice.Client) -> None:
     operations = set(refusal.reasons[0].message.split("use one of: ")[1].split(", "))
     source = "".join(path.read_text() for path in SOURCE.glob("*.py"))
     operations -= {"fs." + name for name in re.findall(r'_do\("(\w+)"', source)}
-    assert set(re.findall(r'link\.(?:ask|once|pages|result)\("(\w+)"', source)) == operations
+    assert set(re.findall(r'link\.(?:ask|control|once|pages|result)\("(\w+)"', source)) == operations
 
 
 def test_what_a_newer_server_adds_is_passed_over() -> None:
@@ -50,10 +50,10 @@ def test_what_json_cannot_hold_is_refused() -> None:
         encode({"args": {"a"}})
 
 
-@pytest.mark.parametrize("name", ["Client", "FileSystem", "Watcher", "Session"])
+@pytest.mark.parametrize("name", ["Client", "Process", "FileSystem", "Watcher", "Session"])
 def test_blocking_and_asyncio_have_the_same_methods(name: str) -> None:
     def methods(cls: type) -> dict:
-        public = [(name, method) for name, method in vars(cls).items() if not name.startswith("_")]
+        public = [(name, method) for name, method in vars(cls).items() if not name.startswith("_") and callable(method)]
         return {name: [(p.name, p.kind, p.default) for p in inspect.signature(m).parameters.values()] for name, m in public}
 
     assert methods(getattr(sluice, name)) == methods(getattr(sluice, "Async" + name))

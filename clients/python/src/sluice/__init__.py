@@ -13,14 +13,17 @@ from ._errors import Error, FileWarning, Refused, Unavailable
 from ._files import Content, Files
 from ._fs import AsyncFileSystem, AsyncWatcher, NoSuchFile
 from ._fs_sync import FileSystem, Watcher
+from ._process import AsyncProcess
 from ._session import AsyncSession
 from ._stream import AsyncStream
 from ._sync import Client, Session, Stream
+from ._sync_process import Process
 from .messages import Event, Options, Result
 
 __all__ = [
     "AsyncClient",
     "AsyncFileSystem",
+    "AsyncProcess",
     "AsyncSession",
     "AsyncStream",
     "AsyncWatcher",
@@ -33,6 +36,7 @@ __all__ = [
     "Files",
     "NoSuchFile",
     "Options",
+    "Process",
     "Refused",
     "Result",
     "Session",

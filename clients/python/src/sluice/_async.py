@@ -15,6 +15,7 @@ from ._errors import Error, Refused
 from ._files import Content, Files
 from ._link import POLL, Link, Lost, is_name
 from ._methods import is_text
+from ._process import AsyncProcess
 from ._session import AsyncSession
 from ._stream import AsyncStream
 from .messages import (
@@ -108,6 +109,17 @@ class AsyncClient:
     def follow(self, id: str) -> AsyncStream:
         """Do as `wait`, with the execution's events from its first."""
         return AsyncStream(self._link, id, lambda: self.wait(id), begun=True)
+
+    async def start(self, code: str = "", *, files: Files | None = None, **options: Unpack[Options]) -> AsyncProcess:
+        """Start a program with open input, and return once it is running. A denial is raised as `Refused`."""
+        if not options.get("concurrent"):
+            options["stdin_open"] = True
+        submitted = await self.submit(code, files=files, **options)
+        return await self.attach(submitted.id)._started(submitted)
+
+    def attach(self, id: str) -> AsyncProcess:
+        """Return a handle on an execution that is running or has ended. Its events come from the first."""
+        return AsyncProcess(self, id)
 
     async def submit(self, code: str = "", *, files: Files | None = None, **options: Unpack[Options]) -> Result:
         """Return as soon as the request is on disk, as `accepted`, or with a final result if it has one already."""

@@ -68,6 +68,13 @@ class Link:
             raise Refused(refusal.status, refusal.reasons, refusal.retry_after or None)
         return reply.from_json(raw)
 
+    async def control(self, operation: str, body: Mapping[str, Any]) -> None:
+        """Make a call that must not reach a program twice. It is sent again only if the server says that it did not."""
+        while (raw := await self._exchange(operation, body, 120)).get("reasons"):
+            if raw["reasons"][0].get("rule") not in ("input-full", "not-running"):
+                refusal = Result.from_json(raw)
+                raise Refused(refusal.status, refusal.reasons, refusal.retry_after or None)
+
     async def pages(self, operation: str, body: Mapping[str, Any], reply: type[M]) -> AsyncGenerator[M, None]:
         while True:
             page = await self.ask(operation, body, reply)
@@ -90,6 +97,13 @@ class Link:
             await asyncio.sleep(PAUSE)
 
     async def once(self, operation: str, body: Mapping[str, Any], wait: float) -> dict[str, Any]:
+        raw = await self._exchange(operation, body, wait)
+        # An execution's own result has a time of acceptance. A fault in serving the call has none.
+        if raw.get("status") == "error" and not raw.get("accepted_at"):
+            raise Lost("; ".join(reason["message"] for reason in raw.get("reasons", ())))
+        return raw
+
+    async def _exchange(self, operation: str, body: Mapping[str, Any], wait: float) -> dict[str, Any]:
         conn, payload = await self.open(), encode(body)
         if len(payload) > conn.max_payload:  # Answered as the server would, had NATS carried it.
             message = f"the request is {len(payload)} bytes, and NATS takes {conn.max_payload}: send large data as files"
@@ -105,9 +119,6 @@ class Link:
         except (OSError, nats.errors.Error) as error:
             raise Lost(str(error)) from error
         self._answered = True
-        # An execution's own result has a time of acceptance. A fault in serving the call has none.
-        if raw.get("status") == "error" and not raw.get("accepted_at"):
-            raise Lost("; ".join(reason["message"] for reason in raw.get("reasons", ())))
         return raw
 
     async def _request(self, conn: NATS, subject: str, payload: bytes, wait: float) -> bytes:

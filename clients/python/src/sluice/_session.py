@@ -14,8 +14,9 @@ from ._connect import StrPath
 from ._errors import FileWarning, Refused
 from ._files import Content, Files
 from ._fs import AsyncFileSystem
+from ._process import AsyncProcess
 from ._stream import AsyncStream
-from .messages import Options, Result
+from .messages import Options, ProcessesResponse, ProcessInfo, Result
 
 if TYPE_CHECKING:
     from ._async import AsyncClient
@@ -54,6 +55,15 @@ class AsyncSession:
         """Take a turn, with live output."""
         return self._client.stream(code, files=files, **self._turn(code, options))
 
+    async def start(self, code: str = "", *, files: Files | None = None, **options: Unpack[Options]) -> AsyncProcess:
+        """Start a concurrent turn, and return once it is running. For input, give `stdin_open` or a `terminal`."""
+        options.setdefault("concurrent", True)
+        return await self._client.start(code, files=files, **self._turn(code, options))
+
+    async def processes(self) -> list[ProcessInfo]:
+        """Return the turns that are running, oldest first. The client's `attach` takes their ids."""
+        return (await self._client._link.ask("processes", {"session": self.name}, ProcessesResponse)).processes
+
     async def write(self, files: Files) -> None:
         """Put files in the working directory. Values that were masked when a file was read are put back."""
         await self._must(files)
@@ -77,17 +87,27 @@ class AsyncSession:
         """Keep the session for at least this long from now."""
         await self._must(extend=by)
 
-    async def restart(self, *, kernel: str = "", language: str = "") -> None:
-        """Start a kernel afresh. Its variables are gone, and files stay."""
+    async def restart(self, *, kernel: str = "", language: str = "", shell: str = "") -> None:
+        """Start a kernel, or the shell of that name, afresh. Its variables are gone, and files stay."""
+        if shell:
+            await self._must(language="bash", shell=shell, restart=True)
+            return
         language = language or self._defaults.get("language", "python")
         await self._must(language=language, kernel=kernel or self._defaults.get("kernel", ""), restart=True)
 
     def _turn(self, code: str, options: Options) -> Options:
         defaults = self._defaults.copy()
-        if not code and not options.get("command"):
-            defaults.pop("env", None)  # Only a program can have one.
-        if not code or options.get("language", defaults.get("language", "python")) in ("bash", "sh", "shell"):
+        if not code and not options.get("command"):  # Only a program can have these.
+            defaults.pop("env", None)
+            defaults.pop("cwd", None)
+            defaults.pop("concurrent", None)
+            defaults.pop("stdin_open", None)
+        interpreted = bool(code) and "terminal" not in options
+        is_bash = options.get("language", defaults.get("language", "python")) in ("bash", "sh", "shell")
+        if not interpreted or is_bash:
             defaults.pop("kernel", None)
+        if not interpreted or not is_bash:
+            defaults.pop("shell", None)
         return {**defaults, **options, "session": self.name}
 
     async def _must(self, files: Files | None = None, **options: Unpack[Options]) -> Result:

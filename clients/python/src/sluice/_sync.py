@@ -14,7 +14,8 @@ from ._files import Content, Files
 from ._fs_sync import FileSystem
 from ._session import AsyncSession
 from ._stream import AsyncStream
-from .messages import Artifact, Event, Filters, Options, Result, SessionInfo, Snapshot, StoredObject, Volume
+from ._sync_process import Process
+from .messages import Artifact, Event, Filters, Options, ProcessInfo, Result, SessionInfo, Snapshot, StoredObject, Volume
 
 T = TypeVar("T")
 _Objects = list[StoredObject]
@@ -118,6 +119,14 @@ class Session:
         """Take a turn, with live output."""
         return Stream(self._loop, self._session.stream(code, files=files, **options))
 
+    def start(self, code: str = "", *, files: Files | None = None, **options: Unpack[Options]) -> Process:
+        """Start a concurrent turn, and return once it is running. For input, give `stdin_open` or a `terminal`."""
+        return Process(self._loop, self._loop.call(lambda: self._session.start(code, files=files, **options)))
+
+    def processes(self) -> list[ProcessInfo]:
+        """Return the turns that are running, oldest first. The client's `attach` takes their ids."""
+        return self._loop.call(self._session.processes)
+
     def write(self, files: Files) -> None:
         """Put files in the working directory. Values that were masked when a file was read are put back."""
         self._loop.call(lambda: self._session.write(files))
@@ -134,9 +143,9 @@ class Session:
         """Save the session under a name, to resume or fork."""
         self._loop.call(lambda: self._session.snapshot(name))
 
-    def restart(self, *, kernel: str = "", language: str = "") -> None:
-        """Start a kernel afresh. Its variables are gone, and files stay."""
-        self._loop.call(lambda: self._session.restart(kernel=kernel, language=language))
+    def restart(self, *, kernel: str = "", language: str = "", shell: str = "") -> None:
+        """Start a kernel, or the shell of that name, afresh. Its variables are gone, and files stay."""
+        self._loop.call(lambda: self._session.restart(kernel=kernel, language=language, shell=shell))
 
     def extend(self, by: timedelta | float | str) -> None:
         """Keep the session for at least this long from now."""
@@ -190,6 +199,14 @@ class Client:
     def follow(self, id: str) -> Stream:
         """Do as `wait`, with the execution's events from its first."""
         return Stream(self._loop, self._client.follow(id))
+
+    def start(self, code: str = "", *, files: Files | None = None, **options: Unpack[Options]) -> Process:
+        """Start a program with open input, and return once it is running. A denial is raised as `Refused`."""
+        return Process(self._loop, self._loop.call(lambda: self._client.start(code, files=files, **options)))
+
+    def attach(self, id: str) -> Process:
+        """Return a handle on an execution that is running or has ended. Its events come from the first."""
+        return Process(self._loop, self._client.attach(id))
 
     def submit(self, code: str = "", *, files: Files | None = None, **options: Unpack[Options]) -> Result:
         """Return as soon as the request is on disk, as `accepted`, or with a final result if it has one already."""

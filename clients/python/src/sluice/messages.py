@@ -884,3 +884,35 @@ class FileResponse(Message):
     """What DLP masked or blocked, in content and in names, and what it found and policy let through."""
     reported: list[Detection] = field(default_factory=list)
     warnings: list[Reason] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProcessInfo(Message):
+    """A Process is a running turn. Its id serves for `input`, `signal`, `resize`, `cancel` and its events."""
+
+    id: str = ""
+    turn: int = 0
+    pid: int = 0
+    """Its id in the sandbox."""
+    language: str = ""
+    command: list[str] = field(default_factory=list)
+    """The argument list, as the request gave it but for what DLP masks."""
+    cwd: str = ""
+    shell: str = ""
+    concurrent: bool = False
+    stdin_open: bool = False
+    terminal: Terminal | None = None
+    caller: str = ""
+    labels: dict[str, str] = field(default_factory=dict)
+    started_at: datetime | None = None
+    code: str = ""
+    """The start of its code, as the request gave it but for what DLP masks."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProcessesResponse(Message):
+    """A ProcessesResponse holds the turns that are running in a session, oldest first."""
+
+    processes: list[ProcessInfo] = field(default_factory=list)
+    status: Status = "unspecified"
+    reasons: list[Reason] = field(default_factory=list)

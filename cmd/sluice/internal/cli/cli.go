@@ -56,7 +56,7 @@ func Root() *cobra.Command {
 		{
 			"Run code:",
 			[]*cobra.Command{
-				runCommand(), shellCommand(), cpCommand(), fsCommand(), sessionCommand(), mcpCommand(), getCommand(), listCommand(),
+				runCommand(), shellCommand(), cpCommand(), fsCommand(), sessionCommand(), processCommand(), mcpCommand(), getCommand(), listCommand(),
 				cancelCommand(), objectCommand(), volumeCommand(), analyze.Command(), scanCommand(),
 			},
 		},

@@ -3,18 +3,13 @@ package cli
 import (
 	"context"
 	"errors"
-	"io"
-	"os"
-	"os/signal"
 	"slices"
 	"strings"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
 	sluice "github.com/sluice-run/sluice/clients/go"
 	"github.com/sluice-run/sluice/cmd/sluice/internal/cli/exit"
-	"github.com/sluice-run/sluice/internal/client/foreground"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
@@ -30,8 +25,11 @@ const (
 type runner struct {
 	requestFlags
 	target
-	outDir string
-	out    *printer
+	outDir      string
+	out         *printer
+	tty, detach bool
+	// passing says that the session ends with this command.
+	passing bool
 }
 
 func runCommand() *cobra.Command {
@@ -40,18 +38,23 @@ func runCommand() *cobra.Command {
 		Use:   "run [FILE [ARG...]] [-- COMMAND...]",
 		Short: "Run a program in a sandbox and stream its output",
 		Long: `Run a program through admission, analysis, a sandbox and DLP. With no --server,
-all four run in this process. Standard input is passed on if it is a pipe or a file.
+all four run in this process. Standard input is passed on if it is a pipe or a file,
+and with --stdin-open or --tty as it comes.
 
 It exits with the program's code, or: 124 timeout, 126 denied or blocked,
 130 canceled, 137 out of memory, 125 any other ending.`,
 		Example: `  sluice run -c 'print(6 * 7)'
   sluice run report.py --file sales.csv --artifact '*.png' --out charts
   sluice run --repo https://git.example.com/acme/app --config sluice.yaml -- python3 -m unittest
+  sluice run --session work --shell main -c 'cd src && . venv/bin/activate'
+  sluice run --session work --detach --cwd site -- python3 -m http.server
+  sluice run --tty -- python3
   sluice run --request request.json --server nats://127.0.0.1:4222 --json`,
 		RunE: r.run,
 	}
 	r.addFlags(cmd.Flags())
 	addSessionFlags(cmd.Flags(), &r.fields)
+	r.addProcessFlags(cmd.Flags())
 	r.addTargetFlags(cmd.Flags())
 	cmd.Flags().StringVar(&r.outDir, "out", "",
 		"save artifacts in `DIR`; with no --artifact, every file that was not sent in, or a repository's changes.diff")
@@ -61,6 +64,9 @@ It exits with the program's code, or: 124 timeout, 126 denied or blocked,
 
 func (r *runner) run(cmd *cobra.Command, args []string) error {
 	ctx := cmd.Context()
+	if err := r.completeProcess(); err != nil {
+		return err
+	}
 	request, err := r.request(cmd, args, cmd.ArgsLenAtDash() == 0, r.out)
 	if malformed := (*malformedError)(nil); errors.As(err, &malformed) {
 		return r.conclude(malformed.result())
@@ -84,9 +90,9 @@ func (r *runner) run(cmd *cobra.Command, args []string) error {
 	if err := r.attachFiles(ctx, client, request); err != nil {
 		return err
 	}
-	result, err := r.stream(ctx, cmd, client, request)
+	result, err := r.stream(ctx, client, request)
 	if err != nil {
-		return err
+		return r.unfinished(result, err)
 	}
 	if everything {
 		r.dropInputs(result, request)
@@ -101,30 +107,6 @@ func (r *runner) run(cmd *cobra.Command, args []string) error {
 		}
 	}
 	return r.conclude(result)
-}
-
-// stream follows the execution to its end. A signal, or output that can no
-// longer be written, cancels it.
-func (r *runner) stream(ctx context.Context, cmd *cobra.Command, client *sluice.Client, request *sluice.Request) (*sluice.Result, error) {
-	ctx, giveUp := context.WithCancel(ctx)
-	defer giveUp()
-	// Otherwise a closed pipe would end this process, and leave the run going.
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	streams := map[string]io.Writer{"stdout": cmd.OutOrStdout(), "stderr": cmd.ErrOrStderr()}
-	attempt := uint32(0)
-	show := func(event *sluice.Event) error {
-		if w := streams[event.Stream]; w != nil && !r.out.json {
-			if attempt != 0 && event.Attempt != attempt {
-				r.out.remark("the run was lost, and started again")
-			}
-			attempt = event.Attempt
-			if _, err := w.Write(event.Data); err != nil {
-				giveUp()
-			}
-		}
-		return nil
-	}
-	return foreground.Caller{Client: client, Held: announceHold(r.out, r.hasServer())}.Do(ctx, request, show)
 }
 
 // conclude says how the execution ended, and sets the exit status.

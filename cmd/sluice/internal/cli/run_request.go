@@ -123,10 +123,13 @@ func (f *requestFlags) request(cmd *cobra.Command, args []string, isCommand bool
 	if !utf8.ValidString(r.Code) {
 		return nil, &malformedError{errors.New("code is not UTF-8 text: save it as UTF-8")}
 	}
+	if r.Shell != "" && r.Code != "" && f.file == "" {
+		r.Language = cmp.Or(r.Language, "bash")
+	}
 	if (r.Code != "" || r.Restart && r.Shell == "") && f.file == "" {
 		r.Language = cmp.Or(r.Language, "python")
 	}
-	if !f.noStdin && !usesStdin && f.file == "" && (r.Code != "" || len(r.Command) > 0) {
+	if !f.noStdin && !hasOpenInput(r) && !usesStdin && f.file == "" && (r.Code != "" || len(r.Command) > 0) {
 		err = takeStdin(cmd, r, out)
 	}
 	return r, err

@@ -30,6 +30,7 @@ type shell struct {
 	target
 	outDir   string
 	language string
+	tty      bool
 	caller   foreground.Caller
 	out      *printer
 }
@@ -43,17 +44,22 @@ func shellCommand() *cobra.Command {
 you name is on the server, and stays when you leave. With no name, one lasts until you
 leave, and no server is needed. From a pipe, it exits with 1 if any turn did not succeed.
 
+With --tty it is a terminal into the sandbox, for editors and pagers. What you type is
+then recorded, and not analysed. Enter ~ . leaves it, and in a named session it goes on.
+
 ` + shellHelp,
 		Example: `  sluice shell
+  sluice shell --tty --backend gvisor
   sluice shell --lang javascript --backend gvisor
   sluice shell analysis --server nats://127.0.0.1:4222 --out charts`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: s.run,
 	}
-	s.addSandboxFlags(cmd.Flags(), "timeout", "env", "secret", "network")
+	s.addSandboxFlags(cmd.Flags(), "timeout", "env", "secret", "network", "root")
 	s.addTargetFlags(cmd.Flags())
 	cmd.Flags().StringVarP(&s.language, "lang", "l", "python", "the `LANGUAGE` to begin with")
 	cmd.Flags().StringVar(&s.outDir, "out", "", "save pictures in `DIR` (default: a new temporary folder)")
+	cmd.Flags().BoolVarP(&s.tty, "tty", "t", false, "run the sandbox's own bash, or the prompt of --lang, on a terminal")
 	s.out = &printer{cmd: cmd}
 	return cmd
 }
@@ -80,6 +86,9 @@ func (s *shell) run(cmd *cobra.Command, args []string) error {
 	defer disconnect()
 	if len(args) == 0 {
 		defer closeSession(client, s.fields.Session)
+	}
+	if s.tty {
+		return s.runOnTerminal(cmd.Context(), cmd, client, len(args) == 0)
 	}
 	s.caller = foreground.Caller{Client: client, Defaults: &s.fields, Held: announceHold(s.out, s.hasServer())}
 	// From here on Ctrl-C ends a turn, and not the shell.
