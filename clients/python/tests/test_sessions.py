@@ -22,6 +22,15 @@ def test_a_session_keeps_its_state_until_it_is_closed(client: sluice.Client) -> 
     session.close()
 
 
+def test_named_kernels_restart_alone(client: sluice.Client) -> None:
+    with client.session(language="typescript", kernel="a") as session:
+        session.run("const n: number = 1")
+        session.run("const n = 2", kernel="b")
+        assert session.run("echo no kernel", language="bash").stdout == "no kernel\n"
+        session.restart()
+        assert [session.run("typeof n", kernel=name).value for name in "ab"] == ["'undefined'", "'number'"]
+
+
 def test_a_model_sees_the_end_of_long_output(client: sluice.Client) -> None:
     text = client.run("seq 100000; echo FAILED", language="bash").for_model(100)
     assert "[stdout]\n1\n2\n" in text

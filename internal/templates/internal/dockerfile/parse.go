@@ -66,6 +66,9 @@ func Parse(text []byte) (*File, error) {
 		return nil, at(location, fmt.Errorf("the syntax %q is not supported: only Docker's own is", syntax))
 	}
 	parsed, err := parser.Parse(bytes.NewReader(text))
+	if err != nil && strings.Contains(err.Error(), "unterminated heredoc") {
+		err = fmt.Errorf("%w: its last line must hold the name alone, with no space around it", err)
+	}
 	if located, ok := errors.AsType[*parser.LocationError](err); ok && len(located.Locations) > 0 {
 		return nil, at(located.Locations[0], err)
 	} else if err != nil {

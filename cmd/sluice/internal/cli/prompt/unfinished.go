@@ -31,10 +31,15 @@ func Unfinished(language, code string) bool {
 // unfinishedPython follows Python's own prompt: a bracket or a long string goes
 // on until it is closed, and a block until an empty line.
 func unfinishedPython(code string) bool {
+	blank := strings.TrimSpace(code[strings.LastIndex(code, "\n")+1:]) == ""
+	if strings.HasPrefix(code, "%%") { // Its body need not be Python.
+		return !blank
+	} else if strings.HasPrefix(code, "!") {
+		return strings.HasSuffix(code, `\`)
+	}
 	statement, open := lastStatement(code)
 	text := strings.TrimSpace(statement)
 	indented := strings.TrimLeft(statement, " \t") != statement && strings.Contains(code, "\n")
-	blank := strings.TrimSpace(code[strings.LastIndex(code, "\n")+1:]) == ""
 	return open || (!blank && (indented || strings.HasSuffix(text, ":") || strings.HasPrefix(text, "@")))
 }
 

@@ -8,6 +8,7 @@ func TestUnfinished(t *testing.T) {
 			"": false, "x = 1": false, "  x": false, "if x: y": false, "x = {1:\n  2}": false, "x = ')'": false,
 			"x = 1 # why:": false, "x = 'a:'": false, `x = "it\"s ("`: false, "x = ('open": false, "x = 1)": false,
 			"def f():\n    return 1\n": false, "def f():\n    return 1\n    ": false, "x = '''a\n\nb'''": false,
+			"%%bash": true, "%%bash\necho (": true, "%%bash\necho (\n": false, "!echo usage:": false, `!echo \`: true,
 			"def f():": true, "if x:  # why": true, "def f():\n    return 1": true, "def f():\n\treturn (1,\n2)": true,
 			"def f():\n    # soon": true, "@cache": true, "x = [1,": true, "x = [1,\n": true, "x = '''a\n": true, `x = 1 + \`: true,
 		},
