@@ -32,7 +32,7 @@ import (
 type subject struct {
 	path    string
 	content []byte
-	// object is the upload that holds it, in place of content.
+	// object is the upload that holds it, if content is only its start.
 	object string
 	// hidesValues says that it has values which must not be quoted.
 	hidesValues bool
@@ -72,7 +72,7 @@ func (r *run) analyze(ctx context.Context, s subject) (*fileAnalysis, error) {
 		call.Path = strings.TrimLeft(call.Path, "-") // It would be taken for an option.
 		call.Command = []string{s.interpreter, call.Path}
 	}
-	found := &fileAnalysis{isSource: s.object != "" || scripts.DetectLanguage(name, s.content) != ""}
+	found := &fileAnalysis{isSource: scripts.DetectLanguage(name, s.content) != ""}
 	if s.object == "" {
 		masked, _ := r.dlp.Known.Mask(s.content)
 		call.Content = snappy.Encode(nil, masked)
@@ -163,8 +163,11 @@ func (r *run) screenAnalysis(ctx context.Context, found *fileAnalysis, hidesValu
 func (r *run) reanalyze(ctx context.Context, files sandboxes.Files, file *written.File, runner string) (*fileAnalysis, error) {
 	set, name := &r.live.filing().written, string(file.Path)
 	var content []byte
-	err := files.Read(ctx, name, func(_ sandboxes.Entry, from io.Reader) (err error) {
-		if content, err = io.ReadAll(io.LimitReader(from, unpack.SniffLen)); err != nil || isCompiled(content, runner) {
+	tooLarge := false
+	err := files.Read(ctx, name, func(entry sandboxes.Entry, from io.Reader) (err error) {
+		content, err = io.ReadAll(io.LimitReader(from, unpack.SniffLen))
+		tooLarge = entry.Size > scripts.MaxFileSize && !isCompiled(content, runner)
+		if err != nil || tooLarge || isCompiled(content, runner) {
 			return err
 		}
 		content, err = io.ReadAll(io.MultiReader(bytes.NewReader(content), io.LimitReader(from, scripts.MaxFileSize)))
@@ -175,7 +178,7 @@ func (r *run) reanalyze(ctx context.Context, files sandboxes.Files, file *writte
 	case slices.Contains([]sandboxes.FileError{sandboxes.ErrNoFile, sandboxes.ErrIsDirectory, sandboxes.ErrNotDirectory}, problem):
 		set.Replace(file, nil)
 		return nil, nil
-	case problem != "" || len(content) > scripts.MaxFileSize: // What was last found in it stands.
+	case problem != "" || tooLarge || len(content) > scripts.MaxFileSize: // What was last found in it stands.
 		found := &fileAnalysis{Analysis: policy.Analysis{Findings: findingsOf(file)}}
 		found.Unanalyzed = []policy.Unanalyzed{unreadable(request.InWorkspace(name), interpreter, "it cannot be read, or is too large")}
 		return found, r.screenAnalysis(ctx, found, false)

@@ -44,7 +44,13 @@ func (r *run) judgeWritten(worker context.Context) (mayStart bool, err error) {
 	ctx, halt := context.WithCancelCause(timed)
 	defer halt(nil)
 	r.dlp = release.NewClient(r.Store.Conn, r.x.Entry, h.known, r.DLPTimeout, halt)
-	mayStart, err = r.placeAgain(ctx, server.Files(r.request.Root))
+	if err = h.manager.fileSlots.Acquire(ctx, h.tenant); err == nil {
+		defer h.manager.fileSlots.Release(h.tenant)
+		err = r.dlp.Metered(ctx, func(ctx context.Context) (err error) {
+			mayStart, err = r.placeAgain(ctx, server.Files(r.request.Root))
+			return err
+		})
+	}
 	refused, isRefusal := errors.AsType[*refusal.Error](err)
 	switch {
 	case err == nil || worker.Err() != nil:
@@ -158,6 +164,9 @@ func (r *run) analyzeReached(ctx context.Context, files sandboxes.Files) (*polic
 	// done holds the runner with which each was analysed. A file may turn out to have another.
 	done, budget := map[*written.File]string{}, maxReanalyzed
 	for again := true; again; {
+		if ctx.Err() != nil {
+			return nil, context.Cause(ctx)
+		}
 		again = false
 		for _, file := range left {
 			name := string(file.Path)
@@ -219,6 +228,8 @@ func namesIn(turn *sluicev1.Request) *written.Names {
 }
 
 func addProgram(names *written.Names, language string, text []byte) {
+	const longest = 1 << 20 // As a turn's code is.
+	text = text[:min(len(text), longest)]
 	if language == "bash" {
 		names.AddShell(string(text))
 	} else {

@@ -8,6 +8,7 @@ import (
 	"hash/maphash"
 	"io"
 	"io/fs"
+	"path"
 	"strconv"
 
 	"github.com/sluice-run/sluice/internal/request"
@@ -138,6 +139,17 @@ func readStart(ctx context.Context, files sandboxes.Files, name string, most int
 
 // put analyses a file, has policy judge it whole, and writes it.
 func (o *fileOperation) put(ctx context.Context, file *newFile) error {
+	var content io.Reader = bytes.NewReader(file.content)
+	if file.object != "" {
+		upload, err := o.Store.Objects.Read(ctx, o.x.Tenant, file.object)
+		if err != nil {
+			return err
+		}
+		if file.content, err = io.ReadAll(io.LimitReader(upload, unpack.SniffLen)); err != nil {
+			return err
+		}
+		content = io.MultiReader(bytes.NewReader(file.content), upload)
+	}
 	found, err := o.analyze(ctx, subject{path: file.path, content: file.content, object: file.object, hidesValues: file.hidesValues})
 	if err != nil {
 		return err
@@ -153,19 +165,13 @@ func (o *fileOperation) put(ctx context.Context, file *newFile) error {
 		return refuseFile(sluicev1.Status_STATUS_DENIED, "too-many-findings",
 			"the session already holds as many written files with grave findings as it can keep track of: remove some")
 	}
-	var content io.Reader = bytes.NewReader(file.content)
-	if file.object != "" {
-		if content, err = o.Store.Objects.Read(ctx, o.x.Tenant, file.object); err != nil {
-			return err
-		}
-	}
 	set.Expect(kept)
 	entry, created, err := o.files.Write(ctx, file.path, file.options, content)
 	if err != nil {
 		return err
 	}
 	set.Put(kept)
-	if o.asked.Path != file.path { // A turn may name it by the link.
+	if path.Base(o.asked.Path) != path.Base(file.path) { // A turn may name it by the link.
 		set.Put(written.NewFile(o.asked.Path, found.isSource || scripts.DetectLanguage(o.asked.Path, nil) != "", findings))
 	}
 	o.response.Created, o.response.Findings = created, findings

@@ -105,6 +105,7 @@ func (v View) lineOf(offset int) int { return 1 + bytes.Count(v.Text[:offset], [
 
 // hint names the likely cause when there is no match.
 func (v View) hint(oldText string) string {
+	const longestCompared = 1 << 20
 	withLF := strings.ReplaceAll(oldText, "\r\n", "\n")
 	words := func(text string) string { return strings.Join(strings.Fields(text), " ") }
 	switch {
@@ -112,7 +113,8 @@ func (v View) hint(oldText string) string {
 		return `, whose lines end in CRLF: write each line end as "\r\n"`
 	case v.next([]byte(withLF), 0) >= 0:
 		return `, whose lines end in LF: write each line end as "\n"`
-	case words(oldText) != "" && strings.Contains(words(string(v.Text)), words(oldText)) && !bytes.Contains(v.Text, []byte(oldText)):
+	case len(v.Text) <= longestCompared && words(oldText) != "" && !bytes.Contains(v.Text, []byte(oldText)) &&
+		strings.Contains(words(string(v.Text)), words(oldText)):
 		return ", but for a difference in spaces, tabs or line ends: copy it exactly"
 	case len(v.masks) > 0:
 		return fmt.Sprintf(" as a read shows it, which has a masked value on line %d: match a whole marker, never the value",
