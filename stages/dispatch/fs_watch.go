@@ -125,8 +125,9 @@ func (h *liveSession) keepWatching(w *watch, files sandboxes.Files, watcher sand
 }
 
 func (h *liveSession) watchAgain(w *watch, files sandboxes.Files) (sandboxes.Watcher, error) {
-	select { // If the session is being paused, this must not wake it.
-	case <-time.After(orderPoll):
+	select { // The save must end first: if it is that of a pause, a borrower would call it off.
+	case h.autosave.lock <- struct{}{}:
+		<-h.autosave.lock
 	case <-w.life.Done():
 	}
 	ctx, giveBack, err := h.borrow(w.life)
