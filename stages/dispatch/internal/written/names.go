@@ -70,10 +70,17 @@ func keyOf(name string) string {
 	return ""
 }
 
-// AddText takes in a program in any language.
+// AddText takes in a program in any language, or a notebook's cell.
 func (n *Names) AddText(text string) {
-	for line := range strings.Lines(strings.NewReplacer(`"`, " ", "'", " ").Replace(text)) {
-		if line = strings.TrimSpace(line); !strings.HasPrefix(line, "#") && !strings.HasPrefix(line, "//") {
+	if first, script, _ := strings.Cut(strings.TrimSpace(text), "\n"); first == "%%bash" || first == "%%sh" {
+		n.AddShell(script)
+		return
+	}
+	for line := range strings.Lines(text) {
+		switch line = strings.TrimSpace(line); {
+		case strings.HasPrefix(line, "!"):
+			n.AddShell(line[1:])
+		case !strings.HasPrefix(line, "#") && !strings.HasPrefix(line, "//"):
 			n.addWords(wordsOf(line))
 		}
 	}

@@ -53,9 +53,10 @@ func TestWhatAShellScriptMayRun(t *testing.T) {
 
 func TestWhatAProgramMayRun(t *testing.T) {
 	names := written.NewNames()
-	names.AddText("from app import util\nx = other * 2\n# see old.py\nrun(['bash', 'job.txt'])\nrequire('./lib')")
+	names.AddText("from app import util\nx = other * 2\n# see old.py\nrun(['bash', 'job.txt'])\nrequire('./lib')\n!cat seen.sh\n!./go")
 	for file, want := range map[string]bool{
 		"app/util.py": true, "job.txt": true, "lib/index.js": true, "other.py": false, "old.py": false, "util.sh": false,
+		"seen.sh": false, "go": true,
 	} {
 		if names.Reach("/workspace/"+file) != want {
 			t.Errorf("%s: want %v", file, want)
