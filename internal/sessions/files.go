@@ -16,6 +16,9 @@ func FileSubject(holder string) string { return "sluice.holder.file." + holder }
 // AnalysisSubject is where the analysis stage takes an AnalysisCall. Raw files cross it, so no stream may capture it.
 const AnalysisSubject = "sluice.analyze"
 
+// AnalyzedSubject is where that stage answers one call.
+func AnalyzedSubject(call string) string { return "sluice.analyzed." + call }
+
 // Inherit gives a request that asks for nothing all that a turn of an open session inherits.
 func Inherit(r *sluicev1.Request, record *innerv1.SessionRecord) {
 	shapeIn(record.Session).fill(r, Shape{})

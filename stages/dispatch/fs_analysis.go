@@ -3,6 +3,7 @@ package dispatch
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"io"
@@ -14,6 +15,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/sluice-run/sluice/internal/nats/rpc"
 	"github.com/sluice-run/sluice/internal/policy"
 	innerv1 "github.com/sluice-run/sluice/internal/proto/sluice/inner/v1"
 	"github.com/sluice-run/sluice/internal/refusal"
@@ -104,16 +106,17 @@ func (r *run) askAnalysis(ctx context.Context, call *innerv1.AnalysisCall, found
 	}
 	bounded, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	reply, err := r.Store.Conn.RequestWithContext(bounded, sessions.AnalysisSubject, data)
-	for giveUp := time.Now().Add(r.DLPTimeout); errors.Is(err, nats.ErrNoResponders) && time.Now().Before(giveUp); {
-		time.Sleep(100 * time.Millisecond)
-		reply, err = r.Store.Conn.RequestWithContext(bounded, sessions.AnalysisSubject, data)
-	}
+	msg := &nats.Msg{Subject: sessions.AnalysisSubject, Reply: sessions.AnalyzedSubject(rand.Text()), Data: data}
 	answer := new(innerv1.AnalysisAnswer)
+	for giveUp := time.Now().Add(r.DLPTimeout); ; time.Sleep(100 * time.Millisecond) {
+		if err = rpc.Ask(bounded, r.Store.Conn, msg, answer); !errors.Is(err, nats.ErrNoResponders) || time.Now().After(giveUp) {
+			break
+		}
+	}
 	switch {
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
-	case err != nil || proto.Unmarshal(reply.Data, answer) != nil:
+	case err != nil:
 		return refusal.New(sluicev1.Status_STATUS_ERROR, pipeline.StepAnalysis, "unavailable", "the analysis stage did not answer: try again")
 	case answer.Failure != "":
 		return refusal.New(sluicev1.Status_STATUS_DENIED, pipeline.StepAnalysis, "not-analyzed", "%s", answer.Failure)

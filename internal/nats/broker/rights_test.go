@@ -10,6 +10,8 @@ const everyStage = "admission analysis dispatch dlp"
 var subjectRights = []struct{ subject, send, hear string }{
 	{"sluice.v1.acme.run", "ada bob", "admission"},
 	{"sluice.v1.globex.run", "gus", "admission"},
+	{"sluice.v1.acme.fs.read", "ada bob", "admission"},
+	{"sluice.v1.globex.fs.read", "gus", "admission"},
 	{"sluice.v1.acme.events.x", "admission", "ada bob"},
 	{"sluice.v1.globex.events.x", "admission", "gus"},
 	// All of these send to the first subject, and the server maps it for the lesser roles.
@@ -21,7 +23,7 @@ var subjectRights = []struct{ subject, send, hear string }{
 
 	{"sluice.journal.admission.acme.x", "admission", ""},
 	{"sluice.journal.analysis.acme.x", "admission", ""},
-	{"sluice.journal.held.acme.x", "admission analysis", ""},
+	{"sluice.journal.held.acme.x", "admission analysis dispatch", ""},
 	{"sluice.journal.turn.acme.x", "admission analysis dispatch", ""},
 	{"sluice.journal.running.acme.x", "admission dispatch", ""},
 	{"sluice.journal.canceling.acme.x", "admission", ""},
@@ -47,6 +49,8 @@ var subjectRights = []struct{ subject, send, hear string }{
 	{"sluice.note.preview", "admission dispatch", ""},
 
 	{"sluice.scan", "dispatch", "dlp"},
+	{"sluice.analyze", "dispatch", "analysis"},
+	{"sluice.analyzed.x", "analysis", "dispatch"},
 	{"sluice.event.acme.x", "dlp", ""},
 	{"sluice.object.acme.x.0", "admission dispatch", ""},
 	{"sluice.blob.policy.x.0", "admission", ""},
@@ -80,6 +84,7 @@ var subjectRights = []struct{ subject, send, hear string }{
 	{"sluice.turn.numbered", "admission", "admission"},
 	{"sluice.holder.beat.x", "dispatch", "admission"},
 	{"sluice.holder.turn.x", "admission", "dispatch"},
+	{"sluice.holder.file.x", "admission", "dispatch"},
 	{"sluice.holder.end.x", "admission", "dispatch"},
 	{"sluice.holder.processes.x", "admission", "dispatch"},
 	{"sluice.process.acme.x.input", "admission", "dispatch"},

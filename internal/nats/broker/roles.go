@@ -120,7 +120,7 @@ func permissionsOf(role string) *permissions {
 	case Analysis:
 		publish = slices.Concat(publish, takes(pipeline.StepAnalysis), reads(pipeline.JournalStream, store.ObjectStream),
 			writes(append(queues, pipeline.StepHeld, pipeline.StepTurn, pipeline.StepDone)...),
-			[]string{pipeline.NoteSubject("dead-letter"), inbox(Dispatch) + ".>"})
+			[]string{pipeline.NoteSubject("dead-letter"), sessions.AnalyzedSubject("*")})
 		subscribe = append(subscribe, pipeline.SeenSubject(pipeline.StepAnalysis, "*", "*"), sessions.AnalysisSubject)
 	case Dispatch:
 		publish = slices.Concat(publish, takes(queues...), reads(pipeline.JournalStream, store.ObjectStream,
@@ -140,8 +140,8 @@ func permissionsOf(role string) *permissions {
 		publish = append(publish, pipeline.NoteSubject(control.Input), pipeline.NoteSubject(control.Signal), control.AnswerSubject("*"))
 		subscribe = append(subscribe, control.Subject("*", "*", "*"), control.ListSubject("*"))
 		// For file operations, and for the turns that may run what those have written.
-		publish = append(publish, sessions.AnalysisSubject, inbox(Admission)+".>", pipeline.EntrySubject(pipeline.StepHeld, "*", "*"))
-		subscribe = append(subscribe, sessions.FileSubject("*"))
+		publish = append(publish, sessions.AnalysisSubject, pipeline.EntrySubject(pipeline.StepHeld, "*", "*"))
+		subscribe = append(subscribe, sessions.FileSubject("*"), sessions.AnalyzedSubject("*"))
 	case DLP:
 		publish = slices.Concat(publish, reads(store.EventStream, kv(store.KeyBucket)), []string{"sluice.event.>", inbox(Dispatch) + ".>"})
 		subscribe = append(subscribe, pipeline.ScanSubject)

@@ -14,6 +14,8 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/sluice-run/sluice/internal/audit"
+	"github.com/sluice-run/sluice/internal/execution/control"
+	"github.com/sluice-run/sluice/internal/nats/rpc"
 	innerv1 "github.com/sluice-run/sluice/internal/proto/sluice/inner/v1"
 	"github.com/sluice-run/sluice/internal/refusal"
 	"github.com/sluice-run/sluice/internal/request"
@@ -234,8 +236,8 @@ func (o *fileOperation) ask(ctx context.Context, holder string) (*innerv1.FileAn
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer time.AfterFunc(time.Second, func() { o.stopIfMoved(ctx, cancel, holder) }).Stop()
-	reply, err := o.Store.Conn.RequestWithContext(ctx, sessions.FileSubject(holder), data)
 	answer := new(innerv1.FileAnswer)
+	err = rpc.Ask(ctx, o.Store.Conn, &nats.Msg{Subject: sessions.FileSubject(holder), Reply: control.AnswerSubject(o.id), Data: data}, answer)
 	switch {
 	case errors.Is(err, nats.ErrNoResponders):
 		return &innerv1.FileAnswer{Gone: true}, nil
@@ -246,7 +248,7 @@ func (o *fileOperation) ask(ctx context.Context, holder string) (*innerv1.FileAn
 		return nil, sessions.Refuse(sluicev1.Status_STATUS_INTERRUPTED, "lost",
 			"the worker of session %s did not answer, and the operation may have had its effect", o.request.Session)
 	}
-	return answer, proto.Unmarshal(reply.Data, answer)
+	return answer, nil
 }
 
 // stopIfMoved calls stop a while after the session has left its holder, which answers first if it is alive.

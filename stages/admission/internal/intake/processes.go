@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-run/sluice/internal/execution/control"
+	"github.com/sluice-run/sluice/internal/nats/rpc"
 	"github.com/sluice-run/sluice/internal/request"
 	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/pipeline"
@@ -92,19 +93,7 @@ func (f *Server) askWorker(msg *nats.Msg, reply proto.Message) error {
 	ctx, cancel := context.WithTimeout(f.open, workerWait)
 	defer cancel()
 	msg.Reply = control.AnswerSubject(rand.Text())
-	answers, err := f.Store.Conn.SubscribeSync(msg.Reply)
-	if err != nil {
-		return err
-	}
-	defer answers.Unsubscribe() //nolint:errcheck // It fails only once the connection is closed.
-	if err := f.Store.Conn.PublishMsg(msg); err != nil {
-		return err
-	}
-	answer, err := answers.NextMsgWithContext(ctx)
-	if err != nil {
-		return err
-	}
-	return proto.Unmarshal(answer.Data, reply)
+	return rpc.Ask(ctx, f.Store.Conn, msg, reply)
 }
 
 func (f *Server) listProcesses(c call) (proto.Message, error) {
