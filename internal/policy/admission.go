@@ -69,6 +69,7 @@ type admissionRules struct {
 	Previews         []exact[previewRule]  `json:"previews"`
 	Analyzers        []exact[analyzerRule] `json:"analyzers"`
 	Sessions         []exact[sessionRule]  `json:"sessions"`
+	Volumes          []exact[volumeRule]   `json:"volumes"`
 	AcceptSoftLimits bool                  `json:"accept_soft_limits"`
 	LiveInput        bool                  `json:"live_input"`
 	SharedNetwork    bool                  `json:"shared_network"`
@@ -133,15 +134,16 @@ func (p *Policy) admit(ctx context.Context, origin Origin, request *sluicev1.Req
 		grant.Session.MaxTimeout = durationpb.New(time.Duration(limits["timeout_seconds"] * float64(time.Second)).Truncate(time.Millisecond))
 	}
 	unexposed, fault := grantPreviews(grant, values(rules.Previews), request)
+	unattached, volumeFault := grantVolumes(grant, values(rules.Volumes), request)
 	err = errors.Join(
-		err, fault,
+		err, fault, volumeFault,
 		grantHosts(grant, values(rules.Hosts)),
 		grantRepositories(grant, values(rules.Repositories)),
 		decision.chooseAnalyzers(values(rules.Analyzers), deployment.Plugins),
 		checkQuotas(decision.Quotas),
 	)
 	if len(decision.Deny) == 0 {
-		decision.Deny = slices.Concat(limits.exceeded(request), ungranted(request, grant), overSession, unexposed)
+		decision.Deny = slices.Concat(limits.exceeded(request), ungranted(request, grant), overSession, unattached, unexposed)
 	}
 	return decision, err
 }

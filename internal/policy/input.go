@@ -82,6 +82,7 @@ type Request struct {
 	Annotations map[string]string `json:"annotations"`
 	Measure     bool              `json:"measure"`
 	Repo        Repo              `json:"repo"`
+	Volumes     []Mount           `json:"volumes"`
 	Root        bool              `json:"root"`
 	Login       string            `json:"login"`
 
@@ -197,7 +198,7 @@ type Package struct {
 // Unanalyzed is something that can run and that no analyzer has read.
 type Unanalyzed struct {
 	// Kind is unparsable, no-analyzer, analyzer-failed, repository, packages,
-	// environment, stdin or session.
+	// environment, volume, stdin or session.
 	Kind     string `json:"kind"`
 	Path     string `json:"path"`
 	Language string `json:"language"`
@@ -274,7 +275,7 @@ func admissionInput(origin Origin, r *sluicev1.Request, deployment Deployment) A
 		Internet: r.Internet, Deadline: r.Deadline.AsDuration().Seconds(), OnDeadline: r.OnDeadline,
 		Keep: list(r.Keep), Annotations: object(r.Annotations), Measure: r.Measure,
 		Cwd: r.Cwd, Concurrent: r.Concurrent, StdinOpen: r.StdinOpen, Terminal: r.Terminal != nil, Shell: r.Shell,
-		Network: list(r.Network), Secrets: list(r.Secrets), Packages: list(r.Packages), Root: r.Root, Login: r.Login,
+		Network: list(r.Network), Secrets: list(r.Secrets), Packages: list(r.Packages), Volumes: mountsOf(r), Root: r.Root, Login: r.Login,
 		Repo:   Repo{r.Repo.GetUrl(), r.Repo.GetRef(), r.Repo.GetPush(), r.Repo.GetDiff(), r.Repo.GetPullRequest() != nil, r.Repo.GetPath()},
 		Kernel: r.Kernel, Restart: r.Restart,
 	}

@@ -71,7 +71,7 @@ func Normalize(r *sluicev1.Request, languages Languages) error {
 	if err := program(r, languages); err != nil {
 		return err
 	}
-	for _, check := range []func(*sluicev1.Request) error{turn, terms, process, running, kernel, login, resources, files, artifacts, checkAccess, claims} {
+	for _, check := range []func(*sluicev1.Request) error{turn, terms, process, running, kernel, login, resources, files, artifacts, checkAccess, volumes, claims} {
 		if err := check(r); err != nil {
 			return err
 		}
@@ -107,7 +107,7 @@ func program(r *sluicev1.Request, languages Languages) error {
 		}
 	}
 	switch {
-	case r.Code == "" && len(r.Command) == 0 && r.Session == "":
+	case r.Code == "" && len(r.Command) == 0 && r.Session == "" && len(r.Volumes) == 0:
 		return errors.New("code or command is required")
 	case r.Code != "" && len(r.Command) > 0:
 		return errors.New("code and command are both given: give one")

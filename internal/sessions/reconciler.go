@@ -14,12 +14,13 @@ import (
 	"github.com/sluice-run/sluice/internal/audit"
 	innerv1 "github.com/sluice-run/sluice/internal/proto/sluice/inner/v1"
 	"github.com/sluice-run/sluice/internal/store"
+	"github.com/sluice-run/sluice/internal/volumes"
 	"github.com/sluice-run/sluice/pipeline"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
 // A Reconciler records a crash of each session whose worker's heartbeat stops, redelivers the turns that a
-// worker missed, and removes what has expired. Any number may run at once.
+// worker missed, and removes what has expired. It runs the [volumes.Reconciler] too. Any number may run at once.
 type Reconciler struct {
 	*Manager
 	Ledger *audit.Ledger
@@ -71,6 +72,7 @@ func (r *Reconciler) Run(ctx context.Context) {
 		return
 	}
 	defer backups.Unsubscribe() //nolint:errcheck // As above.
+	ofVolumes := volumes.Reconciler{Store: r.Store, Name: r.Name}
 	reconcile := time.Tick(time.Second)
 	reminders := time.Tick(remindEvery)
 	sweep := time.Tick(min(max(r.Keep/4, time.Second), 15*time.Second))
@@ -78,11 +80,11 @@ func (r *Reconciler) Run(ctx context.Context) {
 	for {
 		select {
 		case <-reconcile:
-			err = r.reconcile(ctx)
+			err = errors.Join(r.reconcile(ctx), ofVolumes.FreeLeases(ctx, r.dead))
 		case <-reminders:
 			err = r.remind()
 		case <-sweep:
-			err = r.sweep(ctx)
+			err = errors.Join(r.sweep(ctx), ofVolumes.Sweep(ctx, r.backupIsRunning))
 		case <-compact:
 			err = errors.Join(r.Store.Sessions.Compact(ctx), r.removeRemnants(ctx))
 		case <-ctx.Done():

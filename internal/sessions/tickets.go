@@ -147,6 +147,9 @@ func (m *Manager) Issue(ctx context.Context, x *pipeline.Execution, asked Shape)
 			r.Secrets = append(r.Secrets, name)
 		}
 	}
+	if err := inheritVolumes(r, record, ticket.Turn); err != nil {
+		return err
+	}
 	return m.count(ctx, x)
 }
 
@@ -184,13 +187,14 @@ func (m *Manager) next(
 		session.Turns, session.UsedAt = session.Turns+1, now
 		record.Tickets = append(record.Tickets, &innerv1.Ticket{
 			Turn: session.Turns, Id: r.Id, IssuedAt: now, Secrets: m.variables(x, record), Saves: r.Snapshot != "",
+			Volumes: Lacking(r.Volumes, session.Volumes),
 		})
 	}
 	return record, shapeIn(session), nil
 }
 
 // prune drops the tickets that later turns need not wait for. To save reads, after the first ticket that
-// it keeps it checks only those with secrets, which the next turn would inherit. A recent ticket with the
+// it keeps it checks only those with secrets or volumes, which the next turn would inherit. A recent ticket with the
 // given id always stays, so that a request sent twice at once gets one number.
 func (m *Manager) prune(ctx context.Context, tenant string, record *innerv1.SessionRecord, id string) error {
 	var kept []*innerv1.Ticket
@@ -200,7 +204,7 @@ func (m *Manager) prune(ctx context.Context, tenant string, record *innerv1.Sess
 		case ticket.Id == id && time.Since(ticket.IssuedAt.AsTime()) < unstoredTicketTTL:
 		case ended != nil && *ended == turnKey{record.Generation, ticket.Turn}:
 			continue
-		case len(kept) == 0 || len(ticket.Secrets) > 0:
+		case len(kept) == 0 || len(ticket.Secrets)+len(ticket.Volumes) > 0:
 			waits, err := inLine(ctx, m.Store.Journal, tenant, record, ticket)
 			if err != nil {
 				return err

@@ -51,6 +51,11 @@ settings:
     # In place of limits.timeout_seconds, for a concurrent turn or a terminal in a session.
     timeout_seconds: 604800
 
+  volumes:
+    per_tenant: 100
+    # The most that the files of one may add up to.
+    size_mb: 10240
+
   previews:
     # Lets a session serve a port to whoever has its URL. That is always allowed
     # by a loopback server with no users.

@@ -14,7 +14,7 @@ request(changes) := object.union(
 		"request": {
 			"language": "python", "code": "pass", "files": [], "template": "", "session": "",
 			"timeout": 60, "memory_mb": 1024, "cpus": 1, "backend": "", "user": "", "labels": {},
-			"network": [], "secrets": [], "packages": [], "root": false,
+			"network": [], "secrets": [], "packages": [], "root": false, "volumes": [],
 			"repo": {"url": "", "push": "", "pull_request": false},
 		},
 	},

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	innerv1 "github.com/sluice-run/sluice/internal/proto/sluice/inner/v1"
+	"github.com/sluice-run/sluice/internal/refusal"
 	"github.com/sluice-run/sluice/internal/sessions"
 	"github.com/sluice-run/sluice/internal/store"
 	"github.com/sluice-run/sluice/pipeline"
@@ -295,7 +296,7 @@ func (h *liveSession) saveSucceeded() {
 
 // explainSave says why a save failed, in words that its tenant may see.
 func explainSave(cause error) string {
-	if refused := store.NoRoom(cause); refused != nil {
+	if refused, ok := errors.AsType[*refusal.Error](cause); ok { // There is no room, or a volume cannot be committed.
 		return refused.Message
 	}
 	if errors.Is(cause, sandboxes.ErrDiskFull) {

@@ -80,7 +80,7 @@ func (h *liveSession) pauseIsDue() bool { return !h.pauseAt.IsZero() && !time.No
 // detaches reports whether the pause that is due keeps the programs of running turns, in the memory that it saves.
 func (h *liveSession) detaches() bool {
 	_, savesMemory := h.box.(sandboxes.Checkpointer)
-	return savesMemory && h.pauseIsDue() && !h.filesOnly
+	return savesMemory && h.pauseIsDue() && !h.filesOnly && !h.volumes.HasCopies()
 }
 
 // pauseAtDeadline pauses the session, or ends it if policy no longer lets it be saved.

@@ -94,6 +94,11 @@ func (s *Stage) Handle(ctx context.Context, x *pipeline.Execution) error {
 		defer claim.Release()
 		r.clear()
 	})
+	defer r.keepLeases()()
+	if ok, err := r.openVolumes(ctx); !ok {
+		return err
+	}
+	defer r.volumes.Release()
 	return r.execute(ctx, s.key)
 }
 

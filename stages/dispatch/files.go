@@ -78,7 +78,7 @@ func (r *run) content(ctx context.Context, file *sluicev1.File) (io.Reader, erro
 // restore returns a file with the real values in place of the markers that a
 // read gave, or nil if it is to be written as it was sent. readCurrent gives the text that it replaces.
 func (r *run) restore(ctx context.Context, file *sluicev1.File, readCurrent func() ([]byte, error)) ([]byte, error) {
-	if r.live == nil && r.request.Repo == nil {
+	if r.live == nil && r.request.Repo == nil && len(r.request.Volumes) == 0 {
 		return nil, nil // The working directory is empty.
 	}
 	content, err := r.content(ctx, file)

@@ -18,6 +18,9 @@ func (h *liveSession) freeze() bool {
 	if !ok || !h.frozenAt.IsZero() {
 		return ok
 	}
+	if h.volumes.Writes() { // It would keep their leases.
+		return false
+	}
 	h.resumeSaving = h.autosave.exclude()
 	h.saveFiles(h.life, true) // Nothing can be saved while it is frozen, and it would not outlive this worker.
 	ctx, cancel := context.WithTimeout(h.life, freezeTimeout)

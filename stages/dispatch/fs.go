@@ -151,6 +151,9 @@ func (o *fileOperation) serve(ctx context.Context) (began bool, err error) {
 		return false, err
 	}
 	defer giveBack()
+	if refused := checkVolumes(o.request, h.volumes.Asked()); refused != nil {
+		return true, refused
+	}
 	if err = fileOperations[o.name](o, lent); err == nil {
 		return true, nil
 	}

@@ -119,6 +119,9 @@ func (h *liveSession) awaitPausing(must bool) bool {
 func (h *liveSession) isWanted() bool { return h.inbox.first() != nil || h.loans.first() != nil }
 
 func (h *liveSession) storePause(must bool) (paused bool, err error) {
+	if err := h.commitLast(h.life); err != nil {
+		return false, err
+	}
 	record, _, err := h.Store.Sessions.Get(h.life, h.tenant, h.name)
 	if err != nil {
 		return false, fmt.Errorf("%w: %w", errStorage, err)

@@ -16,6 +16,7 @@ import (
 	"github.com/sluice-run/sluice/pipeline"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 	"github.com/sluice-run/sluice/sandboxes"
+	"github.com/sluice-run/sluice/stages/dispatch/internal/attach"
 	"github.com/sluice-run/sluice/stages/dispatch/internal/room"
 )
 
@@ -66,6 +67,9 @@ type liveSession struct {
 	meter    *meter
 	network  network
 	previews previews
+	volumes  *attach.Set
+	// cutShort says that the session's end stopped a turn, which may have left its volumes half written.
+	cutShort atomic.Bool
 	// known holds every secret that the worker has had for the session.
 	known *known.Set
 
@@ -129,6 +133,7 @@ func newLiveSession(s *Stage, x *pipeline.Execution, record *innerv1.SessionReco
 	h.autosave.wake, h.autosave.lock = make(chan struct{}, 1), make(chan struct{}, 1)
 	h.autosave.progress.ended, h.autosave.progress.allowed = record.Started, h.maySave()
 	h.mayHaveImage = record.Image != nil || h.maySave()
+	h.volumes = h.manager.volumes.NewSet(attach.Owner{Tenant: h.tenant, Session: h.name, Lineage: record.Lineage}, h.Log)
 	h.life, h.stop = context.WithCancelCause(context.Background())
 	return h
 }
@@ -383,6 +388,8 @@ func (h *liveSession) destroy() {
 	h.manager.remove(h)
 	h.previews.close()
 	h.network.close()
+	h.leaveVolumes()
+	defer h.volumes.Close()
 	if h.box != nil {
 		if err := h.box.Close(); err != nil {
 			h.Log.Error("cannot destroy a sandbox", "error", err)

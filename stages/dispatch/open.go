@@ -18,6 +18,7 @@ import (
 	"github.com/sluice-run/sluice/pipeline"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 	"github.com/sluice-run/sluice/sandboxes"
+	"github.com/sluice-run/sluice/stages/dispatch/internal/attach"
 	"github.com/sluice-run/sluice/stages/dispatch/internal/vault"
 )
 
@@ -65,6 +66,10 @@ func (s *Stage) place(ctx context.Context, x *pipeline.Execution, request *sluic
 		x.Refuse(openedByAnotherTurn(session))
 		return nil
 	}
+	if refused := checkVolumes(request, record.Session.Volumes); refused != nil {
+		x.Refuse(refused)
+		return nil
+	}
 	if manager.isDraining() {
 		return later
 	}
@@ -89,7 +94,7 @@ func (s *Stage) open(
 	}
 	starting, cancel := context.WithTimeout(ctx, sideTimeout)
 	defer cancel()
-	err := h.start(starting, request, record.Image)
+	err := h.startWithVolumes(starting, x, request, record.Image)
 	started := err == nil
 	if started {
 		if err = h.register(ctx, x, request, record); err == nil {
@@ -114,7 +119,7 @@ func (s *Stage) open(
 }
 
 // start gets a sandbox, with what an image holds in it. It runs no turn.
-func (h *liveSession) start(ctx context.Context, request *sluicev1.Request, image *innerv1.Image) error {
+func (h *liveSession) start(ctx context.Context, request *sluicev1.Request, image *innerv1.Image, mounts attach.Mounts) error {
 	info := h.Backend.Info()
 	spec := specOf(request, h.grant, h.network.serve, h.grant.Session.MaxLifetime.AsDuration()+sessions.SaveTimeout, info)
 	if spec.Lifetime == info.MaxLifetime {
@@ -122,6 +127,8 @@ func (h *liveSession) start(ctx context.Context, request *sluicev1.Request, imag
 	}
 	h.limits = spec.Limits
 	h.kind = fmt.Sprintf("%s %q %v %v %q", info.Name, spec.Template, spec.Limits, spec.Root, spec.Login)
+	spec.Mounts = mounts.List
+	h.kind += mounts.Kind
 	defer func() { h.state.Kind = h.kind }()
 	if image == nil {
 		return h.startEmpty(ctx, spec)
@@ -183,6 +190,7 @@ func (h *liveSession) register(ctx context.Context, x *pipeline.Execution, reque
 		// The image stays until a newer one is safe.
 		session.State, session.Cause = sluicev1.State_STATE_OPEN, ""
 		record.Holder, record.Recovery = id, nil
+		session.Volumes = h.volumes.Asked()
 		h.session, h.secrets, h.lineage = session, record.Secrets, record.Lineage
 		return record, nil
 	}

@@ -21,6 +21,7 @@ import (
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 	"github.com/sluice-run/sluice/sandboxes"
 	"github.com/sluice-run/sluice/stages/dispatch/egress"
+	"github.com/sluice-run/sluice/stages/dispatch/internal/attach"
 	"github.com/sluice-run/sluice/stages/dispatch/internal/release"
 )
 
@@ -37,6 +38,9 @@ type run struct {
 	// gateway is the run's state in the egress gateway.
 	gateway *egress.Session
 	box     sandboxes.Sandbox
+	// volumes are the session's, in a turn. Otherwise mounts are what the sandbox needs for them.
+	volumes *attach.Set
+	mounts  attach.Mounts
 	// meter is nil if the program is all that will run.
 	meter *meter
 	// exit is nil until the program has run.
@@ -109,7 +113,7 @@ func (r *run) work(ctx, worker context.Context) error {
 	if err == nil && r.request.Measure {
 		err = r.measure(ctx)
 	}
-	return err
+	return r.commitVolumes(ctx, err)
 }
 
 // start opens the gateway and gets a sandbox. No code has run if it fails.
@@ -121,6 +125,7 @@ func (r *run) start(ctx context.Context) (err error) {
 	starting, cancel := context.WithTimeout(ctx, sideTimeout)
 	defer cancel()
 	spec := specOf(r.request, grant, r.gateway.Serve, grant.Timeout.AsDuration()+2*sideTimeout, r.Backend.Info())
+	spec.Mounts = r.mounts.List
 	if r.box, err = r.Health.Start(starting, r.Backend, spec); err != nil {
 		return errors.Join(err, r.gateway.Close())
 	}
@@ -213,6 +218,9 @@ func (r *run) prepare(ctx context.Context) error {
 	if err := r.checkOut(ctx); err != nil {
 		return err
 	}
+	if err := r.attachVolumes(ctx); err != nil {
+		return err
+	}
 	// Packages come before the files, which no installer can then read or change.
 	if err := r.install(ctx); err != nil {
 		return err
@@ -284,6 +292,7 @@ func (r *run) program(ctx, worker context.Context) error {
 }
 
 func (r *run) clear() {
+	defer r.volumes.Close()
 	if r.box == nil {
 		return
 	}

@@ -107,8 +107,9 @@ func (s *save) all(unused bool) error {
 		return err
 	}
 	// If stateLost has not been reported yet, no memory is saved: resuming from it would hide the loss.
+	// Nor is it with copies of volumes, which it would hold.
 	box, ok := h.box.(sandboxes.Checkpointer)
-	if !ok || !unused || h.filesOnly || h.stateLost {
+	if !ok || !unused || h.filesOnly || h.stateLost || h.volumes.HasCopies() {
 		return nil
 	}
 	var err error

@@ -83,7 +83,10 @@ func (h *liveSession) handle(worker context.Context, x *pipeline.Execution, bega
 	if err != nil {
 		return err
 	}
-	if refused := cmp.Or(checkShape(x, request, h.session), h.checkGrant(x), h.checkRunning(x, request)); refused != nil {
+	refused := cmp.Or(
+		checkShape(x, request, h.session), h.checkGrant(x), checkVolumes(request, h.volumes.Asked()), h.checkRunning(x, request),
+	)
+	if refused != nil {
 		x.Refuse(refused)
 		return h.Store.Journal.Commit(worker, x)
 	}
@@ -92,6 +95,12 @@ func (h *liveSession) handle(worker context.Context, x *pipeline.Execution, bega
 		return err
 	}
 	r := &run{Config: h.Config, x: x, request: request, policy: policy, began: began, box: h.box, meter: h.meter, live: h}
+	r.volumes = h.volumes
+	if mayStart, err := r.judgeWritten(worker); err != nil {
+		return err
+	} else if !mayStart {
+		return h.Store.Journal.Commit(worker, x)
+	}
 	if request.Concurrent {
 		r.letPass, x.Turn.Concurrent = letPass, true
 	}

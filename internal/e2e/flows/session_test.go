@@ -84,9 +84,10 @@ secrets: [{name: DB_PASSWORD, tenants: [default], value_file: %q, variable: true
 		"cost in the background": costInTheBackground,
 		"forks":                  forks, "snapshots keep secrets": snapshotsKeepSecrets, "purge": purgeReachesForks, "bad input": badTurns,
 		"named kernels": namedKernels, "chart data": chartData,
-		"a held fork": heldFork,
-		"network":     func(k talk) { narrowing(k, host.URL, address, hungUp) },
-		"repository":  func(k talk) { repositoryStays(k, git.URL+"/acme/app") },
+		"a held fork": heldFork, "volumes keep secrets": volumesKeepSecrets,
+		"volumes move once": func(k talk) { volumesMoveOnce(k.t, k.s) },
+		"network":           func(k talk) { narrowing(k, host.URL, address, hungUp) },
+		"repository":        func(k talk) { repositoryStays(k, git.URL+"/acme/app") },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -70,6 +70,8 @@ func TestBackUpAndRestore(t *testing.T) {
 		t.Errorf("what was queued: %v", result)
 	}
 	mustEcho(t, client, "on-the-cluster", "new")
+	volume := []*sluice.Mount{{Name: "kept", Path: "v", Write: true}}
+	expect(t, "succeeded")(finish(t, client, &sluice.Request{Command: []string{"sh", "-c", "echo kept >v/file"}, Volumes: volume}), nil)
 	eventually(t, "three copies of every stream", func() bool {
 		status, err = adminapi.New(operator).GetStatus(within(t), &adminv1.Empty{})
 		return err == nil && !slices.ContainsFunc(status.Streams, func(s *adminv1.Stream) bool { return s.Current != 3 })
@@ -83,6 +85,9 @@ func TestBackUpAndRestore(t *testing.T) {
 	restored := servertest.Start(t, last)
 	checkContents(t, restored.Client, restored.Admin, held)
 	expect(t, "succeeded")(restored.Client.Wait(within(t), "on-the-cluster"))
+	if read := finish(t, restored.Client, &sluice.Request{Command: []string{"cat", "v/file"}, Volumes: volume}); read.Stdout != "kept\n" {
+		t.Errorf("the volume: %v", read)
+	}
 	var downloaded bytes.Buffer
 	check(t, restored.Client.Download(within(t), object, &downloaded))
 	if !bytes.Equal(downloaded.Bytes(), large) {

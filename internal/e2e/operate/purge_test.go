@@ -71,15 +71,15 @@ func (e *erasure) printing(place string) string {
 	return fmt.Sprintf("echo %s''%s", word[:13], word[13:])
 }
 
-// noteImages takes a canary from each chunk of a session's images. They are encrypted, under a key on the same disks.
-func (e *erasure) noteImages() {
+// noteImages takes a canary from each chunk of images or volumes. They are encrypted, under a key on the same disks.
+func (e *erasure) noteImages(chunks *store.Chunks) {
 	for seq := uint64(1); ; seq++ {
-		msg, err := e.store.Images.Next(within(e.t), ">", seq)
+		msg, err := chunks.Next(within(e.t), ">", seq)
 		if errors.Is(err, store.ErrNotFound) {
 			return
 		}
 		check(e.t, err)
-		if seq = msg.Sequence; !strings.HasSuffix(msg.Subject, ".seal") {
+		if seq = msg.Sequence; !strings.HasSuffix(msg.Subject, ".seal") && len(msg.Data) >= 16 {
 			e.canaries[string(msg.Data[len(msg.Data)-16:])] = msg.Subject
 		}
 	}
@@ -95,6 +95,7 @@ func (e *erasure) leaveTraces() {
 
 	result := e.run(&sluice.Request{
 		Id: "whole", User: e.user, Stdin: e.canary("stdin"), Files: e.upload("an upload"), Artifacts: []string{"large"},
+		Volumes: []*sluice.Mount{{Name: "written", Path: "v", Write: true}},
 		Code: fmt.Sprintf("# %s\n%s; (%s; yes | head -c 1500000) >large",
 			e.canary("code"), e.printing("stdout"), e.printing("an artifact")),
 	})
@@ -116,7 +117,8 @@ func (e *erasure) leaveTraces() {
 
 	e.run(&sluice.Request{Id: "shares", User: e.user, Session: "shared", Code: "echo private >note"})
 	e.run(&sluice.Request{Id: "joins", User: "bob", Session: "shared", Snapshot: "bobs", Code: "true"})
-	e.noteImages()
+	e.noteImages(e.store.Images)
+	e.noteImages(e.store.VolumeFiles)
 	_, err = e.client.Submit(ctx, &sluice.Request{
 		Id: "sleeps", User: "bob", Session: "shared", Timeout: durationpb.New(5 * time.Minute), Command: []string{"sleep", "300"},
 	})
@@ -204,6 +206,7 @@ would end session shared, shared with "bob"
 would interrupt turn sleeps of "bob"
 would discard snapshot bobs
 would discard snapshot saved
+would delete volume written
 would remove the user's name from usage, search and quotas
 `
 	if out := succeed(t, append(e.purge(), "--dry-run")...); out != wouldDo {
@@ -211,7 +214,7 @@ would remove the user's name from usage, search and quotas
 	}
 	did := strings.NewReplacer(
 		"would erase", "erased", "would end", "ended", "would interrupt", "interrupted",
-		"would discard", "discarded", "would remove", "removed",
+		"would discard", "discarded", "would delete", "deleted", "would remove", "removed",
 	).Replace(wouldDo)
 	if out := succeed(t, e.purge()...); !strings.HasSuffix(out, did) {
 		t.Errorf("the purge:\n%s", out)

@@ -24,6 +24,8 @@ import (
 //	later N TEXT leave a process that appends after N seconds
 //	read         print standard input, up to its end
 //	crash        lose the sandbox
+//	volume append PATH TEXT, volume cat PATH
+//	             the same for the one file of a volume
 //
 // A program that reaches its end has used one second of CPU time. While the last line of the file is "unsavable",
 // saving it fails.
@@ -129,6 +131,8 @@ type sandbox struct {
 	file, stored string
 	// background counts the processes that turns have left.
 	background int
+	// volumes holds, by path, a sandbox that stands for each copy of one.
+	volumes sync.Map
 }
 
 func (s *sandbox) Run(ctx context.Context, cmd sandboxes.Command) (sandboxes.Exit, error) {
@@ -147,6 +151,8 @@ func (s *sandbox) Run(ctx context.Context, cmd sandboxes.Command) (sandboxes.Exi
 			_, err = fmt.Fprintln(cmd.Stdout, text)
 		case "append":
 			s.append(text, 0)
+		case "volume":
+			err = s.onVolume(text, cmd.Stdout)
 		case "later":
 			s.appendLater(text)
 		case "cat":

@@ -227,8 +227,10 @@ type Ticket struct {
 	Id       string                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
 	IssuedAt *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=issued_at,json=issuedAt,proto3" json:"issued_at,omitempty"`
 	// The variables that the turn adds to the session's secrets.
-	Secrets       []string `protobuf:"bytes,4,rep,name=secrets,proto3" json:"secrets,omitempty"`
-	Saves         bool     `protobuf:"varint,5,opt,name=saves,proto3" json:"saves,omitempty"`
+	Secrets []string `protobuf:"bytes,4,rep,name=secrets,proto3" json:"secrets,omitempty"`
+	Saves   bool     `protobuf:"varint,5,opt,name=saves,proto3" json:"saves,omitempty"`
+	// The volumes that the turn adds to the session.
+	Volumes       []*v1.Mount `protobuf:"bytes,40,rep,name=volumes,proto3" json:"volumes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -296,6 +298,13 @@ func (x *Ticket) GetSaves() bool {
 		return x.Saves
 	}
 	return false
+}
+
+func (x *Ticket) GetVolumes() []*v1.Mount {
+	if x != nil {
+		return x.Volumes
+	}
+	return nil
 }
 
 // A SnapshotRecord names an image.
@@ -831,7 +840,7 @@ var File_sluice_inner_v1_session_proto protoreflect.FileDescriptor
 
 const file_sluice_inner_v1_session_proto_rawDesc = "" +
 	"\n" +
-	"\x1dsluice/inner/v1/session.proto\x12\x0fsluice.inner.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1bsluice/inner/v1/files.proto\x1a\x1asluice/inner/v1/scan.proto\x1a\x17sluice/v1/session.proto\"\xff\x03\n" +
+	"\x1dsluice/inner/v1/session.proto\x12\x0fsluice.inner.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1bsluice/inner/v1/files.proto\x1a\x1asluice/inner/v1/scan.proto\x1a\x17sluice/v1/request.proto\x1a\x17sluice/v1/session.proto\"\xff\x03\n" +
 	"\rSessionRecord\x12,\n" +
 	"\asession\x18\x01 \x01(\v2\x12.sluice.v1.SessionR\asession\x12\x1e\n" +
 	"\n" +
@@ -851,13 +860,14 @@ const file_sluice_inner_v1_session_proto_rawDesc = "" +
 	"\x04kept\x18\x1e \x01(\v2\x15.sluice.inner.v1.KeptR\x04kept\"+\n" +
 	"\bRecovery\x12\x1f\n" +
 	"\vreported_by\x18\x01 \x01(\x04R\n" +
-	"reportedBy\"\x95\x01\n" +
+	"reportedBy\"\xc1\x01\n" +
 	"\x06Ticket\x12\x12\n" +
 	"\x04turn\x18\x01 \x01(\x04R\x04turn\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x127\n" +
 	"\tissued_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\bissuedAt\x12\x18\n" +
 	"\asecrets\x18\x04 \x03(\tR\asecrets\x12\x14\n" +
-	"\x05saves\x18\x05 \x01(\bR\x05saves\"\xff\x01\n" +
+	"\x05saves\x18\x05 \x01(\bR\x05saves\x12*\n" +
+	"\avolumes\x18( \x03(\v2\x10.sluice.v1.MountR\avolumes\"\xff\x01\n" +
 	"\x0eSnapshotRecord\x12/\n" +
 	"\bsnapshot\x18\x01 \x01(\v2\x13.sluice.v1.SnapshotR\bsnapshot\x12,\n" +
 	"\x05image\x18\x02 \x01(\v2\x16.sluice.inner.v1.ImageR\x05image\x12\x18\n" +
@@ -936,9 +946,10 @@ var file_sluice_inner_v1_session_proto_goTypes = []any{
 	nil,                           // 11: sluice.inner.v1.Kept.EnvEntry
 	(*v1.Session)(nil),            // 12: sluice.v1.Session
 	(*timestamppb.Timestamp)(nil), // 13: google.protobuf.Timestamp
-	(*v1.Snapshot)(nil),           // 14: sluice.v1.Snapshot
-	(*WrittenFile)(nil),           // 15: sluice.inner.v1.WrittenFile
-	(*ScanPlace)(nil),             // 16: sluice.inner.v1.ScanPlace
+	(*v1.Mount)(nil),              // 14: sluice.v1.Mount
+	(*v1.Snapshot)(nil),           // 15: sluice.v1.Snapshot
+	(*WrittenFile)(nil),           // 16: sluice.inner.v1.WrittenFile
+	(*ScanPlace)(nil),             // 17: sluice.inner.v1.ScanPlace
 }
 var file_sluice_inner_v1_session_proto_depIdxs = []int32{
 	12, // 0: sluice.inner.v1.SessionRecord.session:type_name -> sluice.v1.Session
@@ -948,24 +959,25 @@ var file_sluice_inner_v1_session_proto_depIdxs = []int32{
 	1,  // 4: sluice.inner.v1.SessionRecord.recovery:type_name -> sluice.inner.v1.Recovery
 	9,  // 5: sluice.inner.v1.SessionRecord.kept:type_name -> sluice.inner.v1.Kept
 	13, // 6: sluice.inner.v1.Ticket.issued_at:type_name -> google.protobuf.Timestamp
-	14, // 7: sluice.inner.v1.SnapshotRecord.snapshot:type_name -> sluice.v1.Snapshot
-	4,  // 8: sluice.inner.v1.SnapshotRecord.image:type_name -> sluice.inner.v1.Image
-	9,  // 9: sluice.inner.v1.SnapshotRecord.kept:type_name -> sluice.inner.v1.Kept
-	5,  // 10: sluice.inner.v1.Image.listing:type_name -> sluice.inner.v1.ImagePart
-	5,  // 11: sluice.inner.v1.Image.layers:type_name -> sluice.inner.v1.ImagePart
-	8,  // 12: sluice.inner.v1.SessionState.stdout:type_name -> sluice.inner.v1.StreamPlace
-	8,  // 13: sluice.inner.v1.SessionState.stderr:type_name -> sluice.inner.v1.StreamPlace
-	10, // 14: sluice.inner.v1.SessionState.checkouts:type_name -> sluice.inner.v1.SessionState.CheckoutsEntry
-	15, // 15: sluice.inner.v1.SessionState.written:type_name -> sluice.inner.v1.WrittenFile
-	16, // 16: sluice.inner.v1.StreamPlace.known:type_name -> sluice.inner.v1.ScanPlace
-	16, // 17: sluice.inner.v1.StreamPlace.scanned:type_name -> sluice.inner.v1.ScanPlace
-	11, // 18: sluice.inner.v1.Kept.env:type_name -> sluice.inner.v1.Kept.EnvEntry
-	7,  // 19: sluice.inner.v1.SessionState.CheckoutsEntry.value:type_name -> sluice.inner.v1.Checkout
-	20, // [20:20] is the sub-list for method output_type
-	20, // [20:20] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	14, // 7: sluice.inner.v1.Ticket.volumes:type_name -> sluice.v1.Mount
+	15, // 8: sluice.inner.v1.SnapshotRecord.snapshot:type_name -> sluice.v1.Snapshot
+	4,  // 9: sluice.inner.v1.SnapshotRecord.image:type_name -> sluice.inner.v1.Image
+	9,  // 10: sluice.inner.v1.SnapshotRecord.kept:type_name -> sluice.inner.v1.Kept
+	5,  // 11: sluice.inner.v1.Image.listing:type_name -> sluice.inner.v1.ImagePart
+	5,  // 12: sluice.inner.v1.Image.layers:type_name -> sluice.inner.v1.ImagePart
+	8,  // 13: sluice.inner.v1.SessionState.stdout:type_name -> sluice.inner.v1.StreamPlace
+	8,  // 14: sluice.inner.v1.SessionState.stderr:type_name -> sluice.inner.v1.StreamPlace
+	10, // 15: sluice.inner.v1.SessionState.checkouts:type_name -> sluice.inner.v1.SessionState.CheckoutsEntry
+	16, // 16: sluice.inner.v1.SessionState.written:type_name -> sluice.inner.v1.WrittenFile
+	17, // 17: sluice.inner.v1.StreamPlace.known:type_name -> sluice.inner.v1.ScanPlace
+	17, // 18: sluice.inner.v1.StreamPlace.scanned:type_name -> sluice.inner.v1.ScanPlace
+	11, // 19: sluice.inner.v1.Kept.env:type_name -> sluice.inner.v1.Kept.EnvEntry
+	7,  // 20: sluice.inner.v1.SessionState.CheckoutsEntry.value:type_name -> sluice.inner.v1.Checkout
+	21, // [21:21] is the sub-list for method output_type
+	21, // [21:21] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_sluice_inner_v1_session_proto_init() }
