@@ -25,7 +25,7 @@ func Apply(setup wire.Setup) (changes *Changes, err error) {
 		return nil, fmt.Errorf("opening a volume: %w", err)
 	}
 	local := setup.Root != nil
-	ownDisk := setup.DiskMB > 0 || setup.DiskMounted || setup.DiskFD > 0
+	ownDisk := setup.DiskMB > 0 || setup.DiskMounted
 	steps := []struct {
 		wanted bool
 		name   string

@@ -75,12 +75,8 @@ func enterDisk(setup wire.Setup) (*Changes, error) {
 }
 
 func mountDisk(setup wire.Setup) error {
-	switch {
-	case setup.DiskMounted:
+	if setup.DiskMounted {
 		return nil
-	case setup.DiskFD > 0:
-		defer unix.Close(setup.DiskFD)
-		return os.NewSyscallError("move_mount", unix.MoveMount(setup.DiskFD, "", unix.AT_FDCWD, diskDir, unix.MOVE_MOUNT_F_EMPTY_PATH))
 	}
 	// Empty files take no blocks, so they are limited as well. gVisor has no such option.
 	options := fmt.Sprintf("mode=755,size=%d", int64(setup.DiskMB)<<20)

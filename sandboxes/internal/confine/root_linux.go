@@ -86,7 +86,7 @@ func (l *layout) prepareRoot() (*Changes, error) {
 
 // finishRoot runs in the new root, where no link can lead outside.
 func (l *layout) finishRoot(changes *Changes) error {
-	errs := []error{hideDevices(), lockKernelSettings(), os.MkdirAll("/root", 0o700)}
+	errs := []error{hideDevices(), lockKernelSettings(), os.MkdirAll("/root", 0o755)}
 	// A real sudo could not work: the agent forbids new privileges, and older releases of gVisor have no set-id programs.
 	for _, link := range []string{"/usr/local/bin/sudo", "/usr/bin/sudo"} {
 		errs = append(errs, os.MkdirAll(path.Dir(link), 0o755), os.RemoveAll(link), os.Symlink(wire.SudoProgram, link))

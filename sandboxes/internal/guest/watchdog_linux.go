@@ -27,7 +27,7 @@ type watchdog struct {
 
 func (w *watchdog) start(setup wire.Setup) {
 	w.mode = setup.Watch
-	diskIsOutside = setup.DiskMounted || setup.DiskFD > 0
+	diskIsOutside = setup.DiskMounted
 	var candidates []string
 	switch w.mode {
 	case wire.WatchKernel:

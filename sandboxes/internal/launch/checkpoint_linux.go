@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 
 	"github.com/sluice-run/sluice/sandboxes"
+	"github.com/sluice-run/sluice/sandboxes/internal/state"
 )
 
 // A Freezer is a [Runtime] that can save a sandbox's memory, and start from [Job.Image].
@@ -49,6 +50,9 @@ func hostPrograms() (files []string) {
 	return files
 }
 
+// imageMargin bounds the tenth of the disk that an image must leave free, so that it costs no other sandbox its place.
+const imageMargin = 2 << 30
+
 // imageDir is within the back end's folder, so a sweep removes what a crash leaves.
 func imageDir(job Job) string { return job.Dir + ".image" }
 
@@ -56,6 +60,9 @@ func checkpoint(ctx context.Context, freezer Freezer, job Job, to io.Writer) err
 	sum, err := fingerprint(ctx, freezer, job)
 	if err != nil {
 		return err
+	}
+	if use, ok := state.DiskUse(job.DiskDir()); ok && use.Free-use.Used-int64(job.Limits.MemoryMB)<<20 < min(use.Total/10, imageMargin) {
+		return errors.New("the state folder's disk has no room for the image, which holds the sandbox's files and memory")
 	}
 	dir := imageDir(job)
 	if err := os.Mkdir(dir, 0o700); err != nil {

@@ -82,10 +82,9 @@ type Setup struct {
 	// Root, if set, is entered first, and the agent then confines itself.
 	Root *Root
 	// The agent makes the disk the root, and mounts the template's folders on it. The disk is one that is mounted at
-	// /tmp already, or a detached mount that the agent has inherited as DiskFD, or else a tmpfs of DiskMB. With
-	// none of these, the mounts stay as they are.
-	DiskMounted    bool `json:",omitempty"`
-	DiskFD, DiskMB int
+	// /tmp already, or else a tmpfs of DiskMB. With neither, the mounts stay as they are.
+	DiskMounted bool `json:",omitempty"`
+	DiskMB      int
 	// Sudo makes the root writable, and lets programs become root. The agent must be root, and have a disk.
 	Sudo bool `json:",omitempty"`
 	// Binds lists the mount points within the template, and OverlayOptions adds to the options of the mounts that

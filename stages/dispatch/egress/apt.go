@@ -17,10 +17,14 @@ const (
 	ownRelease = "{release}"
 )
 
-// aptConfig is read before the template's own settings. The disk does not outlive a crash, so dpkg need not wait for it.
+// aptConfig is read before the template's own settings. It keeps small what a session has to save. The disk does
+// not outlive a crash, so dpkg need not wait for it.
 const aptConfig = `Dir::Etc::SourceList "/.sluice/sources.list";
 Acquire::https::CaInfo "` + caPath + `";
 Acquire::Languages "none";
+Acquire::GzipIndexes "true";
+Dir::Cache::srcpkgcache "";
+APT::Keep-Downloaded-Packages "false";
 DPkg::Options:: "--force-unsafe-io";
 `
 

@@ -38,8 +38,8 @@ PATH may have * and ?, and "-" is standard input or output.
 
 Every byte goes in as it is, and a file that is replaced keeps its mode. Source is
 analysed. All that comes out passes DLP; copy a masked file back over itself, and
-its real values are put back. One file may be 1 GiB, for which the default policy
-wants a session opened with --memory 4g. Links, empty folders and .git folders are
+its real values are put back. One file may be 1 GiB, for which a session on local
+or docker must be opened with --memory 4g. Links, empty folders and .git folders are
 left out. It exits with 1 if a file was withheld.`,
 		Example: `  sluice cp sales.csv src analysis:
   sluice cp analysis:out/report.pdf .
