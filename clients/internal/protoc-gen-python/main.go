@@ -33,7 +33,7 @@ var (
 	received = []string{
 		"Result", "ListResponse", "ReplayResponse", "UploadResponse", "DownloadResponse",
 		"CloseResponse", "SessionsResponse", "SnapshotsResponse", "DiscardResponse", "InventoryResponse", "DeleteResponse",
-		"FileResponse", "ProcessesResponse",
+		"FileResponse", "ProcessesResponse", "VolumesResponse", "DropResponse",
 	}
 )
 

@@ -73,7 +73,8 @@ class AsyncProcess:
 
     async def signal(self, signal: str | signals.Signals) -> None:
         """Send a signal, such as "SIGINT" or `signal.SIGTERM`, to its process group."""
-        await self._link.control("signal", {"id": self.id, "signal": signal.name if isinstance(signal, signals.Signals) else signal})
+        name = signal.name if isinstance(signal, signals.Signals) else signal
+        await self._link.control("signal", {"id": self.id, "signal": name})
 
     async def resize(self, rows: int, cols: int) -> None:
         """Set the size of its terminal."""

@@ -916,3 +916,57 @@ class ProcessesResponse(Message):
     processes: list[ProcessInfo] = field(default_factory=list)
     status: Status = "unspecified"
     reasons: list[Reason] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class VolumeWriter(Message):
+    """A VolumeWriter is the execution or the session that may change a volume."""
+
+    id: str = ""
+    """The execution that took the lease."""
+    session: str = ""
+    path: str = ""
+    """Where the volume is in its sandbox."""
+    since: datetime | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Volume(Message):
+    """A Volume is a named folder of a tenant that outlives sandboxes. Its files are reached only through a sandbox."""
+
+    name: str = ""
+    id: str = ""
+    """Tells apart the volumes that have had one name."""
+    version: int = 0
+    """Counts the commits that changed its files. It is zero until its first writer has committed."""
+    size: int = 0
+    """The bytes in its files, and how many files, folders and links it has."""
+    entries: int = 0
+    stored: int = 0
+    """The bytes that it takes in the store."""
+    caller: str = ""
+    """Who created it."""
+    created_at: datetime | None = None
+    committed_at: datetime | None = None
+    writer: VolumeWriter | None = None
+    """Who holds its lease, if anybody."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class VolumesResponse(Message):
+    """A VolumesResponse holds up to 500 volumes, by name."""
+
+    volumes: list[Volume] = field(default_factory=list)
+    status: Status = "unspecified"
+    cursor: str = ""
+    """Empty on the last page."""
+    reasons: list[Reason] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DropResponse(Message):
+    """A DropResponse confirms that the volume is gone."""
+
+    volume: Volume | None = None
+    status: Status = "unspecified"
+    reasons: list[Reason] = field(default_factory=list)
