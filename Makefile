@@ -17,7 +17,7 @@ demo: build
 	@scripts/demo
 
 # Each name is a file in scripts/tools/.
-test_tools = system nats opa python-client data-files
+test_tools = system nats opa python-client data-files e2b
 full_tools = $(test_tools) gvisor docker qemu chromium providers rust
 lint_tools = lint opa lint-scripts lint-web node-types rust python-client nats deploy
 
@@ -54,6 +54,7 @@ lint-other:
 generate:
 	scripts/install-tools lint
 	buf generate
+	cd internal/server/e2bapi/internal/envd && buf generate
 	go run ./cmd/sluice/internal/cli/reference >docs/cli.md
 	go test ./internal/policy -run Schemas -update
 	scripts/build-plugins

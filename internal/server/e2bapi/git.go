@@ -153,7 +153,7 @@ func isRepository(word string) bool {
 // remoteScript prints the URL of the remote that its first argument names, or else of the current branch's, and then that branch.
 const remoteScript = `branch=$(git branch --show-current)
 remote=${1:-$(git config --get "branch.$branch.remote" || echo origin)}
-git remote get-url -- "$remote" && echo "$branch"`
+git config --get "remote.$remote.url" && echo "$branch"`
 
 // prepareGit returns a script without git credentials, and the repository that its turn should ask for, if any. The
 // gateway then adds the operator's credentials, and scans a push.

@@ -87,6 +87,10 @@ class AsyncSession:
         """Keep the session for at least this long from now."""
         await self._must(extend=by)
 
+    async def set_deadline(self, after: timedelta | float | str, action: str = "expire") -> None:
+        """Stop the session this long from now: "expire", "close", "pause" or "pause-files". With 0 and "pause" it pauses now."""
+        await self._must(deadline=after, on_deadline=action, existing=True)
+
     async def restart(self, *, kernel: str = "", language: str = "", shell: str = "") -> None:
         """Start a kernel, or the shell of that name, afresh. Its variables are gone, and files stay."""
         if shell:

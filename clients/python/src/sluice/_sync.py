@@ -151,6 +151,10 @@ class Session:
         """Keep the session for at least this long from now."""
         self._loop.call(lambda: self._session.extend(by))
 
+    def set_deadline(self, after: timedelta | float | str, action: str = "expire") -> None:
+        """Stop the session this long from now: "expire", "close", "pause" or "pause-files". With 0 and "pause" it pauses now."""
+        self._loop.call(lambda: self._session.set_deadline(after, action))
+
 
 class Client:
     """A client of one tenant. It connects on first use, and any number of threads may share it."""

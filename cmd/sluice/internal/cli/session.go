@@ -49,6 +49,24 @@ func sessionCommand() *cobra.Command {
 			Args:    cobra.ExactArgs(2),
 		}, extendSession),
 		forClient(&cobra.Command{
+			Use:     "deadline SESSION DURATION [expire|close|pause|pause-files]",
+			Short:   "Stop a session this long from now",
+			Example: "  sluice session deadline work 10m pause",
+			Args:    cobra.RangeArgs(2, 3),
+		}, setDeadline),
+		forClient(&cobra.Command{
+			Use:     "pause SESSION...",
+			Short:   "Save sessions and give up their sandboxes, until their next turn",
+			Example: "  sluice session pause work",
+			Args:    cobra.MinimumNArgs(1),
+		}, pauseSessions),
+		forClient(&cobra.Command{
+			Use:     "metrics SESSION",
+			Short:   "Show what a session's sandbox is using",
+			Example: "  sluice session metrics work",
+			Args:    cobra.ExactArgs(1),
+		}, showMetrics),
+		forClient(&cobra.Command{
 			Use:     "snapshot SESSION SNAPSHOT",
 			Short:   "Save a session under a name",
 			Example: "  sluice session snapshot work loaded",

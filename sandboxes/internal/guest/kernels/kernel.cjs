@@ -118,7 +118,8 @@ class Reply {
   /** @param {unknown} error */
   fail(error) {
     const parts = describe(error);
-    say(clip(parts.traceback));
+    // A client that shows errors itself would show it twice.
+    if (!/\berror\b/.test(self.env.SLUICE_DISPLAY_FORMS ?? '')) say(clip(parts.traceback));
     this.bundles.push([EXCEPTION, Object.entries(parts).map(([name, text]) => [name, Buffer.from(clip(text))])]);
   }
 

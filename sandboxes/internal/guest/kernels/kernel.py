@@ -215,7 +215,8 @@ class Reply:
             message, text = describe(error)
         except Exception:  # the cell has broken something that tracebacks need
             message, text = "", type(error).__name__ + "\n"
-        say(text)
+        if not is_wanted("error"):  # a client that shows errors itself would show it twice
+            say(text)
         parts = {"name": type(error).__name__, "message": message, "traceback": text}
         self.bundles.append((EXCEPTION, {name: encode("", part) for name, part in parts.items()}))
 
