@@ -37,7 +37,7 @@ func open(cfg Config) (sandboxes.Backend, error) {
 		return nil, err
 	}
 	info := sandboxes.Info{Name: "gvisor", Isolation: "userspace-kernel", Runtime: "runsc", Root: true, HostDiskMB: state.DiskMB(cfg.StateDir)}
-	r := &runsc{path: path, agent: agent}
+	r := &runsc{path: path, agent: agent, onDisk: info.HostDiskMB > 0}
 	if os.Geteuid() != 0 { // runsc restores memory only as root
 		return launch.New(info, r, cfg.StateDir, cfg.Templates)
 	}
@@ -47,6 +47,8 @@ func open(cfg Config) (sandboxes.Backend, error) {
 // runsc is the [launch.Runtime].
 type runsc struct {
 	path, agent string
+	// onDisk is false if the state folder is in memory, where the watchdog would not see a sandbox's files.
+	onDisk bool
 
 	mu       sync.Mutex
 	agentDir string
@@ -56,7 +58,8 @@ type runsc struct {
 
 func (r *runsc) Command(job launch.Job) (*exec.Cmd, wire.Setup, error) {
 	setup := wire.Setup{
-		DiskMounted: true, Binds: job.Root.Binds, Processes: job.Limits.Processes, Watch: wire.WatchKernel, Throttle: job.Soft,
+		DiskMounted: r.onDisk, DiskMB: job.Limits.DiskMB, Binds: job.Root.Binds,
+		Processes: job.Limits.Processes, Watch: wire.WatchKernel, Throttle: job.Soft,
 	}
 	for i, mount := range job.Mounts {
 		if mount.Source != "" {
@@ -68,7 +71,11 @@ func (r *runsc) Command(job launch.Job) (*exec.Cmd, wire.Setup, error) {
 	if err != nil {
 		return nil, setup, err
 	}
-	config, err := json.Marshal(bundle(job, agentDir))
+	spec := bundle(job, agentDir)
+	if r.onDisk {
+		addDisk(&spec, job)
+	}
+	config, err := json.Marshal(spec)
 	if err = errors.Join(err, os.MkdirAll(job.DiskDir(), 0o700), os.WriteFile(job.Dir+"/config.json", config, 0o600)); err != nil {
 		return nil, setup, err
 	}
@@ -136,7 +143,6 @@ func bundle(job launch.Job, agentDir string) specs.Spec {
 	readOnly := []string{"rbind", "ro", "nosuid", "nodev"}
 	mounts := []specs.Mount{
 		{Destination: "/proc", Type: "proc", Source: "proc"},
-		{Destination: "/tmp", Type: "bind", Source: job.DiskDir(), Options: []string{"rbind", "rw"}},
 		// The agent leaves this behind when it enters its root.
 		{Destination: sandboxes.WorkDir, Type: "bind", Source: agentDir, Options: readOnly},
 	}
@@ -154,14 +160,6 @@ func bundle(job launch.Job, agentDir string) specs.Spec {
 		Hostname: "sandbox",
 		Root:     &specs.Root{Path: job.Root.Root, Readonly: true},
 		Mounts:   mounts,
-		// These make the disk a file system of gVisor's own, which it limits, and whose content it keeps in one file
-		// in that folder. No name, link or mode that a program chose reaches the host.
-		Annotations: map[string]string{
-			"dev.gvisor.spec.mount.disk.source":  job.DiskDir(),
-			"dev.gvisor.spec.mount.disk.type":    "tmpfs",
-			"dev.gvisor.spec.mount.disk.share":   "container",
-			"dev.gvisor.spec.mount.disk.options": fmt.Sprintf("rw,mode=755,size=%d", int64(job.Limits.DiskMB)<<20),
-		},
 		Process: &specs.Process{
 			Args: []string{sandboxes.WorkDir + "/sluice-agent"}, Env: []string{"GOMAXPROCS=1", "HOME=/"}, Cwd: "/",
 			NoNewPrivileges: true,
@@ -172,6 +170,18 @@ func bundle(job launch.Job, agentDir string) specs.Spec {
 			{Type: specs.PIDNamespace}, {Type: specs.NetworkNamespace}, {Type: specs.MountNamespace},
 			{Type: specs.IPCNamespace}, {Type: specs.UTSNamespace},
 		}},
+	}
+}
+
+// addDisk mounts at /tmp a file system of gVisor's own, which it limits, and whose content it keeps in one file in the
+// job's folder. No name, link or mode that a program chose reaches the host.
+func addDisk(spec *specs.Spec, job launch.Job) {
+	spec.Mounts = append(spec.Mounts, specs.Mount{Destination: "/tmp", Type: "bind", Source: job.DiskDir(), Options: []string{"rbind", "rw"}})
+	spec.Annotations = map[string]string{
+		"dev.gvisor.spec.mount.disk.source":  job.DiskDir(),
+		"dev.gvisor.spec.mount.disk.type":    "tmpfs",
+		"dev.gvisor.spec.mount.disk.share":   "container",
+		"dev.gvisor.spec.mount.disk.options": fmt.Sprintf("rw,mode=755,size=%d", int64(job.Limits.DiskMB)<<20),
 	}
 }
 

@@ -1,6 +1,7 @@
 package gvisor
 
 import (
+	"bytes"
 	"errors"
 	"flag"
 	"io"
@@ -57,6 +58,44 @@ func TestCheckpoints(t *testing.T) {
 	}
 }
 
+// gVisor counts a restored disk as memory, which the watchdog must not.
+func TestADiskLargerThanMemoryOutlivesACheckpoint(t *testing.T) {
+	if os.Geteuid() != 0 {
+		t.Skip("runsc restores memory only as root")
+	}
+	from, spec := backend.Open(t, t.TempDir(), nil), sandboxes.Spec{Limits: launchtest.Limits}
+	if from.Info().HostDiskMB == 0 {
+		t.Skip("the temporary folder is in memory")
+	}
+	spec.Limits.MemoryMB, spec.Limits.DiskMB = 32, 64
+	run := func(s sandboxes.Sandbox, code string) {
+		t.Helper()
+		got, err := s.(sandboxes.Session).Turn(t.Context(), sandboxes.Command{Language: "bash", Code: []byte(code)})
+		if err != nil || got.Code != 0 || got.OutOfMemory {
+			t.Fatalf("%s: got %+v, %v", code, got, err)
+		}
+	}
+	s, err := from.Start(t.Context(), spec)
+	if err != nil {
+		t.Fatal(err)
+	}
+	run(s, "yes | head -c 48M >large")
+	if use, _ := s.(sandboxes.DiskUser).DiskUse(); use.Used < 48<<20 {
+		t.Errorf("the host's disk has %+v", use)
+	}
+	var image bytes.Buffer
+	if err := s.(sandboxes.Checkpointer).Checkpoint(t.Context(), &image); err != nil {
+		t.Fatal(err)
+	}
+	resumed, err := from.(sandboxes.Resumer).Resume(t.Context(), spec, &image)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, s := range []sandboxes.Sandbox{s, resumed} {
+		run(s, `sleep 0.2; [ "$(tail -n 1 large)" = y ]`) // The watchdog looks every 40 ms.
+	}
+}
+
 func TestIsGVisor(t *testing.T) {
 	got := launchtest.Output(t, backend.Open(t, t.TempDir(), nil), "", sandboxes.Command{Args: []string{"dmesg"}})
 	if !strings.Contains(got, "gVisor") {
@@ -99,4 +138,5 @@ func BenchmarkFigureGVisorWarm(b *testing.B)         { backend.Warm(b) }
 func BenchmarkFigureGVisorTurn(b *testing.B)         { backend.Turn(b) }
 func BenchmarkFigureGVisorIdleSessions(b *testing.B) { backend.IdleSessions(b, *idleSessions) }
 func BenchmarkFigureGVisorLargeFile(b *testing.B)    { backend.LargeFile(b) }
+func BenchmarkFigureGVisorSudo(b *testing.B)         { backend.Sudo(b) }
 func BenchmarkFigureGVisorSaves(b *testing.B)        { backend.Saves(b) }

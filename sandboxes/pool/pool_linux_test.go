@@ -97,6 +97,19 @@ func TestEachClaimGetsItsOwnGrant(t *testing.T) {
 	}
 }
 
+func TestRootAndLoginAreKindsOfTheirOwn(t *testing.T) {
+	p := open(t, Config{Min: 1}, nil)
+	await(t, p, ready(1))
+	root, named := defaults, defaults
+	root.Root, named.Login = true, "user"
+	if _, err := p.Start(t.Context(), root); !errors.Is(err, sandboxes.ErrUnsupported) {
+		t.Errorf("with root, on a back end that has none: %v", err)
+	}
+	if exit := run(t, p, named, "import os; assert os.environ['HOME'] == '/home/user'"); exit.Warm || exit.Code != 0 {
+		t.Errorf("with a login: %+v", exit)
+	}
+}
+
 func TestLearnsAKindAndForgetsIt(t *testing.T) {
 	node := defaults
 	node.Language = "javascript"

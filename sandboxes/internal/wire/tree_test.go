@@ -9,6 +9,7 @@ func FuzzListing(f *testing.F) {
 	file := Node{Depth: 1, Name: "\xff", Mode: 0o100644, Modified: -1, Size: BlockSize + 1, Blocks: []Hash{{1}, {2}}}
 	whole := file.Append((&Node{Name: WorkDir, Mode: 0o40755}).Append(nil))
 	f.Add(whole)
+	f.Add((&Node{Name: "d", Mode: 0o42750, Owned: true, User: 33, Group: 1 << 31, Opaque: true}).Append(whole))
 	f.Add(whole[:len(whole)-1])
 	f.Add((&Node{Size: 1 << 62}).Append(nil))
 	f.Fuzz(func(t *testing.T, listing []byte) {
