@@ -92,6 +92,9 @@ func (s *Scanner) StepTerminal(cursor, pending []byte, t Terminal, o Options) (S
 	if err != nil {
 		return Step{}, err
 	}
+	if len(cursor) == 0 {
+		c.screen.Cols = int64(t.Cols)
+	}
 	o.YAML = mask.NoYAML
 	st := stream{options: o, onTerminal: true}
 	if st.cursor, err = decodeCursor(c.text); err != nil || st.blocked {
@@ -110,7 +113,7 @@ func (s *Scanner) StepTerminal(cursor, pending []byte, t Terminal, o Options) (S
 		return Step{}, err
 	}
 	if how == open && !st.blocked && st.masked < st.seen {
-		if overdue := len(pending) > maxWaiting && st.masked == from; overdue || st.mayShowEarly(t, end.Finished()) {
+		if overdue := isOverdue(c.screen, pending, st.masked-from); overdue || st.mayShowEarly(t, end.Finished()) {
 			if err := s.showEarly(&st, t, overdue); err != nil {
 				return Step{}, err
 			}
@@ -127,7 +130,8 @@ func (s *Scanner) StepTerminal(cursor, pending []byte, t Terminal, o Options) (S
 	}
 	st.blocked = st.blocked || d.Blocked
 	c = terminalCursor{screen: d.screen, text: st.encode()}
-	if d.Blocked = st.blocked; d.Blocked {
+	d.Blocked = st.blocked
+	if d.Blocked {
 		d.Consumed = len(pending)
 	} else {
 		c.shown = text[st.consumed-base : st.masked-base]
@@ -145,12 +149,24 @@ func appendText(text []byte, state *screen.State, raw []byte, final bool) []byte
 		if token.Kind == screen.Incomplete {
 			break
 		}
-		if token.Kind == screen.Text || token.Kind == screen.Gap {
+		if token.IsText() {
 			text = append(text, token.Byte)
 		}
 		raw = raw[token.Size:]
 	}
 	return text
+}
+
+// isOverdue reports whether too much of raw would be left after so many bytes of its text.
+func isOverdue(state screen.State, raw []byte, shown int64) bool {
+	for len(raw) > maxWaiting && shown > 0 {
+		token := state.Next(raw, true)
+		if token.IsText() {
+			shown--
+		}
+		raw = raw[token.Size:]
+	}
+	return len(raw) > maxWaiting
 }
 
 // mayShowEarly reports whether there is a reason to show the text that is held back.
@@ -219,7 +235,7 @@ func (d *drawing) draw(raw []byte, until int64, final bool) error {
 	for d.Consumed < len(raw) && !d.Blocked {
 		next := d.screen
 		token := next.Next(raw[d.Consumed:], final)
-		isText := token.Kind == screen.Text || token.Kind == screen.Gap
+		isText := token.IsText()
 		if token.Kind == screen.Incomplete || isText && d.at == until {
 			break
 		}

@@ -265,7 +265,12 @@ func (g *diskGuard) repair() {
 
 // checkStreams fails unless every stream in the data folder is open. JetStream only warns of one that it cannot open.
 func checkStreams(s *server.Server) error {
-	if health := s.Healthz(&server.HealthzOptions{Account: serviceAccount}); health.Error != "" {
+	health := s.Healthz(&server.HealthzOptions{Account: serviceAccount})
+	// The check gives itself a millisecond to see that the server is ready, which a busy host can miss.
+	for strings.HasPrefix(health.Error, "failed to be ready") && s.ReadyForConnections(time.Minute) {
+		health = s.Healthz(&server.HealthzOptions{Account: serviceAccount})
+	}
+	if health.Error != "" {
 		return errors.New(health.Error)
 	}
 	return nil

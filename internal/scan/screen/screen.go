@@ -43,6 +43,9 @@ type Token struct {
 	Byte byte
 }
 
+// IsText reports whether the token adds a byte to the text.
+func (t Token) IsText() bool { return t.Kind == Text || t.Kind == Gap }
+
 // A State is where the cursor is. Places count cells, row after row.
 type State struct {
 	// Cols is the terminal's width. Zero means 80.
@@ -145,7 +148,8 @@ func (s *State) control(raw []byte, cols int64) Token {
 	digits := 0
 	for i := 2; i < len(raw); i++ {
 		b := raw[i]
-		if digits++; b < '0' || b > '9' {
+		digits++
+		if b < '0' || b > '9' {
 			digits = 0
 		}
 		switch {

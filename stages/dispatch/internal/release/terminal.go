@@ -10,6 +10,7 @@ import (
 	"github.com/sluice-run/sluice/internal/scan"
 	"github.com/sluice-run/sluice/internal/scan/known"
 	"github.com/sluice-run/sluice/internal/scan/screen"
+	"github.com/sluice-run/sluice/stages/dispatch/internal/typing"
 )
 
 const (
@@ -85,7 +86,7 @@ func (t *terminal) note(raw []byte) {
 	// A key explains one byte of output, once.
 	echoed, spent := 0, 0
 	for end := max(len(t.keys)-maxLag, 1); end <= len(t.keys); end++ {
-		if n := commonSuffix(text, t.keys[:end]); n > echoed {
+		if n := typing.CommonSuffix(text, t.keys[:end]); n > echoed {
 			echoed, spent = n, end
 		}
 	}
@@ -94,13 +95,6 @@ func (t *terminal) note(raw []byte) {
 		echoed += t.hints.Echoed
 	}
 	t.hints.Echoed = echoed
-}
-
-func commonSuffix(a, b []byte) (n int) {
-	for n < len(a) && n < len(b) && a[len(a)-1-n] == b[len(b)-1-n] {
-		n++
-	}
-	return n
 }
 
 // fellSilent is called after each burst of output, and has what is held back looked at again.

@@ -20,6 +20,8 @@ const (
 	echoWindow, echoWait = 16 << 10, 5 * time.Second
 	// maxWaiting bounds the lines that wait for their echo. Any more are left out.
 	maxWaiting = 1024
+	// leastEchoedEnd is more than would be alike by chance.
+	leastEchoedEnd = 2
 	// maxLine bounds a line on a terminal, whose own limit is lower.
 	maxLine = 64 << 10
 	// promptBytes is how much of the latest output is looked at for a prompt.
@@ -74,7 +76,8 @@ func (l *Log) Input(input []byte) {
 		}
 		l.ready, l.line, input = append(l.ready, LeftOut+"\n"...), nil, rest
 	}
-	if l.ready = append(l.ready, input...); bytes.HasSuffix(input, []byte("\n")) {
+	l.ready = append(l.ready, input...)
+	if bytes.HasSuffix(input, []byte("\n")) {
 		l.line = nil
 	}
 }
@@ -171,7 +174,7 @@ func (l *Log) decide(final bool) {
 		case !echoed && !first.secret && mayYet && !final && time.Since(first.endedAt) < echoWait:
 			return
 		default:
-			l.ready = append(l.ready, LeftOut...)
+			l.ready = append(append(l.ready, LeftOut...), l.echoedEnd(first)...)
 		}
 		l.ready = append(l.ready, first.end...)
 		if first.crowded {
@@ -199,6 +202,27 @@ func (l *Log) findEcho(typed *line) (echoed, mayYet bool) {
 		l.echoed = from + at + len(typed.text)
 	}
 	return at >= 0, l.position() < to
+}
+
+// echoedEnd returns as much of a line's end as was on the screen at its last key. So a command is recorded although the
+// key that left a pager came before it.
+func (l *Log) echoedEnd(typed *line) []byte {
+	if typed.secret || typed.to < l.base {
+		return nil
+	}
+	meanwhile := l.shown[max(typed.from-l.base, 0) : typed.to-l.base]
+	if n := CommonSuffix(typed.text, meanwhile); n >= leastEchoedEnd {
+		return typed.text[len(typed.text)-n:]
+	}
+	return nil
+}
+
+// CommonSuffix returns how many bytes two texts end in alike.
+func CommonSuffix(a, b []byte) (n int) {
+	for n < len(a) && n < len(b) && a[len(a)-1-n] == b[len(b)-1-n] {
+		n++
+	}
+	return n
 }
 
 func isSubsequence(part, whole []byte) bool {

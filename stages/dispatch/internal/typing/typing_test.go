@@ -28,6 +28,7 @@ func TestWhatIsRecordedOfATerminal(t *testing.T) {
 		{"a paste", "a b\nc\n", []string{">\x1b[200~a b\rc\x1b[201~\r", "a b\r\n1\r\n$ c\r\n"}},
 		{"a correction", "cat\n", []string{">cx", "cx", ">\x7f", "\b\x1b[K", ">a\x1b[D\x1bOCt", "at", ">\r"}},
 		{"a line that is drawn again", "ab\n", []string{">a", "\r>>> a", ">b", "\r>>> \x1b[1mab", ">\r"}},
+		{"after a pager", "?ls -l\n", []string{":", ">q", "\r\n$ ", ">ls -l", "ls -l", ">\r"}},
 		{"an interrupt", "x^C\n", []string{">x", "x", ">\x03", "^C\r\n"}},
 		{"no echo", "?\nid\n", []string{"Who? ", ">r", ">oot", ">\r", "\r\nroot@box# ", ">id\r", "id\r\n"}},
 		{"no echo, and no new line", "?\n", []string{">root\r", "root@box# "}},
