@@ -198,7 +198,7 @@ type Package struct {
 // Unanalyzed is something that can run and that no analyzer has read.
 type Unanalyzed struct {
 	// Kind is unparsable, no-analyzer, analyzer-failed, repository, packages,
-	// environment, volume, stdin or session.
+	// environment, volume, stdin, live-input or session.
 	Kind     string `json:"kind"`
 	Path     string `json:"path"`
 	Language string `json:"language"`
@@ -220,6 +220,8 @@ type Granted struct {
 	Repositories     []string `json:"repositories"`
 	Secrets          []string `json:"secrets"`
 	Packages         bool     `json:"packages"`
+	// SharedNetwork says that turns with other access may run beside this one, and that each could use the other's.
+	SharedNetwork bool `json:"shared_network"`
 }
 
 // AdmissionInput is the input of sluice.admission.

@@ -64,7 +64,7 @@ func (p *Policy) place(
 	var rules placementRules
 	input := PlacementInput{admissionInput(origin, request, facts.Deployment), granted(grant), map[string]string{}, a}
 	for _, backend := range a.Backends {
-		if why := unfit(backend, grant); why != "" {
+		if why := unfit(backend, grant, request.Concurrent); why != "" {
 			input.Unfit[backend.Name] = why
 		}
 	}
@@ -133,6 +133,7 @@ func granted(grant *sluicev1.Grant) Granted {
 		Repositories:     []string{},
 		Secrets:          list(grant.Secrets),
 		Packages:         grant.Packages,
+		SharedNetwork:    grant.SharedNetwork,
 	}
 	for _, host := range grant.Hosts {
 		g.Hosts = append(g.Hosts, host.Host)
@@ -146,8 +147,9 @@ func granted(grant *sluicev1.Grant) Granted {
 	return g
 }
 
-// unfit says why a back end cannot enforce a grant, and is empty if it can.
-func unfit(b store.Backend, grant *sluicev1.Grant) string {
+// unfit says why a back end cannot enforce a grant, and is empty if it can. A concurrent turn may ask for longer than a
+// sandbox lasts, and is then stopped with it.
+func unfit(b store.Backend, grant *sluicev1.Grant, concurrent bool) string {
 	switch seconds := grant.Timeout.AsDuration().Seconds(); {
 	case b.SoftLimits && !grant.SoftLimits:
 		return "it has no cgroup for a sandbox, and policy does not accept rlimits and a watchdog in its place (settings.soft_limits)"
@@ -157,7 +159,7 @@ func unfit(b store.Backend, grant *sluicev1.Grant) string {
 		return fmt.Sprintf("memory_mb is %d, and it has at most %d", grant.MemoryMb, b.MaxMemoryMB)
 	case b.MaxCPUs > 0 && grant.Cpus > b.MaxCPUs:
 		return fmt.Sprintf("cpus is %v, and it has at most %v", grant.Cpus, b.MaxCPUs)
-	case b.MaxSeconds > 0 && seconds > b.MaxSeconds:
+	case b.MaxSeconds > 0 && seconds > b.MaxSeconds && !concurrent:
 		return fmt.Sprintf("timeout is %v seconds, and its sandboxes last at most %v", seconds, b.MaxSeconds)
 	}
 	return ""

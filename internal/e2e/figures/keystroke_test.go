@@ -66,6 +66,7 @@ func keystrokes(b *testing.B, backend string) {
 	for _, name := range []string{"alone", "beside"} {
 		b.ReportMetric(s.quantile(name, 0.5), name+"-ms")
 		b.ReportMetric(s.quantile(name, 0.99), name+"-p99-ms")
+		b.ReportMetric(s.quantile(name, 0.05), "~"+name+"-p5-ms")
 	}
 	b.ReportMetric(s.quantile("beside", 0.5)/s.quantile("alone", 0.5), "ratio")
 }
