@@ -17,7 +17,7 @@ demo: build
 	@scripts/demo
 
 # Each name is a file in scripts/tools/.
-test_tools = system nats opa python-client data-files e2b
+test_tools = system nats opa python-client data-files e2b lint-web node-types
 full_tools = $(test_tools) gvisor docker qemu chromium providers rust
 lint_tools = lint opa lint-scripts lint-web node-types rust python-client nats deploy
 

@@ -6,3 +6,6 @@ plugins:
   - local: ["go", "run", "./clients/internal/protoc-gen-python"]
     out: clients/python/src/sluice
     strategy: all
+  - local: ["go", "run", "./clients/internal/protoc-gen-typescript"]
+    out: clients/typescript/src
+    strategy: all

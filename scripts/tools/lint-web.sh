@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The type checker and the linter for the console's JavaScript.
+# The type checker and the linter for the console's JavaScript and the TypeScript client.
 have node || apt_install nodejs
 have npm || apt_install npm
 packages=(typescript@7.1.2 oxlint@1.99.0)
