@@ -156,6 +156,7 @@ func (s *Server) callerRoutes(routes *http.ServeMux) (disconnect func()) {
 	api.Mount(routes)
 	pages.Mount(routes)
 	s.serveE2B(routes, api)
+	s.mcpRoutes(routes, api)
 	s.web.console = s.web.url + console.Path
 	// When operators have logins, no sign-in link is made: anyone who read the log could bypass them.
 	if s.embedded != nil && auth.Loopback && len(s.Config.Operators) == 0 {

@@ -45,6 +45,11 @@ func (s *server) addHostTools() {
 	}
 }
 
+func (s *server) copier(in inSession) (*filecopy.Copy, error) {
+	caller, err := s.caller(in)
+	return filecopy.New(caller), err
+}
+
 // within returns a path as root names it. The root itself is what keeps links from leading out.
 func within(root *os.Root, name string) (string, error) {
 	inside := filepath.Clean(name)

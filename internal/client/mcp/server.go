@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/google/jsonschema-go/jsonschema"
@@ -19,9 +20,10 @@ import (
 
 	sluice "github.com/sluice-run/sluice/clients/go"
 	"github.com/sluice-run/sluice/internal/client/foreground"
+	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
-const instructions = `Sluice runs code in a sandbox that is apart from the user's machine. Use it to calculate, analyse data, draw charts and test code.
+const instructions = `Sluice runs code in a sandbox that is apart from the user's machine. Use it to calculate, analyse data, draw charts, and work on git repositories.
 
 Calls share the session "main" unless you name another. A session keeps its files, installed packages and background processes, and Python and JavaScript keep their variables, as in a notebook.
 
@@ -42,24 +44,39 @@ type Config struct {
 type server struct {
 	Config
 	mcp *mcp.Server
-	// serving ends when every call must.
+	// serving ends, by stop, when every call and process must.
 	serving context.Context
+	stop    context.CancelFunc
 	// prefix keeps the model's sessions apart from all others of the tenant.
 	prefix string
 	// used holds the names of the model's sessions, and held the ids that it may wait for.
 	used, held sync.Map
+	named      atomic.Int64
+	processes  processes
+	checkouts  checkouts
+}
+
+func newServer(config Config) *server {
+	s := &server{Config: config, prefix: "mcp-" + foreground.NewName()[:12] + "-"}
+	s.serving, s.stop = context.WithCancel(context.Background())
+	s.checkouts.bySession = map[string]map[string]*sluicev1.Repo{}
+	s.mcp = mcp.NewServer(&mcp.Implementation{Name: "sluice", Title: "Sluice", Version: config.Version},
+		&mcp.ServerOptions{Instructions: instructions, Capabilities: new(mcp.ServerCapabilities)})
+	s.addRunTools()
+	s.addCommandTools()
+	s.addFileTools()
+	s.addSearchTools()
+	s.addRepositoryTools()
+	s.addHostTools()
+	s.addSessionTools()
+	return s
 }
 
 // Serve answers one MCP client until it leaves or ctx ends, and then closes the sessions that it opened.
 func Serve(ctx context.Context, config Config, transport mcp.Transport) error {
-	s := &server{Config: config, serving: ctx, prefix: "mcp-" + foreground.NewName()[:12] + "-"}
-	s.mcp = mcp.NewServer(&mcp.Implementation{Name: "sluice", Title: "Sluice", Version: config.Version},
-		&mcp.ServerOptions{Instructions: instructions, Capabilities: new(mcp.ServerCapabilities)})
-	s.addRunTools()
-	s.addFileTools()
-	s.addHostTools()
-	s.addSessionTools()
+	s := newServer(config)
 	defer s.closeAll()
+	defer context.AfterFunc(ctx, s.stop)()
 	if err := s.mcp.Run(ctx, transport); ctx.Err() == nil {
 		return err
 	}
@@ -73,6 +90,8 @@ const (
 	readsOnly effect = iota
 	changesSandbox
 	reachesOut
+	// publishes is a change that others see, and that ending the session does not undo.
+	publishes
 	destroys
 )
 
@@ -81,7 +100,9 @@ func addTool[In any](
 	s *server, name string, does effect, description string, handle func(context.Context, In) (*mcp.CallToolResult, error),
 ) {
 	hints := &mcp.ToolAnnotations{
-		ReadOnlyHint: does == readsOnly, OpenWorldHint: new(does == reachesOut), DestructiveHint: new(does == destroys),
+		ReadOnlyHint:    does == readsOnly,
+		OpenWorldHint:   new(does == reachesOut || does == publishes),
+		DestructiveHint: new(does == destroys || does == publishes),
 	}
 	tool := &mcp.Tool{Name: name, Description: description, Annotations: hints, InputSchema: schemaOf[In]()}
 	mcp.AddTool(s.mcp, tool, func(ctx context.Context, call *mcp.CallToolRequest, in In) (*mcp.CallToolResult, any, error) {

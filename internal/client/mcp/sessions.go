@@ -19,13 +19,18 @@ import (
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
-const mainSession = "main"
+const (
+	mainSession = "main"
+	maxNames    = 1000
+)
 
 var sessionName = regexp.MustCompile(`^[A-Za-z0-9_-]{1,64}$`)
 
 type inSession struct {
 	Session string `json:"session,omitempty" jsonschema:"Which sandbox to use. The default is main. A new name opens an empty one."`
 }
+
+func (in inSession) name() string { return cmp.Or(in.Session, mainSession) }
 
 type closeInput struct {
 	Session string `json:"session,omitempty" jsonschema:"The session to end. The default is main."`
@@ -46,14 +51,16 @@ func (s *server) addSessionTools() {
 
 // caller returns what sends turns to one of the model's sessions.
 func (s *server) caller(in inSession) (foreground.Caller, error) {
-	name := cmp.Or(in.Session, mainSession)
+	name := in.name()
 	if !sessionName.MatchString(name) {
 		return foreground.Caller{}, errors.New(`a session's name is 1 to 64 letters, digits, "-" and "_"`)
 	}
 	defaults := proto.CloneOf(s.Defaults)
 	if name != mainSession || defaults.Session == "" {
 		defaults.Session = s.prefix + name
-		s.used.Store(defaults.Session, true)
+		if err := s.use(defaults.Session); err != nil {
+			return foreground.Caller{}, err
+		}
 	}
 	return foreground.Caller{Client: s.Client, Defaults: defaults, Held: func(held *sluice.Result) bool {
 		if !s.Shared { // Nobody can approve it.
@@ -61,6 +68,15 @@ func (s *server) caller(in inSession) (foreground.Caller, error) {
 		}
 		return s.Shared
 	}}, nil
+}
+
+// use remembers a session, to close it when the client leaves.
+func (s *server) use(session string) error {
+	if _, known := s.used.LoadOrStore(session, true); !known && s.named.Add(1) > maxNames {
+		s.used.Delete(session)
+		return fmt.Errorf("you have used %d names of sessions: use one of them again", maxNames)
+	}
+	return nil
 }
 
 func (s *server) listSessions(ctx context.Context, _ struct{}) (*mcp.CallToolResult, error) {
@@ -109,10 +125,11 @@ func (s *server) fork(ctx context.Context, in forkInput) (*mcp.CallToolResult, e
 	}
 	defer s.Client.Discard(context.WithoutCancel(ctx), snapshot) //nolint:errcheck // At worst it expires.
 	result, err := to.Must(ctx, &sluice.Request{Resume: snapshot})
-	switch {
-	case err != nil:
+	if err != nil {
 		return nil, err
-	case result.StateLost:
+	}
+	s.checkouts.replace(inSession{in.To}, inSession{in.From}, func(map[string]*sluicev1.Repo) {})
+	if result.StateLost {
 		return say("the session %s has a copy of the files, but no variables or processes: define those again", in.To)
 	}
 	return say("the session %s has a copy of the files, variables and processes", in.To)
@@ -129,11 +146,13 @@ func (s *server) closeSession(ctx context.Context, in closeInput) (*mcp.CallTool
 	} else if err != nil {
 		return nil, err
 	}
+	s.checkouts.replace(inSession(in), inSession(in), func(repos map[string]*sluicev1.Repo) { clear(repos) })
 	return say("closed %s", cmp.Or(in.Session, mainSession))
 }
 
 // closeAll leaves nothing behind for a model that has gone. What it misses expires.
 func (s *server) closeAll() {
+	s.stop()
 	ctx, stop := context.WithTimeout(context.Background(), 10*time.Second)
 	defer stop()
 	var closing sync.WaitGroup
@@ -142,6 +161,11 @@ func (s *server) closeAll() {
 	}
 	for id := range s.held.Range {
 		closing.Go(func() { _, _ = s.Client.Cancel(ctx, id.(string)) })
+	}
+	for _, p := range s.processes.list() { // The user's own session stays open, but nobody could stop these later.
+		if !p.hasEnded() {
+			closing.Go(func() { _, _ = s.Client.Cancel(ctx, p.execution) })
+		}
 	}
 	closing.Wait()
 }

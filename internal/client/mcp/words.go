@@ -44,9 +44,9 @@ func verdict(result *sluice.Result) string {
 	}
 	switch result.Status { // The reasons name a request's fields, which are not the model's arguments.
 	case sluicev1.Status_STATUS_TIMEOUT:
-		add("note: raise timeout_seconds, or start long work in the background")
+		add("note: raise timeout_seconds, or start long work with start_process")
 	case sluicev1.Status_STATUS_OUT_OF_MEMORY:
-		add("note: only the user can raise the memory, with --memory")
+		add("note: only the user can raise the memory, with --memory or memory_mb")
 	}
 	if result.RetryAfter != nil {
 		add("retry after: %s", result.RetryAfter.AsDuration())
@@ -57,12 +57,8 @@ func verdict(result *sluice.Result) string {
 	if result.StateLost {
 		add("note: the session's variables are gone, and its files are still there")
 	}
-	var classes []string
-	for _, detection := range result.Redactions {
-		classes = append(classes, detection.Class)
-	}
-	if len(classes) > 0 {
-		add("%s", masked(classes))
+	if len(result.Redactions) > 0 {
+		add("%s", masked(classesOf(result.Redactions)))
 	}
 	if result.StdoutTail != "" || result.StderrTail != "" {
 		add("note: the output is too long, and only its start and its end are shown")
@@ -70,10 +66,43 @@ func verdict(result *sluice.Result) string {
 	if why := result.Repo.GetDiffWithheld(); why != "" {
 		add("withheld from the diff: %s", why)
 	}
+	if url := result.Repo.GetPullRequestUrl(); url != "" {
+		add("pull request: %s", url)
+	}
 	for _, preview := range result.Previews {
 		add("preview of port %d: %s", preview.Port, preview.Url)
 	}
 	return strings.Join(lines, "\n")
+}
+
+func classesOf(detections []*sluicev1.Detection) (classes []string) {
+	for _, detection := range detections {
+		classes = append(classes, detection.Class)
+	}
+	return classes
+}
+
+// maxFindings is how many of a written file's findings are shown.
+const maxFindings = 10
+
+// remarks returns a line for each thing that Sluice has to say of a file operation, or nothing.
+func remarks(reply *sluice.FileResponse) (lines string) {
+	for _, warning := range reply.Warnings {
+		lines += "\nwarning: " + warning.Message
+	}
+	if classes := append(classesOf(reply.Redactions), reply.Masked...); len(classes) > 0 {
+		lines += "\n" + masked(classes)
+	}
+	serious := slices.DeleteFunc(slices.Clone(reply.Findings), func(f *sluicev1.Finding) bool {
+		return f.Severity != "high" && f.Severity != "critical"
+	})
+	for _, finding := range serious[:min(len(serious), maxFindings)] {
+		lines += fmt.Sprintf("\nfinding (%s) on line %d: %s", finding.Severity, finding.Line, finding.Message)
+	}
+	if len(serious) > 0 {
+		lines += fmt.Sprintf("\nnote: while the file has such findings (%d in all), policy may refuse to run things here", len(serious))
+	}
+	return lines
 }
 
 func masked(classes []string) string {
