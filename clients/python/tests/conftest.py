@@ -6,7 +6,7 @@ from harness import Server
 
 import sluice
 
-for variable in ("SLUICE_SERVER", "SLUICE_TENANT", "SLUICE_CREDENTIALS", "SLUICE_CA"):
+for variable in ("SLUICE_SERVER", "SLUICE_TENANT", "SLUICE_CREDENTIALS", "SLUICE_CA", "SLUICE_API_KEY"):
     os.environ.pop(variable, None)
 
 

@@ -57,6 +57,6 @@ class Server:
         self.process.kill() if crash else self.process.terminate()
         self.process.wait()
 
-    def operate(self, *args: str) -> None:
+    def operate(self, *args: str) -> str:
         env = os.environ | {"SLUICE_SERVER": self.address, "SLUICE_DATA": "data"}
-        subprocess.run([SLUICE, *args], cwd=self.folder, env=env, check=True)
+        return subprocess.check_output([SLUICE, *args], cwd=self.folder, env=env, text=True).strip()

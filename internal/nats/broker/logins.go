@@ -73,7 +73,7 @@ type Remote struct {
 	// DataDir, if set, supplies the credentials for a server on this machine.
 	DataDir string
 	CAFile  string
-	// Key, if set, is the API key with which a client logs in when there are no Credentials.
+	// Key, if set, is the API key with which a client logs in when it has no other login.
 	Key string
 	// InProcess, if set, takes the place of the network. Only tests set it.
 	InProcess nats.InProcessConnProvider
@@ -99,7 +99,7 @@ func (r Remote) Connect(role string, options ...nats.Option) (*nats.Conn, error)
 	}
 	conn, err := nats.Connect(r.URL, append(options, nats.Timeout(5*time.Second))...)
 	switch {
-	case errors.Is(err, nats.ErrAuthorization) && r.Key != "" && r.Credentials == "":
+	case errors.Is(err, nats.ErrAuthorization) && r.usesKey():
 		return nil, fmt.Errorf("%s refused the API key: it is wrong, has expired or was revoked", r)
 	case errors.Is(err, nats.ErrAuthorization):
 		return nil, fmt.Errorf("%s refused the login: give --credentials FILE, or nats://NAME:PASSWORD@HOST", r)
@@ -139,8 +139,10 @@ func (r Remote) first() *url.URL {
 // String names the server without its password.
 func (r Remote) String() string { return "the NATS server at " + r.first().Host }
 
+func (r Remote) usesKey() bool { return r.Key != "" && r.Credentials == "" && r.first().User == nil }
+
 func (r Remote) login(role string) (nats.Option, error) {
-	if r.Key != "" && r.Credentials == "" {
+	if r.usesKey() {
 		return sluice.APIKey(r.Key), nil
 	}
 	path := r.Credentials

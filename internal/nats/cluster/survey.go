@@ -126,5 +126,8 @@ func reload(ctx context.Context, conn *nats.Conn, id string) error {
 	if err := json.Unmarshal(msg.Data, &answer); err != nil || answer.Error == nil {
 		return err
 	}
+	if strings.Contains(answer.Error.Description, "AuthCallout") {
+		return errors.New("NATS reads the settings for API keys only when it starts: restart this node once")
+	}
 	return errors.New(answer.Error.Description)
 }

@@ -55,8 +55,9 @@ class AsyncClient:
         tenant: str | None = None,
         credentials: StrPath | None = None,
         ca: StrPath | None = None,
+        api_key: str | None = None,
     ) -> None:
-        """Take what is not given from SLUICE_SERVER, SLUICE_TENANT, SLUICE_CREDENTIALS and SLUICE_CA.
+        """Take what is not given from SLUICE_SERVER, SLUICE_TENANT, SLUICE_CREDENTIALS, SLUICE_CA and SLUICE_API_KEY.
 
         The server may also be an open NATS connection, which stays yours to close.
         """
@@ -66,7 +67,7 @@ class AsyncClient:
         self._owned = not isinstance(server, NATS)
 
         async def dial() -> NATS:
-            return server if isinstance(server, NATS) else await connect(server, credentials, ca)
+            return server if isinstance(server, NATS) else await connect(server, credentials, ca, api_key)
 
         self._link = Link(dial, self.tenant)
 

@@ -1,5 +1,6 @@
 """Finding the server and logging in, with the settings that the `sluice` command takes."""
 
+import hashlib
 import logging
 import os
 import ssl
@@ -17,10 +18,10 @@ StrPath = str | os.PathLike[str]
 _log = logging.getLogger("sluice")
 
 
-async def connect(server: str | None, credentials: StrPath | None, ca: StrPath | None) -> NATS:
+async def connect(server: str | None, credentials: StrPath | None, ca: StrPath | None, api_key: str | None) -> NATS:
     """Try each server once, so that a mistake shows at once. A connection that was made is then kept up for good."""
     server = server or os.environ.get("SLUICE_SERVER") or "127.0.0.1:4222"
-    options = _login(credentials or os.environ.get("SLUICE_CREDENTIALS"))
+    options = {"token": api_key} if api_key else _login(credentials or os.environ.get("SLUICE_CREDENTIALS"))
     if ca := ca or os.environ.get("SLUICE_CA"):
         options["tls"] = _trust(ca)
     urls = []
@@ -32,6 +33,10 @@ async def connect(server: str | None, credentials: StrPath | None, ca: StrPath |
         elif url.username:
             options["token"] = unquote(url.username)
         urls.append(f"{url.scheme}://{url.netloc.rpartition('@')[2]}")
+    if not options.keys() & {"token", "user", "user_credentials"} and (key := os.environ.get("SLUICE_API_KEY")):
+        options["token"] = key
+    if token := options.get("token"):  # The tenant's other keys may not hear this inbox.
+        options["inbox_prefix"] = "_INBOX_" + hashlib.sha256(f"inbox:{token}".encode()).hexdigest()[:32]
 
     try:
         return await _open(urls, options)
@@ -55,6 +60,8 @@ async def _open(urls: list[str], options: dict[str, Any]) -> NATS:
         await conn.connect(urls, name="sluice-python", error_cb=note, max_reconnect_attempts=1, reconnect_time_wait=0, **options)
     except (OSError, nats.errors.Error) as error:
         cause = failures[0] if failures else error
+        if "authorization" in str(cause).lower() and "token" in options:
+            raise Error(f"{urls[0]} refused the API key: it is wrong, has expired or was revoked") from cause
         if "authorization" in str(cause).lower():
             raise Error(f"{urls[0]} refused the login: give credentials=FILE, or nats://NAME:PASSWORD@HOST") from cause
         if isinstance(cause, nats.errors.SecureConnWantedError):

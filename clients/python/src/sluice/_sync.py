@@ -166,9 +166,10 @@ class Client:
         tenant: str | None = None,
         credentials: StrPath | None = None,
         ca: StrPath | None = None,
+        api_key: str | None = None,
     ) -> None:
-        """Take what is not given from SLUICE_SERVER, SLUICE_TENANT, SLUICE_CREDENTIALS and SLUICE_CA."""
-        self._client = AsyncClient(server, tenant=tenant, credentials=credentials, ca=ca)
+        """Take what is not given from SLUICE_SERVER, SLUICE_TENANT, SLUICE_CREDENTIALS, SLUICE_CA and SLUICE_API_KEY."""
+        self._client = AsyncClient(server, tenant=tenant, credentials=credentials, ca=ca, api_key=api_key)
         self.tenant = self._client.tenant
         self._loop = _Loop()
 
