@@ -34,7 +34,8 @@ func project(t *testing.T) string {
 	for file, text := range map[string]string{
 		"a.txt": "a", "b.txt": "b", "src/main.py": "main", "src/.env": "secret", "docs/keep.md": "kept", "docs/drop.md": "dropped",
 		"rootfs/bin/tool": "tool", "lib.tgz": packed.String(), "base.tar": string(archive(t, shell, "saved: yes")), "../outside": "outside",
-		"escape.tar": string(archive(t, "../x: x")), ".dockerignore": "\uFEFF# comment\r\n**/.env\r\ndocs\r\n!docs/keep.md\r\n*.t??\r\n!*.txt\r\n",
+		"escape.tar":         string(archive(t, "../x: x")),
+		".dockerignore":      "\uFEFF# comment\r\n**/.env\r\ndocs\r\n!docs/keep.md\r\n*.t??\r\n!*.txt\r\n",
 		"other.dockerignore": "",
 	} {
 		file = filepath.Join(dir, file)
@@ -122,7 +123,8 @@ FROM ./no-such-image`)
 	packed, err := os.ReadFile(filepath.Join(dir, "lib.tgz"))
 	must(t, err)
 	wantFiles(t, root(t, store, "built"), map[string]string{
-		"srv/own/lib/a": "unpacked", "srv/own/lib/b": "unpacked", "srv/own/a.txt": "a", "srv/saved": "yes", "srv/--not-unpacked": string(packed),
+		"srv/own/lib/a": "unpacked", "srv/own/lib/b": "unpacked", "srv/own/a.txt": "a", "srv/saved": "yes",
+		"srv/--not-unpacked": string(packed),
 	})
 }
 

@@ -121,7 +121,9 @@ func (t transfer) match(from source) (all []string, _ error) {
 			found = below
 		}
 		if isPattern(pattern) {
-			found = slices.DeleteFunc(found, func(name string) bool { return !slices.Contains(from.list(path.Dir(name)), path.Base(name)) })
+			found = slices.DeleteFunc(found, func(name string) bool {
+				return !isPattern(path.Base(pattern)) && !slices.Contains(from.list(path.Dir(name)), path.Base(name))
+			})
 		}
 		all = append(all, found...)
 	}

@@ -110,7 +110,9 @@ func (d *dockerfileFlags) flags() *pflag.FlagSet {
 	return flags
 }
 
-func (d *dockerfileFlags) builder(cmd *cobra.Command, args []string, load func() (config.Config, error)) (_ builder, name string, err error) {
+func (d *dockerfileFlags) builder(
+	cmd *cobra.Command, args []string, load func() (config.Config, error),
+) (_ builder, name string, err error) {
 	file := templates.Dockerfile{Path: d.file, Context: filepath.Dir(d.file), Target: d.target, Args: map[string]string{}}
 	if len(args) > 0 {
 		file.Context = args[0]
@@ -141,8 +143,8 @@ func (d *dockerfileFlags) builder(cmd *cobra.Command, args []string, load func()
 	}
 	d.sandbox.log = &lockedWriter{to: cmd.ErrOrStderr()}
 	file.Start = d.sandbox.start
-	context, err := filepath.Abs(file.Context)
+	folder, err := filepath.Abs(file.Context)
 	return func(store *templates.Store, name string) (templates.Manifest, error) {
 		return store.BuildDockerfile(cmd.Context(), name, file, d.sandbox.log)
-	}, strings.ToLower(filepath.Base(context)), err
+	}, strings.ToLower(filepath.Base(folder)), err
 }

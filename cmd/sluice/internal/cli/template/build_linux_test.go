@@ -113,7 +113,8 @@ func TestADockerfileRunsInASandbox(t *testing.T) {
 	}
 	hostKernel, _ := os.ReadFile("/proc/version")
 	for name, want := range map[string]string{
-		"made": "^0 given 1 Linux", "opt/input": "^given 1000:50 /home/app\n$", "opt/copy": "^given 1000", "bin/id": "^$", "usr/bin/sudo": "^$",
+		"made": "^0 given 1 Linux", "opt/input": "^given 1000:50 /home/app\n$", "opt/copy": "^given 1000",
+		"bin/id": "^$", "usr/bin/sudo": "^$",
 	} {
 		if got, _ := os.ReadFile(filepath.Join(built.Root, name)); !regexp.MustCompile(want).Match(got) || bytes.Contains(got, hostKernel) {
 			t.Errorf("%s holds %.200q, want %s", name, got, want)
