@@ -37,7 +37,7 @@ func TestLongJobsTakeTurnsAndStopWhenCanceled(t *testing.T) {
 			t.Fatal(err)
 		}
 		t.Cleanup(host.Close)
-		s := New(Config{Store: st.Store, Host: host}).(*stage)
+		s := New(Config{Store: st.Store, Host: host})
 		compiled, err := policy.NewCache(st.Store).Get(t.Context(), storetest.SetPolicy(t, st.Store, ""))
 		if err != nil {
 			t.Fatal(err)
