@@ -127,7 +127,7 @@ type Limits struct {
 }
 
 // A Sandbox serves one execution and is then closed. WriteFile, Collect and Close may be
-// called at any time, beside each other and beside running commands. Calls of Run take turns.
+// called at any time, beside each other and beside running commands. Run is called one at a time.
 type Sandbox interface {
 	// WriteFile creates or replaces a file, and the folders above it. A
 	// relative path is taken from [WorkDir]; an absolute one must be in [HomeDir].

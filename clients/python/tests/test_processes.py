@@ -10,6 +10,7 @@ import sluice
 def test_a_prompt_is_answered_beside_other_turns(client: sluice.Client) -> None:
     with client.session() as session:
         asks = session.start('echo "name?"; read name; echo "hello $name."; cat', language="bash", stdin_open=True)
+        assert asks.pid > 0
         assert asks.read_until("name?\n") == "name?\n"
         assert session.run("6 * 7").value == "42"
         assert [(p.id, p.pid, p.stdin_open, p.terminal) for p in session.processes()] == [(asks.id, asks.pid, True, None)]

@@ -110,6 +110,12 @@ func (g *limiter) end(w *watched, result *wire.Result) {
 	result.PeakBytes = max(result.PeakBytes, w.peak)
 }
 
+func (g *limiter) isShared(w *watched) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return w != nil && w.shared
+}
+
 func (g *limiter) countKills() {
 	if g.watch.killed() {
 		g.kills++

@@ -146,15 +146,12 @@ func (r *reaper) takeUsage() usage {
 	return taken
 }
 
-// usageOf returns what a family has used so far, its live processes too. For no family it is takeUsage.
-func (r *reaper) usageOf(f family) usage {
-	if f == 0 {
-		return r.takeUsage()
-	}
+// usageOf returns what a family's ended processes have used, and those of the live ones that belong to it.
+func (r *reaper) usageOf(f family, live []int) usage {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	total := *r.accounts[f]
-	for _, pid := range programs() {
+	for _, pid := range live {
 		if familyOf(pid) == f {
 			total.cpuNanos += int64(processTime(pid))
 		}

@@ -51,7 +51,10 @@ type ticket struct {
 func (a *agent) runResident(j *job, start func(*job) (resident, error)) error {
 	name := seatName{j.Cell.Kernel, j.Cell.Name}
 	mine := &ticket{placed: make(chan struct{}), done: make(chan struct{})}
-	s, ahead := a.joinLine(name, mine, j.Cell.Restart)
+	s, ahead := a.joinLine(name, mine)
+	if j.Cell.Restart {
+		a.evict(s) // This does not wait, since the turn that is running may be the reason for it.
+	}
 	served := ahead == nil || j.waitInLine(mine, ahead)
 	if !served {
 		go func() {
@@ -61,6 +64,9 @@ func (a *agent) runResident(j *job, start func(*job) (resident, error)) error {
 		return nil
 	}
 	defer a.leaveLine(s, mine)
+	if j.Cell.Restart && ahead != nil {
+		a.evict(s) // A turn that was waiting may have started another.
+	}
 
 	r, err := a.occupant(s, j, start)
 	if ahead == nil {
@@ -74,10 +80,10 @@ func (a *agent) runResident(j *job, start func(*job) (resident, error)) error {
 	}
 	p := r.first()
 	j.scope = scope{family: p.family, session: p.session, resident: p.pid, earlier: programs()}
-	before := a.children.usageOf(p.family)
+	before := a.children.usageOf(p.family, j.scope.earlier)
 	err = r.run(j, func() { a.begin(j, p.pid) })
 	j.setControls(nil, nil)
-	j.result.CPUNanos = a.children.usageOf(p.family).cpuNanos - before.cpuNanos
+	j.result.CPUNanos = max(a.usage(j).cpuNanos-before.cpuNanos, 0)
 	if j.Count {
 		j.result.PeakBytes = field(slurp(procFile(p.pid, "status")), "VmHWM:") << 10
 	}
@@ -90,27 +96,32 @@ func (a *agent) runResident(j *job, start func(*job) (resident, error)) error {
 	return err
 }
 
-// joinLine returns the seat, and the ticket that is ahead, if any. A restart does not wait, since the turn
-// that is running may be the reason for it.
-func (a *agent) joinLine(name seatName, mine *ticket, restart bool) (*seat, *ticket) {
+// joinLine returns the seat, and the ticket that is ahead, if any.
+func (a *agent) joinLine(name seatName, mine *ticket) (*seat, *ticket) {
 	a.mu.Lock()
+	defer a.mu.Unlock()
 	s := a.seats[name]
 	if s == nil {
 		s = &seat{}
 		a.seats[name] = s
 	}
-	ahead, old := s.last, s.resident
+	ahead := s.last
 	s.last = mine
-	restart = restart && old != nil
-	s.restarted = s.restarted || restart
+	return s, ahead
+}
+
+// evict kills the seat's resident, and all that it started.
+func (a *agent) evict(s *seat) {
+	a.mu.Lock()
+	old := s.resident
+	s.restarted = old != nil
 	a.mu.Unlock()
-	if restart {
+	if old != nil {
 		p := old.first()
 		p.signal(unix.SIGKILL)
 		scope{family: p.family, session: p.session}.kill()
 		<-p.done
 	}
-	return s, ahead
 }
 
 func (a *agent) leaveLine(s *seat, mine *ticket) {

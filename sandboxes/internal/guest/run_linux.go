@@ -221,7 +221,7 @@ func (a *agent) runProcess(j *job) (err error) {
 	case <-j.op.Interrupted():
 		if j.detached.Load() {
 			j.letGo(p)
-			j.result.CPUNanos = a.children.usageOf(p.family).cpuNanos
+			j.result.CPUNanos = a.usage(j).cpuNanos
 			return nil
 		}
 	case <-j.watched.exceeded:
@@ -234,9 +234,22 @@ func (a *agent) runProcess(j *job) (err error) {
 	<-p.done
 	j.output.drain(p)
 	go j.closeAfter(p) // Closing waits until the host has its answer.
-	used := a.children.usageOf(p.family)
+	used := a.usage(j)
 	j.result.Code, j.result.CPUNanos, j.result.PeakBytes = p.code, used.cpuNanos, used.maxRSS
 	return nil
+}
+
+// usage returns what the job's family has used. The host measures a command that has run alone, and so
+// spares it a look at the live processes.
+func (a *agent) usage(j *job) usage {
+	if j.scope.family == 0 {
+		return a.children.takeUsage()
+	}
+	var live []int
+	if a.limiter.isShared(j.watched) {
+		live = programs()
+	}
+	return a.children.usageOf(j.scope.family, live)
 }
 
 // letGo ends the job, and leaves its first process running.

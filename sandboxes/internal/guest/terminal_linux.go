@@ -1,6 +1,7 @@
 package guest
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"strconv"
@@ -19,8 +20,8 @@ type terminal struct {
 	// master is the agent's side. It holds the programs' side too, so that a program which closes
 	// its descriptors is not hung up on.
 	master, replica *pollFile
-	// midLine says that the last input did not end a line.
-	midLine bool
+	// typed counts the bytes of input since the last that ended a line.
+	typed int
 }
 
 // spawnOnTerminal starts a command as the leader of a session, with a new terminal in control of it.
@@ -111,18 +112,59 @@ func (t *terminal) resize(size wire.WindowSize, programs scope) (err error) {
 
 // Write types.
 func (t *terminal) Write(keys []byte) (int, error) {
-	if len(keys) > 0 {
-		last := keys[len(keys)-1]
-		t.midLine = last != '\n' && last != '\r'
+	var modes unix.Termios
+	if onGVisor() && bytes.ContainsAny(keys, lineKillers) {
+		_ = t.replica.raw.Control(func(fd uintptr) { // It fails once the terminal is closed, as the write then does.
+			if current, err := unix.IoctlGetTermios(int(fd), unix.TCGETS); err == nil {
+				modes = *current
+			}
+		})
 	}
-	return t.master.Write(keys)
+	sent := make([]byte, 0, len(keys))
+	for _, key := range keys {
+		if dropsLine(&modes, key) {
+			// gVisor would keep the line, and hand it to whoever reads next.
+			sent = append(sent, bytes.Repeat([]byte{modes.Cc[unix.VERASE]}, min(t.typed, maxLine))...)
+			t.typed = 0
+			if key != modes.Cc[unix.VKILL] {
+				sent = append(sent, key)
+			}
+			continue
+		}
+		sent = append(sent, key)
+		t.typed++
+		if key == '\n' || key == '\r' {
+			t.typed = 0
+		}
+	}
+	if _, err := t.master.Write(sent); err != nil {
+		return 0, err
+	}
+	return len(keys), nil
+}
+
+const (
+	// lineKillers are Ctrl-C, Ctrl-\, Ctrl-Z and Ctrl-U.
+	lineKillers = "\x03\x1c\x1a\x15"
+	// maxLine is the most that a terminal holds of a line that is being typed.
+	maxLine = 4096
+)
+
+// dropsLine reports that a key discards the line that is being typed.
+func dropsLine(modes *unix.Termios, key byte) bool {
+	if modes.Lflag&unix.ICANON == 0 || key == 0 {
+		return false
+	}
+	signals := modes.Lflag&(unix.ISIG|unix.NOFLSH) == unix.ISIG
+	isSignal := key == modes.Cc[unix.VINTR] || key == modes.Cc[unix.VQUIT] || key == modes.Cc[unix.VSUSP]
+	return key == modes.Cc[unix.VKILL] || signals && isSignal
 }
 
 // Close types the end of the input, which is all that a terminal has of one. After part of a line, the
 // first Ctrl-D only hands that part over.
 func (t *terminal) Close() error {
 	keys := "\x04"
-	if t.midLine {
+	if t.typed > 0 {
 		keys += keys
 	}
 	_, err := t.master.Write([]byte(keys))

@@ -93,7 +93,7 @@ class AsyncProcess:
     async def _started(self, submitted: Result) -> Self:
         """Wait until it runs. A program that could not be executed has a result, which `wait` returns."""
         result = submitted
-        if submitted.accepted_at:
+        if submitted.pending or submitted.accepted_at:
             async with contextlib.aclosing(self.__aiter__()) as events:
                 async for event in events:
                     if event.type == "start":
