@@ -166,7 +166,7 @@ echo done; read`))
 		r.awaits("\npong!")
 		r.types("half a line\x03")
 		enter("echo status $?", "status 130")
-		enter(`python3 -Sc 'import fcntl, termios; fcntl.ioctl(0, termios.TIOCSTI, b"#")'`, "Error: [Errno")
+		enter(`python3 -Sc 'import fcntl, termios; fcntl.ioctl(0, termios.TIOCSTI, b"#")'`, "[Errno")
 		enter("exit 7", "exit")
 		if got := r.ends(7); got.stderr != "" {
 			c.Errorf("got %v", got)
