@@ -23,6 +23,9 @@ const (
 	// fastest is how many bytes a second all sandboxes are taken to write at most. It sets when to measure again.
 	fastest = 4 << 30
 
+	// freeing is how long a file system may take to give back the room of a sandbox that has been stopped.
+	freeing = 3 * time.Second
+
 	soonest, latest = 50 * time.Millisecond, 5 * time.Second
 )
 
@@ -38,10 +41,13 @@ type watched struct {
 	tenant string
 	box    sandboxes.DiskUser
 	stop   func()
-	// use is the latest measurement. stopped says that its room is about to be free.
-	use     sandboxes.DiskUse
-	stopped bool
+	// use is the latest measurement.
+	use sandboxes.DiskUse
+	// stoppedAt is set once it has to go. Its room is then about to be free.
+	stoppedAt time.Time
 }
+
+func (w *watched) stopped() bool { return !w.stoppedAt.IsZero() }
 
 // Watch watches a sandbox until ctx ends. If it has to make room, stop is called once, and should have it closed.
 func (g *Guard) Watch(ctx context.Context, tenant string, sandbox sandboxes.Sandbox, stop func()) {
@@ -60,7 +66,7 @@ func (g *Guard) Watch(ctx context.Context, tenant string, sandbox sandboxes.Sand
 	context.AfterFunc(ctx, func() {
 		g.mu.Lock()
 		defer g.mu.Unlock()
-		if !w.stopped { // Otherwise it counts until it is gone.
+		if !w.stopped() { // Otherwise it counts until it is gone.
 			delete(g.watched, w)
 		}
 	})
@@ -74,8 +80,11 @@ func (g *Guard) check() {
 	byDisk := map[uint64][]*watched{}
 	var gone []*watched
 	for _, w := range all {
-		var ok bool
-		if w.use, ok = w.box.DiskUse(); ok {
+		use, open := w.box.DiskUse()
+		if open && !w.stopped() {
+			w.use = use
+		}
+		if open || w.stopped() && time.Since(w.stoppedAt) < freeing {
 			byDisk[w.use.Device] = append(byDisk[w.use.Device], w)
 		} else {
 			gone = append(gone, w)
@@ -104,25 +113,28 @@ func (g *Guard) check() {
 
 // makeRoom stops a sandbox if the disk that they share is short, and returns how far it was from that.
 func makeRoom(sharing []*watched) (spare int64) {
-	disk := sharing[len(sharing)-1].use
-	spare = disk.Free - min(disk.Total/10, mostKept)
 	held, coming := map[string]int64{}, int64(0)
 	for _, w := range sharing {
-		if w.stopped {
+		if w.stopped() {
 			coming += w.use.Used
 		} else {
 			held[w.tenant] += w.use.Used
 		}
 	}
-	running := slices.DeleteFunc(sharing, func(w *watched) bool { return w.stopped })
-	if spare+coming >= 0 || len(running) == 0 {
+	running := slices.DeleteFunc(sharing, (*watched).stopped)
+	if len(running) == 0 {
+		return 0
+	}
+	disk := running[len(running)-1].use
+	spare = disk.Free - min(disk.Total/10, mostKept)
+	if spare+coming >= 0 {
 		return spare
 	}
 	largest := slices.MaxFunc(running, func(a, b *watched) int {
 		return cmp.Or(cmp.Compare(held[a.tenant], held[b.tenant]), cmp.Compare(a.use.Used, b.use.Used))
 	})
 	if held[largest.tenant] > little {
-		largest.stopped = true
+		largest.stoppedAt = time.Now()
 		go largest.stop()
 	}
 	return spare

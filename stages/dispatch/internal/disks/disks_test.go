@@ -30,12 +30,14 @@ type box struct {
 func (b box) DiskUse() (sandboxes.DiskUse, bool) {
 	b.files.Lock()
 	defer b.files.Unlock()
-	used, open := b.used[b.name]
-	use := sandboxes.DiskUse{Used: used, Free: 100 * gb, Total: 100 * gb}
+	if slices.Contains(b.stopped, b.name) {
+		return sandboxes.DiskUse{}, false
+	}
+	use := sandboxes.DiskUse{Used: b.used[b.name], Free: 100 * gb, Total: 100 * gb}
 	for _, size := range b.used {
 		use.Free -= size
 	}
-	return use, open
+	return use, true
 }
 
 func (d *disk) write(name string, size int64) {
@@ -44,17 +46,17 @@ func (d *disk) write(name string, size int64) {
 	d.used[name] = size
 }
 
-// start adds a sandbox that takes a second to go once it is stopped.
+// start adds a sandbox whose room is free a second after it has been closed.
 func (d *disk) start(ctx context.Context, tenant, name string, size int64) {
 	d.write(name, size)
 	ctx, cancel := context.WithCancel(ctx)
 	d.Watch(ctx, tenant, box{disk: d, name: name}, func() {
 		cancel()
-		time.Sleep(time.Second)
 		d.files.Lock()
-		defer d.files.Unlock()
 		d.stopped = append(d.stopped, name)
-		delete(d.used, name)
+		d.files.Unlock()
+		time.Sleep(time.Second)
+		d.write(name, 0)
 	})
 }
 
