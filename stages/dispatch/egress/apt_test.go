@@ -23,7 +23,8 @@ printf '#!/bin/sh\ncat /usr/share/greeting\n' >greeter/usr/bin/greet
 printf '#!/bin/sh\nuseradd --system greeter\n' >greeter/DEBIAN/postinst
 chmod 755 greeter/usr/bin/greet greeter/DEBIAN/postinst
 for name in words greeter; do
-	printf 'Package: %s\nVersion: 1+a~b\nArchitecture: all\nMaintainer: index@example.test\nDescription: for a test\n' $name >$name/DEBIAN/control
+	printf 'Package: %s\nVersion: 1+a~b\nArchitecture: all\nMaintainer: index@example.test\nDescription: for a test\n' \
+		$name >$name/DEBIAN/control
 	[ $name = words ] || echo 'Depends: words' >>$name/DEBIAN/control
 	file=pool/${name}_1+a~b_all.deb
 	dpkg-deb --root-owner-group --build $name debian/$file
