@@ -71,7 +71,7 @@ func TestFileOperations(t *testing.T) {
 	s := servertest.Start(t, options)
 	for name, test := range map[string]func(desk){
 		"beside a turn": besideATurn, "large": largeFiles, "mistakes": fileMistakes, "edits": exactEdits, "masks": masksStay,
-		"names": namesAreScanned, "policy": oldRulesApply,
+		"names": namesAreScanned, "policy": oldRulesApply, "write then run": writeThenRun, "kept": findingsAreKept,
 		"watch": watching, "audit": auditedAndPurged, "command line": fsCommands,
 	} {
 		t.Run(name, func(t *testing.T) {
