@@ -52,15 +52,15 @@ func (c *Copy) IsFile(ctx context.Context, name string) bool {
 	return err == nil && response.Entry.Type == "file"
 }
 
-// IsOpen reports whether the session has opened.
-func (c *Copy) IsOpen(ctx context.Context) bool {
-	session, err := c.Session(ctx, c.Defaults.Session)
-	return err == nil && session.OpenedAt != nil
+// IsBusy reports whether the session is running a turn for which another would wait.
+func (c *Copy) IsBusy(ctx context.Context) bool {
+	running, _ := c.Processes(ctx, c.Defaults.Session) // A turn will meet the same failure, and report it.
+	return slices.ContainsFunc(running, func(process *sluicev1.Process) bool { return !process.Concurrent })
 }
 
 // open has a turn open the session, if need be, since only a turn can ask for its shape.
 func (c *Copy) open(ctx context.Context) error {
-	if c.IsOpen(ctx) {
+	if session, err := c.Session(ctx, c.Defaults.Session); err == nil && session.OpenedAt != nil {
 		return nil
 	}
 	_, err := c.Must(ctx, new(sluice.Request))

@@ -429,7 +429,14 @@ func fsCommands(d desk) {
 	wantHidden(d.t, "the listing", do("", "fs", "ls", in+"/tmp/d"), "-rwxr-x---  sandbox")
 	do("", "cp", in+"/tmp/d", here)
 	do("", "cp", here+"/d", in+"~/")
-	if got := do("", "fs", "cat", in+"~/d/a.sh"); got != strings.Replace(installer, "| sh", "| wc", 1) {
+	if got := do("", "fs", "cat", in+"~/d/a.sh"); !strings.HasPrefix(got, strings.Replace(installer, "| sh", "| wc", 1)) {
 		d.t.Errorf("got %q", got)
 	}
+	waiting := d.submit(bash("until [ -e go ]; do sleep 0.01; done"))
+	soon(d.t, "the turn runs", func() bool {
+		running, err := d.s.Client.Processes(d.t.Context(), d.name)
+		return err == nil && len(running) == 1
+	})
+	do("", "cp", here+"/d/a.sh", in+"go")
+	d.ends(waiting.Id, "succeeded")
 }

@@ -30,7 +30,8 @@ func cpCommand() *cobra.Command {
 		Short: "Copy files and folders into or out of a session",
 		Long: `Copy files and folders into or out of a session on a server. Write the session's
 side as SESSION:PATH, absolute or from its working directory. Copying in opens the
-session. One file, or a path outside the working directory, waits for no turn.
+session. A path outside the working directory, and one file while a turn is running,
+are copied as by "sluice fs", which waits for no turn.
 
 The sources go inside DESTINATION if there are several, if it ends with "/" or ":",
 or if it is a folder on this machine. Otherwise it is their new name. A session's
@@ -183,7 +184,7 @@ func copyIn(ctx context.Context, c *filecopy.Copy, source, destination string, w
 	if filecopy.Outside(destination) {
 		return c.Put(ctx, from, name, destination)
 	}
-	if info.Mode().IsRegular() && c.IsOpen(ctx) {
+	if info.Mode().IsRegular() && c.IsBusy(ctx) {
 		if err := c.Put(ctx, from, name, destination); !filecopy.HasRule(err, "needs-approval") {
 			return err
 		}
@@ -192,7 +193,7 @@ func copyIn(ctx context.Context, c *filecopy.Copy, source, destination string, w
 }
 
 func copyOut(ctx context.Context, c *filecopy.Copy, source, destination string, within bool) error {
-	direct := !filecopy.IsGlob(source) && (filecopy.Outside(source) || c.IsFile(ctx, source))
+	direct := !filecopy.IsGlob(source) && (filecopy.Outside(source) || c.IsBusy(ctx) && c.IsFile(ctx, source))
 	if destination == "-" && direct {
 		return c.Fetch(ctx, source, func(artifact *sluicev1.Artifact) error {
 			if why := artifact.GetWithheld(); why != "" {

@@ -188,6 +188,7 @@ func (o *fileOperation) wake(ctx context.Context, giveUp time.Time) error {
 	c := o.call
 	_, err, _ := o.waking.Do(fmt.Sprintf("%s %s %q %q", c.tenant, o.request.Session, c.caller, o.request.User), func() (any, error) {
 		turn := draft{Request: o.bareTurn(), fresh: true}
+		turn.Existing = o.admitted != nil // It must not open another, if that one has just been closed.
 		turn.Id = "fs-" + strings.ToLower(rand.Text())
 		if err := request.Normalize(turn.Request, func(string) ([]sandboxes.Language, error) { return nil, nil }); err != nil {
 			return nil, invalid(err)
