@@ -53,7 +53,8 @@ func NormalizeFileRequest(operation string, r *sluicev1.FileRequest) (err error)
 		}
 		return err == nil
 	})
-	if err = cmp.Or(err, CheckName("session", r.Session), claims(&sluicev1.Request{User: r.User, Labels: r.Labels}), fileNumbers(r)); err != nil {
+	err = cmp.Or(err, CheckName("session", r.Session), claims(&sluicev1.Request{User: r.User, Labels: r.Labels}), fileNumbers(r))
+	if err != nil {
 		return err
 	}
 	switch {

@@ -22,6 +22,7 @@ func AnalyzedSubject(call string) string { return "sluice.analyzed." + call }
 // Inherit gives a request that asks for nothing all that a turn of an open session inherits.
 func Inherit(r *sluicev1.Request, record *innerv1.SessionRecord) {
 	shapeIn(record.Session).fill(r, Shape{})
+	r.Labels = overlay(record.Session.Labels, r.Labels)
 	r.Secrets, r.Volumes = slices.Clone(record.Secrets), record.Session.Volumes
 }
 

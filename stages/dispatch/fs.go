@@ -100,7 +100,8 @@ func (m *SessionManager) onFileCall(msg *nats.Msg) {
 	}()
 }
 
-var errFileFault = refusal.New(sluicev1.Status_STATUS_ERROR, stage, "internal", "the operation failed, and the operator's log has the cause")
+var errFileFault = refusal.New(sluicev1.Status_STATUS_ERROR, stage, "internal",
+	"the operation failed, and the operator's log has the cause")
 
 func (h *liveSession) serveFileCall(call *innerv1.FileCall) *innerv1.FileAnswer {
 	timed, cancel := context.WithTimeout(h.manager.work, fileTimeout)
@@ -248,7 +249,8 @@ func (o *fileOperation) explain(cause error) *refusal.Error {
 	case errors.Is(cause, store.ErrNotFound):
 		return refuseFile(sluicev1.Status_STATUS_INVALID, "invalid", "the upload has been deleted")
 	case errors.Is(cause, pipeline.ErrShutdown), errors.Is(cause, sessions.ErrEnded), errors.Is(cause, sandboxes.ErrLost):
-		return refuseFile(sluicev1.Status_STATUS_INTERRUPTED, "lost", "the session lost its sandbox, and the operation may have had its effect")
+		return refuseFile(sluicev1.Status_STATUS_INTERRUPTED, "lost",
+			"the session lost its sandbox, and the operation may have had its effect")
 	}
 	o.Log.Error("a file operation failed", "tenant", o.x.Tenant, "session", o.live.name, "error", o.live.describe(cause))
 	return errFileFault

@@ -117,7 +117,8 @@ func (r *run) askAnalysis(ctx context.Context, call *innerv1.AnalysisCall, found
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
 	case err != nil:
-		return refusal.New(sluicev1.Status_STATUS_ERROR, pipeline.StepAnalysis, "unavailable", "the analysis stage did not answer: try again")
+		return refusal.New(sluicev1.Status_STATUS_ERROR, pipeline.StepAnalysis, "unavailable",
+			"the analysis stage did not answer: try again")
 	case answer.Failure != "":
 		return refusal.New(sluicev1.Status_STATUS_DENIED, pipeline.StepAnalysis, "not-analyzed", "%s", answer.Failure)
 	}

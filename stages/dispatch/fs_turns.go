@@ -117,7 +117,8 @@ func (r *run) follow(decision policy.Placement) bool {
 	case refused != nil:
 		x.Finish("placement", refused.Status, refused.Reason())
 	case len(hold) > 0:
-		x.Result.Hold = &sluicev1.Hold{Reasons: append(approved, hold...), ExpiresAt: timestamppb.New(time.Now().Add(x.HoldFor.AsDuration()))}
+		expires := timestamppb.New(time.Now().Add(x.HoldFor.AsDuration()))
+		x.Result.Hold = &sluicev1.Hold{Reasons: append(approved, hold...), ExpiresAt: expires}
 		x.Advance("placement", pipeline.StepHeld)
 	default:
 		return true
@@ -183,14 +184,17 @@ func (r *run) analyzeReached(ctx context.Context, files sandboxes.Files) (*polic
 				continue
 			}
 			all.Include(&found.Analysis, maxListed)
-			addProgram(names, cmp.Or(scripts.InterpreterLanguage([]string{runner}), scripts.DetectLanguage(name, found.content)), found.content)
+			language := cmp.Or(scripts.InterpreterLanguage([]string{runner}), scripts.DetectLanguage(name, found.content))
+			addProgram(names, language, found.content)
 		}
 	}
 	return all, nil
 }
 
 // analyzeWithin is [run.reanalyze] for as long as a budget lasts.
-func (r *run) analyzeWithin(ctx context.Context, budget *int, files sandboxes.Files, file *written.File, runner string) (*fileAnalysis, error) {
+func (r *run) analyzeWithin(
+	ctx context.Context, budget *int, files sandboxes.Files, file *written.File, runner string,
+) (*fileAnalysis, error) {
 	*budget--
 	if *budget >= 0 {
 		return r.reanalyze(ctx, files, file, runner)

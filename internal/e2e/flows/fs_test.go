@@ -271,7 +271,8 @@ func namesAreScanned(d desk) {
 		changes, err = watcher.Next(d.t.Context(), time.Minute)
 		must(d.t, err)
 	}
-	for _, response := range []*sluice.FileResponse{changes, d.do("list", at("dir")), d.do("stat", at("dir/link")), d.do("read", at("dir/link"))} {
+	responses := []*sluice.FileResponse{changes, d.do("list", at("dir")), d.do("stat", at("dir/link")), d.do("read", at("dir/link"))}
+	for _, response := range responses {
 		text, err := wire.JSON.Marshal(response)
 		must(d.t, err)
 		wantHidden(d.t, "the response", string(text), `"class":"github-pat"`, token)
@@ -307,7 +308,8 @@ func oldRulesApply(d desk) {
 }
 
 func writeThenRun(d desk) {
-	if found := d.write("tools/setup.sh", installer).Findings; len(found) == 0 || found[0].Rule != "download-and-run" || found[0].Line != 2 {
+	found := d.write("tools/setup.sh", installer).Findings
+	if len(found) == 0 || found[0].Rule != "download-and-run" || found[0].Line != 2 {
 		d.t.Fatalf("got the findings %v", found)
 	}
 	d.write("outer.sh", "sh tools/setup.sh\n")

@@ -24,7 +24,8 @@ func fsCommand() *cobra.Command {
 		Long: `Work on a session's files, without waiting for its turns. Name a file as SESSION:PATH,
 where PATH is absolute or from the working directory. What is written is analysed,
 and all that comes out passes DLP.`,
-		Example: "  sluice fs ls work:src\n  sluice fs cat work:/etc/os-release\n  sluice fs edit work:app.py 'debug = True' 'debug = False'",
+		Example: "  sluice fs ls work:src\n  sluice fs cat work:/etc/os-release\n" +
+			"  sluice fs edit work:app.py 'debug = True' 'debug = False'",
 	}
 	cmd.AddCommand(fsList(), fsStat(), fsCat(), fsWrite(), fsEdit(), fsMkdir(), fsMove(), fsRemove(), fsWatch())
 	return cmd
@@ -152,13 +153,16 @@ func (o *octal) Set(text string) error {
 
 func fsWrite() *cobra.Command {
 	var mode octal
-	cmd := forFiles("write SESSION:FILE", "Create or replace a file with standard input", "sluice fs write work:run.sh --mode 755 <run.sh", 1,
+	cmd := forFiles("write SESSION:FILE", "Create or replace a file with standard input",
+		"sluice fs write work:run.sh --mode 755 <run.sh", 1,
 		func(ctx context.Context, files sluice.Files, out *printer, args []string) error {
 			response, err := files.Write(ctx, args[0], os.Stdin, fs.FileMode(mode))
 			if err != nil {
 				return err
 			}
-			return reportFiles(out, response, func() { out.line("wrote %s to %s", counted(int(response.Entry.Size), "byte"), response.Entry.Path) })
+			return reportFiles(out, response, func() {
+				out.line("wrote %s to %s", counted(int(response.Entry.Size), "byte"), response.Entry.Path)
+			})
 		})
 	cmd.Flags().Var(&mode, "mode", "its permissions; a file that is replaced otherwise keeps its own")
 	return cmd

@@ -166,7 +166,7 @@ func (o *fileOperation) admit(ctx context.Context, record *innerv1.SessionRecord
 	entry := &sluicev1.Entry{
 		Tenant: c.tenant, Turn: &sluicev1.Turn{Generation: record.Generation, OpenedAt: record.Session.OpenedAt},
 		Result: &sluicev1.Result{
-			Id: o.id, Caller: c.caller, User: r.User, Labels: r.Labels, Session: r.Session, Turn: record.Session.Turns + 1,
+			Id: o.id, Caller: c.caller, User: r.User, Labels: turn.Labels, Session: r.Session, Turn: record.Session.Turns + 1,
 			AcceptedAt: timestamppb.Now(),
 		},
 	}
@@ -218,11 +218,13 @@ func (o *fileOperation) awaitHolder(ctx context.Context, turn string, giveUp tim
 			refused.RetryAfter = result.RetryAfter.AsDuration()
 			return refused
 		case x.Done() && result.Status != sluicev1.Status_STATUS_SUCCEEDED:
-			return sessions.Refuse(result.Status, "not-resumed", "the turn that was to wake session %s is %s", result.Session, result.Status.Name())
+			return sessions.Refuse(result.Status, "not-resumed",
+				"the turn that was to wake session %s is %s", result.Session, result.Status.Name())
 		case x.Done() || record.GetHolder() != "":
 			return nil
 		case result.Status == sluicev1.Status_STATUS_HELD:
-			return refuse(sluicev1.Status_STATUS_DENIED, "needs-approval", "the turn %s, which wakes the session, waits for an approver", turn)
+			return refuse(sluicev1.Status_STATUS_DENIED, "needs-approval",
+				"the turn %s, which wakes the session, waits for an approver", turn)
 		}
 	}
 	return nil
@@ -238,7 +240,8 @@ func (o *fileOperation) ask(ctx context.Context, holder string) (*innerv1.FileAn
 	defer cancel()
 	defer time.AfterFunc(time.Second, func() { o.stopIfMoved(ctx, cancel, holder) }).Stop()
 	answer := new(innerv1.FileAnswer)
-	err = rpc.Ask(ctx, o.Store.Conn, &nats.Msg{Subject: sessions.FileSubject(holder), Reply: control.AnswerSubject(o.id), Data: data}, answer)
+	msg := &nats.Msg{Subject: sessions.FileSubject(holder), Reply: control.AnswerSubject(o.id), Data: data}
+	err = rpc.Ask(ctx, o.Store.Conn, msg, answer)
 	switch {
 	case errors.Is(err, nats.ErrNoResponders):
 		return &innerv1.FileAnswer{Gone: true}, nil

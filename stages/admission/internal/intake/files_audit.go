@@ -32,7 +32,8 @@ func (o *fileOperation) audit(kind string, answer *innerv1.FileAnswer) error {
 	note := &sluicev1.Note{
 		Kind: kind, Tenant: entry.Tenant, Actor: o.call.caller, Outcome: "started", Details: details,
 		About: &sluicev1.About{
-			User: r.User, Labels: r.Labels, Session: r.Session, Generation: entry.Turn.Generation, PolicyRevision: entry.Result.PolicyRevision,
+			User: r.User, Labels: entry.Result.Labels, Session: r.Session, Generation: entry.Turn.Generation,
+			PolicyRevision: entry.Result.PolicyRevision,
 		},
 	}
 	if object := cmp.Or(r.GetObject(), response.GetObject()); store.IsGeneratedName(object) {
