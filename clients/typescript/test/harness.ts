@@ -58,7 +58,8 @@ export class Server {
 
   async start(): Promise<void> {
     const flags = ["--listen", "127.0.0.1:0", "--http", new URL(this.url).host, "--config", "sluice.yaml", "--policy", "policy"];
-    const serving = spawn(PROGRAM, ["serve", "--json", "--data", "data", ...flags], { cwd: this.folder, stdio: ["ignore", "ignore", "pipe"] });
+    const args = ["serve", "--json", "--data", "data", ...flags];
+    const serving = spawn(PROGRAM, args, { cwd: this.folder, stdio: ["ignore", "ignore", "pipe"] });
     this.#process = serving;
     process.once("exit", () => serving.kill());
     let log = "";

@@ -15,7 +15,8 @@ export function runTests(server: Server, client: Client): void {
       timeout: "90s",
       labels: { some_key: "kept" },
     });
-    assert.deepEqual([result.ok, result.pending, result.exitCode, result.grant?.memoryMb, result.grant?.timeout], [false, false, 3, 200, 90]);
+    assert.deepEqual([result.ok, result.pending, result.exitCode], [false, false, 3]);
+    assert.deepEqual([result.grant?.memoryMb, result.grant?.timeout], [200, 90]);
     assert.deepEqual(result.labels, { some_key: "kept" });
     assert.ok(result.acceptedAt instanceof Date);
     assert.match(result.forModel(), /^status: failed \(exit code 3\)\nnote: .*\(github-pat\).*\n\[stdout\]\n\[REDACTED:github-pat\]\n/);

@@ -67,8 +67,10 @@ func (s *server) addCommandTools() {
 		"not wait for it. It starts in /workspace or cwd, without run_command's directory and variables, and by default is "+
 		"stopped after an hour.", s.startProcess)
 	addTool(s, "read_output", readsOnly,
-		"Return what a background process has printed since you last looked, and whether it has ended. It waits for some output.", s.readOutput)
-	addTool(s, "send_input", reachesOut, "Type into a background process, as to answer a prompt, and return what it prints next.", s.sendInput)
+		"Return what a background process has printed since you last looked, and whether it has ended. It waits for some output.",
+		s.readOutput)
+	addTool(s, "send_input", reachesOut,
+		"Type into a background process, as to answer a prompt, and return what it prints next.", s.sendInput)
 	addTool(s, "stop_process", changesSandbox, "Stop a background process, and return the rest of its output.", s.stopProcess)
 	addTool(s, "list_processes", readsOnly, "List your background processes, with the id and state of each.", s.listProcesses)
 }

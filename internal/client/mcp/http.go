@@ -120,7 +120,8 @@ func (e *Endpoint) keep(s *server, session *mcp.ServerSession, login Login, own 
 	case e.open.Err() != nil:
 		return errors.New("the server is stopping: connect again")
 	case own.count >= maxSessions:
-		return fmt.Errorf("this login has %d MCP sessions open: close one, or wait until one has been idle for %s", maxSessions, idleTimeout)
+		return fmt.Errorf("this login has %d MCP sessions open: close one, or wait until one has been idle for %s",
+			maxSessions, idleTimeout)
 	}
 	own.count++
 	release := login.Hold()

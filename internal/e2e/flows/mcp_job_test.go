@@ -61,7 +61,8 @@ func TestMCPDoesARepositoryJob(t *testing.T) {
 	t.Run("over stdio", func(t *testing.T) {
 		m := startMCP(t, "--server", s.URL())
 		repositoryJob(m, host, "sluice/stdio")
-		m.ok("start_process", arguments{"command": "echo 'review me'", "wait_seconds": 1}, "^id: p2\nstatus: held\nreason: it needs a review")
+		m.ok("start_process", arguments{"command": "echo 'review me'", "wait_seconds": 1},
+			"^id: p2\nstatus: held\nreason: it needs a review")
 		m.ok("stop_process", arguments{"id": "p2"}, "status: canceled")
 		must(t, m.Close())
 	})
@@ -119,7 +120,8 @@ func repositoryJob(m model, host *githost.Host, branch string) {
 	m.refused("show_diff", nil, "call checkout_repository first")
 	m.ok("checkout_repository", arguments{"url": host.URL + "/acme/shop.git"}, "checked out [0-9a-f]{40} in /workspace/shop$")
 	m.ok("list_files", arguments{"depth": 3}, `^\[files\]\nshop/\nshop/.git/\nshop/cart.py \(56 bytes\)\nshop/settings.py \(\d+ bytes\)$`)
-	m.ok("search_files", arguments{"pattern": `price \+|KEY`, "glob": "*.py"}, `masked.*github-pat.*shop/cart.py:2:    return price \+ quantity`)
+	m.ok("search_files", arguments{"pattern": `price \+|KEY`, "glob": "*.py"},
+		`masked.*github-pat.*shop/cart.py:2:    return price \+ quantity`)
 	m.ok("read_file", arguments{"path": "shop/cart.py", "line": 2}, `^    return price \+ quantity\n$`)
 	m.refused("edit_file", arguments{"path": "shop/cart.py", "old_text": "price", "new_text": "cost"}, "^status: invalid")
 	m.ok("edit_file", arguments{"path": "shop/cart.py", "old_text": "+", "new_text": "*"}, "^matches replaced in shop/cart.py: 1$")
@@ -134,7 +136,8 @@ func repositoryJob(m model, host *githost.Host, branch string) {
 	m.ok("send_input", arguments{"id": "p1", "text": "2.0\n", "until": "^never$"}, `^id: p1\nstatus: succeeded\n\[output\]\ndone$`)
 
 	m.refused("push_branch", arguments{"branch": "main", "message": "Multiply"}, "^status: denied\nreason: .*sluice/")
-	m.ok("push_branch", arguments{"branch": branch, "message": "Multiply, $(and) 'only' that"}, `pushed \w+: Multiply, \$\(and\) 'only' that`)
+	m.ok("push_branch", arguments{"branch": branch, "message": "Multiply, $(and) 'only' that"},
+		`pushed \w+: Multiply, \$\(and\) 'only' that`)
 	m.refused("open_pull_request", arguments{"branch": branch, "title": "Fix", "body": "With " + token}, "pull request|blocked")
 	m.ok("open_pull_request", arguments{"branch": branch, "title": "Fix the total"}, "^status: succeeded\npull request: http")
 	if got := host.Git("acme/shop", "show", branch+":settings.py", branch+":VERSION"); got != "KEY = '"+token+"'\nDEBUG = False\n2.0" {
@@ -144,7 +147,8 @@ func repositoryJob(m model, host *githost.Host, branch string) {
 
 func processes(m model) {
 	m.ok("start_process", arguments{
-		"command": `trap 'echo caught' INT; [ -t 0 ] && echo $'\e[1mready\e[0m'; while :; do read; done`, "terminal": true, "until": "ready",
+		"command":  `trap 'echo caught' INT; [ -t 0 ] && echo $'\e[1mready\e[0m'; while :; do read; done`,
+		"terminal": true, "until": "ready",
 	}, `^id: p2\nstatus: running\n\[output\]\nready$`)
 	m.ok("send_input", arguments{"id": "p2", "text": "\x03", "until": "caught"}, `status: running.*caught`)
 	m.ok("list_processes", nil, "^p1: succeeded: printf.*\np2: running: trap")

@@ -67,7 +67,8 @@ func ask(ctx context.Context, conn *nats.Conn, subject string, request []byte, i
 func (s *Service) Tenants(ctx context.Context) (tenants []string, err error) {
 	var all struct{ Accounts []string }
 	if err := ask(ctx, s.Conn, accountsSubject, nil, &all); err != nil {
-		return nil, fmt.Errorf("the NATS servers are not set up for keys: run `sluice cluster renew`, and restart each with its files (%w)", err)
+		return nil, fmt.Errorf("the NATS servers are not set up for keys: "+
+			"run `sluice cluster renew`, and restart each with its files (%w)", err)
 	}
 	for _, account := range all.Accounts {
 		if tenant, ok := strings.CutPrefix(account, accountPrefix); ok {

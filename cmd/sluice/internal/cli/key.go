@@ -48,7 +48,8 @@ func keyCreateCommand() *cobra.Command {
 		}
 		return out.report(key, func() {
 			out.line("%s", key.Secret)
-			out.remark("key %s is for %s of tenant %s, and expires: %s. It cannot be shown again", key.Id, key.Caller, key.Tenant, expiry(key))
+			out.remark("key %s is for %s of tenant %s, and expires: %s. It cannot be shown again",
+				key.Id, key.Caller, key.Tenant, expiry(key))
 		})
 	})
 }
@@ -80,7 +81,9 @@ func keyListCommand() *cobra.Command {
 		return out.report(all, func() {
 			rows := [][]string{{"ID", "TENANT", "CALLER", "STATE", "CREATED", "EXPIRES", "COMMENT"}}
 			for _, key := range all.Keys {
-				rows = append(rows, []string{key.Id, key.Tenant, key.Caller, keyState(key), when(key.CreatedAt.AsTime()), expiry(key), key.Comment})
+				rows = append(rows, []string{
+					key.Id, key.Tenant, key.Caller, keyState(key), when(key.CreatedAt.AsTime()), expiry(key), key.Comment,
+				})
 			}
 			out.table(rows)
 		})
