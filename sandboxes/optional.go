@@ -24,3 +24,9 @@ type Standby interface {
 	// the start, and [ErrLost] if the sandbox died while it waited.
 	Assign(limits Limits, egress func(net.Conn)) error
 }
+
+// A KernelStandby is a [Standby] that can have a kernel waiting, in place of an interpreter.
+type KernelStandby interface {
+	// WarmKernel starts the kernel that the language's first cell would. It does nothing for one that cannot wait.
+	WarmKernel(ctx context.Context, language string) error
+}

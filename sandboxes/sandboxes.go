@@ -99,7 +99,9 @@ type Spec struct {
 	// Language is the language that will run first, if that is known. It lets
 	// a pool hand out a sandbox whose interpreter is already waiting.
 	Language string
-	Limits   Limits
+	// Cells says that the language will run as the cells of a session, so that what should wait is its kernel.
+	Cells  bool
+	Limits Limits
 	// Root gives programs passwordless sudo, and a writable root file system of the sandbox's own.
 	Root bool
 	// Login, if set, is the name of the programs' user in place of "sandbox". Their home folder is then

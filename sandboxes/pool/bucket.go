@@ -14,12 +14,12 @@ const burstWindow = time.Second
 // A key is what was fixed when a sandbox started.
 type key struct {
 	template, language, login string
-	root                      bool
+	root, cells               bool
 	limits                    sandboxes.Limits
 }
 
 func (p *Pool) key(spec sandboxes.Spec) key {
-	k := key{template: spec.Template, language: spec.Language, login: spec.Login, root: spec.Root, limits: spec.Limits}
+	k := key{template: spec.Template, language: spec.Language, login: spec.Login, root: spec.Root, cells: spec.Cells, limits: spec.Limits}
 	k.limits.AllowSoft = false
 	if !p.fixedSize {
 		k.limits.MemoryMB, k.limits.CPUs = 0, 0

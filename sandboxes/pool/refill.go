@@ -102,7 +102,9 @@ func (p *Pool) refill(ctx context.Context, to *bucket) {
 	defer cancel()
 	s, err := p.backend.Start(ctx, to.spec)
 	standby, canWait := s.(sandboxes.Standby)
-	if err == nil && canWait && to.spec.Language != "" {
+	if kernels, ok := s.(sandboxes.KernelStandby); err == nil && ok && to.spec.Cells {
+		err = kernels.WarmKernel(ctx, to.spec.Language)
+	} else if err == nil && canWait && to.spec.Language != "" {
 		err = standby.Warm(ctx, to.spec.Language)
 	}
 	if s != nil && (err != nil || !canWait) {

@@ -33,6 +33,29 @@ func asCold(cmd sandboxes.Command) func(check) {
 }
 
 var warmCases = cases{
+	"a waiting kernel": func(c check) {
+		cell := python("import os, sys; print(os.getcwd(), os.environ.get('A'), sys.flags.optimize, sorted(sys.modules), sys.path)")
+		cell.Dir, cell.Env = "/tmp", []string{"A=1"}
+		first := func(waiting bool) (string, bool) {
+			b := c.open(c.spec("python"))
+			if waiting {
+				c.must(b.Sandbox.(sandboxes.KernelStandby).WarmKernel(c.ctx, "python"))
+			}
+			var out strings.Builder
+			cell.Stdout = &out
+			outcome, err := b.Sandbox.(sandboxes.Session).Turn(c.ctx, cell)
+			c.must(err)
+			return out.String(), outcome.Warm
+		}
+		cold, _ := first(false)
+		if got, warm := first(true); !warm || got != cold || !strings.HasPrefix(got, "/tmp 1 0 ") {
+			c.Errorf("warm is %t, and it printed\n%s\ncold:\n%s", warm, got, cold)
+		}
+		cell.Env = []string{"PYTHONOPTIMIZE=1"}
+		if got, warm := first(true); warm || !strings.HasPrefix(got, "/tmp None 1 ") {
+			c.Errorf("with a variable that is read at start-up, warm is %t, and it printed %s", warm, got)
+		}
+	},
 	"Python's view": asCold(python(`
 import sys
 print(sorted(sys.modules), sorted(sys.path_importer_cache), getattr(sys.modules.get("sitecustomize"), "__file__", None))

@@ -142,7 +142,7 @@ func specOf(
 	spec := sandboxes.Spec{Template: request.Template, Egress: egress, Lifetime: min(lifetime, cmp.Or(backend.MaxLifetime, lifetime))}
 	spec.Limits, spec.Root, spec.Login = limitsOf(grant, backend), grant.Root, request.Login
 	if len(request.Command) == 0 { // A turn with no code can name the language that will follow.
-		spec.Language = request.Language
+		spec.Language, spec.Cells = request.Language, request.Language != "" && request.Code == ""
 	}
 	return spec
 }

@@ -25,7 +25,10 @@ var (
 
 func (a *agent) write(op *operation, request wire.Write) error {
 	a.mu.Lock()
-	if request.Dir == wire.HomeDir || string(request.Path) == "package.json" && a.waiting != nil && a.waiting.command[0] == "node" {
+	// Python reads neither of these unless a variable says so, and every session is given them.
+	name := string(request.Path)
+	inHome := request.Dir == wire.HomeDir && name != ".sluice/ca.pem" && name != ".gitconfig"
+	if inHome || name == "package.json" && a.waiting != nil && a.waiting.command[0] == "node" {
 		// An interpreter looks for the user's packages as it starts, and Node for the project's.
 		a.discardLocked()
 	}

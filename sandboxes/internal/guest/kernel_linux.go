@@ -84,7 +84,16 @@ var kernelKinds = map[string]struct {
 }
 
 func (a *agent) startKernel(j *job) (resident, error) {
-	kind, ok := kernelKinds[j.Cell.Kernel]
+	k, err := a.spawnKernel(j.Cell.Kernel, j.Command, j.Env)
+	if err != nil {
+		return nil, err
+	}
+	a.output.tap(k.process)
+	return k, nil
+}
+
+func (a *agent) spawnKernel(name string, command, env []string) (*kernel, error) {
+	kind, ok := kernelKinds[name]
 	if !ok {
 		return nil, wire.ErrMalformed
 	}
@@ -99,7 +108,7 @@ func (a *agent) startKernel(j *job) (resident, error) {
 	if err != nil {
 		closeAll(fds[:]...)
 	} else {
-		k.process, err = a.spawn(wire.WorkDir, slices.Concat(j.Command, kind.args), wire.MergeEnv(a.env, j.Env), fds[:]...)
+		k.process, err = a.spawn(wire.WorkDir, slices.Concat(command, kind.args), wire.MergeEnv(a.env, env), fds[:]...)
 	}
 	if err != nil {
 		closePipes(k.requests, k.replies, source)
@@ -111,7 +120,6 @@ func (a *agent) startKernel(j *job) (resident, error) {
 	}()
 	k.stdin.Close()
 	k.records = wire.Reader{From: bufio.NewReader(k.replies), Limit: wire.MaxReply}
-	a.output.tap(k.process)
 	return k, nil
 }
 

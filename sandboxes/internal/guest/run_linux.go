@@ -110,6 +110,7 @@ func (a *agent) register(j *job) (remove func()) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if j.Turn {
+		a.seatKernel(j)
 		a.discardLocked()
 		a.lasting.Store(true)
 	}

@@ -39,6 +39,8 @@ type interpreter struct {
 	*process
 	command []string
 	control io.WriteCloser
+	// kernel is set if it is a kernel that waits for its first cell, and in no hook.
+	kernel *kernel
 }
 
 // hook returns a hook's file, and the variable that makes the interpreter load it.
@@ -64,6 +66,9 @@ func (a *agent) warm(op *operation, request wire.Warm) error {
 	a.discardLocked()
 	if len(request.Args) == 0 {
 		return wire.ErrMalformed
+	}
+	if request.Kernel {
+		return a.warmKernel(request.Args)
 	}
 	file, source, variable := hook(request.Args[0], a.env)
 	if source == nil || a.lasting.Load() {
@@ -119,6 +124,31 @@ func (a *agent) warm(op *operation, request wire.Warm) error {
 	return nil
 }
 
+// warmKernel starts Python's kernel ahead of its first cell. It is called with mu held.
+func (a *agent) warmKernel(command []string) error {
+	if a.lasting.Swap(true) { // It founds a family, as it would in a session.
+		return nil
+	}
+	defer a.lasting.Store(false)
+	k, err := a.spawnKernel(wire.Python, command, nil)
+	if err == nil {
+		a.waiting = &interpreter{process: k.process, command: command, control: k.requests, kernel: k}
+		a.prewarm()
+	}
+	return err
+}
+
+// seatKernel gives the waiting kernel to a session's first turn, if that would start one just like it. It is called with mu held.
+func (a *agent) seatKernel(j *job) {
+	w := a.waiting
+	if w == nil || w.kernel == nil || w.ended() || !j.AllowWarm || j.Cell == nil || j.Cell.Restart || !slices.Equal(j.Command, w.command) {
+		return
+	}
+	a.waiting = nil
+	a.output.tap(w.process)
+	a.seats[seatName{j.Cell.Kernel, j.Cell.Name}] = &seat{resident: w.kernel}
+}
+
 // prewarm does once what a run will do, so that the run does not pay for the
 // first use of a thread, a page of the heap or a JSON decoder.
 func (a *agent) prewarm() {
@@ -142,7 +172,7 @@ func (a *agent) release(run wire.Run) *process {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	w := a.waiting
-	if w == nil || !run.AllowWarm || !slices.Equal(run.Command, w.command) {
+	if w == nil || w.kernel != nil || !run.AllowWarm || !slices.Equal(run.Command, w.command) {
 		a.discardLocked()
 		return nil
 	}
@@ -169,5 +199,9 @@ func (a *agent) discardLocked() {
 		a.children.endAll()
 		w.control.Close()
 		w.close()
+		if w.kernel != nil {
+			w.kernel.release()
+			a.children.closeAccount(w.family)
+		}
 	}
 }

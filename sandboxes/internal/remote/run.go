@@ -93,6 +93,7 @@ func (s *Sandbox) request(ctx context.Context, cmd sandboxes.Command, r *running
 		if kernel := kernelFor(l, cmd.Shell != ""); isTurn && kernel != "" && cmd.Terminal == nil {
 			run.Command, run.File = l.Run[:len(l.Run)-1], ""
 			run.Cell = &wire.Cell{Kernel: kernel, Name: cmd.Shell + cmd.Kernel, Restart: cmd.Restart, Patience: s.machine.Grace * 3 / 10}
+			run.AllowWarm = !readAtStart(l.Run[0], cmd.Env) // A kernel changes its folder itself.
 			transpile = typescript.TranspileCell
 		}
 		if isTurn && l.Name == "python" && cmd.Terminal == nil {

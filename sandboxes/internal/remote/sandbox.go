@@ -174,6 +174,15 @@ func (s *Sandbox) Warm(ctx context.Context, language string) error {
 	return s.call(ctx, wire.Encode(wire.KindWarm, wire.Warm{Args: l.Run}), (*reply).success)
 }
 
+// WarmKernel implements [sandboxes.KernelStandby].
+func (s *Sandbox) WarmKernel(ctx context.Context, language string) error {
+	l, err := s.language(language)
+	if err != nil || kernelFor(l, false) != wire.Python {
+		return err
+	}
+	return s.call(ctx, wire.Encode(wire.KindWarm, wire.Warm{Args: l.Run[:len(l.Run)-1], Kernel: true}), (*reply).success)
+}
+
 // Assign implements [sandboxes.Standby].
 func (s *Sandbox) Assign(limits sandboxes.Limits, egress func(net.Conn)) error {
 	if err := CheckLimits(limits); err != nil {

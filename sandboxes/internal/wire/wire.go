@@ -128,6 +128,8 @@ type Root struct {
 type Warm struct {
 	// Args begins with "python3" or "node".
 	Args []string
+	// Kernel asks for Python's kernel, which Args then starts as a cell's Command would.
+	Kernel bool
 }
 
 // Write creates a file.
