@@ -1,7 +1,6 @@
 package dispatch_test
 
 import (
-	"errors"
 	"slices"
 	"strings"
 	"testing"
@@ -54,13 +53,6 @@ func wantRule(t *testing.T, result *sluice.Result, rule string) {
 	}
 }
 
-func wantRefusedBy(t *testing.T, err error, rule string) {
-	t.Helper()
-	if refused, ok := errors.AsType[*sluice.Refusal](err); !ok || refused.Reasons[0].Rule != rule {
-		t.Errorf("got %v, want the rule %s", err, rule)
-	}
-}
-
 func wantVolumeObjects(t *testing.T, d *simulation.Deployment, want int) {
 	t.Helper()
 	if names, err := d.Store.VolumeFiles.Traces(t.Context(), tenant); err != nil || len(names) != want {
@@ -88,7 +80,7 @@ func TestAVolumeHasOneWriterAndOnlyWholeVersions(t *testing.T) {
 			t.Error("it does not say when to try again")
 		}
 		_, err := d.Client.DeleteVolume(t.Context(), "v")
-		wantRefusedBy(t, err, volumes.RuleBusy)
+		wantRefusal(t, err, volumes.RuleBusy)
 		natstest.Advance(12 * time.Second)
 		d.Run(v.writer("volume append v 4"), "succeeded") // It waits a little.
 		v.holds("1\n2\n3\n4\n", 3)
@@ -180,17 +172,14 @@ func TestASessionCommitsAfterATurnAndAtItsEnd(t *testing.T) {
 			t.Errorf("a fork has %q and %v", got.Stdout, got.Volumes)
 		}
 
-		closeSession := func(name string) {
-			if _, err := d.Client.CloseSession(t.Context(), name); err != nil {
-				t.Fatal(err)
-			}
-		}
 		d.Run(s.turn("volume append v 5; exit 1"), "failed")
-		closeSession("s")
+		if _, err := d.Client.CloseSession(t.Context(), "s"); err != nil { // It answers after the commit.
+			t.Fatal(err)
+		}
 		v.holds("1\n2\n3\n4\n5\n", 4)
 		d.Submit(v.on(s.turn("volume append v half; sleep 60"), true))
 		natstest.Advance(time.Second)
-		closeSession("s")
+		s.close()
 		v.holds("1\n2\n3\n4\n5\n", 4)
 	})
 }
@@ -218,7 +207,7 @@ deny contains {"rule": "kept", "message": "no"} if {
 		inherited.Labels = map[string]string{"thaw": "no"}
 		wantRule(t, d.Run(inherited, "denied"), "frozen")
 		_, err := d.Client.DeleteVolume(t.Context(), "b")
-		wantRefusedBy(t, err, "kept")
+		wantRefusal(t, err, "kept")
 
 		wantRule(t, d.Run(c.writer("echo"), "denied"), volumes.RuleQuota)
 		large := a.writer("volume append a never")
@@ -232,7 +221,7 @@ deny contains {"rule": "kept", "message": "no"} if {
 			t.Errorf("got %v, %v", made, err)
 		}
 		_, err = d.Client.CreateVolume(t.Context(), "c")
-		wantRefusedBy(t, err, "exists")
+		wantRefusal(t, err, "exists")
 	})
 }
 

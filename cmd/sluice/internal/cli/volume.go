@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"os"
 	"path"
 	"slices"
 	"strconv"
@@ -183,9 +184,12 @@ file is committed whole, and a large folder in several versions.`,
 		sources, destination := paths[:len(paths)-1], paths[len(paths)-1]
 		if inward {
 			destination = inVolume(name, destination)
-		} else {
-			for i, source := range sources {
+		}
+		for i, source := range sources {
+			if !inward {
 				sources[i] = inVolume(name, source)
+			} else if _, err := os.Stat(source); err != nil && source != "-" { // Or the mistake would leave an empty volume.
+				return err
 			}
 		}
 		flags.fields.Session = "volume-" + strings.ToLower(rand.Text())
