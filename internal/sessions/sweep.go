@@ -68,11 +68,14 @@ func (r *Reconciler) backupIsRunning() bool {
 }
 
 // removeRemnants erases what a worker went on to write of an object that had been removed, as by a purge.
-func (r *Reconciler) removeRemnants(ctx context.Context) error {
-	remnants, err := r.Store.Images.Remnants(ctx)
-	for tenant, names := range remnants {
-		for _, name := range names {
-			err = errors.Join(err, r.Store.Images.Remove(ctx, tenant, name))
+func (r *Reconciler) removeRemnants(ctx context.Context) (err error) {
+	for _, chunks := range []*store.Chunks{r.Store.Images, r.Store.VolumeFiles} {
+		remnants, failed := chunks.Remnants(ctx)
+		err = errors.Join(err, failed)
+		for tenant, names := range remnants {
+			for _, name := range names {
+				err = errors.Join(err, chunks.Remove(ctx, tenant, name))
+			}
 		}
 	}
 	return err
