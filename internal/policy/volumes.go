@@ -43,7 +43,8 @@ func grantVolumes(grant *sluicev1.Grant, rules []volumeRule, request *sluicev1.R
 		return nil, nil
 	}
 	if len(rules) == 0 {
-		return append(deny, pipeline.Reason(stageAdmission, "not-granted", "a volume is not granted by any `volumes` rule of the policy")), nil
+		return append(deny, pipeline.Reason(stageAdmission, "not-granted",
+			"a volume is not granted by any `volumes` rule of the policy")), nil
 	}
 	size, count := math.Inf(1), math.Inf(1)
 	for _, rule := range rules {

@@ -83,7 +83,8 @@ func CheckVolumes(r *sluicev1.Request) error {
 			}
 		}
 		if checkout := path.Join(sandboxes.WorkDir, r.Repo.GetPath()); r.Repo != nil && within(mount.Path, checkout) {
-			return fmt.Errorf("volumes: %s at %s would be in the repository: use a path outside it, such as /mnt/%[1]s", mount.Name, mount.Path)
+			return fmt.Errorf("volumes: %s at %s would be in the repository: use a path outside it, such as /mnt/%[1]s",
+				mount.Name, mount.Path)
 		}
 		for _, file := range r.Files {
 			if !mount.Write && within(path.Join(sandboxes.WorkDir, file.Path), mount.Path) {

@@ -109,7 +109,8 @@ func (l *Lease) Check(ctx context.Context) (*innerv1.VolumeRecord, error) {
 
 func (l *Lease) lost() error {
 	return Refuse(sluicev1.Status_STATUS_INTERRUPTED, RuleLease,
-		"the changes to volume %s were not committed, because its lease was lost: its worker was out of touch, or the volume was purged", l.name)
+		"the changes to volume %s were not committed, because its lease was lost: its worker was out of touch, or the volume was purged",
+		l.name)
 }
 
 // Commit replaces the content base with next, which is safely stored, and returns the volume as it then is. A new listing

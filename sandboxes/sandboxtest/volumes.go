@@ -43,13 +43,16 @@ var volumeCases = cases{
 		c.must(second.attach(outside, tree, true, objects))
 		c.must(second.attach(sandboxes.WorkDir+"/read", tree, false, objects))
 		second.prints(bash("cd "+outside+describe+"; cd /workspace/read"+describe+`
-			{ echo x >>large || touch new || touch sub/new || rm -f hard; } 2>/dev/null || echo refused`), want.stdout+want.stdout+"refused\n")
+			{ echo x >>large || touch new || touch sub/new || rm -f hard; } 2>/dev/null || echo refused`),
+			want.stdout+want.stdout+"refused\n")
 		objects.written = 0
-		if same, _, err := second.saveVolume(outside, tree, 2*size, objects); err != nil || same.Listing != tree.Listing || objects.written > 0 {
+		same, _, err := second.saveVolume(outside, tree, 2*size, objects)
+		if err != nil || same.Listing != tree.Listing || objects.written > 0 {
 			c.Errorf("an unchanged volume stored %d bytes: %v", objects.written, err)
 		}
 		second.prints(bash("cd "+outside+"; cp large copy; echo x >new"), "")
-		if _, extent, err := second.saveVolume(outside, tree, 3*size, objects); err != nil || extent.Entries != 8 || objects.written > size/10 {
+		_, extent, err = second.saveVolume(outside, tree, 3*size, objects)
+		if err != nil || extent.Entries != 8 || objects.written > size/10 {
 			c.Errorf("a copied file and a small one stored %d bytes: %+v, %v", objects.written, extent, err)
 		}
 	},
@@ -57,7 +60,8 @@ var volumeCases = cases{
 	"a folder of the host is mounted read-only, or refused": func(c check) {
 		const inside, outside = sandboxes.WorkDir + "/a/b", "/var/data"
 		source := c.TempDir()
-		c.must(errors.Join(os.Chmod(source, 0o777), os.WriteFile(source+"/file", []byte("shared\n"), 0o644), os.Chmod(source+"/file", 0o666)))
+		c.must(os.WriteFile(source+"/file", []byte("shared\n"), 0o644))
+		c.must(errors.Join(os.Chmod(source, 0o777), os.Chmod(source+"/file", 0o666)))
 		spec := c.spec("bash")
 		spec.Mounts = []sandboxes.Mount{{Path: inside, Source: source}, {Path: outside, Source: source}}
 		if !c.backend.Info().SharesFolders {

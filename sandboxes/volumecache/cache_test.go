@@ -50,7 +50,8 @@ func file(depth int, name string) wire.Node {
 
 func version(tenant, name string, size int64) volumecache.Version {
 	return volumecache.Version{
-		Tenant: tenant, Volume: "v", Tree: sandboxes.Tree{Listing: name, Layers: []string{"layer"}}, Extent: sandboxes.Extent{Bytes: size, Entries: 8},
+		Tenant: tenant, Volume: "v", Tree: sandboxes.Tree{Listing: name, Layers: []string{"layer"}},
+		Extent: sandboxes.Extent{Bytes: size, Entries: 8},
 	}
 }
 
@@ -139,7 +140,8 @@ func TestAForgedListingIsRefused(t *testing.T) {
 }
 
 func FuzzNothingIsWrittenOutsideTheFolder(f *testing.F) {
-	f.Add(listing(top, wire.Node{Depth: 1, Name: "a", Mode: wire.TypeFolder}, file(2, "b"), wire.Node{Depth: 1, Name: "c", Mode: wire.TypeFile, Target: "a/b"}))
+	hardLink := wire.Node{Depth: 1, Name: "c", Mode: wire.TypeFile, Target: "a/b"}
+	f.Add(listing(top, wire.Node{Depth: 1, Name: "a", Mode: wire.TypeFolder}, file(2, "b"), hardLink))
 	for _, nodes := range forged {
 		f.Add(listing(nodes...))
 	}

@@ -43,7 +43,8 @@ func volumesKeepSecrets(k talk) {
 	leak := with(bash(`echo "$DB_PASSWORD" >a/file`), "secret-a", "a", true)
 	leak.Secrets = []string{"DB_PASSWORD"}
 	run(k.t, k.s, leak, "succeeded")
-	run(k.t, k.s, with(with(bash("cat a/file; cp a/file b/"), "secret-a", "a", false), "secret-b", "b", true), "succeeded").wantOutput(masked)
+	passOn := with(bash("cat a/file; cp a/file b/"), "secret-a", "a", false)
+	run(k.t, k.s, with(passOn, "secret-b", "b", true), "succeeded").wantOutput(masked)
 
 	k.prints(bash("true"), "")
 	saving := with(bash("cat b/file; cp b/file own"), "secret-b", "b", false)

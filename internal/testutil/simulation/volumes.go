@@ -11,7 +11,7 @@ import (
 // volume returns the copy of a volume, which is one file, as the sandbox's own is. Without one at that path it is a file
 // that nothing saves.
 func (s *sandbox) volume(path string) *sandbox {
-	stored, _ := s.volumes.LoadOrStore(sandboxes.WorkDir+"/"+strings.TrimPrefix(path, sandboxes.WorkDir+"/"), &sandbox{backend: new(Backend)})
+	stored, _ := s.volumes.LoadOrStore(strings.TrimPrefix(path, sandboxes.WorkDir+"/"), &sandbox{backend: new(Backend)})
 	return stored.(*sandbox)
 }
 

@@ -242,9 +242,11 @@ func (v *volume) explain(err error) error {
 	v.forgetDamaged(err)
 	switch {
 	case errors.Is(err, store.ErrNotFound):
-		return volumes.Refuse(sluicev1.Status_STATUS_INVALID, volumes.RuleMissing, "volume %s was deleted while it was being read", v.mount.Name)
+		return volumes.Refuse(sluicev1.Status_STATUS_INVALID, volumes.RuleMissing,
+			"volume %s was deleted while it was being read", v.mount.Name)
 	case errors.Is(err, vault.ErrUnreadable):
-		return volumes.Refuse(sluicev1.Status_STATUS_ERROR, "volume-unreadable", "volume %s cannot be read: %v", v.mount.Name, vault.ErrUnreadable)
+		return volumes.Refuse(sluicev1.Status_STATUS_ERROR, "volume-unreadable",
+			"volume %s cannot be read: %v", v.mount.Name, vault.ErrUnreadable)
 	case errors.Is(err, sandboxes.ErrDamagedVolume):
 		return volumes.Refuse(sluicev1.Status_STATUS_ERROR, "volume-unreadable", "volume %s cannot be read: %v", v.mount.Name, err)
 	}
