@@ -94,7 +94,8 @@ func tenantsStayApart(t *testing.T, s *servertest.Server) {
 	notebook.with("Sluice-Tenant", "acme").want(t, "POST /v1/get", `{"id": "own"}`, http.StatusForbidden, "not a client of tenant")
 	as(s, "platform").with("Sluice-Tenant", "acme").want(t, "POST /v1/run", answer, http.StatusForbidden, "operator")
 	as(s, "").want(t, "POST /v1/run", answer, http.StatusUnauthorized, "curl -u")
-	as(s, "").with("Authorization", "Bearer x").want(t, "POST /v1/run", answer, http.StatusUnauthorized, "Basic")
+	as(s, "").with("Authorization", "Digest x").want(t, "POST /v1/run", answer, http.StatusUnauthorized, "Basic")
+	as(s, "").with("Authorization", "Bearer x").want(t, "POST /v1/run", answer, http.StatusUnauthorized, "API key is wrong")
 	build.password = "wrong" // The right one has a connection open by now.
 	build.want(t, "POST /v1/run", answer, http.StatusUnauthorized, "wrong")
 }
