@@ -106,6 +106,10 @@ func (r *run) attachVolumes(ctx context.Context) error {
 		return noteRetry(r.x, err)
 	}
 	failed := h.fillVolumes(ctx)
+	// The last save may have files where a volume now is. After a crash it could then never be attached again.
+	resumeSaving := h.autosave.exclude()
+	h.saveFiles(h.life, false)
+	resumeSaving()
 	mounts := h.volumes.Asked()
 	err := h.change(context.WithoutCancel(ctx), func(record *innerv1.SessionRecord) error {
 		record.Session.Volumes = mounts

@@ -257,3 +257,15 @@ func TestWhatNoVolumeNamesIsRemoved(t *testing.T) {
 		wantVolumeObjects(t, d, 0)
 	})
 }
+
+func TestASessionIsSavedBeforeItGainsAVolume(t *testing.T) {
+	simulation.Run(t, func(t *testing.T, d *simulation.Deployment) {
+		d.StartAll(simulation.NewBackend("gvisor"))
+		v, s := volume{t, d, "v"}, session{t, d, "s"}
+		s.prints("", "append old")
+		s.after(4*time.Second, "open")
+		s.prints("", "append new")
+		d.Run(v.on(s.turn("crash"), true), "interrupted")
+		s.prints("old\nnew\n", "cat")
+	})
+}
