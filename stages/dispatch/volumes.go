@@ -156,15 +156,17 @@ func checkVolumes(request *sluicev1.Request, attached []*sluicev1.Mount) *refusa
 	return nil
 }
 
-// commitVolumes ends a run's use of its volumes, given how the rest of its work went. It commits only after success.
+// commitVolumes ends a run's use of its volumes, given how the rest of its work went. It commits only after success,
+// and only to those that it was judged with: a later turn may have attached others while it ran.
 func (r *run) commitVolumes(ctx context.Context, cause error) error {
 	result := r.x.Result
 	var committed []string
 	switch succeeded := cause == nil && ctx.Err() == nil && r.exit.Code == 0 && !r.exit.TimedOut && !r.exit.OutOfMemory; {
-	case !r.volumes.Writes():
+	case !slices.ContainsFunc(r.request.Volumes, (*sluicev1.Mount).GetWrite) || !r.volumes.Writes():
 	case succeeded:
 		committed, cause = r.volumes.Commit(ctx, attach.Commit{
-			Box: r.box, ID: result.Id, SizeMB: result.Grant.Volumes.GetSizeMb(), Last: r.live == nil, Secrets: r.secretValues,
+			Box: r.box, Mounts: r.request.Volumes, ID: result.Id, SizeMB: result.Grant.Volumes.GetSizeMb(),
+			Last: r.live == nil, Secrets: r.secretValues,
 		})
 	case r.live == nil && r.exit != nil:
 		result.Warnings = append(result.Warnings, pipeline.Reason(stage, "not-committed",
@@ -213,7 +215,7 @@ func (h *liveSession) crashIfLeaseLost(cause error) {
 // commitLast commits what a session has written to its volumes, before it gives up its sandbox.
 func (h *liveSession) commitLast(ctx context.Context) error {
 	_, err := h.volumes.Commit(ctx, attach.Commit{
-		Box: h.box, ID: h.lastID, SizeMB: h.grant.Volumes.GetSizeMb(), Last: true, Secrets: h.secretValues,
+		Box: h.box, Mounts: h.volumes.Asked(), ID: h.lastID, SizeMB: h.grant.Volumes.GetSizeMb(), Last: true, Secrets: h.secretValues,
 	})
 	h.crashIfLeaseLost(err)
 	if _, isRefusal := errors.AsType[*refusal.Error](err); isRefusal {

@@ -269,3 +269,19 @@ func TestASessionIsSavedBeforeItGainsAVolume(t *testing.T) {
 		s.prints("old\nnew\n", "cat")
 	})
 }
+
+func TestAConcurrentTurnCommitsOnlyTheVolumesThatItBeganWith(t *testing.T) {
+	simulation.Run(t, func(t *testing.T, d *simulation.Deployment) {
+		d.StartAll(simulation.NewBackend("gvisor"))
+		a, b, s := volume{t, d, "a"}, volume{t, d, "b"}, session{t, d, "s"}
+		withNone := s.start("sleep 10")
+		d.Run(a.on(s.turn("volume append a 1"), true), "succeeded")
+		withOne := s.start("sleep 20; volume append a 2")
+		d.Run(b.on(s.turn("volume append b 1"), true), "succeeded")
+		d.Run(s.turn("volume append b half; exit 1"), "failed")
+		d.Ends(withNone, "succeeded")
+		d.Ends(withOne, "succeeded")
+		a.holds("1\n2\n", 2)
+		b.holds("1\n", 1)
+	})
+}

@@ -20,9 +20,11 @@ import (
 // ErrUnaudited means that a commit was made, and that its audit record could not be written.
 var ErrUnaudited = errors.New("the commit of a volume could not be audited")
 
-// A Commit asks for new versions of all the volumes that a sandbox has changed.
+// A Commit asks for new versions of the volumes that a sandbox has changed.
 type Commit struct {
 	Box sandboxes.Sandbox
+	// Mounts are the volumes that it may commit to.
+	Mounts []*sluicev1.Mount
 	// ID is the execution that the audit log names.
 	ID     string
 	SizeMB int32
@@ -43,7 +45,9 @@ type draft struct {
 // refused holds back the others. Its error may be a [refusal.Error].
 func (s *Set) Commit(ctx context.Context, c Commit) (committed []string, err error) {
 	s.mu.Lock()
-	writers := slices.DeleteFunc(slices.Clone(s.ready), func(v *volume) bool { return v.lease == nil })
+	writers := slices.DeleteFunc(slices.Clone(s.ready), func(v *volume) bool {
+		return v.lease == nil || !slices.ContainsFunc(c.Mounts, func(m *sluicev1.Mount) bool { return proto.Equal(m, v.mount) })
+	})
 	s.mu.Unlock()
 	if len(writers) == 0 {
 		return nil, nil
