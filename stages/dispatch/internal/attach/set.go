@@ -107,10 +107,11 @@ func (s *Set) HasCopies() bool {
 func (s *Set) Add(ctx context.Context, x *sluicev1.Result, mounts []*sluicev1.Mount) error {
 	for _, mount := range mounts {
 		v := &volume{set: s, mount: mount, unpin: func() {}}
+		err := v.open(ctx, x) // Others read it once it is listed.
 		s.mu.Lock()
 		s.pending = append(s.pending, v)
 		s.mu.Unlock()
-		if err := v.open(ctx, x); err != nil {
+		if err != nil {
 			s.dropPending()
 			return v.explain(err)
 		}

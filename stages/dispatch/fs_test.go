@@ -1,0 +1,72 @@
+package dispatch_test
+
+import (
+	"context"
+	"io"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/sluice-run/sluice/internal/testutil/natstest"
+	"github.com/sluice-run/sluice/internal/testutil/simulation"
+	"github.com/sluice-run/sluice/sandboxes"
+)
+
+// A filingBackend adds file operations to the simulated sandboxes.
+type filingBackend struct{ *simulation.Backend }
+
+type simulated interface {
+	sandboxes.Session
+	sandboxes.Saver
+	sandboxes.TreeSaver
+	sandboxes.VolumeHolder
+}
+
+type filingSandbox struct{ simulated }
+
+// slowFiles accepts any write, and never answers a read.
+type slowFiles struct{ sandboxes.Files }
+
+func (b filingBackend) Start(ctx context.Context, spec sandboxes.Spec) (sandboxes.Sandbox, error) {
+	box, err := b.Backend.Start(ctx, spec)
+	if err != nil {
+		return nil, err
+	}
+	return filingSandbox{box.(simulated)}, nil
+}
+
+func (filingSandbox) Files(bool) sandboxes.Files { return slowFiles{} }
+
+func (slowFiles) Resolve(_ context.Context, path string, _ bool) (string, error) { return path, nil }
+
+func (slowFiles) Write(_ context.Context, path string, _ sandboxes.WriteOptions, _ io.Reader) (sandboxes.Entry, bool, error) {
+	return sandboxes.Entry{Path: path, Type: "file"}, true, nil
+}
+
+func (slowFiles) Read(ctx context.Context, _ string, _ func(sandboxes.Entry, io.Reader) error) error {
+	<-ctx.Done()
+	return context.Cause(ctx)
+}
+
+func (s session) write(labels map[string]string) error {
+	files := s.d.Client.Files(s.name)
+	files.Labels = labels
+	_, err := files.Write(s.t.Context(), "run.sh", strings.NewReader("echo hello\n"), 0)
+	return err
+}
+
+func TestFileOperationsGoOnWhileATurnWaitsForAVolume(t *testing.T) {
+	simulation.Run(t, func(t *testing.T, d *simulation.Deployment) {
+		d.StartAll(filingBackend{simulation.NewBackend("gvisor")})
+		v, s := volume{t, d, "v"}, session{t, d, "s"}
+		s.prints("", "exit 0")
+		d.Submit(v.writer("sleep 60"))
+		natstest.Advance(time.Second)
+		waiting := d.Submit(v.on(s.turn("exit 0"), true))
+		natstest.Advance(time.Second)
+		if err := s.write(nil); err != nil {
+			t.Error(err)
+		}
+		d.Ends(waiting, "denied")
+	})
+}
