@@ -175,7 +175,12 @@ shared_network if input.request.labels.share
 		wantReason(t, d.Run(private.turn("exit 0"), "denied"), server)
 		wantReason(t, d.Run(private.turn("exit 0", "host", "b.example", "share", "1"), "denied"), "shared_network")
 
+		v := volume{t, d, "v"}
+		wantReason(t, d.Run(v.on(private.turn("exit 0", "host", "a.example", "share", "1"), true), "denied"), "without a volume")
+		wantReason(t, d.Run(v.on(&sluice.Request{Session: private.name}, true), "denied"), "without a volume")
+
 		start(open, "host", "a.example", "share", "1")
+		d.Run(v.on(open.turn("exit 0", "share", "1"), true), "succeeded")
 		open.prints("", "exit 0", "host", "b.example", "share", "1")
 		wantReason(t, d.Run(open.turn("exit 0", "host", "b.example"), "denied"), "shared_network")
 

@@ -109,6 +109,11 @@ func (h *liveSession) handle(worker context.Context, x *pipeline.Execution, bega
 
 // checkRunning says why a turn cannot start beside those that are running.
 func (h *liveSession) checkRunning(x *pipeline.Execution, request *sluicev1.Request) *refusal.Error {
+	if len(sessions.Lacking(request.Volumes, h.volumes.Asked())) > 0 {
+		if refused := h.checkAttaching(x.Result); refused != nil {
+			return refused
+		}
+	}
 	if asksNothing(request, len(h.secrets)) && !request.Restart && h.network.isJudgedAs(x.Result) { // It leaves the network as it is.
 		return nil
 	}

@@ -156,6 +156,19 @@ func checkVolumes(request *sluicev1.Request, attached []*sluicev1.Mount) *refusa
 	return nil
 }
 
+// checkAttaching refuses to attach a volume beside a turn that is running, unless policy has let both share. That turn was
+// judged without the volume, and could read and write it.
+func (h *liveSession) checkAttaching(turn *sluicev1.Result) *refusal.Error {
+	for _, running := range h.network.running() {
+		if other := running.terms; !turn.Grant.SharedNetwork || !other.Grant.SharedNetwork {
+			return sessions.Refuse(sluicev1.Status_STATUS_DENIED, "shared-network",
+				"turn %d (id %s) is running without a volume that this one attaches, and policy does not grant `shared_network` "+
+					"to both: attach the volume first, end that turn, or use another session", other.Turn, other.Id)
+		}
+	}
+	return nil
+}
+
 // commitVolumes ends a run's use of its volumes, given how the rest of its work went. It commits only after success,
 // and only to those that it was judged with: a later turn may have attached others while it ran.
 func (r *run) commitVolumes(ctx context.Context, cause error) error {
