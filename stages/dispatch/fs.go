@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -152,7 +153,7 @@ func (o *fileOperation) serve(ctx context.Context) (began bool, err error) {
 		return false, err
 	}
 	defer giveBack()
-	if refused := checkVolumes(o.request, h.volumes.Asked()); refused != nil {
+	if refused := cmp.Or(o.checkSecrets(), h.checkGrant(o.x.Result.Grant), checkVolumes(o.request, h.volumes.Asked())); refused != nil {
 		return true, refused
 	}
 	if err = fileOperations[o.name](o, lent); err == nil {
@@ -162,6 +163,20 @@ func (o *fileOperation) serve(ctx context.Context) (began bool, err error) {
 		h.crash(causeSandbox)
 	}
 	return true, cmp.Or(context.Cause(h.life), context.Cause(lent), err)
+}
+
+// checkSecrets refuses an operation that policy judged before the session had one of its secrets.
+func (o *fileOperation) checkSecrets() *refusal.Error {
+	h := o.live
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, name := range h.secrets {
+		if !slices.Contains(o.request.Secrets, name) {
+			return sessions.Refuse(sluicev1.Status_STATUS_INVALID, "session",
+				"a turn gave session %s the secret %s while this waited: send it again", h.name, name)
+		}
+	}
+	return nil
 }
 
 // conclude completes the response. After a failure nothing of the sandbox's stays in it.

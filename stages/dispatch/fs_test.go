@@ -9,6 +9,8 @@ import (
 
 	"github.com/sluice-run/sluice/internal/testutil/natstest"
 	"github.com/sluice-run/sluice/internal/testutil/simulation"
+	"github.com/sluice-run/sluice/internal/testutil/storetest"
+	"github.com/sluice-run/sluice/policies"
 	"github.com/sluice-run/sluice/sandboxes"
 )
 
@@ -68,5 +70,25 @@ func TestFileOperationsGoOnWhileATurnWaitsForAVolume(t *testing.T) {
 			t.Error(err)
 		}
 		d.Ends(waiting, "denied")
+	})
+}
+
+func TestAFileOperationNeedsTheGrantThatATurnWould(t *testing.T) {
+	simulation.Run(t, func(t *testing.T, d *simulation.Deployment) {
+		bundle := policies.Default()
+		delete(bundle, "processes_test.rego")
+		bundle["processes.rego"] = []byte(`package sluice.admission
+ceilings := object.union(data.settings.limits, {"disk_mb": 100}) if input.request.labels.small
+else := data.settings.limits
+timeout_setting := "limits.timeout_seconds"
+`)
+		storetest.SetBundle(t, d.Store, bundle)
+		d.StartAll(filingBackend{simulation.NewBackend("gvisor")})
+		s := session{t, d, "s"}
+		if err := s.write(nil); err != nil {
+			t.Fatal(err)
+		}
+		wantRule(t, d.Run(s.turn("exit 0", "small", "1"), "denied"), "session-grant")
+		wantRefusal(t, s.write(map[string]string{"small": "1"}), "session-grant")
 	})
 }

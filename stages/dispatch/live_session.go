@@ -87,7 +87,7 @@ type liveSession struct {
 	leaseEnds time.Time
 
 	// These are copies of the stored record's fields, which only this worker changes while it holds the
-	// session.
+	// session. Once it is being served, secrets changes only with mu.
 	session          *sluicev1.Session
 	secrets, lineage []string
 	expiry           *time.Timer

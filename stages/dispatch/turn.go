@@ -84,7 +84,8 @@ func (h *liveSession) handle(worker context.Context, x *pipeline.Execution, bega
 		return err
 	}
 	refused := cmp.Or(
-		checkShape(x, request, h.session), h.checkGrant(x), checkVolumes(request, h.volumes.Asked()), h.checkRunning(x, request),
+		checkShape(x, request, h.session), h.checkOrder(x), h.checkGrant(x.Result.Grant),
+		checkVolumes(request, h.volumes.Asked()), h.checkRunning(x, request),
 	)
 	if refused != nil {
 		x.Refuse(refused)
@@ -124,17 +125,23 @@ func (h *liveSession) checkRunning(x *pipeline.Execution, request *sluicev1.Requ
 		"session %s is running %d concurrent turns, which is the limit: wait for one to end, or cancel one", h.name, sandboxes.MaxConcurrent)
 }
 
-// checkGrant says why the session, as it is now, is more than policy allowed a turn.
-func (h *liveSession) checkGrant(x *pipeline.Execution) *refusal.Error {
-	grant := x.Result.Grant
+// checkOrder refuses a turn that has missed its place.
+func (h *liveSession) checkOrder(x *pipeline.Execution) *refusal.Error {
+	if x.Result.Turn <= h.started && x.Result.Hold == nil {
+		return sessions.Refuse(sluicev1.Status_STATUS_ERROR, "overtaken",
+			"this turn was stored so late that a later one has run: send it again with a new id")
+	}
+	return nil
+}
+
+// checkGrant says why the session, as it is now, is more than policy allowed a turn or a file operation. Any goroutine
+// may call it.
+func (h *liveSession) checkGrant(grant *sluicev1.Grant) *refusal.Error {
 	deny := func(has string, args ...any) *refusal.Error {
 		return sessions.Refuse(sluicev1.Status_STATUS_DENIED, "session-grant",
 			"session "+h.name+" has "+has+", which policy does not allow this turn: use a new session", args...)
 	}
 	switch {
-	case x.Result.Turn <= h.started && x.Result.Hold == nil:
-		return sessions.Refuse(sluicev1.Status_STATUS_ERROR, "overtaken",
-			"this turn was stored so late that a later one has run: send it again with a new id")
 	case int(grant.Processes) < h.limits.Processes:
 		return deny("a limit of %d processes", h.limits.Processes)
 	case int(grant.DiskMb) < h.limits.DiskMB:
@@ -142,6 +149,8 @@ func (h *liveSession) checkGrant(x *pipeline.Execution) *refusal.Error {
 	case !grant.SoftLimits && h.Backend.Info().SoftLimits:
 		return deny("soft limits")
 	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
 	for _, name := range h.secrets {
 		if !slices.Contains(grant.Secrets, name) {
 			return deny("been given the secret %s", name)
@@ -259,7 +268,9 @@ func (r *run) enter(ctx context.Context) error {
 		if err != nil {
 			return errors.Join(errUnrecorded, err)
 		}
+		h.mu.Lock()
 		h.secrets, h.session.ExpiresAt = secrets, at
+		h.mu.Unlock()
 		h.expiry.Reset(time.Until(expires))
 	}
 	r.x.Result.SessionExpiresAt = h.session.ExpiresAt
