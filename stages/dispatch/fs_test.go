@@ -92,3 +92,21 @@ timeout_setting := "limits.timeout_seconds"
 		wantRefusal(t, s.write(map[string]string{"small": "1"}), "session-grant")
 	})
 }
+
+func TestClosingASessionDoesNotWaitForWrittenFilesToBeRead(t *testing.T) {
+	simulation.Run(t, func(t *testing.T, d *simulation.Deployment) {
+		backend, s := simulation.NewBackend("gvisor"), session{t, d, "s"}
+		d.StartAll(filingBackend{backend})
+		if err := s.write(nil); err != nil {
+			t.Fatal(err)
+		}
+		id := d.Submit(s.turn("sh run.sh"))
+		natstest.Advance(time.Second)
+		s.close()
+		wantOpen(t, backend, 0)
+		d.Ends(id, "canceled")
+		if runs := backend.Counts().Runs; runs > 0 {
+			t.Errorf("%d programs ran", runs)
+		}
+	})
+}

@@ -43,6 +43,7 @@ func (r *run) judgeWritten(worker context.Context) (mayStart bool, err error) {
 	defer cancel()
 	ctx, halt := context.WithCancelCause(timed)
 	defer halt(nil)
+	defer context.AfterFunc(h.life, func() { halt(context.Cause(h.life)) })()
 	r.dlp = release.NewClient(r.Store.Conn, r.x.Entry, h.known, r.DLPTimeout, halt)
 	if err = h.manager.fileSlots.Acquire(ctx, h.tenant); err == nil {
 		defer h.manager.fileSlots.Release(h.tenant)
@@ -55,9 +56,10 @@ func (r *run) judgeWritten(worker context.Context) (mayStart bool, err error) {
 	switch {
 	case err == nil || worker.Err() != nil:
 		return mayStart, err
-	case errors.Is(err, sandboxes.ErrLost):
+	case errors.Is(err, sandboxes.ErrLost) || h.life.Err() != nil:
 		h.crash(causeSandbox)
-		return true, nil // The turn finds its session stopped, and reports that.
+		h.inbox.put(r.x) // It has not started, so it is handed back with the others that wait.
+		return false, pipeline.ErrConflict
 	case !isRefusal:
 		refused = refusal.New(sluicev1.Status_STATUS_DENIED, pipeline.StepAnalysis, "not-analyzed",
 			"the written files that this turn may run could not be read and scanned, so it did not start")
