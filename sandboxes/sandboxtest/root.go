@@ -140,6 +140,11 @@ for name in "/usr/large", "/large":
 		b.gives(bash("sudo -b sleep 9001"), "")
 		b.cancels(bash(`sudo setsid -f sleep 9002; sudo sh -c 'sleep 9003 & echo started; wait'`))
 		b.sleepers("9001")
+
+		// The agent hands /dev/null to a shell, and a link there could lead to the agent's own memory or stream.
+		b.gives(bash("touch bait; sudo ln -sf /workspace/bait /dev/null 2>refused || rm bait"), "")
+		_, _ = as[sandboxes.Session](b).Turn(c.ctx, inShell("main", "true")) // It may well not start.
+		b.gives(bash(`for fd in /proc/[0-9]*/fd/1; do [[ ! $fd -ef bait ]] || echo opened; done`), "")
 	},
 	"what root has changed is saved": func(c check) {
 		b, objects := c.startRoot(), newShelf()

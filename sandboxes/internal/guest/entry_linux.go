@@ -2,7 +2,6 @@ package guest
 
 import (
 	_ "embed" // the launchers
-	"errors"
 	"io"
 	"os"
 	"path"
@@ -39,20 +38,17 @@ func (a *agent) writeEntry(j *job) (remove func(), err error) {
 		}
 		return func() { _ = os.Remove(name) }, a.writeInWorkDir(j)
 	}
-	dir, err := os.MkdirTemp("/tmp", ".sluice-")
+	folder, err := newScratchFolder()
 	if err != nil {
 		return nil, err
 	}
-	remove = func() { _ = os.RemoveAll(dir) }
-	errs := []error{os.Chmod(dir, 0o755)}
-	for name, content := range j.moveEntry(dir) {
-		errs = append(errs, os.WriteFile(dir+"/"+name, content, 0o644))
+	for name, content := range j.moveEntry(folder.path) {
+		if err := folder.write(name, content); err != nil {
+			folder.remove()
+			return nil, err
+		}
 	}
-	if err := errors.Join(errs...); err != nil {
-		remove()
-		return nil, err
-	}
-	return remove, nil
+	return folder.remove, nil
 }
 
 func (a *agent) writeInWorkDir(j *job) error {

@@ -2,7 +2,6 @@ package guest
 
 import (
 	"errors"
-	"os"
 
 	"golang.org/x/sys/unix"
 
@@ -15,7 +14,7 @@ import (
 // The agent holds both ends of each until the turn is over. So nothing is lost, and no end of file is seen,
 // before the resident has opened its own.
 type turnFolder struct {
-	path string
+	scratchFolder
 	// stdin, stdout and stderr are the agent's ends. Each is nil if the turn has no such pipe.
 	stdin, stdout, stderr *pollFile
 	held                  []int
@@ -23,11 +22,11 @@ type turnFolder struct {
 
 // newTurnFolder makes "in" if there is input, and "out" and "err" if there is output.
 func (a *agent) newTurnFolder(input, output bool) (*turnFolder, error) {
-	path, err := os.MkdirTemp("/tmp", ".sluice-")
+	folder, err := newScratchFolder()
 	if err != nil {
 		return nil, err
 	}
-	f := &turnFolder{path: path}
+	f := &turnFolder{scratchFolder: folder}
 	var errs [3]error
 	if input {
 		f.stdin, errs[0] = a.fifo(f, "in", toProgram)
@@ -36,7 +35,7 @@ func (a *agent) newTurnFolder(input, output bool) (*turnFolder, error) {
 		f.stdout, errs[1] = a.fifo(f, "out", fromProgram)
 		f.stderr, errs[2] = a.fifo(f, "err", fromProgram)
 	}
-	if err := errors.Join(errors.Join(errs[:]...), os.Chmod(path, 0o755)); err != nil {
+	if err := errors.Join(errs[:]...); err != nil {
 		closePipes(f.stdout, f.stderr)
 		f.remove()
 		return nil, err
@@ -45,18 +44,16 @@ func (a *agent) newTurnFolder(input, output bool) (*turnFolder, error) {
 }
 
 func (a *agent) fifo(f *turnFolder, name string, theirs int) (*pollFile, error) {
-	path := f.path + "/" + name
-	if err := unix.Mkfifo(path, 0o600); err != nil {
+	if err := unix.Mkfifoat(f.dir.fd, name, 0o600); err != nil {
 		return nil, err
 	}
-	const flags = unix.O_NONBLOCK | unix.O_CLOEXEC | unix.O_NOFOLLOW
-	reader, err := unix.Open(path, unix.O_RDONLY|flags, 0)
+	reader, err := openSpecial(f.dir.fd, name, unix.O_RDONLY|unix.O_NONBLOCK, unix.S_IFIFO)
 	if err != nil {
 		return nil, err
 	}
-	writer, err := unix.Open(path, unix.O_WRONLY|flags, 0)
+	writer, err := openSpecial(f.dir.fd, name, unix.O_WRONLY|unix.O_NONBLOCK, unix.S_IFIFO)
 	if err == nil && a.separate {
-		err = unix.Lchown(path, wire.UserID, wire.GroupID)
+		err = unix.Fchownat(f.dir.fd, name, wire.UserID, wire.GroupID, unix.AT_SYMLINK_NOFOLLOW)
 	}
 	if err != nil {
 		closeAll(reader, writer)
@@ -88,7 +85,5 @@ func (f *turnFolder) drain(j *job) {
 func (f *turnFolder) remove() {
 	closePipes(f.stdin)
 	closeAll(f.held...)
-	if f.path != "" {
-		_ = os.RemoveAll(f.path) // What is left is in the sandbox's own /tmp.
-	}
+	f.scratchFolder.remove()
 }

@@ -45,7 +45,7 @@ func (a *agent) startShell(j *job) (resident, error) {
 	if err != nil {
 		return nil, err
 	}
-	null, nullErr := unix.Open(os.DevNull, unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	null, nullErr := openSpecial(unix.AT_FDCWD, os.DevNull, unix.O_WRONLY, unix.S_IFCHR)
 	defer closeAll(ends[1], null)
 	s := &shell{process: &process{}, agent: a, answers: make(chan answer), released: make(chan struct{})}
 	s.stdin, err = newPollFile(ends[0])
@@ -105,7 +105,7 @@ func (s *shell) run(j *job, begin func()) error {
 		return err
 	}
 	defer pipes.remove()
-	err = errors.Join(os.WriteFile(pipes.path+"/main.sh", j.code, 0o644), os.WriteFile(pipes.path+"/turn", s.script(j, pipes), 0o644))
+	err = errors.Join(pipes.write("main.sh", j.code), pipes.write("turn", s.script(j, pipes)))
 	if err != nil {
 		closePipes(pipes.stdout, pipes.stderr)
 		return err

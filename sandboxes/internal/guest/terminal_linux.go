@@ -51,8 +51,8 @@ func (a *agent) openTerminal(size wire.WindowSize) (t *terminal, theirs int, err
 	}
 	// The agent's copy is opened apart, since it must not share the program's blocking mode.
 	name := "/dev/pts/" + strconv.Itoa(int(index))
-	theirs, theirsErr := unix.Open(name, flags, 0)
-	ours, oursErr := unix.Open(name, flags, 0)
+	theirs, theirsErr := openSpecial(unix.AT_FDCWD, name, flags, unix.S_IFCHR)
+	ours, oursErr := openSpecial(unix.AT_FDCWD, name, flags, unix.S_IFCHR)
 	if err = errors.Join(theirsErr, oursErr); err == nil {
 		err = errors.Join(a.give(theirs), useUTF8(theirs))
 	}
