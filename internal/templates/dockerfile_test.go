@@ -128,6 +128,19 @@ FROM ./no-such-image`)
 	})
 }
 
+func TestALinkDoesNotBringBackAnIgnoredFile(t *testing.T) {
+	store, dir := open(t, t.TempDir(), nil), project(t)
+	must(t, errors.Join(os.Symlink("src/.env", filepath.Join(dir, "to-file")), os.Symlink("docs", filepath.Join(dir, "to-folder"))))
+	d := templates.Dockerfile{Path: "Dockerfile", Context: dir}
+	for _, source := range []string{"to-file", "to-folder/drop.md"} {
+		_, _, err := buildDockerfile(t, store, d, "FROM ./base.tar\nCOPY "+source+" /")
+		wantError(t, err, ".dockerignore leaves it out")
+	}
+	_, _, err := buildDockerfile(t, store, d, "FROM ./base.tar\nCOPY to-folder /copied")
+	must(t, err)
+	wantFiles(t, root(t, store, "built"), map[string]string{"copied/keep.md": "kept", "copied/drop.md": ""})
+}
+
 func TestADockerfileIsRefusedWithItsLine(t *testing.T) {
 	folder, dir := t.TempDir(), project(t)
 	store := open(t, folder, nil)

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -55,14 +56,31 @@ func (c *contextFiles) list(dir string) (names []string) {
 	return names
 }
 
+// resolve returns the path that links lead to, since .dockerignore knows a file by that.
+func (c *contextFiles) resolve(name string) (string, error) {
+	top, err := filepath.EvalSymlinks(c.root.Name())
+	if err != nil {
+		return "", err
+	}
+	found, err := filepath.EvalSymlinks(filepath.Join(top, name))
+	if err != nil {
+		return "", err
+	}
+	return filepath.Rel(top, found)
+}
+
 func (c *contextFiles) open(name string) (*tar.Header, io.ReadCloser, error) {
+	var target string
 	info, err := c.root.Stat(relative(name))
+	if err == nil {
+		target, err = c.resolve(name)
+	}
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil, nil, fmt.Errorf("there is no such file in %s", c.root.Name())
 	case err != nil:
 		return nil, nil, err
-	case c.hides(name, info.IsDir()):
+	case c.hides(name, info.IsDir()), c.hides(target, info.IsDir()):
 		return nil, nil, errors.New(".dockerignore leaves it out")
 	case info.IsDir():
 		return &tar.Header{Typeflag: tar.TypeDir}, nil, nil
@@ -74,7 +92,10 @@ func (c *contextFiles) open(name string) (*tar.Header, io.ReadCloser, error) {
 }
 
 func (c *contextFiles) walk(dir string, visit visitor) error {
-	dir = relative(dir)
+	dir, err := c.resolve(dir)
+	if err != nil {
+		return err
+	}
 	return fs.WalkDir(c.root.FS(), dir, func(name string, entry fs.DirEntry, err error) error {
 		if err != nil || name == dir {
 			return err
