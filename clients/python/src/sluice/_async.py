@@ -199,7 +199,7 @@ class AsyncClient:
         await self._link.ask("discard", {"snapshot": snapshot}, DiscardResponse)
 
     async def volumes(self, name: str = "") -> _Volumes:
-        """Return the tenant's volumes, or the one with a name. Attach one with the option `volumes`, as its first writer creates it."""
+        """Return the tenant's volumes, or the one with a name. The option `volumes` attaches them, and a writer creates one."""
         pages = self._link.pages("volumes", {"volume": name}, VolumesResponse)
         return [volume async for page in pages for volume in page.volumes]
 

@@ -278,7 +278,7 @@ class Client:
         self._loop.call(lambda: self._client.discard(snapshot))
 
     def volumes(self, name: str = "") -> _Volumes:
-        """Return the tenant's volumes, or the one with a name. Attach one with the option `volumes`, as its first writer creates it."""
+        """Return the tenant's volumes, or the one with a name. The option `volumes` attaches them, and a writer creates one."""
         return self._loop.call(lambda: self._client.volumes(name))
 
     def delete_volume(self, name: str) -> None:
