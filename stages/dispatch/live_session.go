@@ -258,7 +258,13 @@ func (h *liveSession) onIdle() {
 // leave gives up a sandbox that cannot stay, and pauses the session if it can.
 func (h *liveSession) leave(why string) {
 	switch {
-	case !h.grant.Session.Pause || h.manager.config.Ephemeral && h.manager.isDraining():
+	case h.manager.config.Ephemeral && h.manager.isDraining():
+		h.end(sluicev1.State_STATE_LOST, why)
+	case !h.grant.Session.Pause:
+		if h.volumes.Writes() {
+			h.loans.recall(h.life, sessions.Lost(h.name, why)) // No write may be acknowledged after the commit.
+			h.commitAtEnd(h.life)
+		}
 		h.end(sluicev1.State_STATE_LOST, why)
 	case h.pause(why, true) != nil:
 		h.crash(why + " and it could not be saved")

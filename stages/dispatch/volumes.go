@@ -246,7 +246,12 @@ func (h *liveSession) leaveVolumes() {
 	if !inOrder || h.session == nil || h.cutShort.Load() {
 		return
 	}
-	if err := h.commitLast(h.manager.work); err != nil {
+	h.commitAtEnd(h.manager.work)
+}
+
+// commitAtEnd is [liveSession.commitLast] for a session that ends whether or not that succeeds.
+func (h *liveSession) commitAtEnd(ctx context.Context) {
+	if err := h.commitLast(ctx); err != nil {
 		h.Log.Warn("cannot commit the volumes of a session that has ended", "tenant", h.tenant, "session", h.name, "error", h.describe(err))
 	}
 }

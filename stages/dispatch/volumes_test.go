@@ -285,3 +285,17 @@ func TestAConcurrentTurnCommitsOnlyTheVolumesThatItBeganWith(t *testing.T) {
 		b.holds("1\n", 1)
 	})
 }
+
+func TestAStoppingWorkerCommitsForASessionThatCannotBePaused(t *testing.T) {
+	simulation.Run(t, func(t *testing.T, d *simulation.Deployment) {
+		d.SetRules(byLabel)
+		d.StartServer()
+		worker, v, s := d.StartWorker("stops", simulation.NewBackend("gvisor")), volume{t, d, "v"}, session{t, d, "s"}
+		d.Run(v.on(s.turn("volume append v 1"), true), "succeeded")
+		d.Run(s.turn("volume append v 2; exit 1", "no_pause", "1"), "failed")
+		worker.Close()
+		s.after(time.Second, "lost")
+		d.StartWorker("next", simulation.NewBackend("gvisor"))
+		v.holds("1\n2\n", 2)
+	})
+}
