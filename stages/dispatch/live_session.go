@@ -68,7 +68,7 @@ type liveSession struct {
 	network  network
 	previews previews
 	volumes  *attach.Set
-	// cutShort says that the session's end stopped a turn, which may have left its volumes half written.
+	// cutShort says that the end of the session or its worker stopped a turn, which may have left its volumes half written.
 	cutShort atomic.Bool
 	// known holds every secret that the worker has had for the session.
 	known *known.Set

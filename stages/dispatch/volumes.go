@@ -174,6 +174,7 @@ func (h *liveSession) checkAttaching(turn *sluicev1.Result) *refusal.Error {
 func (r *run) commitVolumes(ctx context.Context, cause error) error {
 	result := r.x.Result
 	var committed []string
+	cutShort := r.isCutShort(ctx)
 	switch succeeded := cause == nil && ctx.Err() == nil && r.exit.Code == 0 && !r.exit.TimedOut && !r.exit.OutOfMemory; {
 	case !slices.ContainsFunc(r.request.Volumes, (*sluicev1.Mount).GetWrite) || !r.volumes.Writes():
 	case succeeded:
@@ -181,7 +182,7 @@ func (r *run) commitVolumes(ctx context.Context, cause error) error {
 			Box: r.box, Mounts: r.request.Volumes, ID: result.Id, SizeMB: result.Grant.Volumes.GetSizeMb(),
 			Last: r.live == nil, Secrets: r.secretValues,
 		})
-	case r.live == nil && r.exit != nil:
+	case (r.live == nil || cutShort) && r.exit != nil:
 		result.Warnings = append(result.Warnings, pipeline.Reason(stage, "not-committed",
 			"what the run wrote to its volumes was discarded, because it did not succeed"))
 	case r.exit != nil:
@@ -192,13 +193,21 @@ func (r *run) commitVolumes(ctx context.Context, cause error) error {
 	if h := r.live; h == nil {
 		r.volumes.Release() // Whoever sees the result can write next.
 	} else {
-		h.cutShort.CompareAndSwap(false, h.life.Err() != nil && hasProgram(r.request) && !r.request.Concurrent)
+		h.cutShort.CompareAndSwap(false, r.isCutShort(ctx))
 		h.crashIfLeaseLost(cause)
 	}
 	if errors.Is(cause, attach.ErrUnaudited) {
 		return errors.Join(errUnrecorded, cause)
 	}
 	return cause
+}
+
+// isCutShort reports whether the end of its session or of its worker has stopped an ordinary turn's program.
+func (r *run) isCutShort(ctx context.Context) bool {
+	if r.live == nil || !hasProgram(r.request) || r.request.Concurrent {
+		return false
+	}
+	return r.live.life.Err() != nil || errors.Is(context.Cause(ctx), pipeline.ErrShutdown)
 }
 
 // secretValues returns all that the run's sandbox may hold.
@@ -225,8 +234,12 @@ func (h *liveSession) crashIfLeaseLost(cause error) {
 	}
 }
 
-// commitLast commits what a session has written to its volumes, before it gives up its sandbox.
+// commitLast commits what a session has written to its volumes, before it gives up its sandbox. It commits nothing
+// if a turn was cut short.
 func (h *liveSession) commitLast(ctx context.Context) error {
+	if h.cutShort.Load() {
+		return nil
+	}
 	_, err := h.volumes.Commit(ctx, attach.Commit{
 		Box: h.box, Mounts: h.volumes.Asked(), ID: h.lastID, SizeMB: h.grant.Volumes.GetSizeMb(), Last: true, Secrets: h.secretValues,
 	})
@@ -237,13 +250,12 @@ func (h *liveSession) commitLast(ctx context.Context) error {
 	return err
 }
 
-// leaveVolumes gives up the leases of a session that has stopped. One that was closed or has expired commits first, unless
-// that cut a turn short.
+// leaveVolumes gives up the leases of a session that has stopped. One that was closed or has expired commits first.
 func (h *liveSession) leaveVolumes() {
 	defer h.volumes.Release()
 	ended, _ := errors.AsType[*refusal.Error](context.Cause(h.life))
 	inOrder := ended != nil && (ended.Rule == "session-closed" || ended.Rule == "session-expired")
-	if !inOrder || h.session == nil || h.cutShort.Load() {
+	if !inOrder || h.session == nil {
 		return
 	}
 	h.commitAtEnd(h.manager.work)

@@ -299,3 +299,28 @@ func TestAStoppingWorkerCommitsForASessionThatCannotBePaused(t *testing.T) {
 		v.holds("1\n2\n", 2)
 	})
 }
+
+func TestAStoppingWorkerCommitsNothingOfATurnThatItCutsOff(t *testing.T) {
+	simulation.Run(t, func(t *testing.T, d *simulation.Deployment) {
+		d.SetRules(byLabel)
+		d.StartServer()
+		worker := d.StartWorker("stops", simulation.NewBackend("gvisor"))
+		var cut []string
+		for name, labels := range map[string][]string{"paused": nil, "lost": {"no_pause", "1"}} {
+			v, s := volume{t, d, name}, session{t, d, name}
+			d.Run(v.on(s.turn("volume append "+name+" 1"), true), "succeeded")
+			cut = append(cut, d.Submit(s.turn("append own; volume append "+name+" half; sleep 600", labels...)))
+		}
+		natstest.Advance(time.Second)
+		worker.Close()
+		d.StartWorker("next", simulation.NewBackend("gvisor"))
+		volume{t, d, "paused"}.holds("1\n", 1)
+		volume{t, d, "lost"}.holds("1\n", 1)
+		session{t, d, "paused"}.prints("own\n1\n", "cat; volume cat paused")
+		for _, id := range cut {
+			if warnings := d.Ends(id, "interrupted").Warnings; len(warnings) != 1 || !strings.Contains(warnings[0].Message, "discarded") {
+				t.Errorf("its warnings are %v", warnings)
+			}
+		}
+	})
+}
