@@ -57,6 +57,22 @@ var volumeCases = cases{
 		}
 	},
 
+	"what has taken the place of a volume does not keep it from coming back": func(c check) {
+		paths := []string{sandboxes.WorkDir + "/file", sandboxes.WorkDir + "/link", sandboxes.HomeDir + "/above/data"}
+		objects, first, second := newShelf(), c.start("bash"), c.start("bash")
+		for _, path := range paths {
+			c.must(first.attach(path, sandboxes.Tree{}, true, objects))
+		}
+		first.prints(bash("rm -r file link ~/above; touch file ~/above; ln -s /tmp link; echo kept | tee fil >file2"), "")
+		tree, _, err := as[sandboxes.TreeSaver](first).SaveTree(c.ctx, sandboxes.Changes{Thorough: true}, objects)
+		c.must(err)
+		c.must(as[sandboxes.TreeSaver](second).RestoreTree(c.ctx, tree, objects))
+		for _, path := range paths {
+			c.must(second.attach(path, sandboxes.Tree{}, true, objects))
+		}
+		second.prints(bash("cat fil file2"), "kept\nkept\n")
+	},
+
 	"a folder of the host is mounted read-only, or refused": func(c check) {
 		const inside, outside = sandboxes.WorkDir + "/a/b", "/var/data"
 		source := c.TempDir()

@@ -26,14 +26,28 @@ func volumeAt(name string) *tracker {
 	return found
 }
 
-// isVolume reports whether an entry of a folder that is being saved below a top is a volume, and so is left out.
+// isVolume reports whether an entry of a folder that is being saved below a top is a volume or is in the way of one, and
+// so is left out.
 func isVolume(dir *inode, top, below string, stat *unix.Stat_t) bool {
 	if top == wire.HomeDir {
 		top = realHome
 	}
+	if kind := stat.Mode & unix.S_IFMT; kind == unix.S_IFREG || kind == unix.S_IFLNK {
+		return leadsToVolume(path.Join(top, below)) // Once it was restored, the volume could not be attached again.
+	}
 	// One that is mounted goes along when a folder above it is renamed.
 	isMounted := hasMounts.Load() && top != wire.RootDir && stat.Dev != dir.stat.Dev
 	return stat.Mode&unix.S_IFMT == unix.S_IFDIR && (isMounted || volumeAt(path.Join(top, below)) != nil)
+}
+
+// leadsToVolume reports whether a path is a volume's, or that of a folder above one.
+func leadsToVolume(name string) bool {
+	for key := range volumes.Range {
+		if rest, ok := strings.CutPrefix(key.(string), name); ok && (rest == "" || rest[0] == '/') {
+			return true
+		}
+	}
+	return false
 }
 
 // openPath opens a folder by its absolute path, through no link.
