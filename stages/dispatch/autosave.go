@@ -50,8 +50,8 @@ type progress struct {
 	ended uint64
 	// begun counts the turns and loans that have begun here, and running those that have not ended.
 	begun, running int
-	// allowed says that the latest grant lets the session be saved.
-	allowed bool
+	// allowed says that the latest grant lets the session be saved in the background, and pausable that it lets it be paused.
+	allowed, pausable bool
 	// checkouts goes up before and after a repository is checked out. Half of one is worse than none.
 	checkouts int
 }
@@ -128,7 +128,7 @@ func (h *liveSession) maySave() bool { return h.grant.Session.Pause && !h.manage
 func (r *run) beginSaving(ctx context.Context) error {
 	h := r.live
 	allowed := h.maySave()
-	h.advance(func(p *progress) { p.allowed = allowed })
+	h.advance(func(p *progress) { p.allowed, p.pausable = allowed, h.grant.Session.Pause })
 	if allowed {
 		h.mayHaveImage = true
 		if failure := h.autosave.lastFailure(); failure != "" {

@@ -153,7 +153,8 @@ func (o *fileOperation) serve(ctx context.Context) (began bool, err error) {
 		return false, err
 	}
 	defer giveBack()
-	if refused := cmp.Or(o.checkSecrets(), h.checkGrant(o.x.Result.Grant), checkVolumes(o.request, h.volumes.Asked())); refused != nil {
+	refused := cmp.Or(o.checkSecrets(), h.checkGrant(o.x.Result.Grant), o.checkSaving(), checkVolumes(o.request, h.volumes.Asked()))
+	if refused != nil {
 		return true, refused
 	}
 	if err = fileOperations[o.name](o, lent); err == nil {
@@ -177,6 +178,16 @@ func (o *fileOperation) checkSecrets() *refusal.Error {
 		}
 	}
 	return nil
+}
+
+// checkSaving refuses a change that policy does not let be saved, in a session that is. Only a turn can end the saving.
+func (o *fileOperation) checkSaving() *refusal.Error {
+	if !request.ChangesFiles(o.name) || o.x.Result.Grant.Session.Pause || !o.live.autosave.now().pausable {
+		return nil
+	}
+	return sessions.Refuse(sluicev1.Status_STATUS_DENIED, "session-grant",
+		"the files of session %s are saved, which policy does not allow this operation: make the change in a turn, or use a new session",
+		o.live.name)
 }
 
 // conclude completes the response. After a failure nothing of the sandbox's stays in it.

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	sluice "github.com/sluice-run/sluice/clients/go"
 	"github.com/sluice-run/sluice/internal/testutil/natstest"
 	"github.com/sluice-run/sluice/internal/testutil/simulation"
 	"github.com/sluice-run/sluice/internal/testutil/storetest"
@@ -107,6 +108,23 @@ func TestClosingASessionDoesNotWaitForWrittenFilesToBeRead(t *testing.T) {
 		d.Ends(id, "canceled")
 		if runs := backend.Counts().Runs; runs > 0 {
 			t.Errorf("%d programs ran", runs)
+		}
+	})
+}
+
+func TestAWriteThatMayNotBeSavedStaysOutOfASessionThatIs(t *testing.T) {
+	simulation.Run(t, func(t *testing.T, d *simulation.Deployment) {
+		d.SetRules(byLabel)
+		d.StartAll(filingBackend{simulation.NewBackend("gvisor")})
+		s, unsaved := session{t, d, "s"}, map[string]string{"no_pause": "1"}
+		if err := s.write(unsaved); err != nil {
+			t.Errorf("in a session that it opens: %v", err)
+		}
+		d.Run(&sluice.Request{Session: s.name}, "succeeded")
+		wantRefusal(t, s.write(unsaved), "session-grant")
+		d.Run(&sluice.Request{Session: s.name, Labels: unsaved}, "succeeded")
+		if err := s.write(unsaved); err != nil {
+			t.Errorf("after a turn has ended the saving: %v", err)
 		}
 	})
 }

@@ -132,6 +132,7 @@ func newLiveSession(s *Stage, x *pipeline.Execution, record *innerv1.SessionReco
 	}
 	h.autosave.wake, h.autosave.lock = make(chan struct{}, 1), make(chan struct{}, 1)
 	h.autosave.progress.ended, h.autosave.progress.allowed = record.Started, h.maySave()
+	h.autosave.progress.pausable = h.grant.Session.Pause
 	h.mayHaveImage = record.Image != nil || h.maySave()
 	h.volumes = h.manager.volumes.NewSet(attach.Owner{Tenant: h.tenant, Session: h.name, Lineage: record.Lineage}, h.Log)
 	h.life, h.stop = context.WithCancelCause(context.Background())
