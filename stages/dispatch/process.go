@@ -8,7 +8,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 
 	"github.com/nats-io/nats.go"
@@ -44,8 +43,8 @@ type process struct {
 	// shown is what a listing says of the program, but for what must be scanned first. It does not change once the
 	// program has started.
 	shown *sluicev1.Process
-	// scanned returns the rest.
-	scanned func() *sluicev1.Process
+	// scanned holds the rest, or nil until a scan has succeeded. A listing takes it out while it scans.
+	scanned chan *sluicev1.Process
 
 	// These are set once the program has started.
 	handle sandboxes.Process
@@ -62,13 +61,8 @@ func (r *run) attach(ctx, worker context.Context, command *sandboxes.Command, ou
 		StdinOpen: asked.StdinOpen, Caller: result.Caller, Labels: result.Labels,
 	}}
 	p.ctx, p.end = context.WithCancel(ctx)
-	p.scanned = sync.OnceValue(func() *sluicev1.Process {
-		scan := func(texts ...string) []string { return r.dlp.Arguments(p.ctx, texts, maxListedCommand) }
-		return &sluicev1.Process{
-			Command: scan(slices.Concat(asked.Command, asked.Args)...),
-			Cwd:     strings.Join(scan(asked.Cwd), ""), Code: strings.Join(scan(asked.Code), ""),
-		}
-	})
+	p.scanned = make(chan *sluicev1.Process, 1)
+	p.scanned <- nil
 	command.Dir, command.Concurrent, command.Shell, command.Started = asked.Cwd, asked.Concurrent, asked.Shell, p.started
 	if size := asked.Terminal; size != nil {
 		command.Terminal = &sandboxes.WindowSize{Rows: int(size.Rows), Cols: int(size.Cols)}
@@ -235,14 +229,37 @@ func (m *SessionManager) onList(msg *nats.Msg) {
 	}()
 }
 
+// scan returns what a listing shows of the request. While DLP gives no decision that is withheld, and the program goes on.
+func (p *process) scan(ctx context.Context) *sluicev1.Process {
+	scanned := <-p.scanned
+	defer func() { p.scanned <- scanned }()
+	if scanned != nil {
+		return scanned
+	}
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	asked, dlp := p.run.request, p.run.dlp.Aside(fail)
+	mask := func(texts ...string) []string { return dlp.Arguments(ctx, texts, maxListedCommand) }
+	shown := &sluicev1.Process{
+		Command: mask(slices.Concat(asked.Command, asked.Args)...),
+		Cwd:     strings.Join(mask(asked.Cwd), ""), Code: strings.Join(mask(asked.Code), ""),
+	}
+	if ctx.Err() == nil {
+		scanned = shown
+	}
+	return shown
+}
+
 // list describes the turns whose programs are running, oldest first.
 func (h *liveSession) list() (list []*sluicev1.Process) {
 	h.mu.Lock()
 	running := slices.Collect(maps.Keys(h.processes))
 	h.mu.Unlock()
+	ctx, cancel := context.WithTimeout(h.life, control.Patience)
+	defer cancel()
 	for _, p := range running {
 		shown := proto.CloneOf(p.shown)
-		proto.Merge(shown, p.scanned())
+		proto.Merge(shown, p.scan(ctx))
 		shown.Terminal = p.window.Load()
 		if p.ctx.Err() == nil {
 			list = append(list, shown)

@@ -270,3 +270,26 @@ func TestOnlyItsCallerCanTypeIntoAProgram(t *testing.T) {
 		}
 	})
 }
+
+func TestAListingWhileDLPIsDownStopsNoTurn(t *testing.T) {
+	simulation.Run(t, func(t *testing.T, d *simulation.Deployment) {
+		d.Start("rest", []string{"admission", "analysis", "dispatch"}, simulation.NewBackend("gvisor"))
+		dlp, s := d.Start("dlp", []string{"dlp"}), session{t, d, "s"}
+		lists := func(code string) {
+			t.Helper()
+			if listed, err := d.Client.Processes(t.Context(), s.name); err != nil || len(listed) != 1 || listed[0].Code != code {
+				t.Errorf("got %v and %v, want %s", listed, err, code)
+			}
+		}
+		id := s.start("sleep 200")
+		natstest.Advance(time.Second)
+		dlp.Link.Cut()
+		lists("[withheld]")
+		natstest.Advance(2 * time.Minute)
+		d.Is(id, "running")
+		dlp.Link.Restore()
+		natstest.Advance(15 * time.Second)
+		lists("sleep 200")
+		d.Ends(id, "succeeded")
+	})
+}

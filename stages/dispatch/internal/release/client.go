@@ -68,6 +68,11 @@ func NewClient(conn *nats.Conn, entry *sluicev1.Entry, secrets *known.Set, timeo
 	}
 }
 
+// Aside returns a client for a scan that is no part of the run. Its failures go to halt, and it spends none of the run's time.
+func (c *Client) Aside(halt func(error)) *Client {
+	return NewClient(c.conn, c.entry, c.Known, c.timeout, halt)
+}
+
 // Report adds what was found, and the time that it took, to a result.
 func (c *Client) Report(result *sluicev1.Result) {
 	c.mu.Lock()
