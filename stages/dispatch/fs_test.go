@@ -128,3 +128,22 @@ func TestAWriteThatMayNotBeSavedStaysOutOfASessionThatIs(t *testing.T) {
 		}
 	})
 }
+
+func TestACanceledTurnDoesNotWaitForWrittenFilesToBeRead(t *testing.T) {
+	simulation.Run(t, func(t *testing.T, d *simulation.Deployment) {
+		s := session{t, d, "s"}
+		d.StartAll(filingBackend{simulation.NewBackend("gvisor")})
+		if err := s.write(nil); err != nil {
+			t.Fatal(err)
+		}
+		reading, waiting, next := d.Submit(s.turn("sh run.sh")), d.Submit(s.turn("sh run.sh")), d.Submit(s.turn("exit 0"))
+		natstest.Advance(time.Second)
+		for _, id := range []string{waiting, reading} {
+			if _, err := d.Client.Cancel(t.Context(), id); err != nil {
+				t.Fatal(err)
+			}
+		}
+		natstest.Advance(10 * time.Second)
+		d.Is(next, "succeeded")
+	})
+}

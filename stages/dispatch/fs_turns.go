@@ -44,6 +44,17 @@ func (r *run) judgeWritten(worker context.Context) (mayStart bool, err error) {
 	ctx, halt := context.WithCancelCause(timed)
 	defer halt(nil)
 	defer context.AfterFunc(h.life, func() { halt(context.Cause(h.life)) })()
+	notice := func(head *pipeline.Execution) {
+		if head.Done() { // A cancel ends at once a turn that has not started.
+			halt(pipeline.ErrConflict)
+		}
+	}
+	unwatch, err := r.Store.Journal.Watch("*", h.tenant, r.x.ID(), notice)
+	if err != nil {
+		return false, err
+	}
+	defer unwatch()
+	go r.pollHead(ctx, h.tenant, r.x.ID(), notice)
 	r.dlp = release.NewClient(r.Store.Conn, r.x.Entry, h.known, r.DLPTimeout, halt)
 	if err = h.manager.fileSlots.Acquire(ctx, h.tenant); err == nil {
 		defer h.manager.fileSlots.Release(h.tenant)
@@ -56,6 +67,8 @@ func (r *run) judgeWritten(worker context.Context) (mayStart bool, err error) {
 	switch {
 	case err == nil || worker.Err() != nil:
 		return mayStart, err
+	case errors.Is(context.Cause(ctx), pipeline.ErrConflict):
+		return false, pipeline.ErrConflict
 	case errors.Is(err, sandboxes.ErrLost) || h.life.Err() != nil:
 		h.crash(causeSandbox)
 		h.inbox.put(r.x) // It has not started, so it is handed back with the others that wait.

@@ -181,19 +181,22 @@ func (r *run) claim(ctx context.Context, halt func(error)) (unwatch func(), err 
 		return nil, err
 	}
 	x.Result.Usage = cmp.Or(x.Result.Usage, new(sluicev1.Usage))
-	go func() { // In case the connection was down when the journal announced a change.
-		for tick := time.Tick(5 * time.Second); ; {
-			select {
-			case <-ctx.Done():
-				return
-			case <-tick:
-				if head, err := r.Store.Journal.Head(ctx, tenant, id); err == nil {
-					notice(head)
-				}
+	go r.pollHead(ctx, tenant, id, notice)
+	return unwatch, nil
+}
+
+// pollHead reads an execution until ctx ends, in case the connection was down when the journal announced a change.
+func (r *run) pollHead(ctx context.Context, tenant, id string, notice func(*pipeline.Execution)) {
+	for tick := time.Tick(5 * time.Second); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick:
+			if head, err := r.Store.Journal.Head(ctx, tenant, id); err == nil {
+				notice(head)
 			}
 		}
-	}()
-	return unwatch, nil
+	}
 }
 
 // prepare fills the working directory and installs packages.
