@@ -48,7 +48,9 @@ func ticketIn(t *testing.T, reply string) (sandbox ticket) {
 	return sandbox
 }
 
-func (s ticket) headers() []string { return []string{"E2b-Sandbox-Id", s.ID, "X-Access-Token", s.Token} }
+func (s ticket) headers() []string {
+	return []string{"E2b-Sandbox-Id", s.ID, "X-Access-Token", s.Token}
+}
 
 // signed returns the path and query of a URL that lets anyone read a file.
 func (s ticket) signed(path string) string {

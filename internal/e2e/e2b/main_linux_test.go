@@ -23,8 +23,10 @@ func TestMain(m *testing.M) {
 	case "new":
 		err = setUpNamespace()
 	default:
-		m.Run()
-		return
+		if err = serveNames(); err == nil {
+			m.Run()
+			return
+		}
 	}
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
 		os.Exit(exit.ExitCode())
@@ -35,17 +37,9 @@ func TestMain(m *testing.M) {
 }
 
 func runInNamespace() error {
-	hosts, err := os.CreateTemp("", "hosts")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(hosts.Name())
-	if _, err := hosts.WriteString("127.0.0.1 localhost api." + domain + "\n"); err != nil {
-		return err
-	}
 	cmd := exec.Command("/proc/self/exe", os.Args[1:]...)
 	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
-	cmd.Env = append(os.Environ(), stepVariable+"=new", "HOSTS_FILE="+hosts.Name())
+	cmd.Env = append(os.Environ(), stepVariable+"=new")
 	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNET | unix.CLONE_NEWNS, Pdeathsig: unix.SIGKILL}
 	if attributes := cmd.SysProcAttr; os.Getuid() != 0 {
 		attributes.Cloneflags |= unix.CLONE_NEWUSER
@@ -57,7 +51,7 @@ func runInNamespace() error {
 	return cmd.Run()
 }
 
-// setUpNamespace raises loopback, and puts a file of the tests' own in the place of /etc/hosts. It does not return on success.
+// setUpNamespace raises loopback, and has names looked up there. It does not return on success.
 func setUpNamespace() error {
 	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
@@ -71,7 +65,7 @@ func setUpNamespace() error {
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return err
 	}
-	if err := unix.Mount(os.Getenv("HOSTS_FILE"), "/etc/hosts", "", unix.MS_BIND, ""); err != nil {
+	if err := useOwnNameServer(); err != nil {
 		return err
 	}
 	runtime.LockOSThread() // Capabilities are a thread's.

@@ -96,7 +96,7 @@ func sdks(tb testing.TB) string {
 func run(tb testing.TB, env []string, args ...string) string {
 	tb.Helper()
 	cmd := exec.CommandContext(tb.Context(), args[0], args[1:]...)
-	cmd.Env = append([]string{"HOSTS_FILE=" + os.Getenv("HOSTS_FILE"), "SDKS=" + sdks(tb)}, env...)
+	cmd.Env = append([]string{"SDKS=" + sdks(tb)}, env...)
 	out, err := cmd.CombinedOutput()
 	if err != nil {
 		tb.Fatalf("%v\n%s", err, out)

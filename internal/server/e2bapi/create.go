@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
-	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -43,7 +42,6 @@ type newSandbox struct {
 	Network         network        `json:"network"`
 	VolumeMounts    []volumeMount  `json:"volumeMounts"`
 	PausedRetention *int64         `json:"pausedRetentionSeconds"`
-	MCP             map[string]any `json:"mcp"`
 	IAM             map[string]any `json:"iam"`
 }
 
@@ -79,8 +77,6 @@ func valueOr[T any](given *T, otherwise T) T {
 
 func (n newSandbox) settings() (settings, error) {
 	switch {
-	case n.MCP != nil:
-		return settings{}, unsupported("mcp, E2B's MCP gateway,", "start the MCP server with a command")
 	case len(n.IAM) > 0:
 		return settings{}, unsupported("iam", "the operator configures `secrets`, which the gateway adds to requests")
 	case n.PausedRetention != nil:
@@ -156,6 +152,8 @@ func (c *caller) startFrom(ctx context.Context, name string, first *sluice.Reque
 		resumeFrom(snapshot.Name, snapshot.Annotations, first)
 	case request.CheckName("template", name) == nil && c.HasTemplate(ctx, name):
 		first.Template = name
+	case name == "mcp-gateway":
+		return unsupported("E2B's MCP gateway", "start the MCP server with a command, or build a template of this name")
 	default:
 		return notFound("there is no template or snapshot %s: `sluice template list` shows the templates", suggest.Quote(name))
 	}
@@ -165,7 +163,7 @@ func (c *caller) startFrom(ctx context.Context, name string, first *sluice.Reque
 // resumeFrom opens a first turn from a snapshot, without the keys that were recorded for the sandbox that it was taken of.
 func resumeFrom(snapshot string, annotations map[string]string, first *sluice.Request) {
 	first.Resume = snapshot
-	for name := range maps.Keys(annotations) {
+	for name := range annotations {
 		if strings.HasPrefix(name, keyAnnotation) {
 			first.Annotations[name] = ""
 		}

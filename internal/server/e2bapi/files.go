@@ -16,8 +16,8 @@ import (
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
 )
 
-// metadataPrefix begins the names of the extended attributes that are a file's metadata.
-const metadataPrefix = "user.e2b."
+// metadataPrefix begins the names of the extended attributes, in the namespace "user", that are a file's metadata.
+const metadataPrefix = "e2b."
 
 // files serves the calls on a sandbox's files but for reading and writing them.
 type files struct{}

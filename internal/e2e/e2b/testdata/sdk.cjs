@@ -1,6 +1,5 @@
 // What E2B's JavaScript SDKs must be able to do. The Go tests start a server.
 const assert = require("node:assert/strict");
-const fs = require("node:fs");
 const { test } = require("node:test");
 
 const sdk = require("node:module").createRequire(`${process.env.SDKS}/`);
@@ -9,8 +8,6 @@ const { Sandbox, CommandExitError, SandboxError } = sdk("@e2b/code-interpreter")
 test("commands, files, watches, terminals and cells", async () => {
   const metadata = { test: `${process.pid} a&b=100%` };
   const sandbox = await Sandbox.create({ metadata, envs: { A: "1" } });
-  const hosts = [49983, 49999].map((port) => sandbox.getHost(port).split(":")[0]);
-  fs.appendFileSync(process.env.HOSTS_FILE, `127.0.0.1 ${hosts.join(" ")}\n`); // It stands in for a wildcard DNS record.
 
   assert.equal((await sandbox.commands.run("echo $(whoami) $PWD $A")).stdout, "user /home/user 1\n");
   await assert.rejects(sandbox.commands.run("exit 3"), (error) => error instanceof CommandExitError && error.exitCode === 3);

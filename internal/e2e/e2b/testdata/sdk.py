@@ -22,17 +22,10 @@ def wait_until(holds: Callable[[], object]) -> None:
         time.sleep(0.05)
 
 
-def resolve(sandbox: Sandbox) -> None:
-    """Stand in for a wildcard DNS record."""
-    with open(os.environ["HOSTS_FILE"], "a") as hosts:
-        hosts.write("127.0.0.1 " + " ".join(sandbox.get_host(port).split(":")[0] for port in (8000, 49983, 49999)) + "\n")
-
-
 class Case(unittest.TestCase):
     def create(self, template: str = "base", **options: Any) -> Sandbox:
         sandbox = Sandbox.create(template, **options)
         self.addCleanup(sandbox.kill)
-        resolve(sandbox)
         return sandbox
 
     def visit(self, sandbox: Sandbox, path: str, headers: dict[str, str] | None = None) -> httpx.Response:
@@ -84,6 +77,8 @@ class Basics(Case):
         files.rename("deep/er/large", "site/large")
         self.assertEqual(files.read("site/large", format="bytes"), large)
         self.assertEqual([(f.name, f.size, f.owner) for f in files.list("site")], [("a b.txt", 4, "user"), ("large", len(large), "user")])
+        files.write("deep/noted", "", metadata={"by": "me"})
+        self.assertEqual(files.get_info("deep/noted").metadata, {"by": "me"})
         files.remove("deep")
         self.assertFalse(files.exists("deep"))
         self.assertRaises(e2b.FileNotFoundException, files.read, "deep")
