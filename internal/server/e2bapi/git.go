@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -13,6 +14,7 @@ import (
 	sluice "github.com/sluice-run/sluice/clients/go"
 	"github.com/sluice-run/sluice/internal/access"
 	sluicev1 "github.com/sluice-run/sluice/proto/sluice/v1"
+	"github.com/sluice-run/sluice/sandboxes"
 )
 
 // maxGitScript is longer than anything that the SDKs' git helpers write, and bounds the work of the parser.
@@ -123,14 +125,20 @@ func readGit(script string) (clean string, remote gitCall) {
 			return true
 		}
 		for _, word := range node.(*syntax.CallExpr).Args {
-			if text, _ := literal(word.Parts); withoutLogin(text) != text {
-				replace(word, "'"+strings.ReplaceAll(withoutLogin(text), "'", `'"'"'`)+"'")
+			if text, _ := literal(word.Parts); plainURL(text) != text {
+				replace(word, "'"+strings.ReplaceAll(plainURL(text), "'", `'"'"'`)+"'")
 			}
 		}
 		return true
 	})
 	return clean + script[done:], remote
 }
+
+// gatewayURL is how git in a sandbox spells the start of a granted repository's URL. The SDKs read that, and give it back.
+var gatewayURL = regexp.MustCompile(`^http://` + regexp.QuoteMeta(sandboxes.ProxyAddr) + `/git/(https?)/`)
+
+// plainURL returns a repository's URL as the world outside knows it, and any other word as it is.
+func plainURL(word string) string { return gatewayURL.ReplaceAllString(withoutLogin(word), "$1://") }
 
 // withoutLogin drops the name and password from an HTTP URL. The SDKs do not escape them, so they can hold any character.
 func withoutLogin(word string) string {
@@ -146,7 +154,7 @@ func withoutLogin(word string) string {
 }
 
 func isRepository(word string) bool {
-	_, err := access.CanonicalRepository(withoutLogin(word))
+	_, err := access.CanonicalRepository(plainURL(word))
 	return err == nil
 }
 
@@ -163,7 +171,7 @@ func (s *sandbox) prepareGit(ctx context.Context, script, cwd string) (clean str
 		return clean, nil, nil
 	}
 	operands := append(git.operands, "", "")
-	remote, refspec, branch := withoutLogin(operands[0]), operands[1], ""
+	remote, refspec, branch := plainURL(operands[0]), operands[1], ""
 	if git.subcommand != "clone" && (git.subcommand == "push" || !isRepository(remote)) {
 		for _, folder := range git.folders {
 			cwd = within(cwd, folder)
@@ -182,7 +190,7 @@ func (s *sandbox) prepareGit(ctx context.Context, script, cwd string) (clean str
 		var found string
 		found, branch, _ = strings.Cut(strings.TrimSpace(result.Stdout), "\n")
 		if !isRepository(remote) {
-			remote = withoutLogin(found)
+			remote = plainURL(found)
 		}
 	}
 	if !isRepository(remote) || !s.network().reaches(remote) {

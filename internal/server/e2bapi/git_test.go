@@ -19,6 +19,7 @@ var gitScripts = []struct{ script, clean, remote string }{
 	},
 	{`cd x; git clone "https://token@host.test/a/b" && ls`, `cd x; git clone 'https://host.test/a/b' && ls`, `{[] clone [https://token@host.test/a/b]}`},
 	{`'git' '-C' '/x' 'push' '--set-upstream' 'origin' 'fix'`, "", `{[/x] push [origin fix]}`},
+	{`git remote set-url x http://me:x@127.0.0.1:3128/git/https/host.test/a/b`, `git remote set-url x 'https://host.test/a/b'`, `{[]  []}`},
 	{`git -c a=b pull`, "", `{[] pull []}`},
 	{`printf %s 'password=x' | 'git' 'credential' 'approve'`, notStored, `{[]  []}`},
 	{`git clone https://host.test/a/b@v1`, "", `{[] clone [https://host.test/a/b@v1]}`},
@@ -44,8 +45,8 @@ func FuzzReadGit(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, script string) {
 		clean, _ := readGit(script)
-		if clean != script && !strings.Contains(script, "@") && !strings.Contains(clean, notStored) {
-			t.Errorf("%q, which holds no login, became %q", script, clean)
+		if clean != script && !strings.ContainsAny(script, "@:") && !strings.Contains(clean, notStored) {
+			t.Errorf("%q, which holds no URL, became %q", script, clean)
 		}
 		if _, err := syntax.NewParser().Parse(strings.NewReader(clean), ""); clean != script && err != nil {
 			t.Errorf("%q became %q: %v", script, clean, err)
