@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"path"
 	"strings"
+	"time"
 
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -30,6 +31,26 @@ func (s *sandbox) files() (sluice.Files, error) {
 		return f, unsupported("using files as "+s.user, `act as "user" or "root"`)
 	}
 	return f, s.checkRoot()
+}
+
+// claimFolder makes a folder for the user, if it is missing and is where only root may be able to. E2B's daemon is root,
+// so programs expect to write to /app with no sudo.
+func (s *sandbox) claimFolder(ctx context.Context, f sluice.Files, folder string) (made bool, err error) {
+	below := func(top string) bool { return strings.HasPrefix(folder+"/", top+"/") }
+	if f.Root || !s.session.Root || below(home) || below("/tmp") {
+		return false, nil
+	}
+	if _, err := f.Stat(ctx, folder); !hasRule(err, "no-such-file") {
+		return false, nil // The operation itself says what else is wrong.
+	}
+	_, err = s.run(ctx, s.turn(&sluice.Request{
+		Command:    []string{"sudo", "install", "-d", "-o", defaultUser, "-g", defaultUser, "--", folder},
+		Concurrent: true, Timeout: s.timeoutOf(time.Minute),
+	}))
+	if hasStatus(err, sluicev1.Status_STATUS_FAILED) {
+		return false, nil
+	}
+	return err == nil, explain(err)
 }
 
 // onFiles does one operation for a Connect call. Its path is taken from the user's home folder.
@@ -123,11 +144,20 @@ func (files) ListDir(ctx context.Context, r *filesystem.ListDirRequest) (*filesy
 }
 
 func (files) MakeDir(ctx context.Context, r *filesystem.MakeDirRequest) (*filesystem.MakeDirResponse, error) {
+	s := sandboxOf(ctx)
+	f, err := s.files()
+	if err != nil {
+		return nil, err
+	}
+	claimed, err := s.claimFolder(ctx, f, inHome(s.user, r.Path))
+	if err != nil {
+		return nil, err
+	}
 	reply, err := onFiles(ctx, "mkdir", &sluice.FileRequest{Path: r.Path})
 	switch {
 	case connect.CodeOf(err) == connect.CodeAlreadyExists: // The SDKs take that code to mean that the folder is there.
 		return nil, invalid("something that is not a folder is at that path")
-	case err == nil && !reply.Created:
+	case err == nil && !reply.Created && !claimed:
 		return nil, httpauth.Errorf(connect.CodeAlreadyExists, "the folder exists already")
 	}
 	return &filesystem.MakeDirResponse{Entry: entryOf(reply.GetEntry())}, err

@@ -89,7 +89,11 @@ func (s *sandbox) upload(w http.ResponseWriter, r *http.Request) error {
 		if name = cmp.Or(r.URL.Query().Get("path"), name); name == "" {
 			return invalid("the file has no path")
 		}
-		reply, err := f.WriteWith(r.Context(), &sluice.FileRequest{Path: inHome(s.user, name), Attributes: attributes}, callerBody{content})
+		name = inHome(s.user, name)
+		if _, err := s.claimFolder(r.Context(), f, path.Dir(name)); err != nil {
+			return err
+		}
+		reply, err := f.WriteWith(r.Context(), &sluice.FileRequest{Path: name, Attributes: attributes}, callerBody{content})
 		if err == nil {
 			written = append(written, uploaded{reply.Entry.GetName(), "file", reply.Entry.GetPath(), metadataOf(reply.Entry)})
 		}

@@ -242,6 +242,7 @@ class GVisor(Case):
         self.assertEqual(sandbox.commands.run("sudo mkdir /app && sudo whoami").stdout, "root\n")
         self.assertEqual(sandbox.commands.run("whoami", user="root").stdout, "root\n")
         sandbox.files.write("/app/owned", "by root", user="root")
+        self.assertEqual((sandbox.files.make_dir("/data"), sandbox.files.write("/code/src/a.py", "").path), (True, "/code/src/a.py"))
         sandbox.run_code("x = 42")
         sandbox.pause()
         sandbox.connect()
