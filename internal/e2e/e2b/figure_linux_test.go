@@ -12,10 +12,7 @@ import (
 // BenchmarkFigureE2B has the Python SDK create a sandbox and run a first cell, with the default pool on gVisor, and
 // starts bare Python between them.
 func BenchmarkFigureE2B(b *testing.B) {
-	runs := "31"
-	if testing.Short() {
-		runs = "5"
-	}
+	const runs = "31"
 	o := onGVisor(b)
 	o.Config.Dispatch.Pool = config.Default().Dispatch.Pool
 	b.ReportMetric(0, "ns/op")
