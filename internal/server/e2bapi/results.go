@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"math"
 	"regexp"
 	"strings"
 
@@ -134,7 +135,7 @@ type series struct {
 		Label string `json:"label"`
 		Value any    `json:"value"`
 	} `json:"bars"`
-	Angle, Radius            any
+	Angle, Radius            float64
 	Min, Q1, Median, Q3, Max any
 	Outliers                 []any
 }
@@ -194,7 +195,8 @@ func (s series) elements(kind string, n int) (elements []object) {
 	case "scatter":
 		return []object{{"label": labelOr("Group"), "points": list(s.Points)}}
 	case "pie":
-		return []object{{"label": s.Label, "angle": s.Angle, "radius": s.Radius}}
+		angle := math.Round(s.Angle*1e4) / 1e4 // Matplotlib works it out in single precision.
+		return []object{{"label": s.Label, "angle": angle, "radius": s.Radius}}
 	case "box":
 		return []object{{
 			"label": s.Label, "min": s.Min, "first_quartile": s.Q1, "median": s.Median, "third_quartile": s.Q3, "max": s.Max,
