@@ -21,7 +21,8 @@ _log = logging.getLogger("sluice")
 async def connect(server: str | None, credentials: StrPath | None, ca: StrPath | None, api_key: str | None) -> NATS:
     """Try each server once, so that a mistake shows at once. A connection that was made is then kept up for good."""
     server = server or os.environ.get("SLUICE_SERVER") or "127.0.0.1:4222"
-    options = {"token": api_key} if api_key else _login(credentials or os.environ.get("SLUICE_CREDENTIALS"))
+    credentials = credentials or os.environ.get("SLUICE_CREDENTIALS")
+    options: dict[str, Any] = {"token": api_key} if api_key else _login(credentials)
     if ca := ca or os.environ.get("SLUICE_CA"):
         options["tls"] = _trust(ca)
     urls = []

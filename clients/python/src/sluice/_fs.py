@@ -127,7 +127,12 @@ class AsyncFileSystem:
         content = read.base64 if read.text is None else read.text.encode()
         try:
             yield Artifact(
-                path=path, mode=_entry(read).mode, base64=content, object=read.object, masked=read.masked, uninspected=read.uninspected
+                path=path,
+                mode=_entry(read).mode,
+                base64=content,
+                object=read.object,
+                masked=read.masked,
+                uninspected=read.uninspected,
             )
         finally:
             if read.object:
