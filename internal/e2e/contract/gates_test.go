@@ -245,7 +245,7 @@ func testStageRoles(t *testing.T, server *servertest.Server) {
 	for stage, others := range map[string][]string{
 		broker.Admission: {pipeline.ScanSubject, "sluice.event.acme.x", worker},
 		broker.Analysis:  append([]string{toRunning, pipeline.ScanSubject, "sluice.event.acme.x", worker}, admissionOnly...),
-		broker.Dispatch:  append([]string{"sluice.event.acme.x", pipeline.EntrySubject(pipeline.StepHeld, "acme", "x")}, admissionOnly...),
+		broker.Dispatch:  append([]string{"sluice.event.acme.x"}, admissionOnly...),
 		broker.DLP: append([]string{
 			toDispatch, toRunning, toDone, worker, "$JS.API.STREAM.MSG.GET." + pipeline.JournalStream,
 		}, admissionOnly...),
