@@ -11,6 +11,7 @@ need libc6-dev test -e /usr/include/stdio.h
 need lz4 have lz4
 need nodejs test -x /usr/bin/node
 need npm test -x /usr/bin/npm
+need python3-ipython has_module IPython
 need python3-matplotlib has_module matplotlib
 need python3-pandas has_module pandas
 need python3-pip has_module pip

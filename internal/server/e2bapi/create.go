@@ -232,8 +232,8 @@ func (n network) apply(r *sluice.Request) error {
 		return unsupported("network.dnsServers", "the gateway looks up every name")
 	case len(n.HTTPSPorts) > 0:
 		return unsupported("network.httpsPorts", "serve plain HTTP in the sandbox")
-	case n.MaskRequestHost != "":
-		return unsupported("network.maskRequestHost", "a server in the sandbox always sees the host localhost:PORT")
+	case n.MaskRequestHost != "" && n.MaskRequestHost != "localhost:${PORT}":
+		return unsupported("that network.maskRequestHost", "a server in the sandbox always sees the host localhost:${PORT}")
 	case len(slices.DeleteFunc(slices.Clone(n.DenyOut), isEverywhere)) > 0 && !slices.ContainsFunc(n.DenyOut, isEverywhere):
 		return unsupported("denying single addresses", "deny all traffic, and allow the hosts that are needed")
 	}

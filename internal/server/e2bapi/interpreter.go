@@ -11,7 +11,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	sluice "github.com/sluice-run/sluice/clients/go"
 	"github.com/sluice-run/sluice/internal/suggest"
@@ -135,12 +134,13 @@ func (s *sandbox) execute(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	ctx, out := r.Context(), &cellOutput{w: w, partial: map[string][]byte{}}
+	ctx, out := r.Context(), newCellOutput(w)
 	if strings.TrimSpace(body.Code) == "" {
 		return out.line(map[string]any{"type": "end_of_execution"})
 	}
 	turn, count := s.cellTurn(c, body.Code, body.Env)
 	result, err := s.Client.Stream(ctx, turn, out.event)
+	out.stop()
 	if err != nil { // A caller that has gone, as at its timeout, wants the context free for its next cell.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
 		defer cancel()
@@ -157,6 +157,19 @@ func (s *sandbox) execute(w http.ResponseWriter, r *http.Request) error {
 	return err
 }
 
+// unstartedSuffix follows the count of a context's cells while none of them has reached its interpreter.
+const unstartedSuffix = " unstarted"
+
+// countUnparsed counts a cell that does not parse, as a notebook does. Its own turn was refused, and so recorded nothing.
+func (s *sandbox) countUnparsed(ctx context.Context, turn *sluice.Request, count int) {
+	counted := strconv.Itoa(count)
+	if turn.Cwd != "" {
+		counted += unstartedSuffix
+	}
+	name := cellsAnnotation + turn.Labels[contextLabel]
+	_ = s.change(ctx, &sluice.Request{Annotations: map[string]string{name: counted}}) // The cell's own error matters more.
+}
+
 // cellTurn returns the turn that runs some code as a context's next cell, and that cell's number.
 func (s *sandbox) cellTurn(c codeContext, code string, env map[string]string) (turn *sluice.Request, count int) {
 	turn = c.cell()
@@ -165,8 +178,9 @@ func (s *sandbox) cellTurn(c codeContext, code string, env map[string]string) (t
 	if c.Language != "bash" {
 		turn.Env[formsVariable] = wantedForms
 	}
-	count, _ = strconv.Atoi(s.session.Annotations[cellsAnnotation+c.ID])
-	if count == 0 { // After that, the interpreter is wherever its cells have left it.
+	counted, unstarted := strings.CutSuffix(s.session.Annotations[cellsAnnotation+c.ID], unstartedSuffix)
+	count, _ = strconv.Atoi(counted)
+	if count == 0 || unstarted { // After that, the interpreter is wherever its cells have left it.
 		turn.Cwd = c.Cwd
 	}
 	turn.Annotations = map[string]string{cellsAnnotation + c.ID: strconv.Itoa(count + 1)}
@@ -188,6 +202,9 @@ func (s *sandbox) finishCell(ctx context.Context, out *cellOutput, turn *sluice.
 	}
 	if failure := errorOf(result); failure != nil {
 		lines = append(lines, map[string]any{"type": "error", "name": failure.Name, "value": failure.Message, "traceback": failure.Traceback})
+	}
+	if doesNotParse(result) {
+		s.countUnparsed(ctx, turn, count)
 	}
 	if result.StateLost { // Its next cell starts a new interpreter.
 		s.session.Annotations[cellsAnnotation+turn.Labels[contextLabel]] = strconv.Itoa(count)
@@ -227,69 +244,4 @@ func errorOf(result *sluice.Result) *sluicev1.Exception {
 		message = refused.Error()
 	}
 	return &sluicev1.Exception{Name: name, Message: message, Traceback: name + ": " + message}
-}
-
-// A cellOutput writes the reply to a cell: one JSON object on each line.
-type cellOutput struct {
-	w     http.ResponseWriter
-	began bool
-	// partial holds, by stream, the start of a character whose end has not come.
-	partial map[string][]byte
-}
-
-func (o *cellOutput) begin() {
-	if !o.began {
-		o.began = true
-		o.w.Header().Set("Content-Type", "application/x-ndjson")
-		o.w.WriteHeader(http.StatusOK)
-	}
-}
-
-func (o *cellOutput) line(value map[string]any) error {
-	o.begin()
-	return json.NewEncoder(o.w).Encode(value)
-}
-
-func outputLine(stream string, text []byte) map[string]any {
-	return map[string]any{"type": stream, "text": string(text), "timestamp": time.Now().UnixNano()}
-}
-
-func (o *cellOutput) event(e *sluice.Event) error {
-	switch e.Type {
-	case "start":
-		o.begin()
-	case "output":
-		text := append(o.partial[e.Stream], e.Data...)
-		whole := wholeCharacters(text)
-		o.partial[e.Stream] = slices.Clone(text[whole:])
-		if whole == 0 {
-			return nil
-		}
-		if err := o.line(outputLine(e.Stream, text[:whole])); err != nil {
-			return err
-		}
-	default:
-		return nil
-	}
-	return http.NewResponseController(o.w).Flush()
-}
-
-// rest returns the lines of what has been held back.
-func (o *cellOutput) rest() (lines []map[string]any) {
-	for stream, text := range o.partial {
-		if len(text) > 0 {
-			lines = append(lines, outputLine(stream, text))
-		}
-	}
-	return lines
-}
-
-// wholeCharacters returns the length of a text without a last character that is incomplete.
-func wholeCharacters(text []byte) int {
-	for i := len(text) - 1; i >= 0 && i > len(text)-utf8.UTFMax; i-- {
-		if utf8.RuneStart(text[i]) && !utf8.FullRune(text[i:]) {
-			return i
-		}
-	}
-	return len(text)
 }

@@ -17,7 +17,7 @@ import (
 // How a cell asks its kernel for the forms that the SDKs expect.
 const (
 	formsVariable = "SLUICE_DISPLAY_FORMS"
-	wantedForms   = "chart,table,json,error"
+	wantedForms   = "chart,table,json,error,saved"
 	tableType     = "application/vnd.sluice.table+json"
 	chartType     = "application/vnd.sluice.chart+json"
 )
@@ -105,7 +105,7 @@ func (t table) byColumn() json.RawMessage {
 	return json.RawMessage("{" + strings.Join(members, ",") + "}")
 }
 
-// A figure is what a kernel has read from a chart.
+// A figure is what a kernel has read from a chart. Its numbers stay as they were written, so that 1.0 is still a float in Python.
 type figure struct {
 	Title string `json:"title"`
 	Axes  []plot `json:"axes"`
@@ -121,10 +121,10 @@ type plot struct {
 }
 
 type axis struct {
-	Label      string   `json:"label"`
-	Scale      string   `json:"scale"`
-	Ticks      []any    `json:"ticks"`
-	TickLabels []string `json:"tick_labels"`
+	Label      string            `json:"label"`
+	Scale      string            `json:"scale"`
+	Ticks      []json.RawMessage `json:"ticks"`
+	TickLabels []string          `json:"tick_labels"`
 }
 
 // A series has the fields of its plot's kind.
@@ -132,12 +132,12 @@ type series struct {
 	Label  string            `json:"label"`
 	Points []json.RawMessage `json:"points"`
 	Bars   []struct {
-		Label string `json:"label"`
-		Value any    `json:"value"`
+		Label string          `json:"label"`
+		Value json.RawMessage `json:"value"`
 	} `json:"bars"`
-	Angle, Radius            float64
-	Min, Q1, Median, Q3, Max any
-	Outliers                 []any
+	Angle                            float64
+	Radius, Min, Q1, Median, Q3, Max json.RawMessage
+	Outliers                         []json.RawMessage
 }
 
 type object = map[string]any

@@ -1,6 +1,7 @@
 description: The base, with NumPy, pandas, SciPy, scikit-learn and Matplotlib
 from: base
 packages:
+  - python3-ipython
   - python3-matplotlib
   - python3-numpy
   - python3-openpyxl

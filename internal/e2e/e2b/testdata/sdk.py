@@ -67,7 +67,7 @@ class Basics(Case):
         self.assertRaises(e2b.TimeoutException, sandbox.commands.run, "true")
 
     def test_files_and_ports(self) -> None:
-        sandbox = self.create()
+        sandbox = self.create(network={"mask_request_host": "localhost:${PORT}"})
         files, large = sandbox.files, b"\0\xff" * 400_000
         self.assertEqual((files.make_dir("site"), files.make_dir("site")), (True, False))
         watch = files.watch_dir("site")
@@ -132,6 +132,7 @@ class Lifecycle(Case):
     def test_what_is_not_supported_says_so(self) -> None:
         self.assertRaisesRegex(e2b.SandboxException, "no template or snapshot", Sandbox.create, "nope")
         self.assertRaisesRegex(e2b.SandboxException, "not supported", Sandbox.create, network={"deny_out": ["192.0.2.1"]})
+        self.assertRaisesRegex(e2b.SandboxException, "always sees", Sandbox.create, network={"mask_request_host": "other.test"})
         self.assertRaisesRegex(Exception, "sluice template build", e2b.Template.build, e2b.Template().from_base_image(), "mine")
 
 
@@ -145,14 +146,15 @@ class Interpreter(Case):
 
         other = sandbox.create_code_context(cwd="/tmp")
         self.assertEqual(sandbox.list_code_contexts()[-1], other)
-        self.assertEqual(sandbox.run_code("import os; y = 2; os.getcwd()", context=other).text, "/tmp")
+        unparsable = sandbox.run_code("def (", context=other).error
+        self.assertEqual(unparsable and unparsable.name, "SyntaxError")
+        after = sandbox.run_code("import os; y = 2; os.getcwd()", context=other)
+        self.assertEqual((after.text, after.execution_count), ("/tmp", 2))
         sandbox.restart_code_context(other)
         failed = sandbox.run_code("y", context=other)
         self.assertEqual((failed.error and failed.error.name, failed.logs.stderr), ("NameError", []))
         sandbox.remove_code_context(other)
         self.assertRaises(e2b.NotFoundException, sandbox.run_code, "1", context=other)
-        unparsable = sandbox.run_code("def (").error
-        self.assertEqual(unparsable and unparsable.name, "SyntaxError")
 
         drawn, table = sandbox.run_code("""
             import matplotlib.pyplot as plt, pandas as pd
@@ -163,6 +165,18 @@ class Interpreter(Case):
         chart: Any = drawn.chart
         self.assertEqual((chart.y_unit, [(bar.label, bar.value) for bar in chart.elements]), ("kg", [("a", 3), ("b", 4)]))
         self.assertTrue(drawn.png)
+        self.assertIsInstance(chart.elements[0].value, float)
+
+        shown, saved = sandbox.run_code("""
+            import io, PIL.Image
+            PIL.Image.new("RGB", (1, 1)).show()
+            PIL.Image.new("RGB", (2, 2)).save(io.BytesIO(), "png")
+            PIL.Image.new("RGB", (3, 3)).save("saved.png")
+        """).results
+        self.assertTrue(shown.png and saved.png and sandbox.files.exists("below/saved.png"))
+        self.assertRegex(f"{shown.text} {saved.text}", "size=1x1.*size=3x3")
+        (html,) = sandbox.run_code("import IPython.display as d; d.display(d.HTML('<b>bold</b>'))").results
+        self.assertEqual(html.html, "<b>bold</b>")
 
         self.assertRaises(e2b.TimeoutException, sandbox.run_code, "import time; time.sleep(600)", timeout=0.5)
         self.assertEqual(sandbox.run_code("1 + 1").text, "2")

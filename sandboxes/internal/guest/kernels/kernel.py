@@ -210,6 +210,9 @@ class Reply:
         if "text/plain" in kept:
             self.bundles.append((kind, kept))
 
+    def is_half_empty(self) -> bool:
+        return len(self.bundles) < MAX_RESULTS // 2 and self.size < MAX_RESULT_BYTES // 2
+
     def fail(self, error: BaseException) -> None:
         try:
             message, text = describe(error)
@@ -239,12 +242,17 @@ class Reply:
 
 
 class Imports:
-    """Sees each import first, to notice new packages and to take over pyplot.show."""
+    """Sees each import first, to notice new packages and to take over how some libraries display things."""
 
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
         self.user_site = site.getusersitepackages() if site.ENABLE_USER_SITE else ""
         self.seen = self.stamp()
+        self.patches = {
+            "matplotlib.pyplot": self.patch_pyplot,
+            "PIL.Image": self.patch_pillow,
+            "IPython.core.display_functions": self.patch_ipython,
+        }
 
     def stamp(self) -> int:
         try:
@@ -260,7 +268,7 @@ class Imports:
                 sys.path.insert(next(system, len(sys.path)), self.user_site)
             sys.path_importer_cache.pop(self.user_site, None)
             site.addsitedir(self.user_site)
-        if name != "matplotlib.pyplot":
+        if name not in self.patches:
             return None
         from importlib.machinery import PathFinder
 
@@ -270,10 +278,36 @@ class Imports:
 
             def load_and_patch(module: ModuleType) -> None:
                 load(module)
-                vars(module)["show"] = lambda *_, **__: self.kernel.show_figures()
+                self.patches[name](module)
 
             vars(spec.loader)["exec_module"] = load_and_patch
         return spec
+
+    def patch_pyplot(self, module: Any) -> None:
+        module.show = lambda *_, **__: self.kernel.show_figures()
+
+    def patch_pillow(self, module: Any) -> None:
+        import functools
+
+        save = module.Image.save
+
+        @functools.wraps(save)
+        def save_and_show(image: Any, fp: object, *arguments: object, **options: object) -> None:
+            save(image, fp, *arguments, **options)
+            # A cell that saves many images keeps room for what it displays on purpose.
+            if isinstance(fp, (str, os.PathLike)) and is_wanted("saved") and self.kernel.reply.is_half_empty():
+                self.kernel.display(image)
+
+        module.Image.save = save_and_show
+        module.Image.show = lambda image, *_, **__: self.kernel.display(image)
+
+    def patch_ipython(self, module: Any) -> None:
+        def display(*values: object, raw: bool = False, display_id: object = None, **_: object) -> object:
+            self.kernel.display(*values, raw=raw)
+            return module.DisplayHandle(None if display_id is True else display_id) if display_id else None
+
+        module.display = display
+        module.publish_display_data = lambda data, *_, **__: self.kernel.display(data, raw=True)
 
 
 class Kernel:
