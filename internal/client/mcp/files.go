@@ -136,7 +136,7 @@ func (s *server) read(ctx context.Context, in readInput) (*mcp.CallToolResult, e
 		return nil, err
 	}
 	if len(file.Masked) > 0 {
-		notes += "\nnote: leave each [REDACTED:…] where it is, and edit_file or write_file puts the real value back"
+		notes += ". Leave each [REDACTED:…] where it is, and edit_file or write_file puts the value back" // It ends the note on masks.
 	}
 	return say("%s", strings.TrimPrefix(notes+"\n"+text, "\n"))
 }
