@@ -70,6 +70,8 @@ func TestBackUpAndRestore(t *testing.T) {
 		t.Errorf("what was queued: %v", result)
 	}
 	mustEcho(t, client, "on-the-cluster", "new")
+	// The restored policy is from before volumes, and grants none.
+	succeed(t, append([]string{"policy", "push", servertest.Policy(t, map[string]string{"soft.rego": softLimits})}, c.Flags()...)...)
 	volume := []*sluice.Mount{{Name: "kept", Path: "v", Write: true}}
 	expect(t, "succeeded")(finish(t, client, &sluice.Request{Command: []string{"sh", "-c", "echo kept >v/file"}, Volumes: volume}), nil)
 	eventually(t, "three copies of every stream", func() bool {
@@ -77,6 +79,7 @@ func TestBackUpAndRestore(t *testing.T) {
 		return err == nil && !slices.ContainsFunc(status.Streams, func(s *adminv1.Stream) bool { return s.Current != 3 })
 	})
 	held.AuditKey += " " + status.AuditKey
+	held.Policy = status.Policy
 	succeed(t, append([]string{"backup", second}, c.Flags()...)...)
 	stages.Close()
 

@@ -34,6 +34,8 @@ type contents struct {
 	AuditKey string `json:"audit_key"`
 	Policy   string `json:"policy"`
 	Upload   string `json:"upload"`
+	// Volume is empty in a folder that has none.
+	Volume string `json:"volume,omitempty"`
 	// Messages counts those of each stream that never expires by itself.
 	Messages map[string]uint64 `json:"messages"`
 }
@@ -94,6 +96,10 @@ quotas contains {"per": "tenant", "executions_per_month": 1000}
 	}))
 	_, err = server.Client.CloseSession(ctx, "kept")
 	check(t, err)
+	held.Volume = "shelf"
+	expect(t, "succeeded")(server.Client.Run(ctx, &sluice.Request{
+		Id: "writer", Command: []string{"sh", "-c", "echo shelved > v/note"}, Volumes: []*sluice.Mount{{Name: held.Volume, Path: "v", Write: true}},
+	}))
 	server.Close()
 
 	// With no analysis stage, this one stays in its queue.
@@ -226,6 +232,12 @@ func checkContents(t *testing.T, client *sluice.Client, operator *nats.Conn, hel
 	resumed := finish(t, client, &sluice.Request{Id: "resumed", Session: "again", Resume: "snapshot", Command: []string{"cat", "note"}})
 	if resumed.Stdout != "saved\n" {
 		t.Errorf("from the snapshot: %v", resumed)
+	}
+	if held.Volume != "" {
+		reader := &sluice.Request{Command: []string{"cat", "v/note"}, Volumes: []*sluice.Mount{{Name: held.Volume, Path: "v"}}}
+		if read := finish(t, client, reader); read.Stdout != "shelved\n" {
+			t.Errorf("from the volume: %v", read)
+		}
 	}
 	status, err := adminapi.New(operator).GetStatus(ctx, &adminv1.Empty{})
 	check(t, err)

@@ -44,6 +44,7 @@ var subjectRights = []struct{ subject, send, hear string }{
 	{"sluice.note.credential", "admission dispatch", ""},
 	{"sluice.note.session", "admission dispatch", ""},
 	{"sluice.note.snapshot", "admission dispatch", ""},
+	{"sluice.note.volume", "admission dispatch", ""},
 	{"sluice.note.input", "admission dispatch", ""},
 	{"sluice.note.signal", "admission dispatch", ""},
 	{"sluice.note.preview", "admission dispatch", ""},
