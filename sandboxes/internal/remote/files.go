@@ -33,6 +33,9 @@ func (s *Sandbox) WriteFile(ctx context.Context, name string, mode fs.FileMode, 
 	request := wire.Encode(wire.KindWrite, write)
 	err := s.call(ctx, request, func(r *reply) error {
 		if err := r.send(content); err != nil {
+			// Any record but data fails the write. Its result comes once the part that was written is gone.
+			_, _ = r.Write(wire.Append(nil, wire.KindResult, nil))
+			_ = r.success()
 			return err
 		}
 		return r.success()
