@@ -11,7 +11,7 @@ const MaxConcurrent = 64
 var (
 	// ErrEnded means that the command has already ended.
 	ErrEnded = errors.New("the command has ended")
-	// ErrDetached, as the cause of the end of a turn's context, lets its program go on as a background process
+	// ErrDetached can be the cause of the end of a turn's context. It lets the program go on as a background process
 	// whose output is dropped. A turn in a kernel or a shell is interrupted all the same.
 	ErrDetached = errors.New("the turn has let go of its program")
 	// ErrTooMany means that [MaxConcurrent] concurrent turns are running.

@@ -149,7 +149,7 @@ func TestADockerfileIsRefusedWithItsLine(t *testing.T) {
 		"# nothing":             "no instructions",
 		"ENV A=1\nFROM scratch": "line 1: only ARG may come before",
 		"# syntax=example.com/other\nFROM scratch":                    "line 1: the syntax",
-		"FROM scratch\n\nCPOY a b":                                    "line 3: unknown instruction: CPOY",
+		"FROM scratch\n\nPASTE a b":                                   "line 3: unknown instruction: PASTE",
 		"FROM scratch\nONBUILD RUN x":                                 "line 2: ONBUILD is not supported",
 		"FROM scratch\nRUN --mount=type=secret,id=a x":                "line 2: RUN --mount=type=secret,id=a is not supported",
 		"FROM scratch\nCOPY --parents a b":                            "line 2: COPY --parents is not supported",

@@ -29,7 +29,8 @@ func parseTemplate(line string) template {
 	untouched := template{texts: []string{line}}
 	lastQuote, quoted := strings.LastIndexByte(line, '\''), false
 	for i := 0; i < len(line); {
-		rest, value := line[i:], ""
+		rest := line[i:]
+		var value string
 		switch c := line[i]; {
 		case strings.HasPrefix(rest, "{{"), strings.HasPrefix(rest, "}}"),
 			!quoted && strings.HasPrefix(rest, "$$") && dollarName.MatchString(rest[1:]):

@@ -292,13 +292,13 @@ type policyDenial []*sluicev1.Reason
 func (policyDenial) Error() string { return "denied by policy" }
 
 // judge asks policy again, now that more is known than admission knew: where the paths lead, or what a file will hold.
-func (o *fileOperation) judge(ctx context.Context, real *sluicev1.FileRequest, classes []policy.Class) error {
+func (o *fileOperation) judge(ctx context.Context, resolved *sluicev1.FileRequest, classes []policy.Class) error {
 	facts, err := policy.FactsOf(o.x.Entry)
 	if err != nil {
 		return err
 	}
 	facts.Analysis = &policy.Analysis{Classes: classes, Backends: o.Store.Workers.Backends()}
-	decision := o.policy.AdmitFileOperation(ctx, policy.OriginOf(o.x.Entry), request.AsTurn(o.request, o.name, real), facts)
+	decision := o.policy.AdmitFileOperation(ctx, policy.OriginOf(o.x.Entry), request.AsTurn(o.request, o.name, resolved), facts)
 	if len(decision.Deny) > 0 {
 		return policyDenial(decision.Deny)
 	}
@@ -307,12 +307,12 @@ func (o *fileOperation) judge(ctx context.Context, real *sluicev1.FileRequest, c
 
 // leadingTo returns the request with the paths that its own lead to.
 func (o *fileOperation) leadingTo(ctx context.Context, name, to string) *sluicev1.FileRequest {
-	real := proto.CloneOf(o.asked)
-	real.Path, real.To = strings.ToValidUTF8(name, "\uFFFD"), strings.ToValidUTF8(to, "\uFFFD")
+	resolved := proto.CloneOf(o.asked)
+	resolved.Path, resolved.To = strings.ToValidUTF8(name, "\uFFFD"), strings.ToValidUTF8(to, "\uFFFD")
 	if name != o.asked.Path {
 		o.details["real_path"] = o.dlp.Text(ctx, name)
 	}
-	return real
+	return resolved
 }
 
 // judgePaths asks policy again if a link leads elsewhere than the request said.

@@ -219,9 +219,9 @@ func (o *fileOperation) pollWatch(ctx context.Context) error {
 		return nil
 	}
 	// This caller may not be the one who began it, and policy may have changed.
-	real := proto.CloneOf(w.asked)
-	real.Path = strings.ToValidUTF8(w.folder, "\uFFFD")
-	if err := o.judge(ctx, real, nil); err != nil {
+	resolved := proto.CloneOf(w.asked)
+	resolved.Path = strings.ToValidUTF8(w.folder, "\uFFFD")
+	if err := o.judge(ctx, resolved, nil); err != nil {
 		return err
 	}
 	w.expiry.Reset(watchLife)

@@ -99,7 +99,7 @@ func (s *server) runCommand(ctx context.Context, in commandInput) (*mcp.CallTool
 func (s *server) startProcess(ctx context.Context, in startInput) (*mcp.CallToolResult, error) {
 	request, requestErr := s.commandRequest(in.commandInput)
 	caller, callerErr := s.caller(in.inSession)
-	wait, waitErr := in.awaiting.parse()
+	wait, waitErr := in.parse()
 	if err := cmp.Or(requestErr, callerErr, waitErr); err != nil {
 		return nil, err
 	}

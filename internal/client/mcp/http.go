@@ -102,7 +102,7 @@ func (e *Endpoint) newServer(r *http.Request, login Login, own *loginSessions) *
 			result, err := next(ctx, method, call)
 			if session, ok := call.GetSession().(*mcp.ServerSession); ok && err == nil && method == "initialize" {
 				if err := e.keep(s, session, login, own); err != nil {
-					go session.Close() //nolint:errcheck // It waits for this call, and has nothing to report.
+					go session.Close() // It waits for this call, and has nothing to report.
 					return nil, err
 				}
 			}

@@ -18,9 +18,10 @@ import (
 )
 
 const (
-	// RequestSubject is where the servers ask, and ReplySubjects where they are answered.
+	// RequestSubject is where the servers ask.
 	RequestSubject = "$SYS.REQ.USER.AUTH"
-	ReplySubjects  = "$SYS._INBOX.>"
+	// ReplySubjects is where they are answered.
+	ReplySubjects = "$SYS._INBOX.>"
 	// Timeout is how long a server waits for an answer. It is less than a client waits for the server, so that a wrong
 	// password is reported as one even when no admission process runs.
 	Timeout = 4 * time.Second

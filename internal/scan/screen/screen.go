@@ -213,9 +213,10 @@ func (r *Reader) Text(raw []byte) (text []byte) {
 		if token.Kind == Incomplete {
 			break
 		}
-		if token.Kind == Text {
+		switch token.Kind {
+		case Text:
 			text = append(text, token.Byte)
-		} else if token.Kind == Gap {
+		case Gap:
 			text = append(text, ' ')
 		}
 		raw = raw[token.Size:]

@@ -19,7 +19,7 @@ import (
 
 var (
 	// errNotRunning has the words by which the SDKs know that a sandbox is gone or paused.
-	errNotRunning = errors.New("The sandbox was not found") //nolint:staticcheck,revive // As above.
+	errNotRunning = errors.New("The sandbox was not found") //nolint:staticcheck // As above.
 	errDiskFull   = errors.New("the sandbox's disk is full")
 )
 

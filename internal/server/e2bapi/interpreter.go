@@ -230,7 +230,8 @@ var errorNames = map[sluicev1.Status]string{
 // errorOf returns why a cell did not succeed, or nil.
 func errorOf(result *sluice.Result) *sluicev1.Exception {
 	refused := refusalOf(result)
-	name, message := cmp.Or(errorNames[result.Status], "SluiceError"), ""
+	name := cmp.Or(errorNames[result.Status], "SluiceError")
+	var message string
 	switch {
 	case refused == nil:
 		return nil

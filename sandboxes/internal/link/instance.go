@@ -22,7 +22,7 @@ func Spooled(spool string, n int) string { return spool + "-" + strconv.Itoa(n) 
 // SpoolEnd ends each file of input, which may be seen before it is whole.
 const SpoolEnd = "\n.\n"
 
-// WithRoot, among the folders that the host first asks for, asks for a sandbox that has root.
+// WithRoot asks for a sandbox that has root, when it is among the folders that the host first asks for.
 const WithRoot = "+root"
 
 // A Greeting is the first record from an instance. All that follows is the agent's.

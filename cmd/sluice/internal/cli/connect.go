@@ -55,9 +55,10 @@ func (s *connection) remote() broker.Remote {
 func (s *connection) connect(role string) (*nats.Conn, error) {
 	r := s.remote()
 	r.URL = cmp.Or(r.URL, defaultListen)
-	if role == adminapi.Admin {
+	switch role {
+	case adminapi.Admin:
 		r.DataDir = cmp.Or(r.DataDir, config.DefaultDataDir())
-	} else if role == "client" {
+	case "client":
 		r.Key = os.Getenv("SLUICE_API_KEY")
 	}
 	// A shell or an MCP client runs for long, so it keeps reconnecting however long the server is away.

@@ -149,14 +149,13 @@ func (s *stage) runLine(ctx context.Context, c *instructions.RunCommand) error {
 	if err != nil {
 		return err
 	}
-	args, script := c.CmdLine, ""
+	args := c.CmdLine
 	if c.PrependShell {
 		shell := s.Shell
 		if len(shell) == 0 {
 			shell = []string{"/bin/sh", "-c"}
 		}
-		var isProgram bool
-		script, isProgram = scriptOf(c)
+		script, isProgram := scriptOf(c)
 		args = slices.Concat(shell, []string{script})
 		if isProgram {
 			if args, err = m.saveProgram(ctx, script); err != nil {
