@@ -106,7 +106,7 @@ func TestMCPWithNoServer(t *testing.T) {
 
 	m.ok("run_code", arguments{"code": emit + "open('long', 'w').write(token + ' ' + 'é' * 15000); print('é' * 30000, token)"},
 		`github-pat\).*characters left out.*é \[REDACTED:github-pat\]$`)
-	m.ok("read_file", arguments{"path": "long"}, `write_file puts the real value back\n\[REDACTED:github-pat\] é+\n.*offset 20000 `)
+	m.ok("read_file", arguments{"path": "long"}, `write_file puts the value back\n\[REDACTED:github-pat\] é+\n.*offset 20000 `)
 	m.ok("read_file", arguments{"path": "long", "offset": 20000}, "\né+$")
 
 	m.refused("run_code", arguments{"code": "1", "timeout_seconds": 7200}, "^status: denied\nreason: .*ceiling")
