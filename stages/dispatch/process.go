@@ -197,6 +197,9 @@ func (p *process) signal(ctx context.Context, caller, given string) error {
 	if err := p.note(ctx, control.Signal, caller, "sent", map[string]string{"signal": name}); err != nil {
 		return err
 	}
+	// The signal may end the program, and so ctx, before the sandbox has confirmed it.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), control.Patience)
+	defer cancel()
 	return p.handle.Signal(ctx, number)
 }
 
